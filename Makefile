@@ -1,0 +1,66 @@
+# docs/lab.md describes these targets. All that they download or build lies in .tools/ and venv/.
+
+PACKAGES := .tools/packages.stamp
+VENV := venv/installed.stamp
+GUEST := .tools/guest.qcow2
+DEFAULT_CLI := .tools/pulumi/default/bin/pulumi
+OLDEST_CLI := .tools/pulumi/oldest/bin/pulumi
+NEWEST_CLI := .tools/pulumi/newest/bin/pulumi
+SDKGEN := .tools/sdkgen
+GO_MODULE := tools/go.mod tools/go.sum
+LAB := tests/lab/run embedded --
+
+.PHONY: setup tools demo test test-full lint generate check-generated
+.DELETE_ON_ERROR:
+# apt and conda each take a lock, and the Go compiler uses every core anyway.
+.NOTPARALLEL:
+
+setup: $(PACKAGES) $(VENV) $(DEFAULT_CLI) $(GUEST)
+
+tools: $(OLDEST_CLI) $(NEWEST_CLI) $(SDKGEN)
+
+demo: setup
+	$(LAB) examples/quickstart/demo
+
+test: setup tools lint check-generated
+	$(LAB) pytest -m "not full"
+
+test-full: setup tools lint check-generated
+	$(LAB) pytest
+
+lint: $(VENV)
+	venv/bin/ruff check .
+	venv/bin/ruff format --check .
+	venv/bin/mypy
+	venv/bin/lint-imports
+
+generate: $(VENV) $(SDKGEN)
+	@scripts/generate
+
+check-generated: $(VENV) $(SDKGEN)
+	@scripts/generate --check
+
+$(PACKAGES): scripts/install-packages
+	@scripts/install-packages
+	@mkdir -p $(@D) && touch $@
+
+$(VENV): pyproject.toml requirements-dev.txt scripts/make-venv | $(PACKAGES)
+	@scripts/make-venv
+	@touch $@
+
+$(GUEST): scripts/build-guest $(shell find tests/lab/guest -type f) | $(PACKAGES)
+	@scripts/build-guest
+
+$(DEFAULT_CLI): | $(PACKAGES)
+	@scripts/get-pulumi default
+
+$(OLDEST_CLI): | $(PACKAGES)
+	@scripts/get-pulumi oldest
+
+$(NEWEST_CLI): $(GO_MODULE) | $(OLDEST_CLI)
+	@scripts/build-go-tool pulumi
+	@touch $@
+
+$(SDKGEN): $(GO_MODULE) $(wildcard tools/sdkgen/*.go)
+	@scripts/build-go-tool sdkgen
+	@touch $@

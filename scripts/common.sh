@@ -1,0 +1,35 @@
+# Sourced by the scripts in this folder. It leaves them at the root of the checkout.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+ROOT=$PWD
+TOOLS=$ROOT/.tools
+# Debian keeps libvirtd and mkfs.fat off an ordinary user's PATH.
+PATH=$PATH:/usr/sbin:/sbin
+
+say() { echo "==> $*" >&2; }
+
+fail() {
+    echo "error: $*" >&2
+    exit 1
+}
+
+have() { command -v "$1" >/dev/null; }
+
+as_root() {
+    if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+conda_client() {
+    type -P micromamba || type -P mamba || type -P conda
+}
+
+# conda_install PREFIX PACKAGE...
+conda_install() {
+    local prefix=$1
+    shift
+    say "Installing $* from conda-forge into ${prefix#"$ROOT"/}"
+    rm -rf "$prefix"
+    CONDA_PKGS_DIRS=$TOOLS/cache/conda "$(conda_client)" create --yes --quiet --prefix "$prefix" \
+        --override-channels --channel conda-forge "$@" >&2
+}

@@ -1,0 +1,27 @@
+"""Where `make` leaves the things that the lab uses."""
+
+import os
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+VENV = ROOT / "venv"
+TOOLS = ROOT / ".tools"
+GUEST_IMAGE = TOOLS / "guest.qcow2"
+
+
+def pulumi_clis() -> dict[str, Path]:
+    """The CLIs that exist, the preferred one first."""
+    clis = {name: TOOLS / "pulumi" / name / "bin/pulumi" for name in ("newest", "default", "oldest")}
+    return {name: cli for name, cli in clis.items() if cli.exists()}
+
+
+def return_caches_to_owner() -> None:
+    """Gives away the caches that root wrote into a user's checkout, so that the user can delete them."""
+    owner = ROOT.stat()
+    if owner.st_uid == 0:
+        return
+    for folder, subfolders, files in os.walk(ROOT):
+        subfolders[:] = [name for name in subfolders if name not in (".git", TOOLS.name)]
+        if {"__pycache__", ".pytest_cache"}.intersection(Path(folder).parts):
+            for name in (".", *files):
+                os.lchown(os.path.join(folder, name), owner.st_uid, owner.st_gid)

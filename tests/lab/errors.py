@@ -1,0 +1,2 @@
+class LabError(Exception):
+    """The lab could not do what it was asked."""

@@ -1,0 +1,95 @@
+"""A host's libvirt, with a network and a pool called `default`."""
+
+from contextlib import closing
+from pathlib import Path
+
+import libvirt
+
+from lab.host import Host
+from lab.services import Service
+
+QEMU_SETTINGS = """\
+user = "root"
+group = "root"
+dynamic_ownership = 0
+remember_owner = 0
+security_driver = "none"
+cgroup_controllers = []
+namespaces = []
+stdio_handler = "file"
+"""
+
+# Forwarding is "open" because every other mode needs a firewall. `no-ping` saves 3 s on each lease.
+NETWORK = """\
+<network xmlns:dnsmasq="http://libvirt.org/schemas/network/dnsmasq/1.0">
+  <name>default</name>
+  <forward mode="open"/>
+  <bridge name="virbr{number}" stp="off" delay="0"/>
+  <ip address="{subnet}.1" prefix="24">
+    <dhcp><range start="{subnet}.2" end="{subnet}.254"/></dhcp>
+  </ip>
+  <dnsmasq:options><dnsmasq:option value="no-ping"/></dnsmasq:options>
+</network>
+"""
+
+POOL = '<pool type="dir"><name>default</name><target><path>{path}</path></target></pool>'
+
+# Debian's libvirt looks these up even when QEMU runs as root.
+ACCOUNTS = {
+    "/etc/passwd": ["libvirt-qemu:x:64055:64055::/:/bin/false"],
+    "/etc/group": ["libvirt-qemu:x:64055:", "kvm:x:64056:"],
+}
+
+
+def describe(host: Host) -> dict[str, str]:
+    """The host's entries in the lab's JSON file."""
+    return {"libvirt_uri": _uri(host), "pool_path": str(_pool_path(host))}
+
+
+def start(host: Host) -> None:
+    """Starts libvirt. The calling process must have moved into the host."""
+    _configure(host)
+    # libvirt would print each refused connection while the daemon starts.
+    libvirt.registerErrorHandler(lambda *_: None, None)
+    daemon = Service(["libvirtd"], Path("/var/log/libvirtd.log"), lambda: _answers(host))
+    host.start_service("libvirtd", daemon)
+
+    _pool_path(host).mkdir()
+    network = NETWORK.format(number=host.number, subnet=f"192.168.{122 + host.number}")
+    with closing(libvirt.open(_uri(host))) as connection:
+        for default in (
+            connection.networkDefineXML(network),
+            connection.storagePoolDefineXML(POOL.format(path=_pool_path(host))),
+        ):
+            default.setAutostart(True)
+            default.create()
+
+
+def _configure(host: Host) -> None:
+    host.write("/etc/libvirt/qemu.conf", QEMU_SETTINGS)
+    # Without its own UUID each host would take the machine's, and libvirt would refuse to migrate.
+    host.write(
+        "/etc/libvirt/libvirtd.conf",
+        f'auth_unix_rw = "none"\nauth_unix_ro = "none"\nhost_uuid = "{host.machine_id}"\n',
+    )
+    for database, wanted in ACCOUNTS.items():
+        entries = Path(database).read_text().splitlines()
+        names = {entry.partition(":")[0] for entry in entries}
+        entries += [entry for entry in wanted if entry.partition(":")[0] not in names]
+        host.write(database, "\n".join(entries) + "\n")
+
+
+def _answers(host: Host) -> bool:
+    try:
+        libvirt.open(_uri(host)).close()
+    except libvirt.libvirtError:
+        return False
+    return True
+
+
+def _uri(host: Host) -> str:
+    return f"qemu+unix:///system?socket={host.folder}/run/libvirt/libvirt-sock"
+
+
+def _pool_path(host: Host) -> Path:
+    return host.folder / "pool"

@@ -1,0 +1,60 @@
+"""Hides the machine's folders behind the lab's own."""
+
+import os
+import stat
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from lab import checkout, linux
+
+# No kvm: tests must behave the same on every machine.
+DEVICES = {
+    "null": (1, 3),
+    "zero": (1, 5),
+    "full": (1, 7),
+    "random": (1, 8),
+    "urandom": (1, 9),
+    "tty": (5, 0),
+    "ptmx": (5, 2),
+    "net/tun": (10, 200),
+}
+DEVICE_LINKS = {"fd": "", "stdin": "0", "stdout": "1", "stderr": "2"}
+
+
+def needed_folders() -> set[Path]:
+    """What the command needs even if it lies in a folder that the lab hides, such as /var/lib."""
+    folders = {checkout.ROOT, Path.cwd(), Path(sys.base_prefix).resolve()}
+    if outer_lab := os.environ.get("LAB"):
+        folders.add(Path(outer_lab).parent)
+    return {folder for folder in folders if folder.is_dir()}
+
+
+@contextmanager
+def covering(target: Path, keep: Iterable[Path]) -> Iterator[None]:
+    """Surrounds a mount over `target`, and brings back those folders of `keep` that it hides."""
+    hidden = {folder: os.open(folder, os.O_PATH) for folder in sorted(keep) if target in folder.parents}
+    yield
+    for folder, descriptor in hidden.items():
+        folder.mkdir(parents=True, exist_ok=True)
+        linux.bind(f"/proc/self/fd/{descriptor}", folder)
+        os.close(descriptor)
+
+
+def cover_with_memory(target: Path, keep: Iterable[Path]) -> None:
+    with covering(target, keep):
+        linux.mount("lab", target, "tmpfs", options="mode=755")
+
+
+def replace_dev(keep: Iterable[Path]) -> None:
+    dev = Path("/dev")
+    cover_with_memory(dev, {*keep, dev / "pts"})
+    for name in ("net", "shm"):
+        (dev / name).mkdir(exist_ok=True)
+    (dev / "shm").chmod(0o1777)
+    for name, numbers in DEVICES.items():
+        os.mknod(dev / name, stat.S_IFCHR, os.makedev(*numbers))
+        (dev / name).chmod(0o666)
+    for name, descriptor in DEVICE_LINKS.items():
+        (dev / name).symlink_to(Path("/proc/self/fd", descriptor))

@@ -1,0 +1,61 @@
+"""A daemon that tests may stop and start."""
+
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from lab.errors import LabError
+
+START_SECONDS = 60
+STOP_SECONDS = 10
+LOG_LINES_SHOWN = 20
+
+
+class Service:
+    def __init__(self, command: Sequence[str], log: Path, is_ready: Callable[[], bool]) -> None:
+        self._command = command
+        self._log = log
+        self._is_ready = is_ready
+        self._process: subprocess.Popen[bytes] | None = None
+        self._changing = threading.Lock()
+
+    def start(self) -> None:
+        """Returns once the service answers."""
+        with self._changing:
+            if self._process is None or self._process.poll() is not None:
+                self._process = self._launch()
+            deadline = time.monotonic() + START_SECONDS
+            while not self._is_ready():
+                if self._process.poll() is not None or time.monotonic() > deadline:
+                    last_lines = self._log.read_text(errors="replace").splitlines()[-LOG_LINES_SHOWN:]
+                    raise LabError("\n".join([f"{self._command[0]} did not start:", *last_lines]))
+                time.sleep(0.02)
+
+    def stop(self) -> None:
+        """Returns once the daemon has exited. What it started, such as guests, lives on."""
+        with self._changing:
+            if self._process is None:
+                return
+            self._process.terminate()
+            try:
+                self._process.wait(STOP_SECONDS)
+            except subprocess.TimeoutExpired:
+                self._process.kill()
+                self._process.wait()
+
+    def _launch(self) -> subprocess.Popen[bytes]:
+        with self._log.open("ab") as log:
+            try:
+                # In a session of its own, so that it still serves a command that tidies up after Ctrl-C.
+                return subprocess.Popen(
+                    self._command,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    cwd="/",
+                    start_new_session=True,
+                )
+            except FileNotFoundError:
+                raise LabError(f"{self._command[0]} is not installed; run 'make setup'") from None
