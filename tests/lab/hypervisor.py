@@ -81,7 +81,10 @@ def _configure(host: Host) -> None:
 
 def _answers(host: Host) -> bool:
     try:
-        libvirt.open(_uri(host)).close()
+        with closing(libvirt.open(_uri(host))) as connection:
+            # A new daemon finds its guests and their agents again in the background; this waits for that.
+            for guest in connection.listAllDomains(libvirt.VIR_CONNECT_LIST_DOMAINS_ACTIVE):
+                guest.memoryStats()
     except libvirt.libvirtError:
         return False
     return True

@@ -1,0 +1,107 @@
+"""Generated from the provider's models by `make generate`. Sizes are in MiB, durations in seconds."""
+
+# fmt: off
+from typing import Literal, TypedDict
+
+PowerState = Literal["RUNNING", "STOPPED", "PAUSED"]
+FlavorUpdatePolicy = Literal["RESIZE", "REPLACE"]
+ImageUpdatePolicy = Literal["REBUILD", "REBUILD_PRESERVE_EPHEMERAL", "REPLACE", "IGNORE"]
+GuestDeletionPolicy = Literal["DELETE", "SNAPSHOT"]
+Impact = Literal["LIVE", "REBOOT", "WIPE", "REPLACE"]
+Firmware = Literal["BIOS", "UEFI"]
+UserDataUpdatePolicy = Literal["REPLACE", "REBUILD", "IGNORE"]
+DiskDeletionPolicy = Literal["RETAIN", "DELETE"]
+
+GOVERNED_BY = {
+    "vcpus": "flavorUpdatePolicy",
+    "memory": "flavorUpdatePolicy",
+    "rootDiskSize": "flavorUpdatePolicy",
+    "ephemeralDiskSize": "flavorUpdatePolicy",
+    "image": "imageUpdatePolicy",
+    "imageChecksum": "imageUpdatePolicy",
+    "userData": "userDataUpdatePolicy",
+}
+
+
+class GuestNic(TypedDict, total=False):
+    name: str
+    network: str
+    bridge: str
+    mac: str
+    vlan: int
+    ipv4: str
+    ipv6: str
+    ipv4Gateway: str
+    ipv6Gateway: str
+
+
+class GuestDns(TypedDict, total=False):
+    servers: list[str]
+    searchDomains: list[str]
+
+
+class VirtualMachineDisk(TypedDict, total=False):
+    name: str
+    size: int
+    storagePool: str
+    path: str
+    deletionPolicy: DiskDeletionPolicy
+
+
+class FlavorProperties(TypedDict, total=False):
+    name: str
+    vcpus: int
+    memory: int
+    rootDiskSize: int
+    ephemeralDiskSize: int
+    description: str
+    extraSpecs: dict[str, str]
+    flavorId: str
+    source: str
+
+
+class GuestProperties(TypedDict, total=False):
+    name: str
+    host: str
+    flavor: str
+    vcpus: int
+    memory: int
+    rootDiskSize: int
+    storagePool: str
+    image: str
+    imageChecksum: str
+    nics: list[GuestNic]
+    dns: GuestDns
+    metadata: dict[str, str]
+    powerState: PowerState
+    autostart: bool
+    waitForIp: bool
+    shutdownTimeout: int
+    forceStop: bool
+    restoreSnapshot: str
+    flavorUpdatePolicy: FlavorUpdatePolicy
+    imageUpdatePolicy: ImageUpdatePolicy
+    deletionPolicy: GuestDeletionPolicy
+    maxImpact: Impact
+    ephemeralDiskSize: int
+    firmware: Firmware
+    userData: str
+    sshKeys: list[str]
+    userDataUpdatePolicy: UserDataUpdatePolicy
+    disks: list[VirtualMachineDisk]
+    hotplug: bool
+    maxVcpus: int
+    maxMemory: int
+    cpuModel: str
+    driver: str
+    ipAddresses: list[str]
+    macAddresses: list[str]
+
+
+class SnapshotProperties(TypedDict, total=False):
+    host: str
+    guest: str
+    name: str
+    description: str
+    includeMemory: bool
+    guestId: str

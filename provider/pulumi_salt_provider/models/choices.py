@@ -1,0 +1,69 @@
+"""The enums that users choose from."""
+
+from pulumi_salt_provider.models.base import Choice
+
+
+class Impact(Choice):
+    """What a change does to a guest, from least to most.
+
+    `LIVE`: it keeps running, or stays stopped. `REBOOT`: it is stopped, paused or restarted, and keeps its
+    disks. `WIPE`: data on a disk is lost. `REPLACE`: a new guest takes its place.
+    """
+
+    LIVE = "LIVE"
+    REBOOT = "REBOOT"
+    WIPE = "WIPE"
+    REPLACE = "REPLACE"
+
+
+class PowerState(Choice):
+    """Whether a guest runs."""
+
+    RUNNING = "RUNNING"
+    STOPPED = "STOPPED"
+    PAUSED = "PAUSED"
+
+
+class Firmware(Choice):
+    """What boots a virtual machine."""
+
+    BIOS = "BIOS"
+    UEFI = "UEFI"
+
+
+class FlavorUpdatePolicy(Choice):
+    """How a change of size is made."""
+
+    RESIZE = "RESIZE"
+    REPLACE = "REPLACE"
+
+
+class ImageUpdatePolicy(Choice):
+    """How a change of image is made. A rebuild wipes the root disk and keeps id, MACs and named disks."""
+
+    REBUILD = "REBUILD"
+    REBUILD_PRESERVE_EPHEMERAL = "REBUILD_PRESERVE_EPHEMERAL"
+    REPLACE = "REPLACE"
+    IGNORE = "IGNORE"
+
+
+class UserDataUpdatePolicy(Choice):
+    """How a change of user data is made."""
+
+    REPLACE = "REPLACE"
+    REBUILD = "REBUILD"
+    IGNORE = "IGNORE"
+
+
+class GuestDeletionPolicy(Choice):
+    """What is left of a guest's root disk when the guest is deleted."""
+
+    DELETE = "DELETE"
+    SNAPSHOT = "SNAPSHOT"
+
+
+class DiskDeletionPolicy(Choice):
+    """What happens to a data disk when it is removed, or its machine is deleted."""
+
+    RETAIN = "RETAIN"
+    DELETE = "DELETE"

@@ -1,0 +1,189 @@
+"""What every kind of guest has."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator, Field, model_validator
+
+from pulumi_salt_provider.models.base import GovernedBy, Mark, Model
+from pulumi_salt_provider.models.choices import (
+    FlavorUpdatePolicy,
+    GuestDeletionPolicy,
+    ImageUpdatePolicy,
+    Impact,
+    PowerState,
+)
+from pulumi_salt_provider.models.scalars import (
+    Address,
+    Checksum,
+    Duration,
+    Integer,
+    Ipv4Address,
+    Ipv4Setting,
+    Ipv6Address,
+    Ipv6Setting,
+    Line,
+    Mac,
+    Name,
+    Size,
+    Text,
+    matching,
+)
+
+ImageSource = Annotated[
+    Line,
+    matching(
+        r"(/|(?i:https?|salt)://).+",
+        "give an http://, https:// or salt:// URL, or an absolute path on the host",
+        lambda value: value.strip().rstrip("/"),
+    ),
+]
+Domain = Annotated[str, matching(r"[\w-]+(\.[\w-]+)*\.?", 'give a domain, such as "example.com"', str.strip)]
+
+
+class GuestNic(Model):
+    """A network interface."""
+
+    name: Line | None = None
+    """Its identity among the guest's NICs. By default its MAC address if given, else its network or bridge."""
+
+    network: Line | None = None
+    """The libvirt network to join. Give this or `bridge`."""
+
+    bridge: Line | None = None
+    """The bridge on the host to join. Give this or `network`."""
+
+    mac: Mac | None = None
+    """Its MAC address. By default one is drawn."""
+
+    vlan: Annotated[Integer | None, Field(ge=0, le=4094)] = None
+    """The VLAN tag; 0 for none. The network must be able to tag."""
+
+    ipv4: Ipv4Setting | None = None
+    """An address with its prefix length, or `dhcp`. A NIC with neither `ipv4` nor `ipv6` uses DHCP."""
+
+    ipv6: Ipv6Setting | None = None
+    """An address with its prefix length, or `dhcp`."""
+
+    ipv4_gateway: Ipv4Address | None = None
+    """The default route, for a static `ipv4`."""
+
+    ipv6_gateway: Ipv6Address | None = None
+    """The default route, for a static `ipv6`."""
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> "GuestNic":
+        if self.network and self.bridge:
+            raise ValueError("give network or bridge, not both")
+        if not (self.network or self.bridge or self.mac):
+            raise ValueError("give network or bridge")
+        for family, address, gateway in (
+            ("ipv4", self.ipv4, self.ipv4_gateway),
+            ("ipv6", self.ipv6, self.ipv6_gateway),
+        ):
+            if gateway and address in (None, "dhcp"):
+                raise ValueError(f"{family}Gateway needs a static {family}; give one, or remove the gateway")
+        return self
+
+
+def _distinct_nics(nics: list[GuestNic]) -> list[GuestNic]:
+    seen: dict[str | None, GuestNic] = {}
+    for nic in nics:
+        name = nic.name or nic.mac or nic.network or nic.bridge
+        # NICs that say nothing but their network are interchangeable, and are numbered for the user.
+        interchangeable = seen.get(name) == nic and nic.model_fields_set <= {"network", "bridge", "vlan"}
+        if name in seen and not interchangeable:
+            raise ValueError(f'two NICs are both known as "{name}"; give each a name of its own')
+        seen[name] = nic
+    macs = [nic.mac for nic in nics if nic.mac]
+    if len(set(macs)) < len(macs):
+        raise ValueError("two NICs have the same mac; give each its own")
+    return nics
+
+
+class GuestDns(Model):
+    """Name resolution in the guest."""
+
+    servers: Annotated[list[Address] | None, Field(max_length=16)] = None
+    """Addresses of name servers."""
+
+    search_domains: Annotated[list[Domain] | None, Field(max_length=32)] = None
+    """Domains to try for short names."""
+
+
+class Guest(Model):
+    name: Annotated[Name | None, Mark.ALWAYS_OUTPUT] = None
+    """The guest's name on its host, and its hostname. By default the resource's name and a random suffix."""
+
+    host: Annotated[Line | None, Mark.ALWAYS_OUTPUT] = None
+    """The id of the minion that runs it, or `local` with embedded Salt."""
+
+    flavor: Annotated[Line | None, Mark.SETTING] = None
+    """The id or name of a flavor, which gives the sizes that are not given here."""
+
+    vcpus: Annotated[Integer | None, Field(ge=1, le=4096), GovernedBy.FLAVOR_POLICY, Mark.ALWAYS_OUTPUT] = None
+    """Virtual CPUs. Overrides the flavor's count."""
+
+    memory: Annotated[Size | None, GovernedBy.FLAVOR_POLICY, Mark.ALWAYS_OUTPUT] = None
+    """Memory, such as `2GiB`. Overrides the flavor's."""
+
+    root_disk_size: Annotated[Size | None, GovernedBy.FLAVOR_POLICY] = None
+    """The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size."""
+
+    storage_pool: Line | None = None
+    """The storage pool for its root disk. By default the host's."""
+
+    image: Annotated[ImageSource | None, GovernedBy.IMAGE_POLICY] = None
+    """What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host."""
+
+    image_checksum: Annotated[Checksum | None, GovernedBy.IMAGE_POLICY] = None
+    """`sha256:` and the image's digest. When given it is the image's identity: another mirror is no change."""
+
+    nics: Annotated[Annotated[list[GuestNic], AfterValidator(_distinct_nics)] | None, Field(max_length=32)] = None
+    """Network interfaces, in any order. A new guest gets one on the network `default` if this is left out."""
+
+    dns: GuestDns | None = None
+    """Name servers and search domains."""
+
+    metadata: Annotated[dict[Line, Annotated[Text, Field(max_length=65536)]] | None, Field(max_length=256)] = None
+    """Key-value pairs kept on the host."""
+
+    power_state: PowerState | None = None
+    """Whether it runs. A new guest is `RUNNING` if this is left out."""
+
+    autostart: bool | None = None
+    """Whether it starts with its host. True for a new guest if this is left out."""
+
+    wait_for_ip: Annotated[bool | None, Mark.SETTING] = None
+    """Whether to wait until a running guest has an address: for 5 minutes, or the custom timeout."""
+
+    shutdown_timeout: Annotated[Duration | None, Mark.SETTING] = None
+    """How long a graceful stop may take. By default `2m`."""
+
+    force_stop: Annotated[bool | None, Mark.SETTING] = None
+    """Whether an update may cut the power after `shutdownTimeout`. A deletion always does."""
+
+    restore_snapshot: Name | None = None
+    """Setting or changing it reverts the guest and all its disks to that snapshot. Removing it does nothing."""
+
+    flavor_update_policy: Annotated[FlavorUpdatePolicy | None, Mark.SETTING] = None
+    """How a change to any size is made. By default `RESIZE`."""
+
+    image_update_policy: Annotated[ImageUpdatePolicy | None, Mark.SETTING] = None
+    """How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`."""
+
+    deletion_policy: Annotated[GuestDeletionPolicy | None, Mark.SETTING] = None
+    """By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, for use as `image`."""
+
+    max_impact: Annotated[Impact | None, Mark.SETTING] = None
+    """The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for."""
+
+
+class GuestOutputs(Model):
+    driver: str
+    """The driver that manages it."""
+
+    ip_addresses: list[str]
+    """Its addresses, NIC by NIC, IPv4 first, without link-local ones. Empty while it is stopped."""
+
+    mac_addresses: list[str]
+    """The MAC address of each NIC."""

@@ -1,0 +1,44 @@
+from typing import Annotated, Any
+
+from pulumi_salt_provider.models.base import Mark, Model
+from pulumi_salt_provider.models.choices import Impact
+from pulumi_salt_provider.models.scalars import Line, matching
+
+
+class ProviderSettings(Model):
+    """How the provider reaches Salt. With no master, Salt runs embedded and the one host is `local`."""
+
+    api_url: Annotated[
+        str,
+        matching(
+            r"(?i:https?)://[^\s/@]+(/\S*)?",
+            'give salt-api\'s URL, such as "https://salt.example.com:8000", without credentials',
+            lambda value: value.strip().rstrip("/"),
+        ),
+    ] | None = None
+    """The URL of salt-api. Environment: `SALTAPI_URL`."""
+
+    username: Line | None = None
+    """The salt-api user. Environment: `SALTAPI_USER`."""
+
+    password: Annotated[str | None, Mark.SECRET] = None
+    """That user's password. Environment: `SALTAPI_PASS`."""
+
+    eauth: Line | None = None
+    """Salt's external authentication system. By default `pam`. Environment: `SALTAPI_EAUTH`."""
+
+    ca_bundle: Line | None = None
+    """A PEM file of the authorities that salt-api's certificate is checked against. By default the system's.
+    Environment: `SALTAPI_CA_BUNDLE`."""
+
+    insecure: bool | None = None
+    """Accept any certificate from salt-api, and plain HTTP."""
+
+    master_config: Line | None = None
+    """The master's config file, to run on the master itself. Environment: `SALT_MASTER_CONFIG`."""
+
+    host_settings: dict[str, Any] | None = None
+    """For embedded Salt: what a minion has under `pulumi:` in its pillar or config."""
+
+    max_impact: Impact | None = None
+    """The most that an update may do, for resources that do not set their own."""

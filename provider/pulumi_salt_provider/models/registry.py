@@ -1,0 +1,32 @@
+"""Everything that the package offers, under its public name."""
+
+from dataclasses import dataclass
+
+from pulumi_salt_provider.models.base import Model
+from pulumi_salt_provider.models.flavor import CatalogFlavor, Flavor, FlavorList, GetFlavor, GetFlavors
+from pulumi_salt_provider.models.guest import GuestOutputs
+from pulumi_salt_provider.models.snapshot import Snapshot, SnapshotOutputs
+from pulumi_salt_provider.models.virtual_machine import VirtualMachine
+
+PACKAGE = "salt"
+
+
+@dataclass(frozen=True)
+class Declaration:
+    inputs: type[Model]
+    outputs: type[Model] = Model
+
+
+RESOURCES = {
+    "Flavor": Declaration(Flavor),
+    "VirtualMachine": Declaration(VirtualMachine, GuestOutputs),
+    "Snapshot": Declaration(Snapshot, SnapshotOutputs),
+}
+FUNCTIONS = {
+    "getFlavor": Declaration(GetFlavor, CatalogFlavor),
+    "getFlavors": Declaration(GetFlavors, FlavorList),
+}
+
+
+def token(name: str) -> str:
+    return f"{PACKAGE}:index:{name}"

@@ -1,0 +1,137 @@
+"""Sizes, durations, names and addresses as people type them, each brought to one form."""
+
+import ipaddress
+import math
+import re
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Annotated
+
+from pydantic import AfterValidator, BeforeValidator, Strict
+
+from pulumi_salt_provider.models.base import Mark
+
+MIB = 1024**2
+MAX_SIZE_MIB = 1024**3
+_BYTES_PER_UNIT = {"b": 1} | {
+    prefix + suffix: base**power
+    for power, prefix in enumerate("kmgtp", start=1)
+    for suffix, base in (("", 1024), ("i", 1024), ("ib", 1024), ("b", 1000))
+}
+_SECONDS_PER_UNIT = {"s": 1, "m": 60, "h": 3600}
+_NUMBER = r"[0-9]{1,20}(?:\.[0-9]{1,20})?"
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+
+
+def parse_size(text: object) -> int:
+    """The size in MiB, rounded up."""
+    match = re.fullmatch(rf"({_NUMBER})\s*([a-z]+)", text.strip().lower()) if isinstance(text, str) else None
+    if not match or match[2] not in _BYTES_PER_UNIT:
+        raise ValueError('give a number and a unit, such as "512MiB" or "2GiB"')
+    size = math.ceil(Fraction(match[1]) * _BYTES_PER_UNIT[match[2]] / MIB)
+    if size > MAX_SIZE_MIB:
+        raise ValueError("the limit is 1 PiB; give a smaller size")
+    return size
+
+
+def parse_duration(text: object) -> int:
+    """The duration in seconds, rounded up."""
+    part = rf"({_NUMBER})\s*([smh])\s*"
+    if not isinstance(text, str) or not re.fullmatch(f"(?:{part})+", text.strip().lower()):
+        raise ValueError('give a number and a unit, such as "90s" or "5m"')
+    return math.ceil(sum(Fraction(n) * _SECONDS_PER_UNIT[unit] for n, unit in re.findall(part, text.lower())))
+
+
+def _above_zero(size: int) -> int:
+    if size == 0:
+        raise ValueError("give a size above zero")
+    return size
+
+
+def _text(value: str) -> str:
+    if found := _NOT_IN_XML.search(value):
+        raise ValueError(f"a host cannot store the control character U+{ord(found[0]):04X}; remove it")
+    return value
+
+
+def _line(value: str) -> str:
+    if not value.strip():
+        raise ValueError("it is empty; give a value or leave it out")
+    if len(value) > 4096 or re.search("[\t\r\n]", value):
+        raise ValueError("give one line of at most 4096 characters, without tabs")
+    return _text(value)
+
+
+def _name(value: str) -> str:
+    if "/" in value or value[0] in ".-" or value != value.strip() or len(value.encode()) > 128:
+        raise ValueError('give at most 128 bytes, with no "/", no "." or "-" first, and no space at an end')
+    return value
+
+
+def matching(pattern: str, cure: str, tidy: Callable[[str], str] = str) -> AfterValidator:
+    def check(value: str) -> str:
+        value = tidy(value)
+        if not re.fullmatch(pattern, value):
+            raise ValueError(cure)
+        return value
+
+    return AfterValidator(check)
+
+
+def _address(version: int | None) -> AfterValidator:
+    def check(value: str) -> str:
+        try:
+            address = ipaddress.ip_address(value.strip())
+            if version in (None, address.version):
+                return str(address)
+        except ValueError:
+            pass
+        raise ValueError(f"give an IP{f'v{version}' if version else ''} address with no prefix length")
+
+    return AfterValidator(check)
+
+
+def _cidr_or_dhcp(version: int, example: str) -> AfterValidator:
+    def check(value: str) -> str:
+        value = value.strip().lower()
+        if value == "dhcp":
+            return value
+        try:
+            interface = ipaddress.ip_interface(value)
+            if "/" in value and interface.version == version:
+                return str(interface)
+        except ValueError:
+            pass
+        raise ValueError(f'give "dhcp", or an address with its prefix length, such as "{example}"')
+
+    return AfterValidator(check)
+
+
+def without_windows_marks(value: str) -> str:
+    return value.removeprefix("\ufeff").replace("\r\n", "\n")
+
+
+SizeOrZero = Annotated[int, BeforeValidator(parse_size), Mark.SIZE]
+Size = Annotated[SizeOrZero, AfterValidator(_above_zero)]
+Duration = Annotated[int, BeforeValidator(parse_duration), Mark.DURATION]
+Integer = Annotated[int, Strict()]
+Text = Annotated[str, AfterValidator(_text)]
+Line = Annotated[str, AfterValidator(_line)]
+Name = Annotated[Line, AfterValidator(_name)]
+Address = Annotated[str, _address(None)]
+Ipv4Address = Annotated[str, _address(4)]
+Ipv6Address = Annotated[str, _address(6)]
+Ipv4Setting = Annotated[str, _cidr_or_dhcp(4, "192.0.2.10/24")]
+Ipv6Setting = Annotated[str, _cidr_or_dhcp(6, "2001:db8::10/64")]
+Mac = Annotated[
+    str,
+    matching(
+        r"[0-9a-f][02468ace](:[0-9a-f]{2}){5}",
+        'give a unicast MAC address, such as "52:54:00:12:34:56"',
+        lambda value: value.strip().lower().replace("-", ":"),
+    ),
+]
+Checksum = Annotated[
+    str,
+    matching(r"sha256:[0-9a-f]{64}", 'give "sha256:" and 64 hex digits', lambda value: value.strip().lower()),
+]

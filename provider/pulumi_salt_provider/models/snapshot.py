@@ -1,0 +1,33 @@
+from typing import Annotated
+
+from pydantic import Field
+
+from pulumi_salt_provider.models.base import Mark, Model
+from pulumi_salt_provider.models.scalars import Line, Name, Text
+
+
+class Snapshot(Model):
+    """A point that a guest can be reverted to with `restoreSnapshot`. It covers all the guest's disks.
+
+    Import it by `HOST/GUEST/NAME`.
+    """
+
+    host: Line
+    """The guest's host."""
+
+    guest: Line
+    """The guest's id or name."""
+
+    name: Annotated[Name | None, Mark.ALWAYS_OUTPUT] = None
+    """The snapshot's name. By default the resource's name and a random suffix."""
+
+    description: Annotated[Text | None, Field(max_length=4096)] = None
+    """A note for people. It can change without a new snapshot."""
+
+    include_memory: Annotated[bool | None, Mark.ALWAYS_OUTPUT] = None
+    """Whether it holds the memory too. On libvirt it does exactly when the guest is not stopped."""
+
+
+class SnapshotOutputs(Model):
+    guest_id: str
+    """The id of the guest that it belongs to."""

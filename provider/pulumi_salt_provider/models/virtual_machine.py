@@ -1,0 +1,106 @@
+from typing import Annotated
+
+from pydantic import AfterValidator, Field, model_validator
+
+from pulumi_salt_provider.models.base import GovernedBy, Mark, Model
+from pulumi_salt_provider.models.choices import DiskDeletionPolicy, Firmware, UserDataUpdatePolicy
+from pulumi_salt_provider.models.guest import Guest
+from pulumi_salt_provider.models.scalars import Integer, Line, Size, SizeOrZero, matching, without_windows_marks
+
+# A virtio disk's serial holds 20 characters.
+DiskName = Annotated[
+    str,
+    matching(
+        r"(?!(root|ephemeral)$)[A-Za-z0-9_][A-Za-z0-9_.+-]{0,19}",
+        'give up to 20 letters, digits, "_", ".", "+" or "-"; "root" and "ephemeral" are taken',
+    ),
+]
+SshKey = Annotated[
+    str,
+    matching(
+        r"(.+ )?(ssh|ecdsa|sk)-\S+ [A-Za-z0-9+/=]+( .*)?",
+        'give one public key, as in authorized_keys: "ssh-ed25519 AAAA..."',
+        lambda value: without_windows_marks(value).strip(),
+    ),
+]
+
+
+class VirtualMachineDisk(Model):
+    """A data disk. It survives every rebuild."""
+
+    name: DiskName
+    """Its identity, and its serial in the guest: `/dev/disk/by-id/virtio-NAME`."""
+
+    size: Size | None = None
+    """The size of a disk that the provider makes. It can only grow."""
+
+    storage_pool: Line | None = None
+    """The pool to make it in. By default the root disk's."""
+
+    path: Line | None = None
+    """An existing disk on the host, which is never deleted. As an output, every disk's path."""
+
+    deletion_policy: DiskDeletionPolicy | None = None
+    """Whether its data is kept when it is removed or its machine is deleted. By default `RETAIN`."""
+
+    @model_validator(mode="after")
+    def _made_or_existing(self) -> "VirtualMachineDisk":
+        if self.path is None and self.size is None:
+            raise ValueError("give size for a new disk, or path for an existing one")
+        if self.path and (self.size or self.storage_pool):
+            raise ValueError("give path, or size and storagePool, not both")
+        if self.path and self.deletion_policy == DiskDeletionPolicy.DELETE:
+            raise ValueError("a disk given by path is never deleted; remove its deletionPolicy")
+        return self
+
+
+def _distinct_disks(disks: list[VirtualMachineDisk]) -> list[VirtualMachineDisk]:
+    for key in ("name", "path"):
+        values = [value for disk in disks if (value := getattr(disk, key))]
+        if len(set(values)) < len(values):
+            raise ValueError(f"two disks have the same {key}; give each its own")
+    return disks
+
+
+class VirtualMachine(Guest):
+    """A virtual machine on a libvirt host. Each change tells its impact in the preview.
+
+    Import it by `HOST/NAME`, or by a name that only one host has.
+    """
+
+    ephemeral_disk_size: Annotated[SizeOrZero | None, GovernedBy.FLAVOR_POLICY] = None
+    """The size of a blank scratch disk, with the serial `ephemeral`. A rebuild wipes it by default."""
+
+    firmware: Firmware | None = None
+    """`BIOS` for a new machine if this is left out. Changing it needs a replacement."""
+
+    user_data: Annotated[
+        Annotated[str, AfterValidator(without_windows_marks)] | None,
+        Field(max_length=1024**2),
+        GovernedBy.USER_DATA_POLICY,
+    ] = None
+    """User data for cloud-init, up to 1 MiB."""
+
+    ssh_keys: Annotated[list[SshKey] | None, Field(max_length=256)] = None
+    """Public keys for the image's default user. cloud-init installs them at first boot."""
+
+    user_data_update_policy: Annotated[UserDataUpdatePolicy | None, Mark.SETTING] = None
+    """How a change of `userData` is made. By default `REPLACE`, which must be set here or allowed by
+    `maxImpact`."""
+
+    disks: Annotated[
+        Annotated[list[VirtualMachineDisk], AfterValidator(_distinct_disks)] | None, Field(max_length=64)
+    ] = None
+    """Data disks, in any order."""
+
+    hotplug: Annotated[bool | None, Mark.SETTING] = None
+    """Whether hardware may change while it runs. By default true; false makes each such change a `REBOOT`."""
+
+    max_vcpus: Annotated[Integer | None, Field(ge=1, le=4096)] = None
+    """How far `vcpus` can grow without a reboot. By default four times `vcpus`, and at least 16."""
+
+    max_memory: Size | None = None
+    """How far `memory` can grow without a reboot. By default four times `memory`, and at least 64 GiB."""
+
+    cpu_model: Annotated[str, matching(r"[\w.-]{1,64}", 'give a model, such as "host-passthrough"')] | None = None
+    """`host-model` (the default, which can migrate), `host-passthrough`, or a QEMU CPU model."""
