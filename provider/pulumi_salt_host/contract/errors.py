@@ -1,0 +1,30 @@
+"""Failures that cross from a host to the provider. Code decides on the code, people read the message."""
+
+from enum import Enum
+
+
+class Code(str, Enum):
+    INVALID = "invalid"
+    ABSENT = "absent"
+    CONFLICT = "conflict"
+    REFUSED = "refused"
+    ABOVE_CEILING = "above-ceiling"
+    NO_DRIVER = "no-driver"
+    UNREACHABLE = "unreachable"
+    INCOMPATIBLE = "incompatible"
+    FORBIDDEN = "forbidden"
+    TIMEOUT = "timeout"
+    CANCELLED = "cancelled"
+    FAILED = "failed"
+
+    @classmethod
+    def _missing_(cls, value: object) -> "Code":
+        # A newer host package may know more codes.
+        return cls.FAILED
+
+
+class HostError(Exception):
+    def __init__(self, code: Code, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message

@@ -1,0 +1,138 @@
+"""What the provider and a host say to each other. Sizes are in MiB."""
+
+from typing import Any, TypedDict
+
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.contract.properties import (
+    FlavorProperties,
+    GuestProperties,
+    Impact,
+    PowerState,
+    SnapshotProperties,
+)
+
+ROOT_DISK = "root"
+EPHEMERAL_DISK = "ephemeral"
+# No hypervisor can tell these, so they are known only from a guest's record.
+ORIGIN_PROPERTIES = ("image", "imageChecksum", "userData")
+
+
+class Failure(TypedDict):
+    code: str
+    message: str
+
+
+def as_failure(error: HostError) -> Failure:
+    return {"code": error.code.value, "message": error.message}
+
+
+def as_error(failure: Failure) -> HostError:
+    return HostError(Code(failure["code"]), failure["message"])
+
+
+class Item(TypedDict):
+    """One operation of a batch. It keeps its id when it is sent again."""
+
+    id: str
+    operation: str
+    arguments: dict[str, Any]
+    timeout: float | None
+
+
+class Outcome(TypedDict, total=False):
+    result: Any
+    failure: Failure
+
+
+class Report(TypedDict, total=False):
+    """News of a batch, by item id."""
+
+    progress: dict[str, str]
+    outcomes: dict[str, Outcome]
+
+
+class Facts(TypedDict, total=False):
+    """What the planner needs to know of a guest, beyond its properties."""
+
+    machine: str
+    recorded: bool
+    unconfirmed: bool
+    # The state to go back to, after work that stopped the guest and was cut short.
+    owedPower: PowerState
+    # Properties that would be different after the next start.
+    pending: list[str]
+    # Its memory is in a file, which a start would load with the old hardware.
+    saved: bool
+    # It has a cloud-init disk of ours.
+    seeded: bool
+    ownDisks: list[str]
+    # Disks on a bus without hot-plug.
+    fixedDisks: list[str]
+    freePorts: int
+    freeMemorySlots: int
+    ballooned: int
+
+
+class GuestView(TypedDict):
+    id: str
+    properties: GuestProperties
+    facts: Facts
+
+
+class Intent(TypedDict, total=False):
+    """A guest as the program wants it, and what the state knows that the host does not."""
+
+    wanted: GuestProperties
+    # Not given outright: such a name is for a new guest only, and such a disk size is a minimum.
+    filled: list[str]
+    # Properties of an imported guest whose first value is only recorded.
+    unrecorded: list[str]
+    # Those first values, where the state has them and the host may not.
+    assumed: GuestProperties
+    # Data disks whose deletionPolicy is DELETE.
+    disposable: list[str]
+    secretPaths: list[list[str]]
+
+
+class Ceiling(TypedDict):
+    impact: Impact
+    wipes: list[str]
+
+
+class WriteResult(TypedDict, total=False):
+    """A write that changed something answers with the guest as it is, even if it then failed."""
+
+    guest: GuestView
+    failure: Failure
+    notes: list[str]
+    # Other guests that were made for the same resource: their names by id.
+    twins: dict[str, str]
+
+
+class Inventory(TypedDict):
+    machine: str
+    guests: dict[str, GuestView]
+    unreadable: dict[str, Failure]
+
+
+class HostDescription(TypedDict):
+    driver: str
+    machine: str
+    defaultPool: str
+    pools: list[str]
+    # By name: whether it can tag VLANs.
+    networks: dict[str, bool]
+    bridges: dict[str, bool]
+
+
+class SnapshotList(TypedDict):
+    guestId: str
+    machine: str
+    snapshots: list[SnapshotProperties]
+
+
+class Catalog(TypedDict):
+    """Flavors in look-up order."""
+
+    machine: str
+    flavors: list[FlavorProperties]

@@ -1,0 +1,193 @@
+"""Creating, reading, updating and deleting guests, with the rules of identity."""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+from pulumi_salt_host.contract.concealing import conceal
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.contract.messages import (
+    Ceiling,
+    GuestView,
+    HostDescription,
+    Intent,
+    Inventory,
+    WriteResult,
+    as_failure,
+)
+from pulumi_salt_host.contract.properties import GuestProperties
+from pulumi_salt_host.guests import power
+from pulumi_salt_host.guests.converge import Convergence
+from pulumi_salt_host.guests.driver import Driver, Guest
+from pulumi_salt_host.guests.records import Record, new_record
+from pulumi_salt_host.plan.fit import misfits, with_defaults
+from pulumi_salt_host.task import Task
+
+# A guest from a create that was cut short may be in use by now, so resuming it loses no data.
+_RESUME_CEILING: Ceiling = {"impact": "REBOOT", "wipes": []}
+
+
+def _concealed(view: GuestView, record: Record | None) -> GuestView:
+    if record is None:
+        return view
+    return {**view, "properties": conceal(view["properties"], record["secretPaths"], record["digestKey"])}
+
+
+def _lock(task: Task, guest_id: str) -> AbstractContextManager[None]:
+    return task.lock(f"guest {guest_id}", "waiting for another operation on it")
+
+
+@contextmanager
+def existing_guest(driver: Driver, task: Task, guest_id: str) -> Iterator[Guest]:
+    with _lock(task, guest_id):
+        record = driver.records.load(guest_id)
+        guest = driver.guest(record or new_record(guest_id, driver.name), task)
+        if not guest.exists():
+            raise HostError(Code.ABSENT, "the host no longer has this guest. Run `pulumi refresh`")
+        if record is None:
+            guest.adopt()
+        yield guest
+
+
+def describe(driver: Driver, task: Task) -> HostDescription:
+    return driver.describe()
+
+
+def check_image(driver: Driver, task: Task, intent: Intent) -> None:
+    driver.check_image({**intent, "wanted": with_defaults(intent["wanted"], driver.describe())}, task)
+
+
+def inventory(driver: Driver, task: Task) -> Inventory:
+    found: Inventory = {"machine": driver.machine, "guests": {}, "unreadable": {}}
+    for guest_id, view, record in driver.inventory():
+        if isinstance(view, HostError):
+            found["unreadable"][guest_id] = as_failure(view)
+        else:
+            found["guests"][guest_id] = _concealed(view, record)
+    return found
+
+
+def _converge(driver: Driver, guest: Guest, task: Task, intent: Intent, ceiling: Ceiling) -> WriteResult:
+    """A failure is part of the result once the engine has something new to store."""
+    record = guest.record
+    if record.get("lastRequest") != task.id:
+        result: WriteResult = {}
+        convergence = Convergence(driver, guest, task, intent, ceiling)
+        try:
+            convergence.run()
+        except Exception as error:
+            failure = driver.explain(error)
+            if failure is None or not (convergence.has_begun or "unconfirmedBy" in record):
+                raise
+            result["failure"] = as_failure(failure)
+        record["lastRequest"], record["lastResult"] = task.id, {**result, "notes": task.notes}
+        driver.records.save(record)
+    return {**record["lastResult"], "guest": _concealed(guest.view(), record)}
+
+
+def _discard(driver: Driver, guest: Guest, disposable: list[str]) -> None:
+    guest.record["deleting"] = True
+    driver.records.save(guest.record)
+    guest.delete(disposable)
+    driver.records.forget(guest.record["id"])
+
+
+def _discard_unused(driver: Driver, guest: Guest) -> None:
+    _discard(driver, guest, [volume["name"] for volume in guest.record["volumes"] if "name" in volume])
+
+
+def _resume(driver: Driver, task: Task, guest_id: str, intent: Intent) -> WriteResult | None:
+    with _lock(task, guest_id):
+        record = driver.records.load(guest_id)
+        if record is None or "unconfirmedBy" not in record:
+            return None
+        guest = driver.guest(record, task)
+        if not record.get("started") and (not guest.exists() or guest.power_state() == "STOPPED"):
+            _discard_unused(driver, guest)
+            return None
+        if not guest.exists():
+            return None
+        record["unconfirmedBy"] = task.id
+        driver.records.save(record)
+        return _converge(driver, guest, task, intent, _RESUME_CEILING)
+
+
+def _make(driver: Driver, task: Task, owner: str, intent: Intent) -> WriteResult:
+    description = driver.describe()
+    wanted = with_defaults(intent["wanted"], description)
+    for name, reason in misfits(wanted, description):
+        raise HostError(Code.INVALID, f"{name}: {reason}")
+    if driver.id_of(wanted["name"]):
+        raise HostError(Code.CONFLICT, f'the host already has a guest named "{wanted["name"]}"')
+
+    record = new_record(str(uuid.uuid4()), driver.name)
+    record.update({"owner": owner, "unconfirmedBy": task.id, "owedPower": wanted["powerState"]})
+    record["secretPaths"] = intent.get("secretPaths", [])
+    if "restoreSnapshot" in wanted:
+        # A new guest has no snapshot to go back to.
+        record["properties"]["restoreSnapshot"] = wanted["restoreSnapshot"]
+    intent = {**intent, "wanted": wanted}
+    with _lock(task, record["id"]):
+        driver.records.save(record)
+        guest = driver.guest(record, task)
+        try:
+            guest.define(intent)
+        except Exception:
+            _discard_unused(driver, guest)
+            raise
+        return _converge(driver, guest, task, intent, _RESUME_CEILING)
+
+
+def create(driver: Driver, task: Task, owner: str, intent: Intent) -> WriteResult:
+    """The guest stays unconfirmed. Only such a guest is ever taken up by another create."""
+    with task.lock(f"owner {owner}", "waiting for an earlier create of it"):
+        own = [record for record in driver.records.readable() if record.get("owner") == owner]
+        resumed = (_resume(driver, task, r["id"], intent) for r in own if "unconfirmedBy" in r)
+        result = next(filter(None, resumed), None) or _make(driver, task, owner, intent)
+        twins = [driver.guest(record, task) for record in own if "unconfirmedBy" not in record]
+        result["twins"] = {t.record["id"]: t.view()["properties"]["name"] for t in twins if t.exists()}
+        return result
+
+
+def confirm(driver: Driver, task: Task, guest_id: str, request: str) -> None:
+    with existing_guest(driver, task, guest_id) as guest:
+        if guest.record["lastRequest"] != request or guest.record.pop("unconfirmedBy", request) != request:
+            raise HostError(Code.CONFLICT, "another run of this stack has taken the new guest over")
+        driver.records.save(guest.record)
+
+
+def update(driver: Driver, task: Task, guest_id: str, intent: Intent, ceiling: Ceiling) -> WriteResult:
+    with existing_guest(driver, task, guest_id) as guest:
+        guest.record.pop("unconfirmedBy", None)
+        guest.record.pop("deleting", None)
+        return _converge(driver, guest, task, intent, ceiling)
+
+
+def delete(
+    driver: Driver, task: Task, guest_id: str, settings: GuestProperties, disposable: list[str]
+) -> WriteResult:
+    with existing_guest(driver, task, guest_id) as guest:
+        task.checkpoint()
+        # Even so gracefully: disks that are kept should be clean.
+        power.stop(guest, task, power.shutdown_seconds(settings, task), force=True)
+        if settings.get("deletionPolicy") == "SNAPSHOT":
+            task.notes.append(f"an image of its root disk is kept at {guest.export_image()}")
+        _discard(driver, guest, disposable)
+    return {"notes": task.notes}
+
+
+def delete_remains(
+    driver: Driver, task: Task, guest_id: str, machine: str, settings: GuestProperties, disposable: list[str]
+) -> WriteResult:
+    """For a guest that no host has. Until the provider knows that, another host may be using its disks."""
+    if machine != driver.machine:
+        raise HostError(Code.CONFLICT, "another machine answers under this host's name")
+    with _lock(task, guest_id):
+        if record := driver.records.load(guest_id):
+            guest = driver.guest(record, task)
+            if guest.exists():
+                raise HostError(Code.CONFLICT, "the guest has come back; run this again")
+            if settings.get("deletionPolicy") == "SNAPSHOT" and not record.get("deleting"):
+                task.notes.append(f"an image of its root disk is kept at {guest.export_image()}")
+            _discard(driver, guest, disposable)
+    return {"notes": task.notes}

@@ -1,0 +1,77 @@
+"""Stopping and starting a guest, with the waits that a hypervisor leaves out."""
+
+import time
+
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.contract.properties import GuestProperties, PowerState
+from pulumi_salt_host.guests.driver import Guest
+from pulumi_salt_host.task import Task
+
+SHUTDOWN_SECONDS = 120
+ADDRESS_SECONDS = 300
+_ASK_AGAIN_SECONDS = 2
+
+
+def stop(guest: Guest, task: Task, seconds: float, force: bool) -> None:
+    before = guest.power_state()
+    if before == "STOPPED":
+        return
+    if before == "PAUSED" and seconds:
+        guest.start(paused=False)
+    next_request = 0.0
+
+    def has_stopped() -> bool:
+        nonlocal next_request
+        if guest.power_state() == "STOPPED":
+            return True
+        # A guest that is still booting loses the request.
+        if time.monotonic() >= next_request:
+            guest.ask_to_stop()
+            next_request = time.monotonic() + _ASK_AGAIN_SECONDS
+        return False
+
+    if seconds and task.wait("waiting for it to shut down", has_stopped, seconds, harmless=False):
+        return
+    if force:
+        guest.cut_power()
+        return
+    if before == "PAUSED":
+        guest.pause()
+    raise HostError(
+        Code.TIMEOUT,
+        f"it did not shut down within {seconds:g}s, and was left as it is. Shut it down from inside, "
+        "raise shutdownTimeout, or set forceStop to cut its power",
+    )
+
+
+def shutdown_seconds(wanted: GuestProperties, task: Task) -> float:
+    seconds = wanted.get("shutdownTimeout", SHUTDOWN_SECONDS)
+    # A time limit must not bring a power cut forward.
+    return min(seconds, task.timeout) if task.timeout and not wanted.get("forceStop") else seconds
+
+
+def bring_up(guest: Guest, target: PowerState) -> None:
+    """To `RUNNING` or `PAUSED`; for `STOPPED` it does nothing."""
+    state = guest.power_state()
+    if target in (state, "STOPPED"):
+        return
+    if state == "RUNNING":
+        guest.pause()
+    else:
+        guest.start(paused=target == "PAUSED")
+
+
+def wait_for_address(guest: Guest, task: Task) -> None:
+    def has_address() -> bool:
+        properties = guest.view()["properties"]
+        if properties["powerState"] != "RUNNING":
+            raise HostError(Code.FAILED, "it stopped before it had an IP address (waitForIp)")
+        return bool(properties["ipAddresses"])
+
+    seconds = task.timeout or ADDRESS_SECONDS
+    if not task.wait("waiting for an IP address", has_address, seconds, harmless=True):
+        raise HostError(
+            Code.TIMEOUT,
+            f"it had no IP address after {seconds:g}s (waitForIp). Check that it boots, and that it has a "
+            "DHCP lease from libvirt or runs the guest agent",
+        )

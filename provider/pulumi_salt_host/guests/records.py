@@ -1,0 +1,102 @@
+"""What a host remembers of each guest, in files that no snapshot or clone reaches."""
+
+import secrets
+import uuid
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal, TypedDict
+
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.contract.messages import WriteResult
+from pulumi_salt_host.contract.properties import GuestNic, GuestProperties, PowerState
+from pulumi_salt_host.files import read_json, write_json
+
+FORMAT = 1
+
+
+class Origin(TypedDict, total=False):
+    """What a root disk was made from."""
+
+    declared: GuestProperties
+    instance: str
+    # Differs from the declared user data after a change under the policy IGNORE.
+    seededUserData: str
+
+
+class Volume(TypedDict, total=False):
+    """A disk that is ours."""
+
+    path: str
+    role: Literal["root", "ephemeral", "seed", "data", "export"]
+    name: str
+    cachedImage: str
+    # It is on its way in or out: if the guest does not have it, it is deleted.
+    provisional: bool
+    # Takes effect with the one call that gives the guest this root disk.
+    origin: Origin
+
+
+class Record(TypedDict, total=False):
+    format: int
+    id: str
+    driver: str
+    owner: str
+    digestKey: str
+    # The id of the request that last worked on it, for as long as the engine does not have its id.
+    unconfirmedBy: str
+    started: bool
+    deleting: bool
+    owedPower: PowerState
+    origin: Origin
+    # dns, sshKeys, restoreSnapshot and the secret part of metadata.
+    properties: GuestProperties
+    # Names and addresses, by MAC.
+    nics: dict[str, GuestNic]
+    volumes: list[Volume]
+    secretPaths: list[list[str]]
+    # The owner of each snapshot whose id the engine does not have yet.
+    unconfirmedSnapshots: dict[str, str]
+    lastRequest: str
+    lastResult: WriteResult
+
+
+def new_record(guest_id: str, driver: str) -> Record:
+    return {
+        "format": FORMAT,
+        "id": guest_id,
+        "driver": driver,
+        "digestKey": secrets.token_hex(16),
+        "origin": {},
+        "properties": {},
+        "nics": {},
+        "volumes": [],
+        "secretPaths": [],
+    }
+
+
+class Records:
+    def __init__(self, state_folder: Path, driver: str) -> None:
+        self._folder = state_folder / "guests" / driver
+
+    def load(self, guest_id: str) -> Record | None:
+        record: Record | None = read_json(self._path(guest_id), FORMAT)
+        return record
+
+    def save(self, record: Record) -> None:
+        write_json(self._path(record["id"]), record)
+
+    def forget(self, guest_id: str) -> None:
+        self._path(guest_id).unlink(missing_ok=True)
+
+    def readable(self) -> Iterator[Record]:
+        for path in self._folder.glob("*.json"):
+            with suppress(HostError):
+                if record := self.load(path.stem):
+                    yield record
+
+    def _path(self, guest_id: str) -> Path:
+        try:
+            return self._folder / f"{uuid.UUID(guest_id)}.json"
+        except ValueError:
+            raise HostError(Code.INVALID, f'"{guest_id}" is not the id of a guest') from None

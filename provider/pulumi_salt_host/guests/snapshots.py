@@ -1,0 +1,77 @@
+"""Operations on a guest's snapshots. A new one is unconfirmed at first, as a new guest is."""
+
+import uuid
+
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.contract.messages import SnapshotList
+from pulumi_salt_host.contract.properties import SnapshotProperties
+from pulumi_salt_host.guests.driver import Driver, Guest
+from pulumi_salt_host.guests.operations import existing_guest
+from pulumi_salt_host.guests.records import new_record
+from pulumi_salt_host.task import Task
+
+
+def _guest_id(driver: Driver, id_or_name: str) -> str:
+    try:
+        return str(uuid.UUID(id_or_name))
+    except ValueError:
+        if guest_id := driver.id_of(id_or_name):
+            return guest_id
+    raise HostError(Code.ABSENT, f'guest: the host has none named "{id_or_name}"')
+
+
+def _find(guest: Guest, name: str) -> SnapshotProperties | None:
+    return next((snapshot for snapshot in guest.snapshots.all() if snapshot["name"] == name), None)
+
+
+def _read_back(driver: Driver, guest: Guest, name: str) -> SnapshotList:
+    if found := _find(guest, name):
+        return {"guestId": guest.record["id"], "machine": driver.machine, "snapshots": [found]}
+    raise HostError(Code.ABSENT, f'the guest has no snapshot "{name}". Run `pulumi refresh`')
+
+
+def list_snapshots(driver: Driver, task: Task, guest: str) -> SnapshotList:
+    found = driver.guest(new_record(_guest_id(driver, guest), driver.name), task)
+    if not found.exists():
+        raise HostError(Code.ABSENT, f'the host has no guest "{guest}"')
+    return {"guestId": found.record["id"], "machine": driver.machine, "snapshots": found.snapshots.all()}
+
+
+def create_snapshot(driver: Driver, task: Task, owner: str, wanted: SnapshotProperties) -> SnapshotList:
+    with existing_guest(driver, task, _guest_id(driver, wanted["guest"])) as guest:
+        unconfirmed = guest.record.setdefault("unconfirmedSnapshots", {})
+        name = wanted["name"]
+        for earlier in [other for other, its_owner in unconfirmed.items() if its_owner == owner]:
+            if _find(guest, earlier) and earlier == name:
+                return _read_back(driver, guest, name)
+            if _find(guest, earlier):
+                guest.snapshots.delete(earlier)
+            del unconfirmed[earlier]
+        if _find(guest, name):
+            raise HostError(Code.CONFLICT, f'the guest already has a snapshot named "{name}"')
+        unconfirmed[name] = owner
+        driver.records.save(guest.record)
+        task.report("taking the snapshot")
+        guest.snapshots.take(wanted)
+        return _read_back(driver, guest, name)
+
+
+def confirm_snapshot(driver: Driver, task: Task, guest_id: str, name: str) -> None:
+    with existing_guest(driver, task, guest_id) as guest:
+        guest.record.get("unconfirmedSnapshots", {}).pop(name, None)
+        driver.records.save(guest.record)
+
+
+def update_snapshot(driver: Driver, task: Task, guest_id: str, name: str, description: str) -> SnapshotList:
+    with existing_guest(driver, task, guest_id) as guest:
+        _read_back(driver, guest, name)
+        guest.snapshots.describe(name, description)
+        return _read_back(driver, guest, name)
+
+
+def delete_snapshot(driver: Driver, task: Task, guest_id: str, name: str) -> None:
+    with existing_guest(driver, task, guest_id) as guest:
+        if _find(guest, name):
+            guest.snapshots.delete(name)
+        if _find(guest, name):
+            raise HostError(Code.FAILED, f'the hypervisor reported success, but still has the snapshot "{name}"')

@@ -1,0 +1,88 @@
+"""The kinds of difference that there can be between a guest and what is wanted."""
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+
+class Kind(Enum):
+    """In the order in which they are applied. Each value names the kind in the docs."""
+
+    RESTORE = "`restoreSnapshot` is set or changed"
+    PENDING = "a change by hand waits for the next start"
+    RECORD = "a first `image` or `userData` after an import, or another mirror"
+    RENAME = "`name` changes"
+    CPU_MODEL = "`cpuModel` changes"
+    HEADROOM = "`maxVcpus` or `maxMemory` changes"
+    # Memory is the likelier to fail, and CPUs cannot be taken back without a reboot.
+    MEMORY_GROW = "`memory` grows"
+    MEMORY_SHRINK = "`memory` shrinks"
+    VCPUS_GROW = "`vcpus` grows"
+    VCPUS_SHRINK = "`vcpus` shrinks"
+    NIC_REMOVE = "a NIC is removed"
+    NIC_RELINK = "a NIC's `network`, `bridge` or `vlan` changes"
+    NIC_ADD = "a NIC is added"
+    NIC_RENAME = "a NIC's `name` changes"
+    NIC_ADDRESS = "a NIC's addresses or gateways change"
+    DNS = "`dns` changes"
+    SSH_KEYS = "`sshKeys` changes"
+    DISK_DETACH = "a disk is removed and kept"
+    DISK_DELETE = "a disk is removed and deleted"
+    DISK_ADD = "a disk is added"
+    DISK_RENAME = "a disk given by `path` gets another `name`"
+    IMAGE = "`image` or `imageChecksum` changes"
+    USER_DATA = "`userData` changes"
+    METADATA = "`metadata` changes"
+    AUTOSTART = "`autostart` changes"
+    START = "`powerState` becomes `RUNNING`, or a stopped guest's becomes `PAUSED`"
+    STOP = "`powerState` becomes `STOPPED`"
+    PAUSE = "a running guest's `powerState` becomes `PAUSED`"
+    # Last, since it cannot be undone.
+    DISK_GROW = "a disk grows"
+    DISK_SHRINK = "a disk shrinks"
+    DISK_MOVE = "a data disk's `storagePool` changes"
+    STORAGE_POOL = "`storagePool` changes"
+    FIRMWARE = "`firmware` changes"
+    HOST = "`host` changes"
+
+
+POWER_KINDS = (Kind.START, Kind.STOP, Kind.PAUSE)
+RESIZE_KINDS = (Kind.MEMORY_GROW, Kind.MEMORY_SHRINK, Kind.VCPUS_GROW, Kind.VCPUS_SHRINK)
+REBUILD_KINDS = (Kind.IMAGE, Kind.USER_DATA)
+
+# What a property can lead to. It gives the worst case of a value that is still unknown.
+KINDS_OF_PROPERTY: dict[str, tuple[Kind, ...]] = {
+    "name": (Kind.RENAME,),
+    "host": (Kind.HOST,),
+    "vcpus": (Kind.VCPUS_GROW, Kind.VCPUS_SHRINK),
+    "memory": (Kind.MEMORY_GROW, Kind.MEMORY_SHRINK),
+    "rootDiskSize": (Kind.DISK_GROW,),
+    "ephemeralDiskSize": (Kind.DISK_GROW, Kind.DISK_ADD, Kind.DISK_DELETE),
+    "storagePool": (Kind.STORAGE_POOL,),
+    "image": (Kind.IMAGE,),
+    "imageChecksum": (Kind.IMAGE,),
+    "userData": (Kind.USER_DATA,),
+    "nics": (Kind.NIC_ADD, Kind.NIC_REMOVE, Kind.NIC_ADDRESS),
+    "dns": (Kind.DNS,),
+    "sshKeys": (Kind.SSH_KEYS,),
+    "disks": (Kind.DISK_ADD, Kind.DISK_GROW, Kind.DISK_DETACH, Kind.DISK_DELETE),
+    "metadata": (Kind.METADATA,),
+    "autostart": (Kind.AUTOSTART,),
+    "powerState": (Kind.START, Kind.STOP),
+    "restoreSnapshot": (Kind.RESTORE,),
+    "firmware": (Kind.FIRMWARE,),
+    "maxVcpus": (Kind.HEADROOM,),
+    "maxMemory": (Kind.HEADROOM,),
+    "cpuModel": (Kind.CPU_MODEL,),
+}
+
+
+@dataclass(frozen=True)
+class Change:
+    kind: Kind
+    property: str
+    summary: str
+    before: Any = None
+    after: Any = None
+    disk: str = ""
+    unknown: bool = False

@@ -1,0 +1,75 @@
+"""Differences between NICs, which are matched by what they are and not by their place in a list."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, cast
+
+from pulumi_salt_host.contract.properties import GuestNic
+from pulumi_salt_host.plan.changes import Change, Kind
+
+ADDRESS_KEYS = ("ipv4", "ipv4Gateway", "ipv6", "ipv6Gateway")
+
+
+def _link(nic: GuestNic) -> tuple[str | None, str | None]:
+    return nic.get("network"), nic.get("bridge")
+
+
+def _agrees(live: Mapping[str, object], wanted: Mapping[str, object]) -> bool:
+    return all(live.get(key) == value for key, value in wanted.items())
+
+
+_LIKENESSES: tuple[Callable[[GuestNic, GuestNic], bool], ...] = (
+    lambda live, wanted: live["mac"] == wanted.get("mac"),
+    lambda live, wanted: "name" in wanted and live.get("name") == wanted["name"] and "mac" not in wanted,
+    lambda live, wanted: len(wanted) > 1 and _agrees(live, wanted),
+    lambda live, wanted: "mac" not in wanted and "name" not in live and _link(live) == _link(wanted),
+    lambda live, wanted: "mac" not in wanted and _link(live) == _link(wanted),
+)
+
+
+def match_nics(live: list[GuestNic], wanted: list[GuestNic]) -> list[GuestNic | None]:
+    """For each wanted NIC, the live one that it stands for."""
+    free = list(live)
+    matches: list[GuestNic | None] = [None] * len(wanted)
+    for alike in _LIKENESSES:
+        for index, nic in enumerate(wanted):
+            if matches[index] is None and (found := next((n for n in free if alike(n, nic)), None)):
+                matches[index] = found
+                free.remove(found)
+    return matches
+
+
+def addressing(nic: Mapping[str, object]) -> dict[str, str]:
+    settings = {key: str(nic[key]) for key in ADDRESS_KEYS if key in nic}
+    return settings or {"ipv4": "dhcp"}
+
+
+def _merged(live: GuestNic, wanted: GuestNic) -> GuestNic:
+    """The live NIC with what is given. A link is given as a whole, and so is an address with its gateway."""
+    merged: dict[str, Any] = dict(live)
+    for group in (("network", "bridge"), ADDRESS_KEYS[:2], ADDRESS_KEYS[2:]):
+        if any(key in wanted for key in group):
+            for key in group:
+                merged.pop(key, None)
+    return cast(GuestNic, {**merged, **wanted})
+
+
+def _label(nic: GuestNic) -> str:
+    return f'NIC "{nic.get("name") or nic.get("network") or nic.get("bridge") or nic["mac"]}"'
+
+
+def nic_changes(live: list[GuestNic], wanted: list[GuestNic]) -> Iterator[Change]:
+    matches = match_nics(live, wanted)
+    for nic in live:
+        if nic not in matches:
+            yield Change(Kind.NIC_REMOVE, "nics", f"{_label(nic)} is removed", before=nic)
+    for before, given in zip(matches, wanted, strict=True):
+        after = _merged(before or {}, given)
+        label = _label(before or after)
+        if before is None:
+            yield Change(Kind.NIC_ADD, "nics", f"{label} is added", after=after)
+        elif (_link(before), before.get("vlan", 0)) != (_link(after), after.get("vlan", 0)):
+            yield Change(Kind.NIC_RELINK, "nics", f"{label} is linked anew", before, after)
+        if before and before.get("name") != after.get("name"):
+            yield Change(Kind.NIC_RENAME, "nics", f'{label} is named "{after["name"]}"', before, after)
+        if addressing(before or {}) != addressing(after):
+            yield Change(Kind.NIC_ADDRESS, "nics", f"{label} gets other addresses", before, after)

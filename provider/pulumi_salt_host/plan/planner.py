@@ -1,0 +1,148 @@
+"""A guest, what is wanted and a driver's rules give steps and their impact.
+
+The preview runs this on the state, and the host runs it again on what is live.
+"""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+from pulumi_salt_host.contract import properties
+from pulumi_salt_host.contract.messages import EPHEMERAL_DISK, ROOT_DISK, Ceiling, GuestView, Intent
+from pulumi_salt_host.contract.properties import GOVERNED_BY, GuestProperties
+from pulumi_salt_host.plan.changes import KINDS_OF_PROPERTY, REBUILD_KINDS, Change, Kind
+from pulumi_salt_host.plan.differences import assumed_properties, differences
+from pulumi_salt_host.plan.rules import Impact, Rule, Rules, Situation
+
+DEFAULT_POLICIES = {
+    "flavorUpdatePolicy": "RESIZE",
+    "imageUpdatePolicy": "REBUILD",
+    "userDataUpdatePolicy": "REPLACE",
+}
+_ORDER = {kind: place for place, kind in enumerate(Kind)}
+
+
+@dataclass(frozen=True)
+class Step:
+    change: Change
+    impact: Impact
+    reason: str = ""
+    stops: bool = False
+    wipes: tuple[str, ...] = ()
+    consented: bool = False
+    """The program itself asks for this impact."""
+    refusal: str | None = None
+
+    def describe(self, secret: Collection[str] = ()) -> str:
+        name = self.change.property
+        summary = f"{name} changes" if name in secret else self.change.summary
+        return f"{summary}: {self.reason}" if self.reason else summary
+
+
+@dataclass(frozen=True)
+class Plan:
+    steps: tuple[Step, ...]
+
+    @property
+    def impact(self) -> Impact:
+        return max((step.impact for step in self.steps), default=Impact.LIVE)
+
+    @property
+    def stops(self) -> bool:
+        return any(step.stops for step in self.steps)
+
+    @property
+    def wipes(self) -> set[str]:
+        return {disk for step in self.steps for disk in step.wipes}
+
+    @property
+    def ceiling(self) -> Ceiling:
+        return {"impact": cast(properties.Impact, self.impact.name), "wipes": sorted(self.wipes)}
+
+    def changes(self, *kinds: Kind) -> list[Change]:
+        return [step.change for step in self.steps if step.change.kind in kinds]
+
+    def beyond(self, ceiling: Ceiling) -> "Plan":
+        limit, wipes = Impact[ceiling["impact"]], set(ceiling["wipes"])
+        return Plan(tuple(step for step in self.steps if step.impact > limit or set(step.wipes) - wipes))
+
+    def describe(self, secret: Collection[str] = ()) -> str:
+        """One line: the impact, then each step, the gravest first."""
+        steps = sorted(self.steps, key=lambda step: -step.impact)
+        return f"{self.impact.name}: " + "; ".join(step.describe(secret) for step in steps)
+
+
+def policy_name(change: Change) -> str | None:
+    # A data disk grows in place under any policy, but only a replacement can make it smaller.
+    return GOVERNED_BY.get("rootDiskSize" if change.kind is Kind.DISK_SHRINK else change.property)
+
+
+def _stop_reason(rule: Rule, situation: Situation, change: Change) -> str | None:
+    if rule.stops:
+        return rule.reason
+    if not rule.hardware:
+        return None
+    if situation.wanted.get("hotplug") is False:
+        return "hotplug is off"
+    resumes = any(other.kind is Kind.START for other in situation.changes)
+    if situation.live["powerState"] == "PAUSED" and not resumes:
+        return "a paused guest cannot take it"
+    return None if change.unknown else rule.obstacle(situation, change)
+
+
+def _wipes(change: Change, policy: str | None, live: GuestProperties) -> tuple[str, ...]:
+    if change.kind in REBUILD_KINDS:
+        keeps_ephemeral = policy == "REBUILD_PRESERVE_EPHEMERAL" or not live.get("ephemeralDiskSize")
+        return (ROOT_DISK,) if keeps_ephemeral else (ROOT_DISK, EPHEMERAL_DISK)
+    if change.kind is Kind.RESTORE:
+        return (f"since snapshot {change.after}",)
+    return (change.disk,)
+
+
+def _judge(change: Change, situation: Situation, rules: Rules) -> Step:
+    governor = policy_name(change) if change.kind not in (Kind.RECORD, Kind.PENDING) else None
+    given = cast(Mapping[str, Any], situation.wanted).get(governor) if governor else None
+    policy = (given or DEFAULT_POLICIES[governor]) if governor else None
+    if policy == "IGNORE":
+        return Step(replace(change, kind=Kind.RECORD), Impact.LIVE, f"only recorded, as {governor} is IGNORE")
+    if policy == "REPLACE":
+        reason = f"{governor} is REPLACE" + ("" if given else " by default")
+        return Step(change, Impact.REPLACE, reason, consented=bool(given))
+
+    rule = rules[change.kind]
+    refusal = None if change.unknown else rule.refusal(situation, change)
+    is_stopped = situation.live["powerState"] == "STOPPED"
+    stop_reason = None if is_stopped else _stop_reason(rule, situation, change)
+    if rule.impact is Impact.WIPE:
+        wipes = _wipes(change, policy, situation.live)
+        reason = rule.reason + (", and the ephemeral disk too" if len(wipes) > 1 else "")
+        # Only a disk's own deletionPolicy leads to its deletion, and a restore is its own consent.
+        consented = bool(given) if change.kind in REBUILD_KINDS else change.disk != EPHEMERAL_DISK
+        return Step(change, Impact.WIPE, reason, bool(stop_reason), wipes, consented, refusal)
+    if stop_reason:
+        return Step(change, Impact.REBOOT, stop_reason, stops=True, refusal=refusal)
+    if rule.impact is Impact.REBOOT and is_stopped:
+        return Step(change, Impact.LIVE, refusal=refusal)
+    return Step(change, rule.impact, rule.reason, refusal=refusal)
+
+
+def _worst_case(name: str, situation: Situation, intent: Intent, rules: Rules) -> Step:
+    may_delete = name not in intent.get("filled", []) and (
+        intent.get("disposable") if name == "disks" else situation.live.get("ephemeralDiskSize")
+    )
+    kinds = [kind for kind in KINDS_OF_PROPERTY[name] if kind is not Kind.DISK_DELETE or may_delete]
+    changes = [Change(kind, name, f"{name} is not known yet, at worst", unknown=True) for kind in kinds]
+    worst = max((_judge(change, situation, rules) for change in changes), key=lambda step: step.impact)
+    return replace(worst, reason=worst.reason or "no interruption")
+
+
+def plan_change(view: GuestView, intent: Intent, rules: Rules, unknown: Iterable[str] = ()) -> Plan:
+    """`unknown` names the properties whose values are still to come; `intent` leaves them out."""
+    unknown = [name for name in unknown if name in KINDS_OF_PROPERTY]
+    changes = [change for change in differences(view, intent) if change.property not in unknown]
+    situation = Situation(assumed_properties(view, intent), view["facts"], intent["wanted"], changes)
+    steps = [_judge(change, situation, rules) for change in changes]
+    if replacements := [step for step in steps if step.impact is Impact.REPLACE]:
+        return Plan(tuple(replacements))
+    steps += [_worst_case(name, situation, intent, rules) for name in unknown]
+    return Plan(tuple(sorted(steps, key=lambda step: _ORDER[step.change.kind])))
