@@ -61,8 +61,6 @@ class Facts(TypedDict, total=False):
     owedPower: PowerState
     # Properties that would be different after the next start.
     pending: list[str]
-    # Its memory is in a file, which a start would load with the old hardware.
-    saved: bool
     # It has a cloud-init disk of ours.
     seeded: bool
     ownDisks: list[str]

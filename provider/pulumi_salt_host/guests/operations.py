@@ -8,6 +8,7 @@ from pulumi_salt_host.contract.concealing import conceal
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.messages import (
     Ceiling,
+    Facts,
     GuestView,
     HostDescription,
     Intent,
@@ -27,10 +28,14 @@ from pulumi_salt_host.task import Task
 _RESUME_CEILING: Ceiling = {"impact": "REBOOT", "wipes": []}
 
 
-def _concealed(view: GuestView, record: Record | None) -> GuestView:
+def _for_provider(driver: Driver, view: GuestView, record: Record | None) -> GuestView:
+    facts: Facts = {**view["facts"], "machine": driver.machine, "recorded": record is not None}
     if record is None:
-        return view
-    return {**view, "properties": conceal(view["properties"], record["secretPaths"], record["digestKey"])}
+        return {**view, "facts": facts}
+    if "unconfirmedBy" in record:
+        facts["unconfirmed"] = True
+    properties = conceal(view["properties"], record["secretPaths"], record["digestKey"])
+    return {"id": view["id"], "properties": properties, "facts": facts}
 
 
 def _lock(task: Task, guest_id: str) -> AbstractContextManager[None]:
@@ -59,11 +64,11 @@ def check_image(driver: Driver, task: Task, intent: Intent) -> None:
 
 def inventory(driver: Driver, task: Task) -> Inventory:
     found: Inventory = {"machine": driver.machine, "guests": {}, "unreadable": {}}
-    for guest_id, view, record in driver.inventory():
+    for guest_id, view, record in driver.inventory(task):
         if isinstance(view, HostError):
             found["unreadable"][guest_id] = as_failure(view)
         else:
-            found["guests"][guest_id] = _concealed(view, record)
+            found["guests"][guest_id] = _for_provider(driver, view, record)
     return found
 
 
@@ -82,7 +87,7 @@ def _converge(driver: Driver, guest: Guest, task: Task, intent: Intent, ceiling:
             result["failure"] = as_failure(failure)
         record["lastRequest"], record["lastResult"] = task.id, {**result, "notes": task.notes}
         driver.records.save(record)
-    return {**record["lastResult"], "guest": _concealed(guest.view(), record)}
+    return {**record["lastResult"], "guest": _for_provider(driver, guest.view(), record)}
 
 
 def _discard(driver: Driver, guest: Guest, disposable: list[str]) -> None:

@@ -30,7 +30,6 @@ class Volume(TypedDict, total=False):
     path: str
     role: Literal["root", "ephemeral", "seed", "data", "export"]
     name: str
-    cachedImage: str
     # It is on its way in or out: if the guest does not have it, it is deleted.
     provisional: bool
     # Takes effect with the one call that gives the guest this root disk.
@@ -54,6 +53,9 @@ class Record(TypedDict, total=False):
     # Names and addresses, by MAC.
     nics: dict[str, GuestNic]
     volumes: list[Volume]
+    # The paths of the disks that the program attached and that are not ours.
+    borrowed: list[str]
+    seedDigest: str
     secretPaths: list[list[str]]
     # The owner of each snapshot whose id the engine does not have yet.
     unconfirmedSnapshots: dict[str, str]

@@ -1,0 +1,56 @@
+"""What cloud-init's NoCloud source reads: hostname, keys, addresses and user data."""
+
+import re
+from typing import Any
+
+import yaml
+
+from pulumi_salt_host.cloudinit.iso import make_iso
+from pulumi_salt_host.contract.properties import GuestDns, GuestNic, GuestProperties
+from pulumi_salt_host.plan.nics import addressing
+
+# Padded, so that a seed can be written over while a guest has it in its drive.
+_SIZE_MULTIPLE = 1024**2
+# Without this, cloud-init applies addresses at first boot only.
+_VENDOR_DATA = {"updates": {"network": {"when": ["boot"]}}}
+
+
+def hostname(name: str) -> str:
+    labels = (re.sub(r"[^A-Za-z0-9]+", "-", label)[:63].strip("-") for label in name.split("."))
+    return ".".join(filter(None, labels)) or "guest"
+
+
+def _yaml(content: object) -> bytes:
+    return yaml.safe_dump(content, width=1_000_000).encode()
+
+
+def _interface(nic: GuestNic, dns: GuestDns) -> dict[str, Any]:
+    settings = addressing(nic)
+    interface: dict[str, Any] = {"match": {"macaddress": nic["mac"]}}
+    for version, everywhere in ((4, "0.0.0.0/0"), (6, "::/0")):
+        address, gateway = settings.get(f"ipv{version}"), settings.get(f"ipv{version}Gateway")
+        interface[f"dhcp{version}"] = address == "dhcp"
+        if address not in (None, "dhcp"):
+            interface.setdefault("addresses", []).append(address)
+        if gateway:
+            interface.setdefault("routes", []).append({"to": everywhere, "via": gateway})
+    if any(dns.values()):
+        interface["nameservers"] = {"addresses": dns.get("servers", []), "search": dns.get("searchDomains", [])}
+    return interface
+
+
+def seed_files(guest: GuestProperties, instance: str, user_data: str) -> dict[str, bytes]:
+    meta_data: dict[str, object] = {"instance-id": instance, "local-hostname": hostname(guest["name"])}
+    if keys := guest.get("sshKeys"):
+        meta_data["public-keys"] = keys
+    interfaces = {f"nic{n}": _interface(nic, guest.get("dns", {})) for n, nic in enumerate(guest["nics"])}
+    return {
+        "meta-data": _yaml(meta_data),
+        "network-config": _yaml({"version": 2, "ethernets": interfaces}),
+        "user-data": (user_data or "#cloud-config\n{}\n").encode(),
+        "vendor-data": b"#cloud-config\n" + _yaml(_VENDOR_DATA),
+    }
+
+
+def seed_image(guest: GuestProperties, instance: str, user_data: str) -> bytes:
+    return make_iso("cidata", seed_files(guest, instance, user_data), _SIZE_MULTIPLE)

@@ -1,0 +1,132 @@
+"""Reads a domain's XML. libvirt writes all sizes in KiB."""
+
+from dataclasses import dataclass
+from xml.etree.ElementTree import Element
+
+from pulumi_salt_host.contract.properties import Firmware, GuestNic
+from pulumi_salt_host.drivers.libvirt.markup import attribute, child, parse
+
+METADATA_NAMESPACE = "urn:pulumi-salt:metadata:1"
+AGENT_CHANNEL = "org.qemu.guest_agent.0"
+_PCI_SLOTS = 31
+
+
+def mib(kib: str | None) -> int:
+    return -(-int(kib or 0) // 1024)
+
+
+@dataclass(frozen=True)
+class Disk:
+    element: Element
+
+    @property
+    def target(self) -> str:
+        return attribute(self.element, "target", "dev") or ""
+
+    @property
+    def bus(self) -> str:
+        return attribute(self.element, "target", "bus") or ""
+
+    @property
+    def serial(self) -> str:
+        return self.element.findtext("serial", "")
+
+    @property
+    def format(self) -> str:
+        return attribute(self.element, "driver", "type") or "raw"
+
+    @property
+    def boot_order(self) -> float:
+        return float(attribute(self.element, "boot", "order") or "inf")
+
+
+def nic_of(interface: Element) -> GuestNic:
+    """A NIC of a kind that we do not model has only its MAC."""
+    nic: GuestNic = {"mac": attribute(interface, "mac", "address") or ""}
+    # While it runs, a NIC on a network also names that network's bridge.
+    if network := attribute(interface, "source", "network"):
+        nic["network"] = network
+    elif bridge := attribute(interface, "source", "bridge"):
+        nic["bridge"] = bridge
+    if len(tags := interface.findall("vlan/tag")) == 1:
+        nic["vlan"] = int(tags[0].attrib["id"])
+    return nic
+
+
+class Definition:
+    def __init__(self, xml: str) -> None:
+        self.root = parse(xml)
+        self.devices = child(self.root, "devices")
+
+    @property
+    def name(self) -> str:
+        return self.root.findtext("name", "")
+
+    @property
+    def vcpus(self) -> int:
+        return int(attribute(self.root, "vcpu", "current") or self.max_vcpus)
+
+    @property
+    def max_vcpus(self) -> int:
+        return int(self.root.findtext("vcpu", "1"))
+
+    @property
+    def memory(self) -> int:
+        """What the balloon leaves to the guest."""
+        return mib(self.root.findtext("currentMemory")) or self.plugged_memory
+
+    @property
+    def plugged_memory(self) -> int:
+        return mib(self.root.findtext("memory"))
+
+    @property
+    def max_memory(self) -> int:
+        return mib(self.root.findtext("maxMemory")) or self.plugged_memory
+
+    @property
+    def free_memory_slots(self) -> int:
+        return int(attribute(self.root, "maxMemory", "slots") or 0) - len(self.devices.findall("memory"))
+
+    @property
+    def cpu_model(self) -> str | None:
+        mode = attribute(self.root, "cpu", "mode")
+        return self.root.findtext("cpu/model") if mode in (None, "custom") else mode
+
+    @property
+    def firmware(self) -> Firmware:
+        chosen = attribute(self.root, "os", "firmware") == "efi"
+        return "UEFI" if chosen or attribute(self.root, "os/loader", "type") == "pflash" else "BIOS"
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        return {
+            entry.get("key", ""): entry.get("value", "")
+            for section in self.root.findall("metadata/*")
+            if METADATA_NAMESPACE in section.attrib.values()
+            for entry in section
+        }
+
+    @property
+    def drives(self) -> list[Disk]:
+        """Disks and CD drives."""
+        return [Disk(element) for element in self.devices.findall("disk")]
+
+    @property
+    def disks(self) -> list[Disk]:
+        return [disk for disk in self.drives if disk.element.get("device", "disk") in ("disk", "lun")]
+
+    @property
+    def interfaces(self) -> dict[str, Element]:
+        return {nic_of(interface)["mac"]: interface for interface in self.devices.findall("interface")}
+
+    @property
+    def agent_connected(self) -> bool:
+        return attribute(self.devices, f"channel/target[@name='{AGENT_CHANNEL}']", "state") == "connected"
+
+    @property
+    def free_ports(self) -> int:
+        addresses = self.devices.findall("*/address[@type='pci']")
+        if self.devices.find("controller[@model='pci-root']") is not None:
+            return _PCI_SLOTS - len({a.get("slot") for a in addresses if int(a.attrib["bus"], 0) == 0})
+        ports = {int(port.attrib["index"]) for port in self.devices.findall("*[@model='pcie-root-port']")}
+        return len(ports - {int(address.attrib["bus"], 0) for address in addresses})

@@ -1,0 +1,114 @@
+"""Changes to a guest's disks."""
+
+import os
+import stat
+from xml.etree.ElementTree import Element
+
+import libvirt
+
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.contract.messages import EPHEMERAL_DISK, ROOT_DISK
+from pulumi_salt_host.contract.properties import VirtualMachineDisk
+from pulumi_salt_host.drivers.libvirt import template
+from pulumi_salt_host.drivers.libvirt.definition import Definition
+from pulumi_salt_host.drivers.libvirt.domain import Domain
+from pulumi_salt_host.drivers.libvirt.hypervisor import Hypervisor
+from pulumi_salt_host.drivers.libvirt.layout import Slot, layout
+from pulumi_salt_host.drivers.libvirt.markup import child
+from pulumi_salt_host.drivers.libvirt.view import disk_size
+from pulumi_salt_host.drivers.libvirt.volumes import Volumes
+from pulumi_salt_host.guests.records import Record, Volume
+from pulumi_salt_host.images.formats import MIB, disk_format
+from pulumi_salt_host.task import Task
+
+
+class Disks:
+    def __init__(self, hypervisor: Hypervisor, volumes: Volumes, record: Record, task: Task) -> None:
+        self._hypervisor = hypervisor
+        self._storage = hypervisor.storage
+        self._volumes = volumes
+        self._record = record
+        self._task = task
+
+    def slots(self, definition: Definition) -> dict[str, Slot]:
+        return layout(definition, self._record, self._storage)
+
+    def home_pool(self, definition: Definition) -> str:
+        root = self.slots(definition).get(ROOT_DISK)
+        return (root and self._storage.pool_of(root.path)) or self._hypervisor.default_pool
+
+    def check_existing(self, path: str) -> None:
+        """Two guests that write to one disk ruin it."""
+        if not (os.path.isabs(path) and self._storage.exists(path)):
+            raise HostError(Code.INVALID, f"disks: the host has no {path}; give the path of a disk on the host")
+        if os.path.exists(path) and not (os.path.isfile(path) or stat.S_ISBLK(os.stat(path).st_mode)):
+            raise HostError(Code.INVALID, f"disks: {path} is neither a file nor a block device; give a disk")
+        if user := self._hypervisor.usage().user_of(path):
+            raise HostError(Code.INVALID, f"disks: {user} uses {path}; remove it there first")
+        disk_format(self._storage.head(path), f"disks: {path}")
+
+    def device(self, disk: VirtualMachineDisk, *definitions: Definition) -> tuple[Element, Volume | None]:
+        """With the volume that was made for it. One of ours that was detached by hand comes back."""
+        name, made = disk["name"], None
+        target = template.free_target("vd", [drive.target for d in definitions for drive in d.drives])
+        if path := disk.get("path"):
+            self._record["borrowed"] = sorted({*self._record.get("borrowed", []), path})
+            self._volumes.save()
+            found_format = disk_format(self._storage.head(path), f"disks: {path}")
+            is_block = os.path.exists(path) and not os.path.isfile(path)
+            return template.disk_device(path, name, target, found_format, is_block), None
+        blank: Volume = {"role": "ephemeral"} if name == EPHEMERAL_DISK else {"role": "data", "name": name}
+        volume = self._volumes.named(name, blank["role"])
+        if volume and (not self._storage.exists(volume["path"]) or self._is_used_elsewhere(volume, definitions)):
+            self._volumes.give_up(volume)
+            volume = None
+        if volume is None:
+            pool = disk.get("storagePool") or self.home_pool(definitions[0])
+            volume = made = self._volumes.make_blank(blank, definitions[0].name, pool, disk["size"])
+        return template.disk_device(volume["path"], name, target, "qcow2", is_block=False), made
+
+    def add(self, domain: Domain, disk: VirtualMachineDisk) -> None:
+        device, made = self.device(disk, domain.live(), domain.config())
+        try:
+            domain.attach(device)
+        except libvirt.libvirtError:
+            if made:
+                made["provisional"] = True
+                self._volumes.save()
+            raise
+
+    def remove(self, domain: Domain, name: str, delete: bool) -> None:
+        slot = self.slots(domain.live())[name]
+
+        def find(definition: Definition) -> Element | None:
+            return next((d.element for d in definition.disks if self._storage.path_of(d) == slot.path), None)
+
+        domain.detach(f'disk "{name}"', find, self._task)
+        self._record["borrowed"] = [path for path in self._record.get("borrowed", []) if path != slot.path]
+        if delete and slot.volume:
+            self._volumes.delete([slot.volume])
+            return
+        self._task.notes.append(f'disk "{name}" is kept at {slot.path}')
+        if slot.volume:
+            self._volumes.give_up(slot.volume)
+
+    def rename(self, domain: Domain, path: str, name: str) -> None:
+        with domain.editing() as config:
+            slot = next(slot for slot in self.slots(config).values() if slot.path == path)
+            child(slot.disk.element, "serial").text = name
+        if slot.volume:
+            slot.volume["name"] = name
+
+    def grow(self, domain: Domain, name: str, size: int) -> None:
+        slot = self.slots(domain.live())[name]
+        # blockResize shrinks a disk as readily as it grows one.
+        if size <= (disk_size(domain, slot, self._storage) or size):
+            return
+        if domain.is_active():
+            domain.handle.blockResize(slot.disk.target, size * MIB, libvirt.VIR_DOMAIN_BLOCK_RESIZE_BYTES)
+        else:
+            self._storage.grow(slot.path, slot.disk.format, size)
+
+    def _is_used_elsewhere(self, volume: Volume, definitions: tuple[Definition, ...]) -> bool:
+        user = self._hypervisor.usage().user_of(volume["path"])
+        return user not in (None, f'the guest "{definitions[0].name}"')

@@ -1,0 +1,128 @@
+"""One libvirt domain: its two definitions, its power and its devices. Nothing here is cached."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+from xml.etree.ElementTree import Element
+
+import libvirt
+
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.contract.properties import PowerState
+from pulumi_salt_host.drivers.libvirt.definition import Definition
+from pulumi_salt_host.drivers.libvirt.markup import render
+from pulumi_salt_host.task import Task
+
+LIVE, CONFIG = libvirt.VIR_DOMAIN_AFFECT_LIVE, libvirt.VIR_DOMAIN_AFFECT_CONFIG
+RELEASE_SECONDS = 60
+_RUNNING = (libvirt.VIR_DOMAIN_RUNNING, libvirt.VIR_DOMAIN_BLOCKED, libvirt.VIR_DOMAIN_SHUTDOWN)
+# All at once: a call that is refused for one of them has already dropped the others.
+_UNDEFINE_ALL = (
+    libvirt.VIR_DOMAIN_UNDEFINE_MANAGED_SAVE
+    | libvirt.VIR_DOMAIN_UNDEFINE_SNAPSHOTS_METADATA
+    | libvirt.VIR_DOMAIN_UNDEFINE_CHECKPOINTS_METADATA
+    | libvirt.VIR_DOMAIN_UNDEFINE_NVRAM
+)
+
+
+def look_up(find: Callable[[str], Any], key: str) -> Any:
+    """None only if libvirt itself says that there is no such domain."""
+    try:
+        return find(key)
+    except libvirt.libvirtError as error:
+        if error.get_error_code() == libvirt.VIR_ERR_NO_DOMAIN:
+            return None
+        raise
+
+
+class Domain:
+    def __init__(self, handle: libvirt.virDomain) -> None:
+        self.handle = handle
+
+    def require_definition(self) -> None:
+        if not self.handle.isPersistent():
+            raise HostError(
+                Code.FAILED,
+                f'"{self.handle.name()}" runs without a saved definition, and would vanish when stopped. '
+                "Save it with `virsh dumpxml` and `virsh define`",
+            )
+
+    def is_active(self) -> bool:
+        return bool(self.handle.isActive())
+
+    def power_state(self) -> PowerState:
+        state = self.handle.state()[0]
+        if state == libvirt.VIR_DOMAIN_SHUTOFF:
+            # Its system goes on from where it was saved, so its hardware and disks must stay as they are.
+            return "PAUSED" if self.handle.hasManagedSaveImage() else "STOPPED"
+        return "RUNNING" if state in _RUNNING else "PAUSED"
+
+    def config(self) -> Definition:
+        """What the next boot gets. With its passwords, which an edit would otherwise drop."""
+        return Definition(self.handle.XMLDesc(libvirt.VIR_DOMAIN_XML_INACTIVE | libvirt.VIR_DOMAIN_XML_SECURE))
+
+    def live(self) -> Definition:
+        if not self.is_active() and self.handle.hasManagedSaveImage():
+            return Definition(self.handle.managedSaveGetXMLDesc())
+        return Definition(self.handle.XMLDesc())
+
+    @contextmanager
+    def editing(self) -> Iterator[Definition]:
+        config = self.config()
+        yield config
+        self.handle.connect().defineXML(render(config.root))
+
+    def attach(self, device: Element) -> None:
+        self.handle.attachDeviceFlags(render(device), CONFIG | (LIVE if self.is_active() else 0))
+
+    def detach(self, label: str, find: Callable[[Definition], Element | None], task: Task) -> None:
+        """From the saved definition only once the guest has let go: libvirt reports success before that."""
+
+        def is_released() -> bool:
+            if not self.is_active() or (device := find(self.live())) is None:
+                return True
+            # Asked again each time, since a guest that is booting misses it.
+            try:
+                self.handle.detachDeviceFlags(render(device), LIVE)
+            except libvirt.libvirtError as error:
+                if error.get_error_code() in (libvirt.VIR_ERR_OPERATION_UNSUPPORTED, libvirt.VIR_ERR_CONFIG_UNSUPPORTED):
+                    raise
+            return find(self.live()) is None
+
+        seconds = min(RELEASE_SECONDS, task.timeout or RELEASE_SECONDS)
+        task.report(f"waiting for it to let go of {label}")
+        if not task.wait(f"waiting for it to let go of {label}", is_released, seconds, harmless=False):
+            raise HostError(
+                Code.TIMEOUT,
+                f"it did not let go of {label} within {seconds:g}s, and still has it. Free the device inside "
+                "the guest, or set hotplug to false to remove it with a reboot",
+            )
+        with self.editing() as config:
+            if (device := find(config)) is not None:
+                config.devices.remove(device)
+
+    def start(self, paused: bool) -> None:
+        if not self.is_active():
+            self.handle.createWithFlags(libvirt.VIR_DOMAIN_START_PAUSED if paused else 0)
+        state = self.handle.state()[0]
+        if state == libvirt.VIR_DOMAIN_PMSUSPENDED:
+            self.handle.pMWakeup()
+        elif state == libvirt.VIR_DOMAIN_PAUSED and not paused:
+            self.handle.resume()
+
+    def ask_to_stop(self) -> None:
+        # It may be stopping already. Whoever asks watches the power state.
+        with suppress(libvirt.libvirtError):
+            self.handle.shutdown()
+
+    def cut_power(self) -> None:
+        try:
+            self.handle.destroy()
+        except libvirt.libvirtError:
+            if self.is_active():
+                raise
+        if self.handle.hasManagedSaveImage():
+            self.handle.managedSaveRemove()
+
+    def undefine(self) -> None:
+        self.handle.undefineFlags(_UNDEFINE_ALL)

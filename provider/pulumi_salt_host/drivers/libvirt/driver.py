@@ -1,0 +1,84 @@
+"""The libvirt driver."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import libvirt
+
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.contract.messages import GuestView, HostDescription, Intent
+from pulumi_salt_host.drivers.libvirt.domain import look_up
+from pulumi_salt_host.drivers.libvirt.guest import LibvirtGuest
+from pulumi_salt_host.drivers.libvirt.hypervisor import Hypervisor
+from pulumi_salt_host.drivers.libvirt.rules import RULES
+from pulumi_salt_host.drivers.libvirt.volumes import check_root_size
+from pulumi_salt_host.guests.records import Record, Records, new_record
+from pulumi_salt_host.images.reading import Reading
+from pulumi_salt_host.images.sources import source_of
+from pulumi_salt_host.site import Site, fingerprint
+from pulumi_salt_host.task import Task
+
+# So that a guest whose agent hangs holds up no other. libvirt serves five calls of a client at once.
+_READERS = 4
+
+
+class LibvirtDriver:
+    """For one task, since a slow call holds up others on its connection."""
+
+    name = "libvirt"
+    rules = RULES
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._hypervisor = Hypervisor(site)
+        self.machine = fingerprint(self._hypervisor.uri)
+        self.records = Records(site.state_folder, self.name)
+
+    def describe(self) -> HostDescription:
+        return {
+            "driver": self.name,
+            "machine": self.machine,
+            "defaultPool": self._hypervisor.default_pool,
+            "pools": sorted(self._hypervisor.storage.folders),
+            "networks": self._hypervisor.networks(),
+            "bridges": self._hypervisor.bridges(),
+        }
+
+    def inventory(self, task: Task) -> Iterator[tuple[str, GuestView | HostError, Record | None]]:
+        def read(guest_id: str) -> tuple[str, GuestView | HostError, Record | None] | None:
+            try:
+                record = self.records.load(guest_id)
+                guest = self.guest(record or new_record(guest_id, self.name), task)
+                return (guest_id, guest.view(), record) if guest.exists() else None
+            except (libvirt.libvirtError, HostError, OSError) as error:
+                return guest_id, self.explain(error) or HostError(Code.FAILED, str(error)), None
+
+        ids = [domain.UUIDString() for domain in self._hypervisor.connection.listAllDomains()]
+        with ThreadPoolExecutor(_READERS) as readers:
+            yield from filter(None, readers.map(read, ids))
+
+    def id_of(self, name: str) -> str | None:
+        found = look_up(self._hypervisor.connection.lookupByName, name)
+        return str(found.UUIDString()) if found else None
+
+    def check_image(self, intent: Intent, task: Task) -> None:
+        """At its source, since our copy goes with the last guest that uses it."""
+        wanted = intent["wanted"]
+        with source_of(wanted["image"], self._site).open() as content:
+            reading = Reading(content, wanted.get("imageChecksum"), task)
+            for _ in reading.chunks():
+                pass
+        check_root_size(intent, reading.image.size)
+
+    def guest(self, record: Record, task: Task) -> LibvirtGuest:
+        return LibvirtGuest(self._hypervisor, self.records, record, task)
+
+    def explain(self, error: Exception) -> HostError | None:
+        if isinstance(error, HostError):
+            return error
+        if isinstance(error, libvirt.libvirtError):
+            return HostError(Code.FAILED, f"libvirt: {error}")
+        return HostError(Code.FAILED, str(error)) if isinstance(error, OSError) else None
+
+    def close(self) -> None:
+        self._hypervisor.connection.close()

@@ -1,0 +1,263 @@
+"""One virtual machine on libvirt."""
+
+import os
+from collections.abc import Collection
+from contextlib import suppress
+
+import libvirt
+
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.contract.messages import EPHEMERAL_DISK, ROOT_DISK, GuestView, Intent
+from pulumi_salt_host.contract.properties import PowerState
+from pulumi_salt_host.drivers.libvirt import obstacles, pending, resizing, settings, sizing, template
+from pulumi_salt_host.drivers.libvirt.disks import Disks
+from pulumi_salt_host.drivers.libvirt.domain import Domain, look_up
+from pulumi_salt_host.drivers.libvirt.hypervisor import Hypervisor
+from pulumi_salt_host.drivers.libvirt.markup import attribute, child, render
+from pulumi_salt_host.drivers.libvirt.nics import Nics
+from pulumi_salt_host.drivers.libvirt.snapshots import Snapshots
+from pulumi_salt_host.drivers.libvirt.view import read_guest
+from pulumi_salt_host.drivers.libvirt.volumes import Volumes
+from pulumi_salt_host.guests.records import Record, Records, Volume
+from pulumi_salt_host.plan.changes import REBUILD_KINDS, Change, Kind
+from pulumi_salt_host.plan.differences import assumed_properties
+from pulumi_salt_host.plan.planner import Plan
+from pulumi_salt_host.task import Task
+
+_DEFAULT_NVRAM = "/var/lib/libvirt/qemu/nvram/{}_VARS.fd"
+_PACKETS_FROM_GUEST = 5
+
+
+class LibvirtGuest:
+    def __init__(self, hypervisor: Hypervisor, records: Records, record: Record, task: Task) -> None:
+        self.record = record
+        self._hypervisor = hypervisor
+        self._storage = hypervisor.storage
+        self._records = records
+        self._task = task
+        self._volumes = Volumes(hypervisor, records, record, task)
+        self._disks = Disks(hypervisor, self._volumes, record, task)
+        self._nics = Nics(hypervisor, records, record, task)
+
+    @property
+    def _domain(self) -> Domain:
+        return Domain(self._hypervisor.connection.lookupByUUIDString(self.record["id"]))
+
+    @property
+    def snapshots(self) -> Snapshots:
+        return Snapshots(self._domain, self._storage)
+
+    def exists(self) -> bool:
+        if handle := look_up(self._hypervisor.connection.lookupByUUIDString, self.record["id"]):
+            Domain(handle).require_definition()
+        return handle is not None
+
+    def view(self) -> GuestView:
+        try:
+            return read_guest(self._domain, self.record, self._storage)
+        except libvirt.libvirtError:
+            # It may have started or stopped between two of the calls.
+            return read_guest(self._domain, self.record, self._storage)
+
+    def define(self, intent: Intent) -> None:
+        wanted, record = intent["wanted"], self.record
+        name, pool, disks = wanted["name"], wanted["storagePool"], list(wanted.get("disks", []))
+        if "cpuModel" in wanted:
+            self._hypervisor.check_cpu_model(wanted["cpuModel"])
+        for disk in disks:
+            if "path" in disk:
+                self._disks.check_existing(disk["path"])
+        nvram = self._storage.new_path(pool, name, "nvram")
+        domain = template.new_domain(record["id"], wanted, self._hypervisor.accelerator(), nvram)
+        root = self._volumes.stage_root(intent, {}, pool)
+        record["origin"] = root.pop("origin")
+        del root["provisional"]
+        self._task.report("defining it")
+        domain.devices.append(template.disk_device(root["path"], ROOT_DISK, "vda", "qcow2", is_block=False))
+        if size := wanted.get("ephemeralDiskSize"):
+            disks.insert(0, {"name": EPHEMERAL_DISK, "size": size})
+        for disk in disks:
+            domain.devices.append(self._disks.device(disk, domain)[0])
+        domain.devices.extend([self._nics.device(nic) for nic in wanted["nics"]])
+        if "dns" in wanted:
+            record["properties"]["dns"] = wanted["dns"]
+        if "sshKeys" in wanted:
+            record["properties"]["sshKeys"] = wanted["sshKeys"]
+        seed = self._volumes.make_blank({"role": "seed"}, name, pool, 0)
+        template.add_seed_drive(domain, seed["path"])
+        settings.write_seed(seed["path"], domain, record, self._storage)
+        self._records.save(record)
+        self._hypervisor.connection.defineXMLFlags(render(domain.root), libvirt.VIR_DOMAIN_DEFINE_VALIDATE)
+
+    def adopt(self) -> None:
+        if root := self._disks.slots(self._domain.live()).get(ROOT_DISK):
+            self.record["volumes"].append({"role": "root", "path": root.path})
+
+    def prepare(self, plan: Plan, intent: Intent) -> None:
+        obstacles.check_plan(plan, self._domain, self._hypervisor, self._disks)
+        if not plan.changes(*REBUILD_KINDS):
+            return
+        before = assumed_properties(self.view(), intent)
+        name, pool = before["name"], self._disks.home_pool(self._domain.live())
+        self._volumes.stage_root(intent, before, pool)
+        if EPHEMERAL_DISK in plan.wipes:
+            blank: Volume = {"role": "ephemeral", "provisional": True}
+            self._volumes.make_blank(blank, name, pool, before["ephemeralDiskSize"])
+        if not self._volumes.named("seed", "seed"):
+            self._volumes.make_blank({"role": "seed", "provisional": True}, name, pool, 0)
+
+    def apply(self, change: Change, intent: Intent) -> None:
+        domain = self._domain
+        match change.kind:
+            case Kind.RESTORE:
+                self.snapshots.revert(change.after)
+            case Kind.PENDING:
+                self._keep_running_state(change.property)
+            case Kind.RENAME:
+                self._rename(change.after)
+            case Kind.CPU_MODEL:
+                with domain.editing() as config:
+                    sizing.set_cpu_model(config, change.after)
+            case Kind.VCPUS_GROW if domain.is_active():
+                resizing.add_vcpus(domain, change.after)
+            case Kind.MEMORY_GROW if domain.is_active():
+                resizing.add_memory(domain, change.after, self._task)
+            case Kind.HEADROOM | Kind.VCPUS_GROW | Kind.VCPUS_SHRINK | Kind.MEMORY_GROW | Kind.MEMORY_SHRINK:
+                resizing.resize_stopped(domain, intent["wanted"], is_ours="owner" in self.record)
+            case Kind.NIC_ADD:
+                domain.attach(self._nics.device(change.after))
+            case Kind.NIC_REMOVE:
+                self._nics.remove(domain, change.before["mac"])
+            case Kind.NIC_RELINK:
+                self._nics.relink(domain, change.after)
+            case Kind.NIC_RENAME | Kind.NIC_ADDRESS:
+                # A new NIC got its addresses when it was added.
+                if change.before:
+                    self._nics.remember(change.after)
+            case Kind.DISK_ADD:
+                self._disks.add(domain, change.after)
+            case Kind.DISK_DETACH | Kind.DISK_DELETE:
+                self._disks.remove(domain, change.disk, delete=change.kind is Kind.DISK_DELETE)
+            case Kind.DISK_RENAME:
+                self._disks.rename(domain, change.before["path"], change.after["name"])
+            case Kind.DISK_GROW:
+                self._disks.grow(domain, change.disk, change.after)
+            case Kind.METADATA:
+                settings.store_metadata(domain, change.after, self.record, self._records)
+            case Kind.AUTOSTART:
+                domain.handle.setAutostart(change.after)
+            case _:
+                raise HostError(Code.REFUSED, f"libvirt cannot do this: {change.summary}")
+
+    def rebuild(self) -> None:
+        if self._domain.power_state() != "STOPPED":
+            raise HostError(Code.FAILED, "something started it before its rebuild; run this again")
+        with self._domain.editing() as config:
+            slots = self._disks.slots(config)
+            for name in (ROOT_DISK, EPHEMERAL_DISK):
+                if name in slots and (staged := self._volumes.named(name, name, provisional=True)):
+                    template.set_source(slots[name].disk.element, staged["path"], "qcow2")
+                    if slots[name].volume is None:
+                        self._task.notes.append(f"{slots[name].path} is kept, since it is not ours")
+            if seed := self._volumes.named("seed", "seed", provisional=True):
+                template.add_seed_drive(config, seed["path"])
+
+    def publish_settings(self) -> None:
+        settings.keep_secrets_apart(self._domain, self.record, self._records)
+        if seed := self._volumes.named("seed", "seed"):
+            settings.write_seed(seed["path"], self._domain.config(), self.record, self._storage)
+            self._records.save(self.record)
+
+    def tidy(self) -> None:
+        if any(volume.get("provisional") for volume in self.record["volumes"]):
+            drives = [*self._domain.live().drives, *self._domain.config().drives]
+            self._volumes.tidy({self._storage.path_of(drive) for drive in drives})
+
+    def power_state(self) -> PowerState:
+        return self._domain.power_state()
+
+    def start(self, paused: bool) -> None:
+        self._domain.start(paused)
+
+    def pause(self) -> None:
+        self._domain.handle.suspend()
+
+    def ask_to_stop(self) -> None:
+        self._domain.ask_to_stop()
+
+    def cut_power(self) -> None:
+        self._domain.cut_power()
+
+    def signs_of_life(self) -> set[str]:
+        domain = self._domain
+        if not domain.is_active():
+            return set()
+        live = domain.live()
+        if live.agent_connected:
+            return {"agent", "traffic"}
+        taps = [attribute(interface, "target", "dev") for interface in live.interfaces.values()]
+        with suppress(libvirt.libvirtError):
+            # Without a NIC there is nothing to wait for.
+            if not taps or any(tap and domain.handle.interfaceStats(tap)[_PACKETS_FROM_GUEST] > 0 for tap in taps):
+                return {"traffic"}
+        return set()
+
+    def export_image(self) -> str:
+        if self.record.get("deleting") and (done := self._volumes.named("export", "export")):
+            return done["path"]
+        if self.exists() and (slot := self._disks.slots(self._domain.config()).get(ROOT_DISK)):
+            name, path, disk_format = self._domain.config().name, slot.path, slot.disk.format
+        elif root := self._volumes.named(ROOT_DISK, "root"):
+            name, path = self.record["id"], root["path"]
+            disk_format = "qcow2" if self._storage.head(path).startswith(b"QFI\xfb") else "raw"
+        else:
+            raise HostError(Code.REFUSED, "deletionPolicy: it has no root disk to keep an image of; set DELETE")
+        self._task.report("keeping an image of its root disk")
+        pool = self._storage.pool_of(path) or self._hypervisor.default_pool
+        export = self._volumes.enter({"role": "export", "provisional": True}, name, pool)
+        self._storage.copy(path, disk_format, export["path"])
+        del export["provisional"]
+        return export["path"]
+
+    def delete(self, disposable: Collection[str]) -> None:
+        kept = {}
+        if self.exists():
+            if self._domain.is_active():
+                raise HostError(Code.FAILED, "something started it again before it was deleted; run this again")
+            slots = self._disks.slots(self._domain.config())
+            kept = {slot.path: name for name, slot in slots.items() if slot.volume is None}
+            self._domain.undefine()
+            if self.exists():
+                raise HostError(Code.FAILED, "libvirt reported success, but still has the guest")
+        doomed = []
+        for volume in self.record["volumes"]:
+            if volume.get("provisional") or volume["role"] in ("root", "ephemeral", "seed"):
+                doomed.append(volume)
+            elif volume["role"] == "data":
+                if volume["name"] in disposable:
+                    doomed.append(volume)
+                else:
+                    kept[volume["path"]] = volume["name"]
+        self._volumes.delete(doomed)
+        self._task.notes += [f'disk "{name}" is kept at {path}' for path, name in kept.items()]
+
+    def _keep_running_state(self, name: str) -> None:
+        domain = self._domain
+        if name in ("vcpus", "maxVcpus"):
+            resizing.keep_vcpus(domain)
+        elif name in ("memory", "maxMemory"):
+            resizing.keep_memory(domain)
+        elif name == "nics":
+            pending.keep_nics(domain)
+        elif name == "metadata":
+            settings.store_metadata(domain, settings.current_metadata(domain, self.record), self.record, self._records)
+        else:
+            pending.keep_disks(domain, self._disks, ephemeral=name != "disks")
+
+    def _rename(self, name: str) -> None:
+        with self._domain.editing() as config:
+            # libvirt would look for its UEFI variables under the new name.
+            nvram = _DEFAULT_NVRAM.format(config.name)
+            if config.firmware == "UEFI" and not config.root.findtext("os/nvram") and os.path.exists(nvram):
+                child(child(config.root, "os"), "nvram").text = nvram
+        self._domain.handle.rename(name)

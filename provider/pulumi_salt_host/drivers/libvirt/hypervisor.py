@@ -1,0 +1,71 @@
+"""One connection to libvirt, and what the host offers through it."""
+
+import shutil
+import subprocess
+from functools import cached_property
+from pathlib import Path
+
+import libvirt
+
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.contract.properties import GuestNic
+from pulumi_salt_host.contract.words import nearest
+from pulumi_salt_host.drivers.libvirt.sizing import CPU_MODES
+from pulumi_salt_host.drivers.libvirt.image_cache import ImageCache
+from pulumi_salt_host.drivers.libvirt.markup import attribute, parse
+from pulumi_salt_host.drivers.libvirt.storage import Storage
+from pulumi_salt_host.drivers.libvirt.usage import Usage
+from pulumi_salt_host.site import Site
+
+# Or libvirt prints every error, also those that are handled.
+libvirt.registerErrorHandler(lambda *_: None, None)
+
+
+class Hypervisor:
+    def __init__(self, site: Site) -> None:
+        settings = site.settings.get("libvirt") or {}
+        self.uri: str = settings.get("uri") or "qemu:///system"
+        self.default_pool: str = settings.get("pool") or "default"
+        try:
+            self.connection = libvirt.open(self.uri)
+        except libvirt.libvirtError as error:
+            raise HostError(
+                Code.UNREACHABLE,
+                f"libvirt does not answer at {self.uri} ({error}). Start it, or set pulumi:libvirt:uri",
+            ) from None
+        self.storage = Storage(self.connection)
+        self.images = ImageCache(site, self.storage)
+
+    def usage(self) -> Usage:
+        return Usage(self.connection, self.storage)
+
+    def accelerator(self) -> str:
+        capabilities = parse(self.connection.getCapabilities())
+        return "qemu" if capabilities.find("guest/arch[@name='x86_64']/domain[@type='kvm']") is None else "kvm"
+
+    def check_cpu_model(self, model: str) -> None:
+        """libvirt accepts any model, and then cannot start the guest."""
+        known = [*CPU_MODES, *self.connection.getCPUModelNames("x86_64")]
+        if model not in known:
+            raise HostError(Code.INVALID, f'cpuModel: the host knows no "{model}". {nearest(model, known)}')
+
+    def networks(self) -> dict[str, bool]:
+        """Whether each can tag VLANs."""
+        return {
+            network.name(): attribute(parse(network.XMLDesc()), "virtualport", "type") == "openvswitch"
+            for network in self.connection.listAllNetworks()
+        }
+
+    def bridges(self) -> dict[str, bool]:
+        """Whether each can tag VLANs."""
+        plain = {path.parent.name: False for path in Path("/sys/class/net").glob("*/bridge")}
+        return plain | dict.fromkeys(self._switches, True)
+
+    def is_open_vswitch(self, nic: GuestNic) -> bool:
+        return "bridge" in nic and nic["bridge"] in self._switches
+
+    @cached_property
+    def _switches(self) -> list[str]:
+        if not shutil.which("ovs-vsctl"):
+            return []
+        return subprocess.run(["ovs-vsctl", "--timeout=5", "list-br"], capture_output=True, text=True).stdout.split()

@@ -1,0 +1,56 @@
+"""What a guest is told or labelled with: its cloud-init disk and its metadata."""
+
+import hashlib
+
+import libvirt
+
+from pulumi_salt_host.cloudinit.seed import seed_image
+from pulumi_salt_host.contract.concealing import is_secret
+from pulumi_salt_host.drivers.libvirt.definition import METADATA_NAMESPACE, Definition
+from pulumi_salt_host.drivers.libvirt.domain import CONFIG, LIVE, Domain
+from pulumi_salt_host.drivers.libvirt.markup import element, render
+from pulumi_salt_host.drivers.libvirt.storage import Storage
+from pulumi_salt_host.drivers.libvirt.view import nics_of
+from pulumi_salt_host.guests.records import Record, Records
+
+
+def write_seed(path: str, config: Definition, record: Record, storage: Storage) -> None:
+    origin = record["origin"]
+    image = seed_image(
+        {**record["properties"], "name": config.name, "nics": nics_of(config, record)},
+        origin["instance"],
+        origin["seededUserData"],
+    )
+    digest = hashlib.sha256(path.encode() + image).hexdigest()
+    if digest != record.get("seedDigest"):
+        storage.write(path, [image])
+        record["seedDigest"] = digest
+
+
+def current_metadata(domain: Domain, record: Record) -> dict[str, str]:
+    definition = domain.live() if domain.is_active() else domain.config()
+    return definition.metadata | record["properties"].get("metadata", {})
+
+
+def store_metadata(domain: Domain, metadata: dict[str, str], record: Record, records: Records) -> None:
+    """Secret values stay out of the domain's XML, which any user of the host may read."""
+    secret = {key: value for key, value in metadata.items() if is_secret(["metadata", key], record["secretPaths"])}
+    # In attributes, where libvirt keeps line breaks and spaces as they are.
+    entries = [element("entry", key=key, value=value) for key, value in metadata.items() if key not in secret]
+    record["properties"]["metadata"] = secret
+    records.save(record)
+    domain.handle.setMetadata(
+        libvirt.VIR_DOMAIN_METADATA_ELEMENT,
+        render(element("metadata", *entries)) if entries else None,
+        "pulumi",
+        METADATA_NAMESPACE,
+        CONFIG | (LIVE if domain.is_active() else 0),
+    )
+
+
+def keep_secrets_apart(domain: Domain, record: Record, records: Records) -> None:
+    """A value can become secret, or stop being so, without changing."""
+    metadata = current_metadata(domain, record)
+    secret = {key for key in metadata if is_secret(["metadata", key], record["secretPaths"])}
+    if secret != set(record["properties"].get("metadata", {})) or secret & set(domain.config().metadata):
+        store_metadata(domain, metadata, record, records)

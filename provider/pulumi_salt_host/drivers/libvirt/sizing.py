@@ -1,0 +1,114 @@
+"""Edits the sizes in a domain's saved definition."""
+
+from dataclasses import dataclass
+from xml.etree.ElementTree import Element
+
+from pulumi_salt_host.contract.properties import GuestProperties
+from pulumi_salt_host.drivers.libvirt.definition import Definition, mib
+from pulumi_salt_host.drivers.libvirt.markup import child, drop, element
+
+_MEMORY_SLOTS = 16
+# More need an IOMMU in the guest.
+_MOST_VCPUS = 255
+CPU_MODES = ("host-model", "host-passthrough", "maximum")
+
+
+@dataclass(frozen=True)
+class Sizes:
+    vcpus: int
+    max_vcpus: int
+    memory: int
+    plugged_memory: int
+    max_memory: int
+
+    @classmethod
+    def of(cls, domain: Definition) -> "Sizes":
+        return cls(domain.vcpus, domain.max_vcpus, domain.memory, domain.plugged_memory, domain.max_memory)
+
+
+NO_SIZES = Sizes(0, 0, 0, 0, 0)
+
+
+def resized(before: Sizes, wanted: GuestProperties, is_ours: bool) -> Sizes:
+    """A machine of ours that outgrows its headroom gets more. Another keeps the shape that it has."""
+    vcpus, memory = wanted.get("vcpus", before.vcpus), wanted.get("memory", before.memory)
+    plugged = max(memory, before.plugged_memory) if before.memory < before.plugged_memory else memory
+    plugged = min(plugged, wanted.get("maxMemory", plugged))
+    if is_ours and wanted.get("hotplug") is not False:
+        max_vcpus = before.max_vcpus if vcpus <= before.max_vcpus else min(max(16, 4 * vcpus), _MOST_VCPUS)
+        max_memory = before.max_memory if plugged <= before.max_memory else max(64 * 1024, 4 * plugged)
+    else:
+        max_vcpus = before.max_vcpus if before.vcpus < before.max_vcpus else 0
+        max_memory = before.max_memory if before.plugged_memory < before.max_memory else 0
+    return Sizes(
+        vcpus,
+        max(vcpus, wanted.get("maxVcpus", max_vcpus)),
+        memory,
+        plugged,
+        max(plugged, wanted.get("maxMemory", max_memory)),
+    )
+
+
+def _set_size(parent: Element, tag: str, size: int) -> Element:
+    found = child(parent, tag)
+    found.text = str(size * 1024)
+    found.set("unit", "KiB")
+    return found
+
+
+def set_vcpus(domain: Definition, vcpus: int, limit: int) -> None:
+    if (vcpus, limit) == (domain.vcpus, domain.max_vcpus) and domain.root.find("vcpu") is not None:
+        return
+    if limit != domain.max_vcpus:
+        for topology in domain.root.findall("cpu/topology"):
+            per_socket = domain.max_vcpus // int(topology.attrib["sockets"])
+            if limit % per_socket:
+                topology.attrib = {"sockets": "1", "cores": str(limit), "threads": "1"}
+            else:
+                topology.set("sockets", str(limit // per_socket))
+        cells = domain.root.findall("cpu/numa/cell")
+        for index, cell in enumerate(cells):
+            first, end = (limit * place // len(cells) for place in (index, index + 1))
+            cell.attrib.pop("cpus", None)
+            if first < end:
+                cell.set("cpus", f"{first}-{end - 1}")
+    count = child(domain.root, "vcpu")
+    count.text = str(limit)
+    count.set("current", str(vcpus))
+    drop(domain.root, "vcpus")
+
+
+def set_memory(domain: Definition, memory: int, plugged: int, limit: int) -> None:
+    """Memory that was added as modules becomes plain memory, which frees their slots."""
+    root = domain.root
+    if (memory, plugged, limit) == (domain.memory, domain.plugged_memory, domain.max_memory):
+        return
+    drop(domain.devices, "memory[@model='dimm']")
+    plain = plugged - sum(mib(size.text) for size in domain.devices.findall("memory/target/size"))
+    _set_size(root, "memory", plugged)
+    _set_size(root, "currentMemory", memory)
+    if limit > plain:
+        _set_size(root, "maxMemory", limit).attrib.setdefault("slots", str(_MEMORY_SLOTS))
+        numa = child(child(root, "cpu"), "numa")
+        if numa.find("cell") is None:
+            numa.append(element("cell", id=0, cpus=f"0-{domain.max_vcpus - 1}"))
+    else:
+        # QEMU refuses slots with no room.
+        drop(root, "maxMemory")
+    cells = root.findall("cpu/numa/cell")
+    for index, cell in enumerate(cells):
+        share = plain * (index + 1) // len(cells) - plain * index // len(cells)
+        cell.attrib.update(memory=str(share * 1024), unit="KiB")
+
+
+def set_sizes(domain: Definition, sizes: Sizes) -> None:
+    set_vcpus(domain, sizes.vcpus, sizes.max_vcpus)
+    set_memory(domain, sizes.memory, sizes.plugged_memory, sizes.max_memory)
+
+
+def set_cpu_model(domain: Definition, model: str) -> None:
+    cpu = child(domain.root, "cpu")
+    drop(cpu, "model", "vendor", "cache[@mode='passthrough']")
+    cpu.attrib = {"mode": model if model in CPU_MODES else "custom"}
+    if model not in CPU_MODES:
+        cpu.append(element("model", model, fallback="forbid"))

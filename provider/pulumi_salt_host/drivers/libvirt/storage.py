@@ -1,0 +1,186 @@
+"""Pools of files, and the volumes in them.
+
+No pool is refreshed here: a refresh fails while another volume is being made, and makes others fail.
+"""
+
+import os
+import re
+import secrets
+import subprocess
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+import libvirt
+
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.contract.words import nearest
+from pulumi_salt_host.drivers.libvirt.definition import Disk
+from pulumi_salt_host.drivers.libvirt.markup import attribute, element, parse, render
+from pulumi_salt_host.images.formats import HEAD_BYTES, MIB
+
+_POOLS_OF_FILES = (
+    libvirt.VIR_CONNECT_LIST_STORAGE_POOLS_DIR
+    | libvirt.VIR_CONNECT_LIST_STORAGE_POOLS_FS
+    | libvirt.VIR_CONNECT_LIST_STORAGE_POOLS_NETFS
+)
+_STREAM_BYTES = 128 * 1024
+
+
+def _volume_xml(path: str, disk_format: str, size: int, backing: tuple[str, str] | None = None) -> str:
+    # qcow2 of the default version cannot grow once it has a snapshot.
+    version = element("compat", "1.1") if disk_format == "qcow2" else None
+    return render(
+        element(
+            "volume",
+            element("name", os.path.basename(path)),
+            element("capacity", size, unit="MiB"),
+            element("allocation", 0),
+            element("target", element("format", type=disk_format), version),
+            element("backingStore", element("path", backing[0]), element("format", type=backing[1]))
+            if backing
+            else None,
+        )
+    )
+
+
+def _qemu_img(*arguments: str) -> None:
+    done = subprocess.run(["qemu-img", *arguments], capture_output=True, text=True, umask=0o077)
+    if done.returncode:
+        raise HostError(Code.FAILED, done.stderr.strip())
+
+
+class Storage:
+    def __init__(self, connection: libvirt.virConnect) -> None:
+        self._connection = connection
+
+    @cached_property
+    def folders(self) -> dict[str, str]:
+        """Of the active pools, by name."""
+        return self._folders(libvirt.VIR_CONNECT_LIST_STORAGE_POOLS_ACTIVE)
+
+    @cached_property
+    def inactive_folders(self) -> dict[str, str]:
+        """The name of the inactive pool that each is of."""
+        inactive = self._folders(libvirt.VIR_CONNECT_LIST_STORAGE_POOLS_INACTIVE)
+        return {folder: name for name, folder in inactive.items() if folder not in self.folders.values()}
+
+    def pool_of(self, path: str) -> str | None:
+        return next((name for name, folder in self.folders.items() if folder == os.path.dirname(path)), None)
+
+    def new_path(self, pool: str, stem: str, extension: str) -> str:
+        """One that no file has had, so that what the record says is ours cannot be another's."""
+        if pool not in self.folders:
+            raise HostError(
+                Code.INVALID,
+                f'storagePool: the host has no active pool of files "{pool}". {nearest(pool, self.folders)}',
+            )
+        safe_stem = re.sub(r"[^A-Za-z0-9_.-]", "_", stem)[-100:].lstrip(".")
+        return f"{self.folders[pool]}/{safe_stem}-{secrets.token_hex(4)}.{extension}"
+
+    def path_of(self, disk: Disk) -> str:
+        """Something that tells it from others, if it has no path."""
+        source = disk.element.find("source")
+        found = {} if source is None else source.attrib
+        if "volume" in found:
+            if found["pool"] in self.folders:
+                return f"{self.folders[found['pool']]}/{found['volume']}"
+            return f"{found['pool']}:{found['volume']}"
+        if path := found.get("file") or found.get("dev"):
+            return os.path.normpath(path)
+        return f"{found.get('protocol', disk.element.get('type'))}:{found.get('name', disk.target)}"
+
+    def volume(self, path: str) -> Any:
+        """None if no pool knows it."""
+        try:
+            return self._connection.storageVolLookupByPath(path)
+        except libvirt.libvirtError as error:
+            if error.get_error_code() == libvirt.VIR_ERR_NO_STORAGE_VOL:
+                return None
+            raise
+
+    def exists(self, path: str) -> bool:
+        if os.access(os.path.dirname(path), os.X_OK):
+            return os.path.exists(path)
+        return self.volume(path) is not None
+
+    def make(self, path: str, disk_format: str, size: int, backing: tuple[str, str] | None = None) -> None:
+        """`backing` is a path and its format."""
+        self._pool_for(path).createXML(_volume_xml(path, disk_format, size, backing))
+
+    def head(self, path: str) -> bytes:
+        try:
+            with open(path, "rb") as file:
+                return file.read(HEAD_BYTES)
+        except PermissionError:
+            if (volume := self.volume(path)) is None:
+                raise
+        stream, head = self._connection.newStream(), b""
+        volume.download(stream, 0, HEAD_BYTES)
+        while chunk := stream.recv(HEAD_BYTES):
+            head += chunk
+        stream.finish()
+        return head
+
+    def write(self, path: str, chunks: Iterable[bytes]) -> None:
+        """Over a volume, from its start. Through libvirt only if need be: an upload refreshes the pool."""
+        try:
+            descriptor = os.open(path, os.O_WRONLY)
+        except PermissionError:
+            self._upload(path, chunks)
+            return
+        with open(descriptor, "wb") as file:
+            old_length = os.fstat(descriptor).st_size
+            for chunk in chunks:
+                if file.tell() >= old_length and chunk == bytes(len(chunk)):
+                    file.seek(len(chunk), os.SEEK_CUR)
+                else:
+                    file.write(chunk)
+            file.truncate(max(file.tell(), old_length))
+            os.fsync(descriptor)
+
+    def grow(self, path: str, disk_format: str, size: int) -> None:
+        """A disk that no running guest has. Both ways refuse to shrink it."""
+        if volume := self._volume_in_format(path, disk_format):
+            volume.resize(size * MIB)
+        else:
+            _qemu_img("resize", "-f", disk_format, path, str(size * MIB))
+
+    def copy(self, path: str, disk_format: str, target: str) -> None:
+        """To a qcow2 file that stands alone."""
+        if volume := self._volume_in_format(path, disk_format):
+            self._pool_for(target).createXMLFrom(_volume_xml(target, "qcow2", 0), volume)
+        else:
+            _qemu_img("convert", "-f", disk_format, "-O", "qcow2", path, target)
+
+    def delete(self, path: str) -> None:
+        if volume := self.volume(path):
+            volume.delete()
+        elif os.path.isfile(path):
+            os.unlink(path)
+
+    def _folders(self, state: int) -> dict[str, str]:
+        pools = self._connection.listAllStoragePools(_POOLS_OF_FILES | state)
+        return {pool.name(): os.path.normpath(parse(pool.XMLDesc()).findtext("target/path", "")) for pool in pools}
+
+    def _volume_in_format(self, path: str, disk_format: str) -> Any:
+        # A pool guesses formats from contents, which a guest can forge on a raw disk.
+        volume = self.volume(path)
+        if volume and attribute(parse(volume.XMLDesc()), "target/format", "type") == disk_format:
+            return volume
+        return None
+
+    def _pool_for(self, path: str) -> Any:
+        return self._connection.storagePoolLookupByName(self.pool_of(path))
+
+    def _upload(self, path: str, chunks: Iterable[bytes]) -> None:
+        stream = self._connection.newStream()
+        self._connection.storageVolLookupByPath(path).upload(stream, 0, 0)
+        try:
+            for chunk in chunks:
+                for start in range(0, len(chunk), _STREAM_BYTES):
+                    stream.send(chunk[start : start + _STREAM_BYTES])
+        except BaseException:
+            stream.abort()
+            raise
+        stream.finish()

@@ -1,0 +1,69 @@
+"""Who needs a file. libvirt deletes a volume without asking that, even under a running guest."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+
+import libvirt
+
+from pulumi_salt_host.drivers.libvirt.definition import Definition
+from pulumi_salt_host.drivers.libvirt.storage import Storage
+from pulumi_salt_host.images.formats import backing_file
+
+
+class Usage:
+    """As it is when first asked."""
+
+    def __init__(self, connection: libvirt.virConnect, storage: Storage) -> None:
+        self._connection = connection
+        self._storage = storage
+
+    def user_of(self, path: str) -> str | None:
+        """A domain that has it, or a file that is an overlay of it."""
+        return next((name for name, user in self._users.get(os.path.realpath(path), []) if self._remains(user)), None)
+
+    def _remains(self, overlay: str | None) -> bool:
+        return overlay is None or self._storage.exists(overlay)
+
+    @cached_property
+    def _users(self) -> dict[str, list[tuple[str, str | None]]]:
+        users: dict[str, list[tuple[str, str | None]]] = {}
+        unread = list(self._pool_files())
+        for domain in self._definitions():
+            for path in map(self._storage.path_of, domain.drives):
+                users.setdefault(os.path.realpath(path), []).append((f'the guest "{domain.name}"', None))
+                unread.append(path)
+        read = set()
+        while unread:
+            path = unread.pop()
+            if path not in read and (backing := self._backing(path)):
+                users.setdefault(os.path.realpath(backing), []).append((path, path))
+                unread.append(backing)
+            read.add(path)
+        return users
+
+    def _definitions(self) -> Iterator[Definition]:
+        for domain in self._connection.listAllDomains():
+            try:
+                yield Definition(domain.XMLDesc(libvirt.VIR_DOMAIN_XML_INACTIVE))
+                if domain.ID() != -1:
+                    yield Definition(domain.XMLDesc())
+            except libvirt.libvirtError as error:
+                if error.get_error_code() != libvirt.VIR_ERR_NO_DOMAIN:
+                    raise
+
+    def _pool_files(self) -> Iterator[str]:
+        for pool, folder in self._storage.folders.items():
+            try:
+                names = [entry.name for entry in os.scandir(folder) if entry.is_file()]
+            except PermissionError:
+                names = self._connection.storagePoolLookupByName(pool).listVolumes()
+            yield from (f"{folder}/{name}" for name in names)
+
+    def _backing(self, path: str) -> str | None:
+        # It may be gone by now, or be no file at all.
+        with suppress(OSError):
+            if backing := backing_file(self._storage.head(path)):
+                return os.path.join(os.path.dirname(path), backing)
+        return None

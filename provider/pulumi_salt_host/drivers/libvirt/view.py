@@ -1,0 +1,117 @@
+"""Reads a guest back. Create, read and update all end here."""
+
+from typing import cast
+
+import libvirt
+
+from pulumi_salt_host.contract.messages import EPHEMERAL_DISK, ROOT_DISK, Facts, GuestView
+from pulumi_salt_host.contract.properties import GuestNic, GuestProperties, VirtualMachineDisk
+from pulumi_salt_host.drivers.libvirt.addresses import addresses_by_mac
+from pulumi_salt_host.drivers.libvirt.definition import Definition, nic_of
+from pulumi_salt_host.drivers.libvirt.domain import Domain
+from pulumi_salt_host.drivers.libvirt.layout import Slot, layout, origin_of
+from pulumi_salt_host.drivers.libvirt.storage import Storage
+from pulumi_salt_host.guests.records import Record
+from pulumi_salt_host.images.formats import in_mib
+
+_HOT_PLUG_BUSES = ("virtio", "scsi", "usb")
+
+
+def disk_size(domain: Domain, slot: Slot, storage: Storage) -> int | None:
+    """None if a stopped guest's disk is out of reach."""
+    try:
+        return in_mib(domain.handle.blockInfo(slot.disk.target)[0])
+    except libvirt.libvirtError:
+        if domain.is_active():
+            raise
+    # Without QEMU, libvirt tells the size of a disk only if the definition gives its path.
+    volume = storage.volume(slot.path) if slot.disk.element.get("type") == "volume" else None
+    return in_mib(volume.info()[1]) if volume else None
+
+
+def _disks(domain: Domain, slots: dict[str, Slot], storage: Storage) -> GuestProperties:
+    found: GuestProperties = {"disks": []} if EPHEMERAL_DISK in slots else {"disks": [], "ephemeralDiskSize": 0}
+    for name, slot in slots.items():
+        size, pool = disk_size(domain, slot, storage), storage.pool_of(slot.path)
+        if name == ROOT_DISK:
+            values = {"rootDiskSize": size, "storagePool": pool}
+        elif name == EPHEMERAL_DISK:
+            values = {"ephemeralDiskSize": size}
+        else:
+            values = {"name": name, "path": slot.path, "size": size, "storagePool": pool}
+        known = {key: value for key, value in values.items() if value is not None}
+        if "name" in known:
+            found["disks"].append(cast(VirtualMachineDisk, known))
+        else:
+            found.update(cast(GuestProperties, known))
+    return found
+
+
+def links(domain: Definition) -> dict[str, tuple[str | None, str | None]]:
+    nics = map(nic_of, domain.interfaces.values())
+    return {nic["mac"]: (nic.get("network"), nic.get("bridge")) for nic in nics}
+
+
+def data_paths(slots: dict[str, Slot]) -> set[str]:
+    return {slot.path for name, slot in slots.items() if name not in (ROOT_DISK, EPHEMERAL_DISK)}
+
+
+def _lasting(domain: Definition, record: Record, storage: Storage) -> dict[str, object]:
+    slots = layout(domain, record, storage)
+    return {
+        "vcpus": domain.vcpus,
+        "maxVcpus": domain.max_vcpus,
+        "memory": domain.plugged_memory,
+        "maxMemory": domain.max_memory,
+        "nics": links(domain),
+        "disks": data_paths(slots),
+        "ephemeralDiskSize": EPHEMERAL_DISK in slots,
+        "metadata": domain.metadata,
+    }
+
+
+def nics_of(domain: Definition, record: Record) -> list[GuestNic]:
+    return [{**record["nics"].get(mac, {}), **nic_of(nic)} for mac, nic in domain.interfaces.items()]
+
+
+def read_guest(domain: Domain, record: Record, storage: Storage) -> GuestView:
+    power_state, config = domain.power_state(), domain.config()
+    live = config if power_state == "STOPPED" else domain.live()
+    is_active = domain.is_active()
+    slots, nics = layout(live, record, storage), nics_of(live, record)
+    has_agent = live.agent_connected and power_state == "RUNNING"
+    addresses = addresses_by_mac(domain.handle, nics, has_agent) if is_active else {}
+    properties: GuestProperties = {
+        **origin_of(slots, record).get("declared", {}),
+        **record["properties"],
+        **_disks(domain, slots, storage),
+        "name": config.name,
+        "driver": record["driver"],
+        "powerState": power_state,
+        "autostart": bool(domain.handle.autostart()),
+        "firmware": live.firmware,
+        "vcpus": live.vcpus,
+        "maxVcpus": live.max_vcpus,
+        "memory": live.memory,
+        "maxMemory": live.max_memory,
+        "metadata": (live if is_active else config).metadata | record["properties"].get("metadata", {}),
+        "nics": nics,
+        "macAddresses": [nic["mac"] for nic in nics],
+        "ipAddresses": [address for found in addresses.values() for address in found],
+    }
+    # While it runs, `host-model` shows as the model that it came to.
+    if config.cpu_model:
+        properties["cpuModel"] = config.cpu_model
+    now, later = _lasting(live, record, storage), _lasting(config, record, storage)
+    facts: Facts = {
+        "pending": [name for name in now if now[name] != later[name] and (is_active or name != "metadata")],
+        "seeded": any(volume["role"] == "seed" for volume in record["volumes"]),
+        "ownDisks": [name for name, slot in slots.items() if slot.volume],
+        "fixedDisks": [name for name, slot in slots.items() if slot.disk.bus not in _HOT_PLUG_BUSES],
+        "freePorts": live.free_ports,
+        "freeMemorySlots": live.free_memory_slots,
+        "ballooned": max(0, live.plugged_memory - live.memory),
+    }
+    if "owedPower" in record:
+        facts["owedPower"] = record["owedPower"]
+    return {"id": record["id"], "properties": properties, "facts": facts}
