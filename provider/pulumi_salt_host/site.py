@@ -17,9 +17,20 @@ class Site:
     """What the pillar or config has under `pulumi:`."""
     salt: Mapping[str, Callable[..., Any]]
 
+    @classmethod
+    def of(cls, opts: Mapping[str, Any], pillar: Mapping[str, Any], salt: Mapping[str, Callable[..., Any]]) -> "Site":
+        """As with Salt's `config.get`, the config wins over the pillar."""
+        return cls(opts["id"], _merged(pillar.get("pulumi") or {}, opts.get("pulumi") or {}), salt)
+
     @property
     def state_folder(self) -> Path:
         return Path(self.settings.get("state_dir") or default_state_folder())
+
+
+def _merged(below: Any, above: Any) -> Any:
+    if not (isinstance(below, Mapping) and isinstance(above, Mapping)):
+        return above
+    return {**below, **{key: _merged(below.get(key), value) for key, value in above.items()}}
 
 
 def default_state_folder() -> Path:

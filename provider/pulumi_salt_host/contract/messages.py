@@ -69,6 +69,8 @@ class Facts(TypedDict, total=False):
     freePorts: int
     freeMemorySlots: int
     ballooned: int
+    # By MAC.
+    addresses: dict[str, list[str]]
 
 
 class GuestView(TypedDict):
@@ -95,6 +97,8 @@ class Intent(TypedDict, total=False):
 class Ceiling(TypedDict):
     impact: Impact
     wipes: list[str]
+    # The disks and NICs that may be taken from the guest. None allows any.
+    removes: list[str] | None
 
 
 class WriteResult(TypedDict, total=False):
@@ -125,12 +129,25 @@ class HostDescription(TypedDict):
 
 class SnapshotList(TypedDict):
     guestId: str
+    guestName: str
     machine: str
     snapshots: list[SnapshotProperties]
 
 
 class Catalog(TypedDict):
-    """Flavors in look-up order."""
-
     machine: str
     flavors: list[FlavorProperties]
+    # `pulumi_flavors` from the master's config, as it was typed.
+    configured: Any
+
+
+class StoredFlavor(TypedDict):
+    machine: str
+    flavor: FlavorProperties
+
+
+class Hello(TypedDict):
+    key: str
+    # The public key of each accepted minion.
+    minions: dict[str, str]
+    installation: dict[str, str]

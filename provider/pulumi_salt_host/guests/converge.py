@@ -50,6 +50,8 @@ class Convergence:
             # Preparing may have taken long.
             plan = self._plan()
             self.has_begun = True
+            # A revert or a stop may bring devices that the guest does not have now.
+            self._ceiling = {**self._ceiling, "removes": None}
             self._carry_out(plan)
         finally:
             guest.tidy()
@@ -103,13 +105,13 @@ class Convergence:
             plan = self._plan()
         signs = guest.signs_of_life() if plan.stops and plan.changes(*_UNDOABLE_KINDS) else None
         if plan.stops:
-            power.stop(guest, self._task, power.shutdown_seconds(wanted, self._task), wanted.get("forceStop", False))
-            # What was pending is now in force.
-            plan = self._plan()
+            self._stop()
         elif guest.power_state() == "PAUSED":
             power.bring_up(guest, target)
 
         try:
+            # After a stop, what was pending is in force.
+            plan = self._plan() if plan.stops else plan
             self._change_all_but_disk_sizes(plan)
         except Exception:
             # A change that failed is no reason to leave it down.
@@ -123,6 +125,11 @@ class Convergence:
             self._grow_disks()
         self._settle(target)
         self._grow_disks()
+
+    def _stop(self) -> None:
+        wanted = self._intent["wanted"]
+        seconds = power.shutdown_seconds(wanted, self._task)
+        power.stop(self._guest, self._task, seconds, wanted.get("forceStop", False))
 
     def _record_assumptions(self) -> None:
         record, intent = self._guest.record, self._intent

@@ -25,7 +25,7 @@ from pulumi_salt_host.plan.fit import misfits, with_defaults
 from pulumi_salt_host.task import Task
 
 # A guest from a create that was cut short may be in use by now, so resuming it loses no data.
-_RESUME_CEILING: Ceiling = {"impact": "REBOOT", "wipes": []}
+_RESUME_CEILING: Ceiling = {"impact": "REBOOT", "wipes": [], "removes": None}
 
 
 def _for_provider(driver: Driver, view: GuestView, record: Record | None) -> GuestView:

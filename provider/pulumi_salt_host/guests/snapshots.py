@@ -24,9 +24,14 @@ def _find(guest: Guest, name: str) -> SnapshotProperties | None:
     return next((snapshot for snapshot in guest.snapshots.all() if snapshot["name"] == name), None)
 
 
+def _listed(driver: Driver, guest: Guest, snapshots: list[SnapshotProperties]) -> SnapshotList:
+    name = guest.view()["properties"]["name"]
+    return {"guestId": guest.record["id"], "guestName": name, "machine": driver.machine, "snapshots": snapshots}
+
+
 def _read_back(driver: Driver, guest: Guest, name: str) -> SnapshotList:
     if found := _find(guest, name):
-        return {"guestId": guest.record["id"], "machine": driver.machine, "snapshots": [found]}
+        return _listed(driver, guest, [found])
     raise HostError(Code.ABSENT, f'the guest has no snapshot "{name}". Run `pulumi refresh`')
 
 
@@ -34,7 +39,7 @@ def list_snapshots(driver: Driver, task: Task, guest: str) -> SnapshotList:
     found = driver.guest(new_record(_guest_id(driver, guest), driver.name), task)
     if not found.exists():
         raise HostError(Code.ABSENT, f'the host has no guest "{guest}"')
-    return {"guestId": found.record["id"], "machine": driver.machine, "snapshots": found.snapshots.all()}
+    return _listed(driver, found, found.snapshots.all())
 
 
 def create_snapshot(driver: Driver, task: Task, owner: str, wanted: SnapshotProperties) -> SnapshotList:

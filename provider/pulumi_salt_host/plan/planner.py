@@ -33,6 +33,21 @@ class Step:
     """The program itself asks for this impact."""
     refusal: str | None = None
 
+    @property
+    def removes(self) -> set[str]:
+        if self.change.unknown:
+            return set()
+        if self.change.kind is Kind.NIC_REMOVE:
+            return {self.change.before["mac"]}
+        return {self.change.disk} if self.change.kind in (Kind.DISK_DETACH, Kind.DISK_DELETE) else set()
+
+    def exceeds(self, ceiling: Ceiling) -> bool:
+        return (
+            self.impact > Impact[ceiling["impact"]]
+            or not set(self.wipes) <= set(ceiling["wipes"])
+            or (ceiling["removes"] is not None and not self.removes <= set(ceiling["removes"]))
+        )
+
     def describe(self, secret: Collection[str] = ()) -> str:
         name = self.change.property
         summary = f"{name} changes" if name in secret else self.change.summary
@@ -57,14 +72,17 @@ class Plan:
 
     @property
     def ceiling(self) -> Ceiling:
-        return {"impact": cast(properties.Impact, self.impact.name), "wipes": sorted(self.wipes)}
+        return {
+            "impact": cast(properties.Impact, self.impact.name),
+            "wipes": sorted(self.wipes),
+            "removes": sorted(device for step in self.steps for device in step.removes),
+        }
 
     def changes(self, *kinds: Kind) -> list[Change]:
         return [step.change for step in self.steps if step.change.kind in kinds]
 
     def beyond(self, ceiling: Ceiling) -> "Plan":
-        limit, wipes = Impact[ceiling["impact"]], set(ceiling["wipes"])
-        return Plan(tuple(step for step in self.steps if step.impact > limit or set(step.wipes) - wipes))
+        return Plan(tuple(step for step in self.steps if step.exceeds(ceiling)))
 
     def describe(self, secret: Collection[str] = ()) -> str:
         """One line: the impact, then each step, the gravest first."""

@@ -108,6 +108,7 @@ def read_guest(domain: Domain, record: Record, storage: Storage) -> GuestView:
         "seeded": any(volume["role"] == "seed" for volume in record["volumes"]),
         "ownDisks": [name for name, slot in slots.items() if slot.volume],
         "fixedDisks": [name for name, slot in slots.items() if slot.disk.bus not in _HOT_PLUG_BUSES],
+        "addresses": addresses,
         "freePorts": live.free_ports,
         "freeMemorySlots": live.free_memory_slots,
         "ballooned": max(0, live.plugged_memory - live.memory),

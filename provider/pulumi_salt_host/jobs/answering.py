@@ -1,0 +1,75 @@
+"""One Salt job: one request in, one envelope out."""
+
+import itertools
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from cryptography.exceptions import InvalidTag
+
+from pulumi_salt_host import __version__
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.contract.messages import Report, as_failure
+from pulumi_salt_host.contract.wire import EVENT_PREFIX, PROTOCOL, Envelope, Event, Request, Seal, paginate
+from pulumi_salt_host.jobs.batch import Perform, run_batch
+from pulumi_salt_host.jobs.spool import Spool
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Answerer:
+    perform: Perform
+    private_key: Callable[[], bytes]
+    spool: Spool
+    emit: Callable[[str, Event], Any]
+
+    def answer(self, request: Request | None) -> Envelope:
+        """Without a request it tells only its versions."""
+        envelope: Envelope = {"protocol": PROTOCOL, "version": __version__}
+        try:
+            return envelope if request is None else {**envelope, **self._handle(request)}
+        except HostError as error:
+            return {**envelope, "failure": as_failure(error)}
+
+    def _handle(self, request: Request) -> Envelope:
+        if not isinstance(request, dict) or request.get("protocol") != PROTOCOL:
+            raise HostError(
+                Code.INCOMPATIBLE,
+                f"its package, version {__version__}, speaks another protocol. Run `pulumi-salt install`",
+            )
+        if "keep" in request:
+            self.spool.put(request["job"], request["keep"])
+            return {}
+        if "fetch" in request:
+            return {"body": self.spool.get(request["fetch"])}
+
+        body = "".join([*map(self.spool.get, request.get("follows", [])), request["body"]])
+        try:
+            seal = Seal.as_recipient(request["key"], self.private_key()) if "key" in request else Seal()
+            items = seal.open(body)
+        except (ValueError, InvalidTag, OSError) as error:
+            raise HostError(
+                Code.FAILED,
+                f"it cannot open the request with its key ({error!r}). Check that `salt-key --finger` on the "
+                "master and `salt-call key.finger` on the minion agree",
+            ) from None
+        numbers = itertools.count()
+
+        def send(report: Report) -> None:
+            pages, number = paginate(seal.close(report)), next(numbers)
+            try:
+                for index, page in enumerate(pages):
+                    event: Event = {"report": number, "page": index, "pages": len(pages), "body": page}
+                    self.emit(EVENT_PREFIX + request["job"], event)
+            except Exception:
+                _log.exception("cannot send an event; the job's return will carry its news")
+
+        pages = paginate(seal.close(run_batch(items, self.perform, send)))
+        if len(pages) == 1:
+            return {"body": pages[0]}
+        names = [f"{request['job']}/{index}" for index in range(len(pages))]
+        for name, page in zip(names, pages, strict=True):
+            self.spool.put(name, page)
+        return {"pages": names}

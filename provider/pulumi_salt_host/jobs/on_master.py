@@ -1,0 +1,33 @@
+"""The runner's work."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from pulumi_salt_host.contract.messages import Item
+from pulumi_salt_host.contract.wire import Envelope, Request
+from pulumi_salt_host.jobs.answering import Answerer
+from pulumi_salt_host.jobs.operations import Operations, by_name
+from pulumi_salt_host.jobs.spool import Spool
+from pulumi_salt_host.master import catalog, keys
+from pulumi_salt_host.master.master import Master
+
+_OPERATIONS = Operations(
+    reads=by_name(keys.hello, catalog.list_flavors),
+    writes=by_name(catalog.create_flavor, catalog.confirm_flavor, catalog.update_flavor, catalog.delete_flavor),
+)
+
+
+def answer(request: Request | None, may_write: bool, opts: Mapping[str, Any]) -> Envelope:
+    master = Master(opts)
+
+    def perform(item: Item, on_progress: Callable[[str], None]) -> Any:
+        return _OPERATIONS.find(item, may_write)(master, **item["arguments"])
+
+    return Answerer(
+        perform,
+        private_key=lambda: keys.private_key(master),
+        spool=Spool(Path(opts["cachedir"], "pulumi-salt-pages")),
+        # Its caller waits for the envelope.
+        emit=lambda tag, event: None,
+    ).answer(request)

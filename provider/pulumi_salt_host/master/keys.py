@@ -1,0 +1,38 @@
+"""The public keys that requests are sealed to."""
+
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
+
+from pulumi_salt_host.contract.messages import Hello
+from pulumi_salt_host.files import locked, read_json, write_json
+from pulumi_salt_host.installation import installation
+from pulumi_salt_host.master.master import Master
+
+FORMAT = 1
+_PEM = serialization.Encoding.PEM
+
+
+def _runner_keys(master: Master) -> dict[str, str]:
+    """The runner's own, since the master's key may have a passphrase or lie in another store."""
+    path = master.state_folder / "sealing-key.json"
+    with locked(master.state_folder, "sealing key"):
+        if not path.exists():
+            key = rsa.generate_private_key(65537, 3072)
+            private = key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+            public = key.public_key().public_bytes(_PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
+            write_json(path, {"format": FORMAT, "private": private.decode(), "public": public.decode()})
+    keys: dict[str, str] = read_json(path, FORMAT)
+    return keys
+
+
+def private_key(master: Master) -> bytes:
+    return _runner_keys(master)["private"].encode()
+
+
+def hello(master: Master) -> Hello:
+    """All of it is public, so it is asked for unsealed."""
+    import salt.key
+
+    with salt.key.Key(dict(master.opts)) as keys:
+        accepted = keys.key_str_all().get("minions", {})
+    return {"key": _runner_keys(master)["public"], "minions": accepted, "installation": installation()}
