@@ -1,0 +1,36 @@
+"""The provider's own settings, as the engine sends them."""
+
+import json
+import os
+from contextlib import suppress
+from typing import Any
+
+from pulumi_salt_host.plan.rules import Impact
+from pulumi_salt_provider.engine.wire import from_marked
+from pulumi_salt_provider.fleet.flavors import Flavors
+from pulumi_salt_provider.fleet.hosts import Hosts
+from pulumi_salt_provider.models.provider import ProviderSettings
+from pulumi_salt_provider.models.validation import validate
+from pulumi_salt_provider.resources.base import Services
+from pulumi_salt_provider.resources.claims import Claims
+from pulumi_salt_provider.resources.values import Values
+from pulumi_salt_provider.transport.choice import chosen_way, make_adapter
+from pulumi_salt_provider.transport.dispatcher import Dispatcher
+
+_ENGINE_KEYS = ("version", "pluginDownloadURL")
+
+
+def settings_of(config: Values) -> dict[str, Any]:
+    given = {name: value for name, value in config.public.items() if name not in _ENGINE_KEYS and value != ""}
+    # What has a structure may arrive as JSON.
+    if isinstance(given.get("hostSettings"), str):
+        with suppress(ValueError):
+            given |= from_marked({"hostSettings": json.loads(given["hostSettings"])}).plain
+    chosen_way(given)
+    return validate(ProviderSettings, given, Values(given).unknown)
+
+
+def make_services(settings: dict[str, Any], engine_address: str) -> Services:
+    dispatcher = Dispatcher(make_adapter(settings, os.environ))
+    limit = Impact[settings["maxImpact"]] if "maxImpact" in settings else None
+    return Services(dispatcher, Hosts(dispatcher), Flavors(dispatcher), Claims(engine_address), limit)

@@ -1,0 +1,81 @@
+"""One call from the engine: what is logged during it, and how it fails. No secret leaves by either."""
+
+import asyncio
+import traceback
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any, Literal
+
+import grpc
+from google.protobuf import any_pb2, struct_pb2
+from pulumi.runtime.proto import engine_pb2, provider_pb2, status_pb2
+
+from pulumi_salt_host.contract.errors import HostError
+from pulumi_salt_provider.engine.wire import decode, encode
+from pulumi_salt_provider.errors import ProviderError
+from pulumi_salt_provider.resources.base import PartialFailure
+from pulumi_salt_provider.resources.values import Values
+
+# Hiding a shorter one would garble messages, and so give it away.
+_SHORTEST_HIDDEN = 3
+_LOG_SECONDS = 10
+
+
+class Conversation:
+    def __init__(self, engine: Any, urn: str) -> None:
+        self._engine = engine
+        self._urn = urn
+        self._secrets: set[str] = set()
+        self._last_line: asyncio.Task[None] | None = None
+
+    def take(self, struct: struct_pb2.Struct) -> Values:
+        values = decode(struct)
+        self._secrets.update(text for text in values.secret_texts() if len(text) >= _SHORTEST_HIDDEN)
+        return values
+
+    def scrub(self, message: str) -> str:
+        for secret in sorted(self._secrets, key=len, reverse=True):
+            message = message.replace(secret, "[secret]")
+        return message
+
+    def tell(self, kind: Literal["status", "info", "warning"], message: str) -> None:
+        severity = engine_pb2.WARNING if kind == "warning" else engine_pb2.INFO
+        line = engine_pb2.LogRequest(
+            severity=severity, message=self.scrub(message), urn=self._urn, ephemeral=kind == "status"
+        )
+        self._last_line = asyncio.create_task(self._log(line, after=self._last_line))
+
+    async def flush(self) -> None:
+        if self._last_line:
+            await self._last_line
+
+    async def _log(self, line: engine_pb2.LogRequest, after: "asyncio.Task[None] | None") -> None:
+        if after:
+            await after
+        # The engine may be gone.
+        with suppress(grpc.RpcError):
+            await self._engine.Log(line, timeout=_LOG_SECONDS)
+
+
+def _partial_state(failure: PartialFailure, message: str) -> bytes:
+    """Only this error keeps a half-made resource in the state."""
+    detail = any_pb2.Any()
+    detail.Pack(
+        provider_pb2.ErrorResourceInitFailed(id=failure.id, properties=encode(failure.outputs), reasons=[message])
+    )
+    status = status_pb2.Status(code=grpc.StatusCode.UNKNOWN.value[0], message=message, details=[detail])
+    return bytes(status.SerializeToString())
+
+
+@asynccontextmanager
+async def conversation(engine: Any, context: Any, urn: str = "") -> AsyncIterator[Conversation]:
+    talk = Conversation(engine, urn)
+    try:
+        yield talk
+    except Exception as error:
+        is_expected = isinstance(error, ProviderError | HostError)
+        message = talk.scrub(str(error) if is_expected else f"a bug in the provider: {traceback.format_exc()}")
+        details = [("grpc-status-details-bin", _partial_state(error, message))] if isinstance(error, PartialFailure) else []
+        await talk.flush()
+        await context.abort(grpc.StatusCode.UNKNOWN, message, tuple(details))
+    await talk.flush()

@@ -1,0 +1,191 @@
+"""Pulumi's resource protocol."""
+
+import json
+from collections.abc import Awaitable, Callable
+from typing import Any, cast
+
+import grpc
+from google.protobuf import empty_pb2
+from pulumi.runtime.proto import engine_pb2_grpc, plugin_pb2, provider_pb2_grpc
+from pulumi.runtime.proto import provider_pb2 as pb
+
+from pulumi_salt_host import __version__
+from pulumi_salt_provider.engine import config
+from pulumi_salt_provider.engine.conversation import Conversation, conversation
+from pulumi_salt_provider.engine.schema import package_schema
+from pulumi_salt_provider.engine.wire import encode
+from pulumi_salt_provider.errors import InvalidInputs, ProviderError
+from pulumi_salt_provider.models.base import Mark
+from pulumi_salt_provider.models.provider import ProviderSettings
+from pulumi_salt_provider.models.registry import token
+from pulumi_salt_provider.models.shapes import marked
+from pulumi_salt_provider.resources import flavor
+from pulumi_salt_provider.resources.base import Difference, Resource, Services, Step, Stored
+from pulumi_salt_provider.resources.guests.resource import GuestResource
+from pulumi_salt_provider.resources.lifecycle import Lifecycle
+from pulumi_salt_provider.resources.naming import Naming
+from pulumi_salt_provider.resources.snapshot import SnapshotResource
+from pulumi_salt_provider.resources.values import Values
+
+_RESOURCES: dict[str, Callable[[Services], Resource]] = {
+    token("Flavor"): flavor.FlavorResource,
+    token("VirtualMachine"): GuestResource,
+    token("Snapshot"): SnapshotResource,
+}
+_FUNCTIONS: dict[str, Callable[[Services, Values], Awaitable[dict[str, Any]]]] = {
+    token("getFlavor"): flavor.get_flavor,
+    token("getFlavors"): flavor.get_flavors,
+}
+
+
+def _failures(invalid: InvalidInputs, talk: Conversation) -> list[pb.CheckFailure]:
+    # The engine shows a property's value beside its name, so the name goes into the reason alone.
+    return [pb.CheckFailure(reason=talk.scrub(f"{name}: {reason}")) for name, reason in invalid.failures]
+
+
+def _diff_response(difference: Difference, old: Stored, news: Values) -> pb.DiffResponse:
+    detailed = {}
+    for name in difference.properties:
+        before, after = old.inputs.plain.get(name), news.plain.get(name)
+        # Against the outputs where the inputs would mislead: they are the same, or do not have it.
+        by_inputs = after is None or before not in (None, after)
+        kind = "DELETE" if after is None else "UPDATE" if by_inputs or name in old.outputs.plain else "ADD"
+        if after is not None or before is not None:
+            kind += "_REPLACE" if name in difference.replaces else ""
+            detailed[name] = pb.PropertyDiff(kind=pb.PropertyDiff.Kind.Value(kind), inputDiff=by_inputs)
+    has_changes = bool(difference.properties or difference.has_work)
+    return pb.DiffResponse(
+        changes=pb.DiffResponse.DIFF_SOME if has_changes else pb.DiffResponse.DIFF_NONE,
+        diffs=sorted(difference.properties),
+        replaces=sorted(set(difference.replaces)),
+        deleteBeforeReplace=difference.delete_first,
+        detailedDiff=detailed,
+        hasDetailedDiff=True,
+    )
+
+
+class Servicer(provider_pb2_grpc.ResourceProviderServicer):
+    def __init__(self, engine_address: str) -> None:
+        self._services: Services | None = None
+        self._lifecycles: dict[str, Lifecycle] = {}
+        self._connect(engine_address)
+
+    def _connect(self, engine_address: str) -> None:
+        self._engine_address = engine_address
+        channel = grpc.aio.insecure_channel(engine_address, [("grpc.enable_http_proxy", 0)])
+        self._engine = engine_pb2_grpc.EngineStub(channel)
+
+    def _configured(self) -> Services:
+        if self._services is None:
+            raise ProviderError("the provider is not configured")
+        return self._services
+
+    def _lifecycle(self, urn: str) -> Lifecycle:
+        kind, services = urn.split("::")[2].rpartition("$")[2], self._configured()
+        if kind not in _RESOURCES:
+            raise ProviderError(f"this provider has no resource {kind}; upgrade it")
+        if kind not in self._lifecycles:
+            self._lifecycles[kind] = Lifecycle(_RESOURCES[kind](services), services.claims)
+        return self._lifecycles[kind]
+
+    async def Handshake(self, request: pb.ProviderHandshakeRequest, context: Any) -> pb.ProviderHandshakeResponse:
+        if request.engine_address:
+            self._connect(request.engine_address)
+        return pb.ProviderHandshakeResponse(accept_secrets=True, supports_autonaming_configuration=True)
+
+    async def Attach(self, request: plugin_pb2.PluginAttach, context: Any) -> empty_pb2.Empty:
+        self._connect(request.address)
+        return empty_pb2.Empty()
+
+    async def GetPluginInfo(self, request: empty_pb2.Empty, context: Any) -> plugin_pb2.PluginInfo:
+        return plugin_pb2.PluginInfo(version=__version__)
+
+    async def GetSchema(self, request: pb.GetSchemaRequest, context: Any) -> pb.GetSchemaResponse:
+        return pb.GetSchemaResponse(schema=json.dumps(package_schema()))
+
+    async def CheckConfig(self, request: pb.CheckRequest, context: Any) -> pb.CheckResponse:
+        async with conversation(self._engine, context) as talk:
+            news = talk.take(request.news)
+            try:
+                config.settings_of(news)
+            except InvalidInputs as invalid:
+                return pb.CheckResponse(failures=_failures(invalid, talk))
+            secret = {(name,) for name in marked(ProviderSettings, Mark.SECRET)}
+            return pb.CheckResponse(inputs=encode(Values(news.plain, news.secret_paths | secret)))
+
+    async def DiffConfig(self, request: pb.DiffRequest, context: Any) -> pb.DiffResponse:
+        """Never a replacement, which would replace every resource of this provider."""
+        async with conversation(self._engine, context) as talk:
+            olds, news = talk.take(request.old_inputs or request.olds).public, talk.take(request.news).public
+            changed = sorted(name for name in olds | news if olds.get(name) != news.get(name))
+            changes = pb.DiffResponse.DIFF_SOME if changed else pb.DiffResponse.DIFF_NONE
+            return pb.DiffResponse(changes=changes, diffs=changed)
+
+    async def Configure(self, request: pb.ConfigureRequest, context: Any) -> pb.ConfigureResponse:
+        async with conversation(self._engine, context) as talk:
+            self._services = config.make_services(config.settings_of(talk.take(request.args)), self._engine_address)
+            self._lifecycles = {}
+            return pb.ConfigureResponse(acceptSecrets=True, supportsPreview=True, supports_autonaming_configuration=True)
+
+    async def Invoke(self, request: pb.InvokeRequest, context: Any) -> pb.InvokeResponse:
+        async with conversation(self._engine, context) as talk:
+            if request.tok not in _FUNCTIONS:
+                raise ProviderError(f"this provider has no function {request.tok}; upgrade it")
+            arguments, response = talk.take(request.args), pb.InvokeResponse()
+            try:
+                result = {} if arguments.unknown else await _FUNCTIONS[request.tok](self._configured(), arguments)
+            except InvalidInputs as invalid:
+                return pb.InvokeResponse(failures=_failures(invalid, talk))
+            secret = frozenset((name,) for name in result if arguments.secret)
+            getattr(response, "return").CopyFrom(encode(Values(result, secret)))
+            return response
+
+    async def Check(self, request: pb.CheckRequest, context: Any) -> pb.CheckResponse:
+        async with conversation(self._engine, context, request.urn) as talk:
+            mode = pb.CheckRequest.AutonamingOptions.Mode.Name(request.autonaming.mode)
+            naming = Naming(request.randomSeed, cast(Any, mode), request.autonaming.proposed_name)
+            step, news, olds = Step(request.urn, None, talk.tell), talk.take(request.news), talk.take(request.olds)
+            try:
+                return pb.CheckResponse(inputs=encode(await self._lifecycle(step.urn).check(step, news, olds, naming)))
+            except InvalidInputs as invalid:
+                return pb.CheckResponse(inputs=request.news, failures=_failures(invalid, talk))
+
+    async def Diff(self, request: pb.DiffRequest, context: Any) -> pb.DiffResponse:
+        async with conversation(self._engine, context, request.urn) as talk:
+            old = Stored(request.id, talk.take(request.old_inputs), talk.take(request.olds))
+            step, news = Step(request.urn, None, talk.tell), talk.take(request.news)
+            return _diff_response(self._lifecycle(step.urn).diff(step, old, news, request.ignoreChanges), old, news)
+
+    async def Create(self, request: pb.CreateRequest, context: Any) -> pb.CreateResponse:
+        async with conversation(self._engine, context, request.urn) as talk:
+            step, inputs = Step(request.urn, request.timeout or None, talk.tell), talk.take(request.properties)
+            resource_id, outputs = await self._lifecycle(step.urn).create(step, inputs, request.preview)
+            return pb.CreateResponse(id=resource_id, properties=encode(outputs))
+
+    async def Read(self, request: pb.ReadRequest, context: Any) -> pb.ReadResponse:
+        async with conversation(self._engine, context, request.urn) as talk:
+            old = Stored(request.id, talk.take(request.inputs), talk.take(request.properties))
+            step = Step(request.urn, request.timeout or None, talk.tell)
+            if (found := await self._lifecycle(step.urn).read(step, old)) is None:
+                return pb.ReadResponse()
+            return pb.ReadResponse(id=found.id, properties=encode(found.outputs), inputs=encode(found.inputs))
+
+    async def Update(self, request: pb.UpdateRequest, context: Any) -> pb.UpdateResponse:
+        async with conversation(self._engine, context, request.urn) as talk:
+            old = Stored(request.id, talk.take(request.old_inputs), talk.take(request.olds))
+            step, news = Step(request.urn, request.timeout or None, talk.tell), talk.take(request.news)
+            outputs = await self._lifecycle(step.urn).update(step, old, news, request.ignoreChanges, request.preview)
+            return pb.UpdateResponse(properties=encode(outputs))
+
+    async def Delete(self, request: pb.DeleteRequest, context: Any) -> empty_pb2.Empty:
+        async with conversation(self._engine, context, request.urn) as talk:
+            old = Stored(request.id, talk.take(request.old_inputs), talk.take(request.properties))
+            step = Step(request.urn, request.timeout or None, talk.tell)
+            await self._lifecycle(step.urn).delete(step, old)
+            return empty_pb2.Empty()
+
+    async def Cancel(self, request: empty_pb2.Empty, context: Any) -> empty_pb2.Empty:
+        """It comes at every shutdown too, when nothing is under way."""
+        if self._services:
+            self._services.dispatcher.cancel()
+        return empty_pb2.Empty()

@@ -1,0 +1,70 @@
+"""The engine's values, to and from plain ones. Secrets and unknowns may stand at any depth."""
+
+from typing import Any
+
+from google.protobuf import struct_pb2
+
+from pulumi_salt_provider.resources.values import UNKNOWN, Path, Values
+
+_SIGNATURE = "4dabf18193072939515e22adb298388d"
+_SECRET = "1b47061264138c4ac30d75fd1eb44270"
+_UNKNOWN_STRING = "04da6b54-80e4-46f7-96ec-b56ff0331ba9"
+# The engine has one for each type: string, bool, number, array, asset, archive and object.
+_UNKNOWNS = {
+    _UNKNOWN_STRING,
+    "1c4a061d-8072-4f0a-a4cb-0ff528b18fe7",
+    "3eeb2bf0-c639-47a8-9e75-3b44932eb421",
+    "6a19a0b0-7e62-4c92-b797-7f8e31da9cc2",
+    "030794c1-ac77-496b-92df-f27374a8bd58",
+    "e48ece36-62e2-4504-bad9-02848725956a",
+    "2dd456a4-3bdc-4a0e-98e8-5e1c7a8e7d5c",
+}
+
+
+def _python(value: struct_pb2.Value) -> Any:
+    kind = value.WhichOneof("kind")
+    if kind == "struct_value":
+        return {name: _python(item) for name, item in sorted(value.struct_value.fields.items())}
+    if kind == "list_value":
+        return [_python(item) for item in value.list_value.values]
+    return None if kind in (None, "null_value") else getattr(value, str(kind))
+
+
+def from_marked(marked: dict[str, Any]) -> Values:
+    secret_paths: set[Path] = set()
+
+    def plain(value: Any, path: Path, in_list: bool) -> Any:
+        if isinstance(value, dict) and value.get(_SIGNATURE) == _SECRET:
+            secret_paths.add(path)
+            return plain(value.get("value"), path, in_list=True)
+        if isinstance(value, dict):
+            items = ((key, plain(item, path if in_list else (*path, key), in_list)) for key, item in value.items())
+            return {key: item for key, item in items if item is not None}
+        if isinstance(value, list):
+            return [plain(item, path, in_list=True) for item in value]
+        if isinstance(value, float) and value.is_integer():
+            return int(value)
+        return UNKNOWN if isinstance(value, str) and value in _UNKNOWNS else value
+
+    return Values(plain(marked, (), in_list=False), frozenset(secret_paths))
+
+
+def decode(struct: struct_pb2.Struct) -> Values:
+    return from_marked({name: _python(value) for name, value in sorted(struct.fields.items())})
+
+
+def encode(values: Values) -> struct_pb2.Struct:
+    def marked(value: Any, path: Path | None) -> Any:
+        if path in values.secret_paths:
+            return {_SIGNATURE: _SECRET, "value": marked(value, None)}
+        if isinstance(value, dict):
+            return {key: marked(item, None if path is None else (*path, key)) for key, item in value.items()}
+        if isinstance(value, list):
+            return [marked(item, None) for item in value]
+        if value is UNKNOWN and path and len(path) == 1 and path[0] in values.secret:
+            return {_SIGNATURE: _SECRET, "value": _UNKNOWN_STRING}
+        return _UNKNOWN_STRING if value is UNKNOWN else value
+
+    struct = struct_pb2.Struct()
+    struct.update(marked(values.plain, ()))
+    return struct

@@ -1,0 +1,102 @@
+"""What hosts have. Each is asked once in a process, however many guests it has."""
+
+import asyncio
+from collections.abc import Iterable
+from typing import Any
+
+from pulumi_salt_host.contract.errors import HostError
+from pulumi_salt_host.contract.messages import GuestView, HostDescription, Inventory
+from pulumi_salt_provider.errors import ProviderError
+from pulumi_salt_provider.transport.dispatcher import Dispatcher
+
+Located = tuple[str, GuestView]
+
+
+def _in(inventory: Inventory, host: str, guest_id: str) -> Located | None:
+    if failure := inventory["unreadable"].get(guest_id):
+        raise ProviderError(f'host "{host}" cannot read the guest: {failure["message"]}')
+    view = inventory["guests"].get(guest_id)
+    return (host, view) if view else None
+
+
+class Hosts:
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
+        self._answers: dict[tuple[str, str], asyncio.Task[Any]] = {}
+
+    async def describe(self, host: str) -> HostDescription:
+        description: HostDescription = await self._once(host, "describe")
+        return description
+
+    async def inventory(self, host: str) -> Inventory:
+        inventory: Inventory = await self._once(host, "inventory")
+        return inventory
+
+    def note_write(self, host: str) -> None:
+        self._answers.pop((host, "inventory"), None)
+
+    async def find(self, guest_id: str, host: str, machine: str | None) -> Located | None:
+        """None only if it is absent: its own host says so, and no other that answers has it."""
+        if host not in await self._dispatcher.hosts() and (moved := await self.elsewhere(guest_id, host)):
+            return moved
+        inventory = await self.inventory(host)
+        if found := _in(inventory, host, guest_id) or await self.elsewhere(guest_id, host):
+            return found
+        if machine not in (None, inventory["machine"]):
+            raise ProviderError(
+                f'another machine or another libvirt answers as "{host}" than the one that had this guest, so '
+                "nobody knows whether it exists. Reach that one; if it is gone for good, run `pulumi state delete`"
+            )
+        return None
+
+    async def elsewhere(self, guest_id: str, host: str) -> Located | None:
+        others = await self._answering(other for other in await self._dispatcher.hosts() if other != host)
+        found = [located for other, inventory in others.items() if (located := _in(inventory, other, guest_id))]
+        running = [located for located in found if located[1]["properties"]["powerState"] != "STOPPED"]
+        return self._only(running or found, guest_id)
+
+    async def named(self, import_id: str) -> Located:
+        """By `HOST/NAME`, or by a name that only one host has. An id serves as a name."""
+        host, _, name = import_id.rpartition("/")
+        inventories = (
+            {host: await self.inventory(host)} if host else await self._answering(await self._dispatcher.hosts(), True)
+        )
+        found = [
+            (place, view)
+            for place, inventory in inventories.items()
+            for view in inventory["guests"].values()
+            if name in (view["properties"]["name"], view["id"])
+        ]
+        if located := self._only(found, name):
+            return located
+        problems = [f["message"] for inventory in inventories.values() for f in inventory["unreadable"].values()]
+        place = f'host "{host}" has no' if host else "no host that answers has a"
+        unreadable = f" Some guests cannot be read: {'; '.join(problems[:3])}" if problems else ""
+        raise ProviderError(f'{place} guest "{name}". The import id is HOST/NAME.{unreadable}')
+
+    @staticmethod
+    def _only(found: list[Located], name: str) -> Located | None:
+        if len(found) > 1:
+            hosts = ", ".join(host for host, _ in found)
+            raise ProviderError(f'several hosts have the guest "{name}": {hosts}. Name it as HOST/NAME, or keep one')
+        return found[0] if found else None
+
+    async def _answering(self, hosts: Iterable[str], needs_one: bool = False) -> dict[str, Inventory]:
+        errors: list[HostError] = []
+
+        async def ask(host: str) -> tuple[str, Inventory] | None:
+            try:
+                return host, await self.inventory(host)
+            except HostError as error:
+                errors.append(error)
+                return None
+
+        answers = dict(filter(None, await asyncio.gather(*map(ask, hosts))))
+        if needs_one and errors and not answers:
+            raise errors[0]
+        return answers
+
+    async def _once(self, host: str, operation: str) -> Any:
+        if (host, operation) not in self._answers:
+            self._answers[host, operation] = asyncio.create_task(self._dispatcher.read(host, operation))
+        return await asyncio.shield(self._answers[host, operation])

@@ -1,0 +1,53 @@
+"""Checks values against a model, one property at a time, since others may still be unknown."""
+
+from collections.abc import Collection, Iterator, Mapping
+from functools import cache
+from typing import Annotated, Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from pulumi_salt_host.contract.words import nearest
+from pulumi_salt_provider.errors import InvalidInputs
+from pulumi_salt_provider.models.base import Model
+from pulumi_salt_provider.models.shapes import properties_of
+
+_REASONS = {
+    "extra_forbidden": "there is no such property; remove it",
+    "missing": "it is required; give it",
+    "model_type": "give an object",
+}
+
+
+@cache
+def _adapter(model: type[Model], name: str) -> TypeAdapter[Any]:
+    field = model.model_fields[properties_of(model)[name].attribute]
+    annotation: Any = Annotated[(field.annotation, None, *field.metadata)]
+    return TypeAdapter(annotation)
+
+
+def _failures(name: str, invalid: ValidationError) -> Iterator[tuple[str, str]]:
+    """Without the values, which may be secret."""
+    for error in invalid.errors(include_input=False):
+        path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in error["loc"] if part != "[key]")
+        message = error["msg"].removeprefix("Value error, ").replace("Input should be", "give", 1)
+        yield name + path, _REASONS.get(error["type"], message)
+
+
+def validate(model: type[Model], values: Mapping[str, Any], unknown: Collection[str] = ()) -> dict[str, Any]:
+    """The known values in their one form, with sizes in MiB and durations in seconds."""
+    declared, valid = properties_of(model), {}
+    failures = [(n, _REASONS["missing"]) for n, p in declared.items() if p.required and n not in values]
+    for name, value in values.items():
+        if name not in declared:
+            failures.append((name, f"there is no such property. {nearest(name, declared)}"))
+        elif name not in unknown:
+            adapter = _adapter(model, name)
+            try:
+                valid[name] = adapter.dump_python(
+                    adapter.validate_python(value), mode="json", by_alias=True, exclude_none=True, warnings=False
+                )
+            except ValidationError as invalid:
+                failures += _failures(name, invalid)
+    if failures:
+        raise InvalidInputs(*failures)
+    return valid

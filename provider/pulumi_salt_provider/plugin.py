@@ -1,0 +1,44 @@
+"""The program that the engine starts: `pulumi-resource-salt ENGINE_ADDRESS`."""
+
+import asyncio
+import os
+import signal
+import sys
+import threading
+import time
+
+_MESSAGE_BYTES = 400 * 1024**2
+_WATCH_SECONDS = 0.1
+
+
+def _exit_with(parent: int) -> None:
+    """A CLI that is killed leaves its plugins behind, and they would go on changing hosts."""
+    while os.getppid() == parent:
+        time.sleep(_WATCH_SECONDS)
+    os._exit(1)
+
+
+async def _serve(engine_address: str) -> None:
+    import grpc
+    from pulumi.runtime.proto import provider_pb2_grpc
+
+    from pulumi_salt_provider.engine.servicer import Servicer
+
+    limits = [(f"grpc.max_{direction}_message_length", _MESSAGE_BYTES) for direction in ("send", "receive")]
+    server = grpc.aio.server(options=limits)
+    provider_pb2_grpc.add_ResourceProviderServicer_to_server(Servicer(engine_address), server)
+    port = server.add_insecure_port("127.0.0.1:0")
+    await server.start()
+    print(port, flush=True)
+    await server.wait_for_termination()
+
+
+def main() -> None:
+    threading.Thread(target=_exit_with, args=(os.getppid(),), daemon=True).start()
+    # Ctrl-C reaches the whole process group, and the engine says what it means.
+    signal.signal(signal.SIGINT, lambda *_: None)
+    # Or gRPC prints a line, which users see, each time that a program is started.
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    # The engine's flags for logging and tracing come before its address.
+    asyncio.run(_serve(sys.argv[-1] if len(sys.argv) > 1 else ""))

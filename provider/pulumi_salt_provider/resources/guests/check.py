@@ -1,0 +1,83 @@
+"""Check for a guest: its name, its flavor's sizes, and whether its host can have it."""
+
+from typing import Any
+
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.contract.properties import GuestProperties
+from pulumi_salt_host.plan.fit import misfits, with_defaults
+from pulumi_salt_provider.errors import InvalidInputs, ProviderError
+from pulumi_salt_provider.models.virtual_machine import VirtualMachine
+from pulumi_salt_provider.resources.base import Services
+from pulumi_salt_provider.resources.guests.state import FLAVOR_ID, SIZES, wanted_of
+from pulumi_salt_provider.resources.naming import FILLED, filled
+from pulumi_salt_provider.resources.values import UNKNOWN, Values, to_text
+
+_NEEDED = {
+    "vcpus": "give it, or a flavor",
+    "memory": "give it, or a flavor",
+    "image": "a new machine needs one; give a URL, or a path on the host",
+}
+
+
+async def _flavor(services: Services, inputs: Values) -> dict[str, Any]:
+    if "flavor" not in inputs.plain:
+        return {}
+    if "flavor" in inputs.unknown:
+        return dict.fromkeys(("flavorId", *SIZES), UNKNOWN)
+    try:
+        return await services.flavors.find(inputs.plain["flavor"])
+    except ProviderError as error:
+        raise InvalidInputs(("flavor", str(error))) from None
+
+
+async def fill_in(services: Services, inputs: Values, olds: Values) -> Values:
+    """With the flavor's sizes among the inputs, a redefined flavor shows as an ordinary diff."""
+    wanted_of(inputs)
+    flavor = await _flavor(services, inputs)
+    added = to_text(VirtualMachine, {name: flavor[name] for name in SIZES if name in flavor})
+    if "host" in olds.plain:
+        added["host"] = olds.plain["host"]
+    added = {name: value for name, value in added.items() if name not in inputs.plain}
+    notes = {FILLED: [*filled(inputs), *added]} | ({FLAVOR_ID: flavor["flavorId"]} if flavor else {})
+    return Values(inputs.plain | added | notes, inputs.secret_paths)
+
+
+def check_whole(inputs: Values, is_new: bool) -> None:
+    wanted: dict[str, Any] = dict(wanted_of(inputs))
+    failures = [(name, cure) for name, cure in _NEEDED.items() if is_new and name not in inputs.plain]
+    if "host" not in inputs.plain:
+        failures.append(("host", 'give the id of a minion, or "local" for this machine with embedded Salt'))
+    if "imageChecksum" in inputs.plain and "image" not in inputs.plain and not is_new:
+        failures.append(("imageChecksum", "give image with it"))
+    for limit, size in (("maxVcpus", "vcpus"), ("maxMemory", "memory")):
+        if limit in wanted and wanted[limit] < wanted.get(size, 0):
+            failures.append((limit, f"it is below {size}; raise it"))
+    if failures:
+        raise InvalidInputs(*failures)
+
+
+async def check_host(services: Services, inputs: Values, olds: Values) -> None:
+    """Asks no host about a guest that stays where it is, on the networks and pools that it has."""
+    wanted, before = wanted_of(inputs), wanted_of(olds)
+    if "host" not in wanted:
+        return
+    if wanted["host"] != before.get("host"):
+        try:
+            await services.dispatcher.require_host(wanted["host"])
+        except HostError as error:
+            if error.code is Code.INVALID:
+                raise InvalidInputs(("host", error.message)) from None
+            raise
+    new: GuestProperties = wanted
+    if olds.plain:
+        new = {
+            "nics": [nic for nic in wanted.get("nics", []) if nic not in before.get("nics", [])],
+            "disks": [d for d in wanted.get("disks", []) if "storagePool" in d and d not in before.get("disks", [])],
+        }
+        if not any(new.values()):
+            return
+    description = await services.hosts.describe(wanted["host"])
+    if not olds.plain:
+        new = with_defaults(wanted, description)
+    if failures := [failure for failure in misfits(new, description) if failure[0] not in inputs.unknown]:
+        raise InvalidInputs(*failures)

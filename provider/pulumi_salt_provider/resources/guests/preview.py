@@ -1,0 +1,42 @@
+"""The outputs that a preview gives to the resources that depend on a guest."""
+
+from typing import Any, cast
+
+from pulumi_salt_host.contract.properties import GuestProperties
+from pulumi_salt_host.plan.changes import POWER_KINDS, REBUILD_KINDS, RESIZE_KINDS, Kind
+from pulumi_salt_provider.resources.base import Stored
+from pulumi_salt_provider.resources.guests import state
+from pulumi_salt_provider.resources.guests.diff import Outlook
+from pulumi_salt_provider.resources.naming import filled
+from pulumi_salt_provider.resources.values import UNKNOWN, Values
+
+_NIC_KINDS = (Kind.NIC_ADD, Kind.NIC_REMOVE, Kind.NIC_RELINK, Kind.NIC_ADDRESS)
+# The host has the last word on these.
+_SETTLED_BY_HOST = ("nics", "disks", "dns")
+
+
+def of_new_guest(inputs: Values) -> Values:
+    open_names = {*_SETTLED_BY_HOST, *({"name", "rootDiskSize"} & set(filled(inputs)))}
+    known = {name: value for name, value in state.wanted_of(inputs).items() if name not in open_names}
+    outputs = state.outputs_of(cast(GuestProperties, known), {}, inputs, None)
+    return Values(outputs.public | dict.fromkeys(inputs.unknown, UNKNOWN), outputs.secret_paths)
+
+
+def after_update(old: Stored, news: Values, ahead: Outlook) -> Values:
+    plan, wanted = ahead.plan, cast(dict[str, Any], ahead.intent["wanted"])
+    changed = {step.change.property for step in plan.steps}
+    live = {**ahead.view["properties"], **{name: wanted[name] for name in changed if name in wanted}}
+    unknown = (news.unknown & {*changed, *state.SETTINGS}) | (changed & set(_SETTLED_BY_HOST))
+    if "disks" in ahead.notes:
+        unknown.add("disks")
+    if plan.changes(Kind.NIC_ADD, Kind.NIC_REMOVE, Kind.RESTORE):
+        unknown.add("macAddresses")
+    may_get_one = ahead.needs_host and not live["ipAddresses"] and live["powerState"] != "STOPPED"
+    if plan.changes(*_NIC_KINDS, *POWER_KINDS, Kind.RESTORE) or may_get_one:
+        unknown.add("ipAddresses")
+    if plan.changes(*REBUILD_KINDS) or "image" in changed:
+        unknown |= {"imageChecksum", "rootDiskSize"} - (wanted.keys() - set(filled(news)))
+    if plan.changes(*RESIZE_KINDS) and (plan.stops or live["powerState"] == "STOPPED"):
+        unknown |= {"maxVcpus", "maxMemory"} - wanted.keys()
+    outputs = state.outputs_of(cast(GuestProperties, live), old.facts, news, old)
+    return Values(outputs.plain | dict.fromkeys(unknown, UNKNOWN), outputs.secret_paths)

@@ -1,0 +1,85 @@
+"""A guest as its host has it, as the inputs and outputs that a refresh or an import stores."""
+
+from typing import Any, cast
+
+from pulumi_salt_host.contract.concealing import concealed_paths
+from pulumi_salt_host.contract.messages import ORIGIN_PROPERTIES, GuestView
+from pulumi_salt_host.contract.properties import GuestProperties
+from pulumi_salt_host.plan.changes import Kind
+from pulumi_salt_host.plan.disks import match_disks
+from pulumi_salt_host.plan.nics import match_nics
+from pulumi_salt_host.plan.differences import differences
+from pulumi_salt_provider.models.virtual_machine import VirtualMachine
+from pulumi_salt_provider.resources.base import Stored
+from pulumi_salt_provider.resources.guests import state
+from pulumi_salt_provider.resources.naming import filled
+from pulumi_salt_provider.resources.values import Values, to_text
+
+# Headroom is left out, so that a program that starts from these can outgrow it.
+_IMPORTED = (
+    *("name", "host", "vcpus", "memory", "rootDiskSize", "ephemeralDiskSize", "storagePool", "firmware"),
+    *("cpuModel", "nics", "disks", "dns", "sshKeys", "metadata", "powerState", "autostart", "restoreSnapshot"),
+)
+
+
+def _disk_input(disk: Any, own: list[str]) -> dict[str, Any]:
+    keys = ("name", "size", "deletionPolicy") if disk["name"] in own and "size" in disk else ("name", "path")
+    return {key: disk[key] for key in keys if key in disk}
+
+
+def _as_given(live: list[Any], wanted: list[Any], matches: list[Any], others: list[Any]) -> list[Any]:
+    """Each live item with the keys that the program gives for it, then those that the program lacks."""
+    given = []
+    for match, item in zip(matches, wanted, strict=True):
+        if match:
+            keys = {*item, "network", "bridge"} | ({"ipv4", "ipv6"} if item.keys() & {"ipv4Gateway", "ipv6Gateway"} else set())
+            given.append({key: value for key, value in match.items() if key in keys})
+    return given + [other for item, other in zip(live, others, strict=True) if item not in matches]
+
+
+def _live_inputs(view: GuestView, old: Stored, refreshed: Stored) -> Values:
+    live, intent = view["properties"], state.intent_of(old.inputs, refreshed)
+    wanted, facts = intent["wanted"], view["facts"]
+    drifted = {change.property for change in differences(view, intent) if change.kind is not Kind.PENDING}
+    drifted |= {name for name in ("name", "host") if name in filled(old.inputs)}
+    values: dict[str, Any] = dict(live)
+    nics, disks = wanted.get("nics", []), wanted.get("disks", [])
+    values["nics"] = _as_given(live["nics"], nics, match_nics(live["nics"], nics), live["nics"])
+    as_imported = [_disk_input(disk, facts["ownDisks"]) for disk in live["disks"]]
+    values["disks"] = _as_given(live["disks"], disks, match_disks(live["disks"], disks), as_imported)
+    values = to_text(VirtualMachine, values)
+    inputs = {
+        name: values[name] if name in drifted else value
+        for name, value in old.inputs.plain.items()
+        if name in values or name not in drifted
+    }
+    return Values(inputs, old.inputs.secret_paths | frozenset(map(tuple, concealed_paths(cast(Any, inputs)))))
+
+
+def refreshed(view: GuestView, host: str, old: Stored) -> Stored:
+    live: dict[str, Any] = dict(state.live_properties(view, host, old.inputs, old))
+    unrecorded = old.facts.get("unrecorded", [])
+    if unrecorded or not view["facts"]["recorded"]:
+        before = old.outputs.plain
+        remembered = {name: before[name] for name in (*ORIGIN_PROPERTIES, "restoreSnapshot") if name in before}
+        live = {name: value for name, value in live.items() if name not in unrecorded}
+        live = remembered | {**state.assumed(old)} | live
+    properties = cast(GuestProperties, live)
+    # A refresh must not bring a deletionPolicy into force that no `up` has.
+    policies = {disk.get("path"): disk.get("deletionPolicy") for disk in old.outputs.plain.get("disks", [])}
+    for disk in properties["disks"]:
+        if disk.get("deletionPolicy") != policies.get(disk["path"]):
+            disk.pop("deletionPolicy", None)
+    outputs = state.outputs_of(properties, {**view["facts"], "unrecorded": unrecorded}, old.inputs, old)
+    now = Stored(old.id, old.inputs, outputs)
+    return Stored(old.id, _live_inputs({**view, "properties": properties}, old, now), outputs)
+
+
+def imported(view: GuestView, host: str) -> Stored:
+    live = {k: v for k, v in state.live_properties(view, host, Values(), None).items() if k not in ORIGIN_PROPERTIES}
+    given: dict[str, Any] = {name: live[name] for name in _IMPORTED if live.get(name) or name in ("autostart", "nics")}
+    if "disks" in given:
+        given["disks"] = [_disk_input(disk, view["facts"]["ownDisks"]) for disk in given["disks"]]
+    inputs = Values(to_text(VirtualMachine, given), frozenset(map(tuple, concealed_paths(cast(Any, given)))))
+    facts = {**view["facts"], "unrecorded": list(ORIGIN_PROPERTIES)}
+    return Stored(view["id"], inputs, state.outputs_of(cast(GuestProperties, live), facts, inputs, None))

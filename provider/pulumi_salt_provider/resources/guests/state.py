@@ -1,0 +1,122 @@
+"""A guest's inputs and outputs, to and from what the planner and the host speak."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, cast
+
+from pulumi_salt_host.contract.concealing import concealed_paths, reveal
+from pulumi_salt_host.contract.messages import ORIGIN_PROPERTIES, Facts, GuestView, Intent
+from pulumi_salt_host.contract.properties import GuestProperties, VirtualMachineDisk
+from pulumi_salt_host.plan.disks import match_disks
+from pulumi_salt_host.plan.nics import match_nics
+from pulumi_salt_provider.models.base import Mark
+from pulumi_salt_provider.models.shapes import marked
+from pulumi_salt_provider.models.virtual_machine import VirtualMachine
+from pulumi_salt_provider.resources.base import FACTS, Stored
+from pulumi_salt_provider.resources.naming import filled
+from pulumi_salt_provider.resources.values import Path, Values, respelt, to_mib
+
+FLAVOR_ID = "__flavorId"
+SIZES = ("vcpus", "memory", "rootDiskSize", "ephemeralDiskSize")
+SETTINGS = marked(VirtualMachine, Mark.SETTING)
+_REMEMBERED = (*ORIGIN_PROPERTIES, "restoreSnapshot")
+# What would give a secret input away.
+_DERIVED = {"nics": ("ipAddresses", "macAddresses"), "disks": (FACTS,)}
+
+
+def wanted_of(inputs: Values) -> GuestProperties:
+    return cast(GuestProperties, inputs.typed(VirtualMachine))
+
+
+def stored_view(old: Stored) -> GuestView:
+    live = {name: value for name, value in old.outputs.public.items() if name not in SETTINGS}
+    properties = cast(GuestProperties, to_mib(VirtualMachine, live))
+    return {"id": old.id, "properties": properties, "facts": cast(Facts, old.facts)}
+
+
+def disposable(disks: list[VirtualMachineDisk]) -> list[str]:
+    return [disk["name"] for disk in disks if disk.get("deletionPolicy") == "DELETE"]
+
+
+def assumed(old: Stored) -> GuestProperties:
+    """What the state knows of a guest's origin, and its host does not."""
+    outputs, unrecorded = old.outputs.plain, old.facts.get("unrecorded", [])
+    known = {} if old.facts.get("recorded") else {name: outputs[name] for name in _REMEMBERED if name in outputs}
+    if unrecorded:
+        known |= {name: value for name, value in wanted_of(old.inputs).items() if name in unrecorded}
+    return cast(GuestProperties, known)
+
+
+def intent_of(news: Values, old: Stored | None = None, ignored: Collection[str] = ()) -> Intent:
+    wanted: dict[str, Any] = dict(wanted_of(news))
+    # The engine puts an ignored property's old value in, but a change by hand must be ignored too.
+    for name in ignored_names(news, ignored):
+        wanted.pop(name, None)
+    intent: Intent = {
+        "wanted": cast(GuestProperties, wanted),
+        "filled": filled(news),
+        "secretPaths": [list(path) for path in sorted(news.secret_paths)],
+    }
+    if old:
+        intent["unrecorded"] = old.facts.get("unrecorded", [])
+        intent["assumed"] = assumed(old)
+        intent["disposable"] = disposable(old.outputs.plain.get("disks", []))
+    return intent
+
+
+def ignored_names(news: Values, ignored: Collection[str]) -> set[str]:
+    names = set(news.public if "*" in ignored else ignored)
+    if "flavor" in names:
+        names |= set(SIZES) & set(filled(news))
+    return names - {*SETTINGS, "restoreSnapshot"}
+
+
+def _in_order(live: list[Any], matches: list[Any]) -> list[Any]:
+    return [match for match in matches if match] + [item for item in live if item not in matches]
+
+
+def _disks(
+    live: list[VirtualMachineDisk], wanted: list[VirtualMachineDisk], before: list[VirtualMachineDisk]
+) -> list[VirtualMachineDisk]:
+    """Only the state knows a disk's deletionPolicy."""
+    matches = match_disks(live, wanted)
+    policies = {disk.get("path"): disk.get("deletionPolicy") for disk in before}
+    policies |= {m["path"]: given.get("deletionPolicy") for m, given in zip(matches, wanted, strict=True) if m}
+    return [
+        {**disk, "deletionPolicy": policy} if (policy := policies.get(disk["path"])) else disk
+        for disk in _in_order(live, matches)
+    ]
+
+
+def live_properties(view: GuestView, host: str, inputs: Values, old: Stored | None) -> GuestProperties:
+    """As the host has them, with what only the program and the state know."""
+    wanted = wanted_of(inputs)
+    before = stored_view(old)["properties"] if old else {}
+    live = reveal(view["properties"], wanted, before)
+    nics = _in_order(live["nics"], match_nics(live["nics"], wanted.get("nics", [])))
+    addresses = view["facts"].get("addresses", {})
+    return {
+        **live,
+        "host": host,
+        "nics": nics,
+        "macAddresses": [nic["mac"] for nic in nics],
+        "ipAddresses": [address for nic in nics for address in addresses.get(nic["mac"], [])],
+        "disks": _disks(live["disks"], wanted.get("disks", []), before.get("disks", [])),
+    }
+
+
+def settings_of(inputs: Values) -> dict[str, Any]:
+    typed = inputs.typed(VirtualMachine)
+    return {name: inputs.plain[name] if name == "shutdownTimeout" else typed[name] for name in SETTINGS if name in typed}
+
+
+def secrets_of(inputs: Values, old: Stored | None) -> set[Path]:
+    """A value that is left out stays on the host, and stays secret."""
+    left_alone = {p for p in old.outputs.secret_paths if p[0] not in inputs.plain} if old else set()
+    derived = {(name,) for source in inputs.secret for name in _DERIVED.get(source, ())}
+    return {*inputs.secret_paths, *left_alone, *derived}
+
+
+def outputs_of(live: GuestProperties, facts: Mapping[str, Any], inputs: Values, old: Stored | None) -> Values:
+    notes = {name: value for name, value in facts.items() if name != "addresses"}
+    plain = respelt(VirtualMachine, live, inputs) | settings_of(inputs) | {FACTS: notes}
+    return Values(plain, frozenset(secrets_of(inputs, old) | set(map(tuple, concealed_paths(live)))))

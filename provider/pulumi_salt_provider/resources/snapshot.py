@@ -1,0 +1,144 @@
+"""The Snapshot resource. Its id is its guest's id and its name."""
+
+from collections.abc import Collection
+from typing import Any
+
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.contract.messages import SnapshotList
+from pulumi_salt_host.contract.wire import APPLY
+from pulumi_salt_host.contract.words import nearest
+from pulumi_salt_host.plan.rules import Impact
+from pulumi_salt_provider.errors import InvalidInputs, ProviderError
+from pulumi_salt_provider.models.snapshot import Snapshot
+from pulumi_salt_provider.resources.base import FACTS, Difference, Services, Step, Stored
+from pulumi_salt_provider.resources.naming import Naming, filled, with_name
+from pulumi_salt_provider.resources.values import UNKNOWN, Values
+from pulumi_salt_provider.transport.dispatcher import new_item
+
+_REPLACING = ("guest", "name", "includeMemory")
+
+
+def _stored(host: str, listed: SnapshotList, name: str, inputs: Values) -> Stored | None:
+    snapshot = next((snapshot for snapshot in listed["snapshots"] if snapshot["name"] == name), None)
+    if snapshot is None:
+        return None
+    live: dict[str, Any] = {**snapshot, "host": host, "guest": inputs.plain.get("guest", listed["guestName"])}
+    facts = {"machine": listed["machine"], "guestName": listed["guestName"]}
+    outputs = Values(live | {"guestId": listed["guestId"], FACTS: facts}, inputs.secret_paths)
+    live_inputs = {key: live.get(key, value) for key, value in inputs.plain.items()}
+    live_inputs = live_inputs or {key: value for key, value in live.items() if value != ""}
+    return Stored(f"{listed['guestId']}/{name}", Values(live_inputs, inputs.secret_paths), outputs)
+
+
+def _written(host: str, listed: SnapshotList, inputs: Values) -> Stored:
+    stored = _stored(host, listed, listed["snapshots"][0]["name"], inputs)
+    assert stored
+    return stored
+
+
+class SnapshotResource:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._dispatcher = services.dispatcher
+
+    async def check(self, step: Step, news: Values, olds: Values, naming: Naming) -> Values:
+        inputs = with_name(step.name, news, olds, naming)
+        wanted = inputs.typed(Snapshot)
+        if "name" in inputs.secret:
+            raise InvalidInputs(("name", "it is part of the id, which is never secret; give a plain one"))
+        if "host" in wanted and wanted["host"] != olds.plain.get("host"):
+            try:
+                await self._dispatcher.require_host(wanted["host"])
+            except HostError as error:
+                raise InvalidInputs(("host", error.message)) from None
+        if not olds.plain and wanted.get("includeMemory") is not False:
+            step.tell("info", "a guest that runs is paused while its memory is saved")
+        return inputs
+
+    def diff(self, step: Step, old: Stored, news: Values, ignored: Collection[str], checked: bool) -> Difference:
+        live = old.outputs.plain
+        wanted = news.typed(Snapshot) | dict.fromkeys(news.unknown, UNKNOWN)
+        if wanted["guest"] in (live["guestId"], old.facts["guestName"]):
+            del wanted["guest"]
+        changed = [
+            name
+            for name, value in wanted.items()
+            if value != live.get(name) and name not in (*ignored, *filled(news)) and "*" not in ignored
+        ]
+        replaces = [name for name in changed if name in _REPLACING and (checked or name not in news.unknown)]
+        if not replaces:
+            changed += sorted(news.secret - old.outputs.secret - set(changed))
+            return Difference(changed, summary=f"LIVE: {', '.join(changed)} changes" if changed else "")
+        summary = f"REPLACE: {', '.join(replaces)} changes: a new snapshot is taken, and the old one is lost"
+        limit, objections = self._services.max_impact, []
+        if limit is not None and limit < Impact.REPLACE and set(replaces) - news.unknown:
+            objections = [f"{summary}. That is above the provider's maxImpact {limit.name}."]
+        keeps_its_id = replaces == ["includeMemory"] and not filled(news)
+        return Difference(changed, replaces, keeps_its_id, False, Impact.REPLACE, summary, objections)
+
+    def preview_create(self, step: Step, inputs: Values) -> Values:
+        return Values(inputs.public | dict.fromkeys(filled(inputs), UNKNOWN), inputs.secret_paths)
+
+    async def create(self, step: Step, inputs: Values) -> tuple[str, Values]:
+        wanted = inputs.typed(Snapshot)
+        host, name = wanted["host"], wanted["name"]
+        try:
+            listed = await self._write(step, host, "create_snapshot", owner=step.urn, wanted=wanted)
+        except HostError as error:
+            if error.code is Code.CONFLICT:
+                command = step.import_command(f"{host}/{wanted['guest']}/{name}")
+                raise ProviderError(f"{error.message}. Give another name, or take it over: {command}") from None
+            raise
+        await self._dispatcher.write(host, "confirm_snapshot", guest_id=listed["guestId"], name=name)
+        stored = _written(host, listed, inputs)
+        return stored.id, stored.outputs
+
+    async def read(self, step: Step, old: Stored) -> Stored | None:
+        guest_id, name = old.id.split("/", 1)
+        if not (host := await self._host_of(old)):
+            return None
+        return _stored(host, await self._dispatcher.read(host, "list_snapshots", guest=guest_id), name, old.inputs)
+
+    async def adopt(self, step: Step, import_id: str) -> Stored:
+        guest, _, name = import_id.rpartition("/")
+        if not guest:
+            raise ProviderError("the import id of a snapshot is HOST/GUEST/NAME")
+        host, view = await self._services.hosts.named(guest)
+        listed: SnapshotList = await self._dispatcher.read(host, "list_snapshots", guest=view["id"])
+        if stored := _stored(host, listed, name, Values()):
+            return stored
+        names = [snapshot["name"] for snapshot in listed["snapshots"]]
+        raise ProviderError(f'the guest has no snapshot "{name}". {nearest(name, names)}')
+
+    def preview_update(self, step: Step, old: Stored, news: Values, ignored: Collection[str]) -> Values:
+        given = {name: value for name, value in news.public.items() if name not in filled(news)}
+        return Values(old.outputs.plain | given, news.secret_paths)
+
+    async def update(self, step: Step, old: Stored, news: Values, ignored: Collection[str]) -> Values:
+        (guest_id, name), wanted = old.id.split("/", 1), news.typed(Snapshot)
+        description = wanted.get("description", old.outputs.plain["description"])
+        listed = await self._write(
+            step, wanted["host"], "update_snapshot", guest_id=guest_id, name=name, description=description
+        )
+        return _written(wanted["host"], listed, news).outputs
+
+    async def delete(self, step: Step, old: Stored) -> None:
+        (guest_id, name), host = old.id.split("/", 1), old.outputs.plain["host"]
+        try:
+            await self._write(step, host, "delete_snapshot", guest_id=guest_id, name=name)
+        except HostError as error:
+            if error.code is not Code.ABSENT:
+                raise
+            self._services.hosts.note_write(host)
+            if moved_to := await self._host_of(old):
+                await self._write(step, moved_to, "delete_snapshot", guest_id=guest_id, name=name)
+
+    async def _host_of(self, old: Stored) -> str | None:
+        outputs = old.outputs.plain
+        found = await self._services.hosts.find(outputs["guestId"], outputs["host"], old.facts["machine"])
+        return found[0] if found else None
+
+    async def _write(self, step: Step, host: str, operation: str, **arguments: Any) -> SnapshotList:
+        item = new_item(operation, arguments, step.timeout)
+        listed: SnapshotList = await self._dispatcher.call(host, APPLY, item, step.status)
+        return listed

@@ -1,0 +1,82 @@
+"""A resource's inputs or outputs as plain values, with a note of which are secret."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any
+
+from pulumi_salt_host.contract.words import format_size
+from pulumi_salt_provider.models.base import Model
+from pulumi_salt_provider.models.scalars import parse_size
+from pulumi_salt_provider.models.shapes import convert_sizes, properties_of
+from pulumi_salt_provider.models.validation import validate
+
+Path = tuple[str, ...]
+
+
+class _Unknown(Enum):
+    UNKNOWN = "unknown"
+
+
+UNKNOWN = _Unknown.UNKNOWN
+"""In a preview, stands for a value that is still to come."""
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from leaves(item)
+    else:
+        yield value
+
+
+@dataclass(frozen=True)
+class Values:
+    plain: dict[str, Any] = field(default_factory=dict)
+    secret_paths: frozenset[Path] = frozenset()
+    """A secret in a list makes the whole list secret, since items change places."""
+
+    @property
+    def public(self) -> dict[str, Any]:
+        """Without the provider's own notes, whose names begin with two underscores."""
+        return {name: value for name, value in self.plain.items() if not name.startswith("__")}
+
+    @property
+    def unknown(self) -> set[str]:
+        """The properties that have an unknown at any depth."""
+        return {name for name, value in self.public.items() if any(leaf is UNKNOWN for leaf in leaves(value))}
+
+    @property
+    def secret(self) -> set[str]:
+        """The properties that have a secret at any depth."""
+        return {path[0] for path in self.secret_paths}
+
+    def secret_texts(self) -> Iterator[str]:
+        for path in self.secret_paths:
+            value: Any = self.plain
+            for key in path:
+                value = value.get(key) if isinstance(value, dict) else None
+            yield from (leaf for leaf in leaves(value) if isinstance(leaf, str))
+
+    def typed(self, model: type[Model]) -> dict[str, Any]:
+        return validate(model, self.public, self.unknown)
+
+
+def to_text(model: type[Model], values: Mapping[str, Any]) -> dict[str, Any]:
+    """With sizes as users write them."""
+    converted: dict[str, Any] = convert_sizes(model, dict(values), format_size)
+    return converted
+
+
+def to_mib(model: type[Model], values: Mapping[str, Any]) -> dict[str, Any]:
+    converted: dict[str, Any] = convert_sizes(model, dict(values), parse_size)
+    return converted
+
+
+def respelt(model: type[Model], live: Mapping[str, Any], inputs: Values) -> dict[str, Any]:
+    """Live values as text, in the user's own spelling where that means the same."""
+    typed, text = inputs.typed(model), to_text(model, live)
+    declared = properties_of(model)
+    same = (name for name in typed if name in live and typed[name] == live[name])
+    # An enum keeps its one spelling as an output, which is the only one that an SDK can read.
+    return text | {name: inputs.plain[name] for name in same if not declared[name].is_choice}

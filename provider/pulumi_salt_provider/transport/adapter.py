@@ -1,0 +1,50 @@
+"""What the dispatcher needs from a way of reaching Salt."""
+
+import asyncio
+import queue
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from typing import Any, Protocol, TypeVar
+
+from pulumi_salt_host.contract.wire import Request
+
+T = TypeVar("T")
+Listener = Callable[[str, Mapping[str, Any]], None]
+
+
+class Adapter(Protocol):
+    """Each method raises HostError when Salt cannot be reached, or refuses."""
+
+    is_embedded: bool
+
+    async def listen(self, listener: Listener) -> None:
+        """Returns once each event's tag and data will reach the listener, on this loop."""
+
+    async def publish(self, minion: str, function: str, arguments: Mapping[str, Any]) -> None:
+        """Does not wait for the job: its return comes as an event."""
+
+    async def run(self, function: str, request: Request | None) -> Any:
+        """Calls our runner."""
+
+
+class Worker:
+    """One thread for a Salt client, which blocks and is not safe for threads. It never delays the exit."""
+
+    def __init__(self) -> None:
+        self._queue: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
+        threading.Thread(target=self._work, daemon=True).start()
+
+    async def do(self, work: Callable[[], T]) -> T:
+        future: Future[T] = Future()
+        self._queue.put((work, future))
+        return await asyncio.wrap_future(future)
+
+    def _work(self) -> None:
+        while True:
+            work, future = self._queue.get()
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(work())
+                except Exception as error:
+                    future.set_exception(error)

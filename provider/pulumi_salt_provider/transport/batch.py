@@ -1,0 +1,113 @@
+"""Requests that travel in one job, sent again in a new job until each has its answer."""
+
+import asyncio
+import time
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from cryptography.exceptions import InvalidTag
+
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.contract.messages import Item, Outcome, Report
+from pulumi_salt_host.contract.wire import APPLY, Envelope, Event, Request, Seal, paginate
+from pulumi_salt_provider.transport.channel import Channel, Job, Silence
+
+
+@dataclass(frozen=True)
+class Call:
+    item: Item
+    outcome: "asyncio.Future[Outcome]"
+    on_progress: Callable[[str], None]
+
+
+class Batch:
+    def __init__(
+        self, channel: Channel, target: str | None, function: str, public_key: str | None, calls: list[Call]
+    ) -> None:
+        self._channel = channel
+        self._target = target
+        self._function = function
+        self._calls = {call.item["id"]: call for call in calls}
+        self._seal, self._key = Seal.for_recipient(public_key) if public_key else (Seal(), None)
+        self._jobs: list[Job] = []
+        self._began = time.monotonic()
+
+    @property
+    def is_heard(self) -> bool:
+        return any(job.heard_at for job in self._jobs)
+
+    async def run(self) -> None:
+        """Raises what keeps the calls that are still open from an answer."""
+        sending = asyncio.create_task(self._send_until_answered())
+        answered = asyncio.create_task(asyncio.wait([call.outcome for call in self._calls.values()]))
+        try:
+            await asyncio.wait([sending, answered], return_when=asyncio.FIRST_COMPLETED)
+            if sending.done():
+                sending.result()
+        finally:
+            sending.cancel()
+            answered.cancel()
+            for job in self._jobs:
+                self._channel.close_job(job)
+
+    async def _send_until_answered(self) -> None:
+        patience = self._channel.patience
+        while items := [call.item for call in self._calls.values() if not call.outcome.done()]:
+            try:
+                await self._send(items)
+            except (Silence, HostError) as error:
+                if isinstance(error, HostError) and error.code is not Code.UNREACHABLE:
+                    raise
+                silent = time.monotonic() - max([self._began, *(job.heard_at or 0 for job in self._jobs)])
+                limit = patience.write if self._function == APPLY else patience.read
+                # A master that has answered before may be restarting.
+                may_return = self._channel.has_heard(self._target if isinstance(error, Silence) else None)
+                if silent > limit or not may_return:
+                    raise error if isinstance(error, HostError) else self._no_answer(silent) from None
+                await asyncio.sleep(patience.pause)
+
+    def _no_answer(self, seconds: float) -> HostError:
+        outcome = " The change may still be under way; run this again to finish it." if self.is_heard else ""
+        return HostError(
+            Code.UNREACHABLE,
+            f"the minion did not answer for {seconds:.0f}s. Check that it runs and reaches the master "
+            f"(`pulumi-salt doctor`).{outcome}",
+        )
+
+    async def _send(self, items: list[Item]) -> None:
+        *earlier, last = paginate(self._seal.close(items))
+        request: Request = {"operations": sorted({item["operation"] for item in items}), "body": last}
+        if self._key:
+            request["key"] = self._key
+        for page in earlier:
+            await self._exchange({"keep": page})
+            request.setdefault("follows", []).append(self._jobs[-1].id)
+        envelope = await self._exchange(request)
+        pages = [(await self._exchange({"fetch": name}))["body"] for name in envelope.get("pages", [])]
+        self._absorb(self._seal.open("".join(pages) or envelope["body"]))
+        if any(not self._calls[item["id"]].outcome.done() for item in items):
+            raise HostError(Code.INCOMPATIBLE, "its answer left a request out. Run `pulumi-salt install`")
+
+    async def _exchange(self, request: Request) -> Envelope:
+        reports: dict[int, dict[int, str]] = {}
+
+        def on_event(event: Event) -> None:
+            pages = reports.setdefault(event["report"], {})
+            pages[event["page"]] = event["body"]
+            if len(pages) == event["pages"]:
+                del reports[event["report"]]
+                with suppress(ValueError, InvalidTag, zlib.error):
+                    self._absorb(self._seal.open("".join(page for _, page in sorted(pages.items()))))
+
+        self._jobs.append(job := self._channel.open_job(self._target, on_event))
+        return await self._channel.exchange(job, self._function, request)
+
+    def _absorb(self, report: Report) -> None:
+        for item_id, outcome in report.get("outcomes", {}).items():
+            if not self._calls[item_id].outcome.done():
+                self._calls[item_id].outcome.set_result(outcome)
+        for item_id, status in report.get("progress", {}).items():
+            if not self._calls[item_id].outcome.done():
+                self._calls[item_id].on_progress(status)

@@ -1,0 +1,52 @@
+"""Which way of reaching Salt the settings and the environment choose."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pulumi_salt_provider.errors import InvalidInputs
+from pulumi_salt_provider.models.provider import ProviderSettings
+from pulumi_salt_provider.models.validation import validate
+from pulumi_salt_provider.transport.adapter import Adapter
+from pulumi_salt_provider.transport.embedded import EmbeddedAdapter
+
+VARIABLES = {
+    "apiUrl": "SALTAPI_URL",
+    "username": "SALTAPI_USER",
+    "password": "SALTAPI_PASS",
+    "eauth": "SALTAPI_EAUTH",
+    "caBundle": "SALTAPI_CA_BUNDLE",
+    "masterConfig": "SALT_MASTER_CONFIG",
+}
+# Each of these chooses a way. Among variables, the first wins.
+_WAYS = ("apiUrl", "masterConfig", "hostSettings")
+
+
+def chosen_way(settings: Mapping[str, Any]) -> str | None:
+    given = [name for name in _WAYS if name in settings]
+    if len(given) > 1:
+        raise InvalidInputs((given[1], f"it is for another way of reaching Salt than {given[0]}; give only one"))
+    return given[0] if given else None
+
+
+def make_adapter(settings: Mapping[str, Any], environment: Mapping[str, str]) -> Adapter:
+    inherited = {name: environment[variable] for name, variable in VARIABLES.items() if environment.get(variable)}
+    way = chosen_way(settings) or next((name for name in _WAYS if name in inherited), "hostSettings")
+    if way == "hostSettings":
+        return EmbeddedAdapter(settings.get("hostSettings", {}))
+    values = {**inherited, **settings}
+    if way == "masterConfig":
+        from pulumi_salt_provider.transport.master import MasterAdapter
+
+        return MasterAdapter(values["masterConfig"])
+
+    from pulumi_salt_provider.transport.salt_api import SaltApi, SaltApiAdapter
+
+    values = validate(ProviderSettings, values)
+    for name in ("username", "password"):
+        if name not in values:
+            raise InvalidInputs((name, f"salt-api needs it; set it, or {VARIABLES[name]}"))
+    url, insecure = values["apiUrl"], values.get("insecure", False)
+    if url.lower().startswith("http:") and not insecure:
+        raise InvalidInputs(("apiUrl", "http:// would send the password in clear; use https://, or set insecure"))
+    eauth = values.get("eauth", "pam")
+    return SaltApiAdapter(SaltApi(url, values["username"], values["password"], eauth, values.get("caBundle"), insecure))

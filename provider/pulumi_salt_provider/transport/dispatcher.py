@@ -1,0 +1,167 @@
+"""Gathers the requests that wait for a host into one job, and keeps few jobs in flight."""
+
+import asyncio
+import time
+import uuid
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.contract.messages import Hello, Item, as_error
+from pulumi_salt_host.contract.wire import APPLY, READ
+from pulumi_salt_host.contract.words import nearest
+from pulumi_salt_provider.transport.adapter import Adapter
+from pulumi_salt_provider.transport.batch import Batch, Call
+from pulumi_salt_provider.transport.channel import Channel, Patience
+from pulumi_salt_provider.transport.embedded import LOCAL
+
+_GATHER_SECONDS = 0.02
+_MOST_ITEMS = 100
+# Each job is a process on the minion. Beyond this many, each further one gathers for longer; none
+# waits for another to end, or a slow guest would hold up the rest.
+_FEW_JOBS = 3
+_CROWDED_SECONDS = 0.5
+_READ_SECONDS = 300
+_GRACE_SECONDS = 15
+
+
+@dataclass
+class _Lane:
+    waiting: list[Call] = field(default_factory=list)
+    running: list[Batch] = field(default_factory=list)
+    is_gathering: bool = False
+
+
+def _named(target: str | None, error: HostError) -> HostError:
+    place = "the master" if target is None else f'host "{target}"'
+    return HostError(error.code, f"{place}: {error.message}")
+
+
+class Dispatcher:
+    """A target is a minion's id, or None for the runner."""
+
+    def __init__(self, adapter: Adapter, patience: Patience | None = None) -> None:
+        self.adapter = adapter
+        self._channel = Channel(adapter, patience or Patience())
+        self._lanes: dict[tuple[str | None, str], _Lane] = {}
+        self._hello: asyncio.Task[Hello] | None = None
+        self._silent: dict[str | None, tuple[float, HostError]] = {}
+        self._writing: dict[str, str] = {}
+        self._background: set[asyncio.Task[Any]] = set()
+
+    async def hosts(self) -> list[str]:
+        return [LOCAL] if self.adapter.is_embedded else sorted((await self.hello())["minions"])
+
+    async def require_host(self, host: str) -> None:
+        if host in (known := await self.hosts()):
+            return
+        if self.adapter.is_embedded:
+            raise HostError(
+                Code.INVALID,
+                f'no master is set, so the only host is "{LOCAL}", not "{host}". '
+                "Set apiUrl (SALTAPI_URL) or masterConfig (SALT_MASTER_CONFIG)",
+            )
+        raise HostError(Code.INVALID, f'the master has accepted no minion "{host}". {nearest(host, known)}')
+
+    async def hello(self) -> Hello:
+        self._hello = self._hello or self._spawn(self._call(None, READ, new_item("hello", {}), lambda status: None))
+        return await asyncio.shield(self._hello)
+
+    async def read(self, target: str | None, operation: str, /, **arguments: Any) -> Any:
+        return await self.call(target, READ, new_item(operation, arguments))
+
+    async def write(self, target: str | None, operation: str, /, **arguments: Any) -> Any:
+        return await self.call(target, APPLY, new_item(operation, arguments))
+
+    async def call(
+        self, target: str | None, function: str, item: Item, on_progress: Callable[[str], None] = lambda status: None
+    ) -> Any:
+        if target is not None:
+            await self.require_host(target)
+        if not self.adapter.is_embedded:
+            await self.hello()
+        if function == APPLY and target is not None and item["operation"] != "cancel":
+            self._writing[item["id"]] = target
+        # The host keeps the time limit where it safely can. This is for a host that hangs.
+        limit = 2 * item["timeout"] + _GRACE_SECONDS if item["timeout"] else None
+        limit = limit or (_READ_SECONDS if function == READ and item["operation"] != "check_image" else None)
+        try:
+            return await asyncio.wait_for(self._call(target, function, item, on_progress), limit)
+        except asyncio.TimeoutError:
+            self.cancel([item["id"]])
+            message = f"{item['operation']} has not ended after {limit:g}s, and may still be under way"
+            raise _named(target, HostError(Code.TIMEOUT, message)) from None
+        finally:
+            self._writing.pop(item["id"], None)
+
+    def cancel(self, item_ids: list[str] | None = None) -> None:
+        """Asks hosts to stop those writes, or all, at the next safe point."""
+
+        async def ask(host: str, item_id: str) -> None:
+            with suppress(HostError):
+                await self.write(host, "cancel", items=[item_id])
+
+        for item_id in self._writing.keys() & (self._writing if item_ids is None else item_ids):
+            self._spawn(ask(self._writing.pop(item_id), item_id))
+
+    async def _call(self, target: str | None, function: str, item: Item, on_progress: Callable[[str], None]) -> Any:
+        call = Call(item, asyncio.get_running_loop().create_future(), on_progress)
+        lane = self._lanes.setdefault((target, function), _Lane())
+        lane.waiting.append(call)
+        if not lane.is_gathering:
+            lane.is_gathering = True
+            self._spawn(self._gather(target, function, lane))
+        try:
+            outcome = await call.outcome
+            if "failure" in outcome:
+                raise as_error(outcome["failure"])
+        except HostError as error:
+            raise error if target is None and self.adapter.is_embedded else _named(target, error) from None
+        return outcome["result"]
+
+    async def _gather(self, target: str | None, function: str, lane: _Lane) -> None:
+        while lane.waiting:
+            await asyncio.sleep(_GATHER_SECONDS + _CROWDED_SECONDS * max(0, len(lane.running) + 1 - _FEW_JOBS))
+            # A minion that has not begun its last job gets no other.
+            while any(not batch.is_heard for batch in lane.running):
+                await asyncio.sleep(_GATHER_SECONDS)
+            calls, lane.waiting = lane.waiting[:_MOST_ITEMS], lane.waiting[_MOST_ITEMS:]
+            self._spawn(self._run(target, function, lane, calls))
+        lane.is_gathering = False
+
+    async def _run(self, target: str | None, function: str, lane: _Lane, calls: list[Call]) -> None:
+        try:
+            # Or each resource on a dead host would wait in its turn.
+            if (silent := self._silent.get(target)) and time.monotonic() < silent[0]:
+                raise silent[1]
+            lane.running.append(batch := Batch(self._channel, target, function, self._public_key(target), calls))
+            try:
+                await batch.run()
+            except HostError as error:
+                if error.code is Code.UNREACHABLE:
+                    self._silent[target] = (time.monotonic() + self._channel.patience.read, error)
+                raise
+            finally:
+                lane.running.remove(batch)
+        except Exception as error:
+            for call in calls:
+                if not call.outcome.done():
+                    call.outcome.set_exception(error)
+
+    def _public_key(self, target: str | None) -> str | None:
+        """None only for the hello, which every other request waits for, and inside this process."""
+        if self.adapter.is_embedded or not (self._hello and self._hello.done()):
+            return None
+        hello = self._hello.result()
+        return hello["key"] if target is None else hello["minions"][target]
+
+    def _spawn(self, work: Coroutine[Any, Any, Any]) -> "asyncio.Task[Any]":
+        self._background.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._background.discard)
+        return task
+
+
+def new_item(operation: str, arguments: dict[str, Any], timeout: float | None = None) -> Item:
+    return {"id": uuid.uuid4().hex, "operation": operation, "arguments": arguments, "timeout": timeout}

@@ -1,0 +1,175 @@
+"""A master through salt-api."""
+
+import asyncio
+import json
+import ssl
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import httpx
+
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.contract.wire import Request
+from pulumi_salt_provider.transport.adapter import Listener
+
+# salt-api never answers while its master is down.
+REQUEST_SECONDS = 20
+_RECONNECT_SECONDS = 0.5
+_AUTHENTICATION_ERRORS = ("EauthAuthenticationError", "TokenAuthenticationError", "AuthorizationError")
+
+
+@dataclass(frozen=True)
+class SaltApi:
+    url: str
+    username: str
+    password: str = field(repr=False)
+    eauth: str
+    ca_bundle: str | None
+    insecure: bool
+
+
+class _Refused(Exception):
+    """salt-api says the same to a bad token, an expired one and a call that the ACL forbids."""
+
+
+def _verification(api: SaltApi) -> ssl.SSLContext | bool:
+    try:
+        return False if api.insecure else ssl.create_default_context(cafile=api.ca_bundle)
+    except OSError as error:
+        raise HostError(Code.INVALID, f"caBundle: cannot use {api.ca_bundle} ({error}); give a PEM file") from None
+
+
+def _is_refusal(answer: Any) -> bool:
+    error = answer.get("error") if isinstance(answer, dict) else None
+    return isinstance(error, dict) and error.get("name") in _AUTHENTICATION_ERRORS
+
+
+class SaltApiAdapter:
+    is_embedded = False
+
+    def __init__(self, api: SaltApi) -> None:
+        self._api = api
+        self._http = httpx.AsyncClient(verify=_verification(api), timeout=None)
+        self._token = ""
+        self._logging_in = asyncio.Lock()
+        self._stream: asyncio.Task[None] | None = None
+
+    async def listen(self, listener: Listener) -> None:
+        response = await self._open_events()
+        self._stream = asyncio.create_task(self._follow(response, listener))
+
+    async def publish(self, minion: str, function: str, arguments: Mapping[str, Any]) -> None:
+        low = {"client": "local_async", "tgt": [minion], "tgt_type": "list", "fun": function, "kwarg": arguments}
+        answer = await self.call(low, f"{function} on {minion}")
+        if not (isinstance(answer, dict) and answer.get("jid")):
+            raise HostError(Code.UNREACHABLE, "the master did not publish the job; check that its key is accepted")
+
+    async def run(self, function: str, request: Request | None) -> Any:
+        low = {"client": "runner", "fun": function, "kwarg": {"request": request}}
+        return await self.call(low, f"the runner {function}")
+
+    async def call(self, low: Mapping[str, Any], right: str, seconds: float = REQUEST_SECONDS) -> Any:
+        token = await self._login(stale="")
+        with suppress(_Refused):
+            return await self._post("/", [low], token, seconds)
+        token = await self._login(stale=token)
+        try:
+            return await self._post("/", [low], token, seconds)
+        except _Refused:
+            raise HostError(
+                Code.FORBIDDEN,
+                f'salt-api does not let "{self._api.username}" run {right}; '
+                "add that right to external_auth in the master's config",
+            ) from None
+
+    async def _login(self, stale: str) -> str:
+        async with self._logging_in:
+            if self._token == stale:
+                api = self._api
+                login = {"username": api.username, "password": api.password, "eauth": api.eauth}
+                try:
+                    self._token = (await self._post("/login", login, "", REQUEST_SECONDS))["token"]
+                except (_Refused, KeyError, TypeError):
+                    raise HostError(
+                        Code.FORBIDDEN,
+                        f'salt-api at {api.url} refused the login of "{api.username}" with eauth "{api.eauth}"; '
+                        "check username, password and eauth",
+                    ) from None
+            return self._token
+
+    async def _post(self, path: str, body: object, token: str, seconds: float) -> Any:
+        response = await self._send("POST", path, body, token, seconds)
+        if response.status_code == httpx.codes.INTERNAL_SERVER_ERROR and token:
+            # As for a runner that is missing. The caller finds that this is no answer.
+            return "HTTP 500"
+        self._check_status(response)
+        try:
+            answer = response.json()["return"][0]
+        except (ValueError, LookupError, TypeError):
+            raise HostError(Code.FAILED, f"{self._api.url} does not answer as salt-api does; check apiUrl") from None
+        if _is_refusal(answer):
+            raise _Refused
+        return answer
+
+    def _check_status(self, response: httpx.Response) -> None:
+        status = response.status_code
+        if status == httpx.codes.UNAUTHORIZED:
+            raise _Refused
+        if status != httpx.codes.OK:
+            cure = "check apiUrl, and that the master runs"
+            if status == httpx.codes.BAD_REQUEST:
+                cure = "check that netapi_enable_clients on the master has local_async, runner and, to install, wheel"
+            code = Code.UNREACHABLE if response.is_server_error else Code.FAILED
+            raise HostError(code, f"salt-api at {self._api.url} answered HTTP {status}; {cure}")
+
+    async def _send(self, method: str, path: str, body: object, token: str, seconds: float) -> httpx.Response:
+        url = self._api.url
+        headers = {"Accept": "application/json"} | ({"X-Auth-Token": token} if token else {})
+        try:
+            request = self._http.build_request(method, url + path, json=body, headers=headers)
+            # Only the header counts: an old session cookie would be tried first.
+            request.headers.pop("Cookie", None)
+            return await asyncio.wait_for(self._http.send(request, stream=method == "GET"), seconds)
+        except asyncio.TimeoutError:
+            reason = f"gave no answer within {seconds:g}s; check that the master runs"
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            cause: BaseException | None = error
+            while cause and not isinstance(cause, ssl.SSLCertVerificationError):
+                cause = cause.__cause__ or cause.__context__
+            if cause:
+                raise HostError(
+                    Code.INVALID,
+                    f"the certificate of salt-api at {url} is not trusted ({cause.verify_message}). "
+                    "Set caBundle (SALTAPI_CA_BUNDLE) to its authority's certificate",
+                ) from None
+            reason = f"cannot be reached ({error or type(error).__name__}); check apiUrl, and that salt-api runs"
+        raise HostError(Code.UNREACHABLE, f"salt-api at {url} {reason}")
+
+    async def _open_events(self) -> httpx.Response:
+        token = ""
+        for _ in range(2):
+            token = await self._login(stale=token)
+            response = await self._send("GET", "/events", None, token, REQUEST_SECONDS)
+            if response.status_code != httpx.codes.OK:
+                await response.aclose()
+            with suppress(_Refused):
+                self._check_status(response)
+                return response
+        raise HostError(Code.FORBIDDEN, f'salt-api does not let "{self._api.username}" read /events')
+
+    async def _follow(self, response: httpx.Response | None, listener: Listener) -> None:
+        """What is missed while it reconnects is asked for again by the dispatcher."""
+        while True:
+            with suppress(httpx.HTTPError, HostError):
+                response = response or await self._open_events()
+                async for line in response.aiter_lines():
+                    if line.startswith("data: "):
+                        with suppress(ValueError, KeyError):
+                            event = json.loads(line.removeprefix("data: "))
+                            listener(event["tag"], event["data"])
+            if response:
+                await response.aclose()
+            response = None
+            await asyncio.sleep(_RECONNECT_SECONDS)
