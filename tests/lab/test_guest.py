@@ -91,9 +91,7 @@ def boot(tmp_path: Path) -> Iterator[Boot]:
     def start(firmware: str = BIOS, cd: str = "") -> libvirt.virDomain:
         root = tmp_path / "root.qcow2"
         subprocess.run(["qemu-img", "create", "-qfqcow2", "-Fqcow2", "-b", lab.image, root], check=True)
-        guest = connection.createXML(
-            DOMAIN.format(name=name, firmware=firmware, ports=PORT * 10, root=root, cd=cd)
-        )
+        guest = connection.createXML(DOMAIN.format(name=name, firmware=firmware, ports=PORT * 10, root=root, cd=cd))
         wait_until(lambda: ask_agent(guest, "guest-ping") == {})
         return guest
 

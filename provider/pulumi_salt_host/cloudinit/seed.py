@@ -35,7 +35,10 @@ def _interface(nic: GuestNic, dns: GuestDns) -> dict[str, Any]:
         if gateway:
             interface.setdefault("routes", []).append({"to": everywhere, "via": gateway})
     if any(dns.values()):
-        interface["nameservers"] = {"addresses": dns.get("servers", []), "search": dns.get("searchDomains", [])}
+        interface["nameservers"] = {
+            "addresses": dns.get("servers", []),
+            "search": dns.get("searchDomains", []),
+        }
     return interface
 
 

@@ -222,6 +222,4 @@ class Convergence:
         for change in self._plan_freely({"wanted": old}).changes(*_UNDOABLE_KINDS):
             guest.apply(change, {"wanted": old})
         self._settle("RUNNING")
-        raise HostError(
-            Code.FAILED, f"it did not come back at its new size ({cause}). It runs at its old size again"
-        )
+        raise HostError(Code.FAILED, f"it did not come back at its new size ({cause}). It runs at its old size again")

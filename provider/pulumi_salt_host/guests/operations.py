@@ -168,9 +168,7 @@ def update(driver: Driver, task: Task, guest_id: str, intent: Intent, ceiling: C
         return _converge(driver, guest, task, intent, ceiling)
 
 
-def delete(
-    driver: Driver, task: Task, guest_id: str, settings: GuestProperties, disposable: list[str]
-) -> WriteResult:
+def delete(driver: Driver, task: Task, guest_id: str, settings: GuestProperties, disposable: list[str]) -> WriteResult:
     with existing_guest(driver, task, guest_id) as guest:
         task.checkpoint()
         # Even so gracefully: disks that are kept should be clean.

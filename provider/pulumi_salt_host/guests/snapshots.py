@@ -26,7 +26,12 @@ def _find(guest: Guest, name: str) -> SnapshotProperties | None:
 
 def _listed(driver: Driver, guest: Guest, snapshots: list[SnapshotProperties]) -> SnapshotList:
     name = guest.view()["properties"]["name"]
-    return {"guestId": guest.record["id"], "guestName": name, "machine": driver.machine, "snapshots": snapshots}
+    return {
+        "guestId": guest.record["id"],
+        "guestName": name,
+        "machine": driver.machine,
+        "snapshots": snapshots,
+    }
 
 
 def _read_back(driver: Driver, guest: Guest, name: str) -> SnapshotList:

@@ -38,7 +38,12 @@ _OPERATIONS = Operations(
     writes=by_name(
         cancel,
         *(guests.create, guests.confirm, guests.update, guests.delete, guests.delete_remains),
-        *(snapshots.create_snapshot, snapshots.confirm_snapshot, snapshots.update_snapshot, snapshots.delete_snapshot),
+        *(
+            snapshots.create_snapshot,
+            snapshots.confirm_snapshot,
+            snapshots.update_snapshot,
+            snapshots.delete_snapshot,
+        ),
     ),
 )
 
@@ -64,7 +69,9 @@ def _perform(site: Site, may_write: bool, item: Item, on_progress: Callable[[str
         raise outdated(name)
     with closing(open_driver(site)) as driver:
         try:
-            return operation(driver, tasks.Task(item["id"], item["timeout"], site.state_folder, on_progress), **arguments)
+            return operation(
+                driver, tasks.Task(item["id"], item["timeout"], site.state_folder, on_progress), **arguments
+            )
         except Exception as error:
             raise driver.explain(error) or error from None
 

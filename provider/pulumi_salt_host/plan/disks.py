@@ -8,9 +8,7 @@ from pulumi_salt_host.contract.words import format_size
 from pulumi_salt_host.plan.changes import Change, Kind
 
 
-def match_disks(
-    live: list[VirtualMachineDisk], wanted: list[VirtualMachineDisk]
-) -> list[VirtualMachineDisk | None]:
+def match_disks(live: list[VirtualMachineDisk], wanted: list[VirtualMachineDisk]) -> list[VirtualMachineDisk | None]:
     """For each wanted disk, the live one that it stands for."""
     by_path = {disk["path"]: disk for disk in live if "path" in disk}
     claimed = {disk["path"] for disk in wanted if "path" in disk}

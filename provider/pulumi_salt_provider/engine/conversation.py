@@ -75,7 +75,9 @@ async def conversation(engine: Any, context: Any, urn: str = "") -> AsyncIterato
     except Exception as error:
         is_expected = isinstance(error, ProviderError | HostError)
         message = talk.scrub(str(error) if is_expected else f"a bug in the provider: {traceback.format_exc()}")
-        details = [("grpc-status-details-bin", _partial_state(error, message))] if isinstance(error, PartialFailure) else []
+        details = (
+            [("grpc-status-details-bin", _partial_state(error, message))] if isinstance(error, PartialFailure) else []
+        )
         await talk.flush()
         await context.abort(grpc.StatusCode.UNKNOWN, message, tuple(details))
     await talk.flush()

@@ -75,7 +75,7 @@ def _resource(declared: Declaration) -> dict[str, Any]:
 
 def package_schema() -> dict[str, Any]:
     declarations = [*RESOURCES.values(), *FUNCTIONS.values()]
-    models = [ProviderSettings, *(model for d in declarations for model in (d.inputs, d.outputs))]
+    models: list[type[Model]] = [ProviderSettings, *(model for d in declarations for model in (d.inputs, d.outputs))]
     settings = _properties(properties_of(ProviderSettings).values())
     return {
         "name": PACKAGE,

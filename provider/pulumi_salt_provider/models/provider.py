@@ -8,14 +8,17 @@ from pulumi_salt_provider.models.scalars import Line, matching
 class ProviderSettings(Model):
     """How the provider reaches Salt. With no master, Salt runs embedded and the one host is `local`."""
 
-    api_url: Annotated[
-        str,
-        matching(
-            r"(?i:https?)://[^\s/@]+(/\S*)?",
-            'give salt-api\'s URL, such as "https://salt.example.com:8000", without credentials',
-            lambda value: value.strip().rstrip("/"),
-        ),
-    ] | None = None
+    api_url: (
+        Annotated[
+            str,
+            matching(
+                r"(?i:https?)://[^\s/@]+(/\S*)?",
+                'give salt-api\'s URL, such as "https://salt.example.com:8000", without credentials',
+                lambda value: value.strip().rstrip("/"),
+            ),
+        ]
+        | None
+    ) = None
     """The URL of salt-api. Environment: `SALTAPI_URL`."""
 
     username: Line | None = None

@@ -44,7 +44,9 @@ class FlavorResource:
         changed += sorted((news.secret - old.outputs.secret) & live.keys() - set(changed))
         hidden = news.secret | old.outputs.secret | news.unknown | {"description", "extraSpecs"}
         parts = [
-            f"{name} changes" if name in hidden else f"{name} {old.outputs.plain.get(name, 'none')} → {news.plain[name]}"
+            f"{name} changes"
+            if name in hidden
+            else f"{name} {old.outputs.plain.get(name, 'none')} → {news.plain[name]}"
             for name in changed
         ]
         return Difference(changed, summary=f"LIVE: {'; '.join(parts)}" if parts else "")

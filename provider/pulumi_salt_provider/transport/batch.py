@@ -30,6 +30,7 @@ class Batch:
         self._target = target
         self._function = function
         self._calls = {call.item["id"]: call for call in calls}
+        self._key: str | None
         self._seal, self._key = Seal.for_recipient(public_key) if public_key else (Seal(), None)
         self._jobs: list[Job] = []
         self._began = time.monotonic()

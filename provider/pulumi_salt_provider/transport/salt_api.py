@@ -61,7 +61,13 @@ class SaltApiAdapter:
         self._stream = asyncio.create_task(self._follow(response, listener))
 
     async def publish(self, minion: str, function: str, arguments: Mapping[str, Any]) -> None:
-        low = {"client": "local_async", "tgt": [minion], "tgt_type": "list", "fun": function, "kwarg": arguments}
+        low = {
+            "client": "local_async",
+            "tgt": [minion],
+            "tgt_type": "list",
+            "fun": function,
+            "kwarg": arguments,
+        }
         answer = await self.call(low, f"{function} on {minion}")
         if not (isinstance(answer, dict) and answer.get("jid")):
             raise HostError(Code.UNREACHABLE, "the master did not publish the job; check that its key is accepted")
@@ -138,7 +144,7 @@ class SaltApiAdapter:
             cause: BaseException | None = error
             while cause and not isinstance(cause, ssl.SSLCertVerificationError):
                 cause = cause.__cause__ or cause.__context__
-            if cause:
+            if isinstance(cause, ssl.SSLCertVerificationError):
                 raise HostError(
                     Code.INVALID,
                     f"the certificate of salt-api at {url} is not trusted ({cause.verify_message}). "

@@ -85,7 +85,10 @@ class Domain:
             try:
                 self.handle.detachDeviceFlags(render(device), LIVE)
             except libvirt.libvirtError as error:
-                if error.get_error_code() in (libvirt.VIR_ERR_OPERATION_UNSUPPORTED, libvirt.VIR_ERR_CONFIG_UNSUPPORTED):
+                if error.get_error_code() in (
+                    libvirt.VIR_ERR_OPERATION_UNSUPPORTED,
+                    libvirt.VIR_ERR_CONFIG_UNSUPPORTED,
+                ):
                     raise
             return find(self.live()) is None
 

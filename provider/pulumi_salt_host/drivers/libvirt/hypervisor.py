@@ -10,9 +10,9 @@ import libvirt
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.properties import GuestNic
 from pulumi_salt_host.contract.words import nearest
-from pulumi_salt_host.drivers.libvirt.sizing import CPU_MODES
 from pulumi_salt_host.drivers.libvirt.image_cache import ImageCache
 from pulumi_salt_host.drivers.libvirt.markup import attribute, parse
+from pulumi_salt_host.drivers.libvirt.sizing import CPU_MODES
 from pulumi_salt_host.drivers.libvirt.storage import Storage
 from pulumi_salt_host.drivers.libvirt.usage import Usage
 from pulumi_salt_host.site import Site

@@ -13,7 +13,9 @@ from pulumi_salt_host.plan.planner import Plan
 
 def _refuse_if_held(name: str, action: str, snapshots: list[str]) -> None:
     if snapshots:
-        raise HostError(Code.REFUSED, f"{name}: {action} would break the snapshot {quoted(snapshots)}; delete that first")
+        raise HostError(
+            Code.REFUSED, f"{name}: {action} would break the snapshot {quoted(snapshots)}; delete that first"
+        )
 
 
 def check_plan(plan: Plan, domain: Domain, hypervisor: Hypervisor, disks: Disks) -> None:

@@ -90,5 +90,7 @@ RULES: Rules = {
     Kind.DISK_MOVE: refused("a disk cannot change its pool; keep it, and add a disk of another name"),
     Kind.STORAGE_POOL: Rule(Impact.REPLACE, "a root disk cannot change its pool"),
     Kind.FIRMWARE: Rule(Impact.REPLACE, "an installed system cannot change its firmware"),
-    Kind.HOST: refused("a machine cannot be moved; name the host that has it (refresh finds one that was moved by hand)"),
+    Kind.HOST: refused(
+        "a machine cannot be moved; name the host that has it (refresh finds one that was moved by hand)"
+    ),
 }

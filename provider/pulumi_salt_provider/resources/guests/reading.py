@@ -6,9 +6,9 @@ from pulumi_salt_host.contract.concealing import concealed_paths
 from pulumi_salt_host.contract.messages import ORIGIN_PROPERTIES, GuestView
 from pulumi_salt_host.contract.properties import GuestProperties
 from pulumi_salt_host.plan.changes import Kind
+from pulumi_salt_host.plan.differences import differences
 from pulumi_salt_host.plan.disks import match_disks
 from pulumi_salt_host.plan.nics import match_nics
-from pulumi_salt_host.plan.differences import differences
 from pulumi_salt_provider.models.virtual_machine import VirtualMachine
 from pulumi_salt_provider.resources.base import Stored
 from pulumi_salt_provider.resources.guests import state
@@ -18,7 +18,17 @@ from pulumi_salt_provider.resources.values import Values, to_text
 # Headroom is left out, so that a program that starts from these can outgrow it.
 _IMPORTED = (
     *("name", "host", "vcpus", "memory", "rootDiskSize", "ephemeralDiskSize", "storagePool", "firmware"),
-    *("cpuModel", "nics", "disks", "dns", "sshKeys", "metadata", "powerState", "autostart", "restoreSnapshot"),
+    *(
+        "cpuModel",
+        "nics",
+        "disks",
+        "dns",
+        "sshKeys",
+        "metadata",
+        "powerState",
+        "autostart",
+        "restoreSnapshot",
+    ),
 )
 
 
@@ -32,7 +42,9 @@ def _as_given(live: list[Any], wanted: list[Any], matches: list[Any], others: li
     given = []
     for match, item in zip(matches, wanted, strict=True):
         if match:
-            keys = {*item, "network", "bridge"} | ({"ipv4", "ipv6"} if item.keys() & {"ipv4Gateway", "ipv6Gateway"} else set())
+            keys = {*item, "network", "bridge"} | (
+                {"ipv4", "ipv6"} if item.keys() & {"ipv4Gateway", "ipv6Gateway"} else set()
+            )
             given.append({key: value for key, value in match.items() if key in keys})
     return given + [other for item, other in zip(live, others, strict=True) if item not in matches]
 

@@ -82,7 +82,7 @@ def _disks(
     policies = {disk.get("path"): disk.get("deletionPolicy") for disk in before}
     policies |= {m["path"]: given.get("deletionPolicy") for m, given in zip(matches, wanted, strict=True) if m}
     return [
-        {**disk, "deletionPolicy": policy} if (policy := policies.get(disk["path"])) else disk
+        disk | {"deletionPolicy": policy} if (policy := policies.get(disk["path"])) else disk
         for disk in _in_order(live, matches)
     ]
 
@@ -106,7 +106,9 @@ def live_properties(view: GuestView, host: str, inputs: Values, old: Stored | No
 
 def settings_of(inputs: Values) -> dict[str, Any]:
     typed = inputs.typed(VirtualMachine)
-    return {name: inputs.plain[name] if name == "shutdownTimeout" else typed[name] for name in SETTINGS if name in typed}
+    return {
+        name: inputs.plain[name] if name == "shutdownTimeout" else typed[name] for name in SETTINGS if name in typed
+    }
 
 
 def secrets_of(inputs: Values, old: Stored | None) -> set[Path]:
