@@ -8,7 +8,8 @@ OLDEST_CLI := .tools/pulumi/oldest/bin/pulumi
 NEWEST_CLI := .tools/pulumi/newest/bin/pulumi
 SDKGEN := .tools/sdkgen
 GO_MODULE := tools/go.mod tools/go.sum
-LAB := tests/lab/run embedded --
+SALTS := .tools/salt/3008/bin/salt .tools/salt/3006/bin/salt
+LAB := tests/lab/run embedded fleet --
 
 .PHONY: setup tools demo test test-full lint generate check-generated
 .DELETE_ON_ERROR:
@@ -17,10 +18,10 @@ LAB := tests/lab/run embedded --
 
 setup: $(PACKAGES) $(VENV) $(DEFAULT_CLI) $(GUEST)
 
-tools: $(OLDEST_CLI) $(NEWEST_CLI) $(SDKGEN)
+tools: $(OLDEST_CLI) $(NEWEST_CLI) $(SDKGEN) $(SALTS)
 
 demo: setup
-	$(LAB) examples/quickstart/demo
+	tests/lab/run embedded -- examples/quickstart/demo
 
 test: setup tools lint check-generated
 	$(LAB) pytest -m "not full"
@@ -50,6 +51,10 @@ $(VENV): pyproject.toml requirements-dev.txt scripts/make-venv | $(PACKAGES)
 
 $(GUEST): scripts/build-guest $(shell find tests/lab/guest -type f) | $(PACKAGES)
 	@scripts/build-guest
+
+.tools/salt/%/bin/salt: scripts/get-salt requirements-dev.txt | $(VENV)
+	@scripts/get-salt $*
+	@touch $@
 
 $(DEFAULT_CLI): | $(PACKAGES)
 	@scripts/get-pulumi default

@@ -4,7 +4,7 @@ import hashlib
 import platform
 from pathlib import Path
 
-from pulumi_salt_host import __version__
+import pulumi_salt_host
 
 ROOT = Path(__file__).parent
 
@@ -15,16 +15,20 @@ def source_files() -> dict[str, str]:
 
 
 def source_digest() -> str:
-    # Salt's file server cannot take an empty file, so white space at an end does not count.
-    return hashlib.sha256(repr([(name, text.strip()) for name, text in source_files().items()]).encode()).hexdigest()
+    return hashlib.sha256(repr(source_files()).encode()).hexdigest()
+
+
+def running_digest() -> str:
+    """A synced copy goes by its stamp: files of earlier versions stay beside it, and are never imported."""
+    return str(getattr(pulumi_salt_host, "synced_digest", None) or source_digest())
 
 
 def installation() -> dict[str, str]:
     import salt.version
 
     return {
-        "version": __version__,
-        "digest": source_digest(),
+        "version": pulumi_salt_host.__version__,
+        "digest": running_digest(),
         "salt": salt.version.__version__,
         "python": platform.python_version(),
     }

@@ -9,6 +9,7 @@ import time
 
 _MESSAGE_BYTES = 400 * 1024**2
 _WATCH_SECONDS = 0.1
+_FINISH_SECONDS = 3600
 
 
 def _exit_with(parent: int) -> None:
@@ -28,15 +29,18 @@ async def _serve(engine_address: str) -> None:
     server = grpc.aio.server(options=limits)
     provider_pb2_grpc.add_ResourceProviderServicer_to_server(Servicer(engine_address), server)
     port = server.add_insecure_port("127.0.0.1:0")
+    interrupted = asyncio.Event()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGINT, interrupted.set)
     await server.start()
     print(port, flush=True)
-    await server.wait_for_termination()
+    # The engine ends a plugin so. Ctrl-C comes as a Cancel.
+    await interrupted.wait()
+    await server.stop(_FINISH_SECONDS)
+    os._exit(0)
 
 
 def main() -> None:
     threading.Thread(target=_exit_with, args=(os.getppid(),), daemon=True).start()
-    # Ctrl-C reaches the whole process group, and the engine says what it means.
-    signal.signal(signal.SIGINT, lambda *_: None)
     # Or gRPC prints a line, which users see, each time that a program is started.
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")

@@ -5,7 +5,7 @@ import pytest
 from support.hypervisor import wait_until
 from support.stack import ref
 
-WAYS = [("embedded", "newest", "local"), ("embedded", "oldest", "local")]
+WAYS = [("embedded", "newest", "local"), ("api", "oldest", "kvm1"), ("master", "newest", "kvm2")]
 
 
 @pytest.mark.parametrize(("way", "cli", "host"), WAYS)

@@ -20,9 +20,11 @@ class Lab:
     image: str
     """The path of the guest image."""
     hosts: Mapping[str, Mapping[str, Any]]
-    """By name: `libvirt_uri` and `pool_path`."""
+    """By name: `libvirt_uri`, `pool_path`, and for a minion its first `minion_pid`."""
     pulumi: Mapping[str, str]
     """The paths of the `newest` and the `oldest` supported CLI, as far as they are installed."""
+    master: Mapping[str, str] | None
+    """Its `config` file, and the `folder` that holds its /etc, /srv and /var. It runs on the host `local`."""
 
     @classmethod
     def current(cls) -> Lab:

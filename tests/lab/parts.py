@@ -1,10 +1,16 @@
 """The parts that `run` can start."""
 
+import json
+import subprocess
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from lab import hypervisor
+from lab import checkout, hypervisor, master
+from lab.errors import LabError
 from lab.host import Host
+
+MINIONS = ("kvm1", "kvm2")
 
 
 @dataclass
@@ -12,11 +18,12 @@ class Site:
     """What the parts build on and add to."""
 
     local: Host
-    """Where the command runs. Other hosts nest inside its namespaces, so that it sees their processes."""
+    """Where the command runs. Other hosts share its network and its processes."""
     environment: dict[str, str]
     """The command's."""
     hosts: dict[str, dict[str, str]] = field(default_factory=dict)
     """`hosts` in the lab's JSON file."""
+    master: dict[str, str] | None = None
 
 
 def start_embedded(site: Site) -> None:
@@ -25,5 +32,28 @@ def start_embedded(site: Site) -> None:
     site.environment["LIBVIRT_DEFAULT_URI"] = "qemu:///system"
 
 
+def start_fleet(site: Site) -> None:
+    site.environment |= master.start(site.local)
+    site.master = {"config": master.CONFIG, "folder": str(site.local.folder)}
+    starting = {
+        name: subprocess.Popen(
+            [sys.executable, "-m", "lab.minion", name, str(number), site.local.lab_folder],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            start_new_session=True,
+        )
+        for number, name in enumerate(MINIONS, start=1)
+    }
+    for name, process in starting.items():
+        if not (entry := process.stdout.readline()):
+            raise LabError(f"the host {name} did not start")
+        site.hosts[name] = json.loads(entry)
+    if not master.is_extension():
+        command = [checkout.VENV / "bin/pulumi-salt", "install"]
+        done = subprocess.run(command, env=site.environment, capture_output=True, text=True)
+        if done.returncode:
+            raise LabError(f"pulumi-salt install failed:\n{done.stdout}{done.stderr}")
+
+
 # They start in this order, whatever the order on the command line.
-PARTS: dict[str, Callable[[Site], None]] = {"embedded": start_embedded}
+PARTS: dict[str, Callable[[Site], None]] = {"embedded": start_embedded, "fleet": start_fleet}

@@ -1,5 +1,7 @@
 """A daemon that tests may stop and start."""
 
+import os
+import signal
 import subprocess
 import threading
 import time
@@ -14,12 +16,21 @@ LOG_LINES_SHOWN = 20
 
 
 class Service:
-    def __init__(self, command: Sequence[str], log: Path, is_ready: Callable[[], bool]) -> None:
+    def __init__(self, command: Sequence[str], log: Path, is_ready: Callable[[], bool], pid_file: Path | None = None) -> None:
+        self._pid_file = pid_file
+        self._log_start = 0
         self._command = command
         self._log = log
         self._is_ready = is_ready
         self._process: subprocess.Popen[bytes] | None = None
         self._changing = threading.Lock()
+
+    @property
+    def pid(self) -> int | None:
+        return self._process and self._process.pid
+
+    def output_since_start(self) -> str:
+        return self._log.read_bytes()[self._log_start :].decode(errors="replace")
 
     def start(self) -> None:
         """Returns once the service answers."""
@@ -42,11 +53,15 @@ class Service:
             try:
                 self._process.wait(STOP_SECONDS)
             except subprocess.TimeoutExpired:
-                self._process.kill()
+                os.killpg(self._process.pid, signal.SIGKILL)
                 self._process.wait()
 
     def _launch(self) -> subprocess.Popen[bytes]:
+        # Salt takes the file of a daemon that was killed for a sign that it still runs.
+        if self._pid_file:
+            self._pid_file.unlink(missing_ok=True)
         with self._log.open("ab") as log:
+            self._log_start = log.tell()
             try:
                 # In a session of its own, so that it still serves a command that tidies up after Ctrl-C.
                 return subprocess.Popen(

@@ -27,6 +27,7 @@ class Conversation:
         self._urn = urn
         self._secrets: set[str] = set()
         self._last_line: asyncio.Task[None] | None = None
+        self._shows_status = False
 
     def take(self, struct: struct_pb2.Struct) -> Values:
         values = decode(struct)
@@ -39,6 +40,7 @@ class Conversation:
         return message
 
     def tell(self, kind: Literal["status", "info", "warning"], message: str) -> None:
+        self._shows_status = kind == "status" and bool(message)
         severity = engine_pb2.WARNING if kind == "warning" else engine_pb2.INFO
         line = engine_pb2.LogRequest(
             severity=severity, message=self.scrub(message), urn=self._urn, ephemeral=kind == "status"
@@ -46,6 +48,8 @@ class Conversation:
         self._last_line = asyncio.create_task(self._log(line, after=self._last_line))
 
     async def flush(self) -> None:
+        if self._shows_status:
+            self.tell("status", "")
         if self._last_line:
             await self._last_line
 

@@ -5,7 +5,7 @@ import queue
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from pulumi_salt_host.contract.wire import Request
 
@@ -26,6 +26,17 @@ class Adapter(Protocol):
 
     async def run(self, function: str, request: Request | None) -> Any:
         """Calls our runner."""
+
+
+@runtime_checkable
+class Administered(Adapter, Protocol):
+    """A master, as `pulumi-salt install` needs it."""
+
+    async def write_files(self, files: Mapping[str, str], saltenv: str) -> None:
+        """By path, into the environment's first file root."""
+
+    async def run_any(self, function: str, **arguments: Any) -> Any:
+        """Calls one of Salt's runners."""
 
 
 class Worker:

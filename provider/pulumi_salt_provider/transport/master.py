@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from functools import cached_property
+from pathlib import Path
 from typing import Any, TypeVar
 
 from pulumi_salt_host.contract.errors import Code, HostError
@@ -68,6 +69,18 @@ class MasterAdapter:
 
     async def run(self, function: str, request: Request | None) -> Any:
         return await self.run_any(function, request=request)
+
+    async def write_files(self, files: Mapping[str, str], saltenv: str) -> None:
+        roots = (await self._within_deadline(self._runners, lambda: self.opts))["file_roots"].get(saltenv)
+        if not roots:
+            raise HostError(Code.INVALID, f'the master has no file_roots for "{saltenv}"; give another --saltenv')
+        try:
+            for name, text in files.items():
+                path = Path(roots[0], name)
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_text(text, "utf-8")
+        except OSError as error:
+            raise HostError(Code.FAILED, f"{error}; run this as a user who may write to {roots[0]}") from None
 
     async def run_any(self, function: str, **arguments: Any) -> Any:
         def work() -> Any:

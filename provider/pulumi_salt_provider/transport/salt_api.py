@@ -16,6 +16,7 @@ from pulumi_salt_provider.transport.adapter import Listener
 
 # salt-api never answers while its master is down.
 REQUEST_SECONDS = 20
+_SYNC_SECONDS = 180
 _RECONNECT_SECONDS = 0.5
 _AUTHENTICATION_ERRORS = ("EauthAuthenticationError", "TokenAuthenticationError", "AuthorizationError")
 
@@ -75,6 +76,24 @@ class SaltApiAdapter:
     async def run(self, function: str, request: Request | None) -> Any:
         low = {"client": "runner", "fun": function, "kwarg": {"request": request}}
         return await self.call(low, f"the runner {function}")
+
+    async def run_any(self, function: str, **arguments: Any) -> Any:
+        low = {"client": "runner", "fun": function, "kwarg": arguments}
+        return await self.call(low, f"the runner {function}", _SYNC_SECONDS)
+
+    async def write_files(self, files: Mapping[str, str], saltenv: str) -> None:
+        turns = asyncio.Semaphore(2)
+
+        async def write(path: str, text: str) -> None:
+            low = {"client": "wheel", "fun": "file_roots.write", "kwarg": {"data": text, "path": path, "saltenv": saltenv}}
+            async with turns:
+                answer = await self.call(low, "the wheel function file_roots.write")
+            said = answer["data"]["return"] if isinstance(answer, dict) else answer
+            # It reports success also when it refuses, and so only its words tell.
+            if not str(said).startswith("Wrote data"):
+                raise HostError(Code.FAILED, f"the master did not write {path} under its file_roots: {said}")
+
+        await asyncio.gather(*(write(path, text) for path, text in files.items()))
 
     async def call(self, low: Mapping[str, Any], right: str, seconds: float = REQUEST_SECONDS) -> Any:
         token = await self._login(stale="")

@@ -1,0 +1,93 @@
+"""`pulumi-salt doctor`: what works on each host, and how to mend what does not."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from typing import Literal
+
+from pulumi_salt_host import __version__
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.contract.messages import HostDescription
+from pulumi_salt_host.contract.wire import APPLY, READ
+from pulumi_salt_host.installation import source_digest
+from pulumi_salt_provider.cli.targets import chosen_hosts
+from pulumi_salt_provider.transport.dispatcher import Dispatcher
+
+Finding = tuple[Literal["ok", "note", "FAIL"], str]
+
+
+def package_finding(installation: Mapping[str, str]) -> Finding:
+    versions = f"package {installation['version']}, Salt {installation['salt']}, Python {installation['python']}"
+    if installation["digest"] == source_digest():
+        return "ok", versions
+    return "FAIL", (
+        f"{versions}: the package is not that of this provider ({__version__}). Run `pulumi-salt install`, "
+        "or upgrade it there if pip installed it"
+    )
+
+
+async def _rights(dispatcher: Dispatcher, target: str | None, harmless: str) -> Finding:
+    try:
+        await dispatcher.write(target, harmless)
+    except HostError as error:
+        if error.code is not Code.FORBIDDEN:
+            raise
+        return "note", f"only preview and refresh will work: {error.message}"
+    return "ok", f"may run {READ} and {APPLY}"
+
+
+def _driver_findings(host: HostDescription) -> list[Finding]:
+    listed = [f"{kind}: {', '.join(names) or 'none'}" for kind, names in (("pools", host["pools"]), ("networks", host["networks"]))]
+    findings: list[Finding] = [("ok", f"driver {host['driver']}; {'; '.join(listed)}")]
+    if host["defaultPool"] not in host["pools"]:
+        cure = "make and start it with virsh, set pulumi:libvirt:pool, or give each guest a storagePool"
+        findings.append(("note", f'its default pool "{host["defaultPool"]}" is missing or inactive: {cure}'))
+    return findings
+
+
+async def _master(dispatcher: Dispatcher) -> AsyncIterator[Finding]:
+    yield package_finding((await dispatcher.hello())["installation"])
+    yield "ok", f"flavors in the catalog: {len((await dispatcher.read(None, 'list_flavors'))['flavors'])}"
+    yield await _rights(dispatcher, None, "list_flavors")
+
+
+async def _host(dispatcher: Dispatcher, host: str, is_named: bool) -> AsyncIterator[Finding]:
+    yield package_finding(await dispatcher.read(host, "about"))
+    yield await _rights(dispatcher, host, "about")
+    try:
+        for finding in _driver_findings(await dispatcher.read(host, "describe")):
+            yield finding
+    except HostError as error:
+        # Most minions of a fleet are no hypervisors.
+        if is_named or error.code is not Code.NO_DRIVER:
+            raise
+        yield "note", f"it cannot run guests: {error.message}"
+
+
+async def _examine(title: str, findings: AsyncIterator[Finding]) -> tuple[str, bool]:
+    found: list[Finding] = []
+    try:
+        async for finding in findings:
+            found.append(finding)
+    except HostError as error:
+        found.append(("FAIL", error.message))
+    report = "\n".join([title, *(f"  {mark:<4}  {text}" for mark, text in found)])
+    return report, all(mark != "FAIL" for mark, _ in found)
+
+
+async def doctor(dispatcher: Dispatcher, patterns: list[str]) -> bool:
+    is_embedded, is_master_well = dispatcher.adapter.is_embedded, True
+    if is_embedded:
+        print("No master is set, so Salt runs embedded.")
+    else:
+        report, is_master_well = await _examine("master", _master(dispatcher))
+        print(report)
+    try:
+        hosts = await chosen_hosts(dispatcher, patterns)
+    except HostError:
+        if is_master_well:
+            raise
+        return False
+    results = await asyncio.gather(*(_examine(h, _host(dispatcher, h, is_embedded or bool(patterns))) for h in hosts))
+    for report, _ in results:
+        print(report)
+    return is_master_well and all(is_well for _, is_well in results)

@@ -1,0 +1,59 @@
+"""The `pulumi-salt` command."""
+
+import argparse
+import asyncio
+import os
+import sys
+from collections.abc import Callable
+
+from pulumi_salt_host import __version__
+from pulumi_salt_host.contract.errors import HostError
+from pulumi_salt_provider.cli.doctor import doctor
+from pulumi_salt_provider.cli.install import install
+from pulumi_salt_provider.errors import ProviderError
+from pulumi_salt_provider.transport.adapter import Adapter
+from pulumi_salt_provider.transport.choice import VARIABLES, make_adapter
+from pulumi_salt_provider.transport.dispatcher import Dispatcher
+
+# The password comes only from the environment, since every user of a machine can see arguments.
+_OPTIONS = {
+    "apiUrl": ("--api-url", "the URL of salt-api"),
+    "username": ("--username", f"the salt-api user, whose password is in {VARIABLES['password']}"),
+    "eauth": ("--eauth", "Salt's external authentication system"),
+    "caBundle": ("--ca-bundle", "a PEM file to check salt-api's certificate against"),
+    "masterConfig": ("--master-config", "the master's config file, to run on the master itself"),
+}
+
+
+def _parser() -> argparse.ArgumentParser:
+    common = argparse.ArgumentParser(add_help=False)
+    common.add_argument("hosts", nargs="*", metavar="HOST", help="minion ids or globs; by default all minions")
+    for name, (flag, text) in _OPTIONS.items():
+        common.add_argument(flag, dest=name, metavar="VALUE", help=f"{text} (default: ${VARIABLES[name]})")
+    common.add_argument("--insecure", action="store_true", default=None, help="accept any certificate, and http://")
+
+    parser = argparse.ArgumentParser(prog="pulumi-salt", description="Prepares and checks a fleet for the provider.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    installing = commands.add_parser("install", parents=[common], help="put the host package on the master and sync it")
+    installing.add_argument("--saltenv", default="base", help="the file server's environment (default: base)")
+    commands.add_parser("doctor", parents=[common], help="check each host, and say how to mend what is missing")
+    return parser
+
+
+async def _run(arguments: argparse.Namespace, connect: Callable[[], Adapter]) -> bool:
+    if arguments.command == "install":
+        return await install(connect, arguments.hosts, arguments.saltenv)
+    return await doctor(Dispatcher(connect()), arguments.hosts)
+
+
+def main() -> None:
+    arguments = _parser().parse_args()
+    settings = {name: value for name in (*_OPTIONS, "insecure") if (value := getattr(arguments, name)) is not None}
+    try:
+        is_well = asyncio.run(_run(arguments, lambda: make_adapter(settings, os.environ)))
+    except (ProviderError, HostError) as error:
+        sys.exit(f"pulumi-salt: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+    sys.exit(0 if is_well else 1)

@@ -1,0 +1,102 @@
+"""A Salt master with salt-api over TLS, on the host where the command runs."""
+
+import datetime
+import ipaddress
+import json
+import os
+import secrets
+import socket
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from lab import checkout
+from lab.errors import LabError
+from lab.host import Host
+from lab.services import Service
+
+CONFIG = "/etc/salt/master"
+CERTIFICATE = "/etc/salt/api.crt"
+API_PORT = 8000
+REQUEST_PORT = 4506
+READ = ["pulumi_host.read"]
+WRITE = [*READ, "pulumi_host.apply"]
+RIGHTS = {
+    "admin": [".*", "@runner", "@wheel", "@jobs"],
+    "writer": [*WRITE, {"@runner": WRITE}],
+    "reader": [*READ, {"@runner": READ}],
+}
+# Salt's grains would look names up, and its defaults wait long before they connect again.
+COMMON_SETTINGS = {"enable_fqdns_grains": False, "enable_gpu_grains": False, "log_level": "warning"}
+
+
+def is_extension() -> bool:
+    """Whether Salt finds the host package as pip installed it, so that nothing is synced."""
+    return os.environ.get("LAB_SALT") == "extension"
+
+
+def program(name: str) -> str:
+    series = os.environ.get("LAB_SALT") or "3008"
+    path = (checkout.VENV if is_extension() else checkout.TOOLS / "salt" / series) / "bin" / name
+    if not path.exists():
+        raise LabError(f"{path} is missing; run 'make tools', and set LAB_SALT to 3008, 3006 or extension")
+    return str(path)
+
+
+def start(host: Host) -> dict[str, str]:
+    """Returns the variables that lead to salt-api. The calling process must have moved into the host."""
+    password = secrets.token_hex(8)
+    _configure(host, password)
+    host.start_service("salt-master", _service("salt-master", REQUEST_PORT))
+    host.start_service("salt-api", _service("salt-api", API_PORT))
+    return {
+        "SALTAPI_URL": f"https://127.0.0.1:{API_PORT}",
+        "SALTAPI_USER": "admin",
+        "SALTAPI_PASS": password,
+        "SALTAPI_EAUTH": "file",
+        "SALTAPI_CA_BUNDLE": CERTIFICATE,
+    }
+
+
+def _service(name: str, port: int) -> Service:
+    def listens() -> bool:
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    return Service([program(name)], Path(f"/var/log/{name}.log"), listens, Path(f"/var/run/{name}.pid"))
+
+
+def _configure(host: Host, password: str) -> None:
+    settings = {
+        **COMMON_SETTINGS,
+        "interface": "127.0.0.1",
+        "auto_accept": True,
+        "worker_threads": 3,
+        "file_roots": {"base": ["/srv/salt"]},
+        "netapi_enable_clients": ["local", "local_async", "runner", "wheel"],
+        "external_auth": {"file": {"^filename": "/etc/salt/passwords", **RIGHTS}},
+        "rest_cherrypy": {"host": "127.0.0.1", "port": API_PORT, "ssl_crt": CERTIFICATE, "ssl_key": CERTIFICATE + ".key"},
+        "pulumi_flavors": {"lab.tiny": {"vcpus": 1, "memory": "256MiB"}},
+    }
+    host.write(CONFIG, json.dumps(settings, indent=1))
+    host.write("/etc/salt/passwords", "".join(f"{user}:{password}\n" for user in RIGHTS))
+    Path("/srv/salt").mkdir()
+    _write_certificate(host)
+
+
+def _write_certificate(host: Host) -> None:
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.timezone.utc)
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "lab")])
+    names = [x509.DNSName("localhost"), x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]
+    day = datetime.timedelta(days=1)
+    certificate = (
+        x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), now - day, now + 30 * day)
+        .add_extension(x509.SubjectAlternativeName(names), critical=False)
+        .sign(key, hashes.SHA256())
+    )
+    pem = serialization.Encoding.PEM
+    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    host.write(CERTIFICATE, certificate.public_bytes(pem).decode())
+    host.write(CERTIFICATE + ".key", private.decode())

@@ -1,0 +1,53 @@
+"""A minion's host, as a program: `python -m lab.minion NAME NUMBER LAB_FOLDER`.
+
+It prints its entry for the lab's JSON file once its minion runs, and then serves until the lab ends.
+"""
+
+import json
+import signal
+import sys
+from pathlib import Path
+
+from lab import hypervisor, linux, master
+from lab.errors import LabError
+from lab.host import Host
+from lab.services import Service
+
+SETTINGS = {
+    **master.COMMON_SETTINGS,
+    "master": "127.0.0.1",
+    "mine_enabled": False,
+    "acceptance_wait_time": 1,
+    "random_reauth_delay": 1,
+    "recon_default": 200,
+    "recon_max": 1000,
+    "auth_timeout": 10,
+    "master_tries": -1,
+    "log_level": "info",
+}
+READY = "Minion is ready to receive requests"
+
+
+def serve(host: Host) -> None:
+    linux.unshare(linux.CLONE_NEWNS | linux.CLONE_NEWUTS)
+    host.move_in()
+    hypervisor.start(host)
+    host.write("/etc/salt/minion", json.dumps({**SETTINGS, "id": host.name}, indent=1))
+    log = Path("/var/log/salt-minion.log")
+    minion = Service(
+        [master.program("salt-minion"), "--disable-keepalive"],
+        log,
+        lambda: READY in minion.output_since_start(),
+        Path("/var/run/salt-minion.pid"),
+    )
+    host.start_service("salt-minion", minion)
+    print(json.dumps({**hypervisor.describe(host), "minion_pid": minion.pid}), flush=True)
+    while True:
+        signal.pause()
+
+
+if __name__ == "__main__":
+    try:
+        serve(Host(sys.argv[1], int(sys.argv[2]), Path(sys.argv[3])))
+    except LabError as error:
+        sys.exit(f"lab: {sys.argv[1]}: {error}")
