@@ -82,18 +82,13 @@ class SaltApiAdapter:
         return await self.call(low, f"the runner {function}", _SYNC_SECONDS)
 
     async def write_files(self, files: Mapping[str, str], saltenv: str) -> None:
-        turns = asyncio.Semaphore(2)
-
-        async def write(path: str, text: str) -> None:
-            low = {"client": "wheel", "fun": "file_roots.write", "kwarg": {"data": text, "path": path, "saltenv": saltenv}}
-            async with turns:
-                answer = await self.call(low, "the wheel function file_roots.write")
+        for path, text in files.items():
+            low = {"client": "wheel", "fun": "file_roots.write", "data": text, "path": path, "saltenv": saltenv}
+            answer = await self.call(low, "the wheel function file_roots.write")
             said = answer["data"]["return"] if isinstance(answer, dict) else answer
             # It reports success also when it refuses, and so only its words tell.
             if not str(said).startswith("Wrote data"):
                 raise HostError(Code.FAILED, f"the master did not write {path} under its file_roots: {said}")
-
-        await asyncio.gather(*(write(path, text) for path, text in files.items()))
 
     async def call(self, low: Mapping[str, Any], right: str, seconds: float = REQUEST_SECONDS) -> Any:
         token = await self._login(stale="")
