@@ -1,0 +1,60 @@
+import subprocess
+
+import pytest
+
+from support.engine import Managed
+
+
+@pytest.fixture
+def settings(tmp_path):
+    return {"hostSettings": {"state_dir": str(tmp_path / "state")}}
+
+
+@pytest.fixture
+def declare(lab, local, settings):
+    """A machine that is stopped, unless the test says otherwise. Nothing is made before its `up`."""
+
+    def make(**inputs):
+        program = {"host": "local", "vcpus": 1, "memory": "256MiB", "image": lab.image, "powerState": "STOPPED"}
+        return Managed("VirtualMachine", {k: v for k, v in (program | inputs).items() if v is not None}, settings)
+
+    return make
+
+
+@pytest.fixture
+def made(declare, local):
+    def make(**inputs):
+        vm = declare(**inputs)
+        vm.up()
+        return vm, local.machine(vm.id)
+
+    return make
+
+
+@pytest.fixture
+def booted(made):
+    def make(**inputs):
+        vm, machine = made(**{"powerState": "RUNNING"} | inputs)
+        return vm, machine.booted()
+
+    return make
+
+
+@pytest.fixture
+def blank_image(tmp_path):
+    """A disk with no system: a guest that runs and answers nothing."""
+
+    def make(name="blank", size="8M", disk_format="qcow2"):
+        path = tmp_path / f"{name}.{disk_format}"
+        subprocess.run(["qemu-img", "create", "-q", "-f", disk_format, path, size], check=True)
+        return str(path)
+
+    return make
+
+
+@pytest.fixture
+def other_image(lab, tmp_path):
+    """Boots as the lab's does, and is raw."""
+    path = tmp_path / "other.raw"
+    subprocess.run(["qemu-img", "convert", "-O", "raw", lab.image, path], check=True)
+    return str(path)
