@@ -7,6 +7,7 @@ DEFAULT_CLI := .tools/pulumi/default/bin/pulumi
 OLDEST_CLI := .tools/pulumi/oldest/bin/pulumi
 NEWEST_CLI := .tools/pulumi/newest/bin/pulumi
 SDKGEN := .tools/sdkgen
+CLOUD_INIT := .tools/cloud-init/usr
 GO_MODULE := tools/go.mod tools/go.sum
 SALTS := .tools/salt/3008/bin/salt .tools/salt/3006/bin/salt
 LAB := tests/lab/run embedded fleet --
@@ -18,7 +19,7 @@ LAB := tests/lab/run embedded fleet --
 
 setup: $(PACKAGES) $(VENV) $(DEFAULT_CLI) $(GUEST)
 
-tools: $(OLDEST_CLI) $(NEWEST_CLI) $(SDKGEN) $(SALTS)
+tools: $(OLDEST_CLI) $(NEWEST_CLI) $(SDKGEN) $(SALTS) $(CLOUD_INIT)
 
 demo: setup
 	tests/lab/run embedded -- examples/quickstart/demo
@@ -55,6 +56,9 @@ $(GUEST): scripts/build-guest $(shell find tests/lab/guest -type f) | $(PACKAGES
 .tools/salt/%/bin/salt: scripts/get-salt requirements-dev.txt | $(VENV)
 	@scripts/get-salt $*
 	@touch $@
+
+$(CLOUD_INIT): | $(PACKAGES)
+	@scripts/get-cloud-init
 
 $(DEFAULT_CLI): | $(PACKAGES)
 	@scripts/get-pulumi default

@@ -14,7 +14,7 @@ from support.engine import UNKNOWN, Failed, provider, secret, to_dict, to_struct
         ({"memory": "0GiB"}, "memory: give a size above zero"),
         ({"memory": None}, "memory: give it, or a flavor"),
         ({"vcpus": 1.5}, "vcpus: give a valid integer"),
-        ({"vcpus": 0}, "vcpus: give greater than or equal to 1|vcpus: give at least 1"),
+        ({"vcpus": 0}, "vcpus: give at least 1"),
         ({"vcpus": 4, "maxVcpus": 2}, "maxVcpus: it is below vcpus"),
         ({"image": None}, "image: a new machine needs one"),
         ({"image": "guest.qcow2"}, "image: give an http://"),

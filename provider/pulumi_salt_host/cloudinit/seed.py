@@ -27,13 +27,16 @@ def _yaml(content: object) -> bytes:
 def _interface(nic: GuestNic, dns: GuestDns) -> dict[str, Any]:
     settings = addressing(nic)
     interface: dict[str, Any] = {"match": {"macaddress": nic["mac"]}}
-    for version, everywhere in ((4, "0.0.0.0/0"), (6, "::/0")):
-        address, gateway = settings.get(f"ipv{version}"), settings.get(f"ipv{version}Gateway")
+    for version in (4, 6):
+        address = settings.get(f"ipv{version}")
         interface[f"dhcp{version}"] = address == "dhcp"
         if address not in (None, "dhcp"):
             interface.setdefault("addresses", []).append(address)
-        if gateway:
-            interface.setdefault("routes", []).append({"to": everywhere, "via": gateway})
+    if gateway := settings.get("ipv4Gateway"):
+        interface["routes"] = [{"to": "0.0.0.0/0", "via": gateway}]
+    if gateway := settings.get("ipv6Gateway"):
+        # Deprecated, but Debian 12's cloud-init reads a route to ::/0 as one to ::/64.
+        interface["gateway6"] = gateway
     if any(dns.values()):
         interface["nameservers"] = {
             "addresses": dns.get("servers", []),

@@ -30,6 +30,7 @@ def _failures(name: str, invalid: ValidationError) -> Iterator[tuple[str, str]]:
     for error in invalid.errors(include_input=False):
         path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in error["loc"] if part != "[key]")
         message = error["msg"].removeprefix("Value error, ").replace("Input should be", "give", 1)
+        message = message.replace("greater than or equal to", "at least").replace("less than or equal to", "at most")
         yield name + path, _REASONS.get(error["type"], message)
 
 

@@ -1,0 +1,100 @@
+"""The docs' table of impacts: what the planner says to one example of each kind of change."""
+
+from collections.abc import Iterator
+from typing import Any, get_args
+
+from pulumi_salt_host.contract import properties
+from pulumi_salt_host.contract.messages import GuestView, Intent
+from pulumi_salt_host.contract.properties import PowerState
+from pulumi_salt_host.drivers import RULES
+from pulumi_salt_host.plan.changes import Kind
+from pulumi_salt_host.plan.planner import DEFAULT_POLICIES, Step, plan_change, policy_name
+
+POWER_STATES: tuple[PowerState, ...] = ("RUNNING", "PAUSED", "STOPPED")
+_NIC = {"name": "front", "network": "default", "mac": "52:54:00:00:00:01"}
+_DISK = {"name": "data", "size": 1024, "storagePool": "default"}
+_SCRATCH = {"name": "scratch", "size": 1024}
+_GUEST: dict[str, Any] = {
+    **{"name": "web", "host": "kvm1", "storagePool": "default", "firmware": "BIOS", "cpuModel": "host-model"},
+    **{"vcpus": 2, "maxVcpus": 16, "memory": 1024, "maxMemory": 65536, "rootDiskSize": 1024},
+    **{"image": "/a", "imageChecksum": "sha256:a", "ephemeralDiskSize": 1024, "autostart": True, "nics": [_NIC]},
+    "disks": [_DISK | {"path": "/data"}, _SCRATCH | {"path": "/scratch"}],
+}
+EXAMPLES: dict[Kind, dict[str, Any]] = {
+    Kind.RESTORE: {"restoreSnapshot": "safe"},
+    Kind.PENDING: {"vcpus": 2},
+    Kind.RECORD: {"image": "/mirror", "imageChecksum": "sha256:a"},
+    Kind.RENAME: {"name": "www"},
+    Kind.CPU_MODEL: {"cpuModel": "Nehalem"},
+    Kind.HEADROOM: {"maxVcpus": 32},
+    Kind.MEMORY_GROW: {"memory": 2048},
+    Kind.MEMORY_SHRINK: {"memory": 512},
+    Kind.VCPUS_GROW: {"vcpus": 4},
+    Kind.VCPUS_SHRINK: {"vcpus": 1},
+    Kind.NIC_REMOVE: {"nics": []},
+    Kind.NIC_RELINK: {"nics": [_NIC | {"network": "other"}]},
+    Kind.NIC_ADD: {"nics": [_NIC, {"network": "other"}]},
+    Kind.NIC_RENAME: {"nics": [_NIC | {"name": "back"}]},
+    Kind.NIC_ADDRESS: {"nics": [_NIC | {"ipv4": "192.0.2.1/24"}]},
+    Kind.DNS: {"dns": {"servers": ["192.0.2.1"]}},
+    Kind.SSH_KEYS: {"sshKeys": ["key"]},
+    Kind.DISK_DETACH: {"disks": [_SCRATCH]},
+    Kind.DISK_DELETE: {"disks": [_DISK]},
+    Kind.DISK_ADD: {"disks": [_DISK, _SCRATCH, {"name": "more", "size": 1}]},
+    Kind.DISK_RENAME: {"disks": [{"name": "other", "path": "/data"}, _SCRATCH]},
+    Kind.IMAGE: {"image": "/b"},
+    Kind.USER_DATA: {"userData": "new"},
+    Kind.METADATA: {"metadata": {"a": "b"}},
+    Kind.AUTOSTART: {"autostart": False},
+    Kind.START: {"powerState": "RUNNING"},
+    Kind.STOP: {"powerState": "STOPPED"},
+    Kind.PAUSE: {"powerState": "PAUSED"},
+    Kind.DISK_GROW: {"rootDiskSize": 2048},
+    Kind.DISK_SHRINK: {"rootDiskSize": 512},
+    Kind.DISK_MOVE: {"disks": [_DISK | {"storagePool": "fast"}, _SCRATCH]},
+    Kind.STORAGE_POOL: {"storagePool": "fast"},
+    Kind.FIRMWARE: {"firmware": "UEFI"},
+    Kind.HOST: {"host": "kvm2"},
+}
+_HEADER = """\
+# The impact of each change
+
+Generated from the libvirt driver's rules by `make generate`. [Changes](changes.md) explains the words, the
+limits on `LIVE`, and which changes need consent. A policy in italics is the default.
+
+| Change | Policy | Running | Paused | Stopped | Why |
+| --- | --- | --- | --- | --- | --- |
+"""
+
+
+def judged(wanted: Any, power: PowerState, pending: bool = False) -> Step | None:
+    """None if the guest is as wanted."""
+    live: Any = _GUEST | {"powerState": power}
+    view: GuestView = {"id": "", "properties": live, "facts": {"seeded": True, "freePorts": 8, "freeMemorySlots": 8}}
+    view["facts"].update({"ownDisks": ["data", "scratch"], "pending": ["vcpus"] if pending else []})
+    intent: Intent = {"wanted": wanted, "disposable": ["scratch"]}
+    (step,) = plan_change(view, intent, RULES["libvirt"]).steps or (None,)
+    return step
+
+
+def cell(step: Step | None) -> str:
+    return "" if step is None else "refused" if step.refusal else step.impact.name
+
+
+def _rows(kind: Kind) -> Iterator[list[str]]:
+    def steps(policies: dict[str, str]) -> list[Step | None]:
+        return [judged(EXAMPLES[kind] | policies, power, kind is Kind.PENDING) for power in POWER_STATES]
+
+    change = next(filter(None, steps({}))).change
+    name = None if kind in (Kind.RECORD, Kind.PENDING) else policy_name(change)
+    for policy in get_args(getattr(properties, name[0].upper() + name[1:])) if name else [None]:
+        found = steps({name: policy} if name else {})
+        if kind is Kind.PAUSE:
+            found[2] = None
+        shown = f"*{policy}*" if name and policy == DEFAULT_POLICIES[name] else policy
+        reason = next((step.reason for step in found if step and step.reason), "")
+        yield [kind.value, f"`{name}`: {shown}" if name else "", *map(cell, found), reason]
+
+
+def impact_table() -> str:
+    return _HEADER + "".join(f"| {' | '.join(row)} |\n" for kind in Kind for row in _rows(kind))

@@ -1,0 +1,81 @@
+"""What we write for cloud-init, read by Debian's own cloud-init."""
+
+import json
+import os
+import subprocess
+
+import pytest
+
+from lab.checkout import TOOLS
+from pulumi_salt_host.cloudinit.seed import seed_image
+
+KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIOMqqnkVzrm0SdG6UOoqKLsabgH5C9okWi0dh2l9GKJl ann: #1 {x}"
+USER_DATA = "#cloud-config\nruncmd:\n  - echo 'ü 🙂'\n"
+GUEST = {
+    "name": "007",
+    "sshKeys": [KEY],
+    "dns": {"servers": ["192.0.2.53"], "searchDomains": ["example.com"]},
+    "nics": [
+        {"mac": "52:54:00:12:34:56"},
+        {
+            "mac": "52:54:00:00:00:02",
+            **{"ipv4": "192.0.2.10/24", "ipv4Gateway": "192.0.2.1"},
+            **{"ipv6": "2001:db8::10/64", "ipv6Gateway": "2001:db8::1"},
+        },
+    ],
+}
+# The seed is given as a folder, and the NICs are named, so that cloud-init looks at nothing of this machine.
+READER = """
+import json, sys
+from cloudinit import helpers, net, util
+from cloudinit.config.schema import get_schema, validate_cloudconfig_schema
+from cloudinit.net import eni, network_state
+from cloudinit.sources import DataSourceNoCloud as nocloud
+
+paths = helpers.Paths({"seed_dir": sys.argv[1], "cloud_dir": sys.argv[1], "run_dir": sys.argv[1]})
+paths.seed_dir = sys.argv[1]
+source = nocloud.DataSourceNoCloud({"datasource": {"NoCloud": {"fs_label": None}}}, None, paths)
+nocloud.load_cmdline_data = lambda *_: False
+nocloud.dmi.read_dmi_data = lambda *_: None
+network_state.get_interfaces_by_mac = net.get_interfaces_by_mac = lambda: json.loads(sys.argv[2])
+assert source._get_data()
+for config in (source.userdata_raw, source.vendordata_raw):
+    validate_cloudconfig_schema(util.load_yaml(config), get_schema(), strict=True)
+state = network_state.parse_net_config_data(source.network_config)
+print(json.dumps({
+    "hostname": source.get_hostname()[0],
+    "instance": source.get_instance_id(),
+    "keys": source.get_public_ssh_keys(),
+    "userData": util.decode_binary(source.userdata_raw),
+    "interfaces": eni.network_state_to_eni(state),
+    "events": sorted(map(str, sum(map(list, source.supported_update_events.values()), []))),
+}))
+"""
+
+
+def read_by_cloud_init(image, folder, naming):
+    iso, seed = folder / "seed.iso", folder / "nocloud"
+    iso.write_bytes(image)
+    seed.mkdir()
+    probe = subprocess.check_output(["blkid", "--probe", "--output=export", iso], text=True).split()
+    assert {"LABEL=cidata", "TYPE=iso9660"} <= set(probe)
+    for name in ("meta-data", "user-data", "vendor-data", "network-config"):
+        arguments = ["-J", "-x", f"/{name}"] if naming == "joliet" else ["-x", f"/{name.upper()}.;1"]
+        (seed / name).write_bytes(subprocess.check_output(["isoinfo", "-i", iso, *arguments]))
+    names = json.dumps({nic["mac"]: f"eth{number}" for number, nic in enumerate(GUEST["nics"])})
+    environment = os.environ | {"PYTHONPATH": str(TOOLS / "cloud-init/usr/lib/python3/dist-packages")}
+    return json.loads(subprocess.check_output(["/usr/bin/python3", "-c", READER, folder, names], env=environment))
+
+
+@pytest.mark.parametrize(("naming", "user_data"), [("joliet", USER_DATA), ("plain", "")], ids=["joliet", "plain"])
+def test_cloud_init_reads_what_was_declared(tmp_path, naming, user_data):
+    found = read_by_cloud_init(seed_image(GUEST, "one", user_data), tmp_path, naming)
+    assert (found["hostname"], found["instance"], found["keys"]) == ("007", "one", [KEY])
+    assert found["userData"] == (user_data or "#cloud-config\n{}\n")
+    for line in (
+        *("iface eth0 inet dhcp", "iface eth1 inet static", "address 192.0.2.10/24", "address 2001:db8::10/64"),
+        *("default gw 192.0.2.1", "default gw 2001:db8::1", "dns-nameservers 192.0.2.53", "dns-search example.com"),
+    ):
+        assert line in found["interfaces"]
+    # Addresses can change with a reboot only if this source applies them at every boot.
+    assert "boot" in found["events"]

@@ -1,0 +1,100 @@
+"""The impact of every property, under every policy and power state. The docs' table has the same source."""
+
+import pytest
+
+from pulumi_salt_host.plan.changes import KINDS_OF_PROPERTY, Kind
+from pulumi_salt_provider.generate.impact_table import EXAMPLES, POWER_STATES, cell, judged
+from pulumi_salt_provider.models.base import Mark
+from pulumi_salt_provider.models.shapes import marked, properties_of
+from pulumi_salt_provider.models.virtual_machine import VirtualMachine
+
+# On a guest that is running, paused and stopped.
+LIVE = ["LIVE"] * 3
+HOT_PLUG = ["LIVE", "REBOOT", "LIVE"]
+RESTART = ["REBOOT", "REBOOT", "LIVE"]
+WIPE = ["WIPE"] * 3
+REPLACE = ["REPLACE"] * 3
+REFUSED = ["refused"] * 3
+
+BY_DEFAULT = {
+    Kind.RESTORE: WIPE,
+    Kind.PENDING: LIVE,
+    Kind.RECORD: LIVE,
+    Kind.RENAME: RESTART,
+    Kind.CPU_MODEL: RESTART,
+    Kind.HEADROOM: RESTART,
+    Kind.MEMORY_GROW: HOT_PLUG,
+    Kind.MEMORY_SHRINK: RESTART,
+    Kind.VCPUS_GROW: HOT_PLUG,
+    Kind.VCPUS_SHRINK: RESTART,
+    Kind.NIC_REMOVE: HOT_PLUG,
+    Kind.NIC_RELINK: HOT_PLUG,
+    Kind.NIC_ADD: HOT_PLUG,
+    Kind.NIC_RENAME: LIVE,
+    Kind.NIC_ADDRESS: RESTART,
+    Kind.DNS: RESTART,
+    Kind.SSH_KEYS: LIVE,
+    Kind.DISK_DETACH: HOT_PLUG,
+    Kind.DISK_DELETE: WIPE,
+    Kind.DISK_ADD: HOT_PLUG,
+    Kind.DISK_RENAME: RESTART,
+    Kind.IMAGE: WIPE,
+    Kind.USER_DATA: REPLACE,
+    Kind.METADATA: LIVE,
+    Kind.AUTOSTART: LIVE,
+    Kind.START: ["", "LIVE", "LIVE"],
+    Kind.STOP: ["REBOOT", "REBOOT", ""],
+    Kind.PAUSE: ["REBOOT", "", "LIVE"],
+    Kind.DISK_GROW: HOT_PLUG,
+    Kind.DISK_SHRINK: REFUSED,
+    Kind.DISK_MOVE: REFUSED,
+    Kind.STORAGE_POOL: REPLACE,
+    Kind.FIRMWARE: REPLACE,
+    Kind.HOST: REFUSED,
+}
+SIZES = (Kind.MEMORY_GROW, Kind.MEMORY_SHRINK, Kind.VCPUS_GROW, Kind.VCPUS_SHRINK, Kind.DISK_GROW, Kind.DISK_SHRINK)
+HARDWARE = [kind for kind, impacts in BY_DEFAULT.items() if impacts == HOT_PLUG]
+# What each setting alters.
+POLICIES = {
+    ("flavorUpdatePolicy", "RESIZE"): {},
+    ("flavorUpdatePolicy", "REPLACE"): dict.fromkeys(SIZES, REPLACE),
+    ("imageUpdatePolicy", "REBUILD"): {},
+    ("imageUpdatePolicy", "REBUILD_PRESERVE_EPHEMERAL"): {},
+    ("imageUpdatePolicy", "REPLACE"): {Kind.IMAGE: REPLACE},
+    ("imageUpdatePolicy", "IGNORE"): {Kind.IMAGE: LIVE},
+    ("userDataUpdatePolicy", "REPLACE"): {},
+    ("userDataUpdatePolicy", "REBUILD"): {Kind.USER_DATA: WIPE},
+    ("userDataUpdatePolicy", "IGNORE"): {Kind.USER_DATA: LIVE},
+    ("hotplug", True): {},
+    ("hotplug", False): dict.fromkeys(HARDWARE, RESTART),
+}
+# Properties that share a kind with the example's.
+ALIKE = [
+    (Kind.HEADROOM, {"maxMemory": 8192}),
+    (Kind.DISK_GROW, {"ephemeralDiskSize": 2048}),
+    (Kind.DISK_SHRINK, {"ephemeralDiskSize": 512}),
+    (Kind.IMAGE, {"imageChecksum": "sha256:b"}),
+]
+
+
+@pytest.mark.parametrize("policy", POLICIES, ids=lambda policy: f"{policy[0]}={policy[1]}")
+def test_every_change_under_every_policy_and_power_state(policy):
+    expected = BY_DEFAULT | POLICIES[policy]
+    for kind, change in [*EXAMPLES.items(), *ALIKE]:
+        found = [cell(judged(change | dict([policy]), power, kind is Kind.PENDING)) for power in POWER_STATES]
+        assert found == expected[kind], change
+
+
+def test_the_examples_reach_every_kind_and_every_property():
+    changing = set(properties_of(VirtualMachine)) - set(marked(VirtualMachine, Mark.SETTING))
+    assert set(EXAMPLES) == set(Kind)
+    assert {name for _, change in [*EXAMPLES.items(), *ALIKE] for name in change} == changing == set(KINDS_OF_PROPERTY)
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [({"vcpus": 17}, "maxVcpus 16"), ({"memory": 65664}, "maxMemory 64GiB"), ({"memory": 1100}, "multiples of 128MiB")],
+)
+def test_growth_that_cannot_be_plugged_in_is_a_reboot(change, reason):
+    step = judged(change, "RUNNING")
+    assert (cell(step), reason in step.reason) == ("REBOOT", True)
