@@ -161,7 +161,9 @@ def test_the_plugin_serves_the_committed_schema(stack):
 
 def test_the_checkout_loads_as_a_plugin(stack):
     (stack.folder / "Pulumi.yaml").write_text(
-        json.dumps({"name": "test", "runtime": "python", "plugins": {"providers": [{"name": "salt", "path": str(ROOT)}]}})
+        json.dumps(
+            {"name": "test", "runtime": "python", "plugins": {"providers": [{"name": "salt", "path": str(ROOT)}]}}
+        )
     )
     stack.declare("get_flavor", "found", name="m1.tiny")
     assert "from $PATH" not in stack.up()

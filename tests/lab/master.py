@@ -77,7 +77,12 @@ def _configure(host: Host, password: str) -> None:
         "file_roots": {"base": ["/srv/salt"]},
         "netapi_enable_clients": ["local", "local_async", "runner", "wheel"],
         "external_auth": {"file": {"^filename": "/etc/salt/passwords", **RIGHTS}},
-        "rest_cherrypy": {"host": "127.0.0.1", "port": API_PORT, "ssl_crt": CERTIFICATE, "ssl_key": CERTIFICATE + ".key"},
+        "rest_cherrypy": {
+            "host": "127.0.0.1",
+            "port": API_PORT,
+            "ssl_crt": CERTIFICATE,
+            "ssl_key": CERTIFICATE + ".key",
+        },
         "pulumi_flavors": {"lab.tiny": {"vcpus": 1, "memory": "256MiB"}},
     }
     host.write(CONFIG, json.dumps(settings, indent=1))

@@ -16,7 +16,9 @@ LOG_LINES_SHOWN = 20
 
 
 class Service:
-    def __init__(self, command: Sequence[str], log: Path, is_ready: Callable[[], bool], pid_file: Path | None = None) -> None:
+    def __init__(
+        self, command: Sequence[str], log: Path, is_ready: Callable[[], bool], pid_file: Path | None = None
+    ) -> None:
         self._pid_file = pid_file
         self._log_start = 0
         self._command = command

@@ -31,7 +31,9 @@ def run(parts: Collection[str], command: Sequence[str], lifeline: Lifeline) -> i
             start(site)
 
     clis = {name: str(cli) for name, cli in checkout.pulumi_clis().items() if name != "default"}
-    description.write_text(json.dumps({"image": str(image), "hosts": site.hosts, "pulumi": clis, "master": site.master}, indent=2))
+    description.write_text(
+        json.dumps({"image": str(image), "hosts": site.hosts, "pulumi": clis, "master": site.master}, indent=2)
+    )
     try:
         return lifeline.run(command, site.environment)
     except OSError as error:

@@ -17,7 +17,12 @@ def test_the_catalog_comes_before_the_built_in_flavors(flavor, settings):
     with provider(settings) as run:
         found = run.invoke("getFlavor", name="m1.small")
         assert found == run.invoke("getFlavor", flavorId=mine.id)
-        assert (found["vcpus"], found["memory"], found["source"], found["extraSpecs"]) == (7, "1GiB", "catalog", {"a": "b"})
+        assert (found["vcpus"], found["memory"], found["source"], found["extraSpecs"]) == (
+            7,
+            "1GiB",
+            "catalog",
+            {"a": "b"},
+        )
         assert run.invoke("getFlavor", flavorId="builtin-m1.small")["rootDiskSize"] == "20GiB"
         names = [listed["name"] for listed in run.invoke("getFlavors")["flavors"]]
         assert names == ["m1.small", "m1.tiny", "m1.medium", "m1.large", "m1.xlarge"]

@@ -44,7 +44,14 @@ def legacy(request, lab, local, blank_image):
 
 
 def unmodelled(machine):
-    paths = ("description", "metadata/{*}info", "devices/graphics", "devices/watchdog", "{*}commandline", "devices/interface")
+    paths = (
+        "description",
+        "metadata/{*}info",
+        "devices/graphics",
+        "devices/watchdog",
+        "{*}commandline",
+        "devices/interface",
+    )
     return [ElementTree.tostring(found).strip() for path in paths for found in machine.xml().findall(path)]
 
 
@@ -87,7 +94,9 @@ def test_a_machine_that_one_stack_gave_up_goes_to_another(made, local, settings,
     assert vm.up(image=other_image, userData="new").impact == "LIVE"
     assert machine.disks() == disks
     assert vm.settled()
-    assert vm.outputs["imageChecksum" if "imageChecksum" in vm.outputs else "image"] != given_up.outputs["imageChecksum"]
+    assert (
+        vm.outputs["imageChecksum" if "imageChecksum" in vm.outputs else "image"] != given_up.outputs["imageChecksum"]
+    )
     vm.destroy()
     assert local.files() == {disks["data"]}
 

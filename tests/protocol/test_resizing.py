@@ -99,7 +99,7 @@ def test_a_change_by_hand_that_waits_for_the_next_start_is_found(made, local, bl
 def test_a_resize_that_does_not_boot_is_undone(booted):
     vm, machine = booted(rootDiskSize="64MiB")
     machine.mark("root", "kept")
-    vm.timeout = 30
+    vm.timeout = 12
     with pytest.raises(Failed, match=r"did not come back.*old size"):
         vm.up(memory="16MiB", rootDiskSize="1GiB")
     assert (machine.sizes(), machine.disk_size("root"), machine.marker("root")) == ((1, 256), 64, "kept")

@@ -84,7 +84,7 @@ class Run(engine_pb2_grpc.EngineServicer):
             raise Failed("\n".join(failure.reason for failure in failures))
         return response
 
-    def invoke(self, name, **arguments):
+    def invoke(self, name, /, **arguments):
         response = self.call("Invoke", pb.InvokeRequest(tok=f"salt:index:{name}", args=to_struct(arguments)))
         return to_dict(getattr(response, "return"))
 

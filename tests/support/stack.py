@@ -90,7 +90,11 @@ class Stack:
         for step in raw["steps"]:
             if step["op"] not in ("same", "refresh") and "::salt:index:" in step["urn"]:
                 steps.setdefault(step["urn"].rpartition("::")[2], []).append(step["op"])
-        lines = [(line["severity"], line["message"].strip().removeprefix("warning: ")) for line in raw.get("diagnostics", []) if "urn" in line]
+        lines = [
+            (line["severity"], line["message"].strip().removeprefix("warning: "))
+            for line in raw.get("diagnostics", [])
+            if "urn" in line
+        ]
         return Preview(steps, lines, raw)
 
     def state(self):

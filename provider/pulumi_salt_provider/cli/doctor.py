@@ -36,7 +36,10 @@ async def _rights(dispatcher: Dispatcher, target: str | None, harmless: str) -> 
 
 
 def _driver_findings(host: HostDescription) -> list[Finding]:
-    listed = [f"{kind}: {', '.join(names) or 'none'}" for kind, names in (("pools", host["pools"]), ("networks", host["networks"]))]
+    listed = [
+        f"{kind}: {', '.join(names) or 'none'}"
+        for kind, names in (("pools", host["pools"]), ("networks", host["networks"]))
+    ]
     findings: list[Finding] = [("ok", f"driver {host['driver']}; {'; '.join(listed)}")]
     if host["defaultPool"] not in host["pools"]:
         cure = "make and start it with virsh, set pulumi:libvirt:pool, or give each guest a storagePool"

@@ -33,10 +33,6 @@ class Property:
     required: bool
     marks: frozenset[Mark | GovernedBy]
 
-    @property
-    def is_choice(self) -> bool:
-        return isinstance(self.shape, type) and issubclass(self.shape, Choice)
-
 
 def _shape(annotation: Any, metadata: tuple[object, ...] = ()) -> Shape:
     for mark in (Mark.SIZE, Mark.DURATION):

@@ -6,7 +6,7 @@ from enum import Enum
 from typing import Any
 
 from pulumi_salt_host.contract.words import format_size
-from pulumi_salt_provider.models.base import Model
+from pulumi_salt_provider.models.base import Mark, Model
 from pulumi_salt_provider.models.scalars import parse_size
 from pulumi_salt_provider.models.shapes import convert_sizes, properties_of
 from pulumi_salt_provider.models.validation import validate
@@ -74,9 +74,6 @@ def to_mib(model: type[Model], values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def respelt(model: type[Model], live: Mapping[str, Any], inputs: Values) -> dict[str, Any]:
-    """Live values as text, in the user's own spelling where that means the same."""
-    typed, text = inputs.typed(model), to_text(model, live)
-    declared = properties_of(model)
-    same = (name for name in typed if name in live and typed[name] == live[name])
-    # An enum keeps its one spelling as an output, which is the only one that an SDK can read.
-    return text | {name: inputs.plain[name] for name in same if not declared[name].is_choice}
+    """Live values as text, with a size in the user's own spelling where that means the same."""
+    sizes = {name: size for name, size in inputs.typed(model).items() if properties_of(model)[name].shape is Mark.SIZE}
+    return to_text(model, live) | {name: inputs.plain[name] for name in sizes if sizes[name] == live.get(name)}

@@ -76,7 +76,7 @@ class EmbeddedAdapter:
         cache = make_folder(state_folder / "salt")
         # No config file is read, and no grains are collected: they look names up on the network.
         opts = {
-            **salt.config.DEFAULT_MINION_OPTS,
+            **salt.config.DEFAULT_MINION_OPTS.copy(),
             "id": LOCAL,
             "file_client": "local",
             "file_roots": self._settings.get("file_roots") or {"base": ["/srv/salt"]},

@@ -19,7 +19,7 @@ def of_new_guest(inputs: Values) -> Values:
     open_names = {*_SETTLED_BY_HOST, *({"name", "rootDiskSize"} & set(filled(inputs)))}
     known = {name: value for name, value in state.wanted_of(inputs).items() if name not in open_names}
     outputs = state.outputs_of(cast(GuestProperties, known), {}, inputs, None)
-    return Values(outputs.public | dict.fromkeys(inputs.unknown, UNKNOWN), outputs.secret_paths)
+    return Values(outputs.public | dict.fromkeys(inputs.unknown | open_names, UNKNOWN), outputs.secret_paths)
 
 
 def after_update(old: Stored, news: Values, ahead: Outlook) -> Values:

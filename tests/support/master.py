@@ -1,0 +1,72 @@
+"""The lab's master, as its administrator sees it."""
+
+import json
+import os
+import ssl
+import threading
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import httpx
+
+from support.hypervisor import wait_until
+
+
+def api_settings(**changes):
+    variables = {"apiUrl": "URL", "username": "USER", "password": "PASS", "eauth": "EAUTH", "caBundle": "CA_BUNDLE"}
+    return {name: os.environ[f"SALTAPI_{variable}"] for name, variable in variables.items()} | changes
+
+
+@contextmanager
+def _session():
+    api = api_settings()
+    with httpx.Client(base_url=api["apiUrl"], verify=ssl.create_default_context(cafile=api["caBundle"])) as http:
+        login = http.post("/login", json={name: api[name] for name in ("username", "password", "eauth")}, timeout=30)
+        http.headers["X-Auth-Token"] = login.json()["return"][0]["token"]
+        yield http
+
+
+def salt(minion, function, *arguments, seconds=20):
+    with _session() as http:
+        low = {"client": "local", "tgt": minion, "fun": function, "arg": arguments, "timeout": seconds}
+        return http.post("/", json=[low], timeout=seconds + 30).json()["return"][0].get(minion)
+
+
+def wait_for_minions(*minions):
+    def answers(minion):
+        with suppress(httpx.HTTPError, ValueError):
+            return salt(minion, "test.ping", seconds=2) is True
+
+    for minion in minions:
+        wait_until(lambda minion=minion: answers(minion))
+
+
+class Events(list):
+    def jobs_for(self, minion):
+        """The function of each."""
+        return [e["data"]["fun"] for e in self if e["tag"].endswith("/new") and minion in e["data"].get("minions", ())]
+
+
+@contextmanager
+def recorded_events():
+    """All that any user of salt-api can see on /events."""
+    events = Events()
+
+    def record(lines):
+        with suppress(httpx.HTTPError):
+            events.extend(json.loads(line[6:]) for line in lines if line.startswith("data: "))
+
+    with _session() as http, http.stream("GET", "/events", timeout=None) as stream:
+        threading.Thread(target=record, args=(stream.iter_lines(),), daemon=True).start()
+        time.sleep(0.5)
+        yield events
+        time.sleep(0.5)
+
+
+def files_with(text, *folders):
+    found = []
+    for path in (path for folder in folders for path in Path(folder).rglob("*")):
+        with suppress(OSError):
+            found += [path] if path.is_file() and text.encode() in path.read_bytes() else []
+    return found
