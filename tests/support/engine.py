@@ -78,7 +78,8 @@ class Run(engine_pb2_grpc.EngineServicer):
             partial = None
             if details := dict(error.trailing_metadata()).get("grpc-status-details-bin"):
                 status_pb2.Status.FromString(details).details[0].Unpack(partial := pb.ErrorResourceInitFailed())
-            assert "a bug in the provider" not in error.details(), error.details()
+            if "a bug in the provider" in error.details():
+                raise
             raise Failed(error.details(), partial) from None
         if failures := getattr(response, "failures", None):
             raise Failed("\n".join(failure.reason for failure in failures))

@@ -1,0 +1,141 @@
+"""The dispatcher and the host's job runner, over a stand-in for Salt that loses what it is told to."""
+
+import asyncio
+import base64
+import json
+import random
+import threading
+
+import pytest
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
+
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.jobs.answering import Answerer
+from pulumi_salt_host.jobs.spool import Spool
+from pulumi_salt_provider.transport.channel import Patience
+from pulumi_salt_provider.transport.dispatcher import Dispatcher
+
+KEY = rsa.generate_private_key(65537, 2048)
+PEM = serialization.Encoding.PEM
+PRIVATE = KEY.private_bytes(PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+PUBLIC = KEY.public_key().public_bytes(PEM, serialization.PublicFormat.SubjectPublicKeyInfo).decode()
+HASTY = Patience(ping=0.1, first_read=0.5, first_write=0.5, repeat=0.5, read=3, write=3, pause=0.01)
+LONG = base64.b64encode(random.Random(1).randbytes(400_000)).decode()
+
+
+class LossySalt:
+    is_embedded = False
+
+    def __init__(self, folder):
+        self.jobs, self.performed, self.traffic = [], [], []
+        self.loses = lambda tag: False
+        self.answer = None
+        self.gate = threading.Event()
+        self._answerer = Answerer(self._perform, lambda: PRIVATE, Spool(folder), self._emit)
+
+    async def listen(self, listener):
+        self._listener, self._loop = listener, asyncio.get_running_loop()
+
+    async def run(self, function, request):
+        return self._answerer.answer(request)
+
+    async def publish(self, minion, function, arguments):
+        def job():
+            answer = self.answer or self._answerer.answer(arguments["request"])
+            self._deliver("salt/job/1/ret/kvm1", {"fun_args": [arguments], "return": answer})
+
+        if function != "test.ping":
+            self.jobs.append(arguments["request"])
+            threading.Thread(target=job, daemon=True).start()
+
+    def _perform(self, item, on_progress):
+        if item["operation"] == "hello":
+            return {"key": PUBLIC, "minions": {"kvm1": PUBLIC}}
+        self.performed.append(item["id"])
+        if item["operation"] == "wait":
+            self.gate.wait(30)
+        if item["operation"] == "fail":
+            raise HostError(Code.ABSENT, "gone")
+        return item["arguments"]
+
+    def _emit(self, tag, event):
+        self._deliver(tag, {"data": event})
+
+    def _deliver(self, tag, data):
+        self.traffic.append(json.dumps(data))
+        if not self.loses(tag) and not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(self._listener, tag, {"id": "kvm1", **data})
+
+
+@pytest.fixture
+def salt(tmp_path):
+    return LossySalt(tmp_path)
+
+
+def run(salt, scenario, patience=None):
+    async def main():
+        return await asyncio.wait_for(scenario(Dispatcher(salt, patience)), 60)
+
+    return asyncio.run(main())
+
+
+def test_requests_that_wait_share_a_job_and_fail_alone(salt):
+    async def scenario(dispatcher):
+        calls = [dispatcher.read("kvm1", "echo", number=number) for number in range(49)]
+        return await asyncio.gather(*calls, dispatcher.read("kvm1", "fail"), return_exceptions=True)
+
+    *results, failure = run(salt, scenario)
+    assert results == [{"number": number} for number in range(49)]
+    assert (failure.code, failure.message, len(salt.jobs)) == (Code.ABSENT, 'host "kvm1": gone', 1)
+
+
+def test_slow_items_hold_up_no_other_in_their_job_or_a_later_one(salt):
+    async def scenario(dispatcher):
+        slow = []
+        for _ in range(5):
+            slow.append(asyncio.create_task(dispatcher.write("kvm1", "wait")))
+            await dispatcher.write("kvm1", "echo")
+        assert not any(task.done() for task in slow)
+        salt.gate.set()
+        return await asyncio.gather(*slow)
+
+    assert run(salt, scenario) == [{}] * 5
+
+
+def test_a_lost_answer_is_asked_for_again_under_the_same_id(salt):
+    async def scenario(dispatcher):
+        await dispatcher.read("kvm1", "echo")
+        salt.performed.clear()
+        salt.loses = lambda tag: len(salt.jobs) < 3
+        return await dispatcher.write("kvm1", "echo", text="once")
+
+    assert run(salt, scenario, HASTY) == {"text": "once"}
+    assert (len(salt.performed) > 1, len(set(salt.performed))) == (True, 1)
+
+
+def test_long_messages_arrive_whole_and_sealed_without_events(salt):
+    salt.loses = lambda tag: "/ret/" not in tag
+    assert run(salt, lambda dispatcher: dispatcher.read("kvm1", "echo", text=LONG)) == {"text": LONG}
+    assert max(map(len, salt.traffic)) < 200 * 1024
+    assert "key" in next(request for request in salt.jobs if "body" in request)
+
+
+def test_a_dead_minion_is_waited_for_once(salt):
+    async def scenario(dispatcher):
+        for _ in range(3):
+            with pytest.raises(HostError, match='host "kvm1": the minion did not answer'):
+                await dispatcher.read("kvm1", "echo")
+
+    salt.loses = lambda tag: True
+    run(salt, scenario, HASTY)
+    assert len(salt.jobs) == 1
+
+
+@pytest.mark.parametrize(
+    "answer", ["Traceback (most recent call last): …", "VALUE_TRIMMED", True, {"a": 1}, {"protocol": 99}]
+)
+def test_what_is_no_envelope_of_ours_says_what_to_run(salt, answer):
+    salt.answer = answer
+    with pytest.raises(HostError, match="Run `pulumi-salt install`"):
+        run(salt, lambda dispatcher: dispatcher.read("kvm1", "echo"))
