@@ -74,7 +74,8 @@ def test_fifty_machines_cost_few_jobs_and_a_slow_one_delays_no_other(lab, stack,
     stack.change("slow", nics=[{"network": "default"}])
     with recorded_events() as events:
         stack.refresh()
-    assert all(1 <= len(events.jobs_for(host)) <= 2 for host in HOSTS)
+    jobs = [events.jobs_for(host) for host in HOSTS]
+    assert {len(sent) for sent in jobs} <= {1, 2}, jobs
 
     # One host is down: its machines stay, and the other's are refreshed and updated.
     before = stack.state()
@@ -210,14 +211,15 @@ def test_insecure_accepts_any_certificate_and_flavors_come_from_the_config():
 
 def test_a_package_that_is_missing_or_stale_is_named_and_installed_again(lab, managed):
     synced = {host: lab.folder / "hosts" / host / "var/cache/salt/minion/extmods" for host in HOSTS}
-    (synced["kvm1"] / "modules/pulumi_host.py").unlink()
+    runners = Path("/var/cache/salt/master/extmods/runners")
+    shutil.rmtree(synced["kvm1"] / "modules")
     for name in ("utils/pulumi_salt_host/__init__.py", "modules/pulumi_host.py"):
         path = synced["kvm2"] / name
         path.write_text(path.read_text().replace("DIGEST = '", "DIGEST = 'old").replace("digest = '", "digest = 'old"))
-    Path("/var/cache/salt/master/extmods/runners/pulumi_host.py").rename("/run/runner")
+    runners.rename(runners.with_name("hidden"))
     with pytest.raises(Failed, match=r"the master: pulumi_host.read is missing.*pulumi-salt install"):
         managed().preview()
-    shutil.move("/run/runner", "/var/cache/salt/master/extmods/runners/pulumi_host.py")
+    runners.with_name("hidden").rename(runners)
     for host in HOSTS:
         salt(host, "saltutil.refresh_modules")
     try:

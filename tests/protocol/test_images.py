@@ -71,7 +71,10 @@ def test_a_broken_download_never_enters_the_cache(declare, web, local):
 def test_with_a_checksum_another_mirror_is_no_rebuild(made, web):
     vm, machine = made(image=f"{web.url}/one", imageChecksum=web.checksum.upper())
     disks = machine.disks()
-    assert vm.up(image=f"{web.url}/two").impact in (None, "LIVE")
+    assert not vm.up(image=f"{web.url}/two").changes
+    assert vm.settled()
+    assert not vm.preview(imageChecksum=None).changes
+    vm.up(imageChecksum=None, vcpus=2)
     assert (machine.disks(), web.downloads) == (disks, ["/one"])
     assert vm.settled()
 

@@ -63,7 +63,7 @@ class Run(engine_pb2_grpc.EngineServicer):
         return empty_pb2.Empty()
 
     async def serve(self):
-        self.server = grpc.aio.server()
+        self.server = grpc.aio.server(options=[("grpc.max_receive_message_length", -1)])
         address = f"unix-abstract:{uuid.uuid4()}"
         self.server.add_insecure_port(address)
         engine_pb2_grpc.add_EngineServicer_to_server(self, self.server)

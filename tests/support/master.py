@@ -4,7 +4,6 @@ import json
 import os
 import ssl
 import threading
-import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -54,14 +53,22 @@ def recorded_events():
     events = Events()
 
     def record(lines):
-        with suppress(httpx.HTTPError):
-            events.extend(json.loads(line[6:]) for line in lines if line.startswith("data: "))
+        for event in (json.loads(line[6:]) for line in lines if line.startswith("data: ")):
+            events.append(event)
+            if event["tag"].endswith("/hook/end"):
+                return
+
+    def has_seen(marker):
+        http.post(f"/hook/{marker}", json={})
+        return any(event["tag"].endswith(f"/hook/{marker}") for event in events)
 
     with _session() as http, http.stream("GET", "/events", timeout=None) as stream:
         threading.Thread(target=record, args=(stream.iter_lines(),), daemon=True).start()
-        time.sleep(0.5)
-        yield events
-        time.sleep(0.5)
+        wait_until(lambda: has_seen("start"))
+        try:
+            yield events
+        finally:
+            wait_until(lambda: has_seen("end"))
 
 
 def files_with(text, *folders):

@@ -81,7 +81,7 @@ ALIKE = [
 def test_every_change_under_every_policy_and_power_state(policy):
     expected = BY_DEFAULT | POLICIES[policy]
     for kind, change in [*EXAMPLES.items(), *ALIKE]:
-        found = [cell(judged(change | dict([policy]), power, kind is Kind.PENDING)) for power in POWER_STATES]
+        found = [cell(judged(change | dict([policy]), power, kind)) for power in POWER_STATES]
         assert found == expected[kind], change
 
 

@@ -142,6 +142,9 @@ class Convergence:
                 declared.pop(name, None)
             if name in assumed:
                 declared[name] = assumed[name]
+        wanted = intent["wanted"]
+        if "image" in wanted and wanted.get("imageChecksum", "") == declared.get("imageChecksum"):
+            declared["image"] = wanted["image"]
         if "restoreSnapshot" in assumed:
             record["properties"]["restoreSnapshot"] = assumed["restoreSnapshot"]
         # A value that is left out stays on the host, and stays secret.

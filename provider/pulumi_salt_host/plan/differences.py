@@ -48,12 +48,10 @@ def _scalars(live: Properties, wanted: Properties, filled: list[str]) -> Iterato
 
 def _image(live: Properties, wanted: Properties, unrecorded: list[str]) -> Iterator[Change]:
     differing = [n for n in ("image", "imageChecksum") if n in wanted and wanted[n] != live.get(n)]
-    if not differing:
+    has_checksums = "imageChecksum" in wanted and "imageChecksum" in live
+    if not differing or (has_checksums and "imageChecksum" not in differing):
         return
-    if "imageChecksum" in wanted and "imageChecksum" in live:
-        is_another = "imageChecksum" in differing
-    else:
-        is_another = "image" in differing and ("image" in live or "image" not in unrecorded)
+    is_another = has_checksums or ("image" in differing and ("image" in live or "image" not in unrecorded))
     name = differing[0]
     yield _change(Kind.IMAGE if is_another else Kind.RECORD, name, live.get(name), wanted[name])
 

@@ -30,7 +30,9 @@ def settings_of(config: Values) -> dict[str, Any]:
     return validate(ProviderSettings, given, Values(given).unknown)
 
 
-def make_services(settings: dict[str, Any], engine_address: str) -> Services:
+def make_services(settings: dict[str, Any], engine_address: str, updates_after_import: bool) -> Services:
     dispatcher = Dispatcher(make_adapter(settings, os.environ))
     limit = Impact[settings["maxImpact"]] if "maxImpact" in settings else None
-    return Services(dispatcher, Hosts(dispatcher), Flavors(dispatcher), Claims(engine_address), limit)
+    return Services(
+        dispatcher, Hosts(dispatcher), Flavors(dispatcher), Claims(engine_address), limit, updates_after_import
+    )

@@ -68,6 +68,7 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
     def __init__(self, engine_address: str) -> None:
         self._services: Services | None = None
         self._lifecycles: dict[str, Lifecycle] = {}
+        self._updates_after_import = False
         self._connect(engine_address)
 
     def _connect(self, engine_address: str) -> None:
@@ -91,6 +92,8 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
     async def Handshake(self, request: pb.ProviderHandshakeRequest, context: Any) -> pb.ProviderHandshakeResponse:
         if request.engine_address:
             self._connect(request.engine_address)
+        # No flag tells of that, but this one is younger.
+        self._updates_after_import = request.supports_refresh_before_update
         return pb.ProviderHandshakeResponse(accept_secrets=True, supports_autonaming_configuration=True)
 
     async def Attach(self, request: plugin_pb2.PluginAttach, context: Any) -> empty_pb2.Empty:
@@ -123,7 +126,8 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
 
     async def Configure(self, request: pb.ConfigureRequest, context: Any) -> pb.ConfigureResponse:
         async with conversation(self._engine, context) as talk:
-            self._services = config.make_services(config.settings_of(talk.take(request.args)), self._engine_address)
+            settings = config.settings_of(talk.take(request.args))
+            self._services = config.make_services(settings, self._engine_address, self._updates_after_import)
             self._lifecycles = {}
             return pb.ConfigureResponse(
                 acceptSecrets=True, supportsPreview=True, supports_autonaming_configuration=True

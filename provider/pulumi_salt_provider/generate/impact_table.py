@@ -23,7 +23,7 @@ _GUEST: dict[str, Any] = {
 EXAMPLES: dict[Kind, dict[str, Any]] = {
     Kind.RESTORE: {"restoreSnapshot": "safe"},
     Kind.PENDING: {"vcpus": 2},
-    Kind.RECORD: {"image": "/mirror", "imageChecksum": "sha256:a"},
+    Kind.RECORD: {"userData": "first"},
     Kind.RENAME: {"name": "www"},
     Kind.CPU_MODEL: {"cpuModel": "Nehalem"},
     Kind.HEADROOM: {"maxVcpus": 32},
@@ -67,12 +67,13 @@ limits on `LIVE`, and which changes need consent. A policy in italics is the def
 """
 
 
-def judged(wanted: Any, power: PowerState, pending: bool = False) -> Step | None:
+def judged(wanted: Any, power: PowerState, kind: Kind | None = None) -> Step | None:
     """None if the guest is as wanted."""
     live: Any = _GUEST | {"powerState": power}
     view: GuestView = {"id": "", "properties": live, "facts": {"seeded": True, "freePorts": 8, "freeMemorySlots": 8}}
-    view["facts"].update({"ownDisks": ["data", "scratch"], "pending": ["vcpus"] if pending else []})
+    view["facts"].update({"ownDisks": ["data", "scratch"], "pending": ["vcpus"] if kind is Kind.PENDING else []})
     intent: Intent = {"wanted": wanted, "disposable": ["scratch"]}
+    intent["unrecorded"] = ["userData"] if kind is Kind.RECORD else []
     (step,) = plan_change(view, intent, RULES["libvirt"]).steps or (None,)
     return step
 
@@ -83,7 +84,7 @@ def cell(step: Step | None) -> str:
 
 def _rows(kind: Kind) -> Iterator[list[str]]:
     def steps(policies: dict[str, str]) -> list[Step | None]:
-        return [judged(EXAMPLES[kind] | policies, power, kind is Kind.PENDING) for power in POWER_STATES]
+        return [judged(EXAMPLES[kind] | policies, power, kind) for power in POWER_STATES]
 
     change = next(filter(None, steps({}))).change
     name = None if kind in (Kind.RECORD, Kind.PENDING) else policy_name(change)

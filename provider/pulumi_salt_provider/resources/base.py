@@ -27,6 +27,8 @@ class Services:
     flavors: Flavors
     claims: Claims
     max_impact: Impact | None
+    updates_after_import: bool
+    """Older engines fail an import that shows a change. Newer ones keep the program's inputs only if it does."""
 
 
 @dataclass(frozen=True)

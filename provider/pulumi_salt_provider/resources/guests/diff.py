@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
+from pulumi_salt_host.contract.concealing import reveal
 from pulumi_salt_host.contract.messages import GuestView, Intent
 from pulumi_salt_host.drivers import RULES
 from pulumi_salt_host.plan.changes import Change, Kind
@@ -57,6 +58,8 @@ def _changed_secrecy(old: Stored, news: Values) -> set[str]:
 
 def outlook(old: Stored, news: Values, ignored: Collection[str]) -> Outlook:
     view, intent = stored_view(old), intent_of(news, old, ignored)
+    # After an import the state holds digests in place of secrets.
+    view["properties"] = reveal(view["properties"], intent["wanted"])
     unknown = news.unknown - ignored_names(news, ignored)
     plan = plan_change(view, intent, RULES[view["properties"]["driver"]], sorted(unknown))
     secrecy = _changed_secrecy(old, news)
@@ -104,12 +107,12 @@ def difference(
     ignored: Collection[str],
     default_limit: Impact | None,
     checked: bool,
-    just_imported: bool,
+    must_match: bool,
 ) -> Difference:
     ahead, secret = outlook(old, news, ignored), news.secret | old.outputs.secret
     plan, limit = ahead.plan, limit_of(ahead.intent, default_limit)
-    # An import must show no change on older engines. The state keeps the inputs, which is all it takes.
-    if just_imported and all(step.change.kind is Kind.RECORD for step in plan.steps):
+    # The state keeps the inputs of such an import, which is all that recording takes.
+    if must_match and all(step.change.kind is Kind.RECORD for step in plan.steps):
         return Difference()
     # A policy that is still unknown may yet allow the change.
     is_undecided = bool(news.unknown.intersection(SETTINGS) - {"flavor"})

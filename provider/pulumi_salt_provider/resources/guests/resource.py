@@ -33,7 +33,8 @@ class GuestResource:
 
     def diff(self, step: Step, old: Stored, news: Values, ignored: Collection[str], checked: bool) -> Difference:
         limit = self._services.max_impact
-        found = diff.difference(old, news, ignored, limit, checked, just_imported=step.urn in self._imported)
+        must_match = step.urn in self._imported and not self._services.updates_after_import
+        found = diff.difference(old, news, ignored, limit, checked, must_match)
         if found.delete_first:
             self._deleted_first.add(step.urn)
         return found

@@ -41,8 +41,11 @@ def assumed(old: Stored) -> GuestProperties:
     """What the state knows of a guest's origin, and its host does not."""
     outputs, unrecorded = old.outputs.plain, old.facts.get("unrecorded", [])
     known = {} if old.facts.get("recorded") else {name: outputs[name] for name in _REMEMBERED if name in outputs}
-    if unrecorded:
-        known |= {name: value for name, value in wanted_of(old.inputs).items() if name in unrecorded}
+    given = wanted_of(old.inputs)
+    known |= {name: value for name, value in given.items() if name in unrecorded}
+    # Another mirror is no change, so no update has told the host of it.
+    if "image" in given and given.get("imageChecksum", "") == outputs.get("imageChecksum"):
+        known["image"] = given["image"]
     return cast(GuestProperties, known)
 
 
