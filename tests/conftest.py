@@ -5,6 +5,7 @@ import pytest
 
 from lab.client import Lab
 from support.hypervisor import Hypervisor
+from support.lxc import Lxc
 from support.stack import Stack, without_master
 
 
@@ -25,6 +26,20 @@ def hypervisors(lab):
 @pytest.fixture
 def local(hypervisors):
     return hypervisors["local"]
+
+
+@pytest.fixture
+def lxcs(lab):
+    """By host. Each test leaves them empty, whatever became of it."""
+    found = {name: Lxc(host["lxc_path"]) for name, host in lab.hosts.items() if "lxc_path" in host}
+    yield found
+    for lxc in found.values():
+        lxc.clear()
+
+
+@pytest.fixture
+def lxc(lxcs):
+    return lxcs["local"]
 
 
 @pytest.fixture

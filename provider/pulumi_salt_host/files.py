@@ -1,13 +1,14 @@
-"""Files that survive a crash and two writers. Only their owner can read them."""
+"""Files that survive a crash and two writers."""
 
 import fcntl
 import hashlib
 import json
 import os
+import stat
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -39,10 +40,20 @@ def read_json(path: Path, newest_format: int) -> Any:
 
 
 def write_json(path: Path, content: object) -> None:
+    write_file(path, json.dumps(content, indent=1).encode())
+
+
+def write_file(path: Path, content: bytes, mode: int = 0o600) -> None:
+    """A file that exists keeps its owner and mode."""
     descriptor, temporary = tempfile.mkstemp(dir=make_folder(path.parent), suffix=".tmp")
     try:
-        with open(descriptor, "w", encoding="utf-8") as file:
-            json.dump(content, file, indent=1)
+        with open(descriptor, "wb") as file:
+            os.fchmod(descriptor, mode)
+            with suppress(FileNotFoundError, PermissionError):
+                old = path.stat()
+                os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
+                os.fchown(descriptor, old.st_uid, old.st_gid)
+            file.write(content)
             file.flush()
             os.fsync(descriptor)
         os.replace(temporary, path)

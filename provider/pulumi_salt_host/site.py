@@ -3,10 +3,12 @@
 import os
 import socket
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.contract.words import nearest
 from pulumi_salt_host.files import file_name
 
 
@@ -16,11 +18,28 @@ class Site:
     settings: Mapping[str, Any]
     """What the pillar or config has under `pulumi:`."""
     salt: Mapping[str, Callable[..., Any]]
+    option: Callable[[str], Any]
+    """Another key of the pillar or config."""
 
     @classmethod
     def of(cls, opts: Mapping[str, Any], pillar: Mapping[str, Any], salt: Mapping[str, Callable[..., Any]]) -> "Site":
         """As with Salt's `config.get`, the config wins over the pillar."""
-        return cls(opts["id"], _merged(pillar.get("pulumi") or {}, opts.get("pulumi") or {}), salt)
+
+        def option(key: str) -> Any:
+            return _merged(pillar.get(key) or {}, opts.get(key) or {})
+
+        settings = option("pulumi")
+        # Embedded Salt has no pillar or config but its settings.
+        return cls(opts["id"], settings, salt, lambda key: settings.get(key) or option(key))
+
+    def at_endpoint(self, name: str, driver: str) -> "Site":
+        """With that endpoint's settings for the driver."""
+        endpoints = self.settings.get("endpoints") or {}
+        if name not in endpoints:
+            raise HostError(Code.INVALID, f'it has no "{name}" under pulumi:endpoints. {nearest(name, endpoints)}')
+        if endpoints[name].get("driver") != driver:
+            raise HostError(Code.NO_DRIVER, f"this needs the driver {driver}, not {endpoints[name].get('driver')}")
+        return replace(self, settings={**self.settings, driver: endpoints[name]})
 
     @property
     def state_folder(self) -> Path:

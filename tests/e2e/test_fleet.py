@@ -101,7 +101,7 @@ def test_a_master_that_restarts_during_a_create_leaves_one_guest(lab, stack, dec
         # The job ends while nobody listens.
         wait_until(lambda: "ipv4" in kvm1.virsh("domifaddr", *first))
     output = cli.communicate(timeout=300)[0]
-    wait_for_minions(*HOSTS)
+    wait_for_minions(*HOSTS, "lxc1")
     assert cli.returncode == 0, output
     assert kvm1.guests() == first
     assert stack.state()["web"]["id"] in first.values()
@@ -232,7 +232,7 @@ def test_a_package_that_is_missing_or_stale_is_named_and_installed_again(lab, ma
         code, report = command("install", "--master-config", lab.master["config"])
     assert code == 0, report
     code, report = command("doctor", SALTAPI_USER="reader")
-    assert (code, report.count("only preview and refresh"), report.count("driver libvirt")) == (0, 3, 2), report
+    assert (code, report.count("only preview and refresh"), report.count("driver libvirt;")) == (0, 4, 2), report
 
 
 @pytest.mark.full
@@ -244,5 +244,5 @@ def test_a_master_that_is_down_is_an_error_and_no_hang(lab, managed):
             vm.settings = settings
             with pytest.raises(Failed, match=r"master.* runs|it runs"):
                 vm.refresh()
-    wait_for_minions(*HOSTS)
+    wait_for_minions(*HOSTS, "lxc1")
     assert vm.settled()

@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from lab import checkout, environment, namespaces, session
+from lab import cgroups, checkout, environment, namespaces, session
 from lab.errors import LabError
 from lab.lifeline import Lifeline
 from lab.parts import PARTS
@@ -29,8 +29,10 @@ def run_lab(parts: list[str], command: list[str]) -> int:
         raise LabError("the guest image or the Pulumi CLI is missing; run 'make setup'")
     environment.drop_inherited_settings()
     lifeline = Lifeline()
-    lab_pid = namespaces.spawn(lambda: session.run(parts, command, lifeline), own_network=True)
+    hierarchies = cgroups.make()
+    lab_pid = namespaces.spawn(lambda: session.run(parts, command, lifeline), hierarchies)
     exit_code = lifeline.relay_until_exit(lab_pid)
+    cgroups.remove(hierarchies)
     checkout.return_caches_to_owner()
     return exit_code
 

@@ -11,7 +11,7 @@ from lab import control, linux, mounts
 from lab.services import Service
 
 PRIVATE_FOLDERS = ("etc", "run", "srv", "var/cache", "var/lib", "var/log")
-SETTINGS_NOT_INHERITED = ("etc/libvirt", "etc/salt")
+SETTINGS_NOT_INHERITED = ("etc/libvirt", "etc/lxc", "etc/salt")
 
 
 @dataclass

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from lab.errors import LabError
 
+CLONE_NEWCGROUP = 0x02000000
 CLONE_NEWNS = 0x00020000
 CLONE_NEWUTS = 0x04000000
 CLONE_NEWIPC = 0x08000000

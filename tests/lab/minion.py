@@ -8,7 +8,7 @@ import signal
 import sys
 from pathlib import Path
 
-from lab import hypervisor, linux, master
+from lab import containers, hypervisor, linux, master
 from lab.errors import LabError
 from lab.host import Host
 from lab.services import Service
@@ -31,7 +31,8 @@ READY = "Minion is ready to receive requests"
 def serve(host: Host) -> None:
     linux.unshare(linux.CLONE_NEWNS | linux.CLONE_NEWUTS)
     host.move_in()
-    hypervisor.start(host)
+    driver = containers if host.name.startswith("lxc") else hypervisor
+    driver.start(host)
     host.write("/etc/salt/minion", json.dumps({**SETTINGS, "id": host.name}, indent=1))
     log = Path("/var/log/salt-minion.log")
     minion = Service(
@@ -41,7 +42,7 @@ def serve(host: Host) -> None:
         Path("/var/run/salt-minion.pid"),
     )
     host.start_service("salt-minion", minion)
-    print(json.dumps({**hypervisor.describe(host), "minion_pid": minion.pid}), flush=True)
+    print(json.dumps({**driver.describe(host), "minion_pid": minion.pid}), flush=True)
     while True:
         signal.pause()
 

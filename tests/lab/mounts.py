@@ -19,7 +19,9 @@ DEVICES = {
     "tty": (5, 0),
     "ptmx": (5, 2),
     "net/tun": (10, 200),
+    "loop-control": (10, 237),
 }
+LOOP_DEVICES = 256
 DEVICE_LINKS = {"fd": "", "stdin": "0", "stdout": "1", "stderr": "2"}
 
 
@@ -56,5 +58,7 @@ def replace_dev(keep: Iterable[Path]) -> None:
     for name, numbers in DEVICES.items():
         os.mknod(dev / name, stat.S_IFCHR, os.makedev(*numbers))
         (dev / name).chmod(0o666)
+    for number in range(LOOP_DEVICES):
+        os.mknod(dev / f"loop{number}", stat.S_IFBLK | 0o600, os.makedev(7, number))
     for name, descriptor in DEVICE_LINKS.items():
         (dev / name).symlink_to(Path("/proc/self/fd", descriptor))

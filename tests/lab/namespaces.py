@@ -8,17 +8,18 @@ import sys
 import traceback
 from collections.abc import Callable
 
-from lab import linux
+from lab import cgroups, linux
 from lab.errors import LabError
 
 LAB_FAILED = 125
 
 
-def spawn(main: Callable[[], int], *, own_network: bool) -> int:
-    """Starts `main` in its own mount, UTS, IPC and PID namespaces, and returns the id of their init.
+def spawn(main: Callable[[], int], hierarchies: list[cgroups.Hierarchy]) -> int:
+    """Starts `main` in its own mount, UTS, IPC, PID, network and cgroup namespaces,
+    , and returns the id of their init.
 
-    That process exits with the result of `main`, or dies with the caller; the kernel then kills the rest.
-    The caller's later children would land in the new PID namespace, so it must start no more.
+     That process exits with the result of `main`, or dies with the caller; the kernel then kills the rest.
+     The caller's later children would land in the new PID namespace, so it must start no more.
     """
     caller = os.pidfd_open(os.getpid())
 
@@ -27,7 +28,7 @@ def spawn(main: Callable[[], int], *, own_network: bool) -> int:
         caller_died_already = select.select([caller], [], [], 0)[0]
         if caller_died_already:
             return LAB_FAILED
-        _isolate(own_network)
+        _isolate(hierarchies)
         # `main` gets a process of its own, so that reaping orphans here never steals its children.
         return _reap_until(_fork(main))
 
@@ -40,16 +41,17 @@ def shell_exit_code(code: int) -> int:
     return code if code >= 0 else 128 - code
 
 
-def _isolate(own_network: bool) -> None:
+def _isolate(hierarchies: list[cgroups.Hierarchy]) -> None:
+    cgroups.enter(hierarchies)
     linux.unshare(linux.CLONE_NEWNS | linux.CLONE_NEWUTS | linux.CLONE_NEWIPC)
     linux.mount("none", "/", flags=linux.MS_REC | linux.MS_PRIVATE)
     linux.mount("proc", "/proc", "proc")
-    if own_network:
-        linux.unshare(linux.CLONE_NEWNET)
-        subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    linux.unshare(linux.CLONE_NEWNET)
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     # A new sysfs shows this network's devices, and has none of the machine's cgroups under it.
     linux.unmount("/sys")
     linux.mount("sysfs", "/sys", "sysfs")
+    cgroups.mount(hierarchies)
 
 
 def _fork(main: Callable[[], int]) -> int:

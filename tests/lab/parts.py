@@ -6,11 +6,11 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from lab import checkout, hypervisor, master
+from lab import checkout, containers, hypervisor, master
 from lab.errors import LabError
 from lab.host import Host
 
-MINIONS = ("kvm1", "kvm2")
+MINIONS = ("kvm1", "kvm2", "lxc1")
 
 
 @dataclass
@@ -28,13 +28,16 @@ class Site:
 
 def start_embedded(site: Site) -> None:
     hypervisor.start(site.local)
-    site.hosts[site.local.name] = hypervisor.describe(site.local)
+    containers.start_network()
+    containers.start(site.local)
+    site.hosts[site.local.name] = hypervisor.describe(site.local) | containers.describe(site.local)
     site.environment["LIBVIRT_DEFAULT_URI"] = "qemu:///system"
 
 
 def start_fleet(site: Site) -> None:
     site.environment |= master.start(site.local)
     site.master = {"config": master.CONFIG, "folder": str(site.local.folder)}
+    containers.start_network()
     starting = {
         name: subprocess.Popen(
             [sys.executable, "-m", "lab.minion", name, str(number), site.local.lab_folder],

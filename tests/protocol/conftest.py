@@ -58,3 +58,32 @@ def other_image(lab, tmp_path):
     path = tmp_path / "other.raw"
     subprocess.run(["qemu-img", "convert", "-O", "raw", lab.image, path], check=True)
     return str(path)
+
+
+@pytest.fixture
+def container(lxc, settings):
+    def make(**inputs):
+        program = {"host": "local", "template": "busybox", "vcpus": 1, "memory": "64MiB"}
+        return Managed("Container", {k: v for k, v in (program | inputs).items() if v is not None}, settings)
+
+    return make
+
+
+@pytest.fixture
+def running(container, lxc):
+    def make(**inputs):
+        box = container(**inputs)
+        box.up()
+        return box, lxc.container(box.outputs["name"])
+
+    return make
+
+
+@pytest.fixture
+def snapshot_of(settings):
+    def take(guest, **inputs):
+        snapshot = Managed("Snapshot", {"host": "local", "guest": guest.id, "name": "safe"} | inputs, settings)
+        snapshot.up()
+        return snapshot
+
+    return take

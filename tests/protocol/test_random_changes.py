@@ -10,31 +10,12 @@ import pytest
 
 from pulumi_salt_host.plan.changes import KINDS_OF_PROPERTY
 from pulumi_salt_provider.models.scalars import parse_size
+from pulumi_salt_provider.models.shapes import properties_of
+from pulumi_salt_provider.models.virtual_machine import VirtualMachine
+from support.sequences import IMPACTS, changed_nics, larger, other, properties_in
 
-SEQUENCES, STEPS = 24, 10
-IMPACTS = ["LIVE", "REBOOT", "WIPE", "REPLACE"]
+SEQUENCES = 24
 KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIOMqqnkVzrm0SdG6UOoqKLsabgH5C9okWi0dh2l9GKJl"
-
-
-def other(rng, now, *choices):
-    return rng.choice([choice for choice in choices if choice != now])
-
-
-def larger(size):
-    return f"{parse_size(size) + 64}MiB"
-
-
-def changed_nics(rng, nics, tag):
-    nics = [dict(nic) for nic in nics]
-    rng.shuffle(nics)
-    action = rng.choice(["add", "remove", "relink", "address"]) if nics else "add"
-    if action == "add":
-        return [*nics, {"name": tag, "network": rng.choice(["default", "back"])}]
-    if action == "relink":
-        nics[0]["network"] = other(rng, nics[0]["network"], "default", "back")
-    if action == "address":
-        nics[0]["ipv4"] = other(rng, nics[0].get("ipv4"), "10.9.1.7/24", "10.9.1.8/24")
-    return nics[1:] if action == "remove" else nics
 
 
 def changed_disks(rng, disks, tag):
@@ -56,7 +37,7 @@ CHANGES = {
     "ephemeralDiskSize": lambda rng, now, tag, images: other(rng, now, "0MiB", larger(now)),
     "image": lambda rng, now, tag, images: other(rng, now, *images),
     "userData": lambda rng, now, tag, images: f"#cloud-config\n# {tag}\n",
-    "nics": lambda rng, now, tag, images: changed_nics(rng, now, tag),
+    "nics": lambda rng, now, tag, images: changed_nics(rng, now, tag, "network", ["default", "back"]),
     "disks": lambda rng, now, tag, images: changed_disks(rng, now, tag),
     "dns": lambda rng, now, tag, images: {"searchDomains": [f"{tag}.example"]},
     "sshKeys": lambda rng, now, tag, images: [f"{KEY} {tag}"],
@@ -75,11 +56,7 @@ POLICIES = {
 }
 
 
-def properties_in(seed):
-    """For each step. One is dealt from a deck, so that any two neighbouring sequences reach all; some get more."""
-    deck = random.Random(seed // 2).sample(sorted(CHANGES), len(CHANGES))
-    rng, often = random.Random(seed), ["vcpus", "memory", "nics", "disks", "rootDiskSize", "powerState"]
-    return [{name, *rng.sample(often, rng.randrange(3))} for name in deck[seed % 2 * STEPS :][:STEPS]]
+OFTEN = ["vcpus", "memory", "nics", "disks", "rootDiskSize", "powerState"]
 
 
 @dataclass
@@ -144,9 +121,9 @@ def second_pool(local, tmp_path):
 
 
 def test_the_sequences_reach_every_property_that_can_change():
-    reached = {name for seed in (0, 1) for names in properties_in(seed) for name in names}
+    reached = {name for seed in (0, 1) for names in properties_in(seed, CHANGES, OFTEN) for name in names}
     # A machine cannot move, and a checksum changes with its image.
-    assert reached == set(KINDS_OF_PROPERTY) - {"host", "imageChecksum"}
+    assert reached == (KINDS_OF_PROPERTY.keys() & properties_of(VirtualMachine).keys()) - {"host", "imageChecksum"}
 
 
 @pytest.mark.parametrize("seed", [pytest.param(n, marks=[pytest.mark.full] * (n > 1)) for n in range(SEQUENCES)])
@@ -164,7 +141,7 @@ def test_each_change_is_made_and_is_no_more_than_told(seed, made, local, lab, bl
         dns={"searchDomains": []},
         **({} if has_system else {"forceStop": True, "shutdownTimeout": "0s"}),
     )
-    for number, names in enumerate(properties_in(seed)):
+    for number, names in enumerate(properties_in(seed, CHANGES, OFTEN)):
         tag, program = f"step{number}", vm.program
         if "restoreSnapshot" in names:
             if program["firmware"] == "UEFI":

@@ -1,18 +1,8 @@
 import pytest
 
-from support.engine import Failed, Managed
+from support.engine import Failed
 
 DATA = {"name": "data", "size": "64MiB"}
-
-
-@pytest.fixture
-def snapshot_of(settings):
-    def take(vm, **inputs):
-        snapshot = Managed("Snapshot", {"host": "local", "guest": vm.id, "name": "safe"} | inputs, settings)
-        snapshot.up()
-        return snapshot
-
-    return take
 
 
 def test_restoring_reverts_once_and_keeps_the_programs_sizes(booted, snapshot_of):

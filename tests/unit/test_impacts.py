@@ -2,9 +2,12 @@
 
 import pytest
 
+from pulumi_salt_host.drivers import RULES
 from pulumi_salt_host.plan.changes import KINDS_OF_PROPERTY, Kind
 from pulumi_salt_provider.generate.impact_table import EXAMPLES, POWER_STATES, cell, judged
+from pulumi_salt_provider.models.any_guest import AnyGuest
 from pulumi_salt_provider.models.base import Mark
+from pulumi_salt_provider.models.container import Container
 from pulumi_salt_provider.models.shapes import marked, properties_of
 from pulumi_salt_provider.models.virtual_machine import VirtualMachine
 
@@ -52,6 +55,15 @@ BY_DEFAULT = {
     Kind.FIRMWARE: REPLACE,
     Kind.HOST: REFUSED,
 }
+ON_LXC = {
+    **{kind: BY_DEFAULT[kind] for kind in BY_DEFAULT.keys() & RULES["lxc"].keys()},
+    **dict.fromkeys([Kind.MEMORY_GROW, Kind.MEMORY_SHRINK, Kind.VCPUS_GROW, Kind.VCPUS_SHRINK], LIVE),
+    **dict.fromkeys([Kind.CPU_TUNING, Kind.DNS], LIVE),
+    **dict.fromkeys([Kind.NIC_ADD, Kind.NIC_REMOVE, Kind.NIC_RELINK, Kind.NETWORK_PROFILE], RESTART),
+    **dict.fromkeys([Kind.MOUNTS, Kind.LXC_CONFIG, Kind.DISK_GROW], RESTART),
+    **dict.fromkeys([Kind.BACKING_STORE, Kind.PRIVILEGE], REPLACE),
+    **dict.fromkeys([Kind.DISK_LIMIT, Kind.STORAGE_POOL], REFUSED),
+}
 SIZES = (Kind.MEMORY_GROW, Kind.MEMORY_SHRINK, Kind.VCPUS_GROW, Kind.VCPUS_SHRINK, Kind.DISK_GROW, Kind.DISK_SHRINK)
 HARDWARE = [kind for kind, impacts in BY_DEFAULT.items() if impacts == HOT_PLUG]
 # What each setting alters.
@@ -74,19 +86,31 @@ ALIKE = [
     (Kind.DISK_GROW, {"ephemeralDiskSize": 2048}),
     (Kind.DISK_SHRINK, {"ephemeralDiskSize": 512}),
     (Kind.IMAGE, {"imageChecksum": "sha256:b"}),
+    (Kind.IMAGE, {"template": "busybox"}),
+    (Kind.IMAGE, {"templateOptions": {"a": "b"}}),
+    (Kind.IMAGE, {"cloneFrom": "base"}),
+    (Kind.IMAGE, {"profile": "small"}),
+    (Kind.CPU_TUNING, {"cpuShares": 5}),
 ]
 
 
 @pytest.mark.parametrize("policy", POLICIES, ids=lambda policy: f"{policy[0]}={policy[1]}")
-def test_every_change_under_every_policy_and_power_state(policy):
-    expected = BY_DEFAULT | POLICIES[policy]
+@pytest.mark.parametrize(
+    ("driver", "model", "usual"),
+    [("libvirt", VirtualMachine, BY_DEFAULT), ("lxc", Container, ON_LXC)],
+    ids=["vm", "lxc"],
+)
+def test_every_change_under_every_policy_and_power_state(driver, model, usual, policy):
+    expected = usual | POLICIES[policy] if policy[0] in properties_of(model) else usual
+    assert usual.keys() == RULES[driver].keys()
     for kind, change in [*EXAMPLES.items(), *ALIKE]:
-        found = [cell(judged(change | dict([policy]), power, kind)) for power in POWER_STATES]
-        assert found == expected[kind], change
+        if kind in usual and (change.keys() <= properties_of(model).keys()):
+            found = [cell(judged(change | dict([policy]), power, kind, driver)) for power in POWER_STATES]
+            assert found == expected[kind], change
 
 
 def test_the_examples_reach_every_kind_and_every_property():
-    changing = set(properties_of(VirtualMachine)) - set(marked(VirtualMachine, Mark.SETTING))
+    changing = set(properties_of(AnyGuest)) - set(marked(AnyGuest, Mark.SETTING))
     assert set(EXAMPLES) == set(Kind)
     assert {name for _, change in [*EXAMPLES.items(), *ALIKE] for name in change} == changing == set(KINDS_OF_PROPERTY)
 

@@ -13,8 +13,11 @@ from pulumi_salt_host.contract.properties import (
 
 ROOT_DISK = "root"
 EPHEMERAL_DISK = "ephemeral"
+# A root disk comes from one of these.
+SOURCES = ("image", "template", "cloneFrom")
 # No hypervisor can tell these, so they are known only from a guest's record.
-ORIGIN_PROPERTIES = ("image", "imageChecksum", "userData")
+IMAGE_PROPERTIES = (*SOURCES, "imageChecksum", "templateOptions", "profile")
+ORIGIN_PROPERTIES = (*IMAGE_PROPERTIES, "userData")
 
 
 class Failure(TypedDict):
@@ -37,6 +40,8 @@ class Item(TypedDict):
     operation: str
     arguments: dict[str, Any]
     timeout: float | None
+    driver: str | None
+    endpoint: str | None
 
 
 class Outcome(TypedDict, total=False):
@@ -69,6 +74,8 @@ class Facts(TypedDict, total=False):
     freePorts: int
     freeMemorySlots: int
     ballooned: int
+    # Its root takes whatever room its host has.
+    sizeless: bool
     # By MAC.
     addresses: dict[str, list[str]]
 
@@ -120,7 +127,9 @@ class Inventory(TypedDict):
 class HostDescription(TypedDict):
     driver: str
     machine: str
-    defaultPool: str
+    # What a new guest gets on this host.
+    defaults: GuestProperties
+    templates: list[str]
     pools: list[str]
     # By name: whether it can tag VLANs.
     networks: dict[str, bool]
@@ -130,6 +139,7 @@ class HostDescription(TypedDict):
 class SnapshotList(TypedDict):
     guestId: str
     guestName: str
+    driver: str
     machine: str
     snapshots: list[SnapshotProperties]
 

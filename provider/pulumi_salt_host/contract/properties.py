@@ -8,6 +8,7 @@ FlavorUpdatePolicy = Literal["RESIZE", "REPLACE"]
 ImageUpdatePolicy = Literal["REBUILD", "REBUILD_PRESERVE_EPHEMERAL", "REPLACE", "IGNORE"]
 GuestDeletionPolicy = Literal["DELETE", "SNAPSHOT"]
 Impact = Literal["LIVE", "REBOOT", "WIPE", "REPLACE"]
+BackingStore = Literal["DIR", "LOOP", "OVERLAY"]
 Firmware = Literal["BIOS", "UEFI"]
 UserDataUpdatePolicy = Literal["REPLACE", "REBUILD", "IGNORE"]
 DiskDeletionPolicy = Literal["RETAIN", "DELETE"]
@@ -19,6 +20,10 @@ GOVERNED_BY = {
     "ephemeralDiskSize": "flavorUpdatePolicy",
     "image": "imageUpdatePolicy",
     "imageChecksum": "imageUpdatePolicy",
+    "template": "imageUpdatePolicy",
+    "templateOptions": "imageUpdatePolicy",
+    "cloneFrom": "imageUpdatePolicy",
+    "profile": "imageUpdatePolicy",
     "userData": "userDataUpdatePolicy",
 }
 
@@ -38,6 +43,12 @@ class GuestNic(TypedDict, total=False):
 class GuestDns(TypedDict, total=False):
     servers: list[str]
     searchDomains: list[str]
+
+
+class ContainerMount(TypedDict, total=False):
+    source: str
+    target: str
+    readOnly: bool
 
 
 class VirtualMachineDisk(TypedDict, total=False):
@@ -83,6 +94,17 @@ class GuestProperties(TypedDict, total=False):
     imageUpdatePolicy: ImageUpdatePolicy
     deletionPolicy: GuestDeletionPolicy
     maxImpact: Impact
+    template: str
+    templateOptions: dict[str, str]
+    cloneFrom: str
+    profile: str
+    networkProfile: str
+    cpuset: str
+    cpuShares: int
+    mounts: list[ContainerMount]
+    lxcConfig: list[str]
+    backingStore: BackingStore
+    unprivileged: bool
     ephemeralDiskSize: int
     firmware: Firmware
     userData: str

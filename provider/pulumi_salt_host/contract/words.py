@@ -1,6 +1,7 @@
 """Phrases that both halves put in messages."""
 
 import difflib
+import itertools
 from collections.abc import Iterable
 
 
@@ -19,3 +20,17 @@ def nearest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the known names that are most like this one."""
     matches = difflib.get_close_matches(name, sorted(known), n=3, cutoff=0)
     return f"The nearest: {quoted(matches)}." if matches else "There is none at all."
+
+
+def cpu_list(text: str) -> str:
+    """As the kernel writes it: "0-2,5". Raises ValueError for what is no such list."""
+    cpus: set[int] = set()
+    for part in text.split(","):
+        first, dash, last = part.partition("-")
+        if not 0 <= int(first) <= int(last if dash else first) < 8192:
+            raise ValueError(part)
+        cpus.update(range(int(first), int(last or first) + 1))
+    runs = (
+        [cpu for _, cpu in run] for _, run in itertools.groupby(enumerate(sorted(cpus)), lambda pair: pair[1] - pair[0])
+    )
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)

@@ -4,7 +4,7 @@ from typing import Any, cast
 
 from pulumi_salt_host.contract.concealing import concealed_paths, reveal
 from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.messages import ORIGIN_PROPERTIES, Ceiling, Intent
+from pulumi_salt_host.contract.messages import IMAGE_PROPERTIES, ORIGIN_PROPERTIES, SOURCES, Ceiling, Intent
 from pulumi_salt_host.contract.properties import GuestProperties, PowerState
 from pulumi_salt_host.guests import power
 from pulumi_salt_host.guests.driver import Driver, Guest
@@ -18,8 +18,8 @@ from pulumi_salt_host.task import Task
 
 COMEBACK_SECONDS = 120
 # These can keep a guest from booting, and can be taken back.
-_UNDOABLE_KINDS = (*RESIZE_KINDS, Kind.HEADROOM, Kind.CPU_MODEL)
-_UNDOABLE_PROPERTIES = ("vcpus", "memory", "maxVcpus", "maxMemory", "cpuModel")
+_UNDOABLE_KINDS = (*RESIZE_KINDS, Kind.HEADROOM, Kind.CPU_MODEL, Kind.MOUNTS, Kind.LXC_CONFIG)
+_UNDOABLE_PROPERTIES = ("vcpus", "memory", "maxVcpus", "maxMemory", "cpuModel", "mounts", "lxcConfig")
 
 
 class Convergence:
@@ -100,11 +100,8 @@ class Convergence:
             record["owedPower"] = target
         self._driver.records.save(record)
 
-        for change in plan.changes(Kind.RESTORE):
-            self._apply(change)
-            record["properties"]["restoreSnapshot"] = change.after
-            self._driver.records.save(record)
-            plan = self._plan()
+        if plan.changes(Kind.RESTORE):
+            plan = self._restore(plan, target)
         signs = guest.signs_of_life() if plan.stops and plan.changes(*_UNDOABLE_KINDS) else None
         if plan.stops:
             self._stop()
@@ -115,18 +112,32 @@ class Convergence:
             # After a stop, what was pending is in force.
             plan = self._plan() if plan.stops else plan
             self._change_all_but_disk_sizes(plan)
+            # With no resize to undo, since a system grows its partitions at boot; or if it must be now.
+            if guest.power_state() == "STOPPED" and (signs is None or self._driver.rules[Kind.DISK_GROW].stops):
+                self._grow_disks()
         except Exception:
             # A change that failed is no reason to leave it down.
             self._settle(target)
             raise
         if signs is not None and target == "RUNNING":
             # Another image need not have the agent that the last one had.
-            self._start_or_undo(before["properties"], set() if plan.changes(*REBUILD_KINDS) else signs)
-        if guest.power_state() == "STOPPED" and signs is None:
-            # There is no resize to undo, and a system grows its partitions at boot.
-            self._grow_disks()
+            self._start_or_undo(before["properties"], plan, set() if plan.changes(*REBUILD_KINDS) else signs)
         self._settle(target)
         self._grow_disks()
+
+    def _restore(self, plan: Plan, target: PowerState) -> Plan:
+        """Returns what is to do from there."""
+        (change,), record = plan.changes(Kind.RESTORE), self._guest.record
+        if self._driver.rules[Kind.RESTORE].stops:
+            self._stop()
+        try:
+            self._apply(change)
+            record["properties"]["restoreSnapshot"] = change.after
+            self._driver.records.save(record)
+            return self._plan()
+        except Exception:
+            self._settle(target)
+            raise
 
     def _stop(self) -> None:
         wanted = self._intent["wanted"]
@@ -187,9 +198,9 @@ class Convergence:
             record["properties"].pop("restoreSnapshot", None)
             return
         declared = cast(dict[str, Any], record["origin"]["declared"])
-        names = ["userData"] if name == "userData" else ["image", "imageChecksum"]
-        if name == "image":
-            declared.pop("imageChecksum", None)
+        names = ("userData",) if name == "userData" else IMAGE_PROPERTIES
+        for outdated in IMAGE_PROPERTIES if name in SOURCES else ():
+            declared.pop(outdated, None)
         declared.update({name: wanted[name] for name in names if name in wanted})
         self._intent["unrecorded"] = [other for other in self._intent["unrecorded"] if other not in names]
 
@@ -204,7 +215,7 @@ class Convergence:
         if record.pop("owedPower", None):
             self._driver.records.save(record)
 
-    def _start_or_undo(self, before: GuestProperties, signs: set[str]) -> None:
+    def _start_or_undo(self, before: GuestProperties, plan: Plan, signs: set[str]) -> None:
         guest, task = self._guest, self._task
         seconds = task.timeout / 2 if task.timeout else COMEBACK_SECONDS
 
@@ -220,11 +231,14 @@ class Convergence:
         except Exception as error:
             cause = (self._driver.explain(error) or error).args[0]
 
-        task.report("putting it back at its old size")
+        task.report("putting it back as it was")
         grace = min(self._intent["wanted"].get("shutdownTimeout", power.SHUTDOWN_SECONDS), seconds / 4)
         power.stop(guest, task, grace, force=True)
         old = cast(GuestProperties, {n: v for n, v in before.items() if n in _UNDOABLE_PROPERTIES})
         for change in self._plan_freely({"wanted": old}).changes(*_UNDOABLE_KINDS):
             guest.apply(change, {"wanted": old})
         self._settle("RUNNING")
-        raise HostError(Code.FAILED, f"it did not come back at its new size ({cause}). It runs at its old size again")
+        what = "size" if plan.changes(*RESIZE_KINDS) else "settings"
+        raise HostError(
+            Code.FAILED, f"it did not come back at its new {what} ({cause}). It runs at its old {what} again"
+        )

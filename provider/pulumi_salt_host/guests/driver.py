@@ -5,7 +5,7 @@ from typing import Protocol
 
 from pulumi_salt_host.contract.errors import HostError
 from pulumi_salt_host.contract.messages import GuestView, HostDescription, Intent
-from pulumi_salt_host.contract.properties import PowerState, SnapshotProperties
+from pulumi_salt_host.contract.properties import GuestProperties, PowerState, SnapshotProperties
 from pulumi_salt_host.guests.records import Record, Records
 from pulumi_salt_host.plan.changes import Change
 from pulumi_salt_host.plan.planner import Plan
@@ -62,7 +62,11 @@ class Guest(Protocol):
     def signs_of_life(self) -> set[str]:
         """What shows that its system has booted."""
 
-    def export_image(self) -> str: ...
+    def check_deletion(self) -> None:
+        """Refuses, while it still runs, what would fail or do harm."""
+
+    def export_image(self) -> str | None:
+        """None if nothing is left to make one of."""
 
     def delete(self, disposable: Collection[str]) -> None:
         """Also finishes the deletion of a guest that no longer exists."""
@@ -76,6 +80,7 @@ class Driver(Protocol):
 
     def describe(self) -> HostDescription: ...
     def inventory(self, task: Task) -> Iterator[tuple[str, GuestView | HostError, Record | None]]: ...
+    def profile_of(self, wanted: GuestProperties) -> GuestProperties: ...
     def id_of(self, name: str) -> str | None: ...
     def check_image(self, intent: Intent, task: Task) -> None: ...
     def guest(self, record: Record, task: Task) -> Guest: ...

@@ -119,7 +119,7 @@ def _resume(driver: Driver, task: Task, guest_id: str, intent: Intent) -> WriteR
 
 def _make(driver: Driver, task: Task, owner: str, intent: Intent) -> WriteResult:
     description = driver.describe()
-    wanted = with_defaults(intent["wanted"], description)
+    wanted = with_defaults({**driver.profile_of(intent["wanted"]), **intent["wanted"]}, description)
     for name, reason in misfits(wanted, description):
         raise HostError(Code.INVALID, f"{name}: {reason}")
     if driver.id_of(wanted["name"]):
@@ -168,13 +168,19 @@ def update(driver: Driver, task: Task, guest_id: str, intent: Intent, ceiling: C
         return _converge(driver, guest, task, intent, ceiling)
 
 
+def _keep_image(guest: Guest, task: Task) -> None:
+    if path := guest.export_image():
+        task.notes.append(f"an image of its root disk is kept at {path}")
+
+
 def delete(driver: Driver, task: Task, guest_id: str, settings: GuestProperties, disposable: list[str]) -> WriteResult:
     with existing_guest(driver, task, guest_id) as guest:
+        guest.check_deletion()
         task.checkpoint()
         # Even so gracefully: disks that are kept should be clean.
         power.stop(guest, task, power.shutdown_seconds(settings, task), force=True)
         if settings.get("deletionPolicy") == "SNAPSHOT":
-            task.notes.append(f"an image of its root disk is kept at {guest.export_image()}")
+            _keep_image(guest, task)
         _discard(driver, guest, disposable)
     return {"notes": task.notes}
 
@@ -191,6 +197,6 @@ def delete_remains(
             if guest.exists():
                 raise HostError(Code.CONFLICT, "the guest has come back; run this again")
             if settings.get("deletionPolicy") == "SNAPSHOT" and not record.get("deleting"):
-                task.notes.append(f"an image of its root disk is kept at {guest.export_image()}")
+                _keep_image(guest, task)
             _discard(driver, guest, disposable)
     return {"notes": task.notes}

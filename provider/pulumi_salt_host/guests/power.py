@@ -72,6 +72,6 @@ def wait_for_address(guest: Guest, task: Task) -> None:
     if not task.wait("waiting for an IP address", has_address, seconds, harmless=True):
         raise HostError(
             Code.TIMEOUT,
-            f"it had no IP address after {seconds:g}s (waitForIp). Check that it boots, and that it has a "
-            "DHCP lease from libvirt or runs the guest agent",
+            f"it had no IP address after {seconds:g}s (waitForIp). Check that it boots and gets one. "
+            "A virtual machine needs a lease from libvirt, or the guest agent",
         )

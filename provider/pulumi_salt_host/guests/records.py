@@ -22,6 +22,9 @@ class Origin(TypedDict, total=False):
     instance: str
     # Differs from the declared user data after a change under the policy IGNORE.
     seededUserData: str
+    # A container's: the lines of its config that came with its root, and what an overlay lies on.
+    configLines: list[str]
+    lower: str
 
 
 class Volume(TypedDict, total=False):
@@ -34,6 +37,8 @@ class Volume(TypedDict, total=False):
     provisional: bool
     # Takes effect with the one call that gives the guest this root disk.
     origin: Origin
+    # By which a container's new root is known once it is swapped in.
+    inode: int
 
 
 class Record(TypedDict, total=False):
@@ -48,14 +53,17 @@ class Record(TypedDict, total=False):
     deleting: bool
     owedPower: PowerState
     origin: Origin
-    # dns, sshKeys, restoreSnapshot and the secret part of metadata.
+    # Those that the hypervisor has no place for, such as dns and secret metadata.
     properties: GuestProperties
     # Names and addresses, by MAC.
     nics: dict[str, GuestNic]
     volumes: list[Volume]
     # The paths of the disks that the program attached and that are not ours.
     borrowed: list[str]
+    # Of the name and addresses that the guest was last told.
     seedDigest: str
+    # A container's folder, while its config may still name that.
+    renamedFrom: str
     secretPaths: list[list[str]]
     # The owner of each snapshot whose id the engine does not have yet.
     unconfirmedSnapshots: dict[str, str]

@@ -29,6 +29,7 @@ def _listed(driver: Driver, guest: Guest, snapshots: list[SnapshotProperties]) -
     return {
         "guestId": guest.record["id"],
         "guestName": name,
+        "driver": driver.name,
         "machine": driver.machine,
         "snapshots": snapshots,
     }

@@ -10,8 +10,9 @@ HEAD_BYTES = 64 * 1024
 MIB = 1024**2
 _QCOW2 = b"QFI\xfb"
 _EXTERNAL_DATA_FILE = 1 << 2
+_COMPRESSED = (b"\x1f\x8b", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"BZh")
 _NOT_DISKS = {
-    "compressed; unpack it": (b"\x1f\x8b", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"BZh", b"PK\x03\x04"),
+    "compressed; unpack it": (*_COMPRESSED, b"PK\x03\x04"),
     "in another format; convert it to qcow2 with qemu-img": (
         b"KDMV",
         b"# Disk Descriptor",
@@ -64,3 +65,9 @@ def inspect_image(head: bytes, length: int, label: str) -> DiskImage:
     if disk_format(head, f"image: {label}") == "raw":
         return DiskImage("raw", in_mib(length))
     return DiskImage("qcow2", in_mib(struct.unpack_from(">Q", head, 24)[0]))
+
+
+def inspect_archive(head: bytes, length: int, label: str) -> DiskImage:
+    if not (head.startswith(_COMPRESSED) or head[257:262] == b"ustar"):
+        raise HostError(Code.INVALID, f"image: {label} is no tar archive; give one of a root file system")
+    return DiskImage("tar", in_mib(length))

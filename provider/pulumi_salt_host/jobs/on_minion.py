@@ -10,6 +10,7 @@ from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.messages import Item
 from pulumi_salt_host.contract.properties import GuestProperties
 from pulumi_salt_host.contract.wire import Envelope, Request
+from pulumi_salt_host.drivers.lxc.driver import LxcDriver
 from pulumi_salt_host.guests import operations as guests
 from pulumi_salt_host.guests import snapshots
 from pulumi_salt_host.guests.driver import Driver
@@ -48,7 +49,13 @@ _OPERATIONS = Operations(
 )
 
 
-def open_driver(site: Site) -> Driver:
+def open_driver(site: Site, item: Item) -> Driver:
+    name = item["driver"] or "libvirt"
+    site = site.at_endpoint(item["endpoint"], name) if item["endpoint"] else site
+    if name == "lxc":
+        return LxcDriver(site)
+    if name != "libvirt":
+        raise outdated(f"the driver {name}")
     try:
         from pulumi_salt_host.drivers.libvirt.driver import LibvirtDriver
     except ModuleNotFoundError as error:
@@ -67,7 +74,7 @@ def _perform(site: Site, may_write: bool, item: Item, on_progress: Callable[[str
     # A property from a newer provider must not be ignored.
     for name in arguments.get("intent", {}).get("wanted", {}).keys() - GuestProperties.__annotations__.keys():
         raise outdated(name)
-    with closing(open_driver(site)) as driver:
+    with closing(open_driver(site, item)) as driver:
         try:
             return operation(
                 driver, tasks.Task(item["id"], item["timeout"], site.state_folder, on_progress), **arguments

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
+from pulumi_salt_host.contract.messages import IMAGE_PROPERTIES
+
 
 class Kind(Enum):
     """In the order in which they are applied. Each value names the kind in the docs."""
@@ -19,6 +21,8 @@ class Kind(Enum):
     MEMORY_SHRINK = "`memory` shrinks"
     VCPUS_GROW = "`vcpus` grows"
     VCPUS_SHRINK = "`vcpus` shrinks"
+    CPU_TUNING = "`cpuset` or `cpuShares` changes"
+    NETWORK_PROFILE = "`networkProfile` changes"
     NIC_REMOVE = "a NIC is removed"
     NIC_RELINK = "a NIC's `network`, `bridge` or `vlan` changes"
     NIC_ADD = "a NIC is added"
@@ -30,7 +34,9 @@ class Kind(Enum):
     DISK_DELETE = "a disk is removed and deleted"
     DISK_ADD = "a disk is added"
     DISK_RENAME = "a disk given by `path` gets another `name`"
-    IMAGE = "`image` or `imageChecksum` changes"
+    MOUNTS = "`mounts` changes"
+    LXC_CONFIG = "`lxcConfig` changes"
+    IMAGE = "the image, or another source of the root, changes"
     USER_DATA = "`userData` changes"
     METADATA = "`metadata` changes"
     AUTOSTART = "`autostart` changes"
@@ -41,6 +47,9 @@ class Kind(Enum):
     DISK_GROW = "a disk grows"
     DISK_SHRINK = "a disk shrinks"
     DISK_MOVE = "a data disk's `storagePool` changes"
+    DISK_LIMIT = "`rootDiskSize` is given for a backing store without sizes"
+    BACKING_STORE = "`backingStore` changes"
+    PRIVILEGE = "`unprivileged` changes"
     STORAGE_POOL = "`storagePool` changes"
     FIRMWARE = "`firmware` changes"
     HOST = "`host` changes"
@@ -59,8 +68,7 @@ KINDS_OF_PROPERTY: dict[str, tuple[Kind, ...]] = {
     "rootDiskSize": (Kind.DISK_GROW,),
     "ephemeralDiskSize": (Kind.DISK_GROW, Kind.DISK_ADD, Kind.DISK_DELETE),
     "storagePool": (Kind.STORAGE_POOL,),
-    "image": (Kind.IMAGE,),
-    "imageChecksum": (Kind.IMAGE,),
+    **dict.fromkeys(IMAGE_PROPERTIES, (Kind.IMAGE,)),
     "userData": (Kind.USER_DATA,),
     "nics": (Kind.NIC_ADD, Kind.NIC_REMOVE, Kind.NIC_ADDRESS),
     "dns": (Kind.DNS,),
@@ -74,6 +82,13 @@ KINDS_OF_PROPERTY: dict[str, tuple[Kind, ...]] = {
     "maxVcpus": (Kind.HEADROOM,),
     "maxMemory": (Kind.HEADROOM,),
     "cpuModel": (Kind.CPU_MODEL,),
+    "cpuset": (Kind.CPU_TUNING,),
+    "cpuShares": (Kind.CPU_TUNING,),
+    "networkProfile": (Kind.NETWORK_PROFILE,),
+    "mounts": (Kind.MOUNTS,),
+    "lxcConfig": (Kind.LXC_CONFIG,),
+    "backingStore": (Kind.BACKING_STORE,),
+    "unprivileged": (Kind.PRIVILEGE,),
 }
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, cast
 
-from pulumi_salt_host.contract.messages import EPHEMERAL_DISK, ROOT_DISK, GuestView, Intent
+from pulumi_salt_host.contract.messages import EPHEMERAL_DISK, IMAGE_PROPERTIES, ROOT_DISK, SOURCES, GuestView, Intent
 from pulumi_salt_host.contract.properties import GuestProperties, PowerState
 from pulumi_salt_host.contract.words import format_size
 from pulumi_salt_host.plan.changes import Change, Kind
@@ -21,6 +21,11 @@ _SCALARS = {
     "maxVcpus": Kind.HEADROOM,
     "maxMemory": Kind.HEADROOM,
     "autostart": Kind.AUTOSTART,
+    "cpuset": Kind.CPU_TUNING,
+    "cpuShares": Kind.CPU_TUNING,
+    "networkProfile": Kind.NETWORK_PROFILE,
+    "backingStore": Kind.BACKING_STORE,
+    "unprivileged": Kind.PRIVILEGE,
 }
 _SIZES = {"vcpus": (Kind.VCPUS_GROW, Kind.VCPUS_SHRINK), "memory": (Kind.MEMORY_GROW, Kind.MEMORY_SHRINK)}
 
@@ -47,13 +52,28 @@ def _scalars(live: Properties, wanted: Properties, filled: list[str]) -> Iterato
 
 
 def _image(live: Properties, wanted: Properties, unrecorded: list[str]) -> Iterator[Change]:
-    differing = [n for n in ("image", "imageChecksum") if n in wanted and wanted[n] != live.get(n)]
+    differing = [name for name in IMAGE_PROPERTIES if name in wanted and wanted[name] != live.get(name, {})]
     has_checksums = "imageChecksum" in wanted and "imageChecksum" in live
-    if not differing or (has_checksums and "imageChecksum" not in differing):
+    if has_checksums and "imageChecksum" not in differing:
+        differing = [name for name in differing if name != "image"]
+    if not differing:
         return
-    is_another = has_checksums or ("image" in differing and ("image" in live or "image" not in unrecorded))
+    is_another_source = any(name in live for name in SOURCES) and any(name in differing for name in SOURCES)
+    is_first = all(name in unrecorded and name not in live for name in differing) and not is_another_source
+    only_tells_more = is_first or (differing == ["imageChecksum"] and not has_checksums)
     name = differing[0]
-    yield _change(Kind.IMAGE if is_another else Kind.RECORD, name, live.get(name), wanted[name])
+    yield _change(Kind.RECORD if only_tells_more else Kind.IMAGE, name, live.get(name), wanted[name])
+
+
+def _container_lists(live: Properties, wanted: Properties) -> Iterator[Change]:
+    def mounts(properties: Properties) -> set[tuple[str, str, bool]]:
+        return {(mount["source"], mount["target"], mount.get("readOnly", False)) for mount in properties["mounts"]}
+
+    if "mounts" in wanted and (differing := mounts(wanted) ^ mounts(live)):
+        targets = ", ".join(sorted({target for _, target, _ in differing}))
+        yield Change(Kind.MOUNTS, "mounts", f"mounts change at {targets}", after=wanted["mounts"])
+    if "lxcConfig" in wanted and wanted["lxcConfig"] != live["lxcConfig"]:
+        yield Change(Kind.LXC_CONFIG, "lxcConfig", "lxcConfig changes", after=wanted["lxcConfig"])
 
 
 def _recorded(live: Properties, wanted: Properties, unrecorded: list[str]) -> Iterator[Change]:
@@ -100,6 +120,9 @@ def differences(view: GuestView, intent: Intent) -> Iterator[Change]:
     for name, disk in (("rootDiskSize", ROOT_DISK), ("ephemeralDiskSize", EPHEMERAL_DISK)):
         before, after = cast(Properties, live).get(name), cast(Properties, wanted).get(name)
         yield from resize(name, disk, before, after, minimum=name in filled)
+    if view["facts"].get("sizeless") and "rootDiskSize" in wanted and "rootDiskSize" not in filled:
+        yield Change(Kind.DISK_LIMIT, "rootDiskSize", "rootDiskSize is given")
+    yield from _container_lists(live, wanted)
     if "nics" in wanted:
         yield from nic_changes(live.get("nics", []), wanted["nics"])
     if "disks" in wanted:

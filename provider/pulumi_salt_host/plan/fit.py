@@ -6,10 +6,11 @@ from pulumi_salt_host.contract.messages import HostDescription
 from pulumi_salt_host.contract.properties import GuestNic, GuestProperties
 from pulumi_salt_host.contract.words import nearest
 
-DEFAULT_NIC: GuestNic = {"network": "default"}
-
 
 def _nic_misfits(nic: GuestNic, host: HostDescription) -> Iterator[str]:
+    if "network" in nic and host["driver"] == "lxc":
+        yield f"a container joins a bridge; give bridge in place of network. {nearest(nic['network'], host['bridges'])}"
+        return
     for kind, name, known in (
         ("network", nic.get("network"), host["networks"]),
         ("bridge", nic.get("bridge"), host["bridges"]),
@@ -17,7 +18,7 @@ def _nic_misfits(nic: GuestNic, host: HostDescription) -> Iterator[str]:
         if name and name not in known:
             yield f'the host has no {kind} "{name}"; make it, or name another. {nearest(name, known)}'
         elif name and nic.get("vlan") and not known[name]:
-            yield f'the {kind} "{name}" cannot tag VLANs; remove vlan, or use Open vSwitch.'
+            yield f'the {kind} "{name}" cannot tag VLANs; remove vlan, or use one that can.'
 
 
 def misfits(wanted: GuestProperties, host: HostDescription) -> Iterator[tuple[str, str]]:
@@ -27,6 +28,8 @@ def misfits(wanted: GuestProperties, host: HostDescription) -> Iterator[tuple[st
     for name, pool in pools:
         if pool and pool not in host["pools"]:
             yield name, f'the host has no active pool of files "{pool}". {nearest(pool, host["pools"])}'
+    if "template" in wanted and (template := wanted["template"]) not in host["templates"]:
+        yield "template", f'the host has no template "{template}". {nearest(template, host["templates"])}'
     for nic in wanted.get("nics", []):
         for reason in _nic_misfits(nic, host):
             yield "nics", reason
@@ -34,10 +37,4 @@ def misfits(wanted: GuestProperties, host: HostDescription) -> Iterator[tuple[st
 
 def with_defaults(wanted: GuestProperties, host: HostDescription) -> GuestProperties:
     """A new guest, with what applies when it is left out."""
-    defaults: GuestProperties = {
-        "storagePool": host["defaultPool"],
-        "nics": [DEFAULT_NIC],
-        "powerState": "RUNNING",
-        "autostart": True,
-    }
-    return {**defaults, **wanted}
+    return {**host["defaults"], "powerState": "RUNNING", "autostart": True, **wanted}

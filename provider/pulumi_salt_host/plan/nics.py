@@ -18,7 +18,7 @@ def _agrees(live: Mapping[str, object], wanted: Mapping[str, object]) -> bool:
 
 
 _LIKENESSES: tuple[Callable[[GuestNic, GuestNic], bool], ...] = (
-    lambda live, wanted: live["mac"] == wanted.get("mac"),
+    lambda live, wanted: "mac" in wanted and live.get("mac") == wanted["mac"],
     lambda live, wanted: "name" in wanted and live.get("name") == wanted["name"] and "mac" not in wanted,
     lambda live, wanted: len(wanted) > 1 and _agrees(live, wanted),
     lambda live, wanted: "mac" not in wanted and "name" not in live and _link(live) == _link(wanted),
@@ -34,7 +34,7 @@ def match_nics(live: list[GuestNic], wanted: list[GuestNic]) -> list[GuestNic | 
         for index, nic in enumerate(wanted):
             if matches[index] is None and (found := next((n for n in free if alike(n, nic)), None)):
                 matches[index] = found
-                free.remove(found)
+                free = [other for other in free if other is not found]
     return matches
 
 
@@ -60,7 +60,7 @@ def _label(nic: GuestNic) -> str:
 def nic_changes(live: list[GuestNic], wanted: list[GuestNic]) -> Iterator[Change]:
     matches = match_nics(live, wanted)
     for nic in live:
-        if nic not in matches:
+        if not any(nic is match for match in matches):
             yield Change(Kind.NIC_REMOVE, "nics", f"{_label(nic)} is removed", before=nic)
     for before, given in zip(matches, wanted, strict=True):
         after = _merged(before or {}, given)

@@ -19,6 +19,7 @@ DEFAULT_POLICIES = {
     "imageUpdatePolicy": "REBUILD",
     "userDataUpdatePolicy": "REPLACE",
 }
+UNGOVERNED_KINDS = (Kind.RECORD, Kind.PENDING, Kind.DISK_LIMIT)
 _ORDER = {kind: place for place, kind in enumerate(Kind)}
 
 
@@ -38,7 +39,7 @@ class Step:
         if self.change.unknown:
             return set()
         if self.change.kind is Kind.NIC_REMOVE:
-            return {self.change.before["mac"]}
+            return {self.change.before.get("mac", "")}
         return {self.change.disk} if self.change.kind in (Kind.DISK_DETACH, Kind.DISK_DELETE) else set()
 
     def exceeds(self, ceiling: Ceiling) -> bool:
@@ -118,7 +119,7 @@ def _wipes(change: Change, policy: str | None, live: GuestProperties) -> tuple[s
 
 
 def _judge(change: Change, situation: Situation, rules: Rules) -> Step:
-    governor = policy_name(change) if change.kind not in (Kind.RECORD, Kind.PENDING) else None
+    governor = policy_name(change) if change.kind not in UNGOVERNED_KINDS else None
     given = cast(Mapping[str, Any], situation.wanted).get(governor) if governor else None
     policy = (given or DEFAULT_POLICIES[governor]) if governor else None
     if policy == "IGNORE":
@@ -157,6 +158,8 @@ def _worst_case(name: str, situation: Situation, intent: Intent, rules: Rules) -
 def plan_change(view: GuestView, intent: Intent, rules: Rules, unknown: Iterable[str] = ()) -> Plan:
     """`unknown` names the properties whose values are still to come; `intent` leaves them out."""
     unknown = [name for name in unknown if name in KINDS_OF_PROPERTY]
+    if view["facts"].get("sizeless") and "rootDiskSize" in unknown:
+        unknown.remove("rootDiskSize")
     changes = [change for change in differences(view, intent) if change.property not in unknown]
     situation = Situation(assumed_properties(view, intent), view["facts"], intent["wanted"], changes)
     steps = [_judge(change, situation, rules) for change in changes]

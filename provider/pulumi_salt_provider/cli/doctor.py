@@ -8,7 +8,9 @@ from pulumi_salt_host import __version__
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.messages import HostDescription
 from pulumi_salt_host.contract.wire import APPLY, READ
+from pulumi_salt_host.drivers import RULES
 from pulumi_salt_host.installation import source_digest
+from pulumi_salt_host.plan.fit import misfits
 from pulumi_salt_provider.cli.targets import chosen_hosts
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
 
@@ -36,15 +38,17 @@ async def _rights(dispatcher: Dispatcher, target: str | None, harmless: str) -> 
 
 
 def _driver_findings(host: HostDescription) -> list[Finding]:
-    listed = [
-        f"{kind}: {', '.join(names) or 'none'}"
-        for kind, names in (("pools", host["pools"]), ("networks", host["networks"]))
+    offered = {
+        "pools": host["pools"],
+        "networks": host["networks"],
+        "bridges": host["bridges"],
+        "templates": host["templates"],
+    }
+    listed = "".join(f"; {kind}: {', '.join(names)}" for kind, names in offered.items() if names)
+    findings: list[Finding] = [("ok", f"driver {host['driver']}{listed}")]
+    return findings + [
+        ("note", f"a guest must give {name}, since {reason}") for name, reason in misfits(host["defaults"], host)
     ]
-    findings: list[Finding] = [("ok", f"driver {host['driver']}; {'; '.join(listed)}")]
-    if host["defaultPool"] not in host["pools"]:
-        cure = "make and start it with virsh, set pulumi:libvirt:pool, or give each guest a storagePool"
-        findings.append(("note", f'its default pool "{host["defaultPool"]}" is missing or inactive: {cure}'))
-    return findings
 
 
 async def _master(dispatcher: Dispatcher) -> AsyncIterator[Finding]:
@@ -56,14 +60,19 @@ async def _master(dispatcher: Dispatcher) -> AsyncIterator[Finding]:
 async def _host(dispatcher: Dispatcher, host: str, is_named: bool) -> AsyncIterator[Finding]:
     yield package_finding(await dispatcher.read(host, "about"))
     yield await _rights(dispatcher, host, "about")
-    try:
-        for finding in _driver_findings(await dispatcher.read(host, "describe")):
-            yield finding
-    except HostError as error:
-        # Most minions of a fleet are no hypervisors.
-        if is_named or error.code is not Code.NO_DRIVER:
-            raise
-        yield "note", f"it cannot run guests: {error.message}"
+    missing = []
+    for driver in RULES:
+        try:
+            for finding in _driver_findings(await dispatcher.read(host, "describe", driver=driver)):
+                yield finding
+        except HostError as error:
+            if error.code is Code.NO_DRIVER:
+                missing.append(f"no driver {driver}: {error.message}")
+            else:
+                yield "FAIL", error.message
+    # Most minions of a fleet are no hypervisors.
+    for reason in missing:
+        yield "FAIL" if is_named and len(missing) == len(RULES) else "note", reason
 
 
 async def _examine(title: str, findings: AsyncIterator[Finding]) -> tuple[str, bool]:

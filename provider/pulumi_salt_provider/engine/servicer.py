@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, cast
 
 import grpc
@@ -21,6 +22,7 @@ from pulumi_salt_provider.models.registry import token
 from pulumi_salt_provider.models.shapes import marked
 from pulumi_salt_provider.resources import flavor
 from pulumi_salt_provider.resources.base import Difference, Resource, Services, Step, Stored
+from pulumi_salt_provider.resources.guests import kinds
 from pulumi_salt_provider.resources.guests.resource import GuestResource
 from pulumi_salt_provider.resources.lifecycle import Lifecycle
 from pulumi_salt_provider.resources.naming import Naming
@@ -29,7 +31,8 @@ from pulumi_salt_provider.resources.values import Values
 
 _RESOURCES: dict[str, Callable[[Services], Resource]] = {
     token("Flavor"): flavor.FlavorResource,
-    token("VirtualMachine"): GuestResource,
+    token("VirtualMachine"): partial(GuestResource, kinds.MACHINE),
+    token("Container"): partial(GuestResource, kinds.CONTAINER),
     token("Snapshot"): SnapshotResource,
 }
 _FUNCTIONS: dict[str, Callable[[Services, Values], Awaitable[dict[str, Any]]]] = {

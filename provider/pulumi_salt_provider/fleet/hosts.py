@@ -1,4 +1,4 @@
-"""What hosts have. Each is asked once in a process, however many guests it has."""
+"""What hosts have under one driver. Each is asked once in a process, however many guests it has."""
 
 import asyncio
 from collections.abc import Iterable
@@ -20,7 +20,8 @@ def _in(inventory: Inventory, host: str, guest_id: str) -> Located | None:
 
 
 class Hosts:
-    def __init__(self, dispatcher: Dispatcher) -> None:
+    def __init__(self, dispatcher: Dispatcher, driver: str) -> None:
+        self._driver = driver
         self._dispatcher = dispatcher
         self._answers: dict[tuple[str, str], asyncio.Task[Any]] = {}
 
@@ -37,14 +38,14 @@ class Hosts:
 
     async def find(self, guest_id: str, host: str, machine: str | None) -> Located | None:
         """None only if it is absent: its own host says so, and no other that answers has it."""
-        if host not in await self._dispatcher.hosts() and (moved := await self.elsewhere(guest_id, host)):
+        if not await self._dispatcher.has_host(host) and (moved := await self.elsewhere(guest_id, host)):
             return moved
         inventory = await self.inventory(host)
         if found := _in(inventory, host, guest_id) or await self.elsewhere(guest_id, host):
             return found
         if machine not in (None, inventory["machine"]):
             raise ProviderError(
-                f'another machine or another libvirt answers as "{host}" than the one that had this guest, so '
+                f'another machine, libvirt or LXC path answers as "{host}" than the one that had this guest, so '
                 "nobody knows whether it exists. Reach that one; if it is gone for good, run `pulumi state delete`"
             )
         return None
@@ -98,5 +99,7 @@ class Hosts:
 
     async def _once(self, host: str, operation: str) -> Any:
         if (host, operation) not in self._answers:
-            self._answers[host, operation] = asyncio.create_task(self._dispatcher.read(host, operation))
+            self._answers[host, operation] = asyncio.create_task(
+                self._dispatcher.read(host, operation, driver=self._driver)
+            )
         return await asyncio.shield(self._answers[host, operation])

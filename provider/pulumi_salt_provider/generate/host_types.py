@@ -1,11 +1,11 @@
 """The host package's types, from the models: it cannot import pydantic."""
 
+from pulumi_salt_provider.models.any_guest import AnyGuest
 from pulumi_salt_provider.models.base import Choice, GovernedBy, Mark, Model
 from pulumi_salt_provider.models.flavor import CatalogFlavor
 from pulumi_salt_provider.models.guest import GuestOutputs
 from pulumi_salt_provider.models.shapes import ListOf, MapOf, Shape, marked, named_types, properties_of
 from pulumi_salt_provider.models.snapshot import Snapshot, SnapshotOutputs
-from pulumi_salt_provider.models.virtual_machine import VirtualMachine
 
 _HEADER = '''"""Generated from the provider's models by `make generate`. Sizes are in MiB, durations in seconds."""
 
@@ -14,7 +14,7 @@ from typing import Literal, TypedDict
 '''
 _TYPES: dict[str, tuple[type[Model], ...]] = {
     "FlavorProperties": (CatalogFlavor,),
-    "GuestProperties": (VirtualMachine, GuestOutputs),
+    "GuestProperties": (AnyGuest, GuestOutputs),
     "SnapshotProperties": (Snapshot, SnapshotOutputs),
 }
 
@@ -39,7 +39,7 @@ def host_types() -> str:
         values = ", ".join(f'"{member.value}"' for member in choice)
         parts.append(f"{choice.__name__} = Literal[{values}]\n")
     parts.append("\nGOVERNED_BY = {\n")
-    parts += [f'    "{name}": "{by.value}",\n' for by in GovernedBy for name in marked(VirtualMachine, by)]
+    parts += [f'    "{name}": "{by.value}",\n' for by in GovernedBy for name in marked(AnyGuest, by)]
     parts.append("}\n")
     parts += [_typed_dict(model.__name__, model) for model in used if issubclass(model, Model)]
     parts += [_typed_dict(name, *models) for name, models in _TYPES.items()]

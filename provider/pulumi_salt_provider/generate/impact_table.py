@@ -8,7 +8,7 @@ from pulumi_salt_host.contract.messages import GuestView, Intent
 from pulumi_salt_host.contract.properties import PowerState
 from pulumi_salt_host.drivers import RULES
 from pulumi_salt_host.plan.changes import Kind
-from pulumi_salt_host.plan.planner import DEFAULT_POLICIES, Step, plan_change, policy_name
+from pulumi_salt_host.plan.planner import DEFAULT_POLICIES, UNGOVERNED_KINDS, Step, plan_change, policy_name
 
 POWER_STATES: tuple[PowerState, ...] = ("RUNNING", "PAUSED", "STOPPED")
 _NIC = {"name": "front", "network": "default", "mac": "52:54:00:00:00:01"}
@@ -20,7 +20,15 @@ _GUEST: dict[str, Any] = {
     **{"image": "/a", "imageChecksum": "sha256:a", "ephemeralDiskSize": 1024, "autostart": True, "nics": [_NIC]},
     "disks": [_DISK | {"path": "/data"}, _SCRATCH | {"path": "/scratch"}],
 }
+_CONTAINER = {"mounts": [], "lxcConfig": [], "backingStore": "LOOP", "unprivileged": False, "ephemeralDiskSize": 0}
 EXAMPLES: dict[Kind, dict[str, Any]] = {
+    Kind.CPU_TUNING: {"cpuset": "0"},
+    Kind.NETWORK_PROFILE: {"networkProfile": "front"},
+    Kind.MOUNTS: {"mounts": [{"source": "/srv", "target": "/srv"}]},
+    Kind.LXC_CONFIG: {"lxcConfig": ["lxc.tty.max = 1"]},
+    Kind.DISK_LIMIT: {"rootDiskSize": 1024},
+    Kind.BACKING_STORE: {"backingStore": "DIR"},
+    Kind.PRIVILEGE: {"unprivileged": True},
     Kind.RESTORE: {"restoreSnapshot": "safe"},
     Kind.PENDING: {"vcpus": 2},
     Kind.RECORD: {"userData": "first"},
@@ -32,8 +40,8 @@ EXAMPLES: dict[Kind, dict[str, Any]] = {
     Kind.VCPUS_GROW: {"vcpus": 4},
     Kind.VCPUS_SHRINK: {"vcpus": 1},
     Kind.NIC_REMOVE: {"nics": []},
-    Kind.NIC_RELINK: {"nics": [_NIC | {"network": "other"}]},
-    Kind.NIC_ADD: {"nics": [_NIC, {"network": "other"}]},
+    Kind.NIC_RELINK: {"nics": [{"mac": _NIC["mac"], "bridge": "other"}]},
+    Kind.NIC_ADD: {"nics": [_NIC, {"bridge": "other"}]},
     Kind.NIC_RENAME: {"nics": [_NIC | {"name": "back"}]},
     Kind.NIC_ADDRESS: {"nics": [_NIC | {"ipv4": "192.0.2.1/24"}]},
     Kind.DNS: {"dns": {"servers": ["192.0.2.1"]}},
@@ -59,22 +67,22 @@ EXAMPLES: dict[Kind, dict[str, Any]] = {
 _HEADER = """\
 # The impact of each change
 
-Generated from the libvirt driver's rules by `make generate`. [Changes](changes.md) explains the words, the
+Generated from the drivers' rules by `make generate`. [Changes](changes.md) explains the words, the
 limits on `LIVE`, and which changes need consent. A policy in italics is the default.
-
-| Change | Policy | Running | Paused | Stopped | Why |
-| --- | --- | --- | --- | --- | --- |
 """
+_TITLES = {"libvirt": "Virtual machines", "lxc": "Containers"}
+_COLUMNS = "| Change | Policy | Running | Paused | Stopped | Why |\n| --- | --- | --- | --- | --- | --- |\n"
 
 
-def judged(wanted: Any, power: PowerState, kind: Kind | None = None) -> Step | None:
+def judged(wanted: Any, power: PowerState, kind: Kind | None = None, driver: str = "libvirt") -> Step | None:
     """None if the guest is as wanted."""
-    live: Any = _GUEST | {"powerState": power}
+    live: Any = _GUEST | (_CONTAINER if driver == "lxc" else {}) | {"powerState": power}
     view: GuestView = {"id": "", "properties": live, "facts": {"seeded": True, "freePorts": 8, "freeMemorySlots": 8}}
     view["facts"].update({"ownDisks": ["data", "scratch"], "pending": ["vcpus"] if kind is Kind.PENDING else []})
+    view["facts"]["sizeless"] = kind is Kind.DISK_LIMIT
     intent: Intent = {"wanted": wanted, "disposable": ["scratch"]}
     intent["unrecorded"] = ["userData"] if kind is Kind.RECORD else []
-    (step,) = plan_change(view, intent, RULES["libvirt"]).steps or (None,)
+    (step,) = plan_change(view, intent, RULES[driver]).steps or (None,)
     return step
 
 
@@ -82,14 +90,14 @@ def cell(step: Step | None) -> str:
     return "" if step is None else "refused" if step.refusal else step.impact.name
 
 
-def _rows(kind: Kind) -> Iterator[list[str]]:
+def _rows(kind: Kind, driver: str) -> Iterator[list[str]]:
     def steps(policies: dict[str, str]) -> list[Step | None]:
-        return [judged(EXAMPLES[kind] | policies, power, kind) for power in POWER_STATES]
+        return [judged(EXAMPLES[kind] | policies, power, kind, driver) for power in POWER_STATES]
 
     change = next(filter(None, steps({}))).change
-    name = None if kind in (Kind.RECORD, Kind.PENDING) else policy_name(change)
+    name = None if kind in UNGOVERNED_KINDS else policy_name(change)
     for policy in get_args(getattr(properties, name[0].upper() + name[1:])) if name else [None]:
-        found = steps({name: policy} if name else {})
+        found = steps({name: str(policy)} if name else {})
         if kind is Kind.PAUSE:
             found[2] = None
         shown = f"*{policy}*" if name and policy == DEFAULT_POLICIES[name] else policy
@@ -98,4 +106,8 @@ def _rows(kind: Kind) -> Iterator[list[str]]:
 
 
 def impact_table() -> str:
-    return _HEADER + "".join(f"| {' | '.join(row)} |\n" for kind in Kind for row in _rows(kind))
+    parts = [_HEADER]
+    for driver, title in _TITLES.items():
+        rows = (row for kind in Kind if kind in RULES[driver] for row in _rows(kind, driver))
+        parts += [f"\n## {title}\n\n{_COLUMNS}", *(f"| {' | '.join(row)} |\n" for row in rows)]
+    return "".join(parts)

@@ -67,3 +67,14 @@ class DiskDeletionPolicy(Choice):
 
     RETAIN = "RETAIN"
     DELETE = "DELETE"
+
+
+class BackingStore(Choice):
+    """What holds a container's root.
+
+    `DIR`: a folder. `LOOP`: a file of `rootDiskSize`. `OVERLAY`: only its differences from `cloneFrom`.
+    """
+
+    DIR = "DIR"
+    LOOP = "LOOP"
+    OVERLAY = "OVERLAY"

@@ -47,7 +47,7 @@ class GuestNic(Model):
     """Its identity among the guest's NICs. By default its MAC address if given, else its network or bridge."""
 
     network: Line | None = None
-    """The libvirt network to join. Give this or `bridge`."""
+    """The libvirt network for a virtual machine to join. Give this or `bridge`."""
 
     bridge: Line | None = None
     """The bridge on the host to join. Give this or `network`."""
@@ -115,7 +115,7 @@ class Guest(Model):
     """The guest's name on its host, and its hostname. By default the resource's name and a random suffix."""
 
     host: Annotated[Line | None, Mark.ALWAYS_OUTPUT] = None
-    """The id of the minion that runs it, or `local` with embedded Salt."""
+    """The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt."""
 
     flavor: Annotated[Line | None, Mark.SETTING] = None
     """The id or name of a flavor, which gives the sizes that are not given here."""
@@ -130,7 +130,7 @@ class Guest(Model):
     """The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size."""
 
     storage_pool: Line | None = None
-    """The storage pool for its root disk. By default the host's."""
+    """The storage pool for a virtual machine's root disk. By default the host's."""
 
     image: Annotated[ImageSource | None, GovernedBy.IMAGE_POLICY] = None
     """What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host."""
@@ -139,7 +139,8 @@ class Guest(Model):
     """`sha256:` and the image's digest. When given it is the image's identity: another mirror is no change."""
 
     nics: Annotated[Annotated[list[GuestNic], AfterValidator(_distinct_nics)] | None, Field(max_length=32)] = None
-    """Network interfaces, in any order. A new guest gets one on the network `default` if this is left out."""
+    """Network interfaces, in any order. If this is left out, a new virtual machine gets one on the network
+    `default`, and a container those of the host's `default.conf`."""
 
     dns: GuestDns | None = None
     """Name servers and search domains."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from pulumi_salt_provider.models.base import Model
+from pulumi_salt_provider.models.container import Container
 from pulumi_salt_provider.models.flavor import CatalogFlavor, Flavor, FlavorList, GetFlavor, GetFlavors
 from pulumi_salt_provider.models.guest import GuestOutputs
 from pulumi_salt_provider.models.snapshot import Snapshot, SnapshotOutputs
@@ -20,6 +21,7 @@ class Declaration:
 RESOURCES = {
     "Flavor": Declaration(Flavor),
     "VirtualMachine": Declaration(VirtualMachine, GuestOutputs),
+    "Container": Declaration(Container, GuestOutputs),
     "Snapshot": Declaration(Snapshot, SnapshotOutputs),
 }
 FUNCTIONS = {

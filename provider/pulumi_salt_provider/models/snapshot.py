@@ -25,7 +25,7 @@ class Snapshot(Model):
     """A note for people. It can change without a new snapshot."""
 
     include_memory: Annotated[bool | None, Mark.ALWAYS_OUTPUT] = None
-    """Whether it holds the memory too. On libvirt it does exactly when the guest is not stopped."""
+    """Whether it holds the memory too. A virtual machine's does exactly when it is not stopped; a container's never."""
 
 
 class SnapshotOutputs(Model):

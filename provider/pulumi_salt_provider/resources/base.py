@@ -1,7 +1,7 @@
 """What the engine's edge asks of a resource."""
 
 import shlex
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
@@ -23,7 +23,8 @@ class Services:
     """What the resources of one configured provider share."""
 
     dispatcher: Dispatcher
-    hosts: Hosts
+    hosts: Mapping[str, Hosts]
+    """By driver."""
     flavors: Flavors
     claims: Claims
     max_impact: Impact | None

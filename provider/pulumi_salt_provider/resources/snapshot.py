@@ -1,5 +1,6 @@
 """The Snapshot resource. Its id is its guest's id and its name."""
 
+import asyncio
 from collections.abc import Collection
 from typing import Any
 
@@ -23,7 +24,7 @@ def _stored(host: str, listed: SnapshotList, name: str, inputs: Values) -> Store
     if snapshot is None:
         return None
     live: dict[str, Any] = {**snapshot, "host": host, "guest": inputs.plain.get("guest", listed["guestName"])}
-    facts = {"machine": listed["machine"], "guestName": listed["guestName"]}
+    facts = {"machine": listed["machine"], "guestName": listed["guestName"], "driver": listed["driver"]}
     outputs = Values(live | {"guestId": listed["guestId"], FACTS: facts}, inputs.secret_paths)
     live_inputs = {key: live.get(key, value) for key, value in inputs.plain.items()}
     live_inputs = live_inputs or {key: value for key, value in live.items() if value != ""}
@@ -51,8 +52,8 @@ class SnapshotResource:
                 await self._dispatcher.require_host(wanted["host"])
             except HostError as error:
                 raise InvalidInputs(("host", error.message)) from None
-        if not olds.plain and wanted.get("includeMemory") is not False:
-            step.tell("info", "a guest that runs is paused while its memory is saved")
+        if not olds.plain:
+            step.tell("info", "a guest that runs is paused while its snapshot is taken")
         return inputs
 
     def diff(self, step: Step, old: Stored, news: Values, ignored: Collection[str], checked: bool) -> Difference:
@@ -82,14 +83,15 @@ class SnapshotResource:
     async def create(self, step: Step, inputs: Values) -> tuple[str, Values]:
         wanted = inputs.typed(Snapshot)
         host, name = wanted["host"], wanted["name"]
+        driver = (await self._listed(host, wanted["guest"]))["driver"]
         try:
-            listed = await self._write(step, host, "create_snapshot", owner=step.urn, wanted=wanted)
+            listed = await self._write(step, host, driver, "create_snapshot", owner=step.urn, wanted=wanted)
         except HostError as error:
             if error.code is Code.CONFLICT:
                 command = step.import_command(f"{host}/{wanted['guest']}/{name}")
                 raise ProviderError(f"{error.message}. Give another name, or take it over: {command}") from None
             raise
-        await self._dispatcher.write(host, "confirm_snapshot", guest_id=listed["guestId"], name=name)
+        await self._dispatcher.write(host, "confirm_snapshot", driver=driver, guest_id=listed["guestId"], name=name)
         stored = _written(host, listed, inputs)
         return stored.id, stored.outputs
 
@@ -97,14 +99,15 @@ class SnapshotResource:
         guest_id, name = old.id.split("/", 1)
         if not (host := await self._host_of(old)):
             return None
-        return _stored(host, await self._dispatcher.read(host, "list_snapshots", guest=guest_id), name, old.inputs)
+        listed = await self._dispatcher.read(host, "list_snapshots", driver=old.facts["driver"], guest=guest_id)
+        return _stored(host, listed, name, old.inputs)
 
     async def adopt(self, step: Step, import_id: str) -> Stored:
-        guest, _, name = import_id.rpartition("/")
-        if not guest:
+        host, _, rest = import_id.partition("/")
+        guest, _, name = rest.partition("/")
+        if not name:
             raise ProviderError("the import id of a snapshot is HOST/GUEST/NAME")
-        host, view = await self._services.hosts.named(guest)
-        listed: SnapshotList = await self._dispatcher.read(host, "list_snapshots", guest=view["id"])
+        listed = await self._listed(host, guest)
         if stored := _stored(host, listed, name, Values()):
             return stored
         names = [snapshot["name"] for snapshot in listed["snapshots"]]
@@ -118,27 +121,50 @@ class SnapshotResource:
         (guest_id, name), wanted = old.id.split("/", 1), news.typed(Snapshot)
         description = wanted.get("description", old.outputs.plain["description"])
         listed = await self._write(
-            step, wanted["host"], "update_snapshot", guest_id=guest_id, name=name, description=description
+            step,
+            wanted["host"],
+            old.facts["driver"],
+            "update_snapshot",
+            guest_id=guest_id,
+            name=name,
+            description=description,
         )
         return _written(wanted["host"], listed, news).outputs
 
     async def delete(self, step: Step, old: Stored) -> None:
         (guest_id, name), host = old.id.split("/", 1), old.outputs.plain["host"]
+        driver = old.facts["driver"]
         try:
-            await self._write(step, host, "delete_snapshot", guest_id=guest_id, name=name)
+            await self._write(step, host, driver, "delete_snapshot", guest_id=guest_id, name=name)
         except HostError as error:
             if error.code is not Code.ABSENT:
                 raise
-            self._services.hosts.note_write(host)
+            self._services.hosts[driver].note_write(host)
             if moved_to := await self._host_of(old):
-                await self._write(step, moved_to, "delete_snapshot", guest_id=guest_id, name=name)
+                await self._write(step, moved_to, driver, "delete_snapshot", guest_id=guest_id, name=name)
+
+    async def _listed(self, host: str, guest: str) -> SnapshotList:
+        """Under whichever driver has the guest."""
+        asked = (
+            self._dispatcher.read(host, "list_snapshots", driver=name, guest=guest) for name in self._services.hosts
+        )
+        answers = await asyncio.gather(*asked, return_exceptions=True)
+        found: list[SnapshotList] = [answer for answer in answers if not isinstance(answer, BaseException)]
+        if len(found) > 1:
+            raise ProviderError(f'guest: both a virtual machine and a container are named "{guest}"; give its id')
+        if not found:
+            less_telling = {Code.NO_DRIVER: 2, Code.ABSENT: 1}
+            raise min(answers, key=lambda error: less_telling.get(error.code, 0) if isinstance(error, HostError) else 0)
+        return found[0]
 
     async def _host_of(self, old: Stored) -> str | None:
         outputs = old.outputs.plain
-        found = await self._services.hosts.find(outputs["guestId"], outputs["host"], old.facts["machine"])
+        found = await self._services.hosts[old.facts["driver"]].find(
+            outputs["guestId"], outputs["host"], old.facts["machine"]
+        )
         return found[0] if found else None
 
-    async def _write(self, step: Step, host: str, operation: str, **arguments: Any) -> SnapshotList:
-        item = new_item(operation, arguments, step.timeout)
+    async def _write(self, step: Step, host: str, driver: str, operation: str, **arguments: Any) -> SnapshotList:
+        item = new_item(operation, {"driver": driver, **arguments}, step.timeout)
         listed: SnapshotList = await self._dispatcher.call(host, APPLY, item, step.status)
         return listed

@@ -54,9 +54,14 @@ class Dispatcher:
     async def hosts(self) -> list[str]:
         return [LOCAL] if self.adapter.is_embedded else sorted((await self.hello())["minions"])
 
+    async def has_host(self, host: str) -> bool:
+        known = await self.hosts()
+        return host in known or host.partition("@")[2] in known
+
     async def require_host(self, host: str) -> None:
-        if host in (known := await self.hosts()):
+        if await self.has_host(host):
             return
+        known = await self.hosts()
         if self.adapter.is_embedded:
             raise HostError(
                 Code.INVALID,
@@ -84,6 +89,9 @@ class Dispatcher:
     ) -> Any:
         if target is not None:
             await self.require_host(target)
+            # A minion's own id may have an @ too.
+            if target not in await self.hosts():
+                item["endpoint"], _, target = target.partition("@")
         if not self.adapter.is_embedded:
             await self.hello()
         if function == APPLY and target is not None and item["operation"] != "cancel":
@@ -122,7 +130,8 @@ class Dispatcher:
             if "failure" in outcome:
                 raise as_error(outcome["failure"])
         except HostError as error:
-            raise error if target is None and self.adapter.is_embedded else _named(target, error) from None
+            host = f"{item['endpoint']}@{target}" if item["endpoint"] else target
+            raise error if target is None and self.adapter.is_embedded else _named(host, error) from None
         return outcome["result"]
 
     async def _gather(self, target: str | None, function: str, lane: _Lane) -> None:
@@ -168,4 +177,12 @@ class Dispatcher:
 
 
 def new_item(operation: str, arguments: dict[str, Any], timeout: float | None = None) -> Item:
-    return {"id": uuid.uuid4().hex, "operation": operation, "arguments": arguments, "timeout": timeout}
+    """`driver` among the arguments chooses who does it."""
+    return {
+        "id": uuid.uuid4().hex,
+        "operation": operation,
+        "arguments": {name: value for name, value in arguments.items() if name != "driver"},
+        "timeout": timeout,
+        "driver": arguments.get("driver"),
+        "endpoint": None,
+    }

@@ -7,6 +7,7 @@ from . import _utilities
 import typing
 # Export this package's modules as members:
 from ._enums import *
+from .container import *
 from .flavor import *
 from .get_flavor import *
 from .get_flavors import *
@@ -31,6 +32,7 @@ _utilities.register(
   "mod": "index",
   "fqn": "pulumi_salt",
   "classes": {
+   "salt:index:Container": "Container",
    "salt:index:Flavor": "Flavor",
    "salt:index:Snapshot": "Snapshot",
    "salt:index:VirtualMachine": "VirtualMachine"

@@ -7,6 +7,7 @@ import pulumi
 from enum import Enum
 
 __all__ = [
+    'BackingStore',
     'DiskDeletionPolicy',
     'Firmware',
     'FlavorUpdatePolicy',
@@ -16,6 +17,18 @@ __all__ = [
     'PowerState',
     'UserDataUpdatePolicy',
 ]
+
+
+@pulumi.type_token("salt:index:BackingStore")
+class BackingStore(_builtins.str, Enum):
+    """
+    What holds a container's root.
+
+    `DIR`: a folder. `LOOP`: a file of `rootDiskSize`. `OVERLAY`: only its differences from `cloneFrom`.
+    """
+    DIR = "DIR"
+    LOOP = "LOOP"
+    OVERLAY = "OVERLAY"
 
 
 @pulumi.type_token("salt:index:DiskDeletionPolicy")

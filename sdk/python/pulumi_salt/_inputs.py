@@ -16,6 +16,8 @@ from . import _utilities
 from ._enums import *
 
 __all__ = [
+    'ContainerMountArgs',
+    'ContainerMountArgsDict',
     'GuestDnsArgs',
     'GuestDnsArgsDict',
     'GuestNicArgs',
@@ -23,6 +25,78 @@ __all__ = [
     'VirtualMachineDiskArgs',
     'VirtualMachineDiskArgsDict',
 ]
+
+class ContainerMountArgsDict(TypedDict):
+    """
+    A folder or file of the host inside a container. It is never changed or deleted.
+    """
+    source: pulumi.Input[_builtins.str]
+    """
+    Its path on the host.
+    """
+    target: pulumi.Input[_builtins.str]
+    """
+    Its path in the container.
+    """
+    read_only: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
+    """
+    Whether the container may only read it. By default false.
+    """
+
+@pulumi.input_type
+class ContainerMountArgs:
+    def __init__(__self__, *,
+                 source: pulumi.Input[_builtins.str],
+                 target: pulumi.Input[_builtins.str],
+                 read_only: pulumi.Input[Optional[_builtins.bool]] = None):
+        """
+        A folder or file of the host inside a container. It is never changed or deleted.
+
+        :param pulumi.Input[_builtins.str] source: Its path on the host.
+        :param pulumi.Input[_builtins.str] target: Its path in the container.
+        :param pulumi.Input[_builtins.bool] read_only: Whether the container may only read it. By default false.
+        """
+        pulumi.set(__self__, "source", source)
+        pulumi.set(__self__, "target", target)
+        if read_only is not None:
+            pulumi.set(__self__, "read_only", read_only)
+
+    @_builtins.property
+    @pulumi.getter
+    def source(self) -> pulumi.Input[_builtins.str]:
+        """
+        Its path on the host.
+        """
+        return pulumi.get(self, "source")
+
+    @source.setter
+    def source(self, value: pulumi.Input[_builtins.str]):
+        pulumi.set(self, "source", value)
+
+    @_builtins.property
+    @pulumi.getter
+    def target(self) -> pulumi.Input[_builtins.str]:
+        """
+        Its path in the container.
+        """
+        return pulumi.get(self, "target")
+
+    @target.setter
+    def target(self, value: pulumi.Input[_builtins.str]):
+        pulumi.set(self, "target", value)
+
+    @_builtins.property
+    @pulumi.getter(name="readOnly")
+    def read_only(self) -> pulumi.Input[Optional[_builtins.bool]]:
+        """
+        Whether the container may only read it. By default false.
+        """
+        return pulumi.get(self, "read_only")
+
+    @read_only.setter
+    def read_only(self, value: pulumi.Input[Optional[_builtins.bool]]):
+        pulumi.set(self, "read_only", value)
+
 
 class GuestDnsArgsDict(TypedDict):
     """
@@ -112,7 +186,7 @@ class GuestNicArgsDict(TypedDict):
     """
     network: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The libvirt network to join. Give this or `bridge`.
+    The libvirt network for a virtual machine to join. Give this or `bridge`.
     """
     vlan: NotRequired[pulumi.Input[Optional[_builtins.int]]]
     """
@@ -141,7 +215,7 @@ class GuestNicArgs:
         :param pulumi.Input[_builtins.str] ipv6_gateway: The default route, for a static `ipv6`.
         :param pulumi.Input[_builtins.str] mac: Its MAC address. By default one is drawn.
         :param pulumi.Input[_builtins.str] name: Its identity among the guest's NICs. By default its MAC address if given, else its network or bridge.
-        :param pulumi.Input[_builtins.str] network: The libvirt network to join. Give this or `bridge`.
+        :param pulumi.Input[_builtins.str] network: The libvirt network for a virtual machine to join. Give this or `bridge`.
         :param pulumi.Input[_builtins.int] vlan: The VLAN tag; 0 for none. The network must be able to tag.
         """
         if bridge is not None:
@@ -251,7 +325,7 @@ class GuestNicArgs:
     @pulumi.getter
     def network(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The libvirt network to join. Give this or `bridge`.
+        The libvirt network for a virtual machine to join. Give this or `bridge`.
         """
         return pulumi.get(self, "network")
 

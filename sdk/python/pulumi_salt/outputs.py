@@ -17,6 +17,7 @@ from ._enums import *
 
 __all__ = [
     'CatalogFlavor',
+    'ContainerMount',
     'GuestDns',
     'GuestNic',
     'VirtualMachineDisk',
@@ -138,6 +139,69 @@ class CatalogFlavor(dict):
 
 
 @pulumi.output_type
+class ContainerMount(dict):
+    """
+    A folder or file of the host inside a container. It is never changed or deleted.
+    """
+    @staticmethod
+    def __key_warning(key: str):
+        suggest = None
+        if key == "readOnly":
+            suggest = "read_only"
+
+        if suggest:
+            pulumi.log.warn(f"Key '{key}' not found in ContainerMount. Access the value via the '{suggest}' property getter instead.")
+
+    def __getitem__(self, key: str) -> Any:
+        ContainerMount.__key_warning(key)
+        return super().__getitem__(key)
+
+    def get(self, key: str, default = None) -> Any:
+        ContainerMount.__key_warning(key)
+        return super().get(key, default)
+
+    def __init__(__self__, *,
+                 source: _builtins.str,
+                 target: _builtins.str,
+                 read_only: Optional[_builtins.bool] = None):
+        """
+        A folder or file of the host inside a container. It is never changed or deleted.
+
+        :param _builtins.str source: Its path on the host.
+        :param _builtins.str target: Its path in the container.
+        :param _builtins.bool read_only: Whether the container may only read it. By default false.
+        """
+        pulumi.set(__self__, "source", source)
+        pulumi.set(__self__, "target", target)
+        if read_only is not None:
+            pulumi.set(__self__, "read_only", read_only)
+
+    @_builtins.property
+    @pulumi.getter
+    def source(self) -> _builtins.str:
+        """
+        Its path on the host.
+        """
+        return pulumi.get(self, "source")
+
+    @_builtins.property
+    @pulumi.getter
+    def target(self) -> _builtins.str:
+        """
+        Its path in the container.
+        """
+        return pulumi.get(self, "target")
+
+    @_builtins.property
+    @pulumi.getter(name="readOnly")
+    def read_only(self) -> Optional[_builtins.bool]:
+        """
+        Whether the container may only read it. By default false.
+        """
+        return pulumi.get(self, "read_only")
+
+
+@pulumi.output_type
 class GuestDns(dict):
     """
     Name resolution in the guest.
@@ -234,7 +298,7 @@ class GuestNic(dict):
         :param _builtins.str ipv6_gateway: The default route, for a static `ipv6`.
         :param _builtins.str mac: Its MAC address. By default one is drawn.
         :param _builtins.str name: Its identity among the guest's NICs. By default its MAC address if given, else its network or bridge.
-        :param _builtins.str network: The libvirt network to join. Give this or `bridge`.
+        :param _builtins.str network: The libvirt network for a virtual machine to join. Give this or `bridge`.
         :param _builtins.int vlan: The VLAN tag; 0 for none. The network must be able to tag.
         """
         if bridge is not None:
@@ -316,7 +380,7 @@ class GuestNic(dict):
     @pulumi.getter
     def network(self) -> Optional[_builtins.str]:
         """
-        The libvirt network to join. Give this or `bridge`.
+        The libvirt network for a virtual machine to join. Give this or `bridge`.
         """
         return pulumi.get(self, "network")
 

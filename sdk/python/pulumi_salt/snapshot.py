@@ -30,7 +30,7 @@ class SnapshotArgs:
         :param pulumi.Input[_builtins.str] guest: The guest's id or name.
         :param pulumi.Input[_builtins.str] host: The guest's host.
         :param pulumi.Input[_builtins.str] description: A note for people. It can change without a new snapshot.
-        :param pulumi.Input[_builtins.bool] include_memory: Whether it holds the memory too. On libvirt it does exactly when the guest is not stopped.
+        :param pulumi.Input[_builtins.bool] include_memory: Whether it holds the memory too. A virtual machine's does exactly when it is not stopped; a container's never.
         :param pulumi.Input[_builtins.str] name: The snapshot's name. By default the resource's name and a random suffix.
         """
         pulumi.set(__self__, "guest", guest)
@@ -82,7 +82,7 @@ class SnapshotArgs:
     @pulumi.getter(name="includeMemory")
     def include_memory(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Whether it holds the memory too. On libvirt it does exactly when the guest is not stopped.
+        Whether it holds the memory too. A virtual machine's does exactly when it is not stopped; a container's never.
         """
         return pulumi.get(self, "include_memory")
 
@@ -125,7 +125,7 @@ class Snapshot(pulumi.CustomResource):
         :param pulumi.Input[_builtins.str] description: A note for people. It can change without a new snapshot.
         :param pulumi.Input[_builtins.str] guest: The guest's id or name.
         :param pulumi.Input[_builtins.str] host: The guest's host.
-        :param pulumi.Input[_builtins.bool] include_memory: Whether it holds the memory too. On libvirt it does exactly when the guest is not stopped.
+        :param pulumi.Input[_builtins.bool] include_memory: Whether it holds the memory too. A virtual machine's does exactly when it is not stopped; a container's never.
         :param pulumi.Input[_builtins.str] name: The snapshot's name. By default the resource's name and a random suffix.
         """
         ...
@@ -250,7 +250,7 @@ class Snapshot(pulumi.CustomResource):
     @pulumi.getter(name="includeMemory")
     def include_memory(self) -> pulumi.Output[_builtins.bool]:
         """
-        Whether it holds the memory too. On libvirt it does exactly when the guest is not stopped.
+        Whether it holds the memory too. A virtual machine's does exactly when it is not stopped; a container's never.
         """
         return pulumi.get(self, "include_memory")
 

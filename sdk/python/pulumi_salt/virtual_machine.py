@@ -67,7 +67,7 @@ class VirtualMachineArgs:
         :param pulumi.Input[_builtins.str] flavor: The id or name of a flavor, which gives the sizes that are not given here.
         :param pulumi.Input['FlavorUpdatePolicy'] flavor_update_policy: How a change to any size is made. By default `RESIZE`.
         :param pulumi.Input[_builtins.bool] force_stop: Whether an update may cut the power after `shutdownTimeout`. A deletion always does.
-        :param pulumi.Input[_builtins.str] host: The id of the minion that runs it, or `local` with embedded Salt.
+        :param pulumi.Input[_builtins.str] host: The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt.
         :param pulumi.Input[_builtins.bool] hotplug: Whether hardware may change while it runs. By default true; false makes each such change a `REBOOT`.
         :param pulumi.Input[_builtins.str] image: What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host.
         :param pulumi.Input[_builtins.str] image_checksum: `sha256:` and the image's digest. When given it is the image's identity: another mirror is no change.
@@ -78,13 +78,13 @@ class VirtualMachineArgs:
         :param pulumi.Input[_builtins.str] memory: Memory, such as `2GiB`. Overrides the flavor's.
         :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] metadata: Key-value pairs kept on the host.
         :param pulumi.Input[_builtins.str] name: The guest's name on its host, and its hostname. By default the resource's name and a random suffix.
-        :param pulumi.Input[Sequence[pulumi.Input['GuestNicArgs']]] nics: Network interfaces, in any order. A new guest gets one on the network `default` if this is left out.
+        :param pulumi.Input[Sequence[pulumi.Input['GuestNicArgs']]] nics: Network interfaces, in any order. If this is left out, a new virtual machine gets one on the network `default`, and a container those of the host's `default.conf`.
         :param pulumi.Input['PowerState'] power_state: Whether it runs. A new guest is `RUNNING` if this is left out.
         :param pulumi.Input[_builtins.str] restore_snapshot: Setting or changing it reverts the guest and all its disks to that snapshot. Removing it does nothing.
         :param pulumi.Input[_builtins.str] root_disk_size: The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size.
         :param pulumi.Input[_builtins.str] shutdown_timeout: How long a graceful stop may take. By default `2m`.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] ssh_keys: Public keys for the image's default user. cloud-init installs them at first boot.
-        :param pulumi.Input[_builtins.str] storage_pool: The storage pool for its root disk. By default the host's.
+        :param pulumi.Input[_builtins.str] storage_pool: The storage pool for a virtual machine's root disk. By default the host's.
         :param pulumi.Input[_builtins.str] user_data: User data for cloud-init, up to 1 MiB.
         :param pulumi.Input['UserDataUpdatePolicy'] user_data_update_policy: How a change of `userData` is made. By default `REPLACE`, which must be set here or allowed by `maxImpact`.
         :param pulumi.Input[_builtins.int] vcpus: Virtual CPUs. Overrides the flavor's count.
@@ -279,7 +279,7 @@ class VirtualMachineArgs:
     @pulumi.getter
     def host(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The id of the minion that runs it, or `local` with embedded Salt.
+        The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt.
         """
         return pulumi.get(self, "host")
 
@@ -411,7 +411,7 @@ class VirtualMachineArgs:
     @pulumi.getter
     def nics(self) -> pulumi.Input[Optional[Sequence[pulumi.Input['GuestNicArgs']]]]:
         """
-        Network interfaces, in any order. A new guest gets one on the network `default` if this is left out.
+        Network interfaces, in any order. If this is left out, a new virtual machine gets one on the network `default`, and a container those of the host's `default.conf`.
         """
         return pulumi.get(self, "nics")
 
@@ -483,7 +483,7 @@ class VirtualMachineArgs:
     @pulumi.getter(name="storagePool")
     def storage_pool(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The storage pool for its root disk. By default the host's.
+        The storage pool for a virtual machine's root disk. By default the host's.
         """
         return pulumi.get(self, "storage_pool")
 
@@ -596,7 +596,7 @@ class VirtualMachine(pulumi.CustomResource):
         :param pulumi.Input[_builtins.str] flavor: The id or name of a flavor, which gives the sizes that are not given here.
         :param pulumi.Input['FlavorUpdatePolicy'] flavor_update_policy: How a change to any size is made. By default `RESIZE`.
         :param pulumi.Input[_builtins.bool] force_stop: Whether an update may cut the power after `shutdownTimeout`. A deletion always does.
-        :param pulumi.Input[_builtins.str] host: The id of the minion that runs it, or `local` with embedded Salt.
+        :param pulumi.Input[_builtins.str] host: The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt.
         :param pulumi.Input[_builtins.bool] hotplug: Whether hardware may change while it runs. By default true; false makes each such change a `REBOOT`.
         :param pulumi.Input[_builtins.str] image: What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host.
         :param pulumi.Input[_builtins.str] image_checksum: `sha256:` and the image's digest. When given it is the image's identity: another mirror is no change.
@@ -607,13 +607,13 @@ class VirtualMachine(pulumi.CustomResource):
         :param pulumi.Input[_builtins.str] memory: Memory, such as `2GiB`. Overrides the flavor's.
         :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] metadata: Key-value pairs kept on the host.
         :param pulumi.Input[_builtins.str] name: The guest's name on its host, and its hostname. By default the resource's name and a random suffix.
-        :param pulumi.Input[Sequence[pulumi.Input[Union['GuestNicArgs', 'GuestNicArgsDict', 'outputs.GuestNic']]]] nics: Network interfaces, in any order. A new guest gets one on the network `default` if this is left out.
+        :param pulumi.Input[Sequence[pulumi.Input[Union['GuestNicArgs', 'GuestNicArgsDict', 'outputs.GuestNic']]]] nics: Network interfaces, in any order. If this is left out, a new virtual machine gets one on the network `default`, and a container those of the host's `default.conf`.
         :param pulumi.Input['PowerState'] power_state: Whether it runs. A new guest is `RUNNING` if this is left out.
         :param pulumi.Input[_builtins.str] restore_snapshot: Setting or changing it reverts the guest and all its disks to that snapshot. Removing it does nothing.
         :param pulumi.Input[_builtins.str] root_disk_size: The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size.
         :param pulumi.Input[_builtins.str] shutdown_timeout: How long a graceful stop may take. By default `2m`.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] ssh_keys: Public keys for the image's default user. cloud-init installs them at first boot.
-        :param pulumi.Input[_builtins.str] storage_pool: The storage pool for its root disk. By default the host's.
+        :param pulumi.Input[_builtins.str] storage_pool: The storage pool for a virtual machine's root disk. By default the host's.
         :param pulumi.Input[_builtins.str] user_data: User data for cloud-init, up to 1 MiB.
         :param pulumi.Input['UserDataUpdatePolicy'] user_data_update_policy: How a change of `userData` is made. By default `REPLACE`, which must be set here or allowed by `maxImpact`.
         :param pulumi.Input[_builtins.int] vcpus: Virtual CPUs. Overrides the flavor's count.
@@ -878,7 +878,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter
     def host(self) -> pulumi.Output[_builtins.str]:
         """
-        The id of the minion that runs it, or `local` with embedded Salt.
+        The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt.
         """
         return pulumi.get(self, "host")
 
@@ -982,7 +982,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter
     def nics(self) -> pulumi.Output[Optional[Sequence['outputs.GuestNic']]]:
         """
-        Network interfaces, in any order. A new guest gets one on the network `default` if this is left out.
+        Network interfaces, in any order. If this is left out, a new virtual machine gets one on the network `default`, and a container those of the host's `default.conf`.
         """
         return pulumi.get(self, "nics")
 
@@ -1030,7 +1030,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="storagePool")
     def storage_pool(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The storage pool for its root disk. By default the host's.
+        The storage pool for a virtual machine's root disk. By default the host's.
         """
         return pulumi.get(self, "storage_pool")
 

@@ -7,14 +7,15 @@ import libvirt
 
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.messages import GuestView, HostDescription, Intent
+from pulumi_salt_host.contract.properties import GuestProperties
 from pulumi_salt_host.drivers.libvirt.domain import look_up
 from pulumi_salt_host.drivers.libvirt.guest import LibvirtGuest
 from pulumi_salt_host.drivers.libvirt.hypervisor import Hypervisor
 from pulumi_salt_host.drivers.libvirt.rules import RULES
 from pulumi_salt_host.drivers.libvirt.volumes import check_root_size
 from pulumi_salt_host.guests.records import Record, Records, new_record
-from pulumi_salt_host.images.reading import Reading
-from pulumi_salt_host.images.sources import source_of
+from pulumi_salt_host.images.formats import inspect_image
+from pulumi_salt_host.images.reading import read_through
 from pulumi_salt_host.site import Site, fingerprint
 from pulumi_salt_host.task import Task
 
@@ -38,11 +39,16 @@ class LibvirtDriver:
         return {
             "driver": self.name,
             "machine": self.machine,
-            "defaultPool": self._hypervisor.default_pool,
+            "defaults": {"storagePool": self._hypervisor.default_pool, "nics": [{"network": "default"}]},
+            "templates": [],
             "pools": sorted(self._hypervisor.storage.folders),
             "networks": self._hypervisor.networks(),
             "bridges": self._hypervisor.bridges(),
         }
+
+    def profile_of(self, wanted: GuestProperties) -> GuestProperties:
+        """Profiles are for containers."""
+        return {}
 
     def inventory(self, task: Task) -> Iterator[tuple[str, GuestView | HostError, Record | None]]:
         def read(guest_id: str) -> tuple[str, GuestView | HostError, Record | None] | None:
@@ -62,13 +68,7 @@ class LibvirtDriver:
         return str(found.UUIDString()) if found else None
 
     def check_image(self, intent: Intent, task: Task) -> None:
-        """At its source, since our copy goes with the last guest that uses it."""
-        wanted = intent["wanted"]
-        with source_of(wanted["image"], self._site).open() as content:
-            reading = Reading(content, wanted.get("imageChecksum"), task)
-            for _ in reading.chunks():
-                pass
-        check_root_size(intent, reading.image.size)
+        check_root_size(intent, read_through(intent["wanted"], self._site, inspect_image, task).size)
 
     def guest(self, record: Record, task: Task) -> LibvirtGuest:
         return LibvirtGuest(self._hypervisor, self.records, record, task)

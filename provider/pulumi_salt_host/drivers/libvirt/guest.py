@@ -202,6 +202,10 @@ class LibvirtGuest:
                 return {"traffic"}
         return set()
 
+    def check_deletion(self) -> None:
+        for volume in self.record["volumes"]:
+            self._volumes.require_reach(volume["path"])
+
     def export_image(self) -> str:
         if self.record.get("deleting") and (done := self._volumes.named("export", "export")):
             return done["path"]

@@ -10,11 +10,12 @@ import libvirt
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.properties import GuestNic
 from pulumi_salt_host.contract.words import nearest
-from pulumi_salt_host.drivers.libvirt.image_cache import ImageCache
 from pulumi_salt_host.drivers.libvirt.markup import attribute, parse
 from pulumi_salt_host.drivers.libvirt.sizing import CPU_MODES
 from pulumi_salt_host.drivers.libvirt.storage import Storage
 from pulumi_salt_host.drivers.libvirt.usage import Usage
+from pulumi_salt_host.images.cache import ImageCache
+from pulumi_salt_host.images.formats import inspect_image
 from pulumi_salt_host.site import Site
 
 # Or libvirt prints every error, also those that are handled.
@@ -29,12 +30,14 @@ class Hypervisor:
         try:
             self.connection = libvirt.open(self.uri)
         except libvirt.libvirtError as error:
+            if not (settings or Path("/etc/libvirt").exists()):
+                raise HostError(Code.NO_DRIVER, "it has no libvirt daemon; install one there") from None
             raise HostError(
                 Code.UNREACHABLE,
                 f"libvirt does not answer at {self.uri} ({error}). Start it, or set pulumi:libvirt:uri",
             ) from None
         self.storage = Storage(self.connection)
-        self.images = ImageCache(site, self.storage)
+        self.images = ImageCache(site, self.storage, inspect_image)
 
     def usage(self) -> Usage:
         return Usage(self.connection, self.storage)

@@ -139,6 +139,10 @@ class Storage:
             file.truncate(max(file.tell(), old_length))
             os.fsync(descriptor)
 
+    def store(self, path: str, chunks: Iterable[bytes]) -> None:
+        self.make(path, "raw", 0)
+        self.write(path, chunks)
+
     def grow(self, path: str, disk_format: str, size: int) -> None:
         """A disk that no running guest has. Both ways refuse to shrink it."""
         if volume := self._volume_in_format(path, disk_format):

@@ -97,7 +97,7 @@ class Volumes:
         usage = self._hypervisor.usage()
         for volume in volumes:
             path = volume["path"]
-            self._require_reach(path)
+            self.require_reach(path)
             if user := usage.user_of(path):
                 self._task.notes.append(f"{path} is kept, since {user} uses it")
             else:
@@ -105,10 +105,10 @@ class Volumes:
                 if not path.startswith("/") or self._storage.exists(path):
                     self._task.notes.append(f"{path} is kept, since it is in no storage pool and is no file")
             if volume["role"] == "root":
-                self._hypervisor.images.release(path, usage)
+                self._hypervisor.images.release(path, usage.user_of)
             self.give_up(volume)
 
-    def _require_reach(self, path: str) -> None:
+    def require_reach(self, path: str) -> None:
         """A file that cannot be seen must not pass for one that is deleted."""
         folder = os.path.dirname(path)
         if pool := self._storage.inactive_folders.get(folder):

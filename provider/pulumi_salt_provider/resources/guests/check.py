@@ -6,17 +6,13 @@ from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.properties import GuestProperties
 from pulumi_salt_host.plan.fit import misfits, with_defaults
 from pulumi_salt_provider.errors import InvalidInputs, ProviderError
-from pulumi_salt_provider.models.virtual_machine import VirtualMachine
+from pulumi_salt_provider.models.any_guest import AnyGuest
+from pulumi_salt_provider.models.shapes import properties_of
 from pulumi_salt_provider.resources.base import Services
+from pulumi_salt_provider.resources.guests.kinds import GuestKind
 from pulumi_salt_provider.resources.guests.state import FLAVOR_ID, SIZES, wanted_of
 from pulumi_salt_provider.resources.naming import FILLED, filled
 from pulumi_salt_provider.resources.values import UNKNOWN, Values, to_text
-
-_NEEDED = {
-    "vcpus": "give it, or a flavor",
-    "memory": "give it, or a flavor",
-    "image": "a new machine needs one; give a URL, or a path on the host",
-}
 
 
 async def _flavor(services: Services, inputs: Values) -> dict[str, Any]:
@@ -30,11 +26,13 @@ async def _flavor(services: Services, inputs: Values) -> dict[str, Any]:
         raise InvalidInputs(("flavor", str(error))) from None
 
 
-async def fill_in(services: Services, inputs: Values, olds: Values) -> Values:
+async def fill_in(services: Services, kind: GuestKind, inputs: Values, olds: Values) -> Values:
     """With the flavor's sizes among the inputs, a redefined flavor shows as an ordinary diff."""
-    wanted_of(inputs)
+    inputs.typed(kind.model)
     flavor = await _flavor(services, inputs)
-    added = to_text(VirtualMachine, {name: flavor[name] for name in SIZES if name in flavor})
+    added = to_text(
+        AnyGuest, {name: flavor[name] for name in SIZES if name in flavor and name in properties_of(kind.model)}
+    )
     if "host" in olds.plain:
         added["host"] = olds.plain["host"]
     added = {name: value for name, value in added.items() if name not in inputs.plain}
@@ -42,21 +40,17 @@ async def fill_in(services: Services, inputs: Values, olds: Values) -> Values:
     return Values(inputs.plain | added | notes, inputs.secret_paths)
 
 
-def check_whole(inputs: Values, is_new: bool) -> None:
-    wanted: dict[str, Any] = dict(wanted_of(inputs))
-    failures = [(name, cure) for name, cure in _NEEDED.items() if is_new and name not in inputs.plain]
+def check_whole(kind: GuestKind, inputs: Values, is_new: bool) -> None:
+    failures = list(kind.failures(inputs, is_new))
     if "host" not in inputs.plain:
         failures.append(("host", 'give the id of a minion, or "local" for this machine with embedded Salt'))
-    if "imageChecksum" in inputs.plain and "image" not in inputs.plain and not is_new:
+    if "imageChecksum" in inputs.plain and "image" not in inputs.plain:
         failures.append(("imageChecksum", "give image with it"))
-    for limit, size in (("maxVcpus", "vcpus"), ("maxMemory", "memory")):
-        if limit in wanted and wanted[limit] < wanted.get(size, 0):
-            failures.append((limit, f"it is below {size}; raise it"))
     if failures:
         raise InvalidInputs(*failures)
 
 
-async def check_host(services: Services, inputs: Values, olds: Values) -> None:
+async def check_host(services: Services, kind: GuestKind, inputs: Values, olds: Values) -> None:
     """Asks no host about a guest that stays where it is, on the networks and pools that it has."""
     wanted, before = wanted_of(inputs), wanted_of(olds)
     if "host" not in wanted:
@@ -74,10 +68,13 @@ async def check_host(services: Services, inputs: Values, olds: Values) -> None:
             "nics": [nic for nic in wanted.get("nics", []) if nic not in before.get("nics", [])],
             "disks": [d for d in wanted.get("disks", []) if "storagePool" in d and d not in before.get("disks", [])],
         }
+        if "template" in wanted and before.get("template") not in (None, wanted["template"]):
+            new["template"] = wanted["template"]
         if not any(new.values()):
             return
-    description = await services.hosts.describe(wanted["host"])
-    if not olds.plain:
+    description = await services.hosts[kind.driver].describe(wanted["host"])
+    # A profile may give others than the host's usual NICs.
+    if not olds.plain and not inputs.plain.keys() & {"profile", "networkProfile"}:
         new = with_defaults(wanted, description)
     if failures := [failure for failure in misfits(new, description) if failure[0] not in inputs.unknown]:
         raise InvalidInputs(*failures)

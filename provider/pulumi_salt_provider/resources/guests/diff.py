@@ -65,7 +65,7 @@ def outlook(old: Stored, news: Values, ignored: Collection[str]) -> Outlook:
     secrecy = _changed_secrecy(old, news)
     notes = {name: f"{name} is marked secret, or no longer" for name in sorted(secrecy)}
     notes |= {name: f"{name} changes" for name in _changed_settings(old, news)}
-    live, wanted = view["properties"]["disks"], intent["wanted"].get("disks", [])
+    live, wanted = view["properties"].get("disks", []), intent["wanted"].get("disks", [])
     for before, after in zip(match_disks(live, wanted), wanted, strict=True):
         if before and bool(disposable([before])) != bool(disposable([after])):
             notes["disks"] = f'the deletionPolicy of disk "{after["name"]}" changes'
@@ -82,7 +82,7 @@ def refusals(ahead: Outlook, default_limit: Impact | None, secret: Collection[st
     found = objections(ahead.plan, limit_of(ahead.intent, default_limit), secret)
     if ahead.plan.impact is Impact.REPLACE:
         return found
-    live, wanted = ahead.view["properties"]["disks"], ahead.intent["wanted"].get("disks", [])
+    live, wanted = ahead.view["properties"].get("disks", []), ahead.intent["wanted"].get("disks", [])
     return found + [
         f'disks: "{after["name"]}" was not made by the provider, and is never deleted; remove its deletionPolicy.'
         for before, after in zip(match_disks(live, wanted), wanted, strict=True)

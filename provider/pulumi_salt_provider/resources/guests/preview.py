@@ -10,16 +10,19 @@ from pulumi_salt_provider.resources.guests.diff import Outlook
 from pulumi_salt_provider.resources.naming import filled
 from pulumi_salt_provider.resources.values import UNKNOWN, Values
 
-_NIC_KINDS = (Kind.NIC_ADD, Kind.NIC_REMOVE, Kind.NIC_RELINK, Kind.NIC_ADDRESS)
+_NIC_KINDS = (Kind.NIC_ADD, Kind.NIC_REMOVE, Kind.NIC_RELINK, Kind.NIC_ADDRESS, Kind.NETWORK_PROFILE)
 # The host has the last word on these.
-_SETTLED_BY_HOST = ("nics", "disks", "dns")
+_SETTLED_BY_HOST = ("nics", "disks", "dns", "mounts")
 
 
 def of_new_guest(inputs: Values) -> Values:
     open_names = {*_SETTLED_BY_HOST, *({"name", "rootDiskSize"} & set(filled(inputs)))}
     known = {name: value for name, value in state.wanted_of(inputs).items() if name not in open_names}
     outputs = state.outputs_of(cast(GuestProperties, known), {}, inputs, None)
-    return Values(outputs.public | dict.fromkeys(inputs.unknown | open_names, UNKNOWN), outputs.secret_paths)
+    return Values(
+        outputs.public | dict.fromkeys(inputs.unknown | (open_names & inputs.plain.keys()), UNKNOWN),
+        outputs.secret_paths,
+    )
 
 
 def after_update(old: Stored, news: Values, ahead: Outlook) -> Values:
@@ -31,6 +34,8 @@ def after_update(old: Stored, news: Values, ahead: Outlook) -> Values:
         unknown.add("disks")
     if plan.changes(Kind.NIC_ADD, Kind.NIC_REMOVE, Kind.RESTORE):
         unknown.add("macAddresses")
+    if plan.changes(Kind.NETWORK_PROFILE):
+        unknown |= {"nics", "macAddresses"}
     may_get_one = ahead.needs_host and not live["ipAddresses"] and live["powerState"] != "STOPPED"
     if plan.changes(*_NIC_KINDS, *POWER_KINDS, Kind.RESTORE) or may_get_one:
         unknown.add("ipAddresses")

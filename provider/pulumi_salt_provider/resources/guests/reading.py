@@ -9,7 +9,7 @@ from pulumi_salt_host.plan.changes import Kind
 from pulumi_salt_host.plan.differences import differences
 from pulumi_salt_host.plan.disks import match_disks
 from pulumi_salt_host.plan.nics import match_nics
-from pulumi_salt_provider.models.virtual_machine import VirtualMachine
+from pulumi_salt_provider.models.any_guest import AnyGuest
 from pulumi_salt_provider.resources.base import Stored
 from pulumi_salt_provider.resources.guests import state
 from pulumi_salt_provider.resources.naming import filled
@@ -57,9 +57,9 @@ def _live_inputs(view: GuestView, old: Stored, refreshed: Stored) -> Values:
     values: dict[str, Any] = dict(live)
     nics, disks = wanted.get("nics", []), wanted.get("disks", [])
     values["nics"] = _as_given(live["nics"], nics, match_nics(live["nics"], nics), live["nics"])
-    as_imported = [_disk_input(disk, facts["ownDisks"]) for disk in live["disks"]]
-    values["disks"] = _as_given(live["disks"], disks, match_disks(live["disks"], disks), as_imported)
-    values = to_text(VirtualMachine, values)
+    as_imported = [_disk_input(disk, facts["ownDisks"]) for disk in live.get("disks", [])]
+    values["disks"] = _as_given(live.get("disks", []), disks, match_disks(live.get("disks", []), disks), as_imported)
+    values = to_text(AnyGuest, values)
     inputs = {
         name: values[name] if name in drifted else value
         for name, value in old.inputs.plain.items()
@@ -79,7 +79,7 @@ def refreshed(view: GuestView, host: str, old: Stored) -> Stored:
     properties = cast(GuestProperties, live)
     # A refresh must not bring a deletionPolicy into force that no `up` has.
     policies = {disk.get("path"): disk.get("deletionPolicy") for disk in old.outputs.plain.get("disks", [])}
-    for disk in properties["disks"]:
+    for disk in properties.get("disks", []):
         if disk.get("deletionPolicy") != policies.get(disk["path"]):
             disk.pop("deletionPolicy", None)
     outputs = state.outputs_of(properties, {**view["facts"], "unrecorded": unrecorded}, old.inputs, old)
@@ -90,8 +90,10 @@ def refreshed(view: GuestView, host: str, old: Stored) -> Stored:
 def imported(view: GuestView, host: str) -> Stored:
     live = {k: v for k, v in state.live_properties(view, host, Values(), None).items() if k not in ORIGIN_PROPERTIES}
     given: dict[str, Any] = {name: live[name] for name in _IMPORTED if live.get(name) or name in ("autostart", "nics")}
+    # What would change at the next start cannot be given without a change.
+    given = {name: value for name, value in given.items() if name not in view["facts"]["pending"]}
     if "disks" in given:
         given["disks"] = [_disk_input(disk, view["facts"]["ownDisks"]) for disk in given["disks"]]
-    inputs = Values(to_text(VirtualMachine, given), frozenset(map(tuple, concealed_paths(cast(Any, given)))))
+    inputs = Values(to_text(AnyGuest, given), frozenset(map(tuple, concealed_paths(cast(Any, given)))))
     facts = {**view["facts"], "unrecorded": list(ORIGIN_PROPERTIES)}
     return Stored(view["id"], inputs, state.outputs_of(cast(GuestProperties, live), facts, inputs, None))

@@ -1,33 +1,39 @@
-"""The VirtualMachine resource."""
+"""The VirtualMachine and Container resources."""
 
 from collections.abc import Collection
 from typing import Any, cast
 
 from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.messages import WriteResult
+from pulumi_salt_host.contract.messages import IMAGE_PROPERTIES, WriteResult
 from pulumi_salt_host.contract.properties import GuestProperties
 from pulumi_salt_host.contract.wire import APPLY, READ
 from pulumi_salt_host.plan.rules import Impact
 from pulumi_salt_provider.errors import InvalidInputs, ProviderError
 from pulumi_salt_provider.resources.base import Difference, PartialFailure, Services, Step, Stored
 from pulumi_salt_provider.resources.guests import check, diff, preview, reading, state
+from pulumi_salt_provider.resources.guests.kinds import GuestKind
 from pulumi_salt_provider.resources.naming import Naming, with_name
 from pulumi_salt_provider.resources.values import Values
 from pulumi_salt_provider.transport.dispatcher import new_item
 
 
 class GuestResource:
-    def __init__(self, services: Services) -> None:
+    def __init__(self, kind: GuestKind, services: Services) -> None:
+        self._kind = kind
+        self._hosts = services.hosts[kind.driver]
         self._services = services
         self._dispatcher = services.dispatcher
         self._imported: set[str] = set()
         self._deleted_first: set[str] = set()
 
     async def check(self, step: Step, news: Values, olds: Values, naming: Naming) -> Values:
-        inputs = await check.fill_in(self._services, with_name(step.name, news, olds, naming), olds)
-        check.check_whole(inputs, is_new=not olds.plain)
-        await check.check_host(self._services, inputs, olds)
-        if step.urn in self._deleted_first and not inputs.unknown & {"host", "image", "imageChecksum"}:
+        inputs = await check.fill_in(self._services, self._kind, with_name(step.name, news, olds, naming), olds)
+        check.check_whole(self._kind, inputs, is_new=not olds.plain)
+        await check.check_host(self._services, self._kind, inputs, olds)
+        if inputs.plain.get(state.FLAVOR_ID) != olds.plain.get(state.FLAVOR_ID):
+            for reason in self._kind.unused_sizes(inputs):
+                step.tell("warning", reason)
+        if step.urn in self._deleted_first and not inputs.unknown & {"host", *IMAGE_PROPERTIES}:
             await self._check_replacement(step, inputs)
         return inputs
 
@@ -54,7 +60,7 @@ class GuestResource:
             raise
         guest_id = result["guest"]["id"]
         # From here on no other create takes it up. Without this, the id must not reach the engine.
-        await self._dispatcher.write(host, "confirm", guest_id=guest_id, request=request)
+        await self._dispatcher.write(host, "confirm", driver=self._kind.driver, guest_id=guest_id, request=request)
         result["guest"]["facts"].pop("unconfirmed", None)
         for twin_id, twin in result["twins"].items():
             if not self._services.claims.entries(twin_id):
@@ -66,11 +72,11 @@ class GuestResource:
         return guest_id, self._outputs(result, host, inputs, None)
 
     async def read(self, step: Step, old: Stored) -> Stored | None:
-        found = await self._services.hosts.find(old.id, old.outputs.plain["host"], old.facts["machine"])
+        found = await self._hosts.find(old.id, old.outputs.plain["host"], old.facts["machine"])
         return found and reading.refreshed(found[1], found[0], old)
 
     async def adopt(self, step: Step, import_id: str) -> Stored:
-        host, view = await self._services.hosts.named(import_id)
+        host, view = await self._hosts.named(import_id)
         if view["facts"].get("unconfirmed"):
             raise ProviderError("its create was cut short; run `pulumi up` in the stack that made it")
         self._imported.add(step.urn)
@@ -101,14 +107,14 @@ class GuestResource:
         if old.outputs.plain.get("deletionPolicy") == "SNAPSHOT":
             settings["deletionPolicy"] = "SNAPSHOT"
         kept = {disk["name"] for disk in given.get("disks", [])} - set(state.disposable(given.get("disks", [])))
-        disposable = [name for name in state.disposable(old.outputs.plain["disks"]) if name not in kept]
+        disposable = [name for name in state.disposable(old.outputs.plain.get("disks", [])) if name not in kept]
         arguments = {"guest_id": old.id, "settings": settings, "disposable": disposable}
         try:
             await self._write(step, host, "delete", **arguments)
         except HostError as error:
             if error.code is not Code.ABSENT:
                 raise
-            if found := await self._services.hosts.find(old.id, host, old.facts["machine"]):
+            if found := await self._hosts.find(old.id, host, old.facts["machine"]):
                 await self._write(step, found[0], "delete", **arguments)
             else:
                 await self._write(step, host, "delete_remains", machine=old.facts["machine"], **arguments)
@@ -118,17 +124,20 @@ class GuestResource:
         intent = state.intent_of(inputs)
         try:
             await self._dispatcher.call(
-                intent["wanted"]["host"], READ, new_item("check_image", {"intent": intent}), step.status
+                intent["wanted"]["host"],
+                READ,
+                new_item("check_image", {"driver": self._kind.driver, "intent": intent}),
+                step.status,
             )
         except HostError as error:
-            raise InvalidInputs(("image", f"the new machine could not be made: {error.message}")) from None
+            raise InvalidInputs(("image", f"the new guest could not be made: {error.message}")) from None
 
     async def _write(self, step: Step, host: str, operation: str, **arguments: Any) -> tuple[str, WriteResult]:
-        item = new_item(operation, arguments, step.timeout)
+        item = new_item(operation, {"driver": self._kind.driver, **arguments}, step.timeout)
         try:
             result: WriteResult = await self._dispatcher.call(host, APPLY, item, step.status)
         finally:
-            self._services.hosts.note_write(host)
+            self._hosts.note_write(host)
         for note in result.get("notes", []):
             step.tell("info", note)
         return item["id"], result

@@ -8,28 +8,28 @@ from pulumi_salt_host.contract.messages import ORIGIN_PROPERTIES, Facts, GuestVi
 from pulumi_salt_host.contract.properties import GuestProperties, VirtualMachineDisk
 from pulumi_salt_host.plan.disks import match_disks
 from pulumi_salt_host.plan.nics import match_nics
+from pulumi_salt_provider.models.any_guest import AnyGuest
 from pulumi_salt_provider.models.base import Mark
 from pulumi_salt_provider.models.shapes import marked
-from pulumi_salt_provider.models.virtual_machine import VirtualMachine
 from pulumi_salt_provider.resources.base import FACTS, Stored
 from pulumi_salt_provider.resources.naming import filled
 from pulumi_salt_provider.resources.values import Path, Values, respelt, to_mib
 
 FLAVOR_ID = "__flavorId"
 SIZES = ("vcpus", "memory", "rootDiskSize", "ephemeralDiskSize")
-SETTINGS = marked(VirtualMachine, Mark.SETTING)
+SETTINGS = marked(AnyGuest, Mark.SETTING)
 _REMEMBERED = (*ORIGIN_PROPERTIES, "restoreSnapshot")
 # What would give a secret input away.
 _DERIVED = {"nics": ("ipAddresses", "macAddresses"), "disks": (FACTS,)}
 
 
 def wanted_of(inputs: Values) -> GuestProperties:
-    return cast(GuestProperties, inputs.typed(VirtualMachine))
+    return cast(GuestProperties, inputs.typed(AnyGuest))
 
 
 def stored_view(old: Stored) -> GuestView:
     live = {name: value for name, value in old.outputs.public.items() if name not in SETTINGS}
-    properties = cast(GuestProperties, to_mib(VirtualMachine, live))
+    properties = cast(GuestProperties, to_mib(AnyGuest, live))
     return {"id": old.id, "properties": properties, "facts": cast(Facts, old.facts)}
 
 
@@ -97,18 +97,20 @@ def live_properties(view: GuestView, host: str, inputs: Values, old: Stored | No
     live = reveal(view["properties"], wanted, before)
     nics = _in_order(live["nics"], match_nics(live["nics"], wanted.get("nics", [])))
     addresses = view["facts"].get("addresses", {})
+    if "disks" in live:
+        live["disks"] = _disks(live["disks"], wanted.get("disks", []), before.get("disks", []))
+    macs = dict.fromkeys(nic.get("mac", "") for nic in nics)
     return {
         **live,
         "host": host,
         "nics": nics,
-        "macAddresses": [nic["mac"] for nic in nics],
-        "ipAddresses": [address for nic in nics for address in addresses.get(nic["mac"], [])],
-        "disks": _disks(live["disks"], wanted.get("disks", []), before.get("disks", [])),
+        "macAddresses": [mac for mac in macs if mac],
+        "ipAddresses": [address for mac in macs for address in addresses.get(mac, [])],
     }
 
 
 def settings_of(inputs: Values) -> dict[str, Any]:
-    typed = inputs.typed(VirtualMachine)
+    typed = inputs.typed(AnyGuest)
     return {
         name: inputs.plain[name] if name == "shutdownTimeout" else typed[name] for name in SETTINGS if name in typed
     }
@@ -123,5 +125,5 @@ def secrets_of(inputs: Values, old: Stored | None) -> set[Path]:
 
 def outputs_of(live: GuestProperties, facts: Mapping[str, Any], inputs: Values, old: Stored | None) -> Values:
     notes = {name: value for name, value in facts.items() if name != "addresses"}
-    plain = respelt(VirtualMachine, live, inputs) | settings_of(inputs) | {FACTS: notes}
+    plain = respelt(AnyGuest, live, inputs) | settings_of(inputs) | {FACTS: notes}
     return Values(plain, frozenset(secrets_of(inputs, old) | set(map(tuple, concealed_paths(live)))))

@@ -1,16 +1,11 @@
-"""Our own copy of each image, in the pool of the root disks that are overlays of it.
+"""Our own copy of each image. A copy lasts as long as something depends on it."""
 
-A copy lasts as long as something depends on it.
-"""
-
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TypedDict
+from typing import Protocol, TypedDict
 
-from pulumi_salt_host.drivers.libvirt.storage import Storage
-from pulumi_salt_host.drivers.libvirt.usage import Usage
 from pulumi_salt_host.files import file_name, locked, read_json, write_json
-from pulumi_salt_host.images.reading import Reading
+from pulumi_salt_host.images.reading import Inspect, Reading
 from pulumi_salt_host.images.sources import Source, source_of
 from pulumi_salt_host.site import Site
 from pulumi_salt_host.task import Task
@@ -22,7 +17,7 @@ class CachedImage(TypedDict, total=False):
     format: int
     path: str
     version: str
-    # The overlays that depend on it, or are about to.
+    # The root disks that depend on it, or are about to.
     users: list[str]
     # These are missing until the copy is whole.
     digest: str
@@ -30,8 +25,17 @@ class CachedImage(TypedDict, total=False):
     size: int
 
 
+class Storage(Protocol):
+    def pool_of(self, path: str) -> str | None: ...
+    def new_path(self, pool: str, stem: str, extension: str) -> str: ...
+    def exists(self, path: str) -> bool: ...
+    def store(self, path: str, chunks: Iterable[bytes]) -> None: ...
+    def delete(self, path: str) -> None: ...
+
+
 class ImageCache:
-    def __init__(self, site: Site, storage: Storage) -> None:
+    def __init__(self, site: Site, storage: Storage, inspect: Inspect) -> None:
+        self._inspect = inspect
         self._site = site
         self._storage = storage
         self._folder = site.state_folder / "images"
@@ -57,14 +61,14 @@ class ImageCache:
                     return entry
         return None
 
-    def release(self, user: str, usage: Usage) -> None:
+    def release(self, user: str, is_used: Callable[[str], object]) -> None:
         with locked(self._site.state_folder, "images"):
             for entry in self._entries():
                 if user in entry["users"]:
                     entry["users"].remove(user)
                     write_json(self._file(entry), entry)
                 is_reachable = self._storage.pool_of(entry["path"]) is not None
-                if not entry["users"] and is_reachable and not usage.user_of(entry["path"]):
+                if not entry["users"] and is_reachable and not is_used(entry["path"]):
                     self._storage.delete(entry["path"])
                     self._file(entry).unlink()
 
@@ -77,9 +81,8 @@ class ImageCache:
         task.report("fetching the image")
         with source.open() as content:
             write_json(self._file(entry), entry)
-            self._storage.make(path, "raw", 0)
-            reading = Reading(content, checksum, task)
-            self._storage.write(path, reading.chunks())
+            reading = Reading(content, checksum, self._inspect, task)
+            self._storage.store(path, reading.chunks())
         entry.update({"digest": reading.digest, "diskFormat": reading.image.format, "size": reading.image.size})
         write_json(self._file(entry), entry)
         return entry

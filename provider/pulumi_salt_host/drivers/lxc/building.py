@@ -1,0 +1,153 @@
+"""Makes a root file system in a container's workspace: from a template, an archive or another container."""
+
+import os
+import re
+from pathlib import Path
+from typing import cast
+
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.contract.messages import ORIGIN_PROPERTIES
+from pulumi_salt_host.contract.properties import GuestProperties
+from pulumi_salt_host.contract.words import format_size
+from pulumi_salt_host.drivers.lxc import folders, mounts
+from pulumi_salt_host.drivers.lxc.archives import POOL
+from pulumi_salt_host.drivers.lxc.config import Config
+from pulumi_salt_host.drivers.lxc.host import SHARED, LxcHost
+from pulumi_salt_host.drivers.lxc.owners import IdMap
+from pulumi_salt_host.drivers.lxc.programs import run
+from pulumi_salt_host.drivers.lxc.root import Root
+from pulumi_salt_host.guests.records import Origin
+from pulumi_salt_host.images.formats import MIB
+from pulumi_salt_host.task import Task
+
+USER_NAMESPACE = f"lxc.include = {SHARED}/config/userns.conf"
+_LEAST_LOOP = 1024
+# What belongs to one container, and not to the system that it was made from.
+_ITS_OWN = re.compile(r"lxc\.(rootfs\.path|uts\.name|idmap|start\..*|net(\..*)?|cgroup2?\.(cpu|cpuset|memory)\..*)|")
+
+
+def system_lines(config: Config) -> list[str]:
+    kept = Config(config.lines)
+    kept.drop(lambda key, value: bool(_ITS_OWN.fullmatch(key) or mounts.mount_of(key, value)))
+    return [line for line in kept.lines if line != USER_NAMESPACE]
+
+
+class Builder:
+    def __init__(self, host: LxcHost, workspace: Path, folder: Path, ids: IdMap, task: Task) -> None:
+        """`folder` is the one that the container has, or will have."""
+        self._host = host
+        self._scratch = workspace
+        self._folder = folder
+        self._ids = ids
+        self._task = task
+        self._tree = workspace / "build" / folder.name / "rootfs"
+
+    def build(self, wanted: GuestProperties, root: Root, origin: Origin, exact_size: bool) -> None:
+        """Fills in `origin`."""
+        declared = cast(GuestProperties, {name: value for name, value in wanted.items() if name in ORIGIN_PROPERTIES})
+        origin["declared"] = declared
+        root.payload.parent.mkdir(parents=True, exist_ok=True)
+        self._tree.parent.parent.mkdir(parents=True, exist_ok=True)
+        if root.store == "OVERLAY":
+            self._overlay(wanted, root, origin)
+            return
+        if "cloneFrom" in wanted:
+            origin["configLines"] = self._clone(wanted["cloneFrom"])
+        elif "template" in wanted:
+            origin["configLines"] = self._template(wanted["template"], wanted.get("templateOptions", {}))
+        elif "image" in wanted:
+            declared["imageChecksum"] = self._unpack(wanted, origin["instance"])
+            origin["configLines"] = [f"lxc.include = {SHARED}/config/common.conf"]
+        else:
+            raise HostError(Code.INVALID, "profile: it names no template, image or clone_from; give one")
+        if not (self._tree / "etc").is_dir():
+            raise HostError(Code.INVALID, "image: what it gave has no /etc at its top; give a root file system")
+        self._ids.shift(self._tree)
+        if root.store == "LOOP":
+            self._into_file(root.payload, wanted.get("rootDiskSize"), exact_size)
+        else:
+            self._tree.rename(root.payload)
+
+    def _template(self, template: str, options: dict[str, str]) -> list[str]:
+        made, base = self._tree.parent, self._scratch / "base.conf"
+        Config(["lxc.net.0.type = empty"]).write(base)
+        arguments = [part for name, value in options.items() for part in (f"--{name}", value) if part]
+        create = ["lxc-create", f"--lxcpath={made.parent}", f"--name={made.name}", f"--config={base}", "--bdev=dir"]
+        run(
+            *create,
+            f"--template={template}",
+            "--",
+            *arguments,
+            task=self._task,
+            status=f"running the template {template}",
+        )
+        config = Config.read(made / "config")
+        # Its other files, such as an fstab, are not taken along.
+        config.drop(lambda key, value: str(made) in value and f"{made}/rootfs/" not in value)
+        config.move(made, self._folder)
+        return system_lines(config)
+
+    def _unpack(self, wanted: GuestProperties, user: str) -> str:
+        archive = self._host.images.obtain(wanted["image"], wanted.get("imageChecksum"), POOL, user, self._task)
+        self._tree.mkdir(parents=True)
+        self._tree.chmod(0o755)
+        options = ("--numeric-owner", "--same-permissions", "--xattrs", "--xattrs-include=*")
+        run(
+            "tar",
+            "--extract",
+            *options,
+            "--file",
+            archive["path"],
+            "-C",
+            self._tree,
+            task=self._task,
+            status="unpacking the image",
+        )
+        return archive["digest"]
+
+    def _clone(self, id_or_name: str) -> list[str]:
+        source = self._host.stopped_source(id_or_name)
+        config = source.config()
+        alone = self._task.lock(f"root of {source.folder}", "waiting for another clone")
+        with alone, Root.required(config, "cloneFrom").mounted(self._scratch) as tree:
+            folders.copy(tree, self._tree, self._task, f'copying "{source.name}"')
+        IdMap.of(config).reversed().shift(self._tree)
+        config.move(source.folder / "rootfs", self._folder / "rootfs")
+        return system_lines(config)
+
+    def _overlay(self, wanted: GuestProperties, root: Root, origin: Origin) -> None:
+        if "cloneFrom" not in wanted:
+            raise HostError(Code.INVALID, "backingStore: OVERLAY lies on another container; give cloneFrom")
+        source = self._host.stopped_source(wanted["cloneFrom"])
+        config = source.config()
+        lower = Root.required(config, "cloneFrom")
+        if lower.store != "DIR" or IdMap.of(config) != self._ids or source.folder == self._folder:
+            raise HostError(
+                Code.INVALID,
+                "cloneFrom: an OVERLAY needs another container, on DIR and as privileged as itself; use DIR for a copy",
+            )
+        root.payload.mkdir()
+        root.payload.chmod(0o755)
+        self._ids.shift(root.payload)
+        origin["configLines"], origin["lower"] = system_lines(config), str(lower.payload)
+
+    def _into_file(self, path: Path, size: int | None, exact: bool) -> None:
+        # With room for the file system's own tables.
+        needed = int(run("du", "--summarize", "--block-size=1M", "--", self._tree).split()[0]) * 5 // 4 + 8
+        if size and size < needed and exact:
+            raise HostError(Code.INVALID, f"rootDiskSize: its files need {format_size(needed)}; raise it")
+        path.touch(0o600)
+        os.truncate(path, max(size or _LEAST_LOOP, needed) * MIB)
+        owner = f"root_owner={self._ids.outside('u', 0)}:{self._ids.outside('g', 0)}"
+        run(
+            "mkfs.ext4",
+            "-qF",
+            "-b4096",
+            "-E",
+            owner,
+            "-d",
+            self._tree,
+            path,
+            task=self._task,
+            status="making its file system",
+        )

@@ -1,0 +1,90 @@
+"""One container's folder, and LXC's commands on it. Nothing here is cached."""
+
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.contract.properties import PowerState
+from pulumi_salt_host.drivers.lxc.config import Config
+from pulumi_salt_host.drivers.lxc.programs import run
+
+_STATES: dict[str, PowerState] = {"STOPPED": "STOPPED", "FROZEN": "PAUSED", "FREEZING": "PAUSED"}
+_CAUSES_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Container:
+    folder: Path
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    def lxc(self, command: str, *arguments: str) -> str:
+        return run(f"lxc-{command}", f"--lxcpath={self.folder.parent}", f"--name={self.name}", *arguments)
+
+    def config(self) -> Config:
+        return Config.read(self.folder / "config")
+
+    @contextmanager
+    def editing(self) -> Iterator[Config]:
+        config = self.config()
+        yield config
+        config.write(self.folder / "config")
+
+    def status(self) -> tuple[PowerState, int | None]:
+        """With the id of its first process. One bad line hides a container from LXC, which is not its absence."""
+        try:
+            found = dict(re.findall(r"(\w+):\s+(\S+)", self.lxc("info", "--state", "--pid")))
+            if not (self.folder / "config").is_file():
+                raise HostError(Code.FAILED, "there is no such file")
+        except HostError as error:
+            raise HostError(Code.FAILED, f"LXC cannot load {self.folder}/config; mend it. {error.message}") from None
+        return _STATES.get(found["State"], "RUNNING"), int(found["PID"]) if "PID" in found else None
+
+    def power_state(self) -> PowerState:
+        return self.status()[0]
+
+    def start(self, paused: bool) -> None:
+        state = self.power_state()
+        if state == "STOPPED":
+            self._boot()
+        if paused:
+            self.lxc("freeze")
+        elif state == "PAUSED":
+            self.lxc("unfreeze")
+
+    def ask_to_stop(self) -> None:
+        # It may be stopping already. Whoever asks watches the power state.
+        with suppress(HostError):
+            self.lxc("stop", "--nowait")
+
+    def cut_power(self) -> None:
+        try:
+            self.lxc("stop", "--kill")
+        except HostError:
+            if self.power_state() != "STOPPED":
+                raise
+
+    def _boot(self) -> None:
+        # Only its log has the cause.
+        with tempfile.NamedTemporaryFile("r", errors="replace") as log:
+            try:
+                self.lxc("start", f"--logfile={log.name}", "--logpriority=ERROR")
+            except HostError as error:
+                causes = [line.strip().split(" - ", 2)[-1] for line in log if " ERROR " in line][:_CAUSES_SHOWN]
+                raise HostError(Code.FAILED, f"LXC cannot start it: {'; '.join(causes) or error.message}") from None
+
+
+def check_config(config: Config) -> None:
+    with tempfile.TemporaryDirectory() as path:
+        trial = Container(Path(path, "trial"))
+        config.write(trial.folder / "config")
+        try:
+            trial.lxc("info", "--state")
+        except HostError as error:
+            raise HostError(Code.INVALID, f"lxcConfig: LXC refuses it; correct the line. {error.message}") from None

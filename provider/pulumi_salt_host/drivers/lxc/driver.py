@@ -1,0 +1,78 @@
+"""The LXC driver."""
+
+from collections.abc import Iterator
+
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.contract.messages import GuestView, HostDescription, Intent
+from pulumi_salt_host.contract.properties import GuestProperties
+from pulumi_salt_host.drivers.lxc import identity, nics, profiles
+from pulumi_salt_host.drivers.lxc.guest import LxcGuest
+from pulumi_salt_host.drivers.lxc.host import LxcHost
+from pulumi_salt_host.drivers.lxc.rules import RULES
+from pulumi_salt_host.drivers.lxc.view import read_guest
+from pulumi_salt_host.files import file_name
+from pulumi_salt_host.guests.records import Record, Records, new_record
+from pulumi_salt_host.images.formats import inspect_archive
+from pulumi_salt_host.images.reading import read_through
+from pulumi_salt_host.site import Site, fingerprint
+from pulumi_salt_host.task import Task
+
+
+class LxcDriver:
+    name = "lxc"
+    rules = RULES
+
+    def __init__(self, site: Site) -> None:
+        self._host = LxcHost(site)
+        path = self._host.path.resolve()
+        # With its birth, since an empty mount point must not pass for the file system that belongs there.
+        self.machine = fingerprint(f"{path} {identity.births(path)[path]}")
+        self.records = Records(site.state_folder, f"{self.name}-{file_name(str(path))}")
+
+    def describe(self) -> HostDescription:
+        usual = nics.nics_of(self._host.defaults, new_record("", self.name)).values()
+        return {
+            "driver": self.name,
+            "machine": self.machine,
+            "defaults": {"nics": [{"bridge": nic["bridge"]} for nic in usual if "bridge" in nic]},
+            "pools": [],
+            "networks": {},
+            "bridges": self._host.bridges(),
+            "templates": self._host.templates(),
+        }
+
+    def profile_of(self, wanted: GuestProperties) -> GuestProperties:
+        found = profiles.container_profile(self._host.site, wanted)
+        network = wanted.get("networkProfile") or found.get("networkProfile")
+        if network and "nics" not in wanted:
+            found["nics"] = profiles.network_profile(self._host.site, network)
+        return found
+
+    def inventory(self, task: Task) -> Iterator[tuple[str, GuestView | HostError, Record | None]]:
+        for guest_id, container in self._host.containers().items():
+            try:
+                record = self.records.load(guest_id)
+                yield guest_id, read_guest(container, record or new_record(guest_id, self.name)), record
+            except (HostError, OSError) as error:
+                yield guest_id, HostError(Code.FAILED, str(error)), None
+
+    def id_of(self, name: str) -> str | None:
+        return next((key for key, container in self._host.containers().items() if container.name == name), None)
+
+    def check_image(self, intent: Intent, task: Task) -> None:
+        wanted = intent["wanted"]
+        if "image" in wanted:
+            read_through(wanted, self._host.site, inspect_archive, task)
+        if "cloneFrom" in wanted and self._host.stopped_source(wanted["cloneFrom"]).name == wanted["name"]:
+            raise HostError(Code.INVALID, "cloneFrom: that is the container itself; name another")
+
+    def guest(self, record: Record, task: Task) -> LxcGuest:
+        return LxcGuest(self._host, self.records, record, task)
+
+    def explain(self, error: Exception) -> HostError | None:
+        if isinstance(error, OSError):
+            return HostError(Code.FAILED, str(error))
+        return error if isinstance(error, HostError) else None
+
+    def close(self) -> None:
+        """It holds nothing open."""

@@ -1,0 +1,58 @@
+"""Copying, swapping and deleting trees of files, without ever reaching into a mount."""
+
+import ctypes
+import os
+from pathlib import Path
+
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.drivers.lxc.mounts import unescape
+from pulumi_salt_host.drivers.lxc.programs import run
+from pulumi_salt_host.task import Task
+
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+
+
+def mount_points(folder: Path) -> list[Path]:
+    """At or under it. A bind mount of the same file system passes `rm --one-file-system`."""
+    table = Path("/proc/self/mountinfo").read_text(errors="surrogateescape").splitlines()
+    points, resolved = (Path(unescape(line.split()[4])) for line in table), folder.resolve()
+    return [point for point in points if point.is_relative_to(resolved)]
+
+
+def require_no_mounts(folder: Path) -> None:
+    for point in mount_points(folder):
+        raise HostError(Code.REFUSED, f"something is mounted on {point}, whose files are not ours; unmount it first")
+
+
+def remove(folder: Path) -> None:
+    if folder.exists():
+        require_no_mounts(folder)
+        run("rm", "--recursive", "--force", "--one-file-system", "--", folder)
+
+
+def copy(source: Path, target: Path, task: Task | None = None, status: str = "") -> None:
+    """Where the file system can, the copy shares its blocks."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    options = ("--archive", "--one-file-system", "--reflink=auto", "--no-target-directory")
+    run("cp", *options, "--", source.resolve(), target, task=task, status=status)
+
+
+def exchange(one: Path, other: Path) -> None:
+    """In one step, so that no crash finds a container without a root."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    if libc.renameat2(_AT_FDCWD, bytes(one), _AT_FDCWD, bytes(other), _RENAME_EXCHANGE):
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), str(one), None, str(other))
+
+
+def check_exchange(scratch: Path, target: Path) -> None:
+    """Before the container is stopped for one."""
+    pair = scratch / "one", scratch / "other"
+    try:
+        for trial in pair:
+            trial.mkdir(parents=True, exist_ok=True)
+        exchange(*pair)
+        can_swap = scratch.stat().st_dev == target.lstat().st_dev and not target.is_symlink()
+    except OSError:
+        can_swap = False
+    if not can_swap:
+        raise HostError(Code.REFUSED, f"{target} cannot be swapped in one step where it lies; replace the container")

@@ -1,0 +1,261 @@
+"""One container on LXC."""
+
+import hashlib
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any, cast
+
+from pulumi_salt_host.cloudinit.seed import hostname
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.contract.messages import GuestView, Intent
+from pulumi_salt_host.contract.properties import GuestProperties, PowerState
+from pulumi_salt_host.contract.words import quoted
+from pulumi_salt_host.drivers.lxc import folders, identity, limits, mounts, profiles, settings
+from pulumi_salt_host.drivers.lxc.config import Config
+from pulumi_salt_host.drivers.lxc.container import Container, check_config
+from pulumi_salt_host.drivers.lxc.host import LxcHost
+from pulumi_salt_host.drivers.lxc.owners import IdMap
+from pulumi_salt_host.drivers.lxc.programs import run
+from pulumi_salt_host.drivers.lxc.root import Root, write_in_etc
+from pulumi_salt_host.drivers.lxc.roots import Roots
+from pulumi_salt_host.drivers.lxc.snapshots import Snapshots
+from pulumi_salt_host.drivers.lxc.view import read_guest
+from pulumi_salt_host.guests.records import Record, Records
+from pulumi_salt_host.plan.changes import Change, Kind
+from pulumi_salt_host.plan.differences import assumed_properties
+from pulumi_salt_host.plan.planner import Plan
+from pulumi_salt_host.task import Task
+
+
+class LxcGuest:
+    def __init__(self, host: LxcHost, records: Records, record: Record, task: Task) -> None:
+        self.record = record
+        self._host = host
+        self._records = records
+        self._task = task
+        self._roots = Roots(host, records, record, task)
+        self._found: Container | None = None
+
+    @property
+    def _container(self) -> Container:
+        if self._found or self.exists():
+            return cast(Container, self._found)
+        raise HostError(Code.ABSENT, "the host no longer has this container. Run `pulumi refresh`")
+
+    @property
+    def snapshots(self) -> Snapshots:
+        return Snapshots(self._container, self._roots.workspace, self._held_still)
+
+    def exists(self) -> bool:
+        self._found = self._host.containers().get(self.record["id"])
+        return self._found is not None and bool(self._found.status())
+
+    def view(self) -> GuestView:
+        try:
+            return read_guest(self._container, self.record)
+        except HostError:
+            # It may have stopped between two of the commands.
+            return read_guest(self._container, self.record)
+
+    def define(self, intent: Intent) -> None:
+        wanted, record = intent["wanted"], self.record
+        folder, store = self._host.path / wanted["name"], wanted.get("backingStore", "DIR")
+        if "rootDiskSize" in wanted and "rootDiskSize" not in intent.get("filled", []) and store != "LOOP":
+            raise HostError(Code.INVALID, "rootDiskSize: only the backingStore LOOP has a size; set that, or remove it")
+        ids = self._ids_for(wanted)
+        config = settings.new_config(self._host.defaults, wanted, ids, record)
+        self._check_settings(wanted, folder)
+        staged = self._roots.workspace / "new"
+        volume = self._roots.stage(intent, wanted, folder, Root.inside(staged, store), ids)
+        self._roots.take_origin(config, volume, Root.inside(folder, store))
+        config.write(staged / "config")
+        identity.mark(staged, record["id"], folder.name)
+        # LXC mounts a root that is no folder here, and an unprivileged container's root must get in.
+        (staged / "rootfs").mkdir(exist_ok=True)
+        run("chown", f"0:{ids.outside('g', 0)}", staged)
+        staged.chmod(0o750)
+        for name in ("cpuShares", "networkProfile", "dns"):
+            if name in wanted:
+                cast(dict[str, Any], record["properties"])[name] = cast(dict[str, Any], wanted)[name]
+        self._records.save(record)
+        staged.rename(folder)
+
+    def adopt(self) -> None:
+        # Its own /etc stays as it is until its name or its name servers change.
+        self.record["seedDigest"] = self._digest(self._files_in_etc())
+
+    def prepare(self, plan: Plan, intent: Intent) -> None:
+        container, wanted = self._container, cast(dict[str, Any], intent["wanted"])
+        changed = {step.change.property for step in plan.steps if step.change.kind is not Kind.RECORD}
+        self._check_settings(
+            cast(GuestProperties, {name: wanted[name] for name in changed & wanted.keys()}), container.folder
+        )
+        if "memory" in changed and not plan.stops and container.power_state() != "STOPPED":
+            self._check_memory(wanted["memory"])
+        for change in plan.changes(Kind.NETWORK_PROFILE):
+            profiles.network_profile(self._host.site, change.after)
+        for change in plan.changes(Kind.RENAME):
+            if (self._host.path / change.after).exists():
+                raise HostError(Code.REFUSED, f'name: the host already has a container named "{change.after}"')
+            Root.required(container.config(), "name")
+            self._roots.check_unused(container, "name: a rename")
+        for change in plan.changes(Kind.RESTORE):
+            live = self._roots.swappable(container, "restoreSnapshot", "restoring it")
+            saved = self.snapshots.payload_of(change.after, live)
+            folders.copy(saved, self._roots.workspace / "restored", self._task, "copying the snapshot")
+        for change in plan.changes(Kind.IMAGE)[:1]:
+            if names := self.snapshots.folders():
+                raise HostError(
+                    Code.REFUSED,
+                    f"{change.property}: a rebuild would break the snapshot {quoted(names)}; delete that first",
+                )
+            self._roots.stage_rebuild(container, intent, assumed_properties(self.view(), intent), change.property)
+
+    def apply(self, change: Change, intent: Intent) -> None:
+        container, remembered = self._container, self.record["properties"]
+        if change.property in limits.NAMES:
+            value = cast(dict[str, Any], intent["wanted"])[change.property]
+            if change.property == "memory" and container.power_state() != "STOPPED":
+                self._check_memory(value)
+            if change.property == "cpuShares":
+                # cgroup v2 holds it less exactly.
+                remembered["cpuShares"] = value
+            limits.change(container, change.property, value)
+        elif change.kind is Kind.RESTORE:
+            self._roots.swap(container, self._roots.workspace / "restored")
+            self.record.pop("seedDigest", None)
+        elif change.kind is Kind.RENAME:
+            self._rename(change.after)
+        elif change.kind is Kind.DISK_GROW:
+            if container.power_state() != "STOPPED":
+                raise HostError(Code.FAILED, "something started it before its root was grown; run this again")
+            Root.required(container.config(), "rootDiskSize").grow(change.after)
+        elif change.kind is Kind.METADATA:
+            remembered["metadata"] = change.after
+        elif change.kind is Kind.NETWORK_PROFILE:
+            with container.editing() as config:
+                settings.replace_nics(config, self.record, profiles.network_profile(self._host.site, change.after))
+            remembered["networkProfile"] = change.after
+        else:
+            with container.editing() as config:
+                settings.edit(config, self.record, change)
+
+    def rebuild(self) -> None:
+        self._roots.swap(self._container, Path(self.record["volumes"][-1]["path"]))
+
+    def publish_settings(self) -> None:
+        container, files = self._container, self._files_in_etc()
+        identity.mark(container.folder, self.record["id"], container.name)
+        if self._digest(files) == self.record.get("seedDigest"):
+            return
+        pid = container.status()[1]
+        stopped = None if pid else Root.required(container.config(), "dns").mounted(self._roots.workspace)
+        with stopped or nullcontext(Path(f"/proc/{pid}/root")) as tree:
+            for name, text in files.items():
+                write_in_etc(tree, name, text)
+        self.record["seedDigest"] = self._digest(files)
+        self._records.save(self.record)
+
+    def tidy(self) -> None:
+        self._follow_rename()
+        self._roots.tidy(self._container)
+
+    def power_state(self) -> PowerState:
+        return self._container.power_state()
+
+    def start(self, paused: bool) -> None:
+        self._container.start(paused)
+
+    def pause(self) -> None:
+        self._container.lxc("freeze")
+
+    def ask_to_stop(self) -> None:
+        self._container.ask_to_stop()
+
+    def cut_power(self) -> None:
+        self._container.cut_power()
+
+    def signs_of_life(self) -> set[str]:
+        """LXC reports a start only once the first process runs."""
+        return set()
+
+    def check_deletion(self) -> None:
+        self._roots.check_unused(self._container, "deleting it")
+
+    def export_image(self) -> str | None:
+        return self._roots.export(self._container) if self.exists() else None
+
+    def delete(self, disposable: Collection[str]) -> None:
+        if self.exists() and self.power_state() != "STOPPED":
+            raise HostError(Code.FAILED, "something started it again before it was deleted; run this again")
+        self._roots.delete(self._found)
+        if self.exists():
+            raise HostError(Code.FAILED, "LXC reported success, but still has the container")
+
+    def _ids_for(self, wanted: GuestProperties) -> IdMap:
+        usual = IdMap.of(self._host.defaults)
+        if wanted.get("backingStore") == "OVERLAY" and "cloneFrom" in wanted:
+            usual = IdMap.of(self._host.stopped_source(wanted["cloneFrom"]).config())
+        if not wanted.get("unprivileged", bool(usual.ranges)):
+            return IdMap(())
+        return usual if usual.ranges else IdMap.for_root()
+
+    def _check_settings(self, wanted: GuestProperties, folder: Path) -> None:
+        mounts.check(wanted.get("mounts", []), folder)
+        if "cpuset" in wanted:
+            limits.check_cpuset(wanted["cpuset"])
+        if wanted.get("lxcConfig"):
+            check_config(Config(wanted["lxcConfig"]))
+
+    def _check_memory(self, size: int) -> None:
+        if size < self.view()["properties"]["memory"]:
+            limits.check_memory(self._container, size)
+
+    def _files_in_etc(self) -> dict[str, str]:
+        files, dns = {"hostname": f"{hostname(self._container.name)}\n"}, self.record["properties"].get("dns")
+        if dns is not None:
+            lines = [f"nameserver {server}" for server in dns.get("servers", [])]
+            lines += [f"search {' '.join(domains)}"] if (domains := dns.get("searchDomains")) else []
+            files["resolv.conf"] = "".join(f"{line}\n" for line in lines)
+        return files
+
+    @staticmethod
+    def _digest(files: dict[str, str]) -> str:
+        return hashlib.sha256(repr(files).encode()).hexdigest()
+
+    def _rename(self, name: str) -> None:
+        """The folder itself moves, where `lxc-copy --rename` would copy it."""
+        self.record["renamedFrom"] = str(self._container.folder)
+        self._records.save(self.record)
+        self._found = Container(self._container.folder.rename(self._host.path / name))
+        self._follow_rename()
+
+    def _follow_rename(self) -> None:
+        if "renamedFrom" not in self.record:
+            return
+        old, new = Path(self.record["renamedFrom"]), self._container.folder
+        for path in (new / "config", *new.glob("snaps/*/config")):
+            config = Config.read(path)
+            config.move(old, new)
+            config.set("lxc.uts.name", new.name)
+            config.write(path)
+        del self.record["renamedFrom"]
+        self._records.save(self.record)
+
+    @contextmanager
+    def _held_still(self) -> Iterator[None]:
+        state, pid = self._container.status()
+        if state == "RUNNING":
+            self.record["owedPower"] = state
+            self._records.save(self.record)
+            self.pause()
+        try:
+            if pid:
+                run("sync", "--file-system", f"/proc/{pid}/root/")
+            yield
+        finally:
+            if state == "RUNNING":
+                self.start(paused=False)
+                del self.record["owedPower"]
+                self._records.save(self.record)

@@ -1,0 +1,133 @@
+"""CPU and memory limits, in the config and in the kernel. LXC ignores the other cgroup version's keys."""
+
+import math
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from fractions import Fraction
+from typing import Any
+
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.contract.words import cpu_list, format_size
+from pulumi_salt_host.drivers.lxc.config import Config
+from pulumi_salt_host.drivers.lxc.container import Container
+from pulumi_salt_host.images.formats import MIB, in_mib
+
+NAMES = ("vcpus", "memory", "cpuset", "cpuShares")
+_PERIOD = 100_000
+_NO_LIMIT = 2**60
+# What it uses may grow between our look and the change.
+_MOST_USE = 0.9
+
+
+def cgroup_version() -> int:
+    return 2 if os.path.exists("/sys/fs/cgroup/cgroup.controllers") else 1
+
+
+def _prefix(version: int) -> str:
+    return "lxc.cgroup2." if version == 2 else "lxc.cgroup."
+
+
+def _weight(shares: int) -> int:
+    """As systemd converts them: the two defaults, 1024 and 100, meet."""
+    return min(max(round(shares * 100 / 1024), 1), 10_000)
+
+
+def _files(name: str, value: Any, version: int) -> dict[str, str]:
+    if name == "cpuset":
+        return {"cpuset.cpus": value}
+    if name == "cpuShares":
+        return {"cpu.weight": str(_weight(value))} if version == 2 else {"cpu.shares": str(value)}
+    if name == "memory":
+        return {"memory.max" if version == 2 else "memory.limit_in_bytes": str(value * MIB)}
+    if version == 2:
+        return {"cpu.max": f"{value * _PERIOD} {_PERIOD}"}
+    return {"cpu.cfs_period_us": str(_PERIOD), "cpu.cfs_quota_us": str(value * _PERIOD)}
+
+
+def _parse(name: str, get: Callable[[str], str | None], version: int, declared: int | None) -> Any:
+    """None for no limit. CPUs and MiB may be fractions."""
+    texts = [get(file) or "" for file in _files(name, 1, version)]
+    # What the kernel would refuse, or has as "max", is no limit.
+    with suppress(ValueError, IndexError, ZeroDivisionError):
+        if name == "cpuset":
+            return cpu_list(texts[0])
+        if name == "cpuShares":
+            number = int(texts[0])
+            return (
+                number
+                if version == 1
+                else declared
+                if declared and _weight(declared) == number
+                else round(number * 10.24)
+            )
+        if name == "memory":
+            power = "kmgt".find(texts[0][-1].lower()) + 1
+            size = int(texts[0][:-1] if power else texts[0]) * 1024**power
+            return Fraction(size, MIB) if 0 < size < _NO_LIMIT else None
+        quota, period = [*texts[0].split(), ""][:2] if version == 2 else texts[::-1]
+        return Fraction(int(quota), int(period or _PERIOD)) if int(quota) > 0 else None
+    return None
+
+
+def read(container: Container, config: Config, is_active: bool, shares: int | None) -> tuple[dict[str, Any], list[str]]:
+    """The limits in force, and those that the config does not hold exactly so. No limit reads as the host's size."""
+    version = cgroup_version()
+    whole = {"vcpus": os.cpu_count(), "memory": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // MIB}
+
+    def from_kernel(file: str) -> str | None:
+        try:
+            return container.lxc("cgroup", file)
+        except HostError:
+            # The host may lack that controller.
+            if container.power_state() == "STOPPED":
+                raise
+            return None
+
+    limits: dict[str, Any] = {}
+    inexact = []
+    for name in NAMES:
+        saved = _parse(name, lambda file: config.get(_prefix(version) + file), version, shares)
+        if saved is not None or name in whole:
+            value = _parse(name, from_kernel, version, shares) if is_active else saved
+            value = math.ceil(value) if isinstance(value, Fraction) else whole.get(name) if value is None else value
+            limits |= {} if value is None else {name: value}
+            inexact += [name] if value != saved else []
+    return limits, inexact
+
+
+def configure(config: Config, name: str, value: Any) -> None:
+    version = cgroup_version()
+    for file in _files(name, value, 3 - version):
+        config.set(_prefix(3 - version) + file, None)
+    for file, text in _files(name, value, version).items():
+        config.set(_prefix(version) + file, text)
+
+
+def check_memory(container: Container, size: int) -> None:
+    """On cgroup v2 a limit below what is in use kills processes."""
+    is_v2 = cgroup_version() == 2
+    used = int(container.lxc("cgroup", "memory.current" if is_v2 else "memory.usage_in_bytes"))
+    counts = dict(line.split() for line in container.lxc("cgroup", "memory.stat").splitlines())
+    used -= sum(int(counts[f"{'' if is_v2 else 'total_'}{cache}_file"]) for cache in ("active", "inactive"))
+    if used > size * MIB * _MOST_USE:
+        raise HostError(
+            Code.REFUSED,
+            f"memory: it uses {format_size(in_mib(used))}, and a limit of {format_size(size)} could kill its "
+            "processes. Free memory in it, or set powerState to STOPPED for this change",
+        )
+
+
+def check_cpuset(cpuset: str) -> None:
+    with open("/sys/devices/system/cpu/online") as file:
+        online = cpu_list(file.read())
+    if cpu_list(f"{online},{cpuset}") != online:
+        raise HostError(Code.INVALID, f"cpuset: the host has the CPUs {online}; choose among those")
+
+
+def change(container: Container, name: str, value: Any) -> None:
+    if container.power_state() != "STOPPED":
+        for file, text in _files(name, value, cgroup_version()).items():
+            container.lxc("cgroup", file, text)
+    with container.editing() as config:
+        configure(config, name, value)
