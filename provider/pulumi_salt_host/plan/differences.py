@@ -28,6 +28,7 @@ _SCALARS = {
     "unprivileged": Kind.PRIVILEGE,
 }
 _SIZES = {"vcpus": (Kind.VCPUS_GROW, Kind.VCPUS_SHRINK), "memory": (Kind.MEMORY_GROW, Kind.MEMORY_SHRINK)}
+_LIMITS = (*_SIZES, "cpuset", "cpuShares")
 
 
 def _shown(name: str, value: object) -> str:
@@ -129,5 +130,7 @@ def differences(view: GuestView, intent: Intent) -> Iterator[Change]:
         disposable = set(intent.get("disposable", [])) & set(view["facts"].get("ownDisks", []))
         yield from disk_changes(live.get("disks", []), wanted["disks"], disposable)
     for name in view["facts"].get("pending", []):
-        if name in wanted:
+        # A change of a single value sets it for the next start too.
+        is_set_anyway = name in _LIMITS and cast(Properties, wanted).get(name) != cast(Properties, live).get(name)
+        if name in wanted and not is_set_anyway:
             yield Change(Kind.PENDING, name, f"{name} would differ after the next start")

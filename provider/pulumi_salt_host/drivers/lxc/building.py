@@ -121,14 +121,13 @@ class Builder:
         source = self._host.stopped_source(wanted["cloneFrom"])
         config = source.config()
         lower = Root.required(config, "cloneFrom")
-        if lower.store != "DIR" or IdMap.of(config) != self._ids or source.folder == self._folder:
+        if lower.store != "DIR" or IdMap.of(config).ranges or self._ids.ranges or source.folder == self._folder:
             raise HostError(
                 Code.INVALID,
-                "cloneFrom: an OVERLAY needs another container, on DIR and as privileged as itself; use DIR for a copy",
+                "cloneFrom: an OVERLAY needs another container on DIR, and both privileged; use DIR for a copy",
             )
         root.payload.mkdir()
         root.payload.chmod(0o755)
-        self._ids.shift(root.payload)
         origin["configLines"], origin["lower"] = system_lines(config), str(lower.payload)
 
     def _into_file(self, path: Path, size: int | None, exact: bool) -> None:

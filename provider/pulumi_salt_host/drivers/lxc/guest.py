@@ -195,8 +195,6 @@ class LxcGuest:
 
     def _ids_for(self, wanted: GuestProperties) -> IdMap:
         usual = IdMap.of(self._host.defaults)
-        if wanted.get("backingStore") == "OVERLAY" and "cloneFrom" in wanted:
-            usual = IdMap.of(self._host.stopped_source(wanted["cloneFrom"]).config())
         if not wanted.get("unprivileged", bool(usual.ranges)):
             return IdMap(())
         return usual if usual.ranges else IdMap.for_root()

@@ -56,6 +56,8 @@ def _container_failures(inputs: Values, is_new: bool) -> Iterator[tuple[str, str
         yield "storagePool", "a container has no pool; remove it, and name another LXC path as an endpoint"
     if wanted_of(inputs).get("backingStore") == "OVERLAY" and sources not in ([], ["cloneFrom"]):
         yield "backingStore", f"OVERLAY lies on another container; give cloneFrom in place of {sources[0]}"
+    if wanted_of(inputs).get("backingStore") == "OVERLAY" and wanted_of(inputs).get("unprivileged") and is_new:
+        yield "backingStore", "an unprivileged container cannot be an OVERLAY; use DIR"
     if is_new and "rootDiskSize" in given and "rootDiskSize" not in filled(inputs) and not _may_have_a_size(inputs):
         yield "rootDiskSize", "only the backingStore LOOP has a size; set that, or remove rootDiskSize"
 
