@@ -12,7 +12,7 @@ class Kind(Enum):
 
     RESTORE = "`restoreSnapshot` is set or changed"
     PENDING = "a change by hand waits for the next start"
-    RECORD = "a first `image` or `userData` after an import"
+    RECORD = "a first source or `userData` is given after an import"
     RENAME = "`name` changes"
     CPU_MODEL = "`cpuModel` changes"
     HEADROOM = "`maxVcpus` or `maxMemory` changes"

@@ -1,4 +1,4 @@
-"""Virtual machines for the Pulumi provider. `pulumi-salt doctor` checks that it works."""
+"""Virtual machines and containers for the Pulumi provider. `pulumi-salt doctor` checks that it works."""
 
 from typing import Any
 
