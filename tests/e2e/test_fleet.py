@@ -162,6 +162,27 @@ def test_a_guest_that_was_moved_by_hand_is_found_and_not_made_again(managed, hyp
     assert [hypervisors[host].guests() for host in HOSTS] == [{}, {}]
 
 
+def test_a_definition_that_a_migration_left_behind_is_not_the_guest(managed, hypervisors):
+    kvm1, kvm2 = (hypervisors[host] for host in HOSTS)
+    vm = managed(powerState="RUNNING", nics=[], shutdownTimeout="0s", userData="a", userDataUpdatePolicy="REBUILD")
+    vm.up()
+    domain, unaware = kvm1.machine(vm.id).domain, vm.fork()
+    domain.destroy()
+    kvm2.connection.defineXML(domain.XMLDesc()).create()
+    with pytest.raises(Failed, match='it runs on "kvm2" now'):
+        unaware.fork().up(vcpus=2)
+    vm.refresh()
+    assert (vm.outputs["host"], domain.isActive()) == ("kvm2", 0)
+
+    # The record that a snapshot starts there does not know what the guest was made from.
+    snapshot = Managed("Snapshot", {"host": "kvm2", "guest": vm.id}, vm.settings)
+    snapshot.up()
+    vm.refresh()
+    assert not vm.preview(host="kvm2").changes
+    unaware.destroy()
+    assert (kvm1.guests(), kvm2.guests(), kvm1.files()) == ({}, {}, set())
+
+
 def test_an_image_comes_from_the_masters_file_server(lab, managed, hypervisors):
     shutil.copy(lab.image, "/srv/salt/guest.qcow2")
     vm = managed(image="salt://guest.qcow2")

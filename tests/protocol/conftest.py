@@ -81,7 +81,7 @@ def running(container, lxc):
 
 @pytest.fixture
 def snapshot_of(settings):
-    def take(guest, **inputs):
+    def take(guest, /, **inputs):
         snapshot = Managed("Snapshot", {"host": "local", "guest": guest.id, "name": "safe"} | inputs, settings)
         snapshot.up()
         return snapshot

@@ -298,3 +298,40 @@ def test_a_frozen_container_is_resized_and_deleted(running, lxc):
     assert (inside.power_state(), inside.limits(), box.settled()) == ("PAUSED", (1, 128), True)
     box.destroy()
     assert lxc.files() == set()
+
+
+def test_a_snapshot_follows_its_guest_through_a_rename(container, lxc, snapshot_of):
+    box = container(name="old", powerState="STOPPED")
+    box.up()
+    snapshot = snapshot_of(box, guest="old")
+    box.up(name="new")
+    assert not snapshot.up(guest="new").replaces
+    assert snapshot.settled()
+
+
+def test_name_servers_that_are_left_out_are_left_alone(running):
+    box, inside = running()
+    inside.run("printf 'nameserver 192.0.2.9\\noptions rotate\\n' >/etc/resolv.conf")
+    box.up(dns={"searchDomains": ["example.com"]})
+    assert inside.run("cat /etc/resolv.conf") == "nameserver 192.0.2.9\noptions rotate\nsearch example.com"
+
+
+def test_a_size_that_ext4_cannot_fill_is_no_change(container):
+    box = container(backingStore="LOOP", rootDiskSize="1025MiB", powerState="STOPPED")
+    box.up()
+    assert box.settled()
+
+
+def test_an_import_gives_what_a_container_has_of_its_own(container, settings):
+    own = {
+        "cpuset": "0",
+        "cpuShares": 100,
+        "lxcConfig": ["lxc.tty.max = 1"],
+        "backingStore": "LOOP",
+        "unprivileged": True,
+    }
+    own["mounts"] = [{"source": "/srv", "target": "/srv", "readOnly": True}]
+    container(name="web", powerState="STOPPED", **own).up()
+    box = Managed("Container", {}, settings).adopt("web")
+    assert box.inputs | own == box.inputs
+    assert box.settled()

@@ -60,7 +60,8 @@ def test_deleting_keeps_a_data_disk_unless_its_policy_says_otherwise(made, local
     paths = machine.disks()
     assert [disk["path"] for disk in vm.outputs["disks"]] == [paths["data"], paths["scratch"], paths["spared"]]
     assert vm.up(disks=[DATA, SCRATCH, DATA | {"name": "spared"}]).impact == "LIVE"
-    vm.refresh()
+    assert vm.settled()
+    assert vm.preview(disks=[DATA, SCRATCH]).impact == "LIVE"
     told = vm.destroy()
     assert local.files() == {paths["data"], paths["spared"]}
     assert all(path in told.text for path in local.files())
@@ -128,3 +129,44 @@ def test_a_nic_on_a_bridge_with_a_given_mac(made, blank_image):
     assert machine.xml().find("devices/interface/source").get("bridge") == "virbr0"
     assert vm.outputs["macAddresses"] == list(machine.nics()) == ["52:54:00:ab:cd:ef"]
     assert vm.settled()
+
+
+def test_a_disk_takes_another_name_and_a_new_one_takes_the_old(made):
+    vm, machine = made(disks=[DATA])
+    path = machine.disks()["data"]
+    vm.up(disks=[DATA, {"name": "old", "path": path.replace("/pool/", "/pool//")}])
+    assert machine.disks()["old"] == path != machine.disks()["data"]
+    assert vm.settled()
+
+
+def test_disks_that_a_revert_takes_away_follow_their_policies(made, local, snapshot_of):
+    vm, machine = made(disks=[])
+    snapshot = snapshot_of(vm)
+    vm.up(disks=[DATA, SCRATCH])
+    paths = machine.disks()
+    assert paths["data"] in vm.up(disks=[], restoreSnapshot="safe").text
+    snapshot.destroy()
+    vm.up(disks=[DATA | {"deletionPolicy": "DELETE"}])
+    vm.destroy()
+    assert local.files() == {paths["data"]}
+
+
+def test_an_inactive_pool_is_no_drift_and_stops_a_deletion(made, local):
+    vm, _ = made(storagePool="default", disks=[DATA | {"storagePool": "default"}])
+    local.virsh("pool-destroy", "default")
+    try:
+        assert vm.settled()
+        with pytest.raises(Failed, match="is not active; start it"):
+            vm.destroy()
+    finally:
+        local.virsh("pool-start", "default")
+    assert list(local.guests().values()) == [vm.id]
+
+
+def test_a_running_guest_is_not_stopped_for_a_network_that_is_down(made, local, blank_image):
+    local.add_network("down", 4, start=False)
+    vm, machine = made(powerState="RUNNING", image=blank_image(), hotplug=False, forceStop=True, shutdownTimeout="0s")
+    run_id = machine.domain.ID()
+    with pytest.raises(Failed, match='network "down" is not active'):
+        vm.up(nics=[{"network": "down"}])
+    assert machine.domain.ID() == run_id

@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support.engine import UNKNOWN, Failed, Managed, provider
+from support.engine import UNKNOWN, Failed, Managed, provider, secret
 
 
 @pytest.fixture
@@ -83,3 +83,11 @@ def test_a_flavor_whose_size_is_unknown_makes_its_guests_size_unknown(flavor, ma
     with provider(settings) as run:
         mine.step(run, mine.program | {"memory": UNKNOWN}, preview=True)
         assert vm.step(run, vm.program, preview=True).properties == ["memory"]
+
+
+def test_a_secret_that_is_left_out_stays_secret(flavor):
+    mine = flavor(description=secret("hunter2"))
+    mine.up()
+    mine.up(description=None, vcpus=2)
+    mine.refresh()
+    assert mine.outputs["description"] == secret("hunter2")

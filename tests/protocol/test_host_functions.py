@@ -32,8 +32,8 @@ def test_a_request_that_comes_again_is_not_done_again(made, send, local, other_i
 def test_a_create_that_comes_again_makes_one_guest(send, local, lab):
     wanted = {"name": "web", "vcpus": 1, "memory": 256, "image": lab.image, "powerState": "STOPPED"}
     create = new_item("create", {"owner": "urn", "intent": {"wanted": wanted}})
-    send(APPLY, create)
     guest_id = send(APPLY, create)["guest"]["id"]
+    assert send(APPLY, create)["guest"]["id"] == guest_id
     send(APPLY, new_item("confirm", {"guest_id": guest_id, "request": create["id"]}))
     with pytest.raises(HostError, match="already has a guest"):
         send(APPLY, create)

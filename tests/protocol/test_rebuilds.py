@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from support.engine import Failed
+from support.engine import UNKNOWN, Failed
 
 DATA = {"name": "data", "size": "64MiB"}
 
@@ -81,3 +81,18 @@ def test_deletion_can_leave_an_image_that_boots(booted, local):
     (image,) = local.files()
     assert image in told.text
     assert booted(image=image)[1].marker("root") == "kept"
+
+
+@pytest.mark.parametrize("keep", [{"disks": [DATA]}, {"deletionPolicy": "SNAPSHOT"}], ids=["disk", "root"])
+def test_a_replacement_does_not_delete_what_the_program_now_keeps(made, keep):
+    vm, _ = made(disks=[DATA | {"deletionPolicy": "DELETE"}], flavorUpdatePolicy="REPLACE")
+    with pytest.raises(Failed, match="an `up` of its own first"):
+        vm.preview(vcpus=2, **keep)
+    vm.up(**keep)
+    assert vm.preview(vcpus=2, waitForIp=UNKNOWN).replaces
+
+
+def test_ignoring_the_image_ignores_its_checksum(made):
+    vm, _ = made(imageUpdatePolicy="REBUILD")
+    vm.ignored = ["image"]
+    assert not vm.preview(image="/another", imageChecksum="sha256:" + "0" * 64).changes

@@ -109,3 +109,22 @@ def test_an_unknown_cpu_model_is_refused_before_any_change(made):
     with pytest.raises(Failed, match=r'cpuModel: .*"Westmere"'):
         vm.up(cpuModel="Westmare")
     assert machine.xml().findtext("cpu/model") == "Nehalem"
+
+
+def test_a_secret_that_a_failed_update_leaves_behind_stays_secret(made, blank_image):
+    vm, machine = made(
+        image=blank_image(), powerState="RUNNING", shutdownTimeout="0s", metadata={"a": secret("hunter2")}
+    )
+    with pytest.raises(Failed, match="did not shut down"):
+        vm.up(metadata={}, powerState="STOPPED")
+    assert vm.outputs["metadata"] == {"a": secret("hunter2")}
+    # The stop that failed is not owed.
+    assert vm.up(powerState=None).impact == "LIVE"
+    assert (machine.power_state(), vm.outputs["metadata"]) == ("RUNNING", {})
+
+
+def test_a_value_can_stop_being_secret(made):
+    vm, machine = made(metadata={"a": secret("b")})
+    vm.up(metadata={"a": "b"})
+    assert vm.outputs["metadata"] == metadata_of(machine) == {"a": "b"}
+    assert vm.settled()

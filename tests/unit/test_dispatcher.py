@@ -5,6 +5,7 @@ import base64
 import json
 import random
 import threading
+from dataclasses import replace
 
 import pytest
 from cryptography.hazmat.primitives import serialization
@@ -139,3 +140,16 @@ def test_what_is_no_envelope_of_ours_says_what_to_run(salt, answer):
     salt.answer = answer
     with pytest.raises(HostError, match="Run `pulumi-salt install`"):
         run(salt, lambda dispatcher: dispatcher.read("kvm1", "echo"))
+
+
+def test_a_job_that_keeps_dying_is_given_up(salt):
+    async def scenario(dispatcher):
+        with pytest.raises(HostError, match="may still be under way"):
+            await dispatcher.write("kvm1", "wait")
+
+    # Each job's first heartbeat arrives before the next job is sent.
+    heard = set()
+    salt.loses = lambda tag: tag in heard or heard.add(tag)
+    run(salt, scenario, replace(HASTY, first_write=30, write=30, repeat=1))
+    salt.gate.set()
+    assert len(salt.jobs) >= 5

@@ -92,3 +92,8 @@ def test_nics_are_matched_by_what_they_are():
     wanted = {"1": {"network": "x"}, "2": {"name": "db", "network": "y"}, "3": {"mac": "3", "network": "x"}}
     for order in itertools.permutations(wanted):
         assert tuple(nic["mac"] for nic in match_nics(live, [wanted[mac] for mac in order])) == order
+
+
+def test_a_new_nic_with_a_name_does_not_take_an_unnamed_one():
+    live = [{"mac": "1", "network": "x"}]
+    assert match_nics(live, [{"name": "new", "network": "x"}, {"network": "x"}]) == [None, live[0]]

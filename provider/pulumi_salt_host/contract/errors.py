@@ -6,6 +6,7 @@ from enum import Enum
 class Code(str, Enum):
     INVALID = "invalid"
     ABSENT = "absent"
+    STOPPED = "stopped"
     CONFLICT = "conflict"
     REFUSED = "refused"
     ABOVE_CEILING = "above-ceiling"

@@ -1,5 +1,6 @@
 """Brings a locked guest to what is wanted, from whatever it is now."""
 
+from contextlib import suppress
 from typing import Any, cast
 
 from pulumi_salt_host.contract.concealing import concealed_paths, reveal
@@ -55,6 +56,7 @@ class Convergence:
             # A revert or a stop may bring devices that the guest does not have now.
             self._ceiling = {**self._ceiling, "removes": None}
             self._carry_out(plan)
+            self._let_go_of_leftovers()
         finally:
             guest.tidy()
         if left := self._plan_freely(self._intent).steps:
@@ -116,7 +118,9 @@ class Convergence:
             if guest.power_state() == "STOPPED" and (signs is None or self._driver.rules[Kind.DISK_GROW].stops):
                 self._grow_disks()
         except Exception:
-            # A change that failed is no reason to leave it down.
+            # A change that failed is no reason to leave it down, or to boot it with what it was told before.
+            with suppress(Exception):
+                guest.publish_settings()
             self._settle(target)
             raise
         if signs is not None and target == "RUNNING":
@@ -142,7 +146,30 @@ class Convergence:
     def _stop(self) -> None:
         wanted = self._intent["wanted"]
         seconds = power.shutdown_seconds(wanted, self._task)
-        power.stop(self._guest, self._task, seconds, wanted.get("forceStop", False))
+        try:
+            power.stop(self._guest, self._task, seconds, wanted.get("forceStop", False))
+        except HostError:
+            # Only a start stays owed, in case it does shut down later.
+            if self._guest.record.get("owedPower") == "STOPPED":
+                del self._guest.record["owedPower"]
+            raise
+
+    def _let_go_of_leftovers(self) -> None:
+        """Secrets and data disks that the program no longer has. A disk may have left by a revert, or late."""
+        guest, record, wanted = self._guest, self._guest.record, self._intent["wanted"]
+        # A value that is left out stays on the host, and stays secret.
+        left_out = [path for path in record["secretPaths"] if path[0] not in wanted]
+        record["secretPaths"] = left_out + self._intent["secretPaths"]
+        guest.publish_settings()
+        if "disks" in wanted:
+            attached = guest.view()["facts"]["ownDisks"]
+            for volume in [v for v in record["volumes"] if v["role"] == "data" and v["name"] not in attached]:
+                if volume["name"] in self._ceiling["wipes"]:
+                    volume["provisional"] = True
+                else:
+                    record["volumes"].remove(volume)
+                    self._task.notes.append(f'disk "{volume["name"]}" is kept at {volume["path"]}')
+        self._driver.records.save(record)
 
     def _record_assumptions(self) -> None:
         record, intent = self._guest.record, self._intent
@@ -158,9 +185,8 @@ class Convergence:
             declared["image"] = wanted["image"]
         if "restoreSnapshot" in assumed:
             record["properties"]["restoreSnapshot"] = assumed["restoreSnapshot"]
-        # A value that is left out stays on the host, and stays secret.
-        kept = [path for path in record["secretPaths"] if path[0] not in intent["wanted"]]
-        record["secretPaths"] = kept + intent["secretPaths"]
+        # The old secrets are there until the change has been made.
+        record["secretPaths"] += [path for path in intent["secretPaths"] if path not in record["secretPaths"]]
         self._intent = {
             **intent,
             "assumed": {},

@@ -29,7 +29,7 @@ _RESUME_CEILING: Ceiling = {"impact": "REBOOT", "wipes": [], "removes": None}
 
 
 def _for_provider(driver: Driver, view: GuestView, record: Record | None) -> GuestView:
-    facts: Facts = {**view["facts"], "machine": driver.machine, "recorded": record is not None}
+    facts: Facts = {**view["facts"], "machine": driver.machine, "recorded": "lastRequest" in (record or {})}
     if record is None:
         return {**view, "facts": facts}
     if "unconfirmedBy" in record:
@@ -107,7 +107,8 @@ def _resume(driver: Driver, task: Task, guest_id: str, intent: Intent) -> WriteR
         if record is None or "unconfirmedBy" not in record:
             return None
         guest = driver.guest(record, task)
-        if not record.get("started") and (not guest.exists() or guest.power_state() == "STOPPED"):
+        is_unused = not record.get("started") and record.get("lastRequest") != task.id
+        if is_unused and (not guest.exists() or guest.power_state() == "STOPPED"):
             _discard_unused(driver, guest)
             return None
         if not guest.exists():
@@ -161,8 +162,18 @@ def confirm(driver: Driver, task: Task, guest_id: str, request: str) -> None:
         driver.records.save(guest.record)
 
 
-def update(driver: Driver, task: Task, guest_id: str, intent: Intent, ceiling: Ceiling) -> WriteResult:
+def _require_as_expected(guest: Guest, task: Task, was_up: bool) -> None:
+    """A migration by hand leaves a stopped definition behind, which must not pass for the guest."""
+    is_our_doing = guest.record.keys() & {"owedPower", "deleting"} or guest.record.get("lastRequest") == task.id
+    if was_up and not is_our_doing and guest.power_state() == "STOPPED":
+        raise HostError(Code.STOPPED, "it has stopped since the last refresh")
+
+
+def update(
+    driver: Driver, task: Task, guest_id: str, intent: Intent, ceiling: Ceiling, was_up: bool = False
+) -> WriteResult:
     with existing_guest(driver, task, guest_id) as guest:
+        _require_as_expected(guest, task, was_up)
         guest.record.pop("unconfirmedBy", None)
         guest.record.pop("deleting", None)
         return _converge(driver, guest, task, intent, ceiling)
@@ -173,8 +184,11 @@ def _keep_image(guest: Guest, task: Task) -> None:
         task.notes.append(f"an image of its root disk is kept at {path}")
 
 
-def delete(driver: Driver, task: Task, guest_id: str, settings: GuestProperties, disposable: list[str]) -> WriteResult:
+def delete(
+    driver: Driver, task: Task, guest_id: str, settings: GuestProperties, disposable: list[str], was_up: bool = False
+) -> WriteResult:
     with existing_guest(driver, task, guest_id) as guest:
+        _require_as_expected(guest, task, was_up)
         guest.check_deletion()
         task.checkpoint()
         # Even so gracefully: disks that are kept should be clean.

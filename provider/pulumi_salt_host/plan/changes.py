@@ -32,8 +32,8 @@ class Kind(Enum):
     SSH_KEYS = "`sshKeys` changes"
     DISK_DETACH = "a disk is removed and kept"
     DISK_DELETE = "a disk is removed and deleted"
-    DISK_ADD = "a disk is added"
     DISK_RENAME = "a disk given by `path` gets another `name`"
+    DISK_ADD = "a disk is added"
     MOUNTS = "`mounts` changes"
     LXC_CONFIG = "`lxcConfig` changes"
     IMAGE = "the image, or another source of the root, changes"
@@ -73,7 +73,7 @@ KINDS_OF_PROPERTY: dict[str, tuple[Kind, ...]] = {
     "nics": (Kind.NIC_ADD, Kind.NIC_REMOVE, Kind.NIC_ADDRESS),
     "dns": (Kind.DNS,),
     "sshKeys": (Kind.SSH_KEYS,),
-    "disks": (Kind.DISK_ADD, Kind.DISK_GROW, Kind.DISK_DETACH, Kind.DISK_DELETE),
+    "disks": (Kind.DISK_ADD, Kind.DISK_RENAME, Kind.DISK_DELETE, Kind.DISK_SHRINK),
     "metadata": (Kind.METADATA,),
     "autostart": (Kind.AUTOSTART,),
     "powerState": (Kind.START, Kind.STOP),

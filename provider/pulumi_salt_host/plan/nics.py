@@ -21,6 +21,7 @@ _LIKENESSES: tuple[Callable[[GuestNic, GuestNic], bool], ...] = (
     lambda live, wanted: "mac" in wanted and live.get("mac") == wanted["mac"],
     lambda live, wanted: "name" in wanted and live.get("name") == wanted["name"] and "mac" not in wanted,
     lambda live, wanted: len(wanted) > 1 and _agrees(live, wanted),
+    lambda live, wanted: not {*wanted} & {"mac", "name"} and "name" not in live and _link(live) == _link(wanted),
     lambda live, wanted: "mac" not in wanted and "name" not in live and _link(live) == _link(wanted),
     lambda live, wanted: "mac" not in wanted and _link(live) == _link(wanted),
 )

@@ -19,6 +19,10 @@ def _in(inventory: Inventory, host: str, guest_id: str) -> Located | None:
     return (host, view) if view else None
 
 
+def _is_up(located: Located) -> bool:
+    return located[1]["properties"]["powerState"] != "STOPPED"
+
+
 class Hosts:
     def __init__(self, dispatcher: Dispatcher, driver: str) -> None:
         self._driver = driver
@@ -36,12 +40,15 @@ class Hosts:
     def note_write(self, host: str) -> None:
         self._answers.pop((host, "inventory"), None)
 
-    async def find(self, guest_id: str, host: str, machine: str | None) -> Located | None:
+    async def find(self, guest_id: str, host: str, machine: str | None, was_up: bool = False) -> Located | None:
         """None only if it is absent: its own host says so, and no other that answers has it."""
         if not await self._dispatcher.has_host(host) and (moved := await self.elsewhere(guest_id, host)):
             return moved
         inventory = await self.inventory(host)
-        if found := _in(inventory, host, guest_id) or await self.elsewhere(guest_id, host):
+        found = _in(inventory, host, guest_id)
+        if found and was_up and not _is_up(found):
+            return await self.up_elsewhere(guest_id, host) or found
+        if found := found or await self.elsewhere(guest_id, host):
             return found
         if machine not in (None, inventory["machine"]):
             raise ProviderError(
@@ -50,11 +57,15 @@ class Hosts:
             )
         return None
 
+    async def up_elsewhere(self, guest_id: str, host: str) -> Located | None:
+        """A migration by hand leaves a stopped definition on the host that it came from."""
+        found = await self.elsewhere(guest_id, host)
+        return found if found and _is_up(found) else None
+
     async def elsewhere(self, guest_id: str, host: str) -> Located | None:
         others = await self._answering(other for other in await self._dispatcher.hosts() if other != host)
         found = [located for other, inventory in others.items() if (located := _in(inventory, other, guest_id))]
-        running = [located for located in found if located[1]["properties"]["powerState"] != "STOPPED"]
-        return self._only(running or found, guest_id)
+        return self._only(list(filter(_is_up, found)) or found, guest_id)
 
     async def named(self, import_id: str) -> Located:
         """By `HOST/NAME`, or by a name that only one host has. An id serves as a name."""

@@ -16,7 +16,7 @@ class Snapshot(Model):
     """The guest's host."""
 
     guest: Line
-    """The guest's id or name."""
+    """The guest's id or name. With its id, a guest that is replaced gets a new snapshot in the same `up`."""
 
     name: Annotated[Name | None, Mark.ALWAYS_OUTPUT] = None
     """The snapshot's name. By default the resource's name and a random suffix."""

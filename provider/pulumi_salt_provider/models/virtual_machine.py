@@ -1,3 +1,4 @@
+import posixpath
 from typing import Annotated
 
 from pydantic import AfterValidator, Field, model_validator
@@ -44,7 +45,7 @@ class VirtualMachineDisk(Model):
     storage_pool: Line | None = None
     """The pool to make it in. By default the root disk's."""
 
-    path: Line | None = None
+    path: Annotated[Line, AfterValidator(posixpath.normpath)] | None = None
     """An existing disk on the host, which is never deleted. As an output, every disk's path."""
 
     deletion_policy: DiskDeletionPolicy | None = None

@@ -12,15 +12,16 @@ from pulumi_salt_provider.models.flavor import Flavor, GetFlavor, GetFlavors
 from pulumi_salt_provider.models.shapes import properties_of
 from pulumi_salt_provider.resources.base import FACTS, Difference, Services, Step, Stored
 from pulumi_salt_provider.resources.naming import Naming, filled, with_name
-from pulumi_salt_provider.resources.values import UNKNOWN, Values, respelt, to_mib, to_text
+from pulumi_salt_provider.resources.values import UNKNOWN, Values, respelt, to_mib, to_text, with_secrets
 
 
 def _declared(flavor: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in flavor.items() if name in properties_of(Flavor)}
 
 
-def _outputs(flavor: Mapping[str, Any], machine: str, inputs: Values) -> Values:
-    return Values(respelt(Flavor, _declared(flavor), inputs) | {FACTS: {"machine": machine}}, inputs.secret_paths)
+def _outputs(flavor: Mapping[str, Any], machine: str, inputs: Values, old: Stored | None = None) -> Values:
+    plain = respelt(Flavor, _declared(flavor), inputs) | {FACTS: {"machine": machine}}
+    return with_secrets(plain, inputs, old.outputs if old else Values())
 
 
 def _wanted(inputs: Values, ignored: Collection[str] = ()) -> dict[str, Any]:
@@ -80,7 +81,7 @@ class FlavorResource:
             )
         if found is None:
             return None
-        outputs = _outputs(found, machine, old.inputs)
+        outputs = _outputs(found, machine, old.inputs, old)
         live_inputs = {name: outputs.plain[name] for name in old.inputs.public if name in outputs.plain}
         notes = {name: value for name, value in old.inputs.plain.items() if name not in old.inputs.public}
         return Stored(old.id, Values(live_inputs | notes, old.inputs.secret_paths), outputs)
@@ -98,16 +99,14 @@ class FlavorResource:
     def preview_update(self, step: Step, old: Stored, news: Values, ignored: Collection[str]) -> Values:
         flavor = to_mib(Flavor, old.outputs.public) | _wanted(news, ignored)
         self._flavors.note_change(old.id, flavor)
-        return _outputs(flavor, old.facts["machine"], news)
+        return _outputs(flavor, old.facts["machine"], news, old)
 
     async def update(self, step: Step, old: Stored, news: Values, ignored: Collection[str]) -> Values:
         stored: StoredFlavor = await self._dispatcher.write(
             None, "update_flavor", flavor_id=old.id, wanted=_wanted(news, ignored)
         )
         self._flavors.note_change(old.id, dict(stored["flavor"]))
-        outputs = _outputs(stored["flavor"], stored["machine"], news)
-        left_alone = {path for path in old.outputs.secret_paths if path[0] not in news.plain}
-        return Values(outputs.plain, outputs.secret_paths | left_alone)
+        return _outputs(stored["flavor"], stored["machine"], news, old)
 
     async def delete(self, step: Step, old: Stored) -> None:
         await self._dispatcher.write(None, "delete_flavor", flavor_id=old.id, machine=old.facts["machine"])

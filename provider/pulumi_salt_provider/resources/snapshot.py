@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
 from pulumi_salt_host.contract.errors import Code, HostError
@@ -13,26 +14,27 @@ from pulumi_salt_provider.errors import InvalidInputs, ProviderError
 from pulumi_salt_provider.models.snapshot import Snapshot
 from pulumi_salt_provider.resources.base import FACTS, Difference, Services, Step, Stored
 from pulumi_salt_provider.resources.naming import Naming, filled, with_name
-from pulumi_salt_provider.resources.values import UNKNOWN, Values
+from pulumi_salt_provider.resources.values import UNKNOWN, Values, with_secrets
 from pulumi_salt_provider.transport.dispatcher import new_item
 
+_GUEST_ID = "__guestId"
 _REPLACING = ("guest", "name", "includeMemory")
 
 
-def _stored(host: str, listed: SnapshotList, name: str, inputs: Values) -> Stored | None:
+def _stored(host: str, listed: SnapshotList, name: str, inputs: Values, before: Values) -> Stored | None:
     snapshot = next((snapshot for snapshot in listed["snapshots"] if snapshot["name"] == name), None)
     if snapshot is None:
         return None
     live: dict[str, Any] = {**snapshot, "host": host, "guest": inputs.plain.get("guest", listed["guestName"])}
     facts = {"machine": listed["machine"], "guestName": listed["guestName"], "driver": listed["driver"]}
-    outputs = Values(live | {"guestId": listed["guestId"], FACTS: facts}, inputs.secret_paths)
+    outputs = with_secrets(live | {"guestId": listed["guestId"], FACTS: facts}, inputs, before)
     live_inputs = {key: live.get(key, value) for key, value in inputs.plain.items()}
     live_inputs = live_inputs or {key: value for key, value in live.items() if value != ""}
     return Stored(f"{listed['guestId']}/{name}", Values(live_inputs, inputs.secret_paths), outputs)
 
 
-def _written(host: str, listed: SnapshotList, inputs: Values) -> Stored:
-    stored = _stored(host, listed, listed["snapshots"][0]["name"], inputs)
+def _written(host: str, listed: SnapshotList, inputs: Values, before: Values) -> Stored:
+    stored = _stored(host, listed, listed["snapshots"][0]["name"], inputs, before)
     assert stored
     return stored
 
@@ -54,6 +56,11 @@ class SnapshotResource:
                 raise InvalidInputs(("host", error.message)) from None
         if not olds.plain:
             step.tell("info", "a guest that runs is paused while its snapshot is taken")
+        elif wanted.keys() >= {"host", "guest"} and wanted["guest"] != olds.plain.get("guest"):
+            # It may be the same guest under a new name. In a preview, the host does not know that name yet.
+            with suppress(HostError):
+                found = await self._listed(wanted["host"], wanted["guest"])
+                return Values(inputs.plain | {_GUEST_ID: found["guestId"]}, inputs.secret_paths)
         return inputs
 
     def diff(self, step: Step, old: Stored, news: Values, ignored: Collection[str], checked: bool) -> Difference:
@@ -61,12 +68,14 @@ class SnapshotResource:
         wanted = news.typed(Snapshot) | dict.fromkeys(news.unknown, UNKNOWN)
         if wanted["guest"] in (live["guestId"], old.facts["guestName"]):
             del wanted["guest"]
+        is_renamed = news.plain.get(_GUEST_ID) == live["guestId"]
         changed = [
             name
             for name, value in wanted.items()
             if value != live.get(name) and name not in (*ignored, *filled(news)) and "*" not in ignored
         ]
         replaces = [name for name in changed if name in _REPLACING and (checked or name not in news.unknown)]
+        replaces = [name for name in replaces if not (name == "guest" and is_renamed)]
         if not replaces:
             changed += sorted(news.secret - old.outputs.secret - set(changed))
             return Difference(changed, summary=f"LIVE: {', '.join(changed)} changes" if changed else "")
@@ -92,7 +101,7 @@ class SnapshotResource:
                 raise ProviderError(f"{error.message}. Give another name, or take it over: {command}") from None
             raise
         await self._dispatcher.write(host, "confirm_snapshot", driver=driver, guest_id=listed["guestId"], name=name)
-        stored = _written(host, listed, inputs)
+        stored = _written(host, listed, inputs, Values())
         return stored.id, stored.outputs
 
     async def read(self, step: Step, old: Stored) -> Stored | None:
@@ -100,7 +109,7 @@ class SnapshotResource:
         if not (host := await self._host_of(old)):
             return None
         listed = await self._dispatcher.read(host, "list_snapshots", driver=old.facts["driver"], guest=guest_id)
-        return _stored(host, listed, name, old.inputs)
+        return _stored(host, listed, name, old.inputs, old.outputs)
 
     async def adopt(self, step: Step, import_id: str) -> Stored:
         host, _, rest = import_id.partition("/")
@@ -108,14 +117,14 @@ class SnapshotResource:
         if not name:
             raise ProviderError("the import id of a snapshot is HOST/GUEST/NAME")
         listed = await self._listed(host, guest)
-        if stored := _stored(host, listed, name, Values()):
+        if stored := _stored(host, listed, name, Values(), Values()):
             return stored
         names = [snapshot["name"] for snapshot in listed["snapshots"]]
         raise ProviderError(f'the guest has no snapshot "{name}". {nearest(name, names)}')
 
     def preview_update(self, step: Step, old: Stored, news: Values, ignored: Collection[str]) -> Values:
         given = {name: value for name, value in news.public.items() if name not in filled(news)}
-        return Values(old.outputs.plain | given, news.secret_paths)
+        return with_secrets(old.outputs.plain | given, news, old.outputs)
 
     async def update(self, step: Step, old: Stored, news: Values, ignored: Collection[str]) -> Values:
         (guest_id, name), wanted = old.id.split("/", 1), news.typed(Snapshot)
@@ -129,7 +138,7 @@ class SnapshotResource:
             name=name,
             description=description,
         )
-        return _written(wanted["host"], listed, news).outputs
+        return _written(wanted["host"], listed, news, old.outputs).outputs
 
     async def delete(self, step: Step, old: Stored) -> None:
         (guest_id, name), host = old.id.split("/", 1), old.outputs.plain["host"]

@@ -30,6 +30,12 @@ def leaves(value: Any) -> Iterator[Any]:
         yield value
 
 
+def _at(value: Any, path: Path) -> Any:
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
 @dataclass(frozen=True)
 class Values:
     plain: dict[str, Any] = field(default_factory=dict)
@@ -53,13 +59,20 @@ class Values:
 
     def secret_texts(self) -> Iterator[str]:
         for path in self.secret_paths:
-            value: Any = self.plain
-            for key in path:
-                value = value.get(key) if isinstance(value, dict) else None
-            yield from (leaf for leaf in leaves(value) if isinstance(leaf, str))
+            yield from (leaf for leaf in leaves(_at(self.plain, path)) if isinstance(leaf, str))
 
     def typed(self, model: type[Model]) -> dict[str, Any]:
         return validate(model, self.public, self.unknown)
+
+
+def with_secrets(outputs: dict[str, Any], inputs: Values, before: Values) -> Values:
+    """What was secret stays so for as long as any of it is there, unless the program now gives that in clear."""
+
+    def lingers(path: Path) -> bool:
+        was, now, given = (set(leaves(_at(values, path))) for values in (before.plain, outputs, inputs.plain))
+        return bool((was & now) - given - {None})
+
+    return Values(outputs, inputs.secret_paths | {path for path in before.secret_paths if lingers(path)})
 
 
 def to_text(model: type[Model], values: Mapping[str, Any]) -> dict[str, Any]:

@@ -19,7 +19,7 @@ class Adapter(Protocol):
     is_embedded: bool
 
     async def listen(self, listener: Listener) -> None:
-        """Returns once each event's tag and data will reach the listener, on this loop."""
+        """Returns once each event's tag and data will reach the listener, on this loop. A second call connects anew."""
 
     async def publish(self, minion: str, function: str, arguments: Mapping[str, Any]) -> None:
         """Does not wait for the job: its return comes as an event."""

@@ -14,6 +14,9 @@ from pulumi_salt_host.contract.messages import Item, Outcome, Report
 from pulumi_salt_host.contract.wire import APPLY, Envelope, Event, Request, Seal, paginate
 from pulumi_salt_provider.transport.channel import Channel, Job, Silence
 
+# Of jobs that began and fell silent. Each new one starts the clock again.
+_MOST_DEATHS = 4
+
 
 @dataclass(frozen=True)
 class Call:
@@ -34,6 +37,7 @@ class Batch:
         self._seal, self._key = Seal.for_recipient(public_key) if public_key else (Seal(), None)
         self._jobs: list[Job] = []
         self._began = time.monotonic()
+        self._deaths = 0
 
     @property
     def is_heard(self) -> bool:
@@ -65,7 +69,8 @@ class Batch:
                 limit = patience.write if self._function == APPLY else patience.read
                 # A master that has answered before may be restarting.
                 may_return = self._channel.has_heard(self._target if isinstance(error, Silence) else None)
-                if silent > limit or not may_return:
+                self._deaths += isinstance(error, Silence) and bool(self._jobs[-1].heard_at)
+                if silent > limit or not may_return or self._deaths > _MOST_DEATHS:
                     raise error if isinstance(error, HostError) else self._no_answer(silent) from None
                 await asyncio.sleep(patience.pause)
 

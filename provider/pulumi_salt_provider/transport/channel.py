@@ -73,6 +73,7 @@ class Channel:
         self._jobs: dict[str, Job] = {}
         self._heard: set[str | None] = set()
         self._listening = False
+        self._last_event = 0.0
         self._connecting = asyncio.Lock()
 
     def has_heard(self, target: str | None) -> bool:
@@ -111,6 +112,8 @@ class Channel:
                 continue
             if self.has_heard(minion):
                 if silent > patience.repeat:
+                    # A firewall may have dropped the stream without a word.
+                    self._listening &= time.monotonic() - self._last_event < patience.repeat
                     raise Silence
             elif silent > (patience.first_write if function == APPLY else patience.first_read):
                 raise Silence
@@ -127,6 +130,7 @@ class Channel:
 
     def _on_event(self, tag: str, data: Mapping[str, Any]) -> None:
         """Any minion can put anything on the bus."""
+        self._last_event = time.monotonic()
         with suppress(LookupError, TypeError, AttributeError):
             if tag.startswith(EVENT_PREFIX):
                 job = self._jobs[tag.removeprefix(EVENT_PREFIX)]

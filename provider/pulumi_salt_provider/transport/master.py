@@ -27,6 +27,8 @@ class MasterAdapter:
             raise HostError(Code.INVALID, f"masterConfig: cannot read {self._config}; give the master's config file")
         self._publisher, self._runners = Worker(), Worker()
         self._client: Any = None
+        self._follower: threading.Thread | None = None
+        self._connected = threading.Event()
 
     @cached_property
     def opts(self) -> dict[str, Any]:
@@ -36,13 +38,16 @@ class MasterAdapter:
         return opts
 
     async def listen(self, listener: Listener) -> None:
-        loop, connected = asyncio.get_running_loop(), threading.Event()
+        # A socket on this machine cannot break unnoticed, so one thread serves for good.
+        loop, connected = asyncio.get_running_loop(), self._connected
         opts = await self._within_deadline(self._runners, lambda: self.opts)
 
         def deliver(tag: str, data: Mapping[str, Any]) -> None:
             loop.call_soon_threadsafe(listener, tag, data)
 
-        threading.Thread(target=_follow, args=(opts, deliver, connected), daemon=True).start()
+        if self._follower is None:
+            self._follower = threading.Thread(target=_follow, args=(opts, deliver, connected), daemon=True)
+            self._follower.start()
         if not await self._publisher.do(lambda: connected.wait(REQUEST_SECONDS / 2)):
             raise self._unreachable("its event bus cannot be reached")
 

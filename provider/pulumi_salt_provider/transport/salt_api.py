@@ -59,6 +59,8 @@ class SaltApiAdapter:
 
     async def listen(self, listener: Listener) -> None:
         response = await self._open_events()
+        if self._stream:
+            self._stream.cancel()
         self._stream = asyncio.create_task(self._follow(response, listener))
 
     async def publish(self, minion: str, function: str, arguments: Mapping[str, Any]) -> None:

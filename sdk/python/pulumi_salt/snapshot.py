@@ -27,7 +27,7 @@ class SnapshotArgs:
         """
         The set of arguments for constructing a Snapshot resource.
 
-        :param pulumi.Input[_builtins.str] guest: The guest's id or name.
+        :param pulumi.Input[_builtins.str] guest: The guest's id or name. With its id, a guest that is replaced gets a new snapshot in the same `up`.
         :param pulumi.Input[_builtins.str] host: The guest's host.
         :param pulumi.Input[_builtins.str] description: A note for people. It can change without a new snapshot.
         :param pulumi.Input[_builtins.bool] include_memory: Whether it holds the memory too. A virtual machine's does exactly when it is not stopped; a container's never.
@@ -46,7 +46,7 @@ class SnapshotArgs:
     @pulumi.getter
     def guest(self) -> pulumi.Input[_builtins.str]:
         """
-        The guest's id or name.
+        The guest's id or name. With its id, a guest that is replaced gets a new snapshot in the same `up`.
         """
         return pulumi.get(self, "guest")
 
@@ -123,7 +123,7 @@ class Snapshot(pulumi.CustomResource):
         :param str resource_name: The name of the resource.
         :param pulumi.ResourceOptions opts: Options for the resource.
         :param pulumi.Input[_builtins.str] description: A note for people. It can change without a new snapshot.
-        :param pulumi.Input[_builtins.str] guest: The guest's id or name.
+        :param pulumi.Input[_builtins.str] guest: The guest's id or name. With its id, a guest that is replaced gets a new snapshot in the same `up`.
         :param pulumi.Input[_builtins.str] host: The guest's host.
         :param pulumi.Input[_builtins.bool] include_memory: Whether it holds the memory too. A virtual machine's does exactly when it is not stopped; a container's never.
         :param pulumi.Input[_builtins.str] name: The snapshot's name. By default the resource's name and a random suffix.
@@ -226,7 +226,7 @@ class Snapshot(pulumi.CustomResource):
     @pulumi.getter
     def guest(self) -> pulumi.Output[_builtins.str]:
         """
-        The guest's id or name.
+        The guest's id or name. With its id, a guest that is replaced gets a new snapshot in the same `up`.
         """
         return pulumi.get(self, "guest")
 

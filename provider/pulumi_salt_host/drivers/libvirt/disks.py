@@ -59,7 +59,12 @@ class Disks:
             return template.disk_device(path, name, target, found_format, is_block), None
         blank: Volume = {"role": "ephemeral"} if name == EPHEMERAL_DISK else {"role": "data", "name": name}
         volume = self._volumes.named(name, blank["role"])
-        if volume and (not self._storage.exists(volume["path"]) or self._is_used_elsewhere(volume, definitions)):
+        if volume:
+            self._volumes.require_reach(volume["path"])
+        if volume and (not self._storage.exists(volume["path"]) or self._hypervisor.usage().user_of(volume["path"])):
+            self._task.notes.append(
+                f'the earlier disk "{name}", {volume["path"]}, is gone or in use, and is left alone'
+            )
             self._volumes.give_up(volume)
             volume = None
         if volume is None:
@@ -108,7 +113,3 @@ class Disks:
             domain.handle.blockResize(slot.disk.target, size * MIB, libvirt.VIR_DOMAIN_BLOCK_RESIZE_BYTES)
         else:
             self._storage.grow(slot.path, slot.disk.format, size)
-
-    def _is_used_elsewhere(self, volume: Volume, definitions: tuple[Definition, ...]) -> bool:
-        user = self._hypervisor.usage().user_of(volume["path"])
-        return user not in (None, f'the guest "{definitions[0].name}"')

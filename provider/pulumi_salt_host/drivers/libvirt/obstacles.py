@@ -39,5 +39,8 @@ def check_plan(plan: Plan, domain: Domain, hypervisor: Hypervisor, disks: Disks)
         slot = slots[change.disk]
         if slot.disk.element.get("type") == "block" or not slot.path.startswith("/"):
             raise HostError(Code.REFUSED, f"{change.property}: {slot.path} is no file; grow it by hand, then refresh")
+    for change in plan.changes(Kind.NIC_ADD, Kind.NIC_RELINK) if domain.is_active() else ():
+        if (name := change.after.get("network")) and not hypervisor.connection.networkLookupByName(name).isActive():
+            raise HostError(Code.REFUSED, f'nics: the network "{name}" is not active; start it')
     for change in plan.changes(Kind.CPU_MODEL):
         hypervisor.check_cpu_model(change.after)

@@ -83,8 +83,9 @@ class Storage:
         source = disk.element.find("source")
         found = {} if source is None else source.attrib
         if "volume" in found:
-            if found["pool"] in self.folders:
-                return f"{self.folders[found['pool']]}/{found['volume']}"
+            folders = self.folders | {name: folder for folder, name in self.inactive_folders.items()}
+            if found["pool"] in folders:
+                return f"{folders[found['pool']]}/{found['volume']}"
             return f"{found['pool']}:{found['volume']}"
         if path := found.get("file") or found.get("dev"):
             return os.path.normpath(path)

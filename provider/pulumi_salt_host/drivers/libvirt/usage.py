@@ -57,6 +57,8 @@ class Usage:
         for pool, folder in self._storage.folders.items():
             try:
                 names = [entry.name for entry in os.scandir(folder) if entry.is_file()]
+            except FileNotFoundError:
+                names = []
             except PermissionError:
                 names = self._connection.storagePoolLookupByName(pool).listVolumes()
             yield from (f"{folder}/{name}" for name in names)

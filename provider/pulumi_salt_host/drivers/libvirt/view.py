@@ -1,5 +1,6 @@
 """Reads a guest back. Create, read and update all end here."""
 
+import os
 from typing import cast
 
 import libvirt
@@ -33,6 +34,7 @@ def _disks(domain: Domain, slots: dict[str, Slot], storage: Storage) -> GuestPro
     found: GuestProperties = {"disks": []} if EPHEMERAL_DISK in slots else {"disks": [], "ephemeralDiskSize": 0}
     for name, slot in slots.items():
         size, pool = disk_size(domain, slot, storage), storage.pool_of(slot.path)
+        pool = pool or storage.inactive_folders.get(os.path.dirname(slot.path))
         if name == ROOT_DISK:
             values = {"rootDiskSize": size, "storagePool": pool}
         elif name == EPHEMERAL_DISK:

@@ -27,6 +27,9 @@ from pulumi_salt_host.plan.differences import assumed_properties
 from pulumi_salt_host.plan.planner import Plan
 from pulumi_salt_host.task import Task
 
+# By name: the lines to write, and how those begin that they replace.
+_EtcFiles = dict[str, tuple[list[str], tuple[str, ...]]]
+
 
 class LxcGuest:
     def __init__(self, host: LxcHost, records: Records, record: Record, task: Task) -> None:
@@ -94,7 +97,11 @@ class LxcGuest:
         if "memory" in changed and not plan.stops and container.power_state() != "STOPPED":
             self._check_memory(wanted["memory"])
         for change in plan.changes(Kind.NETWORK_PROFILE):
-            profiles.network_profile(self._host.site, change.after)
+            for nic in profiles.network_profile(self._host.site, change.after):
+                if nic.get("bridge") not in self._host.bridges():
+                    raise HostError(
+                        Code.INVALID, f'networkProfile: the host has no bridge "{nic.get("bridge")}"; make it'
+                    )
         for change in plan.changes(Kind.RENAME):
             if (self._host.path / change.after).exists():
                 raise HostError(Code.REFUSED, f'name: the host already has a container named "{change.after}"')
@@ -140,6 +147,8 @@ class LxcGuest:
         else:
             with container.editing() as config:
                 settings.edit(config, self.record, change)
+            if change.property == "nics":
+                remembered.pop("networkProfile", None)
 
     def rebuild(self) -> None:
         self._roots.swap(self._container, Path(self.record["volumes"][-1]["path"]))
@@ -152,8 +161,8 @@ class LxcGuest:
         pid = container.status()[1]
         stopped = None if pid else Root.required(container.config(), "dns").mounted(self._roots.workspace)
         with stopped or nullcontext(Path(f"/proc/{pid}/root")) as tree:
-            for name, text in files.items():
-                write_in_etc(tree, name, text)
+            for name, (lines, in_place_of) in files.items():
+                write_in_etc(tree, name, lines, in_place_of)
         self.record["seedDigest"] = self._digest(files)
         self._records.save(self.record)
 
@@ -210,16 +219,17 @@ class LxcGuest:
         if size < self.view()["properties"]["memory"]:
             limits.check_memory(self._container, size)
 
-    def _files_in_etc(self) -> dict[str, str]:
-        files, dns = {"hostname": f"{hostname(self._container.name)}\n"}, self.record["properties"].get("dns")
-        if dns is not None:
+    def _files_in_etc(self) -> _EtcFiles:
+        files: _EtcFiles = {"hostname": ([hostname(self._container.name)], ("",))}
+        if dns := self.record["properties"].get("dns"):
             lines = [f"nameserver {server}" for server in dns.get("servers", [])]
             lines += [f"search {' '.join(domains)}"] if (domains := dns.get("searchDomains")) else []
-            files["resolv.conf"] = "".join(f"{line}\n" for line in lines)
+            given = {"nameserver": "servers" in dns, "search": "searchDomains" in dns, "domain": "searchDomains" in dns}
+            files["resolv.conf"] = lines, tuple(word for word in given if given[word])
         return files
 
     @staticmethod
-    def _digest(files: dict[str, str]) -> str:
+    def _digest(files: _EtcFiles) -> str:
         return hashlib.sha256(repr(files).encode()).hexdigest()
 
     def _rename(self, name: str) -> None:

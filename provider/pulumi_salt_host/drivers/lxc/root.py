@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import stat
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,6 +16,8 @@ from pulumi_salt_host.drivers.lxc.programs import run
 from pulumi_salt_host.images.formats import MIB
 
 KEY = "lxc.rootfs.path"
+_UNUSED_TAIL = 8
+_LONGEST_KEPT = 65536
 _PLACES = {"DIR": "rootfs", "LOOP": "rootdev", "OVERLAY": "overlay/delta"}
 
 
@@ -86,7 +89,9 @@ class Root:
         if block[56:58] != b"\x53\xef":
             return self.payload.stat().st_size // MIB
         blocks = int.from_bytes(block[4:8] + block[336:340], "little")
-        return blocks * (1024 << block[24]) // MIB
+        size, file_size = blocks * (1024 << block[24]) // MIB, self.payload.stat().st_size // MIB
+        # ext4 leaves out a last group of blocks that is too small for its own tables.
+        return file_size if file_size - size < _UNUSED_TAIL else size
 
     def grow(self, size: int) -> None:
         checked = subprocess.run(["e2fsck", "-f", "-p", self.payload], capture_output=True, text=True)
@@ -97,8 +102,21 @@ class Root:
         run("resize2fs", self.payload)
 
 
-def write_in_etc(tree: Path, name: str, text: str) -> None:
-    """Follows no link, since the container's own root may have made it."""
+def _lines_of(etc: int, name: str) -> list[str]:
+    with suppress(OSError):
+        # Only a plain file is opened: a container's root could put a device there.
+        handle = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=etc)
+        try:
+            if stat.S_ISREG(os.fstat(handle).st_mode):
+                with open(f"/proc/self/fd/{handle}", errors="replace") as file:
+                    return file.read(_LONGEST_KEPT).splitlines()
+        finally:
+            os.close(handle)
+    return []
+
+
+def write_in_etc(tree: Path, name: str, lines: list[str], in_place_of: tuple[str, ...]) -> None:
+    """Keeps the lines that begin otherwise. It follows no link, since the container's root may have made it."""
     try:
         etc = os.open(tree / "etc", os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     except OSError as error:
@@ -108,7 +126,8 @@ def write_in_etc(tree: Path, name: str, text: str) -> None:
         with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, dir_fd=etc), "w") as file:
             os.fchown(file.fileno(), owner.st_uid, owner.st_gid)
             os.fchmod(file.fileno(), 0o644)
-            file.write(text)
+            kept = [line for line in _lines_of(etc, name) if not line.startswith(in_place_of)]
+            file.writelines(f"{line}\n" for line in kept + lines)
         os.replace(temporary, name, src_dir_fd=etc, dst_dir_fd=etc)
     finally:
         with suppress(FileNotFoundError):

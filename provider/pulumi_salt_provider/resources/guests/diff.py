@@ -9,7 +9,7 @@ from pulumi_salt_host.drivers import RULES
 from pulumi_salt_host.plan.changes import Change, Kind
 from pulumi_salt_host.plan.consent import allows, objections
 from pulumi_salt_host.plan.disks import match_disks
-from pulumi_salt_host.plan.planner import Plan, Step, plan_change
+from pulumi_salt_host.plan.planner import DEFAULT_POLICIES, Plan, Step, plan_change
 from pulumi_salt_host.plan.rules import Impact
 from pulumi_salt_provider.resources.base import Difference, Stored
 from pulumi_salt_provider.resources.guests.state import (
@@ -36,6 +36,8 @@ class Outlook:
     notes: dict[str, str]
     """What changes in the state, by property."""
     needs_host: bool
+    newly_kept: list[str]
+    """Properties that now say to keep what the state would have deleted."""
 
 
 def _changed_settings(old: Stored, news: Values) -> Iterator[str]:
@@ -66,11 +68,14 @@ def outlook(old: Stored, news: Values, ignored: Collection[str]) -> Outlook:
     notes = {name: f"{name} is marked secret, or no longer" for name in sorted(secrecy)}
     notes |= {name: f"{name} changes" for name in _changed_settings(old, news)}
     live, wanted = view["properties"].get("disks", []), intent["wanted"].get("disks", [])
+    policies = intent["wanted"].get("deletionPolicy"), wanted_of(old.inputs).get("deletionPolicy")
+    newly_kept = ["deletionPolicy"] if policies[0] == "SNAPSHOT" != policies[1] else []
     for before, after in zip(match_disks(live, wanted), wanted, strict=True):
         if before and bool(disposable([before])) != bool(disposable([after])):
             notes["disks"] = f'the deletionPolicy of disk "{after["name"]}" changes'
+            newly_kept += [f'disks: "{after["name"]}"'] if disposable([before]) else []
     needs_host = bool(plan.steps or old.facts.get("unfinished") or secrecy.intersection(_CONCEALED))
-    return Outlook(view, intent, plan, notes, needs_host)
+    return Outlook(view, intent, plan, notes, needs_host, newly_kept)
 
 
 def limit_of(intent: Intent, default: Impact | None) -> Impact | None:
@@ -81,7 +86,10 @@ def limit_of(intent: Intent, default: Impact | None) -> Impact | None:
 def refusals(ahead: Outlook, default_limit: Impact | None, secret: Collection[str]) -> list[str]:
     found = objections(ahead.plan, limit_of(ahead.intent, default_limit), secret)
     if ahead.plan.impact is Impact.REPLACE:
-        return found
+        return found + [
+            f"{name}: the old guest would be deleted under its old policy; change this in an `up` of its own first."
+            for name in ahead.newly_kept
+        ]
     live, wanted = ahead.view["properties"].get("disks", []), ahead.intent["wanted"].get("disks", [])
     return found + [
         f'disks: "{after["name"]}" was not made by the provider, and is never deleted; remove its deletionPolicy.'
@@ -115,7 +123,7 @@ def difference(
     if must_match and all(step.change.kind is Kind.RECORD for step in plan.steps):
         return Difference()
     # A policy that is still unknown may yet allow the change.
-    is_undecided = bool(news.unknown.intersection(SETTINGS) - {"flavor"})
+    is_undecided = bool(news.unknown & {"maxImpact", *DEFAULT_POLICIES})
     replaces = [
         step.change.property
         for step in plan.steps

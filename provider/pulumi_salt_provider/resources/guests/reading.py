@@ -17,18 +17,9 @@ from pulumi_salt_provider.resources.values import Values, to_text
 
 # Headroom is left out, so that a program that starts from these can outgrow it.
 _IMPORTED = (
-    *("name", "host", "vcpus", "memory", "rootDiskSize", "ephemeralDiskSize", "storagePool", "firmware"),
-    *(
-        "cpuModel",
-        "nics",
-        "disks",
-        "dns",
-        "sshKeys",
-        "metadata",
-        "powerState",
-        "autostart",
-        "restoreSnapshot",
-    ),
+    *("name", "host", "vcpus", "memory", "rootDiskSize", "ephemeralDiskSize", "storagePool", "firmware", "cpuModel"),
+    *("nics", "disks", "dns", "sshKeys", "metadata", "powerState", "autostart", "restoreSnapshot"),
+    *("cpuset", "cpuShares", "mounts", "lxcConfig", "backingStore", "unprivileged"),
 )
 
 

@@ -17,6 +17,10 @@ from pulumi_salt_provider.resources.values import Values
 from pulumi_salt_provider.transport.dispatcher import new_item
 
 
+def _was_up(old: Stored) -> bool:
+    return bool(old.outputs.plain["powerState"] != "STOPPED")
+
+
 class GuestResource:
     def __init__(self, kind: GuestKind, services: Services) -> None:
         self._kind = kind
@@ -72,7 +76,7 @@ class GuestResource:
         return guest_id, self._outputs(result, host, inputs, None)
 
     async def read(self, step: Step, old: Stored) -> Stored | None:
-        found = await self._hosts.find(old.id, old.outputs.plain["host"], old.facts["machine"])
+        found = await self._hosts.find(old.id, old.outputs.plain["host"], old.facts["machine"], _was_up(old))
         return found and reading.refreshed(found[1], found[0], old)
 
     async def adopt(self, step: Step, import_id: str) -> Stored:
@@ -95,9 +99,15 @@ class GuestResource:
             live = {**state.live_properties(ahead.view, host, news, old), **state.assumed(old)}
             live["ipAddresses"] = ahead.view["properties"]["ipAddresses"]
             return state.outputs_of(cast(GuestProperties, live), old.facts, news, old)
-        _, result = await self._write(
-            step, host, "update", guest_id=old.id, intent=ahead.intent, ceiling=ahead.plan.ceiling
-        )
+        arguments = {"guest_id": old.id, "intent": ahead.intent, "ceiling": ahead.plan.ceiling}
+        try:
+            _, result = await self._write(step, host, "update", was_up=_was_up(old), **arguments)
+        except HostError as error:
+            if error.code is not Code.STOPPED:
+                raise
+            if moved := await self._hosts.up_elsewhere(old.id, host):
+                raise ProviderError(f'it runs on "{moved[0]}" now. Nothing was changed. Run `pulumi refresh`') from None
+            _, result = await self._write(step, host, "update", **arguments)
         return self._outputs(result, host, news, old)
 
     async def delete(self, step: Step, old: Stored) -> None:
@@ -110,11 +120,17 @@ class GuestResource:
         disposable = [name for name in state.disposable(old.outputs.plain.get("disks", [])) if name not in kept]
         arguments = {"guest_id": old.id, "settings": settings, "disposable": disposable}
         try:
-            await self._write(step, host, "delete", **arguments)
+            await self._write(step, host, "delete", was_up=_was_up(old), **arguments)
         except HostError as error:
-            if error.code is not Code.ABSENT:
+            if error.code is Code.STOPPED:
+                moved = await self._hosts.up_elsewhere(old.id, host)
+                # The running one first, since the two may share their disks.
+                if moved:
+                    await self._write(step, moved[0], "delete", **arguments)
+                await self._write(step, host, "delete", **arguments | ({"settings": {}} if moved else {}))
+            elif error.code is not Code.ABSENT:
                 raise
-            if found := await self._hosts.find(old.id, host, old.facts["machine"]):
+            elif found := await self._hosts.find(old.id, host, old.facts["machine"]):
                 await self._write(step, found[0], "delete", **arguments)
             else:
                 await self._write(step, host, "delete_remains", machine=old.facts["machine"], **arguments)

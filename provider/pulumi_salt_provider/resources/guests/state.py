@@ -13,12 +13,13 @@ from pulumi_salt_provider.models.base import Mark
 from pulumi_salt_provider.models.shapes import marked
 from pulumi_salt_provider.resources.base import FACTS, Stored
 from pulumi_salt_provider.resources.naming import filled
-from pulumi_salt_provider.resources.values import Path, Values, respelt, to_mib
+from pulumi_salt_provider.resources.values import Values, respelt, to_mib, with_secrets
 
 FLAVOR_ID = "__flavorId"
 SIZES = ("vcpus", "memory", "rootDiskSize", "ephemeralDiskSize")
 SETTINGS = marked(AnyGuest, Mark.SETTING)
 _REMEMBERED = (*ORIGIN_PROPERTIES, "restoreSnapshot")
+_FOLLOWERS = {"image": "imageChecksum", "template": "templateOptions"}
 # What would give a secret input away.
 _DERIVED = {"nics": ("ipAddresses", "macAddresses"), "disks": (FACTS,)}
 
@@ -70,6 +71,7 @@ def ignored_names(news: Values, ignored: Collection[str]) -> set[str]:
     names = set(news.public if "*" in ignored else ignored)
     if "flavor" in names:
         names |= set(SIZES) & set(filled(news))
+    names |= {follower for leader, follower in _FOLLOWERS.items() if leader in names}
     return names - {*SETTINGS, "restoreSnapshot"}
 
 
@@ -84,10 +86,12 @@ def _disks(
     matches = match_disks(live, wanted)
     policies = {disk.get("path"): disk.get("deletionPolicy") for disk in before}
     policies |= {m["path"]: given.get("deletionPolicy") for m, given in zip(matches, wanted, strict=True) if m}
-    return [
-        disk | {"deletionPolicy": policy} if (policy := policies.get(disk["path"])) else disk
-        for disk in _in_order(live, matches)
-    ]
+    disks = [disk.copy() for disk in _in_order(live, matches)]
+    for disk in disks:
+        disk.pop("deletionPolicy", None)
+        if policy := policies.get(disk["path"]):
+            disk["deletionPolicy"] = policy
+    return disks
 
 
 def live_properties(view: GuestView, host: str, inputs: Values, old: Stored | None) -> GuestProperties:
@@ -116,14 +120,9 @@ def settings_of(inputs: Values) -> dict[str, Any]:
     }
 
 
-def secrets_of(inputs: Values, old: Stored | None) -> set[Path]:
-    """A value that is left out stays on the host, and stays secret."""
-    left_alone = {p for p in old.outputs.secret_paths if p[0] not in inputs.plain} if old else set()
-    derived = {(name,) for source in inputs.secret for name in _DERIVED.get(source, ())}
-    return {*inputs.secret_paths, *left_alone, *derived}
-
-
 def outputs_of(live: GuestProperties, facts: Mapping[str, Any], inputs: Values, old: Stored | None) -> Values:
     notes = {name: value for name, value in facts.items() if name != "addresses"}
     plain = respelt(AnyGuest, live, inputs) | settings_of(inputs) | {FACTS: notes}
-    return Values(plain, frozenset(secrets_of(inputs, old) | set(map(tuple, concealed_paths(live)))))
+    secret = with_secrets(plain, inputs, old.outputs if old else Values())
+    derived = {(name,) for source in secret.secret for name in _DERIVED.get(source, ())}
+    return Values(plain, secret.secret_paths | derived | set(map(tuple, concealed_paths(live))))
