@@ -9,7 +9,8 @@ NEWEST_CLI := .tools/pulumi/newest/bin/pulumi
 SDKGEN := .tools/sdkgen
 CLOUD_INIT := .tools/cloud-init/usr
 GO_MODULE := tools/go.mod tools/go.sum
-SALTS := .tools/salt/3008/bin/salt .tools/salt/3006/bin/salt
+SALT := .tools/salt/3008/bin/salt
+OLDEST_SALT := .tools/salt/3006/bin/salt
 LAB := tests/lab/run embedded fleet --
 
 .PHONY: setup tools demo test test-full lint generate check-generated
@@ -17,9 +18,9 @@ LAB := tests/lab/run embedded fleet --
 # apt and conda each take a lock, and the Go compiler uses every core anyway.
 .NOTPARALLEL:
 
-setup: $(PACKAGES) $(VENV) $(DEFAULT_CLI) $(GUEST)
+setup: $(PACKAGES) $(VENV) $(DEFAULT_CLI) $(GUEST) $(SALT)
 
-tools: $(OLDEST_CLI) $(NEWEST_CLI) $(SDKGEN) $(SALTS) $(CLOUD_INIT)
+tools: $(OLDEST_CLI) $(NEWEST_CLI) $(SDKGEN) $(OLDEST_SALT) $(CLOUD_INIT)
 
 demo: setup
 	tests/lab/run embedded -- examples/quickstart/demo

@@ -3,12 +3,14 @@ import hashlib
 import http.server
 import json
 import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
+from lab.checkout import ROOT
 from support.engine import Failed, provider
 
 
@@ -98,3 +100,22 @@ def test_what_is_no_plain_disk_is_refused(declare, lab, local, tmp_path):
         with pytest.raises(Failed, match=f"image: .*{reason}"):
             declare(image=str(tmp_path / name)).up()
     assert (local.guests(), local.files()) == ({}, set())
+
+
+AS_ANOTHER_USER = """
+import sys
+from support.engine import Managed
+
+program = {"host": "local", "name": "web", "vcpus": 1, "memory": "256MiB", "image": sys.argv[1]}
+Managed("VirtualMachine", program, {"hostSettings": {"state_dir": sys.argv[2]}}).up()
+"""
+
+
+def test_a_user_who_cannot_write_to_the_pool_goes_through_libvirt(lab, local, tmp_path):
+    tmp_path.chmod(0o777)
+    # It may read everything, since the checkout can lie in root's home.
+    user = ["setpriv", "--reuid=65534", "--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
+    command = [*user, sys.executable, "-c", AS_ANOTHER_USER, lab.image, tmp_path / "state"]
+    done = subprocess.run(command, cwd=ROOT / "tests", capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert local.machine(local.guests()["web"]).run("hostname") == "web"

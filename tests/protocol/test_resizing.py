@@ -141,3 +141,14 @@ def test_a_guest_that_was_saved_to_a_file_is_shut_down_before_its_hardware_chang
     assert vm.outputs["powerState"] == "PAUSED"
     assert vm.up(vcpus=1, powerState="STOPPED").impact == "REBOOT"
     assert (machine.domain.hasManagedSaveImage(), machine.sizes()) == (0, (1, 256))
+
+
+def test_memory_that_a_balloon_took_is_given_back_live(booted, local):
+    vm, machine = booted(memory="384MiB")
+    boot_id, memory = machine.boot_id(), memory_inside(machine)
+    local.virsh("setmem", machine.id, "320M", "--live")
+    wait_until(lambda: machine.xml().findtext("currentMemory") == str(320 * 1024))
+    assert vm.refresh()
+    assert vm.up(memory="512MiB").text == "LIVE: memory 320MiB → 512MiB"
+    wait_until(lambda: memory_inside(machine) == memory + 128)
+    assert (machine.boot_id(), vm.settled()) == (boot_id, True)
