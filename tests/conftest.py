@@ -8,6 +8,9 @@ from support.hypervisor import Hypervisor
 from support.lxc import Lxc
 from support.stack import Stack, without_master
 
+# Or gRPC logs each provider that a test shuts down.
+os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
+
 
 @pytest.fixture(scope="session")
 def lab():
@@ -21,6 +24,7 @@ def hypervisors(lab):
     yield found
     for hypervisor in found.values():
         hypervisor.clear()
+        hypervisor.connection.close()
 
 
 @pytest.fixture

@@ -69,8 +69,7 @@ def _configure(host: Host) -> None:
     host.write("/etc/libvirt/qemu.conf", QEMU_SETTINGS)
     # Without its own UUID each host would take the machine's, and libvirt would refuse to migrate.
     host.write(
-        "/etc/libvirt/libvirtd.conf",
-        f'auth_unix_rw = "none"\nauth_unix_ro = "none"\nhost_uuid = "{host.machine_id}"\n',
+        "/etc/libvirt/libvirtd.conf", f'auth_unix_rw = "none"\nauth_unix_ro = "none"\nhost_uuid = "{host.machine_id}"\n'
     )
     for database, wanted in ACCOUNTS.items():
         entries = Path(database).read_text().splitlines()

@@ -67,12 +67,7 @@ class Service:
             try:
                 # In a session of its own, so that it still serves a command that tidies up after Ctrl-C.
                 return subprocess.Popen(
-                    self._command,
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                    cwd="/",
-                    start_new_session=True,
+                    self._command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd="/", start_new_session=True
                 )
             except FileNotFoundError:
                 raise LabError(f"{self._command[0]} is not installed; run 'make setup'") from None

@@ -38,10 +38,7 @@ def _interface(nic: GuestNic, dns: GuestDns) -> dict[str, Any]:
         # Deprecated, but Debian 12's cloud-init reads a route to ::/0 as one to ::/64.
         interface["gateway6"] = gateway
     if any(dns.values()):
-        interface["nameservers"] = {
-            "addresses": dns.get("servers", []),
-            "search": dns.get("searchDomains", []),
-        }
+        interface["nameservers"] = {"addresses": dns.get("servers", []), "search": dns.get("searchDomains", [])}
     return interface
 
 

@@ -34,11 +34,7 @@ class Convergence:
         # Only the provider knows what this host is called.
         wanted.pop("host", None)
         kept_secret = [path for path in concealed_paths(intent["wanted"]) if path not in concealed_paths(wanted)]
-        self._intent: Intent = {
-            **intent,
-            "wanted": wanted,
-            "secretPaths": intent.get("secretPaths", []) + kept_secret,
-        }
+        self._intent: Intent = {**intent, "wanted": wanted, "secretPaths": intent.get("secretPaths", []) + kept_secret}
         self.has_begun = False
         """Whether anything may have changed."""
 

@@ -39,12 +39,7 @@ _OPERATIONS = Operations(
     writes=by_name(
         cancel,
         *(guests.create, guests.confirm, guests.update, guests.delete, guests.delete_remains),
-        *(
-            snapshots.create_snapshot,
-            snapshots.confirm_snapshot,
-            snapshots.update_snapshot,
-            snapshots.delete_snapshot,
-        ),
+        *(snapshots.create_snapshot, snapshots.confirm_snapshot, snapshots.update_snapshot, snapshots.delete_snapshot),
     ),
 )
 

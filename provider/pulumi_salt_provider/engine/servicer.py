@@ -153,11 +153,7 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
         async with conversation(self._engine, context, request.urn) as talk:
             mode = pb.CheckRequest.AutonamingOptions.Mode.Name(request.autonaming.mode)
             naming = Naming(request.randomSeed, cast(Any, mode), request.autonaming.proposed_name)
-            step, news, olds = (
-                Step(request.urn, None, talk.tell),
-                talk.take(request.news),
-                talk.take(request.olds),
-            )
+            step, news, olds = (Step(request.urn, None, talk.tell), talk.take(request.news), talk.take(request.olds))
             try:
                 return pb.CheckResponse(inputs=encode(await self._lifecycle(step.urn).check(step, news, olds, naming)))
             except InvalidInputs as invalid:
@@ -171,10 +167,7 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
 
     async def Create(self, request: pb.CreateRequest, context: Any) -> pb.CreateResponse:
         async with conversation(self._engine, context, request.urn) as talk:
-            step, inputs = (
-                Step(request.urn, request.timeout or None, talk.tell),
-                talk.take(request.properties),
-            )
+            step, inputs = (Step(request.urn, request.timeout or None, talk.tell), talk.take(request.properties))
             resource_id, outputs = await self._lifecycle(step.urn).create(step, inputs, request.preview)
             return pb.CreateResponse(id=resource_id, properties=encode(outputs))
 

@@ -24,10 +24,7 @@ RESOURCES = {
     "Container": Declaration(Container, GuestOutputs),
     "Snapshot": Declaration(Snapshot, SnapshotOutputs),
 }
-FUNCTIONS = {
-    "getFlavor": Declaration(GetFlavor, CatalogFlavor),
-    "getFlavors": Declaration(GetFlavors, FlavorList),
-}
+FUNCTIONS = {"getFlavor": Declaration(GetFlavor, CatalogFlavor), "getFlavors": Declaration(GetFlavors, FlavorList)}
 
 
 def token(name: str) -> str:

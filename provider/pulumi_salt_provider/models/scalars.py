@@ -132,6 +132,5 @@ Mac = Annotated[
     ),
 ]
 Checksum = Annotated[
-    str,
-    matching(r"sha256:[0-9a-f]{64}", 'give "sha256:" and 64 hex digits', lambda value: value.strip().lower()),
+    str, matching(r"sha256:[0-9a-f]{64}", 'give "sha256:" and 64 hex digits', lambda value: value.strip().lower())
 ]

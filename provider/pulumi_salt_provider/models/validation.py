@@ -45,11 +45,7 @@ def validate(model: type[Model], values: Mapping[str, Any], unknown: Collection[
             adapter = _adapter(model, name)
             try:
                 valid[name] = adapter.dump_python(
-                    adapter.validate_python(value),
-                    mode="json",
-                    by_alias=True,
-                    exclude_none=True,
-                    warnings=False,
+                    adapter.validate_python(value), mode="json", by_alias=True, exclude_none=True, warnings=False
                 )
             except ValidationError as invalid:
                 failures += _failures(name, invalid)

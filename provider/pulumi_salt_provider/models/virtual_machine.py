@@ -6,14 +6,7 @@ from pydantic import AfterValidator, Field, model_validator
 from pulumi_salt_provider.models.base import GovernedBy, Mark, Model
 from pulumi_salt_provider.models.choices import DiskDeletionPolicy, Firmware, UserDataUpdatePolicy
 from pulumi_salt_provider.models.guest import Guest
-from pulumi_salt_provider.models.scalars import (
-    Integer,
-    Line,
-    Size,
-    SizeOrZero,
-    matching,
-    without_windows_marks,
-)
+from pulumi_salt_provider.models.scalars import Integer, Line, Size, SizeOrZero, matching, without_windows_marks
 
 # A virtio disk's serial holds 20 characters.
 DiskName = Annotated[

@@ -6,15 +6,7 @@ from dataclasses import replace
 
 from pulumi_salt_host.plan.rules import Impact
 from pulumi_salt_provider.errors import ProviderError
-from pulumi_salt_provider.resources.base import (
-    FACTS,
-    STATE_FORMAT,
-    Difference,
-    PartialFailure,
-    Resource,
-    Step,
-    Stored,
-)
+from pulumi_salt_provider.resources.base import FACTS, STATE_FORMAT, Difference, PartialFailure, Resource, Step, Stored
 from pulumi_salt_provider.resources.claims import Claims
 from pulumi_salt_provider.resources.naming import Naming
 from pulumi_salt_provider.resources.values import Values

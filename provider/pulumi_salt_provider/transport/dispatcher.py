@@ -81,11 +81,7 @@ class Dispatcher:
         return await self.call(target, APPLY, new_item(operation, arguments))
 
     async def call(
-        self,
-        target: str | None,
-        function: str,
-        item: Item,
-        on_progress: Callable[[str], None] = lambda status: None,
+        self, target: str | None, function: str, item: Item, on_progress: Callable[[str], None] = lambda status: None
     ) -> Any:
         if target is not None:
             await self.require_host(target)

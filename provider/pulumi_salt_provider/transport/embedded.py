@@ -61,8 +61,7 @@ class EmbeddedAdapter:
             return await self._worker.do(find)
         except OSError as error:
             raise HostError(
-                Code.FAILED,
-                f"embedded Salt cannot start: {error}. Set state_dir in hostSettings to a folder of yours",
+                Code.FAILED, f"embedded Salt cannot start: {error}. Set state_dir in hostSettings to a folder of yours"
             ) from None
 
     def _load(self) -> tuple[Any, Any]:

@@ -64,13 +64,7 @@ class SaltApiAdapter:
         self._stream = asyncio.create_task(self._follow(response, listener))
 
     async def publish(self, minion: str, function: str, arguments: Mapping[str, Any]) -> None:
-        low = {
-            "client": "local_async",
-            "tgt": [minion],
-            "tgt_type": "list",
-            "fun": function,
-            "kwarg": arguments,
-        }
+        low = {"client": "local_async", "tgt": [minion], "tgt_type": "list", "fun": function, "kwarg": arguments}
         answer = await self.call(low, f"{function} on {minion}")
         if not (isinstance(answer, dict) and answer.get("jid")):
             raise HostError(Code.UNREACHABLE, "the master did not publish the job; check that its key is accepted")

@@ -37,11 +37,7 @@ class Volumes:
 
     def named(self, name: str, role: str, provisional: bool = False) -> Volume | None:
         for volume in reversed(self._record["volumes"]):
-            if (disk_name(volume), volume["role"], volume.get("provisional", False)) == (
-                name,
-                role,
-                provisional,
-            ):
+            if (disk_name(volume), volume["role"], volume.get("provisional", False)) == (name, role, provisional):
                 return volume
         return None
 

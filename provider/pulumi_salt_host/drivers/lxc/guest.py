@@ -1,23 +1,21 @@
 """One container on LXC."""
 
-import hashlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, cast
 
-from pulumi_salt_host.cloudinit.seed import hostname
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.messages import GuestView, Intent
 from pulumi_salt_host.contract.properties import GuestProperties, PowerState
 from pulumi_salt_host.contract.words import quoted
-from pulumi_salt_host.drivers.lxc import folders, identity, limits, mounts, profiles, settings
+from pulumi_salt_host.drivers.lxc import etc, folders, identity, limits, mounts, profiles, settings
 from pulumi_salt_host.drivers.lxc.config import Config
 from pulumi_salt_host.drivers.lxc.container import Container, check_config
 from pulumi_salt_host.drivers.lxc.host import LxcHost
 from pulumi_salt_host.drivers.lxc.owners import IdMap
 from pulumi_salt_host.drivers.lxc.programs import run
-from pulumi_salt_host.drivers.lxc.root import Root, write_in_etc
+from pulumi_salt_host.drivers.lxc.root import Root
 from pulumi_salt_host.drivers.lxc.roots import Roots
 from pulumi_salt_host.drivers.lxc.snapshots import Snapshots
 from pulumi_salt_host.drivers.lxc.view import read_guest
@@ -26,9 +24,6 @@ from pulumi_salt_host.plan.changes import Change, Kind
 from pulumi_salt_host.plan.differences import assumed_properties
 from pulumi_salt_host.plan.planner import Plan
 from pulumi_salt_host.task import Task
-
-# By name: the lines to write, and how those begin that they replace.
-_EtcFiles = dict[str, tuple[list[str], tuple[str, ...]]]
 
 
 class LxcGuest:
@@ -86,7 +81,7 @@ class LxcGuest:
 
     def adopt(self) -> None:
         # Its own /etc stays as it is until its name or its name servers change.
-        self.record["seedDigest"] = self._digest(self._files_in_etc())
+        self.record["seedDigest"] = etc.digest(self._files_in_etc())
 
     def prepare(self, plan: Plan, intent: Intent) -> None:
         container, wanted = self._container, cast(dict[str, Any], intent["wanted"])
@@ -156,14 +151,14 @@ class LxcGuest:
     def publish_settings(self) -> None:
         container, files = self._container, self._files_in_etc()
         identity.mark(container.folder, self.record["id"], container.name)
-        if self._digest(files) == self.record.get("seedDigest"):
+        if etc.digest(files) == self.record.get("seedDigest"):
             return
         pid = container.status()[1]
         stopped = None if pid else Root.required(container.config(), "dns").mounted(self._roots.workspace)
         with stopped or nullcontext(Path(f"/proc/{pid}/root")) as tree:
             for name, (lines, in_place_of) in files.items():
-                write_in_etc(tree, name, lines, in_place_of)
-        self.record["seedDigest"] = self._digest(files)
+                etc.write(tree, name, lines, in_place_of)
+        self.record["seedDigest"] = etc.digest(files)
         self._records.save(self.record)
 
     def tidy(self) -> None:
@@ -219,18 +214,8 @@ class LxcGuest:
         if size < self.view()["properties"]["memory"]:
             limits.check_memory(self._container, size)
 
-    def _files_in_etc(self) -> _EtcFiles:
-        files: _EtcFiles = {"hostname": ([hostname(self._container.name)], ("",))}
-        if dns := self.record["properties"].get("dns"):
-            lines = [f"nameserver {server}" for server in dns.get("servers", [])]
-            lines += [f"search {' '.join(domains)}"] if (domains := dns.get("searchDomains")) else []
-            given = {"nameserver": "servers" in dns, "search": "searchDomains" in dns, "domain": "searchDomains" in dns}
-            files["resolv.conf"] = lines, tuple(word for word in given if given[word])
-        return files
-
-    @staticmethod
-    def _digest(files: _EtcFiles) -> str:
-        return hashlib.sha256(repr(files).encode()).hexdigest()
+    def _files_in_etc(self) -> etc.Files:
+        return etc.files_for(self._container.name, self.record["properties"].get("dns"))
 
     def _rename(self, name: str) -> None:
         """The folder itself moves, where `lxc-copy --rename` would copy it."""

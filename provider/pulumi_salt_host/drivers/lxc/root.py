@@ -1,11 +1,9 @@
 """A container's root file system, on the backing stores that are plain files."""
 
 import os
-import secrets
-import stat
 import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +15,6 @@ from pulumi_salt_host.images.formats import MIB
 
 KEY = "lxc.rootfs.path"
 _UNUSED_TAIL = 8
-_LONGEST_KEPT = 65536
 _PLACES = {"DIR": "rootfs", "LOOP": "rootdev", "OVERLAY": "overlay/delta"}
 
 
@@ -100,36 +97,3 @@ class Root:
             raise HostError(Code.FAILED, f"rootDiskSize: {self.payload} is no sound ext file system: {checked.stdout}")
         os.truncate(self.payload, max(size * MIB, self.payload.stat().st_size))
         run("resize2fs", self.payload)
-
-
-def _lines_of(etc: int, name: str) -> list[str]:
-    with suppress(OSError):
-        # Only a plain file is opened: a container's root could put a device there.
-        handle = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=etc)
-        try:
-            if stat.S_ISREG(os.fstat(handle).st_mode):
-                with open(f"/proc/self/fd/{handle}", errors="replace") as file:
-                    return file.read(_LONGEST_KEPT).splitlines()
-        finally:
-            os.close(handle)
-    return []
-
-
-def write_in_etc(tree: Path, name: str, lines: list[str], in_place_of: tuple[str, ...]) -> None:
-    """Keeps the lines that begin otherwise. It follows no link, since the container's root may have made it."""
-    try:
-        etc = os.open(tree / "etc", os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-    except OSError as error:
-        raise HostError(Code.FAILED, f"cannot write its /etc/{name}: /etc: {error.strerror}") from None
-    temporary, owner = f".{name}.{secrets.token_hex(4)}", os.fstat(etc)
-    try:
-        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, dir_fd=etc), "w") as file:
-            os.fchown(file.fileno(), owner.st_uid, owner.st_gid)
-            os.fchmod(file.fileno(), 0o644)
-            kept = [line for line in _lines_of(etc, name) if not line.startswith(in_place_of)]
-            file.writelines(f"{line}\n" for line in kept + lines)
-        os.replace(temporary, name, src_dir_fd=etc, dst_dir_fd=etc)
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(temporary, dir_fd=etc)
-        os.close(etc)

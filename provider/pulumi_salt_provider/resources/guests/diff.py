@@ -110,12 +110,7 @@ def _has_fixed_identity(intent: Intent, unknown: Collection[str]) -> bool:
 
 
 def difference(
-    old: Stored,
-    news: Values,
-    ignored: Collection[str],
-    default_limit: Impact | None,
-    checked: bool,
-    must_match: bool,
+    old: Stored, news: Values, ignored: Collection[str], default_limit: Impact | None, checked: bool, must_match: bool
 ) -> Difference:
     ahead, secret = outlook(old, news, ignored), news.secret | old.outputs.secret
     plan, limit = ahead.plan, limit_of(ahead.intent, default_limit)
