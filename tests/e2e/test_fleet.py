@@ -81,7 +81,7 @@ def test_fifty_machines_cost_few_jobs_and_a_slow_one_delays_no_other(lab, stack,
     before = stack.state()
     kvm1.virsh("setvcpus", before["vm0"]["id"], 3, "--config")
     with lab.stopped("kvm2", "salt-minion"):
-        assert 'host "kvm2": the minion did not answer for 5s' in stack.refresh(fails=True)
+        assert 'host "kvm2": the minion did not answer' in stack.refresh(fails=True)
         after = stack.state()
         assert (after.keys(), after["vm0"]["outputs"]["vcpus"]) == (before.keys(), 3)
         stack.up()

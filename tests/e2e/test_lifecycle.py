@@ -7,7 +7,8 @@ from support.stack import ref
 
 WAYS = [
     ("embedded", "newest", "local", "local"),
-    ("api", "oldest", "kvm1", "lxc1"),
+    # `make test` runs this one on Salt 3006, from test_other_fleets.py.
+    pytest.param("api", "oldest", "kvm1", "lxc1", marks=pytest.mark.full),
     ("master", "newest", "kvm2", "lxc1"),
 ]
 

@@ -22,8 +22,8 @@ class Patience:
 
     # For a minion that has not been heard in this process. A ping tells a dead one from one that is
     # still looking for a function that it lacks.
-    ping: float = 2
-    first_read: float = 5
+    ping: float = 1.5
+    first_read: float = 4
     first_write: float = 20
     # For one that has.
     repeat: float = 12
