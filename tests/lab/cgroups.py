@@ -66,6 +66,13 @@ def mount(hierarchies: list[Hierarchy]) -> None:
             (MOUNTS / "init.scope/cgroup.procs").write_text("0")
 
 
+def thaw() -> None:
+    """In the lab, as it ends: on cgroup v1 a frozen process cannot die."""
+    for state in MOUNTS.glob("freezer/**/freezer.state"):
+        with suppress(OSError):
+            state.write_text("THAWED")
+
+
 def remove(hierarchies: list[Hierarchy]) -> None:
     """The kernel takes a moment to let go of the last processes."""
     deadline = time.monotonic() + REMOVAL_SECONDS

@@ -30,7 +30,9 @@ def spawn(main: Callable[[], int], hierarchies: list[cgroups.Hierarchy]) -> int:
             return LAB_FAILED
         _isolate(hierarchies)
         # `main` gets a process of its own, so that reaping orphans here never steals its children.
-        return _reap_until(_fork(main))
+        exit_code = _reap_until(_fork(main))
+        cgroups.thaw()
+        return exit_code
 
     linux.unshare(linux.CLONE_NEWPID)
     return _fork(init)

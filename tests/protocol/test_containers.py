@@ -150,7 +150,7 @@ def test_a_loop_root_is_enforced_and_grown_and_a_folder_only_warns(running, cont
     assert box.settled()
 
 
-@pytest.mark.parametrize(("store", "unprivileged"), [("DIR", True), ("LOOP", False), ("OVERLAY", False)])
+@pytest.mark.parametrize(("store", "unprivileged"), [("DIR", False), ("LOOP", True), ("OVERLAY", False)])
 def test_a_clone_is_renamed_restored_exported_and_rebuilt(running, lxc, snapshot_of, tmp_path, store, unprivileged):
     base, original = running(name="base", unprivileged=store != "OVERLAY")
     original.run("echo base >/marker; cp /bin/busybox /tool; chown 5 /tool; chmod 4755 /tool")

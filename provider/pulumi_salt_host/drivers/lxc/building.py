@@ -23,7 +23,9 @@ from pulumi_salt_host.task import Task
 USER_NAMESPACE = f"lxc.include = {SHARED}/config/userns.conf"
 _LEAST_LOOP = 1024
 # What belongs to one container, and not to the system that it was made from.
-_ITS_OWN = re.compile(r"lxc\.(rootfs\.path|uts\.name|idmap|start\..*|net(\..*)?|cgroup2?\.(cpu|cpuset|memory)\..*)|")
+_ITS_OWN = re.compile(
+    r"lxc\.(rootfs\.(path|mount)|uts\.name|idmap|start\..*|net(\..*)?|cgroup2?\.(cpu|cpuset|memory)\..*)|"
+)
 
 
 def system_lines(config: Config) -> list[str]:

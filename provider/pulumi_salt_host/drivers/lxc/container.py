@@ -14,6 +14,7 @@ from pulumi_salt_host.drivers.lxc.programs import run
 
 _STATES: dict[str, PowerState] = {"STOPPED": "STOPPED", "FROZEN": "PAUSED", "FREEZING": "PAUSED"}
 _CAUSES_SHOWN = 3
+_FREEZE_TRIES, _FREEZE_SECONDS = 5, "5"
 
 
 @dataclass(frozen=True)
@@ -54,9 +55,18 @@ class Container:
         if state == "STOPPED":
             self._boot()
         if paused:
-            self.lxc("freeze")
+            self.freeze()
         elif state == "PAUSED":
             self.lxc("unfreeze")
+
+    def freeze(self) -> None:
+        """On cgroup v1 a process that is forking can keep it half frozen, and lxc-freeze would wait for ever."""
+        for _ in range(_FREEZE_TRIES):
+            with suppress(HostError):
+                run("timeout", _FREEZE_SECONDS, "lxc-freeze", f"--lxcpath={self.folder.parent}", f"--name={self.name}")
+                return
+            self.lxc("unfreeze")
+        raise HostError(Code.TIMEOUT, "it could not be frozen, and runs on; a process of it may be stuck in the kernel")
 
     def ask_to_stop(self) -> None:
         # It may be stopping already. Whoever asks watches the power state.

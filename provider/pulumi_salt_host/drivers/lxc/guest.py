@@ -67,6 +67,9 @@ class LxcGuest:
         staged = self._roots.workspace / "new"
         volume = self._roots.stage(intent, wanted, folder, Root.inside(staged, store), ids)
         self._roots.take_origin(config, volume, Root.inside(folder, store))
+        if store == "LOOP":
+            # At LXC's usual place under /usr/lib, it would keep an unprivileged container from binding /lib.
+            config.set("lxc.rootfs.mount", folder / "rootfs")
         config.write(staged / "config")
         identity.mark(staged, record["id"], folder.name)
         # LXC mounts a root that is no folder here, and an unprivileged container's root must get in.
@@ -172,7 +175,7 @@ class LxcGuest:
         self._container.start(paused)
 
     def pause(self) -> None:
-        self._container.lxc("freeze")
+        self._container.freeze()
 
     def ask_to_stop(self) -> None:
         self._container.ask_to_stop()
