@@ -14,7 +14,6 @@ from pulumi_salt_host.files import file_name
 
 @dataclass(frozen=True)
 class Site:
-    name: str
     settings: Mapping[str, Any]
     """What the pillar or config has under `pulumi:`."""
     salt: Mapping[str, Callable[..., Any]]
@@ -30,7 +29,7 @@ class Site:
 
         settings = option("pulumi")
         # Embedded Salt has no pillar or config but its settings.
-        return cls(opts["id"], settings, salt, lambda key: settings.get(key) or option(key))
+        return cls(settings, salt, lambda key: settings.get(key) or option(key))
 
     def at_endpoint(self, name: str, driver: str) -> "Site":
         """With that endpoint's settings for the driver."""

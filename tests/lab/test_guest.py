@@ -6,7 +6,7 @@ import subprocess
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ import libvirt_qemu
 import pytest
 
 from lab.client import Lab
+from support.hypervisor import wait_until
 
 pytestmark = pytest.mark.full
 
@@ -55,16 +56,6 @@ NIC = """<interface type="network">
 </interface>"""
 
 Boot = Callable[..., libvirt.virDomain]
-
-
-def wait_until(condition: Callable[[], object]) -> None:
-    deadline = time.monotonic() + 120
-    while time.monotonic() < deadline:
-        with suppress(libvirt.libvirtError):
-            if condition():
-                return
-        time.sleep(0.1)
-    pytest.fail("timed out")
 
 
 def ask_agent(guest: libvirt.virDomain, command: str, **arguments: object) -> Any:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 import uuid
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Collection, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -52,10 +52,13 @@ class Dispatcher:
         self._background: set[asyncio.Task[Any]] = set()
 
     async def hosts(self) -> list[str]:
-        return [LOCAL] if self.adapter.is_embedded else sorted((await self.hello())["minions"])
+        return sorted(await self._minions())
+
+    async def _minions(self) -> Collection[str]:
+        return [LOCAL] if self.adapter.is_embedded else (await self.hello())["minions"]
 
     async def has_host(self, host: str) -> bool:
-        known = await self.hosts()
+        known = await self._minions()
         return host in known or host.partition("@")[2] in known
 
     async def require_host(self, host: str) -> None:
@@ -86,7 +89,7 @@ class Dispatcher:
         if target is not None:
             await self.require_host(target)
             # A minion's own id may have an @ too.
-            if target not in await self.hosts():
+            if target not in await self._minions():
                 item["endpoint"], _, target = target.partition("@")
         if not self.adapter.is_embedded:
             await self.hello()

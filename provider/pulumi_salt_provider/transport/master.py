@@ -52,25 +52,21 @@ class MasterAdapter:
             raise self._unreachable("its event bus cannot be reached")
 
     async def publish(self, minion: str, function: str, arguments: Mapping[str, Any]) -> None:
-        def publish(client: Any) -> Any:
-            return client.run_job([minion], function, tgt_type="list", kwarg=dict(arguments), listen=False, timeout=10)
-
-        if not await self.with_client(publish):
-            raise HostError(Code.UNREACHABLE, "the master did not publish the job; check that its key is accepted")
-
-    async def with_client(self, use: Callable[[Any], T], seconds: float = REQUEST_SECONDS) -> T:
-        def work() -> T:
+        def work() -> Any:
             import salt.client
 
             self._client = self._client or salt.client.LocalClient(mopts=dict(self.opts), listen=False)
             try:
-                return use(self._client)
+                return self._client.run_job(
+                    [minion], function, tgt_type="list", kwarg=dict(arguments), listen=False, timeout=10
+                )
             except Exception:
                 # A master that restarts has a new key for its clients.
                 self._client = None
                 raise
 
-        return await self._within_deadline(self._publisher, work, seconds)
+        if not await self._within_deadline(self._publisher, work):
+            raise HostError(Code.UNREACHABLE, "the master did not publish the job; check that its key is accepted")
 
     async def run(self, function: str, request: Request | None) -> Any:
         return await self.run_any(function, request=request)
@@ -96,11 +92,11 @@ class MasterAdapter:
 
         return await self._within_deadline(self._runners, work)
 
-    async def _within_deadline(self, worker: Worker, work: Callable[[], T], seconds: float = REQUEST_SECONDS) -> T:
+    async def _within_deadline(self, worker: Worker, work: Callable[[], T]) -> T:
         try:
-            return await asyncio.wait_for(worker.do(work), seconds)
+            return await asyncio.wait_for(worker.do(work), REQUEST_SECONDS)
         except asyncio.TimeoutError:
-            raise self._unreachable(f"no answer within {seconds:g}s") from None
+            raise self._unreachable(f"no answer within {REQUEST_SECONDS:g}s") from None
         except Exception as error:
             raise self._unreachable(str(error) or type(error).__name__) from None
 
