@@ -7,6 +7,7 @@ DEFAULT_CLI := .tools/pulumi/default/bin/pulumi
 OLDEST_CLI := .tools/pulumi/oldest/bin/pulumi
 NEWEST_CLI := .tools/pulumi/newest/bin/pulumi
 SDKGEN := .tools/sdkgen
+DEBIAN_GUEST := .tools/debian.qcow2
 CLOUD_INIT := .tools/cloud-init/usr
 GO_MODULE := tools/go.mod tools/go.sum
 SALT := .tools/salt/3008/bin/salt
@@ -28,7 +29,7 @@ demo: setup
 test: setup tools lint check-generated
 	$(LAB) pytest -m "not full"
 
-test-full: setup tools lint check-generated
+test-full: setup tools $(DEBIAN_GUEST) lint check-generated
 	$(LAB) pytest
 
 lint: $(VENV)
@@ -53,6 +54,9 @@ $(VENV): pyproject.toml requirements-dev.txt scripts/make-venv | $(PACKAGES)
 
 $(GUEST): scripts/build-guest $(shell find tests/lab/guest -type f) | $(PACKAGES)
 	@scripts/build-guest
+
+$(DEBIAN_GUEST): scripts/build-debian-guest | $(VENV)
+	@scripts/build-debian-guest
 
 .tools/salt/%/bin/salt: scripts/get-salt requirements-dev.txt | $(VENV)
 	@scripts/get-salt $*

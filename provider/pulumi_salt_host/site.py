@@ -1,6 +1,7 @@
 """The machine that this package runs on, as Salt presents it."""
 
 import os
+import re
 import socket
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -11,6 +12,8 @@ from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.words import nearest
 from pulumi_salt_host.files import file_name
 
+_LOOPBACK = re.compile(r"(localhost|127\.[\d.]+|\[?::1\]?)(:\d+)?$")
+
 
 @dataclass(frozen=True)
 class Site:
@@ -19,6 +22,10 @@ class Site:
     salt: Mapping[str, Callable[..., Any]]
     option: Callable[[str], Any]
     """Another key of the pillar or config."""
+    private_key: Callable[[], bytes]
+    """The minion's own."""
+    masters: tuple[str, ...] = ()
+    """Its own, without those that are the machine itself by a name that means another to a guest."""
 
     @classmethod
     def of(cls, opts: Mapping[str, Any], pillar: Mapping[str, Any], salt: Mapping[str, Callable[..., Any]]) -> "Site":
@@ -28,8 +35,11 @@ class Site:
             return _merged(pillar.get(key) or {}, opts.get(key) or {})
 
         settings = option("pulumi")
+        masters = opts.get("master_list") or opts.get("master") or []
+        reachable = (name for name in ([masters] if isinstance(masters, str) else masters) if not _LOOPBACK.match(name))
+        key_file = Path(opts["pki_dir"], "minion.pem")
         # Embedded Salt has no pillar or config but its settings.
-        return cls(settings, salt, lambda key: settings.get(key) or option(key))
+        return cls(settings, salt, lambda key: settings.get(key) or option(key), key_file.read_bytes, tuple(reachable))
 
     def at_endpoint(self, name: str, driver: str) -> "Site":
         """With that endpoint's settings for the driver."""
@@ -64,3 +74,12 @@ def fingerprint(location: str) -> str:
     except OSError:
         machine = ""
     return file_name(f"{machine or socket.gethostname()} {location}")
+
+
+def machine_threads() -> int:
+    return os.cpu_count() or 1
+
+
+def machine_memory() -> int:
+    """In MiB."""
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 1024**2

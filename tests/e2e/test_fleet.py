@@ -13,38 +13,15 @@ import pytest
 
 from support.engine import Failed, Managed, provider
 from support.hypervisor import wait_until
-from support.master import api_settings, files_with, recorded_events, salt, wait_for_minions
+from support.master import api_settings, command, files_with, recorded_events, salt, wait_for_minions
 from support.stack import secret
 
 HOSTS = ("kvm1", "kvm2")
 
 
 @pytest.fixture
-def stack(new_stack):
-    return new_stack("api")
-
-
-@pytest.fixture
-def declare(lab, hypervisors, stack):
-    def add(resource, host, **inputs):
-        defaults = {"host": host, "flavor": "lab.tiny", "image": lab.image, "power_state": "STOPPED"}
-        stack.declare("VirtualMachine", resource, **defaults | inputs)
-
-    return add
-
-
-@pytest.fixture
-def managed(lab, hypervisors):
-    def make(settings=None, **inputs):
-        program = {"host": "kvm1", "vcpus": 1, "memory": "256MiB", "image": lab.image, "powerState": "STOPPED"}
-        return Managed("VirtualMachine", program | inputs, settings or api_settings())
-
-    return make
-
-
-def command(*arguments, **variables):
-    done = subprocess.run(["pulumi-salt", *arguments], capture_output=True, text=True, env=os.environ | variables)
-    return done.returncode, done.stdout + done.stderr
+def stack(api_stack):
+    return api_stack
 
 
 def test_fifty_machines_cost_few_jobs_and_a_slow_one_delays_no_other(lab, stack, declare, hypervisors):
@@ -155,8 +132,7 @@ def test_a_guest_that_was_moved_by_hand_is_found_and_not_made_again(managed, hyp
     domain.undefine()
     assert vm.refresh()
     assert (vm.outputs["host"], vm.outputs["image"]) == ("kvm2", unaware.outputs["image"])
-    with pytest.raises(Failed, match="host kvm2 → kvm1"):
-        vm.up()
+    assert vm.preview().text == "LIVE: host kvm2 → kvm1: it is migrated"
     assert not vm.up(host="kvm2").changes
     unaware.destroy()
     assert [hypervisors[host].guests() for host in HOSTS] == [{}, {}]

@@ -7,6 +7,7 @@ ROOT = Path(__file__).resolve().parents[2]
 VENV = ROOT / "venv"
 TOOLS = ROOT / ".tools"
 GUEST_IMAGE = TOOLS / "guest.qcow2"
+DEBIAN_IMAGE = TOOLS / "debian.qcow2"
 
 
 def pulumi_clis() -> dict[str, Path]:

@@ -71,7 +71,8 @@ def _service(name: str, port: int) -> Service:
 def _configure(host: Host, password: str) -> None:
     settings = {
         **COMMON_SETTINGS,
-        "interface": "127.0.0.1",
+        # Guests reach it too.
+        "interface": "0.0.0.0",
         "auto_accept": True,
         "worker_threads": 3,
         "file_roots": {"base": ["/srv/salt"]},
@@ -83,6 +84,7 @@ def _configure(host: Host, password: str) -> None:
             "ssl_crt": CERTIFICATE,
             "ssl_key": CERTIFICATE + ".key",
         },
+        "nodegroups": {"hypervisors": "kvm* and not kvm9"},
         "pulumi_flavors": {"lab.tiny": {"vcpus": 1, "memory": "256MiB"}},
     }
     host.write(CONFIG, json.dumps(settings, indent=1))

@@ -15,7 +15,8 @@ from lab.services import Service
 
 SETTINGS = {
     **master.COMMON_SETTINGS,
-    "master": "127.0.0.1",
+    # An address that guests reach too, since they get their host's.
+    "master": f"{containers.SUBNET}.1",
     "mine_enabled": False,
     "acceptance_wait_time": 1,
     "random_reauth_delay": 1,
@@ -33,7 +34,9 @@ def serve(host: Host) -> None:
     host.move_in()
     driver = containers if host.name.startswith("lxc") else hypervisor
     driver.start(host)
-    host.write("/etc/salt/minion", json.dumps({**SETTINGS, "id": host.name}, indent=1))
+    uri = driver.describe(host).get("libvirt_uri")
+    ours = {"pulumi": {"libvirt": {"migration_uri": uri, "migration_address": "127.0.0.1"}}} if uri else {}
+    host.write("/etc/salt/minion", json.dumps({**SETTINGS, "id": host.name, **ours}, indent=1))
     log = Path("/var/log/salt-minion.log")
     minion = Service(
         [master.program("salt-minion"), "--disable-keepalive"],

@@ -123,7 +123,11 @@ def second_pool(local, tmp_path):
 def test_the_sequences_reach_every_property_that_can_change():
     reached = {name for seed in (0, 1) for names in properties_in(seed, CHANGES, OFTEN) for name in names}
     # A machine cannot move, and a checksum changes with its image.
-    assert reached == (KINDS_OF_PROPERTY.keys() & properties_of(VirtualMachine).keys()) - {"host", "imageChecksum"}
+    assert reached == (KINDS_OF_PROPERTY.keys() & properties_of(VirtualMachine).keys()) - {
+        "host",
+        "minion",
+        "imageChecksum",
+    }
 
 
 @pytest.mark.parametrize("seed", [pytest.param(n, marks=[pytest.mark.full] * (n > 1)) for n in range(SEQUENCES)])

@@ -124,7 +124,9 @@ class Managed:
     """One resource with its program and its state. A change is kept in the program only by an `up`."""
 
     def __init__(self, kind, program, settings=None, resource=None):
-        self.urn = f"urn:pulumi:{uuid.uuid4().hex[:8]}::test::salt:index:{kind}::{resource or 'web'}"
+        """`resource` is its name, or `STACK/NAME` for one that shares its stack with others."""
+        stack, _, name = (resource or "web").rpartition("/")
+        self.urn = f"urn:pulumi:{stack or uuid.uuid4().hex[:8]}::test::salt:index:{kind}::{name}"
         self.program = program
         self.settings = settings
         self.timeout = 0

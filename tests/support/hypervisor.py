@@ -3,9 +3,11 @@
 import base64
 import json
 import os
+import re
 import subprocess
+import threading
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from xml.etree import ElementTree
 
 import libvirt
@@ -153,3 +155,25 @@ class Machine:
 
     def marker(self, serial):
         return self.run(f"dd if={self.device(serial)} skip={MARKER_BLOCK} count=1 iflag=direct")
+
+
+@contextmanager
+def power_events(*hypervisors):
+    """libvirt's own events, in the order that they came: a guest's name, and "Started" or "Stopped"."""
+    events, watchers = [], []
+
+    def record(lines):
+        for line in lines:
+            if found := re.search(r"for domain '(.*)': (Started|Stopped)", line):
+                events.append(found.groups())
+
+    for hypervisor in hypervisors:
+        command = ["stdbuf", "-oL", "virsh", "-c", hypervisor.uri, "event", "--event=lifecycle", "--loop"]
+        watchers.append(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
+        threading.Thread(target=record, args=(watchers[-1].stdout,), daemon=True).start()
+    try:
+        yield events
+    finally:
+        for watcher in watchers:
+            watcher.kill()
+            watcher.wait()

@@ -3,13 +3,23 @@
 import json
 import os
 import ssl
+import subprocess
 import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
 
+from lab.parts import MINIONS
 from support.hypervisor import wait_until
+
+KEYS = Path("/etc/salt/pki/master/minions")
+
+
+def command(*arguments, **variables):
+    """`pulumi-salt`: its exit code and all that it printed."""
+    done = subprocess.run(["pulumi-salt", *arguments], capture_output=True, text=True, env=os.environ | variables)
+    return done.returncode, done.stdout + done.stderr
 
 
 def api_settings(**changes):
@@ -39,6 +49,22 @@ def wait_for_minions(*minions):
 
     for minion in minions:
         wait_until(lambda minion=minion: answers(minion))
+
+
+@contextmanager
+def grain(minion, name, value):
+    assert salt(minion, "grains.setval", name, value) == {name: value}
+    wait_until(lambda: salt(minion, "match.compound", f"G@{name}:{value}"))
+    try:
+        yield
+    finally:
+        salt(minion, "grains.delkey", name)
+        wait_until(lambda: salt(minion, "match.compound", f"G@{name}:{value}") is False)
+
+
+def accepted_keys():
+    """Those of guests, by minion id."""
+    return {path.name: path.read_text() for path in KEYS.iterdir() if path.name not in MINIONS}
 
 
 class Events(list):

@@ -69,7 +69,7 @@ def read_by_cloud_init(image, folder, naming):
 
 @pytest.mark.parametrize(("naming", "user_data"), [("joliet", USER_DATA), ("plain", "")], ids=["joliet", "plain"])
 def test_cloud_init_reads_what_was_declared(tmp_path, naming, user_data):
-    found = read_by_cloud_init(seed_image(GUEST, "one", user_data), tmp_path, naming)
+    found = read_by_cloud_init(seed_image(GUEST, "one", user_data, {}), tmp_path, naming)
     assert (found["hostname"], found["instance"], found["keys"]) == ("007", "one", [KEY])
     assert found["userData"] == (user_data or "#cloud-config\n{}\n")
     for line in (

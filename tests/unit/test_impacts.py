@@ -53,7 +53,9 @@ BY_DEFAULT = {
     Kind.DISK_MOVE: REFUSED,
     Kind.STORAGE_POOL: REPLACE,
     Kind.FIRMWARE: REPLACE,
-    Kind.HOST: REFUSED,
+    Kind.HOST: LIVE,
+    Kind.MINION: RESTART,
+    Kind.MINION_STEPS: LIVE,
 }
 ON_LXC = {
     **{kind: BY_DEFAULT[kind] for kind in BY_DEFAULT.keys() & RULES["lxc"].keys()},
@@ -62,7 +64,7 @@ ON_LXC = {
     **dict.fromkeys([Kind.NIC_ADD, Kind.NIC_REMOVE, Kind.NIC_RELINK, Kind.NETWORK_PROFILE], RESTART),
     **dict.fromkeys([Kind.MOUNTS, Kind.LXC_CONFIG, Kind.DISK_GROW], RESTART),
     **dict.fromkeys([Kind.BACKING_STORE, Kind.PRIVILEGE], REPLACE),
-    **dict.fromkeys([Kind.DISK_LIMIT, Kind.STORAGE_POOL], REFUSED),
+    **dict.fromkeys([Kind.DISK_LIMIT, Kind.STORAGE_POOL, Kind.HOST], REFUSED),
 }
 SIZES = (Kind.MEMORY_GROW, Kind.MEMORY_SHRINK, Kind.VCPUS_GROW, Kind.VCPUS_SHRINK, Kind.DISK_GROW, Kind.DISK_SHRINK)
 HARDWARE = [kind for kind, impacts in BY_DEFAULT.items() if impacts == HOT_PLUG]
@@ -77,6 +79,8 @@ POLICIES = {
     ("userDataUpdatePolicy", "REPLACE"): {},
     ("userDataUpdatePolicy", "REBUILD"): {Kind.USER_DATA: WIPE},
     ("userDataUpdatePolicy", "IGNORE"): {Kind.USER_DATA: LIVE},
+    ("hostUpdatePolicy", "MIGRATE"): {},
+    ("hostUpdatePolicy", "REPLACE"): {Kind.HOST: REPLACE},
     ("hotplug", True): {},
     ("hotplug", False): dict.fromkeys(HARDWARE, RESTART),
 }

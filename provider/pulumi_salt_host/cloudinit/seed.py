@@ -1,23 +1,21 @@
-"""What cloud-init's NoCloud source reads: hostname, keys, addresses and user data."""
+"""What cloud-init's NoCloud source reads: hostname, keys, addresses, user data and the minion's files."""
 
-import re
+import base64
+import posixpath
 from typing import Any
 
 import yaml
 
 from pulumi_salt_host.cloudinit.iso import make_iso
 from pulumi_salt_host.contract.properties import GuestDns, GuestNic, GuestProperties
+from pulumi_salt_host.contract.words import hostname
+from pulumi_salt_host.guests.enrolment import START_SCRIPT
 from pulumi_salt_host.plan.nics import addressing
 
 # Padded, so that a seed can be written over while a guest has it in its drive.
 _SIZE_MULTIPLE = 1024**2
 # Without this, cloud-init applies addresses at first boot only.
 _VENDOR_DATA = {"updates": {"network": {"when": ["boot"]}}}
-
-
-def hostname(name: str) -> str:
-    labels = (re.sub(r"[^A-Za-z0-9]+", "-", label)[:63].strip("-") for label in name.split("."))
-    return ".".join(filter(None, labels)) or "guest"
 
 
 def _yaml(content: object) -> bytes:
@@ -42,7 +40,22 @@ def _interface(nic: GuestNic, dns: GuestDns) -> dict[str, Any]:
     return interface
 
 
-def seed_files(guest: GuestProperties, instance: str, user_data: str) -> dict[str, bytes]:
+def _vendor_data(minion_files: dict[str, str]) -> bytes:
+    settings = b"#cloud-config\n" + _yaml(_VENDOR_DATA)
+    if not minion_files:
+        return settings
+    # A boot hook runs at each boot before the minion starts, and no key in the user's data displaces it.
+    hook = ["#!/bin/sh", "umask 077"]
+    for name, text in minion_files.items():
+        encoded = base64.b64encode(text.encode()).decode()
+        hook += [f"mkdir -p /etc/{posixpath.dirname(name)}", f"echo {encoded} | base64 -d >/etc/{name}"]
+    # Installing has to wait for the end of the boot.
+    hook.append(f"install -D -m 700 /etc/{START_SCRIPT} /var/lib/cloud/scripts/per-boot/pulumi-salt\n")
+    parts = {"text/cloud-config": settings.decode(), "text/cloud-boothook": "\n".join(hook)}
+    return b"#cloud-config-archive\n" + _yaml([{"type": kind, "content": text} for kind, text in parts.items()])
+
+
+def seed_files(guest: GuestProperties, instance: str, user_data: str, minion_files: dict[str, str]) -> dict[str, bytes]:
     meta_data: dict[str, object] = {"instance-id": instance, "local-hostname": hostname(guest["name"])}
     if keys := guest.get("sshKeys"):
         meta_data["public-keys"] = keys
@@ -51,9 +64,9 @@ def seed_files(guest: GuestProperties, instance: str, user_data: str) -> dict[st
         "meta-data": _yaml(meta_data),
         "network-config": _yaml({"version": 2, "ethernets": interfaces}),
         "user-data": (user_data or "#cloud-config\n{}\n").encode(),
-        "vendor-data": b"#cloud-config\n" + _yaml(_VENDOR_DATA),
+        "vendor-data": _vendor_data(minion_files),
     }
 
 
-def seed_image(guest: GuestProperties, instance: str, user_data: str) -> bytes:
-    return make_iso("cidata", seed_files(guest, instance, user_data), _SIZE_MULTIPLE)
+def seed_image(guest: GuestProperties, instance: str, user_data: str, minion_files: dict[str, str]) -> bytes:
+    return make_iso("cidata", seed_files(guest, instance, user_data, minion_files), _SIZE_MULTIPLE)

@@ -7,6 +7,7 @@ class Code(str, Enum):
     INVALID = "invalid"
     ABSENT = "absent"
     STOPPED = "stopped"
+    MOVING = "moving"
     CONFLICT = "conflict"
     REFUSED = "refused"
     ABOVE_CEILING = "above-ceiling"

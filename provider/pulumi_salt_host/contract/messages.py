@@ -78,6 +78,19 @@ class Facts(TypedDict, total=False):
     sizeless: bool
     # By MAC.
     addresses: dict[str, list[str]]
+    # Sizes that it has no limit on. They read as the host's.
+    unlimited: list[str]
+    # Each group's name with its stack's, by `spread` and `together`.
+    groups: dict[str, str]
+    # It was started for a rolled change or as a minion, and has not been seen to be back.
+    away: bool
+    # A move to or from this host is not tidied up.
+    moving: bool
+    # The public half.
+    minionKey: str
+    hasSecretMinion: bool
+    # The provider's finding: the master has not accepted that key.
+    keyMissing: bool
 
 
 class GuestView(TypedDict):
@@ -99,6 +112,13 @@ class Intent(TypedDict, total=False):
     # Data disks whose deletionPolicy is DELETE.
     disposable: list[str]
     secretPaths: list[list[str]]
+    # The resource's URN.
+    resource: str
+    groups: dict[str, str]
+    # Another guest waits until this one is back.
+    rolled: bool
+    # The key that the master has accepted for an imported guest.
+    adoptedKey: str
 
 
 class Ceiling(TypedDict):
@@ -122,6 +142,8 @@ class Inventory(TypedDict):
     machine: str
     guests: dict[str, GuestView]
     unreadable: dict[str, Failure]
+    # The host that each guest was sent to, by id.
+    movedTo: dict[str, str]
 
 
 class HostDescription(TypedDict):
@@ -134,6 +156,38 @@ class HostDescription(TypedDict):
     # By name: whether it can tag VLANs.
     networks: dict[str, bool]
     bridges: dict[str, bool]
+    # What an enrolled guest gets, as far as a guest can reach them.
+    masters: list[str]
+
+
+class MoveStatus(TypedDict):
+    """One host's part in a move."""
+
+    has: bool
+    isUp: bool
+    # The other host, if the move is not tidied up here.
+    peer: str | None
+    isSource: bool
+    wasSent: bool
+    # It was stopped when it was sent, and nothing has written to its disks since.
+    isAsSent: bool
+
+
+class LedgerEntry(TypedDict):
+    """A minion key that was accepted for a guest."""
+
+    key: str
+    guest: str
+    host: str
+    driver: str
+    resource: str
+
+
+class MinionKeys(TypedDict):
+    # The state of every key that the master has, such as "accepted", by minion id.
+    states: dict[str, str]
+    # Those that are still the ones that we accepted.
+    ours: dict[str, LedgerEntry]
 
 
 class SnapshotList(TypedDict):

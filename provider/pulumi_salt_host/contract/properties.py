@@ -6,6 +6,7 @@ from typing import Literal, TypedDict
 PowerState = Literal["RUNNING", "STOPPED", "PAUSED"]
 FlavorUpdatePolicy = Literal["RESIZE", "REPLACE"]
 ImageUpdatePolicy = Literal["REBUILD", "REBUILD_PRESERVE_EPHEMERAL", "REPLACE", "IGNORE"]
+HostUpdatePolicy = Literal["MIGRATE", "REPLACE"]
 GuestDeletionPolicy = Literal["DELETE", "SNAPSHOT"]
 Impact = Literal["LIVE", "REBOOT", "WIPE", "REPLACE"]
 BackingStore = Literal["DIR", "LOOP", "OVERLAY"]
@@ -25,7 +26,14 @@ GOVERNED_BY = {
     "cloneFrom": "imageUpdatePolicy",
     "profile": "imageUpdatePolicy",
     "userData": "userDataUpdatePolicy",
+    "host": "hostUpdatePolicy",
 }
+
+
+class GuestPlacement(TypedDict, total=False):
+    target: str
+    spread: str
+    together: str
 
 
 class GuestNic(TypedDict, total=False):
@@ -43,6 +51,21 @@ class GuestNic(TypedDict, total=False):
 class GuestDns(TypedDict, total=False):
     servers: list[str]
     searchDomains: list[str]
+
+
+class GuestMinionInstall(TypedDict, total=False):
+    version: str
+    scriptUrl: str
+    scriptChecksum: str
+
+
+class GuestMinion(TypedDict, total=False):
+    id: str
+    masters: list[str]
+    grains: dict[str, object]
+    config: dict[str, object]
+    install: GuestMinionInstall
+    highstate: bool
 
 
 class ContainerMount(TypedDict, total=False):
@@ -74,6 +97,7 @@ class FlavorProperties(TypedDict, total=False):
 class GuestProperties(TypedDict, total=False):
     name: str
     host: str
+    placement: GuestPlacement
     flavor: str
     vcpus: int
     memory: int
@@ -89,9 +113,11 @@ class GuestProperties(TypedDict, total=False):
     waitForIp: bool
     shutdownTimeout: int
     forceStop: bool
+    minion: GuestMinion
     restoreSnapshot: str
     flavorUpdatePolicy: FlavorUpdatePolicy
     imageUpdatePolicy: ImageUpdatePolicy
+    hostUpdatePolicy: HostUpdatePolicy
     deletionPolicy: GuestDeletionPolicy
     maxImpact: Impact
     template: str
@@ -118,6 +144,9 @@ class GuestProperties(TypedDict, total=False):
     driver: str
     ipAddresses: list[str]
     macAddresses: list[str]
+    minionId: str
+    sshHostKeys: list[str]
+    minionGrains: dict[str, str]
 
 
 class SnapshotProperties(TypedDict, total=False):

@@ -2,7 +2,10 @@
 
 import difflib
 import itertools
+import re
 from collections.abc import Iterable
+
+MINION_ID = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,252}"
 
 
 def format_size(mib: int) -> str:
@@ -20,6 +23,16 @@ def nearest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the known names that are most like this one."""
     matches = difflib.get_close_matches(name, sorted(known), n=3, cutoff=0)
     return f"The nearest: {quoted(matches)}." if matches else "There is none at all."
+
+
+def hostname(name: str) -> str:
+    labels = (re.sub(r"[^A-Za-z0-9]+", "-", label)[:63].strip("-") for label in name.split("."))
+    return ".".join(filter(None, labels)) or "guest"
+
+
+def minion_id(name: str) -> str:
+    """For a guest that is given none."""
+    return name if re.fullmatch(MINION_ID, name) else hostname(name)
 
 
 def cpu_list(text: str) -> str:

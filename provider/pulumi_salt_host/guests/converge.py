@@ -1,13 +1,13 @@
 """Brings a locked guest to what is wanted, from whatever it is now."""
 
 from contextlib import suppress
-from typing import Any, cast
+from typing import cast
 
 from pulumi_salt_host.contract.concealing import concealed_paths, reveal
 from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.messages import IMAGE_PROPERTIES, ORIGIN_PROPERTIES, SOURCES, Ceiling, Intent
+from pulumi_salt_host.contract.messages import Ceiling, Intent
 from pulumi_salt_host.contract.properties import GuestProperties, PowerState
-from pulumi_salt_host.guests import power
+from pulumi_salt_host.guests import enrolment, power, recording
 from pulumi_salt_host.guests.driver import Driver, Guest
 from pulumi_salt_host.plan.changes import POWER_KINDS, REBUILD_KINDS, RESIZE_KINDS, Change, Kind
 from pulumi_salt_host.plan.consent import objections
@@ -38,11 +38,16 @@ class Convergence:
         self.has_begun = False
         """Whether anything may have changed."""
 
+    def check(self) -> Plan:
+        """Refuses what the preview did not tell, and changes nothing."""
+        self._guest.tidy()
+        return self._plan()
+
     def run(self) -> None:
-        guest, wanted = self._guest, self._intent["wanted"]
-        guest.tidy()
-        plan = self._plan()
+        guest, wanted, plan = self._guest, self._intent["wanted"], self.check()
         self._check_fit(plan)
+        # Another image need not have the agent that the last one had.
+        signs = guest.signs_of_life() if self._intent.get("rolled") and not plan.changes(*REBUILD_KINDS) else set()
         try:
             guest.prepare(plan, self._intent)
             self._task.checkpoint()
@@ -61,6 +66,10 @@ class Convergence:
                 "the hypervisor reported success, but this is still to do: "
                 + "; ".join(step.change.summary for step in left),
             )
+        if guest.record.get("away"):
+            guest.start_minion()
+            if self._intent.get("rolled"):
+                power.wait_for_return(guest, self._task, signs, wanted.get("waitForIp", True))
         if wanted.get("waitForIp") and guest.power_state() == "RUNNING":
             power.wait_for_address(guest, self._task)
 
@@ -81,6 +90,10 @@ class Convergence:
         return plan
 
     def _check_fit(self, plan: Plan) -> None:
+        record, is_rebuilt = self._guest.record, bool(plan.changes(*REBUILD_KINDS))
+        minions = [change.after for change in plan.changes(Kind.MINION)] or [record["properties"].get("minion")]
+        if minions[0] is not None and (is_rebuilt or plan.changes(Kind.MINION)):
+            enrolment.check_masters(record, minions[0], self._driver.site, is_rebuilt)
         new: GuestProperties = {
             "nics": [change.after for change in plan.changes(Kind.NIC_ADD, Kind.NIC_RELINK)],
             "disks": [change.after for change in plan.changes(Kind.DISK_ADD)],
@@ -93,7 +106,8 @@ class Convergence:
         guest, record, wanted = self._guest, self._guest.record, self._intent["wanted"]
         before = guest.view()
         target = target_power(before, wanted)
-        self._record_assumptions()
+        self._intent = recording.record_assumptions(record, self._intent)
+        recording.record_absence(record, self._intent, plan, target)
         if plan.stops or plan.changes(Kind.RESTORE):
             record["owedPower"] = target
         self._driver.records.save(record)
@@ -167,34 +181,14 @@ class Convergence:
                     self._task.notes.append(f'disk "{volume["name"]}" is kept at {volume["path"]}')
         self._driver.records.save(record)
 
-    def _record_assumptions(self) -> None:
-        record, intent = self._guest.record, self._intent
-        assumed: dict[str, Any] = dict(intent.get("assumed", {}))
-        declared = cast(dict[str, Any], record["origin"].setdefault("declared", {}))
-        for name in ORIGIN_PROPERTIES:
-            if name in intent.get("unrecorded", []):
-                declared.pop(name, None)
-            if name in assumed:
-                declared[name] = assumed[name]
-        wanted = intent["wanted"]
-        if "image" in wanted and wanted.get("imageChecksum", "") == declared.get("imageChecksum"):
-            declared["image"] = wanted["image"]
-        if "restoreSnapshot" in assumed:
-            record["properties"]["restoreSnapshot"] = assumed["restoreSnapshot"]
-        # The old secrets are there until the change has been made.
-        record["secretPaths"] += [path for path in intent["secretPaths"] if path not in record["secretPaths"]]
-        self._intent = {
-            **intent,
-            "assumed": {},
-            "unrecorded": [n for n in intent.get("unrecorded", []) if n not in assumed],
-        }
-
     def _change_all_but_disk_sizes(self, plan: Plan) -> None:
         later = (*POWER_KINDS, *REBUILD_KINDS, Kind.DISK_GROW)
         for change in (step.change for step in plan.steps if step.change.kind not in later):
             self._apply(change)
         if plan.changes(*REBUILD_KINDS):
             self._task.report("rebuilding")
+            enrolment.outlast_rebuild(self._guest.record, self._driver.site)
+            self._driver.records.save(self._guest.record)
             self._guest.rebuild()
             self._guest.tidy()
             self._intent["unrecorded"] = []
@@ -206,25 +200,12 @@ class Convergence:
 
     def _apply(self, change: Change) -> None:
         self._task.report(f"changing {change.property}")
-        if change.kind is Kind.RECORD:
-            self._record(change.property)
-        elif change.kind in (Kind.DNS, Kind.SSH_KEYS):
-            cast(dict[str, Any], self._guest.record["properties"])[change.property] = change.after
+        if change.kind in recording.RECORDED_KINDS:
+            name = self._guest.view()["properties"]["name"]
+            recording.record_change(self._guest.record, self._intent, change, name, self._driver.site)
         else:
             self._guest.apply(change, self._intent)
         self._driver.records.save(self._guest.record)
-
-    def _record(self, name: str) -> None:
-        record, wanted = self._guest.record, cast(dict[str, Any], self._intent["wanted"])
-        if name == "restoreSnapshot":
-            record["properties"].pop("restoreSnapshot", None)
-            return
-        declared = cast(dict[str, Any], record["origin"]["declared"])
-        names = ("userData",) if name == "userData" else IMAGE_PROPERTIES
-        for outdated in IMAGE_PROPERTIES if name in SOURCES else ():
-            declared.pop(outdated, None)
-        declared.update({name: wanted[name] for name in names if name in wanted})
-        self._intent["unrecorded"] = [other for other in self._intent["unrecorded"] if other not in names]
 
     def _settle(self, target: PowerState) -> None:
         record = self._guest.record

@@ -1,15 +1,17 @@
 """What a driver does. Order, policies, identity and repair are the same for all, and are not its business."""
 
 from collections.abc import Collection, Iterator
-from typing import Protocol
+from typing import Any, Protocol
 
 from pulumi_salt_host.contract.errors import HostError
 from pulumi_salt_host.contract.messages import GuestView, HostDescription, Intent
 from pulumi_salt_host.contract.properties import GuestProperties, PowerState, SnapshotProperties
+from pulumi_salt_host.contract.survey import Capacity
 from pulumi_salt_host.guests.records import Record, Records
 from pulumi_salt_host.plan.changes import Change
 from pulumi_salt_host.plan.planner import Plan
 from pulumi_salt_host.plan.rules import Rules
+from pulumi_salt_host.site import Site
 from pulumi_salt_host.task import Task
 
 
@@ -20,6 +22,30 @@ class Snapshots(Protocol):
     def delete(self, name: str) -> None: ...
 
 
+class Migration(Protocol):
+    """The driver's part in a move. What it must remember goes into the record's `move`."""
+
+    def describe(self) -> dict[str, Any]:
+        """On the source: what the other host needs. It refuses what cannot be moved."""
+
+    def receive(self, described: dict[str, Any]) -> dict[str, Any]:
+        """Makes room for it, and returns the route."""
+
+    def send(self, route: dict[str, Any]) -> None:
+        """The other host gets its definition only once it has all of its data."""
+
+    def come_to_rest(self) -> None:
+        """Waits for a transfer that is under way, and puts what has arrived on disk."""
+
+    def is_as_sent(self) -> bool: ...
+
+    def keep(self) -> None:
+        """On the host that has it in the end."""
+
+    def let_go(self) -> None:
+        """On the other."""
+
+
 class Guest(Protocol):
     """One guest, locked for one task. It saves its record before it makes anything."""
 
@@ -27,6 +53,9 @@ class Guest(Protocol):
 
     @property
     def snapshots(self) -> Snapshots: ...
+
+    @property
+    def migration(self) -> Migration: ...
 
     def exists(self) -> bool: ...
 
@@ -49,6 +78,9 @@ class Guest(Protocol):
 
     def publish_settings(self) -> None:
         """Offers the guest its name, addresses and keys as the record has them."""
+
+    def start_minion(self) -> None:
+        """Installs and starts it in a running guest, unless the guest does so itself."""
 
     def tidy(self) -> None:
         """Deletes the provisional volumes that the guest does not have."""
@@ -77,8 +109,10 @@ class Driver(Protocol):
     rules: Rules
     machine: str
     records: Records
+    site: Site
 
     def describe(self) -> HostDescription: ...
+    def capacity(self) -> Capacity: ...
     def inventory(self, task: Task) -> Iterator[tuple[str, GuestView | HostError, Record | None]]: ...
     def profile_of(self, wanted: GuestProperties) -> GuestProperties: ...
     def id_of(self, name: str) -> str | None: ...

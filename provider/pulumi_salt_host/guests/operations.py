@@ -17,9 +17,10 @@ from pulumi_salt_host.contract.messages import (
     as_failure,
 )
 from pulumi_salt_host.contract.properties import GuestProperties
-from pulumi_salt_host.guests import power
+from pulumi_salt_host.guests import enrolment, power
 from pulumi_salt_host.guests.converge import Convergence
 from pulumi_salt_host.guests.driver import Driver, Guest
+from pulumi_salt_host.guests.recording import record_membership
 from pulumi_salt_host.guests.records import Record, new_record
 from pulumi_salt_host.plan.fit import misfits, with_defaults
 from pulumi_salt_host.task import Task
@@ -28,24 +29,35 @@ from pulumi_salt_host.task import Task
 _RESUME_CEILING: Ceiling = {"impact": "REBOOT", "wipes": [], "removes": None}
 
 
-def _for_provider(driver: Driver, view: GuestView, record: Record | None) -> GuestView:
+def for_provider(driver: Driver, view: GuestView, record: Record | None) -> GuestView:
     facts: Facts = {**view["facts"], "machine": driver.machine, "recorded": "lastRequest" in (record or {})}
     if record is None:
         return {**view, "facts": facts}
     if "unconfirmedBy" in record:
         facts["unconfirmed"] = True
+    if record.get("groups"):
+        facts["groups"] = record["groups"]
+    if record.get("away"):
+        facts["away"] = True
+    if "move" in record:
+        facts["moving"] = True
     properties = conceal(view["properties"], record["secretPaths"], record["digestKey"])
+    if "minion" in properties:
+        properties["minionId"], facts["minionKey"] = properties["minion"]["id"], record["minionKey"]["public"]
+        facts["hasSecretMinion"] = any(path[0] == "minion" for path in record["secretPaths"])
     return {"id": view["id"], "properties": properties, "facts": facts}
 
 
-def _lock(task: Task, guest_id: str) -> AbstractContextManager[None]:
+def guest_lock(task: Task, guest_id: str) -> AbstractContextManager[None]:
     return task.lock(f"guest {guest_id}", "waiting for another operation on it")
 
 
 @contextmanager
-def existing_guest(driver: Driver, task: Task, guest_id: str) -> Iterator[Guest]:
-    with _lock(task, guest_id):
+def existing_guest(driver: Driver, task: Task, guest_id: str, despite_move: bool = True) -> Iterator[Guest]:
+    with guest_lock(task, guest_id):
         record = driver.records.load(guest_id)
+        if record and "move" in record and not despite_move:
+            raise HostError(Code.MOVING, f'a move between here and "{record["move"]["peer"]}" was cut short')
         guest = driver.guest(record or new_record(guest_id, driver.name), task)
         if not guest.exists():
             raise HostError(Code.ABSENT, "the host no longer has this guest. Run `pulumi refresh`")
@@ -63,12 +75,13 @@ def check_image(driver: Driver, task: Task, intent: Intent) -> None:
 
 
 def inventory(driver: Driver, task: Task) -> Inventory:
-    found: Inventory = {"machine": driver.machine, "guests": {}, "unreadable": {}}
+    found: Inventory = {"machine": driver.machine, "guests": {}, "unreadable": {}, "movedTo": {}}
     for guest_id, view, record in driver.inventory(task):
         if isinstance(view, HostError):
             found["unreadable"][guest_id] = as_failure(view)
         else:
-            found["guests"][guest_id] = _for_provider(driver, view, record)
+            found["guests"][guest_id] = for_provider(driver, view, record)
+    found["movedTo"] = driver.records.forwarded()
     return found
 
 
@@ -87,13 +100,14 @@ def _converge(driver: Driver, guest: Guest, task: Task, intent: Intent, ceiling:
             result["failure"] = as_failure(failure)
         record["lastRequest"], record["lastResult"] = task.id, {**result, "notes": task.notes}
         driver.records.save(record)
-    return {**record["lastResult"], "guest": _for_provider(driver, guest.view(), record)}
+    return {**record["lastResult"], "guest": for_provider(driver, guest.view(), record)}
 
 
 def _discard(driver: Driver, guest: Guest, disposable: list[str]) -> None:
     guest.record["deleting"] = True
     driver.records.save(guest.record)
     guest.delete(disposable)
+    driver.records.forward(guest.record["id"], None)
     driver.records.forget(guest.record["id"])
 
 
@@ -102,7 +116,7 @@ def _discard_unused(driver: Driver, guest: Guest) -> None:
 
 
 def _resume(driver: Driver, task: Task, guest_id: str, intent: Intent) -> WriteResult | None:
-    with _lock(task, guest_id):
+    with guest_lock(task, guest_id):
         record = driver.records.load(guest_id)
         if record is None or "unconfirmedBy" not in record:
             return None
@@ -129,11 +143,12 @@ def _make(driver: Driver, task: Task, owner: str, intent: Intent) -> WriteResult
     record = new_record(str(uuid.uuid4()), driver.name)
     record.update({"owner": owner, "unconfirmedBy": task.id, "owedPower": wanted["powerState"]})
     record["secretPaths"] = intent.get("secretPaths", [])
+    record_membership(record, intent)
     if "restoreSnapshot" in wanted:
         # A new guest has no snapshot to go back to.
         record["properties"]["restoreSnapshot"] = wanted["restoreSnapshot"]
     intent = {**intent, "wanted": wanted}
-    with _lock(task, record["id"]):
+    with guest_lock(task, record["id"]):
         driver.records.save(record)
         guest = driver.guest(record, task)
         try:
@@ -141,7 +156,15 @@ def _make(driver: Driver, task: Task, owner: str, intent: Intent) -> WriteResult
         except Exception:
             _discard_unused(driver, guest)
             raise
-        return _converge(driver, guest, task, intent, _RESUME_CEILING)
+        if "minion" not in wanted:
+            return _converge(driver, guest, task, intent, _RESUME_CEILING)
+        # It starts once its key is accepted.
+        result = _converge(
+            driver, guest, task, {**intent, "wanted": {**wanted, "powerState": "STOPPED"}}, _RESUME_CEILING
+        )
+        record["owedPower"] = result["guest"]["facts"]["owedPower"] = wanted["powerState"]
+        driver.records.save(record)
+        return result
 
 
 def create(driver: Driver, task: Task, owner: str, intent: Intent) -> WriteResult:
@@ -155,10 +178,38 @@ def create(driver: Driver, task: Task, owner: str, intent: Intent) -> WriteResul
         return result
 
 
+def finish_create(driver: Driver, task: Task, guest_id: str, request: str, intent: Intent) -> WriteResult:
+    """For a new guest that waits for its minion key to be accepted."""
+    with existing_guest(driver, task, guest_id) as guest:
+        if guest.record.get("unconfirmedBy") not in (request, task.id):
+            raise _taken_over()
+        guest.record["unconfirmedBy"] = task.id
+        driver.records.save(guest.record)
+        return _converge(driver, guest, task, intent, _RESUME_CEILING)
+
+
+def _taken_over() -> HostError:
+    return HostError(Code.CONFLICT, "another run of this stack has taken the new guest over")
+
+
+def minion_key(driver: Driver, task: Task, guest_id: str) -> str:
+    """The public half of the key that it has, or will get when it is enrolled."""
+    with existing_guest(driver, task, guest_id) as guest:
+        key = enrolment.public_key(guest.record)
+        driver.records.save(guest.record)
+        return key
+
+
+def note_return(driver: Driver, task: Task, guest_id: str) -> None:
+    with existing_guest(driver, task, guest_id) as guest:
+        guest.record.pop("away", None)
+        driver.records.save(guest.record)
+
+
 def confirm(driver: Driver, task: Task, guest_id: str, request: str) -> None:
     with existing_guest(driver, task, guest_id) as guest:
         if guest.record["lastRequest"] != request or guest.record.pop("unconfirmedBy", request) != request:
-            raise HostError(Code.CONFLICT, "another run of this stack has taken the new guest over")
+            raise _taken_over()
         driver.records.save(guest.record)
 
 
@@ -170,9 +221,15 @@ def _require_as_expected(guest: Guest, task: Task, was_up: bool) -> None:
 
 
 def update(
-    driver: Driver, task: Task, guest_id: str, intent: Intent, ceiling: Ceiling, was_up: bool = False
+    driver: Driver,
+    task: Task,
+    guest_id: str,
+    intent: Intent,
+    ceiling: Ceiling,
+    was_up: bool = False,
+    despite_move: bool = False,
 ) -> WriteResult:
-    with existing_guest(driver, task, guest_id) as guest:
+    with existing_guest(driver, task, guest_id, despite_move) as guest:
         _require_as_expected(guest, task, was_up)
         guest.record.pop("unconfirmedBy", None)
         guest.record.pop("deleting", None)
@@ -185,9 +242,15 @@ def _keep_image(guest: Guest, task: Task) -> None:
 
 
 def delete(
-    driver: Driver, task: Task, guest_id: str, settings: GuestProperties, disposable: list[str], was_up: bool = False
+    driver: Driver,
+    task: Task,
+    guest_id: str,
+    settings: GuestProperties,
+    disposable: list[str],
+    was_up: bool = False,
+    despite_move: bool = False,
 ) -> WriteResult:
-    with existing_guest(driver, task, guest_id) as guest:
+    with existing_guest(driver, task, guest_id, despite_move) as guest:
         _require_as_expected(guest, task, was_up)
         guest.check_deletion()
         task.checkpoint()
@@ -205,7 +268,7 @@ def delete_remains(
     """For a guest that no host has. Until the provider knows that, another host may be using its disks."""
     if machine != driver.machine:
         raise HostError(Code.CONFLICT, "another machine answers under this host's name")
-    with _lock(task, guest_id):
+    with guest_lock(task, guest_id):
         if record := driver.records.load(guest_id):
             guest = driver.guest(record, task)
             if guest.exists():

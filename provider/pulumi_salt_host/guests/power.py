@@ -75,3 +75,22 @@ def wait_for_address(guest: Guest, task: Task) -> None:
             f"it had no IP address after {seconds:g}s (waitForIp). Check that it boots and gets one. "
             "A virtual machine needs a lease from libvirt, or the guest agent",
         )
+
+
+def wait_for_return(guest: Guest, task: Task, signs: set[str], needs_address: bool) -> None:
+    """An address alone is no proof, since a lease outlives a reboot. `signs` are those that it showed before."""
+
+    def is_back() -> bool:
+        properties = guest.view()["properties"]
+        if properties["powerState"] != "RUNNING":
+            raise HostError(Code.FAILED, "it stopped before it was back")
+        has_address = properties["ipAddresses"] or not (needs_address and properties["nics"])
+        return bool(has_address and (now := guest.signs_of_life()) and signs <= now)
+
+    seconds = task.timeout or ADDRESS_SECONDS
+    if not task.wait("waiting for it to come back", is_back, seconds, harmless=True):
+        raise HostError(
+            Code.TIMEOUT,
+            f"it was not back with an IP address after {seconds:g}s. Check that it boots. If its host cannot know "
+            "its address, set waitForIp to false",
+        )

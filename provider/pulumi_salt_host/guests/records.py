@@ -1,6 +1,7 @@
 """What a host remembers of each guest, in files that no snapshot or clone reaches."""
 
 import secrets
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,6 +14,7 @@ from pulumi_salt_host.contract.properties import GuestNic, GuestProperties, Powe
 from pulumi_salt_host.files import read_json, write_json
 
 FORMAT = 1
+_NOTE_SECONDS = 90 * 24 * 3600
 
 
 class Origin(TypedDict, total=False):
@@ -41,11 +43,45 @@ class Volume(TypedDict, total=False):
     inode: int
 
 
+class MinionKey(TypedDict, total=False):
+    public: str
+    # Missing for a key that was adopted.
+    private: str
+    # Adopted, and nothing has been written into the guest since.
+    untouched: bool
+
+
+class Move(TypedDict, total=False):
+    """On both hosts, from before anything is made until the one that lost the guest has let go."""
+
+    peer: str
+    isSource: bool
+    # Tells the two hosts' records apart, and names the files that show which folders they share.
+    token: str
+    probes: list[str]
+    # What the guest had when it was described to the other host.
+    shape: list[str]
+    # The files that the other host does not use.
+    private: list[str]
+    wasSent: bool
+    # Of a stopped guest's files when they were copied, by path.
+    modified: dict[str, int]
+    autostart: bool
+    # What the receiving host had under this id before.
+    previous: "Record"
+
+
 class Record(TypedDict, total=False):
     format: int
     id: str
     driver: str
     owner: str
+    # The URN of the last write, which an alias or an import makes differ from the owner's.
+    resource: str
+    groups: dict[str, str]
+    away: bool
+    minionKey: MinionKey
+    move: Move
     digestKey: str
     # The id of the request that last worked on it, for as long as the engine does not have its id.
     unconfirmedBy: str
@@ -88,6 +124,7 @@ def new_record(guest_id: str, driver: str) -> Record:
 class Records:
     def __init__(self, state_folder: Path, driver: str) -> None:
         self._folder = state_folder / "guests" / driver
+        self._notes = state_folder / "moves" / driver
 
     def load(self, guest_id: str) -> Record | None:
         record: Record | None = read_json(self._path(guest_id), FORMAT)
@@ -104,6 +141,21 @@ class Records:
             with suppress(HostError):
                 if record := self.load(path.stem):
                     yield record
+
+    def forward(self, guest_id: str, host: str | None) -> None:
+        """Leaves a note of where the guest is sent, or takes it back."""
+        for old in self._notes.glob("*.json"):
+            with suppress(FileNotFoundError):
+                if old.stat().st_mtime < time.time() - _NOTE_SECONDS:
+                    old.unlink()
+        note = self._notes / self._path(guest_id).name
+        if host:
+            write_json(note, {"format": FORMAT, "host": host})
+        else:
+            note.unlink(missing_ok=True)
+
+    def forwarded(self) -> dict[str, str]:
+        return {path.stem: note["host"] for path in self._notes.glob("*.json") if (note := read_json(path, FORMAT))}
 
     def _path(self, guest_id: str) -> Path:
         try:

@@ -9,12 +9,15 @@ from pulumi_salt_host.contract.wire import Envelope, Request
 from pulumi_salt_host.jobs.answering import Answerer
 from pulumi_salt_host.jobs.operations import Operations, by_name
 from pulumi_salt_host.jobs.spool import Spool
-from pulumi_salt_host.master import catalog, keys
+from pulumi_salt_host.master import catalog, keys, minion_keys, targets
 from pulumi_salt_host.master.master import Master
 
 _OPERATIONS = Operations(
-    reads=by_name(keys.hello, catalog.list_flavors),
-    writes=by_name(catalog.create_flavor, catalog.confirm_flavor, catalog.update_flavor, catalog.delete_flavor),
+    reads=by_name(keys.hello, catalog.list_flavors, minion_keys.list_minion_keys, targets.resolve_target),
+    writes=by_name(
+        *(catalog.create_flavor, catalog.confirm_flavor, catalog.update_flavor, catalog.delete_flavor),
+        *(minion_keys.accept_minion_key, minion_keys.delete_minion_keys),
+    ),
 )
 
 

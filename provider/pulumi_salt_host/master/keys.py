@@ -1,15 +1,12 @@
 """The public keys that requests are sealed to."""
 
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric import rsa
-
+from pulumi_salt_host.contract.keys import new_key_pair
 from pulumi_salt_host.contract.messages import Hello
 from pulumi_salt_host.files import locked, read_json, write_json
 from pulumi_salt_host.installation import installation
 from pulumi_salt_host.master.master import Master
 
 FORMAT = 1
-_PEM = serialization.Encoding.PEM
 
 
 def _runner_keys(master: Master) -> dict[str, str]:
@@ -17,10 +14,8 @@ def _runner_keys(master: Master) -> dict[str, str]:
     path = master.state_folder / "sealing-key.json"
     with locked(master.state_folder, "sealing key"):
         if not path.exists():
-            key = rsa.generate_private_key(65537, 3072)
-            private = key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-            public = key.public_key().public_bytes(_PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
-            write_json(path, {"format": FORMAT, "private": private.decode(), "public": public.decode()})
+            private, public = new_key_pair(3072)
+            write_json(path, {"format": FORMAT, "private": private, "public": public})
     keys: dict[str, str] = read_json(path, FORMAT)
     return keys
 

@@ -12,7 +12,7 @@ class Kind(Enum):
 
     RESTORE = "`restoreSnapshot` is set or changed"
     PENDING = "a change by hand waits for the next start"
-    RECORD = "a first source or `userData` is given after an import"
+    RECORD = "a first source or `userData` is given after an import, or `minion` adopts a key"
     RENAME = "`name` changes"
     CPU_MODEL = "`cpuModel` changes"
     HEADROOM = "`maxVcpus` or `maxMemory` changes"
@@ -30,6 +30,8 @@ class Kind(Enum):
     NIC_ADDRESS = "a NIC's addresses or gateways change"
     DNS = "`dns` changes"
     SSH_KEYS = "`sshKeys` changes"
+    MINION = "`minion` is set, or its `id`, `masters`, `grains` or `config` change"
+    MINION_STEPS = "`minion.highstate` or `minion.install` changes"
     DISK_DETACH = "a disk is removed and kept"
     DISK_DELETE = "a disk is removed and deleted"
     DISK_RENAME = "a disk given by `path` gets another `name`"
@@ -73,6 +75,7 @@ KINDS_OF_PROPERTY: dict[str, tuple[Kind, ...]] = {
     "nics": (Kind.NIC_ADD, Kind.NIC_REMOVE, Kind.NIC_ADDRESS),
     "dns": (Kind.DNS,),
     "sshKeys": (Kind.SSH_KEYS,),
+    "minion": (Kind.MINION,),
     "disks": (Kind.DISK_ADD, Kind.DISK_RENAME, Kind.DISK_DELETE, Kind.DISK_SHRINK),
     "metadata": (Kind.METADATA,),
     "autostart": (Kind.AUTOSTART,),

@@ -28,6 +28,8 @@ _SCALARS = {
     "unprivileged": Kind.PRIVILEGE,
 }
 _SIZES = {"vcpus": (Kind.VCPUS_GROW, Kind.VCPUS_SHRINK), "memory": (Kind.MEMORY_GROW, Kind.MEMORY_SHRINK)}
+# These hold only while the program gives them.
+_MINION_STEPS = ("highstate", "install")
 _LIMITS = (*_SIZES, "cpuset", "cpuShares")
 
 
@@ -95,6 +97,30 @@ def _recorded(live: Properties, wanted: Properties, unrecorded: list[str]) -> It
         yield _change(Kind.RESTORE if after else Kind.RECORD, "restoreSnapshot", before, after)
 
 
+def _minion(view: GuestView, intent: Intent) -> Iterator[Change]:
+    if "minion" not in intent["wanted"]:
+        return
+    given: Properties = intent["wanted"]["minion"]
+    if "minion" not in view["properties"]:
+        if "adoptedKey" in intent:
+            yield Change(Kind.RECORD, "minion", "minion adopts the key that is already accepted", after=given)
+        else:
+            yield Change(Kind.MINION, "minion", "it is enrolled in Salt", after=given)
+        return
+    live: Properties = view["properties"]["minion"]
+    after = {name: value for name, value in live.items() if name not in _MINION_STEPS} | dict(given)
+    # An empty `install` asks for it, and an empty map of anything else is none.
+    usual = {"grains": {}, "config": {}, "highstate": False}
+    differing = sorted(n for n in {*live, *after} if live.get(n, usual.get(n)) != after.get(n, usual.get(n)))
+    # A guest that has never answered may lack Salt, and installs it only when it starts.
+    needs_start = set(differing) - set(_MINION_STEPS) or (
+        "install" in differing and "install" in given and view["facts"].get("away")
+    )
+    if differing:
+        summary = f"{', '.join(f'minion.{name}' for name in differing)} changes"
+        yield Change(Kind.MINION if needs_start else Kind.MINION_STEPS, "minion", summary, live, after)
+
+
 def target_power(view: GuestView, wanted: GuestProperties) -> PowerState:
     return wanted.get("powerState") or view["facts"].get("owedPower") or view["properties"]["powerState"]
 
@@ -117,6 +143,7 @@ def differences(view: GuestView, intent: Intent) -> Iterator[Change]:
     live, wanted, filled = assumed_properties(view, intent), intent["wanted"], intent.get("filled", [])
     yield from _scalars(live, wanted, filled)
     yield from _recorded(live, wanted, intent.get("unrecorded", []))
+    yield from _minion(view, intent)
     yield from _power(live["powerState"], target_power(view, wanted))
     for name, disk in (("rootDiskSize", ROOT_DISK), ("ephemeralDiskSize", EPHEMERAL_DISK)):
         before, after = cast(Properties, live).get(name), cast(Properties, wanted).get(name)

@@ -1,10 +1,12 @@
-"""Whether a host has the pools and networks that a guest names."""
+"""Whether a host has the pools, networks and templates that a guest names."""
 
 from collections.abc import Iterator
 
 from pulumi_salt_host.contract.messages import HostDescription
 from pulumi_salt_host.contract.properties import GuestNic, GuestProperties
 from pulumi_salt_host.contract.words import nearest
+
+NO_MASTERS = "its host reaches the master over loopback, which a guest cannot; give minion.masters."
 
 
 def _nic_misfits(nic: GuestNic, host: HostDescription) -> Iterator[str]:
@@ -30,6 +32,8 @@ def misfits(wanted: GuestProperties, host: HostDescription) -> Iterator[tuple[st
             yield name, f'the host has no active pool of files "{pool}". {nearest(pool, host["pools"])}'
     if "template" in wanted and (template := wanted["template"]) not in host["templates"]:
         yield "template", f'the host has no template "{template}". {nearest(template, host["templates"])}'
+    if "minion" in wanted and "masters" not in wanted["minion"] and host.get("masters") == []:
+        yield "minion", NO_MASTERS
     for nic in wanted.get("nics", []):
         for reason in _nic_misfits(nic, host):
             yield "nics", reason

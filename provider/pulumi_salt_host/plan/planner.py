@@ -14,7 +14,12 @@ from pulumi_salt_host.plan.changes import KINDS_OF_PROPERTY, REBUILD_KINDS, Chan
 from pulumi_salt_host.plan.differences import assumed_properties, differences
 from pulumi_salt_host.plan.rules import Impact, Rule, Rules, Situation
 
-DEFAULT_POLICIES = {"flavorUpdatePolicy": "RESIZE", "imageUpdatePolicy": "REBUILD", "userDataUpdatePolicy": "REPLACE"}
+DEFAULT_POLICIES = {
+    "flavorUpdatePolicy": "RESIZE",
+    "imageUpdatePolicy": "REBUILD",
+    "userDataUpdatePolicy": "REPLACE",
+    "hostUpdatePolicy": "MIGRATE",
+}
 UNGOVERNED_KINDS = (Kind.RECORD, Kind.PENDING, Kind.DISK_LIMIT)
 _ORDER = {kind: place for place, kind in enumerate(Kind)}
 

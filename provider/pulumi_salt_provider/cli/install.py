@@ -1,9 +1,7 @@
 """`pulumi-salt install`: puts the host package on the master's file server, and syncs it."""
 
 import asyncio
-from collections.abc import Callable, Mapping
-from contextlib import suppress
-from typing import Any
+from collections.abc import Mapping
 
 from pulumi_salt_host import __version__
 from pulumi_salt_host.contract.errors import Code, HostError
@@ -13,31 +11,11 @@ from pulumi_salt_provider.cli.targets import chosen_hosts
 from pulumi_salt_provider.errors import ProviderError
 from pulumi_salt_provider.transport.adapter import Adapter, Administered
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
+from pulumi_salt_provider.transport.salt_functions import SaltFunctions
 
 _PING_SECONDS = 15
-_SYNC_SECONDS = 180
 # Few enough for the master's workers, which serve every file of a sync.
 _AT_ONCE = 16
-
-
-class _Returns:
-    """Runs Salt's own functions on minions."""
-
-    def __init__(self, adapter: Adapter) -> None:
-        self._adapter = adapter
-        self._awaited: dict[tuple[Any, Any], asyncio.Future[Any]] = {}
-
-    def on_event(self, tag: str, data: Mapping[str, Any]) -> None:
-        with suppress(LookupError, TypeError):
-            self._awaited.pop((data["id"], data["fun"]) if "/ret/" in tag else ("", "")).set_result(data["return"])
-
-    async def of(self, minion: str, function: str, seconds: float, **arguments: Any) -> Any:
-        answer = self._awaited[minion, function] = asyncio.get_running_loop().create_future()
-        await self._adapter.publish(minion, function, arguments)
-        if not (await asyncio.wait([answer], timeout=seconds))[0]:
-            cure = "run this again when it does"
-            raise HostError(Code.UNREACHABLE, f"the minion did not answer {function} within {seconds:g}s; {cure}")
-        return answer.result()
 
 
 async def _install_on_master(master: Administered, saltenv: str) -> None:
@@ -50,15 +28,13 @@ async def _install_on_master(master: Administered, saltenv: str) -> None:
         await master.run_any(function, saltenv=saltenv)
 
 
-async def install(connect: Callable[[], Adapter], patterns: list[str], saltenv: str) -> bool:
-    adapter = connect()
+async def install(adapter: Adapter, patterns: list[str], saltenv: str) -> bool:
     if not isinstance(adapter, Administered):
         raise ProviderError(
             "no master is set, and embedded Salt needs no install. Set SALTAPI_URL, or SALT_MASTER_CONFIG on the master"
         )
     await _install_on_master(adapter, saltenv)
-    dispatcher, returns, turns = Dispatcher(connect()), _Returns(adapter), asyncio.Semaphore(_AT_ONCE)
-    await adapter.listen(returns.on_event)
+    dispatcher, turns = Dispatcher(adapter), asyncio.Semaphore(_AT_ONCE)
 
     def report(place: str, installation: Mapping[str, str]) -> bool:
         is_current = package_finding(installation)[0] == "ok"
@@ -69,9 +45,11 @@ async def install(connect: Callable[[], Adapter], patterns: list[str], saltenv: 
     async def sync(minion: str) -> bool:
         try:
             async with turns:
-                await returns.of(minion, "test.ping", _PING_SECONDS)
-                await returns.of(minion, "saltutil.sync_utils", _SYNC_SECONDS, saltenv=saltenv, refresh=False)
-                await returns.of(minion, "saltutil.sync_modules", _SYNC_SECONDS, saltenv=saltenv)
+                salt = SaltFunctions(dispatcher.channel, minion)
+                if not await salt.answers(_PING_SECONDS):
+                    raise HostError(Code.UNREACHABLE, "the minion does not answer; run this again when it does")
+                await salt.run("saltutil.sync_utils", saltenv=saltenv, refresh=False)
+                await salt.run("saltutil.sync_modules", saltenv=saltenv)
                 return report(minion, await dispatcher.read(minion, "about"))
         except HostError as error:
             print(f"{minion}: FAIL: {error.message}")

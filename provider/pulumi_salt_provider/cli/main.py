@@ -4,14 +4,14 @@ import argparse
 import asyncio
 import os
 import sys
-from collections.abc import Callable
+from typing import Any
 
 from pulumi_salt_host import __version__
 from pulumi_salt_host.contract.errors import HostError
 from pulumi_salt_provider.cli.doctor import doctor
 from pulumi_salt_provider.cli.install import install
+from pulumi_salt_provider.cli.listing import list_guests
 from pulumi_salt_provider.errors import ProviderError
-from pulumi_salt_provider.transport.adapter import Adapter
 from pulumi_salt_provider.transport.choice import VARIABLES, make_adapter
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
 
@@ -38,20 +38,41 @@ def _parser() -> argparse.ArgumentParser:
     installing = commands.add_parser("install", parents=[common], help="put the host package on the master and sync it")
     installing.add_argument("--saltenv", default="base", help="the file server's environment (default: base)")
     commands.add_parser("doctor", parents=[common], help="check each host, and say how to mend what is missing")
+    listing = commands.add_parser("list", parents=[common], help="show the fleet's guests with their owners")
+    listing.add_argument("--json", action="store_true", help="print JSON")
+    listing.add_argument(
+        "--orphans",
+        action="append",
+        nargs="?",
+        const="-",
+        metavar="EXPORT",
+        help="only what was made for a stack and is not in its `pulumi stack export` (default: standard input)",
+    )
+    listing.add_argument(
+        "--import-file",
+        nargs="?",
+        const="-",
+        metavar="PATH",
+        help="write the orphans, or else the guests that no stack has, for `pulumi import --file` (default: print)",
+    )
     return parser
 
 
-async def _run(arguments: argparse.Namespace, connect: Callable[[], Adapter]) -> bool:
+async def _run(arguments: argparse.Namespace, settings: dict[str, Any]) -> bool:
+    adapter = make_adapter(settings, os.environ)
     if arguments.command == "install":
-        return await install(connect, arguments.hosts, arguments.saltenv)
-    return await doctor(Dispatcher(connect()), arguments.hosts)
+        return await install(adapter, arguments.hosts, arguments.saltenv)
+    if arguments.command == "list":
+        options = arguments.orphans, arguments.import_file, arguments.json
+        return await list_guests(Dispatcher(adapter), arguments.hosts, *options)
+    return await doctor(Dispatcher(adapter), arguments.hosts)
 
 
 def main() -> None:
     arguments = _parser().parse_args()
     settings = {name: value for name in (*_OPTIONS, "insecure") if (value := getattr(arguments, name)) is not None}
     try:
-        is_well = asyncio.run(_run(arguments, lambda: make_adapter(settings, os.environ)))
+        is_well = asyncio.run(_run(arguments, settings))
     except (ProviderError, HostError) as error:
         sys.exit(f"pulumi-salt: {error}")
     except KeyboardInterrupt:

@@ -10,6 +10,10 @@ from pulumi_salt_host.plan.rules import Impact
 from pulumi_salt_provider.engine.wire import from_marked
 from pulumi_salt_provider.fleet.flavors import Flavors
 from pulumi_salt_provider.fleet.hosts import Hosts
+from pulumi_salt_provider.fleet.minion_keys import Keys
+from pulumi_salt_provider.fleet.placer import Placer
+from pulumi_salt_provider.fleet.rolling import Rolling
+from pulumi_salt_provider.fleet.survey import Survey
 from pulumi_salt_provider.models.provider import ProviderSettings
 from pulumi_salt_provider.models.validation import validate
 from pulumi_salt_provider.resources.base import Services
@@ -35,4 +39,16 @@ def make_services(settings: dict[str, Any], engine_address: str, updates_after_i
     dispatcher = Dispatcher(make_adapter(settings, os.environ))
     limit = Impact[settings["maxImpact"]] if "maxImpact" in settings else None
     hosts = {driver: Hosts(dispatcher, driver) for driver in RULES}
-    return Services(dispatcher, hosts, Flavors(dispatcher), Claims(engine_address), limit, updates_after_import)
+    survey = Survey(dispatcher)
+    return Services(
+        dispatcher,
+        hosts,
+        Flavors(dispatcher),
+        survey,
+        Placer(survey),
+        Rolling(dispatcher, survey),
+        Keys(dispatcher, hosts),
+        Claims(engine_address),
+        limit,
+        updates_after_import,
+    )

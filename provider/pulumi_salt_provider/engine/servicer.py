@@ -20,7 +20,7 @@ from pulumi_salt_provider.models.base import Mark
 from pulumi_salt_provider.models.provider import ProviderSettings
 from pulumi_salt_provider.models.registry import token
 from pulumi_salt_provider.models.shapes import marked
-from pulumi_salt_provider.resources import flavor
+from pulumi_salt_provider.resources import flavor, fleet_functions
 from pulumi_salt_provider.resources.base import Difference, Resource, Services, Step, Stored
 from pulumi_salt_provider.resources.guests import kinds
 from pulumi_salt_provider.resources.guests.resource import GuestResource
@@ -38,6 +38,9 @@ _RESOURCES: dict[str, Callable[[Services], Resource]] = {
 _FUNCTIONS: dict[str, Callable[[Services, Values], Awaitable[dict[str, Any]]]] = {
     token("getFlavor"): flavor.get_flavor,
     token("getFlavors"): flavor.get_flavors,
+    token("getHosts"): fleet_functions.get_hosts,
+    token("getGuests"): fleet_functions.get_guests,
+    token("getMinions"): fleet_functions.get_minions,
 }
 
 
@@ -163,7 +166,8 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
         async with conversation(self._engine, context, request.urn) as talk:
             old = Stored(request.id, talk.take(request.old_inputs), talk.take(request.olds))
             step, news = Step(request.urn, None, talk.tell), talk.take(request.news)
-            return _diff_response(self._lifecycle(step.urn).diff(step, old, news, request.ignoreChanges), old, news)
+            difference = await self._lifecycle(step.urn).diff(step, old, news, request.ignoreChanges)
+            return _diff_response(difference, old, news)
 
     async def Create(self, request: pb.CreateRequest, context: Any) -> pb.CreateResponse:
         async with conversation(self._engine, context, request.urn) as talk:

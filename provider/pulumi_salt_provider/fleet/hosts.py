@@ -48,13 +48,24 @@ class Hosts:
         found = _in(inventory, host, guest_id)
         if found and was_up and not _is_up(found):
             return await self.up_elsewhere(guest_id, host) or found
-        if found := found or await self.elsewhere(guest_id, host):
+        if found := found or await self._forwarded(guest_id, host) or await self.elsewhere(guest_id, host):
             return found
         if machine not in (None, inventory["machine"]):
             raise ProviderError(
                 f'another machine, libvirt or LXC path answers as "{host}" than the one that had this guest, so '
                 "nobody knows whether it exists. Reach that one; if it is gone for good, run `pulumi state delete`"
             )
+        return None
+
+    async def _forwarded(self, guest_id: str, host: str) -> Located | None:
+        """A host that a note names must answer."""
+        visited = {host}
+        while (host := (await self.inventory(host)).get("movedTo", {}).get(guest_id, "")) and host not in visited:
+            visited.add(host)
+            if not await self._dispatcher.has_host(host):
+                break
+            if found := _in(await self.inventory(host), host, guest_id):
+                return found
         return None
 
     async def up_elsewhere(self, guest_id: str, host: str) -> Located | None:

@@ -18,6 +18,7 @@ _GUEST: dict[str, Any] = {
     **{"name": "web", "host": "kvm1", "storagePool": "default", "firmware": "BIOS", "cpuModel": "host-model"},
     **{"vcpus": 2, "maxVcpus": 16, "memory": 1024, "maxMemory": 65536, "rootDiskSize": 1024},
     **{"image": "/a", "imageChecksum": "sha256:a", "ephemeralDiskSize": 1024, "autostart": True, "nics": [_NIC]},
+    "minion": {"id": "web"},
     "disks": [_DISK | {"path": "/data"}, _SCRATCH | {"path": "/scratch"}],
 }
 _CONTAINER = {"mounts": [], "lxcConfig": [], "backingStore": "LOOP", "unprivileged": False, "ephemeralDiskSize": 0}
@@ -46,6 +47,8 @@ EXAMPLES: dict[Kind, dict[str, Any]] = {
     Kind.NIC_ADDRESS: {"nics": [_NIC | {"ipv4": "192.0.2.1/24"}]},
     Kind.DNS: {"dns": {"servers": ["192.0.2.1"]}},
     Kind.SSH_KEYS: {"sshKeys": ["key"]},
+    Kind.MINION: {"minion": {"grains": {"role": "web"}}},
+    Kind.MINION_STEPS: {"minion": {"highstate": True}},
     Kind.DISK_DETACH: {"disks": [_SCRATCH]},
     Kind.DISK_DELETE: {"disks": [_DISK]},
     Kind.DISK_ADD: {"disks": [_DISK, _SCRATCH, {"name": "more", "size": 1}]},

@@ -26,6 +26,7 @@ class GovernedBy(Enum):
     FLAVOR_POLICY = "flavorUpdatePolicy"
     IMAGE_POLICY = "imageUpdatePolicy"
     USER_DATA_POLICY = "userDataUpdatePolicy"
+    HOST_POLICY = "hostUpdatePolicy"
 
 
 class Mark(Enum):

@@ -55,6 +55,13 @@ class UserDataUpdatePolicy(Choice):
     IGNORE = "IGNORE"
 
 
+class HostUpdatePolicy(Choice):
+    """How a change of host is made."""
+
+    MIGRATE = "MIGRATE"
+    REPLACE = "REPLACE"
+
+
 class GuestDeletionPolicy(Choice):
     """What is left of a guest's root disk when the guest is deleted."""
 

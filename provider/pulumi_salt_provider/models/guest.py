@@ -8,10 +8,12 @@ from pulumi_salt_provider.models.base import GovernedBy, Mark, Model
 from pulumi_salt_provider.models.choices import (
     FlavorUpdatePolicy,
     GuestDeletionPolicy,
+    HostUpdatePolicy,
     ImageUpdatePolicy,
     Impact,
     PowerState,
 )
+from pulumi_salt_provider.models.minion import GuestMinion
 from pulumi_salt_provider.models.scalars import (
     Address,
     Checksum,
@@ -110,12 +112,29 @@ class GuestDns(Model):
     """Domains to try for short names."""
 
 
+class GuestPlacement(Model):
+    """Where a guest may run. Groups are named within the stack."""
+
+    target: Line | None = None
+    """A Salt compound target that its host must match. A guest is moved off a host that no longer does."""
+
+    spread: Line | None = None
+    """A group whose guests are put on different hosts, and are restarted one at a time."""
+
+    together: Line | None = None
+    """A group whose guests are put on one host."""
+
+
 class Guest(Model):
     name: Annotated[Name | None, Mark.ALWAYS_OUTPUT] = None
     """The guest's name on its host, and its hostname. By default the resource's name and a random suffix."""
 
-    host: Annotated[Line | None, Mark.ALWAYS_OUTPUT] = None
-    """The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt."""
+    host: Annotated[Line | None, GovernedBy.HOST_POLICY, Mark.ALWAYS_OUTPUT] = None
+    """The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt. If this is left out,
+    a minion with room is chosen."""
+
+    placement: Annotated[GuestPlacement | None, Mark.SETTING] = None
+    """Which hosts may be chosen for it, and its groups."""
 
     flavor: Annotated[Line | None, Mark.SETTING] = None
     """The id or name of a flavor, which gives the sizes that are not given here."""
@@ -163,6 +182,9 @@ class Guest(Model):
     force_stop: Annotated[bool | None, Mark.SETTING] = None
     """Whether an update may cut the power after `shutdownTimeout`. A deletion always does."""
 
+    minion: GuestMinion | None = None
+    """Enrols it in Salt. An update ends once it answers. Its key is deleted with it."""
+
     restore_snapshot: Name | None = None
     """Setting or changing it reverts the guest and all its disks to that snapshot. Removing it does nothing."""
 
@@ -171,6 +193,9 @@ class Guest(Model):
 
     image_update_policy: Annotated[ImageUpdatePolicy | None, Mark.SETTING] = None
     """How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`."""
+
+    host_update_policy: Annotated[HostUpdatePolicy | None, Mark.SETTING] = None
+    """How a change of host is made. By default `MIGRATE`, which a container cannot."""
 
     deletion_policy: Annotated[GuestDeletionPolicy | None, Mark.SETTING] = None
     """By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, for use as `image`."""
@@ -188,3 +213,12 @@ class GuestOutputs(Model):
 
     mac_addresses: list[str]
     """The MAC address of each NIC."""
+
+    minion_id: str | None = None
+    """Its minion id, if it is enrolled."""
+
+    ssh_host_keys: list[str] | None = None
+    """Its public SSH host keys, as its minion told them when it last joined."""
+
+    minion_grains: dict[str, str] | None = None
+    """Its grains `os`, `os_family`, `kernel`, `cpuarch` and `machine_id`, from when it last joined."""

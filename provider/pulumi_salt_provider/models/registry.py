@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pulumi_salt_provider.models.base import Model
 from pulumi_salt_provider.models.container import Container
 from pulumi_salt_provider.models.flavor import CatalogFlavor, Flavor, FlavorList, GetFlavor, GetFlavors
+from pulumi_salt_provider.models.fleet import GetGuests, GetHosts, GetMinions, GuestList, HostList, MinionList
 from pulumi_salt_provider.models.guest import GuestOutputs
 from pulumi_salt_provider.models.snapshot import Snapshot, SnapshotOutputs
 from pulumi_salt_provider.models.virtual_machine import VirtualMachine
@@ -24,7 +25,13 @@ RESOURCES = {
     "Container": Declaration(Container, GuestOutputs),
     "Snapshot": Declaration(Snapshot, SnapshotOutputs),
 }
-FUNCTIONS = {"getFlavor": Declaration(GetFlavor, CatalogFlavor), "getFlavors": Declaration(GetFlavors, FlavorList)}
+FUNCTIONS = {
+    "getFlavor": Declaration(GetFlavor, CatalogFlavor),
+    "getFlavors": Declaration(GetFlavors, FlavorList),
+    "getHosts": Declaration(GetHosts, HostList),
+    "getGuests": Declaration(GetGuests, GuestList),
+    "getMinions": Declaration(GetMinions, MinionList),
+}
 
 
 def token(name: str) -> str:

@@ -9,6 +9,10 @@ from pulumi_salt_host.plan.rules import Impact
 from pulumi_salt_provider.errors import ProviderError
 from pulumi_salt_provider.fleet.flavors import Flavors
 from pulumi_salt_provider.fleet.hosts import Hosts
+from pulumi_salt_provider.fleet.minion_keys import Keys
+from pulumi_salt_provider.fleet.placer import Placer
+from pulumi_salt_provider.fleet.rolling import Rolling
+from pulumi_salt_provider.fleet.survey import Survey
 from pulumi_salt_provider.resources.claims import Claims
 from pulumi_salt_provider.resources.naming import Naming
 from pulumi_salt_provider.resources.values import Values
@@ -26,6 +30,10 @@ class Services:
     hosts: Mapping[str, Hosts]
     """By driver."""
     flavors: Flavors
+    survey: Survey
+    placer: Placer
+    rolling: Rolling
+    keys: Keys
     claims: Claims
     max_impact: Impact | None
     updates_after_import: bool
@@ -92,7 +100,7 @@ class PartialFailure(ProviderError):
 class Resource(Protocol):
     async def check(self, step: Step, news: Values, olds: Values, naming: Naming) -> Values: ...
 
-    def diff(self, step: Step, old: Stored, news: Values, ignored: Collection[str], checked: bool) -> Difference:
+    async def diff(self, step: Step, old: Stored, news: Values, ignored: Collection[str], checked: bool) -> Difference:
         """`checked` is false in a refresh and when the engine only probes: then an unknown never replaces."""
 
     def preview_create(self, step: Step, inputs: Values) -> Values: ...

@@ -39,7 +39,7 @@ class FlavorResource:
         inputs.typed(Flavor)
         return inputs
 
-    def diff(self, step: Step, old: Stored, news: Values, ignored: Collection[str], checked: bool) -> Difference:
+    async def diff(self, step: Step, old: Stored, news: Values, ignored: Collection[str], checked: bool) -> Difference:
         live = to_mib(Flavor, old.outputs.public)
         changed = [name for name, value in _wanted(news, ignored).items() if value != live.get(name)]
         changed += sorted((news.secret - old.outputs.secret) & live.keys() - set(changed))

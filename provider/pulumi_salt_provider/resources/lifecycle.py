@@ -29,9 +29,9 @@ class Lifecycle:
         self._checked.add(step.urn)
         return inputs
 
-    def diff(self, step: Step, old: Stored, news: Values, ignored: Collection[str]) -> Difference:
+    async def diff(self, step: Step, old: Stored, news: Values, ignored: Collection[str]) -> Difference:
         checked = step.urn in self._checked
-        difference = self._resource.diff(step, old, news, ignored, checked)
+        difference = await self._resource.diff(step, old, news, ignored, checked)
         if checked:
             self._claims.claim(old.id, old.facts["entry"])
             if difference.objections:

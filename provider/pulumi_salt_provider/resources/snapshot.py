@@ -63,7 +63,7 @@ class SnapshotResource:
                 return Values(inputs.plain | {_GUEST_ID: found["guestId"]}, inputs.secret_paths)
         return inputs
 
-    def diff(self, step: Step, old: Stored, news: Values, ignored: Collection[str], checked: bool) -> Difference:
+    async def diff(self, step: Step, old: Stored, news: Values, ignored: Collection[str], checked: bool) -> Difference:
         live = old.outputs.plain
         wanted = news.typed(Snapshot) | dict.fromkeys(news.unknown, UNKNOWN)
         if wanted["guest"] in (live["guestId"], old.facts["guestName"]):

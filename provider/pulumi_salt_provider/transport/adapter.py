@@ -21,8 +21,8 @@ class Adapter(Protocol):
     async def listen(self, listener: Listener) -> None:
         """Returns once each event's tag and data will reach the listener, on this loop. A second call connects anew."""
 
-    async def publish(self, minion: str, function: str, arguments: Mapping[str, Any]) -> None:
-        """Does not wait for the job: its return comes as an event."""
+    async def publish(self, minion: str, function: str, arguments: Mapping[str, Any]) -> str:
+        """Returns the job's id at once. Its return comes as an event."""
 
     async def run(self, function: str, request: Request | None) -> Any:
         """Calls our runner."""

@@ -3,8 +3,8 @@
 import asyncio
 import time
 import uuid
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -72,6 +72,7 @@ class Channel:
         self.patience = patience
         self._jobs: dict[str, Job] = {}
         self._heard: set[str | None] = set()
+        self._watchers: dict[str, list[dict[str, Mapping[str, Any]]]] = {}
         self._listening = False
         self._last_event = 0.0
         self._connecting = asyncio.Lock()
@@ -86,6 +87,16 @@ class Channel:
 
     def close_job(self, job: Job) -> None:
         del self._jobs[job.id]
+
+    @contextmanager
+    def watching(self, minion: str) -> Iterator[Mapping[str, Mapping[str, Any]]]:
+        """Each of its returns from now on, by job id. One may come before its job's id is known."""
+        returns: dict[str, Mapping[str, Any]] = {}
+        self._watchers.setdefault(minion, []).append(returns)
+        try:
+            yield returns
+        finally:
+            self._watchers[minion] = [other for other in self._watchers[minion] if other is not returns]
 
     async def listen(self) -> None:
         async with self._connecting:
@@ -139,6 +150,8 @@ class Channel:
                     job.on_event(data["data"])
             elif tag.startswith("salt/job/") and tag.endswith(f"/ret/{data['id']}"):
                 self._heard.add(data["id"])
+                for returns in self._watchers.get(data["id"], []):
+                    returns[tag.split("/")[2]] = data
                 job = self._jobs[data["fun_args"][0]["request"]["job"]]
                 if job.target == data["id"] and not job.returned.done():
                     self._hear(job)

@@ -44,7 +44,9 @@ class Dispatcher:
 
     def __init__(self, adapter: Adapter, patience: Patience | None = None) -> None:
         self.adapter = adapter
-        self._channel = Channel(adapter, patience or Patience())
+        self.channel = Channel(adapter, patience or Patience())
+        self.is_cancelled = False
+        """Whether the engine has asked for all work to end."""
         self._lanes: dict[tuple[str | None, str], _Lane] = {}
         self._hello: asyncio.Task[Hello] | None = None
         self._silent: dict[str | None, tuple[float, HostError]] = {}
@@ -60,6 +62,18 @@ class Dispatcher:
     async def has_host(self, host: str) -> bool:
         known = await self._minions()
         return host in known or host.partition("@")[2] in known
+
+    async def key_of(self, host: str) -> str | None:
+        """The public key of its minion. Embedded Salt has none."""
+        if self.adapter.is_embedded:
+            return None
+        minions = (await self.hello())["minions"]
+        return minions.get(host) or minions.get(host.partition("@")[2])
+
+    async def note_minion(self, minion: str, key: str) -> None:
+        """One whose key was accepted in this run."""
+        (await self.hello())["minions"][minion] = key
+        self._silent.pop(minion, None)
 
     async def require_host(self, host: str) -> None:
         if await self.has_host(host):
@@ -114,6 +128,7 @@ class Dispatcher:
             with suppress(HostError):
                 await self.write(host, "cancel", items=[item_id])
 
+        self.is_cancelled |= item_ids is None
         for item_id in self._writing.keys() & (self._writing if item_ids is None else item_ids):
             self._spawn(ask(self._writing.pop(item_id), item_id))
 
@@ -148,12 +163,12 @@ class Dispatcher:
             # Or each resource on a dead host would wait in its turn.
             if (silent := self._silent.get(target)) and time.monotonic() < silent[0]:
                 raise silent[1]
-            lane.running.append(batch := Batch(self._channel, target, function, self._public_key(target), calls))
+            lane.running.append(batch := Batch(self.channel, target, function, self._public_key(target), calls))
             try:
                 await batch.run()
             except HostError as error:
                 if error.code is Code.UNREACHABLE:
-                    self._silent[target] = (time.monotonic() + self._channel.patience.read, error)
+                    self._silent[target] = (time.monotonic() + self.channel.patience.read, error)
                 raise
             finally:
                 lane.running.remove(batch)

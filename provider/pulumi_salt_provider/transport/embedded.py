@@ -35,7 +35,7 @@ class EmbeddedAdapter:
 
         self._deliver = deliver
 
-    async def publish(self, minion: str, function: str, arguments: Mapping[str, Any]) -> None:
+    async def publish(self, minion: str, function: str, arguments: Mapping[str, Any]) -> str:
         call = await self._function(0, function)
 
         def job() -> None:
@@ -46,6 +46,7 @@ class EmbeddedAdapter:
             self._deliver(f"salt/job/0/ret/{LOCAL}", {"fun": function, "fun_args": [arguments], "return": answer})
 
         threading.Thread(target=job, daemon=True).start()
+        return "0"
 
     async def run(self, function: str, request: Request | None) -> Any:
         call = await self._function(1, function)

@@ -51,7 +51,7 @@ class MasterAdapter:
         if not await self._publisher.do(lambda: connected.wait(REQUEST_SECONDS / 2)):
             raise self._unreachable("its event bus cannot be reached")
 
-    async def publish(self, minion: str, function: str, arguments: Mapping[str, Any]) -> None:
+    async def publish(self, minion: str, function: str, arguments: Mapping[str, Any]) -> str:
         def work() -> Any:
             import salt.client
 
@@ -65,8 +65,9 @@ class MasterAdapter:
                 self._client = None
                 raise
 
-        if not await self._within_deadline(self._publisher, work):
+        if not (published := await self._within_deadline(self._publisher, work)):
             raise HostError(Code.UNREACHABLE, "the master did not publish the job; check that its key is accepted")
+        return str(published["jid"])
 
     async def run(self, function: str, request: Request | None) -> Any:
         return await self.run_any(function, request=request)

@@ -63,11 +63,12 @@ class SaltApiAdapter:
             self._stream.cancel()
         self._stream = asyncio.create_task(self._follow(response, listener))
 
-    async def publish(self, minion: str, function: str, arguments: Mapping[str, Any]) -> None:
+    async def publish(self, minion: str, function: str, arguments: Mapping[str, Any]) -> str:
         low = {"client": "local_async", "tgt": [minion], "tgt_type": "list", "fun": function, "kwarg": arguments}
         answer = await self.call(low, f"{function} on {minion}")
         if not (isinstance(answer, dict) and answer.get("jid")):
             raise HostError(Code.UNREACHABLE, "the master did not publish the job; check that its key is accepted")
+        return str(answer["jid"])
 
     async def run(self, function: str, request: Request | None) -> Any:
         low = {"client": "runner", "fun": function, "kwarg": {"request": request}}

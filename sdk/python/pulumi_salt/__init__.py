@@ -11,6 +11,9 @@ from .container import *
 from .flavor import *
 from .get_flavor import *
 from .get_flavors import *
+from .get_guests import *
+from .get_hosts import *
+from .get_minions import *
 from .provider import *
 from .snapshot import *
 from .virtual_machine import *

@@ -12,6 +12,7 @@ __all__ = [
     'Firmware',
     'FlavorUpdatePolicy',
     'GuestDeletionPolicy',
+    'HostUpdatePolicy',
     'ImageUpdatePolicy',
     'Impact',
     'PowerState',
@@ -65,6 +66,15 @@ class GuestDeletionPolicy(_builtins.str, Enum):
     """
     DELETE = "DELETE"
     SNAPSHOT = "SNAPSHOT"
+
+
+@pulumi.type_token("salt:index:HostUpdatePolicy")
+class HostUpdatePolicy(_builtins.str, Enum):
+    """
+    How a change of host is made.
+    """
+    MIGRATE = "MIGRATE"
+    REPLACE = "REPLACE"
 
 
 @pulumi.type_token("salt:index:ImageUpdatePolicy")

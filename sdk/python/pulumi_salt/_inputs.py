@@ -20,8 +20,14 @@ __all__ = [
     'ContainerMountArgsDict',
     'GuestDnsArgs',
     'GuestDnsArgsDict',
+    'GuestMinionArgs',
+    'GuestMinionArgsDict',
+    'GuestMinionInstallArgs',
+    'GuestMinionInstallArgsDict',
     'GuestNicArgs',
     'GuestNicArgsDict',
+    'GuestPlacementArgs',
+    'GuestPlacementArgsDict',
     'VirtualMachineDiskArgs',
     'VirtualMachineDiskArgsDict',
 ]
@@ -150,6 +156,214 @@ class GuestDnsArgs:
     @servers.setter
     def servers(self, value: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]):
         pulumi.set(self, "servers", value)
+
+
+class GuestMinionArgsDict(TypedDict):
+    """
+    Makes the guest a minion of the master, with a key that is accepted before it boots.
+    """
+    config: NotRequired[pulumi.Input[Optional[Mapping[str, Any]]]]
+    """
+    Further settings for its config.
+    """
+    grains: NotRequired[pulumi.Input[Optional[Mapping[str, Any]]]]
+    """
+    Grains for its config.
+    """
+    highstate: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
+    """
+    Whether to apply the highstate each time that the provider has started or restarted it. By default false.
+    """
+    id: NotRequired[pulumi.Input[Optional[_builtins.str]]]
+    """
+    Its minion id. By default the name that the guest has when it is enrolled.
+    """
+    install: NotRequired[pulumi.Input[Optional['GuestMinionInstallArgsDict']]]
+    """
+    Installs Salt if the guest has none. `{}` takes the latest.
+    """
+    masters: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
+    """
+    The master's addresses, as the guest reaches them. By default those that its host uses.
+    """
+
+@pulumi.input_type
+class GuestMinionArgs:
+    def __init__(__self__, *,
+                 config: pulumi.Input[Optional[Mapping[str, Any]]] = None,
+                 grains: pulumi.Input[Optional[Mapping[str, Any]]] = None,
+                 highstate: pulumi.Input[Optional[_builtins.bool]] = None,
+                 id: pulumi.Input[Optional[_builtins.str]] = None,
+                 install: pulumi.Input[Optional['GuestMinionInstallArgs']] = None,
+                 masters: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None):
+        """
+        Makes the guest a minion of the master, with a key that is accepted before it boots.
+
+        :param pulumi.Input[Mapping[str, Any]] config: Further settings for its config.
+        :param pulumi.Input[Mapping[str, Any]] grains: Grains for its config.
+        :param pulumi.Input[_builtins.bool] highstate: Whether to apply the highstate each time that the provider has started or restarted it. By default false.
+        :param pulumi.Input[_builtins.str] id: Its minion id. By default the name that the guest has when it is enrolled.
+        :param pulumi.Input['GuestMinionInstallArgs'] install: Installs Salt if the guest has none. `{}` takes the latest.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] masters: The master's addresses, as the guest reaches them. By default those that its host uses.
+        """
+        if config is not None:
+            pulumi.set(__self__, "config", config)
+        if grains is not None:
+            pulumi.set(__self__, "grains", grains)
+        if highstate is not None:
+            pulumi.set(__self__, "highstate", highstate)
+        if id is not None:
+            pulumi.set(__self__, "id", id)
+        if install is not None:
+            pulumi.set(__self__, "install", install)
+        if masters is not None:
+            pulumi.set(__self__, "masters", masters)
+
+    @_builtins.property
+    @pulumi.getter
+    def config(self) -> pulumi.Input[Optional[Mapping[str, Any]]]:
+        """
+        Further settings for its config.
+        """
+        return pulumi.get(self, "config")
+
+    @config.setter
+    def config(self, value: pulumi.Input[Optional[Mapping[str, Any]]]):
+        pulumi.set(self, "config", value)
+
+    @_builtins.property
+    @pulumi.getter
+    def grains(self) -> pulumi.Input[Optional[Mapping[str, Any]]]:
+        """
+        Grains for its config.
+        """
+        return pulumi.get(self, "grains")
+
+    @grains.setter
+    def grains(self, value: pulumi.Input[Optional[Mapping[str, Any]]]):
+        pulumi.set(self, "grains", value)
+
+    @_builtins.property
+    @pulumi.getter
+    def highstate(self) -> pulumi.Input[Optional[_builtins.bool]]:
+        """
+        Whether to apply the highstate each time that the provider has started or restarted it. By default false.
+        """
+        return pulumi.get(self, "highstate")
+
+    @highstate.setter
+    def highstate(self, value: pulumi.Input[Optional[_builtins.bool]]):
+        pulumi.set(self, "highstate", value)
+
+    @_builtins.property
+    @pulumi.getter
+    def id(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        Its minion id. By default the name that the guest has when it is enrolled.
+        """
+        return pulumi.get(self, "id")
+
+    @id.setter
+    def id(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "id", value)
+
+    @_builtins.property
+    @pulumi.getter
+    def install(self) -> pulumi.Input[Optional['GuestMinionInstallArgs']]:
+        """
+        Installs Salt if the guest has none. `{}` takes the latest.
+        """
+        return pulumi.get(self, "install")
+
+    @install.setter
+    def install(self, value: pulumi.Input[Optional['GuestMinionInstallArgs']]):
+        pulumi.set(self, "install", value)
+
+    @_builtins.property
+    @pulumi.getter
+    def masters(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
+        """
+        The master's addresses, as the guest reaches them. By default those that its host uses.
+        """
+        return pulumi.get(self, "masters")
+
+    @masters.setter
+    def masters(self, value: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]):
+        pulumi.set(self, "masters", value)
+
+
+class GuestMinionInstallArgsDict(TypedDict):
+    """
+    Installs Salt with its bootstrap script, in a guest that has none. The guest needs curl or wget.
+    """
+    script_checksum: NotRequired[pulumi.Input[Optional[_builtins.str]]]
+    """
+    `sha256:` and the script's digest. Another script is not run.
+    """
+    script_url: NotRequired[pulumi.Input[Optional[_builtins.str]]]
+    """
+    Where the guest fetches the script. By default the Salt project's latest release of it.
+    """
+    version: NotRequired[pulumi.Input[Optional[_builtins.str]]]
+    """
+    Such as `3008` or `3008.4`. By default the latest. Salt that is already there is left as it is.
+    """
+
+@pulumi.input_type
+class GuestMinionInstallArgs:
+    def __init__(__self__, *,
+                 script_checksum: pulumi.Input[Optional[_builtins.str]] = None,
+                 script_url: pulumi.Input[Optional[_builtins.str]] = None,
+                 version: pulumi.Input[Optional[_builtins.str]] = None):
+        """
+        Installs Salt with its bootstrap script, in a guest that has none. The guest needs curl or wget.
+
+        :param pulumi.Input[_builtins.str] script_checksum: `sha256:` and the script's digest. Another script is not run.
+        :param pulumi.Input[_builtins.str] script_url: Where the guest fetches the script. By default the Salt project's latest release of it.
+        :param pulumi.Input[_builtins.str] version: Such as `3008` or `3008.4`. By default the latest. Salt that is already there is left as it is.
+        """
+        if script_checksum is not None:
+            pulumi.set(__self__, "script_checksum", script_checksum)
+        if script_url is not None:
+            pulumi.set(__self__, "script_url", script_url)
+        if version is not None:
+            pulumi.set(__self__, "version", version)
+
+    @_builtins.property
+    @pulumi.getter(name="scriptChecksum")
+    def script_checksum(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        `sha256:` and the script's digest. Another script is not run.
+        """
+        return pulumi.get(self, "script_checksum")
+
+    @script_checksum.setter
+    def script_checksum(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "script_checksum", value)
+
+    @_builtins.property
+    @pulumi.getter(name="scriptUrl")
+    def script_url(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        Where the guest fetches the script. By default the Salt project's latest release of it.
+        """
+        return pulumi.get(self, "script_url")
+
+    @script_url.setter
+    def script_url(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "script_url", value)
+
+    @_builtins.property
+    @pulumi.getter
+    def version(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        Such as `3008` or `3008.4`. By default the latest. Salt that is already there is left as it is.
+        """
+        return pulumi.get(self, "version")
+
+    @version.setter
+    def version(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "version", value)
 
 
 class GuestNicArgsDict(TypedDict):
@@ -344,6 +558,80 @@ class GuestNicArgs:
     @vlan.setter
     def vlan(self, value: pulumi.Input[Optional[_builtins.int]]):
         pulumi.set(self, "vlan", value)
+
+
+class GuestPlacementArgsDict(TypedDict):
+    """
+    Where a guest may run. Groups are named within the stack.
+    """
+    spread: NotRequired[pulumi.Input[Optional[_builtins.str]]]
+    """
+    A group whose guests are put on different hosts, and are restarted one at a time.
+    """
+    target: NotRequired[pulumi.Input[Optional[_builtins.str]]]
+    """
+    A Salt compound target that its host must match. A guest is moved off a host that no longer does.
+    """
+    together: NotRequired[pulumi.Input[Optional[_builtins.str]]]
+    """
+    A group whose guests are put on one host.
+    """
+
+@pulumi.input_type
+class GuestPlacementArgs:
+    def __init__(__self__, *,
+                 spread: pulumi.Input[Optional[_builtins.str]] = None,
+                 target: pulumi.Input[Optional[_builtins.str]] = None,
+                 together: pulumi.Input[Optional[_builtins.str]] = None):
+        """
+        Where a guest may run. Groups are named within the stack.
+
+        :param pulumi.Input[_builtins.str] spread: A group whose guests are put on different hosts, and are restarted one at a time.
+        :param pulumi.Input[_builtins.str] target: A Salt compound target that its host must match. A guest is moved off a host that no longer does.
+        :param pulumi.Input[_builtins.str] together: A group whose guests are put on one host.
+        """
+        if spread is not None:
+            pulumi.set(__self__, "spread", spread)
+        if target is not None:
+            pulumi.set(__self__, "target", target)
+        if together is not None:
+            pulumi.set(__self__, "together", together)
+
+    @_builtins.property
+    @pulumi.getter
+    def spread(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        A group whose guests are put on different hosts, and are restarted one at a time.
+        """
+        return pulumi.get(self, "spread")
+
+    @spread.setter
+    def spread(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "spread", value)
+
+    @_builtins.property
+    @pulumi.getter
+    def target(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        A Salt compound target that its host must match. A guest is moved off a host that no longer does.
+        """
+        return pulumi.get(self, "target")
+
+    @target.setter
+    def target(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "target", value)
+
+    @_builtins.property
+    @pulumi.getter
+    def together(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        A group whose guests are put on one host.
+        """
+        return pulumi.get(self, "together")
+
+    @together.setter
+    def together(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "together", value)
 
 
 class VirtualMachineDiskArgsDict(TypedDict):

@@ -33,6 +33,7 @@ class ContainerArgs:
                  flavor_update_policy: pulumi.Input[Optional['FlavorUpdatePolicy']] = None,
                  force_stop: pulumi.Input[Optional[_builtins.bool]] = None,
                  host: pulumi.Input[Optional[_builtins.str]] = None,
+                 host_update_policy: pulumi.Input[Optional['HostUpdatePolicy']] = None,
                  image: pulumi.Input[Optional[_builtins.str]] = None,
                  image_checksum: pulumi.Input[Optional[_builtins.str]] = None,
                  image_update_policy: pulumi.Input[Optional['ImageUpdatePolicy']] = None,
@@ -40,10 +41,12 @@ class ContainerArgs:
                  max_impact: pulumi.Input[Optional['Impact']] = None,
                  memory: pulumi.Input[Optional[_builtins.str]] = None,
                  metadata: pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]] = None,
+                 minion: pulumi.Input[Optional['GuestMinionArgs']] = None,
                  mounts: pulumi.Input[Optional[Sequence[pulumi.Input['ContainerMountArgs']]]] = None,
                  name: pulumi.Input[Optional[_builtins.str]] = None,
                  network_profile: pulumi.Input[Optional[_builtins.str]] = None,
                  nics: pulumi.Input[Optional[Sequence[pulumi.Input['GuestNicArgs']]]] = None,
+                 placement: pulumi.Input[Optional['GuestPlacementArgs']] = None,
                  power_state: pulumi.Input[Optional['PowerState']] = None,
                  profile: pulumi.Input[Optional[_builtins.str]] = None,
                  restore_snapshot: pulumi.Input[Optional[_builtins.str]] = None,
@@ -68,7 +71,8 @@ class ContainerArgs:
         :param pulumi.Input[_builtins.str] flavor: The id or name of a flavor, which gives the sizes that are not given here.
         :param pulumi.Input['FlavorUpdatePolicy'] flavor_update_policy: How a change to any size is made. By default `RESIZE`.
         :param pulumi.Input[_builtins.bool] force_stop: Whether an update may cut the power after `shutdownTimeout`. A deletion always does.
-        :param pulumi.Input[_builtins.str] host: The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt.
+        :param pulumi.Input[_builtins.str] host: The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt. If this is left out, a minion with room is chosen.
+        :param pulumi.Input['HostUpdatePolicy'] host_update_policy: How a change of host is made. By default `MIGRATE`, which a container cannot.
         :param pulumi.Input[_builtins.str] image: What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host.
         :param pulumi.Input[_builtins.str] image_checksum: `sha256:` and the image's digest. When given it is the image's identity: another mirror is no change.
         :param pulumi.Input['ImageUpdatePolicy'] image_update_policy: How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`.
@@ -76,10 +80,12 @@ class ContainerArgs:
         :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for.
         :param pulumi.Input[_builtins.str] memory: Memory, such as `2GiB`. Overrides the flavor's.
         :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] metadata: Key-value pairs kept on the host.
+        :param pulumi.Input['GuestMinionArgs'] minion: Enrols it in Salt. An update ends once it answers. Its key is deleted with it.
         :param pulumi.Input[Sequence[pulumi.Input['ContainerMountArgs']]] mounts: Folders and files of the host, in any order.
         :param pulumi.Input[_builtins.str] name: The container's name, and its hostname. By default the resource's name and a random suffix.
         :param pulumi.Input[_builtins.str] network_profile: One of the host's `lxc.network_profile`, in place of `nics`.
         :param pulumi.Input[Sequence[pulumi.Input['GuestNicArgs']]] nics: Network interfaces, in any order. If this is left out, a new virtual machine gets one on the network `default`, and a container those of the host's `default.conf`.
+        :param pulumi.Input['GuestPlacementArgs'] placement: Which hosts may be chosen for it, and its groups.
         :param pulumi.Input['PowerState'] power_state: Whether it runs. A new guest is `RUNNING` if this is left out.
         :param pulumi.Input[_builtins.str] profile: One of the host's `lxc.container_profile`. It gives a new root what is not given here.
         :param pulumi.Input[_builtins.str] restore_snapshot: Setting or changing it reverts the guest and all its disks to that snapshot. Removing it does nothing.
@@ -114,6 +120,8 @@ class ContainerArgs:
             pulumi.set(__self__, "force_stop", force_stop)
         if host is not None:
             pulumi.set(__self__, "host", host)
+        if host_update_policy is not None:
+            pulumi.set(__self__, "host_update_policy", host_update_policy)
         if image is not None:
             pulumi.set(__self__, "image", image)
         if image_checksum is not None:
@@ -128,6 +136,8 @@ class ContainerArgs:
             pulumi.set(__self__, "memory", memory)
         if metadata is not None:
             pulumi.set(__self__, "metadata", metadata)
+        if minion is not None:
+            pulumi.set(__self__, "minion", minion)
         if mounts is not None:
             pulumi.set(__self__, "mounts", mounts)
         if name is not None:
@@ -136,6 +146,8 @@ class ContainerArgs:
             pulumi.set(__self__, "network_profile", network_profile)
         if nics is not None:
             pulumi.set(__self__, "nics", nics)
+        if placement is not None:
+            pulumi.set(__self__, "placement", placement)
         if power_state is not None:
             pulumi.set(__self__, "power_state", power_state)
         if profile is not None:
@@ -283,13 +295,25 @@ class ContainerArgs:
     @pulumi.getter
     def host(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt.
+        The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt. If this is left out, a minion with room is chosen.
         """
         return pulumi.get(self, "host")
 
     @host.setter
     def host(self, value: pulumi.Input[Optional[_builtins.str]]):
         pulumi.set(self, "host", value)
+
+    @_builtins.property
+    @pulumi.getter(name="hostUpdatePolicy")
+    def host_update_policy(self) -> pulumi.Input[Optional['HostUpdatePolicy']]:
+        """
+        How a change of host is made. By default `MIGRATE`, which a container cannot.
+        """
+        return pulumi.get(self, "host_update_policy")
+
+    @host_update_policy.setter
+    def host_update_policy(self, value: pulumi.Input[Optional['HostUpdatePolicy']]):
+        pulumi.set(self, "host_update_policy", value)
 
     @_builtins.property
     @pulumi.getter
@@ -377,6 +401,18 @@ class ContainerArgs:
 
     @_builtins.property
     @pulumi.getter
+    def minion(self) -> pulumi.Input[Optional['GuestMinionArgs']]:
+        """
+        Enrols it in Salt. An update ends once it answers. Its key is deleted with it.
+        """
+        return pulumi.get(self, "minion")
+
+    @minion.setter
+    def minion(self, value: pulumi.Input[Optional['GuestMinionArgs']]):
+        pulumi.set(self, "minion", value)
+
+    @_builtins.property
+    @pulumi.getter
     def mounts(self) -> pulumi.Input[Optional[Sequence[pulumi.Input['ContainerMountArgs']]]]:
         """
         Folders and files of the host, in any order.
@@ -422,6 +458,18 @@ class ContainerArgs:
     @nics.setter
     def nics(self, value: pulumi.Input[Optional[Sequence[pulumi.Input['GuestNicArgs']]]]):
         pulumi.set(self, "nics", value)
+
+    @_builtins.property
+    @pulumi.getter
+    def placement(self) -> pulumi.Input[Optional['GuestPlacementArgs']]:
+        """
+        Which hosts may be chosen for it, and its groups.
+        """
+        return pulumi.get(self, "placement")
+
+    @placement.setter
+    def placement(self, value: pulumi.Input[Optional['GuestPlacementArgs']]):
+        pulumi.set(self, "placement", value)
 
     @_builtins.property
     @pulumi.getter(name="powerState")
@@ -573,6 +621,7 @@ class Container(pulumi.CustomResource):
                  flavor_update_policy: pulumi.Input[Optional['FlavorUpdatePolicy']] = None,
                  force_stop: pulumi.Input[Optional[_builtins.bool]] = None,
                  host: pulumi.Input[Optional[_builtins.str]] = None,
+                 host_update_policy: pulumi.Input[Optional['HostUpdatePolicy']] = None,
                  image: pulumi.Input[Optional[_builtins.str]] = None,
                  image_checksum: pulumi.Input[Optional[_builtins.str]] = None,
                  image_update_policy: pulumi.Input[Optional['ImageUpdatePolicy']] = None,
@@ -580,10 +629,12 @@ class Container(pulumi.CustomResource):
                  max_impact: pulumi.Input[Optional['Impact']] = None,
                  memory: pulumi.Input[Optional[_builtins.str]] = None,
                  metadata: pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]] = None,
+                 minion: pulumi.Input[Optional[Union['GuestMinionArgs', 'GuestMinionArgsDict', 'outputs.GuestMinion']]] = None,
                  mounts: pulumi.Input[Optional[Sequence[pulumi.Input[Union['ContainerMountArgs', 'ContainerMountArgsDict', 'outputs.ContainerMount']]]]] = None,
                  name: pulumi.Input[Optional[_builtins.str]] = None,
                  network_profile: pulumi.Input[Optional[_builtins.str]] = None,
                  nics: pulumi.Input[Optional[Sequence[pulumi.Input[Union['GuestNicArgs', 'GuestNicArgsDict', 'outputs.GuestNic']]]]] = None,
+                 placement: pulumi.Input[Optional[Union['GuestPlacementArgs', 'GuestPlacementArgsDict', 'outputs.GuestPlacement']]] = None,
                  power_state: pulumi.Input[Optional['PowerState']] = None,
                  profile: pulumi.Input[Optional[_builtins.str]] = None,
                  restore_snapshot: pulumi.Input[Optional[_builtins.str]] = None,
@@ -613,7 +664,8 @@ class Container(pulumi.CustomResource):
         :param pulumi.Input[_builtins.str] flavor: The id or name of a flavor, which gives the sizes that are not given here.
         :param pulumi.Input['FlavorUpdatePolicy'] flavor_update_policy: How a change to any size is made. By default `RESIZE`.
         :param pulumi.Input[_builtins.bool] force_stop: Whether an update may cut the power after `shutdownTimeout`. A deletion always does.
-        :param pulumi.Input[_builtins.str] host: The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt.
+        :param pulumi.Input[_builtins.str] host: The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt. If this is left out, a minion with room is chosen.
+        :param pulumi.Input['HostUpdatePolicy'] host_update_policy: How a change of host is made. By default `MIGRATE`, which a container cannot.
         :param pulumi.Input[_builtins.str] image: What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host.
         :param pulumi.Input[_builtins.str] image_checksum: `sha256:` and the image's digest. When given it is the image's identity: another mirror is no change.
         :param pulumi.Input['ImageUpdatePolicy'] image_update_policy: How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`.
@@ -621,10 +673,12 @@ class Container(pulumi.CustomResource):
         :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for.
         :param pulumi.Input[_builtins.str] memory: Memory, such as `2GiB`. Overrides the flavor's.
         :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] metadata: Key-value pairs kept on the host.
+        :param pulumi.Input[Union['GuestMinionArgs', 'GuestMinionArgsDict', 'outputs.GuestMinion']] minion: Enrols it in Salt. An update ends once it answers. Its key is deleted with it.
         :param pulumi.Input[Sequence[pulumi.Input[Union['ContainerMountArgs', 'ContainerMountArgsDict', 'outputs.ContainerMount']]]] mounts: Folders and files of the host, in any order.
         :param pulumi.Input[_builtins.str] name: The container's name, and its hostname. By default the resource's name and a random suffix.
         :param pulumi.Input[_builtins.str] network_profile: One of the host's `lxc.network_profile`, in place of `nics`.
         :param pulumi.Input[Sequence[pulumi.Input[Union['GuestNicArgs', 'GuestNicArgsDict', 'outputs.GuestNic']]]] nics: Network interfaces, in any order. If this is left out, a new virtual machine gets one on the network `default`, and a container those of the host's `default.conf`.
+        :param pulumi.Input[Union['GuestPlacementArgs', 'GuestPlacementArgsDict', 'outputs.GuestPlacement']] placement: Which hosts may be chosen for it, and its groups.
         :param pulumi.Input['PowerState'] power_state: Whether it runs. A new guest is `RUNNING` if this is left out.
         :param pulumi.Input[_builtins.str] profile: One of the host's `lxc.container_profile`. It gives a new root what is not given here.
         :param pulumi.Input[_builtins.str] restore_snapshot: Setting or changing it reverts the guest and all its disks to that snapshot. Removing it does nothing.
@@ -674,6 +728,7 @@ class Container(pulumi.CustomResource):
                  flavor_update_policy: pulumi.Input[Optional['FlavorUpdatePolicy']] = None,
                  force_stop: pulumi.Input[Optional[_builtins.bool]] = None,
                  host: pulumi.Input[Optional[_builtins.str]] = None,
+                 host_update_policy: pulumi.Input[Optional['HostUpdatePolicy']] = None,
                  image: pulumi.Input[Optional[_builtins.str]] = None,
                  image_checksum: pulumi.Input[Optional[_builtins.str]] = None,
                  image_update_policy: pulumi.Input[Optional['ImageUpdatePolicy']] = None,
@@ -681,10 +736,12 @@ class Container(pulumi.CustomResource):
                  max_impact: pulumi.Input[Optional['Impact']] = None,
                  memory: pulumi.Input[Optional[_builtins.str]] = None,
                  metadata: pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]] = None,
+                 minion: pulumi.Input[Optional[Union['GuestMinionArgs', 'GuestMinionArgsDict', 'outputs.GuestMinion']]] = None,
                  mounts: pulumi.Input[Optional[Sequence[pulumi.Input[Union['ContainerMountArgs', 'ContainerMountArgsDict', 'outputs.ContainerMount']]]]] = None,
                  name: pulumi.Input[Optional[_builtins.str]] = None,
                  network_profile: pulumi.Input[Optional[_builtins.str]] = None,
                  nics: pulumi.Input[Optional[Sequence[pulumi.Input[Union['GuestNicArgs', 'GuestNicArgsDict', 'outputs.GuestNic']]]]] = None,
+                 placement: pulumi.Input[Optional[Union['GuestPlacementArgs', 'GuestPlacementArgsDict', 'outputs.GuestPlacement']]] = None,
                  power_state: pulumi.Input[Optional['PowerState']] = None,
                  profile: pulumi.Input[Optional[_builtins.str]] = None,
                  restore_snapshot: pulumi.Input[Optional[_builtins.str]] = None,
@@ -716,6 +773,7 @@ class Container(pulumi.CustomResource):
             __props__.__dict__["flavor_update_policy"] = flavor_update_policy
             __props__.__dict__["force_stop"] = force_stop
             __props__.__dict__["host"] = host
+            __props__.__dict__["host_update_policy"] = host_update_policy
             __props__.__dict__["image"] = image
             __props__.__dict__["image_checksum"] = image_checksum
             __props__.__dict__["image_update_policy"] = image_update_policy
@@ -723,10 +781,12 @@ class Container(pulumi.CustomResource):
             __props__.__dict__["max_impact"] = max_impact
             __props__.__dict__["memory"] = memory
             __props__.__dict__["metadata"] = metadata
+            __props__.__dict__["minion"] = minion
             __props__.__dict__["mounts"] = mounts
             __props__.__dict__["name"] = name
             __props__.__dict__["network_profile"] = network_profile
             __props__.__dict__["nics"] = nics
+            __props__.__dict__["placement"] = placement
             __props__.__dict__["power_state"] = power_state
             __props__.__dict__["profile"] = profile
             __props__.__dict__["restore_snapshot"] = restore_snapshot
@@ -741,6 +801,9 @@ class Container(pulumi.CustomResource):
             __props__.__dict__["driver"] = None
             __props__.__dict__["ip_addresses"] = None
             __props__.__dict__["mac_addresses"] = None
+            __props__.__dict__["minion_grains"] = None
+            __props__.__dict__["minion_id"] = None
+            __props__.__dict__["ssh_host_keys"] = None
         super(Container, __self__).__init__(
             'salt:index:Container',
             resource_name,
@@ -775,6 +838,7 @@ class Container(pulumi.CustomResource):
         __props__.__dict__["flavor_update_policy"] = None
         __props__.__dict__["force_stop"] = None
         __props__.__dict__["host"] = None
+        __props__.__dict__["host_update_policy"] = None
         __props__.__dict__["image"] = None
         __props__.__dict__["image_checksum"] = None
         __props__.__dict__["image_update_policy"] = None
@@ -784,15 +848,20 @@ class Container(pulumi.CustomResource):
         __props__.__dict__["max_impact"] = None
         __props__.__dict__["memory"] = None
         __props__.__dict__["metadata"] = None
+        __props__.__dict__["minion"] = None
+        __props__.__dict__["minion_grains"] = None
+        __props__.__dict__["minion_id"] = None
         __props__.__dict__["mounts"] = None
         __props__.__dict__["name"] = None
         __props__.__dict__["network_profile"] = None
         __props__.__dict__["nics"] = None
+        __props__.__dict__["placement"] = None
         __props__.__dict__["power_state"] = None
         __props__.__dict__["profile"] = None
         __props__.__dict__["restore_snapshot"] = None
         __props__.__dict__["root_disk_size"] = None
         __props__.__dict__["shutdown_timeout"] = None
+        __props__.__dict__["ssh_host_keys"] = None
         __props__.__dict__["storage_pool"] = None
         __props__.__dict__["template"] = None
         __props__.__dict__["template_options"] = None
@@ -899,9 +968,17 @@ class Container(pulumi.CustomResource):
     @pulumi.getter
     def host(self) -> pulumi.Output[_builtins.str]:
         """
-        The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt.
+        The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt. If this is left out, a minion with room is chosen.
         """
         return pulumi.get(self, "host")
+
+    @_builtins.property
+    @pulumi.getter(name="hostUpdatePolicy")
+    def host_update_policy(self) -> pulumi.Output[Optional['HostUpdatePolicy']]:
+        """
+        How a change of host is made. By default `MIGRATE`, which a container cannot.
+        """
+        return pulumi.get(self, "host_update_policy")
 
     @_builtins.property
     @pulumi.getter
@@ -977,6 +1054,30 @@ class Container(pulumi.CustomResource):
 
     @_builtins.property
     @pulumi.getter
+    def minion(self) -> pulumi.Output[Optional['outputs.GuestMinion']]:
+        """
+        Enrols it in Salt. An update ends once it answers. Its key is deleted with it.
+        """
+        return pulumi.get(self, "minion")
+
+    @_builtins.property
+    @pulumi.getter(name="minionGrains")
+    def minion_grains(self) -> pulumi.Output[Optional[Mapping[str, _builtins.str]]]:
+        """
+        Its grains `os`, `os_family`, `kernel`, `cpuarch` and `machine_id`, from when it last joined.
+        """
+        return pulumi.get(self, "minion_grains")
+
+    @_builtins.property
+    @pulumi.getter(name="minionId")
+    def minion_id(self) -> pulumi.Output[Optional[_builtins.str]]:
+        """
+        Its minion id, if it is enrolled.
+        """
+        return pulumi.get(self, "minion_id")
+
+    @_builtins.property
+    @pulumi.getter
     def mounts(self) -> pulumi.Output[Optional[Sequence['outputs.ContainerMount']]]:
         """
         Folders and files of the host, in any order.
@@ -1006,6 +1107,14 @@ class Container(pulumi.CustomResource):
         Network interfaces, in any order. If this is left out, a new virtual machine gets one on the network `default`, and a container those of the host's `default.conf`.
         """
         return pulumi.get(self, "nics")
+
+    @_builtins.property
+    @pulumi.getter
+    def placement(self) -> pulumi.Output[Optional['outputs.GuestPlacement']]:
+        """
+        Which hosts may be chosen for it, and its groups.
+        """
+        return pulumi.get(self, "placement")
 
     @_builtins.property
     @pulumi.getter(name="powerState")
@@ -1046,6 +1155,14 @@ class Container(pulumi.CustomResource):
         How long a graceful stop may take. By default `2m`.
         """
         return pulumi.get(self, "shutdown_timeout")
+
+    @_builtins.property
+    @pulumi.getter(name="sshHostKeys")
+    def ssh_host_keys(self) -> pulumi.Output[Optional[Sequence[_builtins.str]]]:
+        """
+        Its public SSH host keys, as its minion told them when it last joined.
+        """
+        return pulumi.get(self, "ssh_host_keys")
 
     @_builtins.property
     @pulumi.getter(name="storagePool")

@@ -13,13 +13,21 @@ if sys.version_info >= (3, 11):
 else:
     from typing_extensions import NotRequired, TypedDict, TypeAlias
 from . import _utilities
+from . import outputs
 from ._enums import *
 
 __all__ = [
     'CatalogFlavor',
     'ContainerMount',
+    'FleetGuest',
+    'FleetHost',
+    'FleetMinion',
+    'FleetPool',
     'GuestDns',
+    'GuestMinion',
+    'GuestMinionInstall',
     'GuestNic',
+    'GuestPlacement',
     'VirtualMachineDisk',
 ]
 
@@ -202,6 +210,353 @@ class ContainerMount(dict):
 
 
 @pulumi.output_type
+class FleetGuest(dict):
+    """
+    A guest, as its host has it.
+    """
+    def __init__(__self__, *,
+                 driver: _builtins.str,
+                 host: _builtins.str,
+                 id: _builtins.str,
+                 ip_addresses: Sequence[_builtins.str],
+                 kind: _builtins.str,
+                 mac_addresses: Sequence[_builtins.str],
+                 managed: _builtins.bool,
+                 memory: _builtins.str,
+                 name: _builtins.str,
+                 power_state: 'PowerState',
+                 vcpus: _builtins.int,
+                 minion_id: Optional[_builtins.str] = None,
+                 owner: Optional[_builtins.str] = None):
+        """
+        A guest, as its host has it.
+
+        :param _builtins.str driver: The driver that found it.
+        :param _builtins.str host: Its host.
+        :param _builtins.str id: Its id.
+        :param Sequence[_builtins.str] ip_addresses: Its addresses, as far as its host knows them.
+        :param _builtins.str kind: `VirtualMachine` or `Container`.
+        :param Sequence[_builtins.str] mac_addresses: The MAC address of each NIC.
+        :param _builtins.bool managed: Whether a stack has made or changed it. An import alone leaves no trace on a host.
+        :param _builtins.str memory: Its memory; `0MiB` for a container without a limit.
+        :param _builtins.str name: Its name.
+        :param 'PowerState' power_state: Whether it runs.
+        :param _builtins.int vcpus: Its CPUs; 0 for a container without a limit.
+        :param _builtins.str minion_id: Its minion id, if a stack has enrolled it.
+        :param _builtins.str owner: The URN of the resource that last did.
+        """
+        pulumi.set(__self__, "driver", driver)
+        pulumi.set(__self__, "host", host)
+        pulumi.set(__self__, "id", id)
+        pulumi.set(__self__, "ip_addresses", ip_addresses)
+        pulumi.set(__self__, "kind", kind)
+        pulumi.set(__self__, "mac_addresses", mac_addresses)
+        pulumi.set(__self__, "managed", managed)
+        pulumi.set(__self__, "memory", memory)
+        pulumi.set(__self__, "name", name)
+        pulumi.set(__self__, "power_state", power_state)
+        pulumi.set(__self__, "vcpus", vcpus)
+        if minion_id is not None:
+            pulumi.set(__self__, "minion_id", minion_id)
+        if owner is not None:
+            pulumi.set(__self__, "owner", owner)
+
+    @_builtins.property
+    @pulumi.getter
+    def driver(self) -> _builtins.str:
+        """
+        The driver that found it.
+        """
+        return pulumi.get(self, "driver")
+
+    @_builtins.property
+    @pulumi.getter
+    def host(self) -> _builtins.str:
+        """
+        Its host.
+        """
+        return pulumi.get(self, "host")
+
+    @_builtins.property
+    @pulumi.getter
+    def id(self) -> _builtins.str:
+        """
+        Its id.
+        """
+        return pulumi.get(self, "id")
+
+    @_builtins.property
+    @pulumi.getter(name="ipAddresses")
+    def ip_addresses(self) -> Sequence[_builtins.str]:
+        """
+        Its addresses, as far as its host knows them.
+        """
+        return pulumi.get(self, "ip_addresses")
+
+    @_builtins.property
+    @pulumi.getter
+    def kind(self) -> _builtins.str:
+        """
+        `VirtualMachine` or `Container`.
+        """
+        return pulumi.get(self, "kind")
+
+    @_builtins.property
+    @pulumi.getter(name="macAddresses")
+    def mac_addresses(self) -> Sequence[_builtins.str]:
+        """
+        The MAC address of each NIC.
+        """
+        return pulumi.get(self, "mac_addresses")
+
+    @_builtins.property
+    @pulumi.getter
+    def managed(self) -> _builtins.bool:
+        """
+        Whether a stack has made or changed it. An import alone leaves no trace on a host.
+        """
+        return pulumi.get(self, "managed")
+
+    @_builtins.property
+    @pulumi.getter
+    def memory(self) -> _builtins.str:
+        """
+        Its memory; `0MiB` for a container without a limit.
+        """
+        return pulumi.get(self, "memory")
+
+    @_builtins.property
+    @pulumi.getter
+    def name(self) -> _builtins.str:
+        """
+        Its name.
+        """
+        return pulumi.get(self, "name")
+
+    @_builtins.property
+    @pulumi.getter(name="powerState")
+    def power_state(self) -> 'PowerState':
+        """
+        Whether it runs.
+        """
+        return pulumi.get(self, "power_state")
+
+    @_builtins.property
+    @pulumi.getter
+    def vcpus(self) -> _builtins.int:
+        """
+        Its CPUs; 0 for a container without a limit.
+        """
+        return pulumi.get(self, "vcpus")
+
+    @_builtins.property
+    @pulumi.getter(name="minionId")
+    def minion_id(self) -> Optional[_builtins.str]:
+        """
+        Its minion id, if a stack has enrolled it.
+        """
+        return pulumi.get(self, "minion_id")
+
+    @_builtins.property
+    @pulumi.getter
+    def owner(self) -> Optional[_builtins.str]:
+        """
+        The URN of the resource that last did.
+        """
+        return pulumi.get(self, "owner")
+
+
+@pulumi.output_type
+class FleetHost(dict):
+    """
+    A minion or an endpoint that can run guests.
+    """
+    def __init__(__self__, *,
+                 drivers: Sequence[_builtins.str],
+                 free_memory: _builtins.str,
+                 free_vcpus: _builtins.int,
+                 guest_count: _builtins.int,
+                 host: _builtins.str,
+                 memory: _builtins.str,
+                 pools: Sequence['outputs.FleetPool'],
+                 vcpus: _builtins.int):
+        """
+        A minion or an endpoint that can run guests.
+
+        :param Sequence[_builtins.str] drivers: Its drivers.
+        :param _builtins.str free_memory: What its guests, running or not, leave of `memory`.
+        :param _builtins.int free_vcpus: What its guests, running or not, leave of `vcpus`. It is negative if they have more.
+        :param _builtins.int guest_count: How many guests it has.
+        :param _builtins.str host: As a guest's `host` names it.
+        :param _builtins.str memory: The memory that it offers to guests.
+        :param Sequence['FleetPool'] pools: Its places for disks.
+        :param _builtins.int vcpus: Its CPU threads.
+        """
+        pulumi.set(__self__, "drivers", drivers)
+        pulumi.set(__self__, "free_memory", free_memory)
+        pulumi.set(__self__, "free_vcpus", free_vcpus)
+        pulumi.set(__self__, "guest_count", guest_count)
+        pulumi.set(__self__, "host", host)
+        pulumi.set(__self__, "memory", memory)
+        pulumi.set(__self__, "pools", pools)
+        pulumi.set(__self__, "vcpus", vcpus)
+
+    @_builtins.property
+    @pulumi.getter
+    def drivers(self) -> Sequence[_builtins.str]:
+        """
+        Its drivers.
+        """
+        return pulumi.get(self, "drivers")
+
+    @_builtins.property
+    @pulumi.getter(name="freeMemory")
+    def free_memory(self) -> _builtins.str:
+        """
+        What its guests, running or not, leave of `memory`.
+        """
+        return pulumi.get(self, "free_memory")
+
+    @_builtins.property
+    @pulumi.getter(name="freeVcpus")
+    def free_vcpus(self) -> _builtins.int:
+        """
+        What its guests, running or not, leave of `vcpus`. It is negative if they have more.
+        """
+        return pulumi.get(self, "free_vcpus")
+
+    @_builtins.property
+    @pulumi.getter(name="guestCount")
+    def guest_count(self) -> _builtins.int:
+        """
+        How many guests it has.
+        """
+        return pulumi.get(self, "guest_count")
+
+    @_builtins.property
+    @pulumi.getter
+    def host(self) -> _builtins.str:
+        """
+        As a guest's `host` names it.
+        """
+        return pulumi.get(self, "host")
+
+    @_builtins.property
+    @pulumi.getter
+    def memory(self) -> _builtins.str:
+        """
+        The memory that it offers to guests.
+        """
+        return pulumi.get(self, "memory")
+
+    @_builtins.property
+    @pulumi.getter
+    def pools(self) -> Sequence['outputs.FleetPool']:
+        """
+        Its places for disks.
+        """
+        return pulumi.get(self, "pools")
+
+    @_builtins.property
+    @pulumi.getter
+    def vcpus(self) -> _builtins.int:
+        """
+        Its CPU threads.
+        """
+        return pulumi.get(self, "vcpus")
+
+
+@pulumi.output_type
+class FleetMinion(dict):
+    """
+    A minion that answers.
+    """
+    def __init__(__self__, *,
+                 grains: Mapping[str, Any],
+                 id: _builtins.str,
+                 ssh_host_keys: Sequence[_builtins.str]):
+        """
+        A minion that answers.
+
+        :param Mapping[str, Any] grains: Those of the chosen grains that it has.
+        :param _builtins.str id: Its minion id.
+        :param Sequence[_builtins.str] ssh_host_keys: Its public SSH host keys.
+        """
+        pulumi.set(__self__, "grains", grains)
+        pulumi.set(__self__, "id", id)
+        pulumi.set(__self__, "ssh_host_keys", ssh_host_keys)
+
+    @_builtins.property
+    @pulumi.getter
+    def grains(self) -> Mapping[str, Any]:
+        """
+        Those of the chosen grains that it has.
+        """
+        return pulumi.get(self, "grains")
+
+    @_builtins.property
+    @pulumi.getter
+    def id(self) -> _builtins.str:
+        """
+        Its minion id.
+        """
+        return pulumi.get(self, "id")
+
+    @_builtins.property
+    @pulumi.getter(name="sshHostKeys")
+    def ssh_host_keys(self) -> Sequence[_builtins.str]:
+        """
+        Its public SSH host keys.
+        """
+        return pulumi.get(self, "ssh_host_keys")
+
+
+@pulumi.output_type
+class FleetPool(dict):
+    """
+    A place for disks.
+    """
+    def __init__(__self__, *,
+                 free: _builtins.str,
+                 name: _builtins.str,
+                 size: _builtins.str):
+        """
+        A place for disks.
+
+        :param _builtins.str free: What is not written yet. Thin disks may claim more.
+        :param _builtins.str name: The pool's or datastore's name, or the LXC path.
+        :param _builtins.str size: Its size.
+        """
+        pulumi.set(__self__, "free", free)
+        pulumi.set(__self__, "name", name)
+        pulumi.set(__self__, "size", size)
+
+    @_builtins.property
+    @pulumi.getter
+    def free(self) -> _builtins.str:
+        """
+        What is not written yet. Thin disks may claim more.
+        """
+        return pulumi.get(self, "free")
+
+    @_builtins.property
+    @pulumi.getter
+    def name(self) -> _builtins.str:
+        """
+        The pool's or datastore's name, or the LXC path.
+        """
+        return pulumi.get(self, "name")
+
+    @_builtins.property
+    @pulumi.getter
+    def size(self) -> _builtins.str:
+        """
+        Its size.
+        """
+        return pulumi.get(self, "size")
+
+
+@pulumi.output_type
 class GuestDns(dict):
     """
     Name resolution in the guest.
@@ -252,6 +607,157 @@ class GuestDns(dict):
         Addresses of name servers.
         """
         return pulumi.get(self, "servers")
+
+
+@pulumi.output_type
+class GuestMinion(dict):
+    """
+    Makes the guest a minion of the master, with a key that is accepted before it boots.
+    """
+    def __init__(__self__, *,
+                 config: Optional[Mapping[str, Any]] = None,
+                 grains: Optional[Mapping[str, Any]] = None,
+                 highstate: Optional[_builtins.bool] = None,
+                 id: Optional[_builtins.str] = None,
+                 install: Optional['outputs.GuestMinionInstall'] = None,
+                 masters: Optional[Sequence[_builtins.str]] = None):
+        """
+        Makes the guest a minion of the master, with a key that is accepted before it boots.
+
+        :param Mapping[str, Any] config: Further settings for its config.
+        :param Mapping[str, Any] grains: Grains for its config.
+        :param _builtins.bool highstate: Whether to apply the highstate each time that the provider has started or restarted it. By default false.
+        :param _builtins.str id: Its minion id. By default the name that the guest has when it is enrolled.
+        :param 'GuestMinionInstall' install: Installs Salt if the guest has none. `{}` takes the latest.
+        :param Sequence[_builtins.str] masters: The master's addresses, as the guest reaches them. By default those that its host uses.
+        """
+        if config is not None:
+            pulumi.set(__self__, "config", config)
+        if grains is not None:
+            pulumi.set(__self__, "grains", grains)
+        if highstate is not None:
+            pulumi.set(__self__, "highstate", highstate)
+        if id is not None:
+            pulumi.set(__self__, "id", id)
+        if install is not None:
+            pulumi.set(__self__, "install", install)
+        if masters is not None:
+            pulumi.set(__self__, "masters", masters)
+
+    @_builtins.property
+    @pulumi.getter
+    def config(self) -> Optional[Mapping[str, Any]]:
+        """
+        Further settings for its config.
+        """
+        return pulumi.get(self, "config")
+
+    @_builtins.property
+    @pulumi.getter
+    def grains(self) -> Optional[Mapping[str, Any]]:
+        """
+        Grains for its config.
+        """
+        return pulumi.get(self, "grains")
+
+    @_builtins.property
+    @pulumi.getter
+    def highstate(self) -> Optional[_builtins.bool]:
+        """
+        Whether to apply the highstate each time that the provider has started or restarted it. By default false.
+        """
+        return pulumi.get(self, "highstate")
+
+    @_builtins.property
+    @pulumi.getter
+    def id(self) -> Optional[_builtins.str]:
+        """
+        Its minion id. By default the name that the guest has when it is enrolled.
+        """
+        return pulumi.get(self, "id")
+
+    @_builtins.property
+    @pulumi.getter
+    def install(self) -> Optional['outputs.GuestMinionInstall']:
+        """
+        Installs Salt if the guest has none. `{}` takes the latest.
+        """
+        return pulumi.get(self, "install")
+
+    @_builtins.property
+    @pulumi.getter
+    def masters(self) -> Optional[Sequence[_builtins.str]]:
+        """
+        The master's addresses, as the guest reaches them. By default those that its host uses.
+        """
+        return pulumi.get(self, "masters")
+
+
+@pulumi.output_type
+class GuestMinionInstall(dict):
+    """
+    Installs Salt with its bootstrap script, in a guest that has none. The guest needs curl or wget.
+    """
+    @staticmethod
+    def __key_warning(key: str):
+        suggest = None
+        if key == "scriptChecksum":
+            suggest = "script_checksum"
+        elif key == "scriptUrl":
+            suggest = "script_url"
+
+        if suggest:
+            pulumi.log.warn(f"Key '{key}' not found in GuestMinionInstall. Access the value via the '{suggest}' property getter instead.")
+
+    def __getitem__(self, key: str) -> Any:
+        GuestMinionInstall.__key_warning(key)
+        return super().__getitem__(key)
+
+    def get(self, key: str, default = None) -> Any:
+        GuestMinionInstall.__key_warning(key)
+        return super().get(key, default)
+
+    def __init__(__self__, *,
+                 script_checksum: Optional[_builtins.str] = None,
+                 script_url: Optional[_builtins.str] = None,
+                 version: Optional[_builtins.str] = None):
+        """
+        Installs Salt with its bootstrap script, in a guest that has none. The guest needs curl or wget.
+
+        :param _builtins.str script_checksum: `sha256:` and the script's digest. Another script is not run.
+        :param _builtins.str script_url: Where the guest fetches the script. By default the Salt project's latest release of it.
+        :param _builtins.str version: Such as `3008` or `3008.4`. By default the latest. Salt that is already there is left as it is.
+        """
+        if script_checksum is not None:
+            pulumi.set(__self__, "script_checksum", script_checksum)
+        if script_url is not None:
+            pulumi.set(__self__, "script_url", script_url)
+        if version is not None:
+            pulumi.set(__self__, "version", version)
+
+    @_builtins.property
+    @pulumi.getter(name="scriptChecksum")
+    def script_checksum(self) -> Optional[_builtins.str]:
+        """
+        `sha256:` and the script's digest. Another script is not run.
+        """
+        return pulumi.get(self, "script_checksum")
+
+    @_builtins.property
+    @pulumi.getter(name="scriptUrl")
+    def script_url(self) -> Optional[_builtins.str]:
+        """
+        Where the guest fetches the script. By default the Salt project's latest release of it.
+        """
+        return pulumi.get(self, "script_url")
+
+    @_builtins.property
+    @pulumi.getter
+    def version(self) -> Optional[_builtins.str]:
+        """
+        Such as `3008` or `3008.4`. By default the latest. Salt that is already there is left as it is.
+        """
+        return pulumi.get(self, "version")
 
 
 @pulumi.output_type
@@ -391,6 +897,54 @@ class GuestNic(dict):
         The VLAN tag; 0 for none. The network must be able to tag.
         """
         return pulumi.get(self, "vlan")
+
+
+@pulumi.output_type
+class GuestPlacement(dict):
+    """
+    Where a guest may run. Groups are named within the stack.
+    """
+    def __init__(__self__, *,
+                 spread: Optional[_builtins.str] = None,
+                 target: Optional[_builtins.str] = None,
+                 together: Optional[_builtins.str] = None):
+        """
+        Where a guest may run. Groups are named within the stack.
+
+        :param _builtins.str spread: A group whose guests are put on different hosts, and are restarted one at a time.
+        :param _builtins.str target: A Salt compound target that its host must match. A guest is moved off a host that no longer does.
+        :param _builtins.str together: A group whose guests are put on one host.
+        """
+        if spread is not None:
+            pulumi.set(__self__, "spread", spread)
+        if target is not None:
+            pulumi.set(__self__, "target", target)
+        if together is not None:
+            pulumi.set(__self__, "together", together)
+
+    @_builtins.property
+    @pulumi.getter
+    def spread(self) -> Optional[_builtins.str]:
+        """
+        A group whose guests are put on different hosts, and are restarted one at a time.
+        """
+        return pulumi.get(self, "spread")
+
+    @_builtins.property
+    @pulumi.getter
+    def target(self) -> Optional[_builtins.str]:
+        """
+        A Salt compound target that its host must match. A guest is moved off a host that no longer does.
+        """
+        return pulumi.get(self, "target")
+
+    @_builtins.property
+    @pulumi.getter
+    def together(self) -> Optional[_builtins.str]:
+        """
+        A group whose guests are put on one host.
+        """
+        return pulumi.get(self, "together")
 
 
 @pulumi.output_type

@@ -33,6 +33,7 @@ class VirtualMachineArgs:
                  flavor_update_policy: pulumi.Input[Optional['FlavorUpdatePolicy']] = None,
                  force_stop: pulumi.Input[Optional[_builtins.bool]] = None,
                  host: pulumi.Input[Optional[_builtins.str]] = None,
+                 host_update_policy: pulumi.Input[Optional['HostUpdatePolicy']] = None,
                  hotplug: pulumi.Input[Optional[_builtins.bool]] = None,
                  image: pulumi.Input[Optional[_builtins.str]] = None,
                  image_checksum: pulumi.Input[Optional[_builtins.str]] = None,
@@ -42,8 +43,10 @@ class VirtualMachineArgs:
                  max_vcpus: pulumi.Input[Optional[_builtins.int]] = None,
                  memory: pulumi.Input[Optional[_builtins.str]] = None,
                  metadata: pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]] = None,
+                 minion: pulumi.Input[Optional['GuestMinionArgs']] = None,
                  name: pulumi.Input[Optional[_builtins.str]] = None,
                  nics: pulumi.Input[Optional[Sequence[pulumi.Input['GuestNicArgs']]]] = None,
+                 placement: pulumi.Input[Optional['GuestPlacementArgs']] = None,
                  power_state: pulumi.Input[Optional['PowerState']] = None,
                  restore_snapshot: pulumi.Input[Optional[_builtins.str]] = None,
                  root_disk_size: pulumi.Input[Optional[_builtins.str]] = None,
@@ -67,7 +70,8 @@ class VirtualMachineArgs:
         :param pulumi.Input[_builtins.str] flavor: The id or name of a flavor, which gives the sizes that are not given here.
         :param pulumi.Input['FlavorUpdatePolicy'] flavor_update_policy: How a change to any size is made. By default `RESIZE`.
         :param pulumi.Input[_builtins.bool] force_stop: Whether an update may cut the power after `shutdownTimeout`. A deletion always does.
-        :param pulumi.Input[_builtins.str] host: The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt.
+        :param pulumi.Input[_builtins.str] host: The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt. If this is left out, a minion with room is chosen.
+        :param pulumi.Input['HostUpdatePolicy'] host_update_policy: How a change of host is made. By default `MIGRATE`, which a container cannot.
         :param pulumi.Input[_builtins.bool] hotplug: Whether hardware may change while it runs. By default true; false makes each such change a `REBOOT`.
         :param pulumi.Input[_builtins.str] image: What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host.
         :param pulumi.Input[_builtins.str] image_checksum: `sha256:` and the image's digest. When given it is the image's identity: another mirror is no change.
@@ -77,8 +81,10 @@ class VirtualMachineArgs:
         :param pulumi.Input[_builtins.int] max_vcpus: How far `vcpus` can grow without a reboot. By default four times `vcpus`, and at least 16.
         :param pulumi.Input[_builtins.str] memory: Memory, such as `2GiB`. Overrides the flavor's.
         :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] metadata: Key-value pairs kept on the host.
+        :param pulumi.Input['GuestMinionArgs'] minion: Enrols it in Salt. An update ends once it answers. Its key is deleted with it.
         :param pulumi.Input[_builtins.str] name: The guest's name on its host, and its hostname. By default the resource's name and a random suffix.
         :param pulumi.Input[Sequence[pulumi.Input['GuestNicArgs']]] nics: Network interfaces, in any order. If this is left out, a new virtual machine gets one on the network `default`, and a container those of the host's `default.conf`.
+        :param pulumi.Input['GuestPlacementArgs'] placement: Which hosts may be chosen for it, and its groups.
         :param pulumi.Input['PowerState'] power_state: Whether it runs. A new guest is `RUNNING` if this is left out.
         :param pulumi.Input[_builtins.str] restore_snapshot: Setting or changing it reverts the guest and all its disks to that snapshot. Removing it does nothing.
         :param pulumi.Input[_builtins.str] root_disk_size: The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size.
@@ -112,6 +118,8 @@ class VirtualMachineArgs:
             pulumi.set(__self__, "force_stop", force_stop)
         if host is not None:
             pulumi.set(__self__, "host", host)
+        if host_update_policy is not None:
+            pulumi.set(__self__, "host_update_policy", host_update_policy)
         if hotplug is not None:
             pulumi.set(__self__, "hotplug", hotplug)
         if image is not None:
@@ -130,10 +138,14 @@ class VirtualMachineArgs:
             pulumi.set(__self__, "memory", memory)
         if metadata is not None:
             pulumi.set(__self__, "metadata", metadata)
+        if minion is not None:
+            pulumi.set(__self__, "minion", minion)
         if name is not None:
             pulumi.set(__self__, "name", name)
         if nics is not None:
             pulumi.set(__self__, "nics", nics)
+        if placement is not None:
+            pulumi.set(__self__, "placement", placement)
         if power_state is not None:
             pulumi.set(__self__, "power_state", power_state)
         if restore_snapshot is not None:
@@ -279,13 +291,25 @@ class VirtualMachineArgs:
     @pulumi.getter
     def host(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt.
+        The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt. If this is left out, a minion with room is chosen.
         """
         return pulumi.get(self, "host")
 
     @host.setter
     def host(self, value: pulumi.Input[Optional[_builtins.str]]):
         pulumi.set(self, "host", value)
+
+    @_builtins.property
+    @pulumi.getter(name="hostUpdatePolicy")
+    def host_update_policy(self) -> pulumi.Input[Optional['HostUpdatePolicy']]:
+        """
+        How a change of host is made. By default `MIGRATE`, which a container cannot.
+        """
+        return pulumi.get(self, "host_update_policy")
+
+    @host_update_policy.setter
+    def host_update_policy(self, value: pulumi.Input[Optional['HostUpdatePolicy']]):
+        pulumi.set(self, "host_update_policy", value)
 
     @_builtins.property
     @pulumi.getter
@@ -397,6 +421,18 @@ class VirtualMachineArgs:
 
     @_builtins.property
     @pulumi.getter
+    def minion(self) -> pulumi.Input[Optional['GuestMinionArgs']]:
+        """
+        Enrols it in Salt. An update ends once it answers. Its key is deleted with it.
+        """
+        return pulumi.get(self, "minion")
+
+    @minion.setter
+    def minion(self, value: pulumi.Input[Optional['GuestMinionArgs']]):
+        pulumi.set(self, "minion", value)
+
+    @_builtins.property
+    @pulumi.getter
     def name(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
         The guest's name on its host, and its hostname. By default the resource's name and a random suffix.
@@ -418,6 +454,18 @@ class VirtualMachineArgs:
     @nics.setter
     def nics(self, value: pulumi.Input[Optional[Sequence[pulumi.Input['GuestNicArgs']]]]):
         pulumi.set(self, "nics", value)
+
+    @_builtins.property
+    @pulumi.getter
+    def placement(self) -> pulumi.Input[Optional['GuestPlacementArgs']]:
+        """
+        Which hosts may be chosen for it, and its groups.
+        """
+        return pulumi.get(self, "placement")
+
+    @placement.setter
+    def placement(self, value: pulumi.Input[Optional['GuestPlacementArgs']]):
+        pulumi.set(self, "placement", value)
 
     @_builtins.property
     @pulumi.getter(name="powerState")
@@ -557,6 +605,7 @@ class VirtualMachine(pulumi.CustomResource):
                  flavor_update_policy: pulumi.Input[Optional['FlavorUpdatePolicy']] = None,
                  force_stop: pulumi.Input[Optional[_builtins.bool]] = None,
                  host: pulumi.Input[Optional[_builtins.str]] = None,
+                 host_update_policy: pulumi.Input[Optional['HostUpdatePolicy']] = None,
                  hotplug: pulumi.Input[Optional[_builtins.bool]] = None,
                  image: pulumi.Input[Optional[_builtins.str]] = None,
                  image_checksum: pulumi.Input[Optional[_builtins.str]] = None,
@@ -566,8 +615,10 @@ class VirtualMachine(pulumi.CustomResource):
                  max_vcpus: pulumi.Input[Optional[_builtins.int]] = None,
                  memory: pulumi.Input[Optional[_builtins.str]] = None,
                  metadata: pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]] = None,
+                 minion: pulumi.Input[Optional[Union['GuestMinionArgs', 'GuestMinionArgsDict', 'outputs.GuestMinion']]] = None,
                  name: pulumi.Input[Optional[_builtins.str]] = None,
                  nics: pulumi.Input[Optional[Sequence[pulumi.Input[Union['GuestNicArgs', 'GuestNicArgsDict', 'outputs.GuestNic']]]]] = None,
+                 placement: pulumi.Input[Optional[Union['GuestPlacementArgs', 'GuestPlacementArgsDict', 'outputs.GuestPlacement']]] = None,
                  power_state: pulumi.Input[Optional['PowerState']] = None,
                  restore_snapshot: pulumi.Input[Optional[_builtins.str]] = None,
                  root_disk_size: pulumi.Input[Optional[_builtins.str]] = None,
@@ -596,7 +647,8 @@ class VirtualMachine(pulumi.CustomResource):
         :param pulumi.Input[_builtins.str] flavor: The id or name of a flavor, which gives the sizes that are not given here.
         :param pulumi.Input['FlavorUpdatePolicy'] flavor_update_policy: How a change to any size is made. By default `RESIZE`.
         :param pulumi.Input[_builtins.bool] force_stop: Whether an update may cut the power after `shutdownTimeout`. A deletion always does.
-        :param pulumi.Input[_builtins.str] host: The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt.
+        :param pulumi.Input[_builtins.str] host: The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt. If this is left out, a minion with room is chosen.
+        :param pulumi.Input['HostUpdatePolicy'] host_update_policy: How a change of host is made. By default `MIGRATE`, which a container cannot.
         :param pulumi.Input[_builtins.bool] hotplug: Whether hardware may change while it runs. By default true; false makes each such change a `REBOOT`.
         :param pulumi.Input[_builtins.str] image: What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host.
         :param pulumi.Input[_builtins.str] image_checksum: `sha256:` and the image's digest. When given it is the image's identity: another mirror is no change.
@@ -606,8 +658,10 @@ class VirtualMachine(pulumi.CustomResource):
         :param pulumi.Input[_builtins.int] max_vcpus: How far `vcpus` can grow without a reboot. By default four times `vcpus`, and at least 16.
         :param pulumi.Input[_builtins.str] memory: Memory, such as `2GiB`. Overrides the flavor's.
         :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] metadata: Key-value pairs kept on the host.
+        :param pulumi.Input[Union['GuestMinionArgs', 'GuestMinionArgsDict', 'outputs.GuestMinion']] minion: Enrols it in Salt. An update ends once it answers. Its key is deleted with it.
         :param pulumi.Input[_builtins.str] name: The guest's name on its host, and its hostname. By default the resource's name and a random suffix.
         :param pulumi.Input[Sequence[pulumi.Input[Union['GuestNicArgs', 'GuestNicArgsDict', 'outputs.GuestNic']]]] nics: Network interfaces, in any order. If this is left out, a new virtual machine gets one on the network `default`, and a container those of the host's `default.conf`.
+        :param pulumi.Input[Union['GuestPlacementArgs', 'GuestPlacementArgsDict', 'outputs.GuestPlacement']] placement: Which hosts may be chosen for it, and its groups.
         :param pulumi.Input['PowerState'] power_state: Whether it runs. A new guest is `RUNNING` if this is left out.
         :param pulumi.Input[_builtins.str] restore_snapshot: Setting or changing it reverts the guest and all its disks to that snapshot. Removing it does nothing.
         :param pulumi.Input[_builtins.str] root_disk_size: The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size.
@@ -656,6 +710,7 @@ class VirtualMachine(pulumi.CustomResource):
                  flavor_update_policy: pulumi.Input[Optional['FlavorUpdatePolicy']] = None,
                  force_stop: pulumi.Input[Optional[_builtins.bool]] = None,
                  host: pulumi.Input[Optional[_builtins.str]] = None,
+                 host_update_policy: pulumi.Input[Optional['HostUpdatePolicy']] = None,
                  hotplug: pulumi.Input[Optional[_builtins.bool]] = None,
                  image: pulumi.Input[Optional[_builtins.str]] = None,
                  image_checksum: pulumi.Input[Optional[_builtins.str]] = None,
@@ -665,8 +720,10 @@ class VirtualMachine(pulumi.CustomResource):
                  max_vcpus: pulumi.Input[Optional[_builtins.int]] = None,
                  memory: pulumi.Input[Optional[_builtins.str]] = None,
                  metadata: pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]] = None,
+                 minion: pulumi.Input[Optional[Union['GuestMinionArgs', 'GuestMinionArgsDict', 'outputs.GuestMinion']]] = None,
                  name: pulumi.Input[Optional[_builtins.str]] = None,
                  nics: pulumi.Input[Optional[Sequence[pulumi.Input[Union['GuestNicArgs', 'GuestNicArgsDict', 'outputs.GuestNic']]]]] = None,
+                 placement: pulumi.Input[Optional[Union['GuestPlacementArgs', 'GuestPlacementArgsDict', 'outputs.GuestPlacement']]] = None,
                  power_state: pulumi.Input[Optional['PowerState']] = None,
                  restore_snapshot: pulumi.Input[Optional[_builtins.str]] = None,
                  root_disk_size: pulumi.Input[Optional[_builtins.str]] = None,
@@ -697,6 +754,7 @@ class VirtualMachine(pulumi.CustomResource):
             __props__.__dict__["flavor_update_policy"] = flavor_update_policy
             __props__.__dict__["force_stop"] = force_stop
             __props__.__dict__["host"] = host
+            __props__.__dict__["host_update_policy"] = host_update_policy
             __props__.__dict__["hotplug"] = hotplug
             __props__.__dict__["image"] = image
             __props__.__dict__["image_checksum"] = image_checksum
@@ -706,8 +764,10 @@ class VirtualMachine(pulumi.CustomResource):
             __props__.__dict__["max_vcpus"] = max_vcpus
             __props__.__dict__["memory"] = memory
             __props__.__dict__["metadata"] = metadata
+            __props__.__dict__["minion"] = minion
             __props__.__dict__["name"] = name
             __props__.__dict__["nics"] = nics
+            __props__.__dict__["placement"] = placement
             __props__.__dict__["power_state"] = power_state
             __props__.__dict__["restore_snapshot"] = restore_snapshot
             __props__.__dict__["root_disk_size"] = root_disk_size
@@ -721,6 +781,9 @@ class VirtualMachine(pulumi.CustomResource):
             __props__.__dict__["driver"] = None
             __props__.__dict__["ip_addresses"] = None
             __props__.__dict__["mac_addresses"] = None
+            __props__.__dict__["minion_grains"] = None
+            __props__.__dict__["minion_id"] = None
+            __props__.__dict__["ssh_host_keys"] = None
         super(VirtualMachine, __self__).__init__(
             'salt:index:VirtualMachine',
             resource_name,
@@ -755,6 +818,7 @@ class VirtualMachine(pulumi.CustomResource):
         __props__.__dict__["flavor_update_policy"] = None
         __props__.__dict__["force_stop"] = None
         __props__.__dict__["host"] = None
+        __props__.__dict__["host_update_policy"] = None
         __props__.__dict__["hotplug"] = None
         __props__.__dict__["image"] = None
         __props__.__dict__["image_checksum"] = None
@@ -766,12 +830,17 @@ class VirtualMachine(pulumi.CustomResource):
         __props__.__dict__["max_vcpus"] = None
         __props__.__dict__["memory"] = None
         __props__.__dict__["metadata"] = None
+        __props__.__dict__["minion"] = None
+        __props__.__dict__["minion_grains"] = None
+        __props__.__dict__["minion_id"] = None
         __props__.__dict__["name"] = None
         __props__.__dict__["nics"] = None
+        __props__.__dict__["placement"] = None
         __props__.__dict__["power_state"] = None
         __props__.__dict__["restore_snapshot"] = None
         __props__.__dict__["root_disk_size"] = None
         __props__.__dict__["shutdown_timeout"] = None
+        __props__.__dict__["ssh_host_keys"] = None
         __props__.__dict__["ssh_keys"] = None
         __props__.__dict__["storage_pool"] = None
         __props__.__dict__["user_data"] = None
@@ -878,9 +947,17 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter
     def host(self) -> pulumi.Output[_builtins.str]:
         """
-        The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt.
+        The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt. If this is left out, a minion with room is chosen.
         """
         return pulumi.get(self, "host")
+
+    @_builtins.property
+    @pulumi.getter(name="hostUpdatePolicy")
+    def host_update_policy(self) -> pulumi.Output[Optional['HostUpdatePolicy']]:
+        """
+        How a change of host is made. By default `MIGRATE`, which a container cannot.
+        """
+        return pulumi.get(self, "host_update_policy")
 
     @_builtins.property
     @pulumi.getter
@@ -972,6 +1049,30 @@ class VirtualMachine(pulumi.CustomResource):
 
     @_builtins.property
     @pulumi.getter
+    def minion(self) -> pulumi.Output[Optional['outputs.GuestMinion']]:
+        """
+        Enrols it in Salt. An update ends once it answers. Its key is deleted with it.
+        """
+        return pulumi.get(self, "minion")
+
+    @_builtins.property
+    @pulumi.getter(name="minionGrains")
+    def minion_grains(self) -> pulumi.Output[Optional[Mapping[str, _builtins.str]]]:
+        """
+        Its grains `os`, `os_family`, `kernel`, `cpuarch` and `machine_id`, from when it last joined.
+        """
+        return pulumi.get(self, "minion_grains")
+
+    @_builtins.property
+    @pulumi.getter(name="minionId")
+    def minion_id(self) -> pulumi.Output[Optional[_builtins.str]]:
+        """
+        Its minion id, if it is enrolled.
+        """
+        return pulumi.get(self, "minion_id")
+
+    @_builtins.property
+    @pulumi.getter
     def name(self) -> pulumi.Output[_builtins.str]:
         """
         The guest's name on its host, and its hostname. By default the resource's name and a random suffix.
@@ -985,6 +1086,14 @@ class VirtualMachine(pulumi.CustomResource):
         Network interfaces, in any order. If this is left out, a new virtual machine gets one on the network `default`, and a container those of the host's `default.conf`.
         """
         return pulumi.get(self, "nics")
+
+    @_builtins.property
+    @pulumi.getter
+    def placement(self) -> pulumi.Output[Optional['outputs.GuestPlacement']]:
+        """
+        Which hosts may be chosen for it, and its groups.
+        """
+        return pulumi.get(self, "placement")
 
     @_builtins.property
     @pulumi.getter(name="powerState")
@@ -1017,6 +1126,14 @@ class VirtualMachine(pulumi.CustomResource):
         How long a graceful stop may take. By default `2m`.
         """
         return pulumi.get(self, "shutdown_timeout")
+
+    @_builtins.property
+    @pulumi.getter(name="sshHostKeys")
+    def ssh_host_keys(self) -> pulumi.Output[Optional[Sequence[_builtins.str]]]:
+        """
+        Its public SSH host keys, as its minion told them when it last joined.
+        """
+        return pulumi.get(self, "ssh_host_keys")
 
     @_builtins.property
     @pulumi.getter(name="sshKeys")

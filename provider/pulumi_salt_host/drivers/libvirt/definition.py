@@ -36,6 +36,10 @@ class Disk:
         return attribute(self.element, "driver", "type") or "raw"
 
     @property
+    def has_local_source(self) -> bool:
+        return any(attribute(self.element, "source", kind) for kind in ("file", "dev", "volume"))
+
+    @property
     def boot_order(self) -> float:
         return float(attribute(self.element, "boot", "order") or "inf")
 
@@ -118,6 +122,10 @@ class Definition:
     @property
     def interfaces(self) -> dict[str, Element]:
         return {nic_of(interface)["mac"]: interface for interface in self.devices.findall("interface")}
+
+    @property
+    def nics(self) -> list[GuestNic]:
+        return [nic_of(interface) for interface in self.devices.findall("interface")]
 
     @property
     def agent_connected(self) -> bool:

@@ -1,5 +1,6 @@
 """One libvirt domain: its two definitions, its power and its devices. Nothing here is cached."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -15,6 +16,7 @@ from pulumi_salt_host.task import Task
 
 LIVE, CONFIG = libvirt.VIR_DOMAIN_AFFECT_LIVE, libvirt.VIR_DOMAIN_AFFECT_CONFIG
 RELEASE_SECONDS = 60
+_DEFAULT_NVRAM = "/var/lib/libvirt/qemu/nvram/{}_VARS.fd"
 _RUNNING = (libvirt.VIR_DOMAIN_RUNNING, libvirt.VIR_DOMAIN_BLOCKED, libvirt.VIR_DOMAIN_SHUTDOWN)
 # All at once: a call that is refused for one of them has already dropped the others.
 _UNDEFINE_ALL = (
@@ -49,6 +51,24 @@ class Domain:
 
     def is_active(self) -> bool:
         return bool(self.handle.isActive())
+
+    def is_migrating(self) -> bool:
+        """Also while it is coming in."""
+        try:
+            return bool(self.handle.jobInfo()[0] != libvirt.VIR_DOMAIN_JOB_NONE)
+        except libvirt.libvirtError as error:
+            # It is stopped, or gone.
+            if error.get_error_code() in (libvirt.VIR_ERR_OPERATION_INVALID, libvirt.VIR_ERR_NO_DOMAIN):
+                return False
+            if error.get_error_code() == libvirt.VIR_ERR_OPERATION_UNSUPPORTED:
+                return True
+            raise
+
+    def nvram(self) -> str | None:
+        """The file of its UEFI variables, once it has one."""
+        config = self.config()
+        path = (config.root.findtext("os/nvram") or "").strip() or _DEFAULT_NVRAM.format(config.name)
+        return path if config.firmware == "UEFI" and os.path.exists(path) else None
 
     def power_state(self) -> PowerState:
         state = self.handle.state()[0]

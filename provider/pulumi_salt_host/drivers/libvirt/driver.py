@@ -8,6 +8,7 @@ import libvirt
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.messages import GuestView, HostDescription, Intent
 from pulumi_salt_host.contract.properties import GuestProperties
+from pulumi_salt_host.contract.survey import Capacity
 from pulumi_salt_host.drivers.libvirt.domain import look_up
 from pulumi_salt_host.drivers.libvirt.guest import LibvirtGuest
 from pulumi_salt_host.drivers.libvirt.hypervisor import Hypervisor
@@ -30,7 +31,7 @@ class LibvirtDriver:
     rules = RULES
 
     def __init__(self, site: Site) -> None:
-        self._site = site
+        self.site = site
         self._hypervisor = Hypervisor(site)
         self.machine = fingerprint(self._hypervisor.uri)
         self.records = Records(site.state_folder, self.name)
@@ -44,7 +45,12 @@ class LibvirtDriver:
             "pools": sorted(self._hypervisor.storage.folders),
             "networks": self._hypervisor.networks(),
             "bridges": self._hypervisor.bridges(),
+            "masters": list(self.site.masters),
         }
+
+    def capacity(self) -> Capacity:
+        _, memory, threads, *_ = self._hypervisor.connection.getInfo()
+        return {"vcpus": threads, "memory": memory, "pools": self._hypervisor.storage.pools()}
 
     def profile_of(self, wanted: GuestProperties) -> GuestProperties:
         """Profiles are for containers."""
@@ -68,7 +74,7 @@ class LibvirtDriver:
         return str(found.UUIDString()) if found else None
 
     def check_image(self, intent: Intent, task: Task) -> None:
-        check_root_size(intent, read_through(intent["wanted"], self._site, inspect_image, task).size)
+        check_root_size(intent, read_through(intent["wanted"], self.site, inspect_image, task).size)
 
     def guest(self, record: Record, task: Task) -> LibvirtGuest:
         return LibvirtGuest(self._hypervisor, self.records, record, task)

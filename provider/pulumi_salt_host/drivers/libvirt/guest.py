@@ -1,6 +1,5 @@
 """One virtual machine on libvirt."""
 
-import os
 from collections.abc import Collection
 from contextlib import suppress
 
@@ -14,6 +13,7 @@ from pulumi_salt_host.drivers.libvirt.disks import Disks
 from pulumi_salt_host.drivers.libvirt.domain import Domain, look_up
 from pulumi_salt_host.drivers.libvirt.hypervisor import Hypervisor
 from pulumi_salt_host.drivers.libvirt.markup import attribute, child, render
+from pulumi_salt_host.drivers.libvirt.migration import Migration
 from pulumi_salt_host.drivers.libvirt.nics import Nics
 from pulumi_salt_host.drivers.libvirt.snapshots import Snapshots
 from pulumi_salt_host.drivers.libvirt.view import read_guest
@@ -24,7 +24,6 @@ from pulumi_salt_host.plan.differences import assumed_properties
 from pulumi_salt_host.plan.planner import Plan
 from pulumi_salt_host.task import Task
 
-_DEFAULT_NVRAM = "/var/lib/libvirt/qemu/nvram/{}_VARS.fd"
 _PACKETS_FROM_GUEST = 5
 
 
@@ -46,6 +45,10 @@ class LibvirtGuest:
     @property
     def snapshots(self) -> Snapshots:
         return Snapshots(self._domain, self._storage)
+
+    @property
+    def migration(self) -> Migration:
+        return Migration(self._hypervisor, self._volumes, self.record, self._task)
 
     def exists(self) -> bool:
         if handle := look_up(self._hypervisor.connection.lookupByUUIDString, self.record["id"]):
@@ -168,6 +171,9 @@ class LibvirtGuest:
             settings.write_seed(seed["path"], self._domain.config(), self.record, self._storage)
             self._records.save(self.record)
 
+    def start_minion(self) -> None:
+        """cloud-init does."""
+
     def tidy(self) -> None:
         if any(volume.get("provisional") for volume in self.record["volumes"]):
             drives = [*self._domain.live().drives, *self._domain.config().drives]
@@ -261,7 +267,6 @@ class LibvirtGuest:
     def _rename(self, name: str) -> None:
         with self._domain.editing() as config:
             # libvirt would look for its UEFI variables under the new name.
-            nvram = _DEFAULT_NVRAM.format(config.name)
-            if config.firmware == "UEFI" and not config.root.findtext("os/nvram") and os.path.exists(nvram):
+            if nvram := self._domain.nvram():
                 child(child(config.root, "os"), "nvram").text = nvram
         self._domain.handle.rename(name)

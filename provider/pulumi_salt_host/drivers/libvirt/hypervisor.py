@@ -24,7 +24,7 @@ libvirt.registerErrorHandler(lambda *_: None, None)
 
 class Hypervisor:
     def __init__(self, site: Site) -> None:
-        settings = site.settings.get("libvirt") or {}
+        self.settings = settings = site.settings.get("libvirt") or {}
         self.uri: str = settings.get("uri") or "qemu:///system"
         self.default_pool: str = settings.get("pool") or "default"
         try:

@@ -74,6 +74,8 @@ RULES: Rules = {
     Kind.NIC_ADDRESS: reboot("cloud-init sets addresses at boot", _no_seed),
     Kind.DNS: reboot("cloud-init sets name servers at boot", _no_seed),
     Kind.SSH_KEYS: Rule(Impact.LIVE, "cloud-init installs them only at first boot, so after a rebuild"),
+    Kind.MINION: reboot("cloud-init gives the minion its config at boot", _no_seed),
+    Kind.MINION_STEPS: Rule(Impact.LIVE),
     Kind.DISK_DETACH: Rule(Impact.LIVE, hardware=True, obstacle=_not_hot_pluggable),
     Kind.DISK_DELETE: Rule(Impact.WIPE, "its data is lost", hardware=True),
     Kind.DISK_ADD: Rule(Impact.LIVE, hardware=True, obstacle=_no_free_port),
@@ -90,7 +92,5 @@ RULES: Rules = {
     Kind.DISK_MOVE: refused("a disk cannot change its pool; keep it, and add a disk of another name"),
     Kind.STORAGE_POOL: Rule(Impact.REPLACE, "a root disk cannot change its pool"),
     Kind.FIRMWARE: Rule(Impact.REPLACE, "an installed system cannot change its firmware"),
-    Kind.HOST: refused(
-        "a machine cannot be moved; name the host that has it (refresh finds one that was moved by hand)"
-    ),
+    Kind.HOST: Rule(Impact.LIVE, "it is migrated"),
 }

@@ -11,6 +11,7 @@ from pulumi_salt_host.drivers.libvirt.domain import CONFIG, LIVE, Domain
 from pulumi_salt_host.drivers.libvirt.markup import element, render
 from pulumi_salt_host.drivers.libvirt.storage import Storage
 from pulumi_salt_host.drivers.libvirt.view import nics_of
+from pulumi_salt_host.guests.enrolment import files_in_etc
 from pulumi_salt_host.guests.records import Record, Records
 
 
@@ -20,6 +21,7 @@ def write_seed(path: str, config: Definition, record: Record, storage: Storage) 
         {**record["properties"], "name": config.name, "nics": nics_of(config, record)},
         origin["instance"],
         origin["seededUserData"],
+        files_in_etc(record),
     )
     digest = hashlib.sha256(path.encode() + image).hexdigest()
     if digest != record.get("seedDigest"):

@@ -6,6 +6,7 @@ No pool is refreshed here: a refresh fails while another volume is being made, a
 import os
 import re
 import secrets
+import shutil
 import subprocess
 from collections.abc import Iterable
 from functools import cached_property
@@ -14,6 +15,7 @@ from typing import Any
 import libvirt
 
 from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.contract.survey import Pool
 from pulumi_salt_host.contract.words import nearest
 from pulumi_salt_host.drivers.libvirt.definition import Disk
 from pulumi_salt_host.drivers.libvirt.markup import attribute, element, parse, render
@@ -24,17 +26,18 @@ _POOLS_OF_FILES = (
     | libvirt.VIR_CONNECT_LIST_STORAGE_POOLS_FS
     | libvirt.VIR_CONNECT_LIST_STORAGE_POOLS_NETFS
 )
-_STREAM_BYTES = 128 * 1024
+STREAM_BYTES = 128 * 1024
 
 
 def _volume_xml(path: str, disk_format: str, size: int, backing: tuple[str, str] | None = None) -> str:
+    """`size` is in bytes."""
     # qcow2 of the default version cannot grow once it has a snapshot.
     version = element("compat", "1.1") if disk_format == "qcow2" else None
     return render(
         element(
             "volume",
             element("name", os.path.basename(path)),
-            element("capacity", size, unit="MiB"),
+            element("capacity", size, unit="B"),
             element("allocation", 0),
             element("target", element("format", type=disk_format), version),
             element("backingStore", element("path", backing[0]), element("format", type=backing[1]))
@@ -64,6 +67,19 @@ class Storage:
         """The name of the inactive pool that each is of."""
         inactive = self._folders(libvirt.VIR_CONNECT_LIST_STORAGE_POOLS_INACTIVE)
         return {folder: name for name, folder in inactive.items() if folder not in self.folders.values()}
+
+    def pools(self) -> list[Pool]:
+        sizes = {name: self._room(name, folder) for name, folder in sorted(self.folders.items())}
+        return [{"name": name, "size": size // MIB, "free": free // MIB} for name, (size, free) in sizes.items()]
+
+    def _room(self, pool: str, folder: str) -> tuple[int, int]:
+        try:
+            usage = shutil.disk_usage(folder)
+        except OSError:
+            # As of the pool's last refresh.
+            _, size, _, free = self._connection.storagePoolLookupByName(pool).info()
+            return size, free
+        return usage.total, usage.free
 
     def pool_of(self, path: str) -> str | None:
         return next((name for name, folder in self.folders.items() if folder == os.path.dirname(path)), None)
@@ -107,7 +123,10 @@ class Storage:
 
     def make(self, path: str, disk_format: str, size: int, backing: tuple[str, str] | None = None) -> None:
         """`backing` is a path and its format."""
-        self._pool_for(path).createXML(_volume_xml(path, disk_format, size, backing))
+        self._pool_for(path).createXML(_volume_xml(path, disk_format, size * MIB, backing))
+
+    def make_exact(self, path: str, disk_format: str, size_in_bytes: int) -> None:
+        self._pool_for(path).createXML(_volume_xml(path, disk_format, size_in_bytes))
 
     def head(self, path: str) -> bytes:
         try:
@@ -183,8 +202,8 @@ class Storage:
         self._connection.storageVolLookupByPath(path).upload(stream, 0, 0)
         try:
             for chunk in chunks:
-                for start in range(0, len(chunk), _STREAM_BYTES):
-                    stream.send(chunk[start : start + _STREAM_BYTES])
+                for start in range(0, len(chunk), STREAM_BYTES):
+                    stream.send(chunk[start : start + STREAM_BYTES])
         except BaseException:
             stream.abort()
             raise

@@ -1,10 +1,12 @@
 """The LXC driver."""
 
+import shutil
 from collections.abc import Iterator
 
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.messages import GuestView, HostDescription, Intent
 from pulumi_salt_host.contract.properties import GuestProperties
+from pulumi_salt_host.contract.survey import Capacity, Pool
 from pulumi_salt_host.drivers.lxc import identity, nics, profiles
 from pulumi_salt_host.drivers.lxc.guest import LxcGuest
 from pulumi_salt_host.drivers.lxc.host import LxcHost
@@ -12,9 +14,9 @@ from pulumi_salt_host.drivers.lxc.rules import RULES
 from pulumi_salt_host.drivers.lxc.view import read_guest
 from pulumi_salt_host.files import file_name
 from pulumi_salt_host.guests.records import Record, Records, new_record
-from pulumi_salt_host.images.formats import inspect_archive
+from pulumi_salt_host.images.formats import MIB, inspect_archive
 from pulumi_salt_host.images.reading import read_through
-from pulumi_salt_host.site import Site, fingerprint
+from pulumi_salt_host.site import Site, fingerprint, machine_memory, machine_threads
 from pulumi_salt_host.task import Task
 
 
@@ -23,6 +25,7 @@ class LxcDriver:
     rules = RULES
 
     def __init__(self, site: Site) -> None:
+        self.site = site
         self._host = LxcHost(site)
         path = self._host.path.resolve()
         # With its birth, since an empty mount point must not pass for the file system that belongs there.
@@ -39,7 +42,13 @@ class LxcDriver:
             "networks": {},
             "bridges": self._host.bridges(),
             "templates": self._host.templates(),
+            "masters": list(self.site.masters),
         }
+
+    def capacity(self) -> Capacity:
+        usage = shutil.disk_usage(self._host.path)
+        pool: Pool = {"name": str(self._host.path), "size": usage.total // MIB, "free": usage.free // MIB}
+        return {"vcpus": machine_threads(), "memory": machine_memory(), "pools": [pool]}
 
     def profile_of(self, wanted: GuestProperties) -> GuestProperties:
         found = profiles.container_profile(self._host.site, wanted)

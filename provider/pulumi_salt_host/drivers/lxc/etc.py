@@ -1,4 +1,4 @@
-"""The files in a container's /etc that follow from its name and its `dns`."""
+"""The files in a container's /etc that follow from its name, its `dns` and its `minion`."""
 
 import hashlib
 import os
@@ -7,23 +7,23 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
-from pulumi_salt_host.cloudinit.seed import hostname
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.properties import GuestDns
+from pulumi_salt_host.contract.words import hostname
 
 # By name: the lines to write, and how those begin that they replace.
 Files = dict[str, tuple[list[str], tuple[str, ...]]]
 _LONGEST_KEPT = 65536
 
 
-def files_for(name: str, dns: GuestDns | None) -> Files:
+def files_for(name: str, dns: GuestDns | None, minion_files: dict[str, str]) -> Files:
     files: Files = {"hostname": ([hostname(name)], ("",))}
     if dns:
         lines = [f"nameserver {server}" for server in dns.get("servers", [])]
         lines += [f"search {' '.join(domains)}"] if (domains := dns.get("searchDomains")) else []
         given = {"nameserver": "servers" in dns, "search": "searchDomains" in dns, "domain": "searchDomains" in dns}
         files["resolv.conf"] = lines, tuple(word for word in given if given[word])
-    return files
+    return files | {path: (text.removesuffix("\n").split("\n"), ("",)) for path, text in minion_files.items()}
 
 
 def digest(files: Files) -> str:
@@ -43,17 +43,35 @@ def _lines_of(etc: int, name: str) -> list[str]:
     return []
 
 
-def write(tree: Path, name: str, lines: list[str], in_place_of: tuple[str, ...]) -> None:
+def _open_folder(tree: Path, folders: list[str]) -> int:
+    """Those under /etc are made if need be, for its owner alone."""
+    flags = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+    parent = os.open(tree / "etc", flags)
+    for name in folders:
+        try:
+            with suppress(FileExistsError):
+                owner = os.fstat(parent)
+                os.mkdir(name, 0o700, dir_fd=parent)
+                os.chown(name, owner.st_uid, owner.st_gid, dir_fd=parent, follow_symlinks=False)
+            inner = os.open(name, flags, dir_fd=parent)
+        finally:
+            os.close(parent)
+        parent = inner
+    return parent
+
+
+def write(tree: Path, path: str, lines: list[str], in_place_of: tuple[str, ...]) -> None:
     """Keeps the lines that begin otherwise. It follows no link, since the container's root may have made it."""
+    *folders, name = path.split("/")
     try:
-        etc = os.open(tree / "etc", os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        etc = _open_folder(tree, folders)
     except OSError as error:
-        raise HostError(Code.FAILED, f"cannot write its /etc/{name}: /etc: {error.strerror}") from None
+        raise HostError(Code.FAILED, f"cannot write its /etc/{path}: {error.filename}: {error.strerror}") from None
     temporary, owner = f".{name}.{secrets.token_hex(4)}", os.fstat(etc)
     try:
-        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, dir_fd=etc), "w") as file:
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=etc), "w") as file:
             os.fchown(file.fileno(), owner.st_uid, owner.st_gid)
-            os.fchmod(file.fileno(), 0o644)
+            os.fchmod(file.fileno(), 0o600 if folders else 0o644)
             kept = [line for line in _lines_of(etc, name) if not line.startswith(in_place_of)]
             file.writelines(f"{line}\n" for line in kept + lines)
         os.replace(temporary, name, src_dir_fd=etc, dst_dir_fd=etc)

@@ -19,6 +19,8 @@ from pulumi_salt_host.drivers.lxc.root import Root
 from pulumi_salt_host.drivers.lxc.roots import Roots
 from pulumi_salt_host.drivers.lxc.snapshots import Snapshots
 from pulumi_salt_host.drivers.lxc.view import read_guest
+from pulumi_salt_host.guests import enrolment
+from pulumi_salt_host.guests.driver import Migration
 from pulumi_salt_host.guests.records import Record, Records
 from pulumi_salt_host.plan.changes import Change, Kind
 from pulumi_salt_host.plan.differences import assumed_properties
@@ -44,6 +46,10 @@ class LxcGuest:
     @property
     def snapshots(self) -> Snapshots:
         return Snapshots(self._container, self._roots.workspace, self._held_still)
+
+    @property
+    def migration(self) -> Migration:
+        raise HostError(Code.REFUSED, "host: a container cannot be migrated")
 
     def exists(self) -> bool:
         self._found = self._host.containers().get(self.record["id"])
@@ -164,6 +170,21 @@ class LxcGuest:
         self.record["seedDigest"] = etc.digest(files)
         self._records.save(self.record)
 
+    def start_minion(self) -> None:
+        if enrolment.files_in_etc(self.record) and (container := self._container).power_state() == "RUNNING":
+            attach = ("lxc-attach", f"--lxcpath={container.folder.parent}", f"--name={container.name}", "--clear-env")
+            try:
+                run(
+                    *attach,
+                    "--",
+                    "/bin/sh",
+                    f"/etc/{enrolment.START_SCRIPT}",
+                    task=self._task,
+                    status="starting its minion",
+                )
+            except HostError as error:
+                raise HostError(error.code, f"minion: it was not installed or started: {error.message}") from None
+
     def tidy(self) -> None:
         self._follow_rename()
         self._roots.tidy(self._container)
@@ -185,7 +206,7 @@ class LxcGuest:
 
     def signs_of_life(self) -> set[str]:
         """LXC reports a start only once the first process runs."""
-        return set()
+        return {"process"}
 
     def check_deletion(self) -> None:
         self._roots.check_unused(self._container, "deleting it")
@@ -218,7 +239,9 @@ class LxcGuest:
             limits.check_memory(self._container, size)
 
     def _files_in_etc(self) -> etc.Files:
-        return etc.files_for(self._container.name, self.record["properties"].get("dns"))
+        return etc.files_for(
+            self._container.name, self.record["properties"].get("dns"), enrolment.files_in_etc(self.record)
+        )
 
     def _rename(self, name: str) -> None:
         """The folder itself moves, where `lxc-copy --rename` would copy it."""

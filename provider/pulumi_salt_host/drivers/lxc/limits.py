@@ -12,6 +12,7 @@ from pulumi_salt_host.contract.words import cpu_list, format_size
 from pulumi_salt_host.drivers.lxc.config import Config
 from pulumi_salt_host.drivers.lxc.container import Container
 from pulumi_salt_host.images.formats import MIB, in_mib
+from pulumi_salt_host.site import machine_memory, machine_threads
 
 NAMES = ("vcpus", "memory", "cpuset", "cpuShares")
 _PERIOD = 100_000
@@ -73,7 +74,7 @@ def _parse(name: str, get: Callable[[str], str | None], version: int, declared: 
 def read(container: Container, config: Config, is_active: bool, shares: int | None) -> tuple[dict[str, Any], list[str]]:
     """The limits in force, and those that the config does not hold exactly so. No limit reads as the host's size."""
     version = cgroup_version()
-    whole = {"vcpus": os.cpu_count(), "memory": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // MIB}
+    whole = {"vcpus": machine_threads(), "memory": machine_memory()}
 
     def from_kernel(file: str) -> str | None:
         try:
@@ -94,6 +95,12 @@ def read(container: Container, config: Config, is_active: bool, shares: int | No
             limits |= {} if value is None else {name: value}
             inexact += [name] if value != saved else []
     return limits, inexact
+
+
+def unlimited(config: Config) -> list[str]:
+    version = cgroup_version()
+    saved = {n: _parse(n, lambda file: config.get(_prefix(version) + file), version, None) for n in ("vcpus", "memory")}
+    return [name for name, value in saved.items() if value is None]
 
 
 def configure(config: Config, name: str, value: Any) -> None:

@@ -34,6 +34,8 @@ RULES: Rules = {
     Kind.NIC_RENAME: _LIVE,
     Kind.NIC_ADDRESS: reboot("LXC sets addresses at start"),
     Kind.DNS: _LIVE,
+    Kind.MINION: reboot("its minion reads its config at start"),
+    Kind.MINION_STEPS: _LIVE,
     Kind.MOUNTS: reboot("a container gets its mounts at start"),
     Kind.LXC_CONFIG: reboot("LXC reads its config at start"),
     Kind.IMAGE: Rule(Impact.WIPE, "the root file system is wiped", stops=True, refusal=_no_source),
@@ -48,5 +50,5 @@ RULES: Rules = {
     Kind.STORAGE_POOL: refused("a container has no pool; remove storagePool, and name another LXC path as an endpoint"),
     Kind.BACKING_STORE: Rule(Impact.REPLACE, "a root file system cannot change its backing store"),
     Kind.PRIVILEGE: Rule(Impact.REPLACE, "its files belong to other users"),
-    Kind.HOST: refused("a container cannot be moved; name the host that has it"),
+    Kind.HOST: refused("a container cannot be migrated; keep its host, or set hostUpdatePolicy to REPLACE"),
 }

@@ -42,7 +42,12 @@ def read_guest(container: Container, record: Record) -> GuestView:
     }
     size = root and root.size()
     properties |= ({"backingStore": root.store} if root else {}) | ({"rootDiskSize": size} if size else {})
-    facts: Facts = {"pending": inexact, "addresses": addresses, "sizeless": not size}
+    facts: Facts = {
+        "pending": inexact,
+        "addresses": addresses,
+        "sizeless": not size,
+        "unlimited": limits.unlimited(config),
+    }
     if "owedPower" in record:
         facts["owedPower"] = record["owedPower"]
     return {"id": record["id"], "properties": cast(GuestProperties, properties), "facts": facts}

@@ -1,4 +1,4 @@
-"""The flavor catalog and the minions' public keys, for the Pulumi provider."""
+"""The flavor catalog and minion keys, for the Pulumi provider."""
 
 from typing import Any
 

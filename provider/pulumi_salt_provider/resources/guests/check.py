@@ -3,6 +3,7 @@
 from typing import Any
 
 from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.contract.messages import HostDescription
 from pulumi_salt_host.contract.properties import GuestProperties
 from pulumi_salt_host.plan.fit import misfits, with_defaults
 from pulumi_salt_provider.errors import InvalidInputs, ProviderError
@@ -26,55 +27,55 @@ async def _flavor(services: Services, inputs: Values) -> dict[str, Any]:
         raise InvalidInputs(("flavor", str(error))) from None
 
 
-async def fill_in(services: Services, kind: GuestKind, inputs: Values, olds: Values) -> Values:
+async def fill_in(services: Services, kind: GuestKind, inputs: Values) -> Values:
     """With the flavor's sizes among the inputs, a redefined flavor shows as an ordinary diff."""
     inputs.typed(kind.model)
     flavor = await _flavor(services, inputs)
     added = to_text(
         AnyGuest, {name: flavor[name] for name in SIZES if name in flavor and name in properties_of(kind.model)}
     )
-    if "host" in olds.plain:
-        added["host"] = olds.plain["host"]
     added = {name: value for name, value in added.items() if name not in inputs.plain}
     notes = {FILLED: [*filled(inputs), *added]} | ({FLAVOR_ID: flavor["flavorId"]} if flavor else {})
     return Values(inputs.plain | added | notes, inputs.secret_paths)
 
 
-def check_whole(kind: GuestKind, inputs: Values, is_new: bool) -> None:
+def check_whole(kind: GuestKind, inputs: Values, is_new: bool, is_embedded: bool) -> None:
     failures = list(kind.failures(inputs, is_new))
-    if "host" not in inputs.plain:
-        failures.append(("host", 'give the id of a minion, or "local" for this machine with embedded Salt'))
+    if is_embedded and is_new and "host" not in inputs.plain:
+        failures.append(("host", 'no master is set; set one, or give "local" for this machine with embedded Salt'))
     if "imageChecksum" in inputs.plain and "image" not in inputs.plain:
         failures.append(("imageChecksum", "give image with it"))
     if failures:
         raise InvalidInputs(*failures)
 
 
-async def check_host(services: Services, kind: GuestKind, inputs: Values, olds: Values) -> None:
+def new_guest_misfits(inputs: Values, description: HostDescription) -> list[tuple[str, str]]:
+    wanted = wanted_of(inputs)
+    # A profile may give others than the host's usual NICs.
+    if not inputs.plain.keys() & {"profile", "networkProfile"}:
+        wanted = with_defaults(wanted, description)
+    return [failure for failure in misfits(wanted, description) if failure[0] not in inputs.unknown]
+
+
+async def check_host(services: Services, kind: GuestKind, host: str, inputs: Values, olds: Values) -> None:
     """Asks no host about a guest that stays where it is, on the networks and pools that it has."""
-    wanted, before = wanted_of(inputs), wanted_of(olds)
-    if "host" not in wanted:
-        return
-    if wanted["host"] != before.get("host"):
+    wanted, before, hosts = wanted_of(inputs), wanted_of(olds), services.hosts[kind.driver]
+    if "host" in wanted and host != before.get("host"):
         try:
-            await services.dispatcher.require_host(wanted["host"])
+            await services.dispatcher.require_host(host)
         except HostError as error:
             if error.code is Code.INVALID:
                 raise InvalidInputs(("host", error.message)) from None
             raise
-    new: GuestProperties = wanted
     if olds.plain:
-        new = {
+        new: GuestProperties = {
             "nics": [nic for nic in wanted.get("nics", []) if nic not in before.get("nics", [])],
             "disks": [d for d in wanted.get("disks", []) if "storagePool" in d and d not in before.get("disks", [])],
         }
         if "template" in wanted and before.get("template") not in (None, wanted["template"]):
             new["template"] = wanted["template"]
-        if not any(new.values()):
-            return
-    description = await services.hosts[kind.driver].describe(wanted["host"])
-    # A profile may give others than the host's usual NICs.
-    if not olds.plain and not inputs.plain.keys() & {"profile", "networkProfile"}:
-        new = with_defaults(wanted, description)
-    if failures := [failure for failure in misfits(new, description) if failure[0] not in inputs.unknown]:
+        failures = list(misfits(new, await hosts.describe(host))) if any(new.values()) else []
+    else:
+        failures = new_guest_misfits(inputs, await hosts.describe(host))
+    if failures:
         raise InvalidInputs(*failures)

@@ -11,6 +11,7 @@ from pulumi_salt_host.plan.consent import allows, objections
 from pulumi_salt_host.plan.disks import match_disks
 from pulumi_salt_host.plan.planner import DEFAULT_POLICIES, Plan, Step, plan_change
 from pulumi_salt_host.plan.rules import Impact
+from pulumi_salt_provider.fleet.placement import group_name, stack_of
 from pulumi_salt_provider.resources.base import Difference, Stored
 from pulumi_salt_provider.resources.guests.state import (
     FLAVOR_ID,
@@ -24,7 +25,22 @@ from pulumi_salt_provider.resources.guests.state import (
 from pulumi_salt_provider.resources.values import Values
 
 # The host conceals these once it knows that they are secret.
-_CONCEALED = ("metadata", "image")
+_CONCEALED = ("metadata", "image", "minion")
+# By the fact that tells of each.
+_LOOSE_ENDS = {
+    "away": "it is awaited, since it was not back at the end of the last run",
+    "moving": "a move that was cut short is tidied up",
+    "keyMissing": "its minion key is accepted again",
+}
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What only the fleet could tell."""
+
+    destination: str | None = None
+    """For a guest whose host no longer matches its target."""
+    adopted_key: str | None = None
 
 
 @dataclass(frozen=True)
@@ -58,8 +74,19 @@ def _changed_secrecy(old: Stored, news: Values) -> set[str]:
     return ({path[0] for path in paths} | exposed) & news.public.keys() & old.outputs.public.keys()
 
 
-def outlook(old: Stored, news: Values, ignored: Collection[str]) -> Outlook:
-    view, intent = stored_view(old), intent_of(news, old, ignored)
+def _changed_groups(old: Stored, intent: Intent) -> bool:
+    """Those of a stack that had the guest before are left, unless this one has its own."""
+    before: dict[str, str] = old.facts.get("groups", {})
+    were_ours = any(group.startswith(f"{stack_of(intent['resource'])}::") for group in before.values())
+    return before != intent["groups"] and bool(intent["groups"] or were_ours)
+
+
+def outlook(urn: str, old: Stored, news: Values, ignored: Collection[str], findings: Findings) -> Outlook:
+    view, intent = stored_view(old), intent_of(urn, news, old, ignored)
+    if findings.destination:
+        intent["wanted"]["host"] = findings.destination
+    if findings.adopted_key:
+        intent["adoptedKey"] = findings.adopted_key
     # After an import the state holds digests in place of secrets.
     view["properties"] = reveal(view["properties"], intent["wanted"])
     unknown = news.unknown - ignored_names(news, ignored)
@@ -74,7 +101,10 @@ def outlook(old: Stored, news: Values, ignored: Collection[str]) -> Outlook:
         if before and bool(disposable([before])) != bool(disposable([after])):
             notes["disks"] = f'the deletionPolicy of disk "{after["name"]}" changes'
             newly_kept += [f'disks: "{after["name"]}"'] if disposable([before]) else []
-    needs_host = bool(plan.steps or old.facts.get("unfinished") or secrecy.intersection(_CONCEALED))
+    loose_ends = {name: summary for name, summary in _LOOSE_ENDS.items() if old.facts.get(name)}
+    if "placement" not in news.unknown and _changed_groups(old, intent):
+        loose_ends["placement"] = notes.setdefault("placement", "its groups change")
+    needs_host = bool(plan.steps or loose_ends or old.facts.get("unfinished") or secrecy.intersection(_CONCEALED))
     return Outlook(view, intent, plan, notes, needs_host, newly_kept)
 
 
@@ -103,16 +133,26 @@ def _has_fixed_identity(intent: Intent, unknown: Collection[str]) -> bool:
     wanted = intent["wanted"]
     return (
         "name" not in intent["filled"]
-        or any(name in unknown for name in ("nics", "disks"))
+        or any(name in unknown for name in ("nics", "disks", "minion"))
+        or "id" in wanted.get("minion", {})
         or any("path" in disk for disk in wanted.get("disks", []))
         or any("mac" in nic or {nic.get("ipv4"), nic.get("ipv6")} - {None, "dhcp"} for nic in wanted.get("nics", []))
     )
 
 
+def _rolling_note(ahead: Outlook, secret: Collection[str]) -> str:
+    if "spread" not in ahead.intent["groups"] or ahead.plan.impact is Impact.LIVE:
+        return ""
+    group = "its group" if "placement" in secret else f'the group "{group_name(ahead.intent["groups"]["spread"])}"'
+    if ahead.plan.impact is Impact.REPLACE:
+        return f". Replacements are not rolled: the engine may replace all of {group} at once"
+    return f". Rolled: one guest of {group} at a time"
+
+
 def difference(
-    old: Stored, news: Values, ignored: Collection[str], default_limit: Impact | None, checked: bool, must_match: bool
+    ahead: Outlook, old: Stored, news: Values, default_limit: Impact | None, checked: bool, must_match: bool
 ) -> Difference:
-    ahead, secret = outlook(old, news, ignored), news.secret | old.outputs.secret
+    secret = news.secret | old.outputs.secret
     plan, limit = ahead.plan, limit_of(ahead.intent, default_limit)
     # The state keeps the inputs of such an import, which is all that recording takes.
     if must_match and all(step.change.kind is Kind.RECORD for step in plan.steps):
@@ -130,13 +170,17 @@ def difference(
         for name, summary in ahead.notes.items()
         if not (plan.steps and (name in told or name == "flavor" or plan.impact is Impact.REPLACE))
     ]
+    if plan.impact is not Impact.REPLACE:
+        recorded += [
+            Step(Change(Kind.RECORD, n, text), Impact.LIVE) for n, text in _LOOSE_ENDS.items() if old.facts.get(n)
+        ]
     whole = Plan((*plan.steps, *recorded))
     return Difference(
         properties=told | ahead.notes.keys(),
         replaces=replaces,
-        delete_first=bool(replaces) and _has_fixed_identity(intent_of(news), news.unknown),
+        delete_first=bool(replaces) and _has_fixed_identity(intent_of(ahead.intent["resource"], news), news.unknown),
         has_work=ahead.needs_host,
         impact=whole.impact,
-        summary=whole.describe(secret) if whole.steps else "",
+        summary=whole.describe(secret) + _rolling_note(ahead, secret) if whole.steps else "",
         objections=[] if is_undecided else refusals(ahead, default_limit, secret),
     )

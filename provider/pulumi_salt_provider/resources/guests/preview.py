@@ -4,6 +4,7 @@ from typing import Any, cast
 
 from pulumi_salt_host.contract.properties import GuestProperties
 from pulumi_salt_host.plan.changes import POWER_KINDS, REBUILD_KINDS, RESIZE_KINDS, Kind
+from pulumi_salt_provider.fleet.joining import JOINED_OUTPUTS
 from pulumi_salt_provider.resources.base import Stored
 from pulumi_salt_provider.resources.guests import state
 from pulumi_salt_provider.resources.guests.diff import Outlook
@@ -12,7 +13,7 @@ from pulumi_salt_provider.resources.values import UNKNOWN, Values
 
 _NIC_KINDS = (Kind.NIC_ADD, Kind.NIC_REMOVE, Kind.NIC_RELINK, Kind.NIC_ADDRESS, Kind.NETWORK_PROFILE)
 # The host has the last word on these.
-_SETTLED_BY_HOST = ("nics", "disks", "dns", "mounts")
+_SETTLED_BY_HOST = ("nics", "disks", "dns", "mounts", "minion")
 
 
 def of_new_guest(inputs: Values) -> Values:
@@ -37,11 +38,17 @@ def after_update(old: Stored, news: Values, ahead: Outlook) -> Values:
     if plan.changes(Kind.NETWORK_PROFILE):
         unknown |= {"nics", "macAddresses"}
     may_get_one = ahead.needs_host and not live["ipAddresses"] and live["powerState"] != "STOPPED"
-    if plan.changes(*_NIC_KINDS, *POWER_KINDS, Kind.RESTORE) or may_get_one:
+    if plan.changes(*_NIC_KINDS, *POWER_KINDS, Kind.RESTORE, Kind.HOST) or may_get_one:
         unknown.add("ipAddresses")
     if plan.changes(*REBUILD_KINDS) or "image" in changed:
         unknown |= {"imageChecksum", "rootDiskSize"} - (wanted.keys() - set(filled(news)))
     if plan.changes(*RESIZE_KINDS) and (plan.stops or live["powerState"] == "STOPPED"):
         unknown |= {"maxVcpus", "maxMemory"} - wanted.keys()
+    keeps_id = "minionId" in live and wanted.get("minion", {}).get("id") in (None, live["minionId"])
+    if "minion" in changed and ("minion" in news.unknown or not keeps_id):
+        unknown.add("minionId")
+    is_another_system = plan.changes(*REBUILD_KINDS, Kind.RESTORE) or "minionGrains" not in live
+    if "minion" in live and ahead.needs_host and is_another_system:
+        unknown |= set(JOINED_OUTPUTS)
     outputs = state.outputs_of(cast(GuestProperties, live), old.facts, news, old)
     return Values(outputs.plain | dict.fromkeys(unknown, UNKNOWN), outputs.secret_paths)

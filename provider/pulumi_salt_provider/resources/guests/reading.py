@@ -41,7 +41,7 @@ def _as_given(live: list[Any], wanted: list[Any], matches: list[Any], others: li
 
 
 def _live_inputs(view: GuestView, old: Stored, refreshed: Stored) -> Values:
-    live, intent = view["properties"], state.intent_of(old.inputs, refreshed)
+    live, intent = view["properties"], state.intent_of("", old.inputs, refreshed)
     wanted, facts = intent["wanted"], view["facts"]
     drifted = {change.property for change in differences(view, intent) if change.kind is not Kind.PENDING}
     drifted |= {name for name in ("name", "host") if name in filled(old.inputs)}

@@ -1,24 +1,26 @@
 """The VirtualMachine and Container resources."""
 
 from collections.abc import Collection
-from typing import Any, cast
+from dataclasses import replace
+from typing import cast
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.messages import IMAGE_PROPERTIES, WriteResult
+from pulumi_salt_host.contract.errors import HostError
+from pulumi_salt_host.contract.messages import IMAGE_PROPERTIES
 from pulumi_salt_host.contract.properties import GuestProperties
-from pulumi_salt_host.contract.wire import APPLY, READ
+from pulumi_salt_host.contract.wire import READ
+from pulumi_salt_host.contract.words import minion_id
+from pulumi_salt_host.plan.changes import Kind
 from pulumi_salt_host.plan.rules import Impact
 from pulumi_salt_provider.errors import InvalidInputs, ProviderError
-from pulumi_salt_provider.resources.base import Difference, PartialFailure, Services, Step, Stored
+from pulumi_salt_provider.resources.base import Difference, Services, Step, Stored
 from pulumi_salt_provider.resources.guests import check, diff, preview, reading, state
+from pulumi_salt_provider.resources.guests.diff import Findings, Outlook
 from pulumi_salt_provider.resources.guests.kinds import GuestKind
+from pulumi_salt_provider.resources.guests.siting import Siting, moving_misfits
+from pulumi_salt_provider.resources.guests.writing import Writing
 from pulumi_salt_provider.resources.naming import Naming, with_name
 from pulumi_salt_provider.resources.values import Values
 from pulumi_salt_provider.transport.dispatcher import new_item
-
-
-def _was_up(old: Stored) -> bool:
-    return bool(old.outputs.plain["powerState"] != "STOPPED")
 
 
 class GuestResource:
@@ -26,58 +28,59 @@ class GuestResource:
         self._kind = kind
         self._hosts = services.hosts[kind.driver]
         self._services = services
-        self._dispatcher = services.dispatcher
+        self._siting = Siting(kind, services)
         self._imported: set[str] = set()
-        self._deleted_first: set[str] = set()
+        self._findings: dict[str, Findings] = {}
+        # The id of the guest that goes before its replacement is made, by URN.
+        self._deleted_first: dict[str, str] = {}
 
     async def check(self, step: Step, news: Values, olds: Values, naming: Naming) -> Values:
-        inputs = await check.fill_in(self._services, self._kind, with_name(step.name, news, olds, naming), olds)
-        check.check_whole(self._kind, inputs, is_new=not olds.plain)
-        await check.check_host(self._services, self._kind, inputs, olds)
+        services = self._services
+        inputs = await check.fill_in(services, self._kind, with_name(step.name, news, olds, naming))
+        check.check_whole(self._kind, inputs, not olds.plain, services.dispatcher.adapter.is_embedded)
+        wanted = state.wanted_of(inputs)
+        if "host" in wanted:
+            await check.check_host(services, self._kind, wanted["host"], inputs, olds)
         if inputs.plain.get(state.FLAVOR_ID) != olds.plain.get(state.FLAVOR_ID):
             for reason in self._kind.unused_sizes(inputs):
                 step.tell("warning", reason)
-        if step.urn in self._deleted_first and not inputs.unknown & {"host", *IMAGE_PROPERTIES}:
-            await self._check_replacement(step, inputs)
+        if not olds.plain:
+            await self._check_new_guest(step, inputs)
         return inputs
 
-    def diff(self, step: Step, old: Stored, news: Values, ignored: Collection[str], checked: bool) -> Difference:
-        limit = self._services.max_impact
+    async def diff(self, step: Step, old: Stored, news: Values, ignored: Collection[str], checked: bool) -> Difference:
+        if checked:
+            self._findings[step.urn] = await self._ask_fleet(step, old, news, ignored)
+        ahead = self._outlook(step, old, news, ignored)
         must_match = step.urn in self._imported and not self._services.updates_after_import
-        found = diff.difference(old, news, ignored, limit, checked, must_match)
+        found = diff.difference(ahead, old, news, self._services.max_impact, checked, must_match)
         if found.delete_first:
-            self._deleted_first.add(step.urn)
+            self._deleted_first[step.urn] = old.id
+        if not checked or ahead.plan.impact is Impact.REPLACE:
+            return found
+        if not found.objections:
+            await self._check_update(step, old, news, ahead)
+        if self._findings[step.urn].destination:
+            return replace(found, summary=f"{found.summary}. Its host no longer matches placement.target")
         return found
 
     def preview_create(self, step: Step, inputs: Values) -> Values:
         return preview.of_new_guest(inputs)
 
     async def create(self, step: Step, inputs: Values) -> tuple[str, Values]:
-        intent = state.intent_of(inputs)
-        host, name = intent["wanted"]["host"], intent["wanted"]["name"]
-        try:
-            request, result = await self._write(step, host, "create", owner=step.urn, intent=intent)
-        except HostError as error:
-            if error.code is Code.CONFLICT:
-                command = step.import_command(f"{host}/{name}")
-                raise ProviderError(f"name: {error.message}. Give another name, or take it over: {command}") from None
-            raise
-        guest_id = result["guest"]["id"]
-        # From here on no other create takes it up. Without this, the id must not reach the engine.
-        await self._dispatcher.write(host, "confirm", driver=self._kind.driver, guest_id=guest_id, request=request)
-        result["guest"]["facts"].pop("unconfirmed", None)
-        for twin_id, twin in result["twins"].items():
-            if not self._services.claims.entries(twin_id):
-                step.tell(
-                    "warning",
-                    f'"{twin}" on "{host}" was made for this resource too. Unless this run replaces it, no stack '
-                    f"may have it: delete it by hand, or import it as {host}/{twin}",
-                )
-        return guest_id, self._outputs(result, host, inputs, None)
+        host = inputs.plain.get("host") or self._services.placer.host_of(step.urn)
+        host = host or await self._siting.of_new_guest(step, inputs)
+        return await Writing(self._kind, self._services, step).create(str(host), inputs)
 
     async def read(self, step: Step, old: Stored) -> Stored | None:
-        found = await self._hosts.find(old.id, old.outputs.plain["host"], old.facts["machine"], _was_up(old))
-        return found and reading.refreshed(found[1], found[0], old)
+        found = await self._hosts.find(old.id, old.outputs.plain["host"], old.facts["machine"], state.was_up(old))
+        if not found:
+            return None
+        host, view = found
+        key = view["facts"].get("minionKey")
+        if key and not await self._services.keys.is_accepted(view["properties"]["minionId"], key):
+            view = {**view, "facts": {**view["facts"], "keyMissing": True}}
+        return reading.refreshed(view, host, old)
 
     async def adopt(self, step: Step, import_id: str) -> Stored:
         host, view = await self._hosts.named(import_id)
@@ -87,84 +90,55 @@ class GuestResource:
         return reading.imported(view, host)
 
     def preview_update(self, step: Step, old: Stored, news: Values, ignored: Collection[str]) -> Values:
-        return preview.after_update(old, news, diff.outlook(old, news, ignored))
+        return preview.after_update(old, news, self._outlook(step, old, news, ignored))
 
     async def update(self, step: Step, old: Stored, news: Values, ignored: Collection[str]) -> Values:
-        ahead, host = diff.outlook(old, news, ignored), old.outputs.plain["host"]
+        ahead = self._outlook(step, old, news, ignored)
         if refusals := diff.refusals(ahead, self._services.max_impact, news.secret | old.outputs.secret):
             raise ProviderError("\n".join(refusals))
         if ahead.plan.impact is Impact.REPLACE:
             raise ProviderError(f"an update cannot do this: {ahead.plan.describe(news.secret)}")
-        if not ahead.needs_host:
-            live = {**state.live_properties(ahead.view, host, news, old), **state.assumed(old)}
-            live["ipAddresses"] = ahead.view["properties"]["ipAddresses"]
-            return state.outputs_of(cast(GuestProperties, live), old.facts, news, old)
-        arguments = {"guest_id": old.id, "intent": ahead.intent, "ceiling": ahead.plan.ceiling}
-        try:
-            _, result = await self._write(step, host, "update", was_up=_was_up(old), **arguments)
-        except HostError as error:
-            if error.code is not Code.STOPPED:
-                raise
-            if moved := await self._hosts.up_elsewhere(old.id, host):
-                raise ProviderError(f'it runs on "{moved[0]}" now. Nothing was changed. Run `pulumi refresh`') from None
-            _, result = await self._write(step, host, "update", **arguments)
-        return self._outputs(result, host, news, old)
+        if ahead.needs_host:
+            return await Writing(self._kind, self._services, step).update(old, news, ahead)
+        live = {**state.live_properties(ahead.view, old.outputs.plain["host"], news, old), **state.assumed(old)}
+        live["ipAddresses"] = ahead.view["properties"]["ipAddresses"]
+        return state.outputs_of(cast(GuestProperties, live), old.facts, news, old)
 
     async def delete(self, step: Step, old: Stored) -> None:
-        host, given = old.outputs.plain["host"], state.wanted_of(old.inputs)
-        settings = {name: value for name, value in given.items() if name in ("shutdownTimeout", "deletionPolicy")}
-        # After an update that failed, inputs and outputs disagree. What keeps more wins.
-        if old.outputs.plain.get("deletionPolicy") == "SNAPSHOT":
-            settings["deletionPolicy"] = "SNAPSHOT"
-        kept = {disk["name"] for disk in given.get("disks", [])} - set(state.disposable(given.get("disks", [])))
-        disposable = [name for name in state.disposable(old.outputs.plain.get("disks", [])) if name not in kept]
-        arguments = {"guest_id": old.id, "settings": settings, "disposable": disposable}
-        try:
-            await self._write(step, host, "delete", was_up=_was_up(old), **arguments)
-        except HostError as error:
-            if error.code is Code.STOPPED:
-                moved = await self._hosts.up_elsewhere(old.id, host)
-                # The running one first, since the two may share their disks.
-                if moved:
-                    await self._write(step, moved[0], "delete", **arguments)
-                await self._write(step, host, "delete", **arguments | ({"settings": {}} if moved else {}))
-            elif error.code is not Code.ABSENT:
-                raise
-            elif found := await self._hosts.find(old.id, host, old.facts["machine"]):
-                await self._write(step, found[0], "delete", **arguments)
-            else:
-                await self._write(step, host, "delete_remains", machine=old.facts["machine"], **arguments)
+        await Writing(self._kind, self._services, step).delete(old)
 
-    async def _check_replacement(self, step: Step, inputs: Values) -> None:
-        """The old guest is deleted before the new one is tried."""
-        intent = state.intent_of(inputs)
+    def _outlook(self, step: Step, old: Stored, news: Values, ignored: Collection[str]) -> Outlook:
+        return diff.outlook(step.urn, old, news, ignored, self._findings.get(step.urn, Findings()))
+
+    async def _ask_fleet(self, step: Step, old: Stored, news: Values, ignored: Collection[str]) -> Findings:
+        wanted, left_alone = state.wanted_of(news), state.ignored_names(news, ignored)
+        destination = await self._siting.destination(step, old, news, "host" not in left_alone | news.unknown)
+        is_first = "minion" in wanted and "minion" not in {*old.outputs.plain, *left_alone}
+        if not (is_first and old.facts.get("unrecorded")):
+            return Findings(destination)
+        minion = wanted["minion"].get("id") or minion_id(old.outputs.plain["name"])
+        return Findings(destination, await self._services.keys.adoptable(minion))
+
+    async def _check_new_guest(self, step: Step, inputs: Values) -> None:
+        wanted, host = state.wanted_of(inputs), await self._siting.of_new_guest(step, inputs)
+        if "minion" in wanted and (minion := state.minion_id_of(wanted)):
+            await self._services.keys.require_free(minion, step.urn, self._deleted_first.get(step.urn))
+        if step.urn not in self._deleted_first or not host or inputs.unknown & {*IMAGE_PROPERTIES}:
+            return
+        # The old guest is deleted before the new one is tried.
+        item = new_item("check_image", {"driver": self._kind.driver, "intent": state.intent_of(step.urn, inputs)})
         try:
-            await self._dispatcher.call(
-                intent["wanted"]["host"],
-                READ,
-                new_item("check_image", {"driver": self._kind.driver, "intent": intent}),
-                step.status,
-            )
+            await self._services.dispatcher.call(host, READ, item, step.status)
         except HostError as error:
             raise InvalidInputs(("image", f"the new guest could not be made: {error.message}")) from None
 
-    async def _write(self, step: Step, host: str, operation: str, **arguments: Any) -> tuple[str, WriteResult]:
-        item = new_item(operation, {"driver": self._kind.driver, **arguments}, step.timeout)
-        try:
-            result: WriteResult = await self._dispatcher.call(host, APPLY, item, step.status)
-        finally:
-            self._hosts.note_write(host)
-        for note in result.get("notes", []):
-            step.tell("info", note)
-        return item["id"], result
-
-    @staticmethod
-    def _outputs(result: WriteResult, host: str, inputs: Values, old: Stored | None) -> Values:
-        view, failure = result["guest"], result.get("failure")
-        live = state.live_properties(view, host, inputs, old)
-        unrecorded = [name for name in (old.facts.get("unrecorded", []) if old else []) if name not in live]
-        facts = {**view["facts"], "unrecorded": unrecorded} | ({"unfinished": True} if failure else {})
-        outputs = state.outputs_of(live, facts, inputs, old)
-        if failure:
-            raise PartialFailure(f'host "{host}": {failure["message"]}', view["id"], outputs)
-        return outputs
+    async def _check_update(self, step: Step, old: Stored, news: Values, ahead: Outlook) -> None:
+        """What Check cannot know, since it does not get the outputs."""
+        live, wanted = ahead.view["properties"], ahead.intent["wanted"]
+        if "host" not in news.plain and ahead.plan.steps:
+            await check.check_host(self._services, self._kind, wanted.get("host", live["host"]), news, old.inputs)
+        for change in ahead.plan.changes(Kind.HOST):
+            if not change.unknown and (failures := moving_misfits(live, await self._hosts.describe(change.after))):
+                raise InvalidInputs(*((name, f"it moves with those it has, and {why}") for name, why in failures))
+        if minion := state.new_minion_id(ahead.view, ahead.plan):
+            await self._services.keys.require_free(minion, step.urn, old.id)

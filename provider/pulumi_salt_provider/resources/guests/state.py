@@ -6,8 +6,13 @@ from typing import Any, cast
 from pulumi_salt_host.contract.concealing import concealed_paths, reveal
 from pulumi_salt_host.contract.messages import ORIGIN_PROPERTIES, Facts, GuestView, Intent
 from pulumi_salt_host.contract.properties import GuestProperties, VirtualMachineDisk
+from pulumi_salt_host.contract.words import minion_id
+from pulumi_salt_host.plan.changes import Kind
 from pulumi_salt_host.plan.disks import match_disks
 from pulumi_salt_host.plan.nics import match_nics
+from pulumi_salt_host.plan.planner import Plan
+from pulumi_salt_provider.fleet.joining import JOINED_OUTPUTS
+from pulumi_salt_provider.fleet.placement import groups_of
 from pulumi_salt_provider.models.any_guest import AnyGuest
 from pulumi_salt_provider.models.base import Mark
 from pulumi_salt_provider.models.shapes import marked
@@ -50,7 +55,7 @@ def assumed(old: Stored) -> GuestProperties:
     return cast(GuestProperties, known)
 
 
-def intent_of(news: Values, old: Stored | None = None, ignored: Collection[str] = ()) -> Intent:
+def intent_of(urn: str, news: Values, old: Stored | None = None, ignored: Collection[str] = ()) -> Intent:
     wanted: dict[str, Any] = dict(wanted_of(news))
     # The engine puts an ignored property's old value in, but a change by hand must be ignored too.
     for name in ignored_names(news, ignored):
@@ -59,6 +64,8 @@ def intent_of(news: Values, old: Stored | None = None, ignored: Collection[str] 
         "wanted": cast(GuestProperties, wanted),
         "filled": filled(news),
         "secretPaths": [list(path) for path in sorted(news.secret_paths)],
+        "resource": urn,
+        "groups": groups_of(urn, wanted.get("placement", {})),
     }
     if old:
         intent["unrecorded"] = old.facts.get("unrecorded", [])
@@ -104,7 +111,10 @@ def live_properties(view: GuestView, host: str, inputs: Values, old: Stored | No
     if "disks" in live:
         live["disks"] = _disks(live["disks"], wanted.get("disks", []), before.get("disks", []))
     macs = dict.fromkeys(nic.get("mac", "") for nic in nics)
+    # Only its minion can tell these.
+    joined = cast(GuestProperties, {name: value for name, value in before.items() if name in JOINED_OUTPUTS})
     return {
+        **joined,
         **live,
         "host": host,
         "nics": nics,
@@ -125,4 +135,25 @@ def outputs_of(live: GuestProperties, facts: Mapping[str, Any], inputs: Values, 
     plain = respelt(AnyGuest, live, inputs) | settings_of(inputs) | {FACTS: notes}
     secret = with_secrets(plain, inputs, old.outputs if old else Values())
     derived = {(name,) for source in secret.secret for name in _DERIVED.get(source, ())}
+    derived |= {("minion",)} if facts.get("hasSecretMinion") and "minion" not in secret.secret else set()
     return Values(plain, secret.secret_paths | derived | set(map(tuple, concealed_paths(live))))
+
+
+def was_up(old: Stored) -> bool:
+    return bool(old.outputs.plain["powerState"] != "STOPPED")
+
+
+def minion_id_of(guest: GuestProperties) -> str | None:
+    """None while its name is unknown."""
+    return guest["minion"].get("id") or (minion_id(guest["name"]) if "name" in guest else None)
+
+
+def new_minion_id(view: GuestView, plan: Plan) -> str | None:
+    """The one that the plan enrols it under, unless it has that already."""
+    live, renames = view["properties"], plan.changes(Kind.RENAME)
+    for change in plan.changes(Kind.MINION):
+        name = renames[0].after if renames else live["name"]
+        if not change.unknown:
+            minion = change.after.get("id") or (minion_id(name) if name else None)
+            return None if minion == live.get("minionId") else minion
+    return None

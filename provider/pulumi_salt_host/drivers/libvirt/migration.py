@@ -1,0 +1,253 @@
+"""Decides what moves with a machine, makes room for it, and removes what is left behind."""
+
+import base64
+import os
+import socket
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypedDict
+
+import libvirt
+
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.contract.words import quoted
+from pulumi_salt_host.drivers.libvirt import settings, transfer
+from pulumi_salt_host.drivers.libvirt.definition import Definition, Disk
+from pulumi_salt_host.drivers.libvirt.domain import Domain, look_up
+from pulumi_salt_host.drivers.libvirt.hypervisor import Hypervisor
+from pulumi_salt_host.drivers.libvirt.markup import render
+from pulumi_salt_host.drivers.libvirt.volumes import Volumes
+from pulumi_salt_host.guests.records import Record
+from pulumi_salt_host.task import Task
+
+# The one kind of device path that means the same disk on every host.
+_UNIQUE_DEVICES = "/dev/disk/by-id/"
+
+
+class _File(TypedDict):
+    path: str
+    pool: str | None
+    format: str
+    size: int
+    isReadOnly: bool
+    canBeCopied: bool
+
+
+def _refusal(reason: str) -> HostError:
+    return HostError(Code.REFUSED, f"host: it cannot be migrated, since {reason}")
+
+
+class Migration:
+    def __init__(self, hypervisor: Hypervisor, volumes: Volumes, record: Record, task: Task) -> None:
+        self._hypervisor = hypervisor
+        self._storage = hypervisor.storage
+        self._volumes = volumes
+        self._record = record
+        self._move = record["move"]
+        self._task = task
+
+    def describe(self) -> dict[str, Any]:
+        domain = self._required_domain()
+        self._check(domain)
+        config, nvram = domain.config(), domain.nvram()
+        files = [self._file(domain, drive) for drive in self._local_drives(config, domain.live())]
+        paths = [file["path"] for file in files] + ([nvram] if nvram else [])
+        folders = {os.path.dirname(path) for path in paths if not path.startswith("/dev/")}
+        self._move.update({"probes": sorted(map(self._probe, folders)), "shape": self._shape(domain)})
+        self._volumes.save()
+        # The same path on two hosts may be two disks. Only a file that both see proves otherwise.
+        for probe in self._move["probes"]:
+            with suppress(OSError):
+                Path(probe).touch(0o600)
+        return {
+            "xml": render(config.root),
+            "isActive": domain.is_active(),
+            "autostart": bool(domain.handle.autostart()),
+            "files": files,
+            "nvram": nvram and {"path": nvram, "content": base64.b64encode(Path(nvram).read_bytes()).decode()},
+            "images": {path: entry for path in paths if (entry := self._hypervisor.images.used_by(path))},
+        }
+
+    def receive(self, described: dict[str, Any]) -> dict[str, Any]:
+        config, files = Definition(described["xml"]), described["files"]
+        volumes = {volume["path"]: volume for volume in self._record["volumes"]}
+        copied = [file for file in files if not self._can_stay(file, is_ours=file["path"] in volumes)]
+        pools = {file["path"]: self._pool_for(file, is_ours=file["path"] in volumes) for file in copied}
+        self._make_way(config, described["isActive"])
+
+        self._record["volumes"] = [volumes[file["path"]] for file in files if file["path"] in volumes]
+        for path in volumes.keys() - {file["path"] for file in files}:
+            del volumes[path]
+            if self._storage.exists(path):
+                self._task.notes.append(f"{path} is kept, since the guest no longer has it")
+        paths = {old: self._new_path(pool, old) for old, pool in pools.items()}
+        nvram = described["nvram"]
+        if nvram and not self._is_shared(nvram["path"], in_pool=False):
+            pool = next(iter(pools.values()), self._hypervisor.default_pool)
+            paths[nvram["path"]] = self._storage.new_path(pool, config.name, "nvram")
+        for old, volume in volumes.items():
+            volume["path"] = paths.get(old, old)
+        self._move.update({"private": list(paths.values()), "autostart": described["autostart"]})
+        self._volumes.save()
+
+        for file in copied:
+            # A stopped machine's files arrive whole, and a running one's disks block by block.
+            takes_blocks = described["isActive"] and not file["isReadOnly"]
+            shape = (file["format"], file["size"]) if takes_blocks else ("raw", 0)
+            self._storage.make_exact(paths[file["path"]], *shape)
+            if volumes[file["path"]]["role"] == "seed":
+                settings.write_seed(paths[file["path"]], config, self._record, self._storage)
+        if nvram and nvram["path"] in paths:
+            self._storage.store(paths[nvram["path"]], [base64.b64decode(nvram["content"])])
+        for user in described["images"].keys() - paths.keys():
+            self._hypervisor.images.share(described["images"][user], user)
+        self._volumes.save()
+        given = self._hypervisor.settings
+        return {
+            "token": self._move["token"],
+            "paths": paths,
+            "notes": self._task.notes,
+            "uri": given.get("migration_uri") or f"qemu+ssh://{socket.getfqdn()}/system?no_tty=1",
+            "address": given.get("migration_address"),
+            "tls": bool(given.get("migration_tls")),
+        }
+
+    def send(self, route: dict[str, Any]) -> None:
+        domain = self._required_domain()
+        self._check(domain)
+        if self._shape(domain) != self._move["shape"]:
+            raise HostError(Code.CONFLICT, "its disks or its power state changed just now; run this again")
+        self._task.checkpoint()
+        self._move.update({"private": list(route["paths"]), "wasSent": True})
+        if not domain.is_active():
+            self._move["modified"] = self._modified()
+        self._volumes.save()
+        carrier = transfer.Transfer(domain, self._storage, self._volumes, route, self._task)
+        if domain.is_active():
+            carrier.send_running()
+        else:
+            carrier.send_stopped(self.is_as_sent)
+
+    def come_to_rest(self) -> None:
+        def is_at_rest() -> bool:
+            domain = self._domain()
+            return not (domain and domain.is_migrating())
+
+        self._task.wait("waiting for a migration that is under way", is_at_rest, float("inf"), harmless=True)
+        for path in filter(os.path.isfile, [] if self._move["isSource"] else self._move["private"]):
+            with open(path, "rb") as file:
+                os.fsync(file.fileno())
+
+    def is_as_sent(self) -> bool:
+        with suppress(OSError):
+            return "modified" in self._move and self._move["modified"] == self._modified()
+        return False
+
+    def keep(self) -> None:
+        self._remove_probes()
+        self._volumes.delete([v for v in self._record["volumes"] if v["role"] == "export" and v.get("provisional")])
+        if "autostart" in self._move:
+            self._required_domain().handle.setAutostart(self._move.pop("autostart"))
+
+    def let_go(self) -> None:
+        private, volumes = self._move.get("private", []), self._record["volumes"]
+        if domain := self._domain():
+            if domain.is_active():
+                raise HostError(Code.CONFLICT, "it runs on both hosts; stop the copy that is not wanted")
+            domain.handle.undefineFlags(libvirt.VIR_DOMAIN_UNDEFINE_KEEP_NVRAM)
+        self._remove_probes()
+        for path in set(private) - {volume["path"] for volume in volumes}:
+            self._storage.delete(path)
+        self._volumes.delete([volume for volume in volumes if volume["path"] in private or volume.get("provisional")])
+        for volume in volumes:
+            if volume["role"] == "root":
+                self._hypervisor.images.release(volume["path"], self._hypervisor.usage().user_of)
+            elif self._move["isSource"] and volume["path"] not in self._move["shape"]:
+                self._task.notes.append(f"{volume['path']} is kept, since the guest no longer had it")
+
+    def _domain(self) -> Domain | None:
+        handle = look_up(self._hypervisor.connection.lookupByUUIDString, self._record["id"])
+        return handle and Domain(handle)
+
+    def _required_domain(self) -> Domain:
+        return Domain(self._hypervisor.connection.lookupByUUIDString(self._record["id"]))
+
+    def _check(self, domain: Domain) -> None:
+        config, live = domain.config(), domain.live()
+        if names := domain.handle.snapshotListNames():
+            raise _refusal(f"it would lose the snapshot {quoted(names)}; delete that first")
+        if not domain.is_active() and domain.power_state() != "STOPPED":
+            raise _refusal("its memory is saved to a file; start or stop it first")
+        for kind in ("hostdev", "filesystem", *([] if domain.is_active() else ["tpm"])):
+            if config.devices.find(kind) is not None:
+                raise _refusal(f"its <{kind}> device belongs to its host; remove that first")
+        if {*map(self._storage.path_of, config.disks)} != {*map(self._storage.path_of, live.disks)}:
+            raise _refusal("it would have other disks after its next start; restart it first")
+
+    def _local_drives(self, *definitions: Definition) -> list[Disk]:
+        """Without empty drives, and disks on the network."""
+        drives = (drive for definition in definitions for drive in definition.drives)
+        found = {self._storage.path_of(drive): drive for drive in drives if drive.has_local_source}
+        return list(found.values())
+
+    def _file(self, domain: Domain, drive: Disk) -> _File:
+        path, is_read_only = self._storage.path_of(drive), drive.element.find("readonly") is not None
+        is_plain = os.path.isfile(path) and drive.element.find(".//encryption") is None
+        return {
+            "path": path,
+            "pool": self._storage.pool_of(path),
+            "format": drive.format,
+            "size": domain.handle.blockInfo(drive.target)[0] if domain.is_active() and not is_read_only else 0,
+            "isReadOnly": is_read_only,
+            "canBeCopied": is_plain and drive.format in ("raw", "qcow2"),
+        }
+
+    def _shape(self, domain: Domain) -> list[str]:
+        paths = map(self._storage.path_of, self._local_drives(domain.config(), domain.live()))
+        return ["active" if domain.is_active() else "stopped", *sorted(paths)]
+
+    def _modified(self) -> dict[str, int]:
+        return {path: os.stat(path).st_mtime_ns for path in self._move["private"]}
+
+    def _probe(self, folder: str) -> str:
+        return f"{folder}/.pulumi-salt-probe-{self._move['token']}"
+
+    def _remove_probes(self) -> None:
+        for probe in self._move.get("probes", []):
+            with suppress(OSError):
+                self._storage.delete(probe)
+
+    def _is_shared(self, path: str, in_pool: bool) -> bool:
+        is_seen = os.path.exists(self._probe(os.path.dirname(path))) and os.path.exists(path)
+        return is_seen and not (in_pool and self._storage.pool_of(path) is None)
+
+    def _can_stay(self, file: _File, is_ours: bool) -> bool:
+        path = file["path"]
+        if path.startswith(_UNIQUE_DEVICES) or (file["isReadOnly"] and not is_ours):
+            return os.path.exists(path)
+        return self._is_shared(path, in_pool=is_ours and file["pool"] is not None)
+
+    def _pool_for(self, file: _File, is_ours: bool) -> str:
+        if not (is_ours and file["canBeCopied"]):
+            raise _refusal(f"the new host does not see {file['path']}, which is not ours to move; share or remove it")
+        pool = file["pool"] or self._hypervisor.default_pool
+        if pool not in self._storage.folders:
+            raise _refusal(f'the new host has no active pool of files "{pool}"; make one')
+        return pool
+
+    def _new_path(self, pool: str, old: str) -> str:
+        stem, _, extension = os.path.basename(old).rpartition(".")
+        return self._storage.new_path(pool, stem.rpartition("-")[0] or stem or "disk", extension if stem else "img")
+
+    def _make_way(self, config: Definition, is_active: bool) -> None:
+        connection = self._hypervisor.connection
+        for name in (nic.get("network") for nic in config.nics) if is_active else ():
+            if name and not connection.networkLookupByName(name).isActive():
+                raise _refusal(f'the network "{name}" is not active on the new host; start it')
+        if (other := look_up(connection.lookupByName, config.name)) and other.UUIDString() != self._record["id"]:
+            raise _refusal(f'the new host has another guest named "{config.name}"; rename one')
+        if stale := self._domain():
+            # What `virsh migrate` leaves. Only a machine that runs is surely the newer of the two.
+            if not is_active or stale.power_state() != "STOPPED" or stale.handle.snapshotNum():
+                raise _refusal("the new host has a definition of it too; remove that with `virsh undefine`")
+            stale.handle.undefineFlags(libvirt.VIR_DOMAIN_UNDEFINE_KEEP_NVRAM)

@@ -1,0 +1,157 @@
+"""Carries a machine to another libvirt. Each disk that is copied arrives without a backing file."""
+
+import errno
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from typing import Any
+
+import libvirt
+
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.drivers.libvirt import template
+from pulumi_salt_host.drivers.libvirt.definition import Definition, Disk
+from pulumi_salt_host.drivers.libvirt.domain import Domain
+from pulumi_salt_host.drivers.libvirt.markup import child, render
+from pulumi_salt_host.drivers.libvirt.storage import STREAM_BYTES, Storage
+from pulumi_salt_host.drivers.libvirt.volumes import Volumes
+from pulumi_salt_host.images.formats import backing_file
+from pulumi_salt_host.task import Task
+
+_LIVE = (
+    libvirt.VIR_MIGRATE_LIVE
+    | libvirt.VIR_MIGRATE_PEER2PEER
+    | libvirt.VIR_MIGRATE_PERSIST_DEST
+    | libvirt.VIR_MIGRATE_UNDEFINE_SOURCE
+    | libvirt.VIR_MIGRATE_ABORT_ON_ERROR
+    | libvirt.VIR_MIGRATE_AUTO_CONVERGE
+)
+_PORTABLE = libvirt.VIR_DOMAIN_XML_MIGRATABLE | libvirt.VIR_DOMAIN_XML_SECURE
+
+
+def _stretches(descriptor: int, length: int) -> Iterator[bytes | int]:
+    """A file's data, and the length of each hole."""
+    place = 0
+    while place < length:
+        try:
+            start = os.lseek(descriptor, place, os.SEEK_DATA)
+        except OSError as error:
+            if error.errno != errno.ENXIO:
+                raise
+            yield length - place
+            return
+        if start > place:
+            yield start - place
+        place = os.lseek(descriptor, start, os.SEEK_HOLE)
+        for offset in range(start, place, STREAM_BYTES):
+            yield os.pread(descriptor, min(STREAM_BYTES, place - offset), offset)
+
+
+class Transfer:
+    def __init__(self, domain: Domain, storage: Storage, volumes: Volumes, route: dict[str, Any], task: Task) -> None:
+        self._domain = domain
+        self._storage = storage
+        self._volumes = volumes
+        self._route = route
+        self._paths: dict[str, str] = route["paths"]
+        self._task = task
+
+    def send_running(self) -> None:
+        handle, live = self._domain.handle, self._domain.live()
+        copied = [disk.target for disk in self._copied(live)]
+        parameters: dict[str, Any] = {
+            "destination_xml": self._as_there(handle.XMLDesc(_PORTABLE)),
+            "persistent_xml": self._as_there(render(self._domain.config().root)),
+        }
+        flags = _LIVE | (libvirt.VIR_MIGRATE_TLS if self._route["tls"] else 0)
+        if copied:
+            flags |= libvirt.VIR_MIGRATE_NON_SHARED_DISK
+            parameters["migrate_disks"] = copied
+        if len(copied) < len(live.disks):
+            # libvirt goes by a list of file systems. Here a probe has shown that the others are shared.
+            flags |= libvirt.VIR_MIGRATE_UNSAFE
+        if address := self._route["address"]:
+            parameters["migrate_uri"] = f"tcp://[{address}]" if ":" in address else f"tcp://{address}"
+        # For a clear error, since the daemon's own connection fails deep in the migration.
+        self._connect().close()
+        with ThreadPoolExecutor(1) as pool:
+            sending = pool.submit(handle.migrateToURI3, self._route["uri"], parameters, flags)
+            try:
+                self._task.wait("migrating it", sending.done, float("inf"), harmless=True)
+            except HostError:
+                self._task.wait("calling the migration off", lambda: self._abort(sending.done), 60, harmless=False)
+                if sending.exception():
+                    raise
+            sending.result()
+
+    def send_stopped(self, is_unchanged: Callable[[], bool]) -> None:
+        """libvirt's own offline migration moves the definition alone."""
+        config = self._domain.config()
+        with closing(self._connect()) as there:
+            for disk in self._copied(config):
+                self._send_disk(there, disk, config.name)
+            if self._domain.is_active() or not is_unchanged():
+                raise HostError(Code.CONFLICT, "something started it while its disks were copied; run this again")
+            there.defineXML(self._as_there(render(config.root)))
+
+    def _abort(self, is_done: Callable[[], bool]) -> bool:
+        # It may not have begun yet, or be over.
+        with suppress(libvirt.libvirtError):
+            self._domain.handle.abortJob()
+        return is_done()
+
+    def _connect(self) -> libvirt.virConnect:
+        try:
+            return libvirt.open(self._route["uri"])
+        except libvirt.libvirtError as error:
+            raise HostError(
+                Code.FAILED,
+                f"it cannot reach the new host's libvirt at {self._route['uri']} ({error}). Give root access there, "
+                "or set pulumi:libvirt:migration_uri on the new host",
+            ) from None
+
+    def _copied(self, definition: Definition) -> list[Disk]:
+        return [disk for disk in definition.disks if self._storage.path_of(disk) in self._paths]
+
+    def _as_there(self, xml: str) -> str:
+        definition = Definition(xml)
+        for drive in definition.drives:
+            if path := self._paths.get(self._storage.path_of(drive)):
+                template.set_source(drive.element, path, drive.format)
+        if path := self._paths.get(self._domain.nvram() or ""):
+            child(child(definition.root, "os"), "nvram").text = path
+        return render(definition.root)
+
+    def _send_disk(self, there: libvirt.virConnect, disk: Disk, guest_name: str) -> None:
+        path = self._storage.path_of(disk)
+        self._task.report(f"copying {os.path.basename(path)}")
+        if disk.format != "qcow2" or not backing_file(self._storage.head(path)):
+            self._upload(there, path, self._paths[path])
+            return
+        pool = self._storage.pool_of(path) or next(iter(self._storage.folders))
+        whole = self._volumes.enter({"role": "export", "provisional": True}, guest_name, pool)
+        try:
+            self._storage.copy(path, disk.format, whole["path"])
+            self._upload(there, whole["path"], self._paths[path])
+        finally:
+            self._volumes.delete([whole])
+
+    def _upload(self, there: libvirt.virConnect, path: str, target: str) -> None:
+        volume, stream, length = there.storageVolLookupByPath(target), there.newStream(), os.path.getsize(path)
+        volume.upload(stream, 0, 0, libvirt.VIR_STORAGE_VOL_UPLOAD_SPARSE_STREAM)
+        try:
+            with open(path, "rb") as file:
+                for stretch in _stretches(file.fileno(), length):
+                    self._task.checkpoint()
+                    if isinstance(stretch, int):
+                        stream.sendHole(stretch)
+                    elif stream.send(stretch) != len(stretch):
+                        raise HostError(Code.FAILED, f"the copy of {path} broke off")
+        except BaseException:
+            with suppress(libvirt.libvirtError):
+                stream.abort()
+            raise
+        stream.finish()
+        if volume.infoFlags(libvirt.VIR_STORAGE_VOL_GET_PHYSICAL)[2] != length:
+            raise HostError(Code.FAILED, f"libvirt reported success, but {target} is not as long as {path}")

@@ -1,0 +1,54 @@
+"""A SmartOS node's zones and virtual machines, read-only."""
+
+import ipaddress
+import json
+import shutil
+import subprocess
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.contract.survey import DriverSurvey, GuestSummary
+from pulumi_salt_host.site import machine_memory, machine_threads
+
+_MACHINE_BRANDS = ("kvm", "bhyve")
+_UP = ("running", "stopping", "shutting_down")
+_SECONDS = 120
+
+
+def _addresses(nic: dict[str, Any]) -> Iterator[str]:
+    for setting in nic.get("ips") or [nic.get("ip", "")]:
+        # Or it is "dhcp" or "addrconf".
+        with suppress(ValueError):
+            yield str(ipaddress.ip_interface(setting).ip)
+
+
+def summary_of(zone: dict[str, Any]) -> GuestSummary:
+    is_machine, nics = zone.get("brand") in _MACHINE_BRANDS, zone.get("nics", [])
+    is_up = zone.get("state") in _UP
+    return {
+        "id": zone["uuid"],
+        "name": zone.get("alias") or zone["uuid"],
+        "kind": "VirtualMachine" if is_machine else "Container",
+        "powerState": "RUNNING" if is_up else "STOPPED",
+        # A zone's cap is in percent of one CPU. A machine's own cap includes its emulator.
+        "vcpus": int(zone.get("vcpus", 1)) if is_machine else -(-int(zone.get("cpu_cap", 0)) // 100),
+        "memory": int(zone.get("ram" if is_machine else "max_physical_memory", 0)),
+        "ipAddresses": [address for nic in nics if is_up for address in _addresses(nic)],
+        "macAddresses": [nic["mac"] for nic in nics if "mac" in nic],
+        "managed": False,
+    }
+
+
+def survey() -> DriverSurvey:
+    if not (vmadm := shutil.which("vmadm") or shutil.which("/usr/sbin/vmadm")):
+        raise HostError(Code.NO_DRIVER, "it has no vmadm")
+    try:
+        done = subprocess.run([vmadm, "lookup", "-j"], capture_output=True, text=True, timeout=_SECONDS)
+        if done.returncode:
+            raise ValueError(done.stderr.strip() or f"exit status {done.returncode}")
+        guests = [summary_of(zone) for zone in json.loads(done.stdout)]
+    except (ValueError, LookupError, TypeError, AttributeError, subprocess.TimeoutExpired) as error:
+        raise HostError(Code.FAILED, f"vmadm lookup failed: {error}") from None
+    return {"capacity": {"vcpus": machine_threads(), "memory": machine_memory(), "pools": []}, "guests": guests}

@@ -1,0 +1,122 @@
+"""A guest's minion key and config. The key is made here, and its private half goes only into the guest."""
+
+import shlex
+
+import yaml
+
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.contract.keys import new_key_pair
+from pulumi_salt_host.contract.properties import GuestMinion, GuestMinionInstall
+from pulumi_salt_host.contract.words import minion_id
+from pulumi_salt_host.guests.records import Record
+from pulumi_salt_host.plan.fit import NO_MASTERS
+from pulumi_salt_host.site import Site
+
+BOOTSTRAP_URL = "https://github.com/saltstack/salt-bootstrap/releases/latest/download/bootstrap-salt.sh"
+# Under /etc.
+START_SCRIPT = "salt/pulumi-salt-start"
+_KEY_BITS = 2048
+
+_HEAD = """\
+#!/bin/sh
+# Written by pulumi-salt, which overwrites it.
+export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+umask 022
+have() { command -v "$1" >/dev/null; }
+# The network and the init system may still be starting.
+patiently() {
+    for pause in 1 2 4 8 15 30; do "$@" && return; sleep $pause; done
+    "$@"
+}
+"""
+_INSTALL = """\
+if ! have salt-minion; then
+    script=$(mktemp) url={url} digest={digest}
+    if have curl; then patiently curl -fsSL -o "$script" "$url" || exit
+    elif have wget; then patiently wget -q -O "$script" "$url" || exit
+    else echo "the guest has neither curl nor wget" >&2; exit 1
+    fi
+    if [ -n "$digest" ] && [ "$(sha256sum <"$script" | cut -c 1-64)" != "$digest" ]; then
+        echo "the script does not match scriptChecksum" >&2; exit 1
+    fi
+    "$(command -v bash || echo sh)" "$script" {arguments} || exit
+    rm -f "$script"
+fi
+"""
+_START = """\
+have salt-minion || exit 0
+if [ "$(cat /proc/1/comm)" = systemd ] && ls /etc/systemd/system /*/systemd/system /usr/lib/systemd/system |
+    grep -qx salt-minion.service; then
+    patiently systemctl enable --now --no-block salt-minion
+elif have rc-update && [ -x /etc/init.d/salt-minion ]; then
+    rc-update add salt-minion default && patiently rc-service salt-minion start
+else
+    # Its own init comes first.
+    for pause in 1 1 1 0; do grep -qs 'salt-minio[n]' /proc/[0-9]*/cmdline && exit 0; sleep $pause; done
+    salt-minion --daemon </dev/null >/dev/null 2>&1
+fi
+"""
+
+
+def public_key(record: Record) -> str:
+    if "minionKey" not in record:
+        private, public = new_key_pair(_KEY_BITS)
+        record["minionKey"] = {"private": private, "public": public}
+    return record["minionKey"]["public"]
+
+
+def check_masters(record: Record, minion: GuestMinion, site: Site, is_rebuilt: bool) -> None:
+    has_its_own = "private" not in record.get("minionKey", {"private": ""}) and not is_rebuilt
+    if not ("masters" in minion or site.masters or has_its_own):
+        raise HostError(Code.INVALID, f"minion: {NO_MASTERS}")
+
+
+def enrol(record: Record, minion: GuestMinion, name: str, site: Site) -> None:
+    public_key(record)
+    record["minionKey"].pop("untouched", None)
+    usual: GuestMinion = {"id": minion_id(name)}
+    # A guest whose key was adopted has a config of its own too.
+    if "private" in record["minionKey"]:
+        usual["masters"] = list(site.masters)
+    record["properties"]["minion"] = {**usual, **minion}
+
+
+def adopt(record: Record, minion: GuestMinion, name: str, key: str) -> None:
+    record["minionKey"] = {"public": key, "untouched": True}
+    record["properties"]["minion"] = {"id": minion_id(name), **minion}
+
+
+def outlast_rebuild(record: Record, site: Site) -> None:
+    """An adopted key is lost with the disk that holds it."""
+    if (minion := record["properties"].get("minion")) and "private" not in record["minionKey"]:
+        del record["minionKey"]
+        enrol(record, minion, minion["id"], site)
+
+
+def _install_steps(install: GuestMinionInstall) -> str:
+    version = install.get("version", "latest")
+    return _INSTALL.format(
+        url=shlex.quote(install.get("scriptUrl", BOOTSTRAP_URL)),
+        digest=shlex.quote(install.get("scriptChecksum", "").removeprefix("sha256:")),
+        arguments=shlex.join(["-X", "stable", *([] if version == "latest" else [version])]),
+    )
+
+
+def files_in_etc(record: Record) -> dict[str, str]:
+    """By path under /etc. Only root may read them."""
+    minion = record["properties"].get("minion")
+    if not minion or record["minionKey"].get("untouched"):
+        return {}
+    # A minion that meets its old key on the master would otherwise exit.
+    config: dict[str, object] = {"rejected_retry": True, **minion.get("config", {}), "id": minion["id"]}
+    if masters := minion.get("masters"):
+        config["master"] = masters if len(masters) > 1 else masters[0]
+    if "grains" in minion:
+        config["grains"] = minion["grains"]
+    files = {
+        "salt/minion.d/pulumi-salt.conf": "# Written by pulumi-salt, which overwrites it.\n" + yaml.safe_dump(config),
+        START_SCRIPT: _HEAD + (_install_steps(minion["install"]) if "install" in minion else "") + _START,
+    }
+    if private := record["minionKey"].get("private"):
+        files |= {"salt/pki/minion/minion.pem": private, "salt/pki/minion/minion.pub": record["minionKey"]["public"]}
+    return files

@@ -1,0 +1,128 @@
+"""Each host's steps in a move. docs/fleet.md has their order, and which host keeps a guest after a crash."""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.contract.messages import Ceiling, Intent, MoveStatus, WriteResult
+from pulumi_salt_host.contract.wire import Seal
+from pulumi_salt_host.guests.converge import Convergence
+from pulumi_salt_host.guests.driver import Driver, Guest
+from pulumi_salt_host.guests.operations import existing_guest, for_provider, guest_lock
+from pulumi_salt_host.guests.records import Record, new_record
+from pulumi_salt_host.plan.fit import misfits
+from pulumi_salt_host.task import Task
+
+
+@contextmanager
+def _maybe_guest(driver: Driver, task: Task, guest_id: str) -> Iterator[Guest]:
+    with guest_lock(task, guest_id):
+        yield driver.guest(driver.records.load(guest_id) or new_record(guest_id, driver.name), task)
+
+
+def begin_move(
+    driver: Driver, task: Task, guest_id: str, to: str, key: str | None, intent: Intent, ceiling: Ceiling
+) -> dict[str, Any]:
+    """The record holds the guest's secrets, so only the other host can open what this returns."""
+    with existing_guest(driver, task, guest_id) as guest:
+        Convergence(driver, guest, task, intent, ceiling).check()
+        record = guest.record
+        # What an attempt whose answer was lost left.
+        if record.get("move", {}).get("isSource"):
+            guest.migration.keep()
+        record["move"] = {"peer": to, "isSource": True, "token": secrets.token_hex(8)}
+        content = {"guest": guest.migration.describe(), "record": record, "nics": guest.view()["properties"]["nics"]}
+        driver.records.save(record)
+        driver.records.forward(guest_id, to)
+        seal, wrapped = Seal.for_recipient(key) if key else (Seal(), None)
+        return {"key": wrapped, "body": seal.close(content)}
+
+
+def _merged(sent: Record, previous: Record | None) -> Record:
+    """A guest that was moved away by hand left its record behind, and got a poorer one there."""
+    if not (previous and "instance" in previous["origin"] and "instance" not in sent["origin"]):
+        return sent
+    volumes = {volume["path"]: volume for volume in previous["volumes"] + sent["volumes"]}
+    return {
+        **previous,
+        "volumes": list(volumes.values()),
+        "properties": {**previous["properties"], **sent["properties"]},
+        "nics": previous["nics"] | sent["nics"],
+        "secretPaths": previous["secretPaths"] + sent["secretPaths"],
+    }
+
+
+def receive_guest(driver: Driver, task: Task, guest_id: str, source: str, handover: dict[str, Any]) -> dict[str, Any]:
+    seal = Seal.as_recipient(handover["key"], driver.site.private_key()) if handover["key"] else Seal()
+    content = seal.open(handover["body"])
+    sent: Record = content["record"]
+    for name, reason in misfits({"nics": content["nics"]}, driver.describe()):
+        raise HostError(Code.REFUSED, f"{name}: {reason}")
+    with _maybe_guest(driver, task, guest_id) as here:
+        earlier = here.record.get("move", {})
+        if earlier.get("isSource") and earlier["token"] == sent["move"]["token"]:
+            raise HostError(Code.REFUSED, "it keeps its records in the source's state_dir; give each host its own")
+        if earlier and not earlier["isSource"] and not here.exists():
+            _let_go(driver, here)
+        previous = driver.records.load(guest_id)
+        record: Record = {**_merged(sent, previous)}
+        record["move"] = {"peer": source, "isSource": False, "token": sent["move"]["token"], "private": []}
+        if previous:
+            previous.pop("move", None)
+            record["move"]["previous"] = previous
+        return driver.guest(record, task).migration.receive(content["guest"])
+
+
+def send_guest(driver: Driver, task: Task, guest_id: str, route: dict[str, Any]) -> None:
+    with _maybe_guest(driver, task, guest_id) as guest:
+        move = guest.record.get("move", {})
+        if move.get("token") != route["token"] or not move["isSource"]:
+            raise HostError(Code.CONFLICT, "another run has begun to move it")
+        # Or this is a repeat, and the provider will find what became of the first.
+        if not move.get("wasSent"):
+            guest.migration.send(route)
+
+
+def move_status(driver: Driver, task: Task, guest_id: str) -> MoveStatus:
+    with _maybe_guest(driver, task, guest_id) as guest:
+        if move := guest.record.get("move", {}):
+            guest.migration.come_to_rest()
+        has = guest.exists()
+        return {
+            "has": has,
+            "isUp": has and guest.power_state() != "STOPPED",
+            "peer": move.get("peer"),
+            "isSource": move.get("isSource", False),
+            "wasSent": move.get("wasSent", False),
+            "isAsSent": bool(move) and guest.migration.is_as_sent(),
+        }
+
+
+def _let_go(driver: Driver, guest: Guest) -> None:
+    guest.migration.let_go()
+    if previous := guest.record["move"].get("previous"):
+        driver.records.save(previous)
+    else:
+        driver.records.forget(guest.record["id"])
+
+
+def let_go(driver: Driver, task: Task, guest_id: str, to: str) -> WriteResult:
+    with _maybe_guest(driver, task, guest_id) as guest:
+        if guest.record.get("move", {}).get("peer") == to:
+            _let_go(driver, guest)
+    return {"notes": task.notes}
+
+
+def keep_guest(driver: Driver, task: Task, guest_id: str, is_tidy: bool) -> WriteResult:
+    """`is_tidy` says that the other host has let go. Until then each later write tries again."""
+    with existing_guest(driver, task, guest_id) as guest:
+        if "move" in guest.record:
+            guest.migration.keep()
+            driver.records.forward(guest_id, None)
+            guest.record["move"]["wasSent"] = False
+            if is_tidy:
+                del guest.record["move"]
+            driver.records.save(guest.record)
+        return {"guest": for_provider(driver, guest.view(), guest.record), "notes": task.notes}

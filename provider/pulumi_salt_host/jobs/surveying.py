@@ -1,0 +1,112 @@
+"""What a minion tells of itself and of all that it runs, under every driver."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.contract.messages import GuestView
+from pulumi_salt_host.contract.survey import DriverSurvey, GuestSummary, MinionSurvey, Remains
+from pulumi_salt_host.drivers import smartos
+from pulumi_salt_host.guests.driver import Driver
+from pulumi_salt_host.guests.records import Record
+from pulumi_salt_host.jobs.opening import opened
+from pulumi_salt_host.site import Site
+from pulumi_salt_host.task import Task
+
+_OWN_DRIVERS = ("libvirt", "lxc", "smartos")
+_AT_ONCE = 16
+
+
+def matches(site: Site, task: Task, target: str) -> bool:
+    return site.salt["match.compound"](target) is True
+
+
+def _owner(record: Record) -> str:
+    return record.get("resource") or record.get("owner", "")
+
+
+def _summary(driver: Driver, view: GuestView, record: Record) -> GuestSummary:
+    properties, unlimited = view["properties"], view["facts"].get("unlimited", [])
+    summary: GuestSummary = {
+        "id": view["id"],
+        "name": properties["name"],
+        "kind": "Container" if driver.name == "lxc" else "VirtualMachine",
+        "powerState": properties["powerState"],
+        "vcpus": 0 if "vcpus" in unlimited else properties["vcpus"],
+        "memory": 0 if "memory" in unlimited else properties["memory"],
+        "ipAddresses": properties["ipAddresses"],
+        "macAddresses": properties["macAddresses"],
+        "managed": bool(record.keys() & {"owner", "lastRequest"}),
+        "groups": record.get("groups", {}),
+        "unconfirmed": "unconfirmedBy" in record,
+        "away": record.get("away", False),
+    }
+    if owner := _owner(record):
+        summary["owner"] = owner
+    if "minion" in properties:
+        summary["minionId"] = properties["minion"]["id"]
+    return summary
+
+
+def _remains(record: Record) -> Remains:
+    move, paths = record.get("move"), [volume["path"] for volume in record["volumes"]]
+    return {"id": record["id"], "owner": _owner(record), "paths": move.get("private", paths) if move else paths}
+
+
+def _survey_of(driver: Driver, task: Task) -> DriverSurvey:
+    read = list(driver.inventory(task))
+    found: DriverSurvey = {
+        "description": driver.describe(),
+        "capacity": driver.capacity(),
+        "guests": [_summary(driver, view, record or {}) for _, view, record in read if not isinstance(view, HostError)],
+    }
+    present = {guest_id for guest_id, _, _ in read}
+    found["remains"] = [_remains(record) for record in driver.records.readable() if record["id"] not in present]
+    if problems := [view.message for _, view, _ in read if isinstance(view, HostError)]:
+        found["problem"] = f"{len(problems)} of its guests cannot be read: {problems[0]}"
+    return found
+
+
+def _memory_ratio(site: Site) -> float:
+    ratio = site.settings.get("memory_ratio", 1)
+    if not isinstance(ratio, int | float) or ratio < 0:
+        raise HostError(Code.INVALID, "pulumi:memory_ratio must be a number, such as 0.9")
+    return ratio
+
+
+def survey(site: Site, task: Task, target: str | None, endpoints: bool) -> list[DriverSurvey] | None:
+    """None if it does not match."""
+    if target is not None and not matches(site, task, target):
+        return None
+    places: list[tuple[str, str | None]] = [(name, None) for name in _OWN_DRIVERS]
+    if endpoints:
+        places += [(given.get("driver"), name) for name, given in (site.settings.get("endpoints") or {}).items()]
+
+    def look(place: tuple[str, str | None]) -> DriverSurvey | None:
+        name, endpoint = place
+        try:
+            if name == "smartos":
+                found = smartos.survey()
+            else:
+                with opened(site, name, endpoint) as driver:
+                    found = _survey_of(driver, task)
+            found["capacity"]["memory"] = int(found["capacity"]["memory"] * _memory_ratio(site))
+        except HostError as error:
+            if error.code is Code.NO_DRIVER and not endpoint:
+                return None
+            found = {"problem": error.message}
+        return {**found, "driver": name, "endpoint": endpoint}
+
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        return list(filter(None, pool.map(look, places)))
+
+
+def survey_minion(site: Site, task: Task, target: str | None, grains: list[str]) -> MinionSurvey | None:
+    """None if it does not match."""
+    if target is not None and not matches(site, task, target):
+        return None
+    values = {name: site.salt["grains.get"](name, None) for name in grains}
+    return {
+        "grains": {name: value for name, value in values.items() if value is not None},
+        "sshHostKeys": [path.read_text().strip() for path in sorted(Path("/etc/ssh").glob("ssh_host_*_key.pub"))],
+    }

@@ -1,0 +1,129 @@
+"""`pulumi-salt list`: the fleet's guests, those that no stack has, and a file to import them with."""
+
+import json
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pulumi_salt_host.contract.messages import MinionKeys
+from pulumi_salt_host.contract.survey import DriverSurvey
+from pulumi_salt_host.contract.words import format_size
+from pulumi_salt_provider.cli.reading import read_pulumi_json
+from pulumi_salt_provider.cli.tables import table
+from pulumi_salt_provider.cli.targets import chosen_hosts
+from pulumi_salt_provider.errors import ProviderError
+from pulumi_salt_provider.fleet.placement import stack_of
+from pulumi_salt_provider.fleet.survey import Answers, Survey
+from pulumi_salt_provider.models.fleet import FleetGuest
+from pulumi_salt_provider.models.registry import token
+from pulumi_salt_provider.resources.fleet_functions import as_listed, guests_in
+from pulumi_salt_provider.resources.values import to_text
+from pulumi_salt_provider.transport.dispatcher import Dispatcher
+
+
+@dataclass(frozen=True)
+class Exports:
+    ids: frozenset[str]
+    stacks: frozenset[str]
+    """Empty if the exports are: then they speak for every stack."""
+
+    @classmethod
+    def read(cls, paths: list[str]) -> "Exports":
+        deployments = [read_pulumi_json(path, "pulumi stack export", "deployment")["deployment"] for path in paths]
+        entries = [entry for deployment in deployments for entry in (deployment or {}).get("resources") or []]
+        return cls(frozenset(e.get("id", "") for e in entries), frozenset(stack_of(e["urn"]) for e in entries))
+
+    def lacks(self, guest_id: str, owner: str | None) -> bool:
+        return bool(owner) and guest_id not in self.ids and (not self.stacks or stack_of(str(owner)) in self.stacks)
+
+
+async def _leftovers(
+    dispatcher: Dispatcher, answers: Answers[list[DriverSurvey]], exports: Exports
+) -> list[dict[str, str]]:
+    """Disks and minion keys without their guests."""
+    alive = {guest["id"] for guest in guests_in(answers.found)}
+    found = [
+        {"host": host, "kind": "disk", "name": path, "owner": remains["owner"]}
+        for host, surveys in answers.found.items()
+        for survey in surveys
+        for remains in survey.get("remains", [])
+        # What a move left behind belongs to a guest that the stack has.
+        if exports.lacks("" if remains["id"] in alive else remains["id"], remains["owner"])
+        for path in remains["paths"]
+    ]
+    if not dispatcher.adapter.is_embedded:
+        keys: MinionKeys = await dispatcher.read(None, "list_minion_keys")
+        found += [
+            {"host": entry["host"], "kind": "minion key", "name": minion, "owner": entry["resource"]}
+            for minion, entry in sorted(keys["ours"].items())
+            if entry["host"] in answers.found.keys() - answers.failed.keys()
+            and entry["guest"] not in alive
+            and exports.lacks(entry["guest"], entry["resource"])
+        ]
+    return found
+
+
+def _import_entries(guests: list[dict[str, Any]]) -> Iterator[dict[str, str]]:
+    def plain(text: str) -> str:
+        return re.sub(r"[^\w.-]+", "-", text)
+
+    uses, taken = Counter(plain(guest["name"]) for guest in guests), set()
+    for guest in guests:
+        name = plain(guest["name"])
+        options = (name if uses[name] == 1 else plain(f"{name}-{guest['host']}"), f"{name}-{guest['id']}")
+        taken.add(name := next(option for option in options if option not in taken))
+        yield {"type": token(guest["kind"]), "name": name, "id": f"{guest['host']}/{guest['id']}"}
+
+
+def _write_import_file(path: str, guests: list[dict[str, Any]]) -> None:
+    usable = [guest for guest in guests if guest["driver"] != "smartos" and not guest.get("unconfirmed")]
+    text = json.dumps({"resources": list(_import_entries(usable))}, indent=2)
+    if path == "-":
+        print(text)
+        return
+    try:
+        Path(path).write_text(text + "\n", "utf-8")
+    except OSError as error:
+        raise ProviderError(f"cannot write {path}: {error.strerror}") from None
+    print(f"{path} lists {len(usable)} guests. Import them with: pulumi import --file {path}")
+
+
+def _print_table(guests: list[dict[str, Any]], leftovers: list[dict[str, str]]) -> None:
+    rows = [
+        (
+            *(guest["host"], guest["name"], guest["kind"], guest["powerState"], guest["vcpus"] or "-"),
+            format_size(guest["memory"]) if guest["memory"] else "-",
+            guest.get("owner", "-") + (" (create cut short)" if guest.get("unconfirmed") else ""),
+        )
+        for guest in guests
+    ]
+    rows += [(left["host"], left["name"], left["kind"], "-", "-", "-", left["owner"]) for left in leftovers]
+    print(table(("HOST", "NAME", "KIND", "STATE", "VCPUS", "MEMORY", "OWNER"), rows) if rows else "None found.")
+
+
+async def list_guests(
+    dispatcher: Dispatcher, patterns: list[str], orphans: list[str] | None, import_file: str | None, as_json: bool
+) -> bool:
+    exports = Exports.read(orphans) if orphans else None
+    answers = await Survey(dispatcher).hosts(minions=await chosen_hosts(dispatcher, patterns))
+    guests, leftovers = list(guests_in(answers.found)), []
+    resting = {guest.get("minionId") for guest in guests if guest["powerState"] != "RUNNING"}
+    silent = [minion for minion in answers.silent if minion not in resting]
+    if exports:
+        guests = [guest for guest in guests if exports.lacks(guest["id"], guest.get("owner"))]
+        leftovers = await _leftovers(dispatcher, answers, exports)
+    if import_file:
+        _write_import_file(import_file, [guest for guest in guests if exports or not guest["managed"]])
+    elif as_json:
+        listed = [to_text(FleetGuest, as_listed(guest)) for guest in guests]
+        more = {"leftovers": leftovers} if exports else {}
+        print(json.dumps({"guests": listed, **more, "silent": silent, "failed": answers.failed}, indent=2))
+    else:
+        _print_table(guests, leftovers)
+    for host, reason in (dict.fromkeys(silent, "it does not answer") | answers.failed).items():
+        print(f"pulumi-salt: {host} is missing from the list, or in part: {reason}", file=sys.stderr)
+    return not (silent or answers.failed)

@@ -1,0 +1,22 @@
+"""JSON that the Pulumi CLI wrote, from a file or a pipe."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from pulumi_salt_provider.errors import ProviderError
+
+
+def read_pulumi_json(path: str, command: str, key: str) -> dict[str, Any]:
+    """`key` is one that the output of `command` has."""
+    try:
+        # Given bytes, it also takes the UTF-16 and the BOM that Windows shells write.
+        content = json.loads(sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes())
+    except OSError as error:
+        raise ProviderError(f"cannot read {path}: {error.strerror}") from None
+    except ValueError:
+        content = None
+    if not (isinstance(content, dict) and key in content):
+        raise ProviderError(f"{'the input' if path == '-' else path} is not the output of `{command}`")
+    return content

@@ -1,0 +1,88 @@
+"""Waits for an enrolled guest's minion, and brings it up to date."""
+
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from pulumi_salt_host.contract.properties import GuestProperties
+from pulumi_salt_host.contract.words import quoted
+from pulumi_salt_provider.errors import ProviderError
+from pulumi_salt_provider.transport.dispatcher import Dispatcher
+from pulumi_salt_provider.transport.salt_functions import SaltFunctions
+
+JOINED_OUTPUTS = ("sshHostKeys", "minionGrains")
+_GRAINS = ("os", "os_family", "kernel", "cpuarch", "machine_id")
+_JOIN_SECONDS = 600
+_IDENTIFY_SECONDS = 10
+_SHOWN = 20
+
+
+def highstate_failure(job: Mapping[str, Any]) -> str | None:
+    """States are only named, since their comments may hold the pillar's secrets."""
+    states = job["return"]
+    if not isinstance(states, dict):
+        # Salt replaces a return of over 1 MiB with a word.
+        if not job.get("retcode") and isinstance(states, str):
+            return None
+        return f"its highstate did not run, or did not succeed: {' '.join(str(states).split())[:500]}"
+    failed = [key.split("_|-") for key, state in states.items() if state.get("result") is False]
+    if failed and failed[0][0] == "no":
+        return "no top file gives it a state; add one, or turn minion.highstate off"
+    names = [parts[1] for parts in failed]
+    more = f" and {len(names) - _SHOWN} more" if len(names) > _SHOWN else ""
+    lookup = f"`salt-run jobs.lookup_jid {job.get('jid')}` has the reasons"
+    return f"its highstate failed in {quoted(names[:_SHOWN])}{more}. {lookup}" if names else None
+
+
+class Joining:
+    def __init__(
+        self, dispatcher: Dispatcher, minion: str, timeout: float | None, status: Callable[[str], None]
+    ) -> None:
+        self._dispatcher = dispatcher
+        self._minion = minion
+        self._timeout = timeout
+        self._began = time.monotonic()
+        self._status = status
+        self._salt = SaltFunctions(dispatcher.channel, minion, self._checkpoint)
+
+    async def join(self, outputs: GuestProperties, highstate: bool) -> None:
+        """Fills `outputs` in, as far as it gets."""
+        self._status("waiting for its minion")
+        if not await self._salt.answers(seconds := self._timeout or _JOIN_SECONDS):
+            raise self._silence(seconds)
+        self._status("syncing its modules")
+        await self._salt.run("saltutil.sync_all")
+        failure = None
+        if highstate:
+            self._status("applying its highstate")
+            failure = highstate_failure(await self._salt.run("state.apply", queue=True))
+        grains = await self._mapping("grains.items")
+        outputs["minionGrains"] = {name: str(grains[name]) for name in _GRAINS if name in grains}
+        keys = await self._mapping("ssh.host_keys", private=False, certs=False)
+        outputs["sshHostKeys"] = [key.strip() for name, key in sorted(keys.items()) if name.endswith(".pub")]
+        if failure:
+            raise ProviderError(f'minion "{self._minion}": {failure}')
+
+    async def require_one_of(self, macs: list[str]) -> None:
+        """Before a key is adopted. A minion that is silent is taken at the program's word."""
+        if macs and await self._salt.answers(_IDENTIFY_SECONDS):
+            has = (await self._mapping("grains.get", key="hwaddr_interfaces")).values()
+            if has and not {str(mac).lower() for mac in has} & set(macs):
+                raise ProviderError(f'minion: "{self._minion}" is another machine, by its MACs; give another minion.id')
+
+    async def _mapping(self, function: str, **arguments: Any) -> dict[str, Any]:
+        """Empty for an error, such as that of a guest without an SSH server."""
+        answer = (await self._salt.run(function, **arguments))["return"]
+        return answer if isinstance(answer, dict) else {}
+
+    def _silence(self, seconds: float) -> ProviderError:
+        return ProviderError(
+            f'minion "{self._minion}" did not answer or finish within {seconds:g}s. Check that the guest has Salt '
+            "(minion.install), reaches minion.masters and, if it is a virtual machine, runs cloud-init"
+        )
+
+    def _checkpoint(self) -> None:
+        if self._dispatcher.is_cancelled:
+            raise ProviderError(f'cancelled while waiting for the minion "{self._minion}"')
+        if self._timeout and time.monotonic() - self._began > self._timeout:
+            raise self._silence(self._timeout)

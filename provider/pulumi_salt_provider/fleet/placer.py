@@ -1,0 +1,94 @@
+"""Where the guests of this run are and will be, on top of what the hosts told at first."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from pulumi_salt_host.contract.errors import HostError
+from pulumi_salt_host.contract.messages import HostDescription
+from pulumi_salt_host.contract.survey import DriverSurvey, GuestSummary
+from pulumi_salt_provider.fleet.placement import Candidate, Tenant, choose
+from pulumi_salt_provider.fleet.survey import Survey
+
+# Why a host cannot have a guest, from what it offers and the guests that it has.
+Misfit = Callable[[HostDescription, set[str]], str | None]
+
+
+@dataclass(frozen=True)
+class _Entry:
+    tenant: Tenant
+    guest_id: str | None
+
+
+class Placer:
+    def __init__(self, survey: Survey) -> None:
+        self._survey = survey
+        self._entries: dict[str, _Entry] = {}
+
+    def note(self, urn: str, tenant: Tenant, guest_id: str | None = None) -> None:
+        """A guest whose host is settled. A replacement takes the place of its forerunner."""
+        known = self._entries.get(urn)
+        self._entries[urn] = _Entry(tenant, guest_id or (known.guest_id if known else None))
+
+    def host_of(self, urn: str) -> str | None:
+        return self._entries[urn].tenant.host if urn in self._entries else None
+
+    def rivals(self, urn: str) -> list[Tenant]:
+        """The guests of its spread group that this run has met on its host."""
+        own = self._entries[urn].tenant
+        others = (entry.tenant for other, entry in self._entries.items() if other != urn) if own.groups else ()
+        return [other for other in others if other.host == own.host and own.shares("spread", other)]
+
+    async def made_for(self, urn: str, driver: str) -> list[tuple[str, GuestSummary]]:
+        """With their hosts, and without the one that the state has."""
+        stated = self._entries[urn].guest_id if urn in self._entries else None
+        return [
+            (host, guest)
+            for host, survey in await self._surveys()
+            for guest in survey.get("guests", [])
+            if survey["driver"] == driver and guest.get("owner") == urn and guest["id"] != stated
+        ]
+
+    async def silent(self) -> list[str]:
+        return (await self._survey.at_first_sight()).silent
+
+    async def place(self, urn: str, guest: Tenant, target: str | None, misfit: Misfit) -> str:
+        """From then on it counts on that host."""
+        answers, surveys = await self._survey.at_first_sight(), await self._surveys()
+        usable = {host: survey for host, survey in surveys if survey["driver"] == guest.driver and "capacity" in survey}
+        mismatches = dict(zip(usable, await asyncio.gather(*(self._mismatch(h, target) for h in usable)), strict=True))
+        # Nothing is awaited from here on, so two guests never get the same room.
+        tenants = list(self._tenants(surveys, without=urn))
+        reasons = dict.fromkeys(answers.found, f"it has no driver {guest.driver}") | answers.failed
+        reasons |= dict.fromkeys(answers.silent, "it does not answer")
+        candidates = [Candidate(host, obstacle=reason) for host, reason in reasons.items() if host not in usable]
+        for host, survey in usable.items():
+            names = {t.name for t in tenants if t.host == host} | {known["id"] for known in survey["guests"]}
+            obstacle = mismatches[host] or misfit(survey["description"], names)
+            candidates.append(Candidate(host, survey["capacity"]["vcpus"], survey["capacity"]["memory"], obstacle))
+        host = choose(replace(guest, host=self.host_of(urn) or ""), candidates, tenants)
+        self.note(urn, replace(guest, host=host))
+        return host
+
+    async def _surveys(self) -> list[tuple[str, DriverSurvey]]:
+        found = (await self._survey.at_first_sight()).found
+        return [(host, survey) for host, surveys in found.items() for survey in surveys]
+
+    async def _mismatch(self, host: str, target: str | None) -> str | None:
+        try:
+            return None if not target or await self._survey.matches(host, target) else "it does not match the target"
+        except HostError as error:
+            return error.message
+
+    def _tenants(self, surveys: list[tuple[str, DriverSurvey]], without: str) -> Iterator[Tenant]:
+        yield from (entry.tenant for urn, entry in self._entries.items() if urn != without)
+        noted = {entry.guest_id for entry in self._entries.values()}
+        for host, survey in surveys:
+            for guest in survey.get("guests", []):
+                if (
+                    guest["id"] not in noted
+                    and guest.get("owner") not in self._entries
+                    and guest.get("owner") != without
+                ):
+                    sizes = guest["vcpus"], guest["memory"]
+                    yield Tenant(guest["name"], host, survey["driver"], *sizes, guest.get("groups", {}))

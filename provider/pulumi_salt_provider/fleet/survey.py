@@ -1,0 +1,93 @@
+"""Asks many minions at once, and notes which stay silent."""
+
+import asyncio
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.contract.survey import DriverSurvey, MinionSurvey, Targeted
+from pulumi_salt_provider.transport.dispatcher import Dispatcher
+
+T = TypeVar("T")
+# Each is a job that the master publishes to every minion.
+_AT_ONCE = 64
+
+
+@dataclass
+class Answers(Generic[T]):
+    found: dict[str, T] = field(default_factory=dict)
+    silent: list[str] = field(default_factory=list)
+    failed: dict[str, str] = field(default_factory=dict)
+
+
+class Survey:
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
+        self._resolved: dict[str, asyncio.Task[Targeted]] = {}
+        self._matches: dict[tuple[str, str], asyncio.Task[bool]] = {}
+        self._first: asyncio.Task[Answers[list[DriverSurvey]]] | None = None
+
+    async def hosts(
+        self, target: str | None = None, minions: list[str] | None = None, endpoints: bool = True
+    ) -> Answers[list[DriverSurvey]]:
+        """By host, without those that have no driver."""
+        answers: Answers[list[DriverSurvey]] = await self._ask(minions, target, "survey", endpoints=endpoints)
+        by_minion, answers.found = answers.found, {}
+        for minion, surveys in by_minion.items():
+            for survey in surveys:
+                host = f"{survey['endpoint']}@{minion}" if survey["endpoint"] else minion
+                answers.found.setdefault(host, []).append(survey)
+                if "problem" in survey:
+                    answers.failed[host] = survey["problem"]
+        answers.found = dict(sorted(answers.found.items()))
+        return answers
+
+    async def at_first_sight(self) -> Answers[list[DriverSurvey]]:
+        """Every minion, as it was when this was first called."""
+        self._first = self._first or asyncio.create_task(self.hosts(endpoints=False))
+        return await asyncio.shield(self._first)
+
+    async def minions(self, target: str | None, grains: list[str]) -> Answers[MinionSurvey]:
+        return await self._ask(None, target, "survey_minion", grains=grains)
+
+    async def matches(self, host: str, target: str) -> bool:
+        """By the minion's own word, since what the master remembers of it may be old."""
+
+        async def ask() -> bool:
+            return bool(await self._dispatcher.read(host, "matches", target=await self._expression(target)))
+
+        if (host, target) not in self._matches:
+            self._matches[host, target] = asyncio.create_task(ask())
+        return await asyncio.shield(self._matches[host, target])
+
+    async def _resolve(self, target: str) -> Targeted:
+        if target not in self._resolved:
+            self._resolved[target] = asyncio.create_task(self._dispatcher.read(None, "resolve_target", target=target))
+        return await asyncio.shield(self._resolved[target])
+
+    async def _expression(self, target: str) -> str:
+        has_groups = "N@" in target and not self._dispatcher.adapter.is_embedded
+        return (await self._resolve(target))["expression"] if has_groups else target
+
+    async def _ask(self, minions: list[str] | None, target: str | None, operation: str, **more: Any) -> Answers[Any]:
+        expression, turns = target and await self._expression(target), asyncio.Semaphore(_AT_ONCE)
+        answers: Answers[Any] = Answers()
+
+        async def ask(minion: str) -> None:
+            try:
+                async with turns:
+                    answer = await self._dispatcher.read(minion, operation, target=expression, **more)
+            except HostError as error:
+                if error.code in (Code.UNREACHABLE, Code.TIMEOUT):
+                    answers.silent.append(minion)
+                else:
+                    answers.failed[minion] = error.message.removeprefix(f'host "{minion}": ')
+            else:
+                answers.found |= {} if answer is None else {minion: answer}
+
+        await asyncio.gather(*map(ask, await self._dispatcher.hosts() if minions is None else minions))
+        if target and (answers.silent or answers.failed) and not self._dispatcher.adapter.is_embedded:
+            meant = (await self._resolve(target))["minions"]
+            answers.silent = [minion for minion in answers.silent if minion in meant]
+            answers.failed = {minion: reason for minion, reason in answers.failed.items() if minion in meant}
+        return Answers(dict(sorted(answers.found.items())), sorted(answers.silent), answers.failed)

@@ -1,0 +1,56 @@
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field
+
+from pulumi_salt_host.contract.words import MINION_ID
+from pulumi_salt_provider.models.base import Model
+from pulumi_salt_provider.models.scalars import Checksum, Line, matching
+
+# Keys that follow from something else, with the cure.
+_TAKEN_KEYS = {
+    "id": "give minion.id",
+    "master": "give minion.masters",
+    "grains": "give minion.grains",
+    "pki_dir": "the key is put in its usual place",
+}
+
+
+def _free_keys(config: dict[str, Any]) -> dict[str, Any]:
+    for key in sorted(config.keys() & _TAKEN_KEYS.keys()):
+        raise ValueError(f'remove "{key}"; {_TAKEN_KEYS[key]}')
+    return config
+
+
+class GuestMinionInstall(Model):
+    """Installs Salt with its bootstrap script, in a guest that has none. The guest needs curl or wget."""
+
+    version: Annotated[str, matching(r"latest|[0-9]{4}(\.[0-9]+)?", 'give a version, such as "3008.4"')] | None = None
+    """Such as `3008` or `3008.4`. By default the latest. Salt that is already there is left as it is."""
+
+    script_url: Annotated[Line, matching(r"https?://\S+", "give an http:// or https:// URL", str.strip)] | None = None
+    """Where the guest fetches the script. By default the Salt project's latest release of it."""
+
+    script_checksum: Checksum | None = None
+    """`sha256:` and the script's digest. Another script is not run."""
+
+
+class GuestMinion(Model):
+    """Makes the guest a minion of the master, with a key that is accepted before it boots."""
+
+    id: Annotated[str, matching(MINION_ID, 'give up to 253 letters, digits, "_", "." or "-"')] | None = None
+    """Its minion id. By default the name that the guest has when it is enrolled."""
+
+    masters: Annotated[list[Line] | None, Field(min_length=1, max_length=16)] = None
+    """The master's addresses, as the guest reaches them. By default those that its host uses."""
+
+    grains: Annotated[dict[Line, Any] | None, Field(max_length=256)] = None
+    """Grains for its config."""
+
+    config: Annotated[Annotated[dict[Line, Any], AfterValidator(_free_keys)] | None, Field(max_length=256)] = None
+    """Further settings for its config."""
+
+    install: GuestMinionInstall | None = None
+    """Installs Salt if the guest has none. `{}` takes the latest."""
+
+    highstate: bool | None = None
+    """Whether to apply the highstate each time that the provider has started or restarted it. By default false."""

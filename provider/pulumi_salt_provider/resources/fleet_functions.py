@@ -1,0 +1,70 @@
+"""getHosts, getGuests and getMinions."""
+
+from collections.abc import Iterator, Mapping
+from fnmatch import fnmatchcase
+from typing import Any
+
+from pulumi_salt_host.contract.survey import DriverSurvey
+from pulumi_salt_provider.fleet.survey import Answers
+from pulumi_salt_provider.models.fleet import FleetGuest, GetGuests, GetHosts, GetMinions, GuestList, HostList
+from pulumi_salt_provider.models.shapes import properties_of
+from pulumi_salt_provider.resources.base import Services
+from pulumi_salt_provider.resources.values import Values, to_text
+
+
+def _gaps(answers: Answers[Any]) -> dict[str, Any]:
+    return {"silent": answers.silent, "failed": answers.failed}
+
+
+def _host(host: str, surveys: list[DriverSurvey]) -> dict[str, Any]:
+    guests = [guest for survey in surveys for guest in survey["guests"]]
+    # Its drivers share one machine.
+    vcpus, memory = (surveys[0]["capacity"]["vcpus"], surveys[0]["capacity"]["memory"])
+    return {
+        "host": host,
+        "drivers": [survey["driver"] for survey in surveys],
+        "vcpus": vcpus,
+        "memory": memory,
+        "freeVcpus": vcpus - sum(guest["vcpus"] for guest in guests),
+        "freeMemory": max(0, memory - sum(guest["memory"] for guest in guests)),
+        "guestCount": len(guests),
+        "pools": [pool for survey in surveys for pool in survey["capacity"]["pools"]],
+    }
+
+
+def guests_in(found: Mapping[str, list[DriverSurvey]]) -> Iterator[dict[str, Any]]:
+    """By host and name."""
+    for host, surveys in found.items():
+        guests = [{**guest, "host": host, "driver": s["driver"]} for s in surveys for guest in s.get("guests", [])]
+        yield from sorted(guests, key=lambda guest: str(guest["name"]))
+
+
+def as_listed(guest: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in guest.items() if name in properties_of(FleetGuest)}
+
+
+async def get_hosts(services: Services, arguments: Values) -> dict[str, Any]:
+    answers = await services.survey.hosts(arguments.typed(GetHosts).get("target"))
+    working = {host: [survey for survey in surveys if "capacity" in survey] for host, surveys in answers.found.items()}
+    return to_text(HostList, {"hosts": [_host(*pair) for pair in working.items() if pair[1]]}) | _gaps(answers)
+
+
+async def get_guests(services: Services, arguments: Values) -> dict[str, Any]:
+    given, minions = arguments.typed(GetGuests), None
+    if host := given.get("host"):
+        await services.dispatcher.require_host(host)
+        minions = [host if host in await services.dispatcher.hosts() else host.partition("@")[2]]
+    answers = await services.survey.hosts(given.get("target"), minions, endpoints=minions != [host])
+    guests = [
+        as_listed(guest)
+        for guest in guests_in(answers.found)
+        if all(guest[name] == given[name] for name in ("host", "powerState", "managed") if name in given)
+        and ("name" not in given or guest["name"] == given["name"] or fnmatchcase(guest["name"], given["name"]))
+    ]
+    return to_text(GuestList, {"guests": guests}) | _gaps(answers)
+
+
+async def get_minions(services: Services, arguments: Values) -> dict[str, Any]:
+    given = arguments.typed(GetMinions)
+    answers = await services.survey.minions(given.get("target"), given.get("grains", []))
+    return {"minions": [{"id": minion, **told} for minion, told in answers.found.items()]} | _gaps(answers)

@@ -1,0 +1,237 @@
+"""One create, update or deletion of a guest, across its hosts and the master."""
+
+from contextlib import nullcontext, suppress
+from typing import Any
+
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.contract.messages import GuestView, Intent, LedgerEntry, WriteResult, as_failure
+from pulumi_salt_host.contract.wire import APPLY
+from pulumi_salt_host.plan.rules import Impact
+from pulumi_salt_provider.errors import ProviderError
+from pulumi_salt_provider.fleet.joining import Joining
+from pulumi_salt_provider.fleet.moving import Mover
+from pulumi_salt_provider.fleet.rolling import Member
+from pulumi_salt_provider.resources.base import PartialFailure, Services, Step, Stored
+from pulumi_salt_provider.resources.guests import state
+from pulumi_salt_provider.resources.guests.diff import Outlook
+from pulumi_salt_provider.resources.guests.kinds import GuestKind
+from pulumi_salt_provider.resources.values import Values
+from pulumi_salt_provider.transport.dispatcher import new_item
+
+
+def _fail(result: WriteResult, error: HostError | ProviderError) -> None:
+    result.setdefault("failure", as_failure(HostError(Code.FAILED, str(error))))
+
+
+def _outputs(result: WriteResult, host: str, inputs: Values, old: Stored | None) -> Values:
+    view, failure = result["guest"], result.get("failure")
+    live = state.live_properties(view, host, inputs, old)
+    unrecorded = [name for name in (old.facts.get("unrecorded", []) if old else []) if name not in live]
+    facts = {**view["facts"], "unrecorded": unrecorded} | ({"unfinished": True} if failure else {})
+    outputs = state.outputs_of(live, facts, inputs, old)
+    if failure:
+        raise PartialFailure(failure["message"], view["id"], outputs)
+    return outputs
+
+
+class Writing:
+    def __init__(self, kind: GuestKind, services: Services, step: Step) -> None:
+        self._driver = kind.driver
+        self._services = services
+        self._hosts = services.hosts[kind.driver]
+        self._step = step
+        self._last_request = ""
+
+    async def create(self, host: str, inputs: Values) -> tuple[str, Values]:
+        step, intent = self._step, state.intent_of(self._step.urn, inputs)
+        forerunners = await self._services.keys.forerunners(step.urn) if "minion" in intent["wanted"] else []
+        try:
+            result: WriteResult = await self._write(host, "create", owner=step.urn, intent=intent)
+        except HostError as error:
+            if error.code is Code.CONFLICT:
+                command = step.import_command(f"{host}/{intent['wanted']['name']}")
+                raise ProviderError(f"name: {error.message}. Give another name, or take it over: {command}") from None
+            raise
+        guest_id, request = result["guest"]["id"], self._last_request
+        await self._warn_of_twins(host, result, was_placed="host" not in inputs.plain)
+        if "minion" in intent["wanted"]:
+            await self._accept_key(host, result, forerunners)
+            if "failure" not in result:
+                result = await self._write(host, "finish_create", guest_id=guest_id, request=request, intent=intent)
+                request = self._last_request
+        await self._await_return(host, result)
+        # From here on no other create takes it up. Without this, the id must not reach the engine.
+        await self._services.dispatcher.write(host, "confirm", driver=self._driver, guest_id=guest_id, request=request)
+        result["guest"]["facts"].pop("unconfirmed", None)
+        return guest_id, _outputs(result, host, inputs, None)
+
+    async def update(self, old: Stored, news: Values, ahead: Outlook) -> Values:
+        intent, is_away, turn = ahead.intent, bool(old.facts.get("away")), None
+        if group := intent["groups"].get("spread"):
+            member = Member(group, old.id, self._step.name, is_away, ahead.plan.impact > Impact.LIVE)
+            turn = self._services.rolling.updating(member, self._step.status)
+            intent = {**intent, "rolled": is_away or member.is_interrupted}
+        async with turn or nullcontext():
+            host, moved = await self._bring_to_host(old, ahead)
+            result: WriteResult
+            try:
+                result = await self._converge(host, old, intent, ahead)
+            except (HostError, ProviderError) as error:
+                if moved is None:
+                    raise
+                # Or the state would name the host that it has left.
+                result = {"guest": moved}
+                _fail(result, error)
+            await self._accept_key(host, result, [])
+            await self._await_return(host, result)
+            return _outputs(result, host, news, old)
+
+    async def delete(self, old: Stored) -> None:
+        await self._delete_guest(old)
+        outputs = old.outputs.plain
+        if "minion" in outputs or "minion" in old.inputs.plain:
+            known = {outputs["minionId"]: old.facts["minionKey"]} if "minionId" in outputs else {}
+            await self._services.keys.delete(old.id, known)
+
+    async def _bring_to_host(self, old: Stored, ahead: Outlook) -> tuple[str, GuestView | None]:
+        """With the guest as it is there, if that is not the host that the state has."""
+        stated, mover = old.outputs.plain["host"], self._mover(old.id)
+        wanted = ahead.intent["wanted"].get("host", stated)
+        if wanted == stated and not old.facts.get("moving"):
+            return stated, None
+        # An earlier run may have got further than the state knows.
+        found = await mover.settle(stated) or await self._hosts.find(
+            old.id, stated, old.facts["machine"], state.was_up(old)
+        )
+        if found is None:
+            raise ProviderError("no host has this guest any longer. Run `pulumi refresh`")
+        if found[0] != stated and found[1]["facts"].get("moving"):
+            found = await mover.settle(found[0]) or found
+        if "host" in ahead.intent["wanted"] and found[0] != wanted:
+            found = await mover.move(found[0], wanted, ahead.intent, ahead.plan.ceiling)
+        return found[0], None if found[0] == stated else found[1]
+
+    async def _converge(self, host: str, old: Stored, intent: Intent, ahead: Outlook) -> WriteResult:
+        live, keys = ahead.view["properties"], self._services.keys
+        if "adoptedKey" in intent:
+            minion = state.minion_id_of({"minion": intent["wanted"]["minion"], "name": live["name"]})
+            await self._joining(str(minion)).require_one_of(live["macAddresses"])
+        if not (new_id := state.new_minion_id(ahead.view, ahead.plan)):
+            return await self._update_on(host, old, intent, ahead)
+        await keys.accept(new_id, self._entry(host, old.id, await self._write(host, "minion_key", guest_id=old.id)), [])
+        is_enrolled = False
+        try:
+            result = await self._update_on(host, old, intent, ahead)
+            is_enrolled = "minionKey" in result["guest"]["facts"]
+            return result
+        finally:
+            if not is_enrolled:
+                with suppress(HostError):
+                    await keys.delete(old.id, {}, spared=live.get("minionId"))
+
+    async def _update_on(self, host: str, old: Stored, intent: Intent, ahead: Outlook) -> WriteResult:
+        arguments = {"guest_id": old.id, "intent": intent, "ceiling": ahead.plan.ceiling, "was_up": state.was_up(old)}
+        while True:
+            try:
+                result: WriteResult = await self._write(host, "update", **arguments)
+                return result
+            except HostError as error:
+                if error.code is Code.MOVING and "despite_move" not in arguments:
+                    found, arguments["despite_move"] = await self._mover(old.id).settle(host), True
+                elif error.code is Code.STOPPED and arguments["was_up"]:
+                    found, arguments["was_up"] = await self._hosts.up_elsewhere(old.id, host), False
+                else:
+                    raise
+            if found and found[0] != host:
+                raise ProviderError(f'it runs on "{found[0]}" now. Nothing was changed. Run `pulumi refresh`')
+
+    async def _delete_guest(self, old: Stored) -> None:
+        host, given = old.outputs.plain["host"], state.wanted_of(old.inputs)
+        settings = {name: value for name, value in given.items() if name in ("shutdownTimeout", "deletionPolicy")}
+        # After an update that failed, inputs and outputs disagree. What keeps more wins.
+        if old.outputs.plain.get("deletionPolicy") == "SNAPSHOT":
+            settings["deletionPolicy"] = "SNAPSHOT"
+        kept = {disk["name"] for disk in given.get("disks", [])} - set(state.disposable(given.get("disks", [])))
+        disposable = [name for name in state.disposable(old.outputs.plain.get("disks", [])) if name not in kept]
+        arguments = {"guest_id": old.id, "settings": settings, "disposable": disposable}
+        try:
+            await self._delete_on(host, was_up=state.was_up(old), **arguments)
+        except HostError as error:
+            if error.code is Code.STOPPED:
+                moved = await self._hosts.up_elsewhere(old.id, host)
+                # The running one first, since the two may share their disks.
+                if moved:
+                    await self._delete_on(moved[0], **arguments)
+                await self._delete_on(host, **arguments | ({"settings": {}} if moved else {}))
+            elif error.code is not Code.ABSENT:
+                raise
+            elif found := await self._hosts.find(old.id, host, old.facts["machine"]):
+                await self._delete_on(found[0], **arguments)
+            else:
+                await self._write(host, "delete_remains", machine=old.facts["machine"], **arguments)
+
+    async def _delete_on(self, host: str, **arguments: Any) -> None:
+        try:
+            await self._write(host, "delete", **arguments)
+        except HostError as error:
+            if error.code is not Code.MOVING:
+                raise
+            found = await self._mover(arguments["guest_id"]).settle(host)
+            await self._write(found[0] if found else host, "delete", despite_move=True, **arguments)
+
+    async def _accept_key(self, host: str, result: WriteResult, forerunners: list[str]) -> None:
+        """Also after a failure, since the guest may have a new key or id by then."""
+        view = result["guest"]
+        if key := view["facts"].get("minionKey"):
+            try:
+                entry = self._entry(host, view["id"], key)
+                await self._services.keys.accept(view["properties"]["minionId"], entry, [view["id"], *forerunners])
+            except HostError as error:
+                _fail(result, error)
+
+    async def _await_return(self, host: str, result: WriteResult) -> None:
+        view = result["guest"]
+        if "failure" in result or not view["facts"].get("away"):
+            return
+        try:
+            if minion := view["properties"].get("minion"):
+                await self._joining(minion["id"]).join(view["properties"], minion.get("highstate", False))
+            await self._services.dispatcher.write(host, "note_return", driver=self._driver, guest_id=view["id"])
+            del view["facts"]["away"]
+        except (HostError, ProviderError) as error:
+            _fail(result, error)
+
+    async def _warn_of_twins(self, host: str, result: WriteResult, was_placed: bool) -> None:
+        twins = {twin_id: (host, name) for twin_id, name in result["twins"].items()}
+        for other, twin in await self._services.placer.made_for(self._step.urn, self._driver) if was_placed else ():
+            twins |= {} if other == host else {twin["id"]: (other, twin["name"])}
+        for twin_id, (place, name) in twins.items():
+            if not self._services.claims.entries(twin_id):
+                self._step.tell(
+                    "warning",
+                    f'"{name}" on "{place}" was made for this resource too. Unless this run replaces it, no stack '
+                    f"may have it: delete it by hand, or import it as {place}/{name}",
+                )
+
+    def _entry(self, host: str, guest_id: str, key: str) -> LedgerEntry:
+        return {"key": key, "guest": guest_id, "host": host, "driver": self._driver, "resource": self._step.urn}
+
+    def _joining(self, minion: str) -> Joining:
+        return Joining(self._services.dispatcher, minion, self._step.timeout, self._step.status)
+
+    def _mover(self, guest_id: str) -> Mover:
+        return Mover(self._services.dispatcher, self._write, lambda text: self._step.tell("warning", text), guest_id)
+
+    async def _write(self, host: str, operation: str, /, **arguments: Any) -> Any:
+        item = new_item(operation, {"driver": self._driver, **arguments}, self._step.timeout)
+        self._last_request = item["id"]
+        try:
+            result = await self._services.dispatcher.call(host, APPLY, item, self._step.status)
+        finally:
+            self._hosts.note_write(host)
+        if isinstance(result, dict):
+            for note in result.get("notes", []):
+                self._step.tell("info", note)
+            if failure := result.get("failure"):
+                failure["message"] = f'host "{host}": {failure["message"]}'
+        return result

@@ -1,0 +1,73 @@
+"""Salt's own functions, for minions that need not have our package. Nothing here is sealed."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_provider.transport.channel import Channel
+
+_TICK_SECONDS = 0.1
+_PING_SECONDS = (1.0, 5.0)
+_ASK_AFTER_SECONDS = 15
+_SILENCE_SECONDS = 300
+_TRIES = 3
+
+
+class SaltFunctions:
+    def __init__(self, channel: Channel, minion: str, checkpoint: Callable[[], None] = lambda: None) -> None:
+        """`checkpoint` is called during each wait, and raises to end it."""
+        self._channel = channel
+        self._minion = minion
+        self._checkpoint = checkpoint
+
+    async def answers(self, seconds: float) -> bool:
+        """A job for a minion that is not connected is lost, so it is asked again and again."""
+        end, pause = time.monotonic() + seconds, _PING_SECONDS[0]
+        with self._channel.watching(self._minion) as returns:
+            while time.monotonic() < end:
+                await self._publish("test.ping")
+                if await self._until(lambda: bool(returns), min(pause, end - time.monotonic())):
+                    return True
+                pause = min(pause * 1.5, _PING_SECONDS[1])
+        return False
+
+    async def run(self, function: str, **arguments: Any) -> Mapping[str, Any]:
+        """Its `return`, `retcode` and `jid`. It is run again if it is lost, so it must bear that."""
+        with self._channel.watching(self._minion) as returns:
+            for _ in range(_TRIES):
+                job = await self._publish(function, **arguments)
+                if job and await self._follow(job, returns, function):
+                    return returns[job]
+                await self._until(lambda: False, _PING_SECONDS[1])
+        raise HostError(Code.UNREACHABLE, f"the minion lost {function} {_TRIES} times; look at its log")
+
+    async def _follow(self, job: str, returns: Mapping[str, Mapping[str, Any]], function: str) -> bool:
+        heard, question = time.monotonic(), ""
+        while not await self._until(lambda: job in returns, _ASK_AFTER_SECONDS):
+            if question in returns:
+                if not returns[question]["return"]:
+                    return False
+                heard = time.monotonic()
+            if time.monotonic() - heard > _SILENCE_SECONDS:
+                raise HostError(Code.UNREACHABLE, f"the minion fell silent during {function}; check that it runs")
+            question = await self._publish("saltutil.find_job", jid=job)
+        return True
+
+    async def _publish(self, function: str, **arguments: Any) -> str:
+        """Empty while the master cannot be reached: it may be restarting."""
+        try:
+            await self._channel.listen()
+            return await self._channel.adapter.publish(self._minion, function, arguments)
+        except HostError as error:
+            if error.code is not Code.UNREACHABLE:
+                raise
+            return ""
+
+    async def _until(self, is_done: Callable[[], bool], seconds: float) -> bool:
+        end = time.monotonic() + seconds
+        while not is_done() and time.monotonic() < end:
+            self._checkpoint()
+            await asyncio.sleep(_TICK_SECONDS)
+        return is_done()

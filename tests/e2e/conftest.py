@@ -1,0 +1,32 @@
+import pytest
+
+from support.engine import Managed
+from support.master import api_settings
+
+
+@pytest.fixture
+def managed(lab, hypervisors):
+    def make(settings=None, resource=None, **inputs):
+        program = {"host": "kvm1", "vcpus": 1, "memory": "256MiB", "image": lab.image, "powerState": "STOPPED"}
+        return Managed(
+            "VirtualMachine",
+            {k: v for k, v in (program | inputs).items() if v is not None},
+            settings or api_settings(),
+            resource,
+        )
+
+    return make
+
+
+@pytest.fixture
+def api_stack(new_stack):
+    return new_stack("api")
+
+
+@pytest.fixture
+def declare(lab, hypervisors, api_stack):
+    def add(resource, host, **inputs):
+        defaults = {"host": host, "flavor": "lab.tiny", "image": lab.image, "power_state": "STOPPED"}
+        api_stack.declare("VirtualMachine", resource, **defaults | inputs)
+
+    return add

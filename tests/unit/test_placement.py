@@ -1,0 +1,128 @@
+import itertools
+import random
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from pulumi_salt_provider.errors import InvalidInputs
+from pulumi_salt_provider.fleet.joining import highstate_failure
+from pulumi_salt_provider.fleet.moving import keeper
+from pulumi_salt_provider.fleet.placement import Candidate, Tenant, choose, groups_of
+
+A, B = Candidate("a", 4, 4096), Candidate("b", 4, 4096)
+SPREAD, TOGETHER = (groups_of("urn:pulumi:dev::shop::t::n", {kind: "web"}) for kind in ("spread", "together"))
+OTHER_STACKS = groups_of("urn:pulumi:prod::shop::t::n", {"spread": "web"})
+NEW = Tenant("new", memory=1024)
+
+
+@pytest.mark.parametrize(
+    ("guest", "candidates", "tenants", "host"),
+    [
+        (NEW, [A, B], [Tenant("x", "a", memory=512)], "b"),
+        (NEW, [A, B], [Tenant("x", "a", vcpus=2), Tenant("y", "b", vcpus=1)], "b"),
+        (NEW, [A, replace(B, memory=8192)], [Tenant("x", "b", memory=2048)], "b"),
+        (NEW, [replace(A, obstacle="no"), B], [Tenant("x", "b", memory=3072)], "b"),
+        (NEW, [A, B], [Tenant("new", "a"), Tenant("x", "b", memory=2048)], "b"),
+        (replace(NEW, host="b"), [A, B], [Tenant("x", "b", memory=2048)], "b"),
+        (replace(NEW, groups=SPREAD), [A, B], [Tenant("x", "a", groups=SPREAD), Tenant("y", "b", memory=999)], "b"),
+        (replace(NEW, groups=SPREAD), [A], [Tenant("x", "a", groups=OTHER_STACKS)], "a"),
+        (replace(NEW, groups=TOGETHER), [A, B], [Tenant("x", "b", memory=2048, groups=TOGETHER)], "b"),
+        # The first of a group to leave a drained host.
+        (
+            replace(NEW, host="a", groups=TOGETHER),
+            [replace(A, obstacle="no"), B],
+            [Tenant("x", "a", groups=TOGETHER)],
+            "b",
+        ),
+    ],
+)
+def test_the_choice(guest, candidates, tenants, host):
+    assert choose(guest, candidates, tenants) == host
+
+
+def test_each_hosts_reason_is_given():
+    candidates = [A, B, Candidate("c", obstacle="it does not answer"), Candidate("d", obstacle="it does not answer")]
+    with pytest.raises(InvalidInputs) as raised:
+        choose(
+            replace(NEW, groups=SPREAD), candidates, [Tenant("x", "a", groups=SPREAD), Tenant("y", "b", memory=3584)]
+        )
+    assert str(raised.value).splitlines()[1:] == [
+        '  "a": it has "x" of the spread group "web"',
+        '  "b": it has 512MiB of memory free, and this needs 1GiB',
+        '  "c", "d": it does not answer',
+    ]
+
+
+@pytest.mark.parametrize("seed", range(50))
+def test_no_sequence_breaks_a_group_or_overfills_a_host(seed):
+    rng = random.Random(seed)
+    candidates, tenants = [Candidate(f"h{n}", 8, rng.choice([2048, 8192])) for n in range(rng.randint(1, 5))], []
+    for number in range(40):
+        groups = {kind: f"s::p::{rng.randrange(3)}" for kind in ("spread", "together") if rng.random() < 0.3}
+        guest = Tenant(str(number), memory=rng.choice([0, 256, 2048]), groups=groups)
+        try:
+            tenants.append(replace(guest, host=choose(guest, candidates, tenants)))
+        except InvalidInputs:
+            assert groups or all(
+                c.memory - sum(t.memory for t in tenants if t.host == c.host) < guest.memory for c in candidates
+            )
+    for one, other in itertools.combinations(tenants, 2):
+        assert not (one.shares("spread", other) and one.host == other.host)
+        assert not (one.shares("together", other) and one.host != other.host)
+    assert all(sum(t.memory for t in tenants if t.host == c.host) <= c.memory for c in candidates)
+
+
+@pytest.mark.parametrize("memory", [0, 256])
+def test_equal_guests_are_dealt_out_evenly(memory):
+    tenants = []
+    for number in range(6):
+        tenants.append(Tenant(str(number), choose(Tenant(str(number), memory=memory), [A, B], tenants), memory=memory))
+    assert Counter(tenant.host for tenant in tenants) == {"a": 3, "b": 3}
+
+
+def status(words):
+    return None if words == "silent" else {name: name in words for name in ("has", "isUp", "wasSent", "isAsSent")}
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "verdict"),
+    [
+        ("wasSent", "has isUp", "target"),
+        ("wasSent", "has", "target"),
+        ("has isUp wasSent", "", "source"),
+        ("has wasSent isAsSent", "", "source"),
+        ("has wasSent isAsSent", "has", "target"),
+        ("has isUp wasSent", "has", "source"),
+        ("has", "has", "source"),
+        ("has wasSent", "has", "unclear"),
+        ("has wasSent", "has isUp", "unclear"),
+        ("has isUp wasSent", "has isUp", "unclear"),
+        ("wasSent", "", "neither"),
+        ("has isUp wasSent", "silent", "source"),
+        ("has", "silent", "source"),
+        ("has wasSent isAsSent", "silent", "unclear"),
+        ("wasSent", "silent", "unclear"),
+        ("silent", "has isUp", "target"),
+        ("silent", "has", "unclear"),
+        ("silent", "", "unclear"),
+    ],
+)
+def test_who_keeps_a_guest_after_a_move(source, target, verdict):
+    assert keeper(status(source), status(target)) == verdict
+
+
+@pytest.mark.parametrize(
+    ("states", "retcode", "told"),
+    [
+        ({"pkg_|-a_|-a_|-installed": {"result": True}}, 0, None),
+        ({"pkg_|-web_|-nginx_|-installed": {"result": False, "comment": "hunter2"}}, 2, 'failed in "web". `'),
+        ({"no_|-states_|-states_|-None": {"result": False}}, 2, "no top file"),
+        (["Rendering SLS 'base:web' failed"], 1, "Rendering SLS"),
+        ("VALUE_TRIMMED", 0, None),
+        ("VALUE_TRIMMED", 2, "did not succeed"),
+    ],
+)
+def test_what_a_highstate_means(states, retcode, told):
+    failure = highstate_failure({"return": states, "retcode": retcode, "jid": "1"})
+    assert failure is None if told is None else told in failure and "hunter2" not in failure
