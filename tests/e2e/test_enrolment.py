@@ -46,14 +46,14 @@ def public_half(private):
 
 
 def key_on_cd(machine):
-    told = subprocess.run(["isoinfo", "-R", "-i", machine.seed_path(), "-x", "/vendor-data"], capture_output=True)
-    hook = yaml.safe_load(told.stdout)[1]["content"]
-    return base64.b64decode(re.search(r"echo (\S+) .*minion\.pem", hook)[1]).decode()
+    parts = Path(machine.seed_path()).read_bytes().partition(b"#cloud-config-archive")[2].partition(b"\0")[0]
+    return base64.b64decode(re.search(r"echo (\S+) .*minion\.pem", yaml.safe_load(parts)[1]["content"])[1]).decode()
 
 
 def test_a_container_joins_and_its_key_goes_with_it(lab, api_stack, lxcs, states):
     script = (
-        f'echo "$@" >/installed-with; mkdir -p /usr/local/bin /etc/ssh; echo {SSH_KEY} >/etc/ssh/ssh_host_ed25519_key.pub\n'
+        f'echo "$@" >/installed-with; mkdir -p /usr/local/bin /etc/ssh\n'
+        f"echo {SSH_KEY} >/etc/ssh/ssh_host_ed25519_key.pub\n"
         f"ln -s {master.program('salt-minion')} /usr/local/bin/"
     )
     mounts = [{"source": m["source"], "target": m["target"], "read_only": True} for m in salt_mounts()]
@@ -63,7 +63,8 @@ def test_a_container_joins_and_its_key_goes_with_it(lab, api_stack, lxcs, states
         install = {"version": "3008", "script_url": url, "script_checksum": checksum}
         minion = {"grains": {"role": "007"}, "config": CONFIG, "highstate": True, "install": install}
         api_stack.declare("Container", "box", name="box", template="busybox", mounts=mounts, minion=minion)
-        assert 'its highstate failed in "broken-state"' in api_stack.up(fails=True)
+        said = api_stack.up(fails=True)
+        assert 'its highstate failed in "broken-state"' in said, said
         states.write_text(MARK)
         api_stack.up()
     box, outputs = lxcs["lxc1"].container("box"), api_stack.state()["box"]["outputs"]
@@ -99,7 +100,8 @@ def test_a_container_comes_back_after_each_change(lxcs, states):
     minion = {"grains": {"role": "a"}, "config": CONFIG}
     assert box.up(minion=minion).impact == "REBOOT"
     keys, pid = accepted_keys(), inside.pid()
-    assert box.up(minion=(minion := minion | {"highstate": True})).impact == "LIVE"
+    minion["highstate"] = True
+    assert box.up(minion=minion).impact == "LIVE"
     assert (inside.run("cat /mark"), inside.pid()) == ("a", pid)
     box.up(templateOptions={"busybox-path": "/bin/busybox"}, imageUpdatePolicy="REBUILD")
     assert (inside.run("cat /mark"), accepted_keys()) == ("a", keys)
@@ -107,8 +109,12 @@ def test_a_container_comes_back_after_each_change(lxcs, states):
     assert (inside.run("cat /mark"), accepted_keys()) == ("b", {"other": keys["box"]})
     assert box.settled()
 
+    box.up(powerState="STOPPED")
+    clone = Managed("Container", {"name": "clone", "cloneFrom": "box", "powerState": "STOPPED"}, api_settings())
+    clone.up()
+    assert [path for path in (lxcs["lxc1"].path / "clone/rootfs/etc/salt").rglob("minion.pem")] == []
     box.destroy()
-    box.up()
+    box.up(powerState="RUNNING")
     assert salt("other", "test.ping") is True
     assert accepted_keys()["other"] != keys["box"]
 

@@ -7,7 +7,7 @@ import pytest
 
 from pulumi_salt_provider.resources.guests.writing import Writing
 from support.engine import Failed, Managed
-from support.master import wait_for_minions
+from support.master import accepted_keys, wait_for_minions
 
 DATA = [{"name": "data", "size": "64MiB", "deletionPolicy": "DELETE"}]
 
@@ -137,15 +137,16 @@ def test_a_machine_that_cannot_move_goes_on_where_it_was(managed, kvm1, kvm2):
 
 
 def test_a_machine_that_was_moved_by_hand_is_moved_back_whole(managed, kvm1, kvm2):
-    vm = managed(powerState="PAUSED", disks=DATA, shutdownTimeout="0s")
+    told = {"dns": {"servers": ["192.0.2.1"]}, "nics": [{"network": "default", "ipv4": "192.0.2.9/24"}]}
+    vm = managed(powerState="PAUSED", disks=DATA, shutdownTimeout="0s", minion={}, **told)
     vm.up()
     kvm1.virsh("migrate", "--live", "--unsafe", "--persistent", vm.id, kvm2.uri, "tcp://127.0.0.1")
     assert vm.refresh()
-    vm.up()
+    assert vm.up().impact == "LIVE"
     assert (kvm2.guests(), kvm1.machine(vm.id).power_state()) == ({}, "PAUSED")
     assert vm.settled()
     vm.destroy()
-    assert kvm1.files() == set()
+    assert (kvm1.files(), accepted_keys()) == (set(), {})
 
 
 CRASHES = [

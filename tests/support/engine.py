@@ -66,10 +66,17 @@ class Run(engine_pb2_grpc.EngineServicer):
         self.server = grpc.aio.server(options=[("grpc.max_receive_message_length", -1)])
         address = f"unix-abstract:{uuid.uuid4()}"
         self.server.add_insecure_port(address)
+        self.servicer = Servicer(address)
         engine_pb2_grpc.add_EngineServicer_to_server(self, self.server)
-        provider_pb2_grpc.add_ResourceProviderServicer_to_server(Servicer(address), self.server)
+        provider_pb2_grpc.add_ResourceProviderServicer_to_server(self.servicer, self.server)
         await self.server.start()
         self.channel = grpc.insecure_channel(address, [("grpc.max_receive_message_length", -1)])
+
+    async def stop(self):
+        await self.server.stop(None)
+        # A real provider's connections end with its process.
+        if (services := self.servicer._services) and hasattr(services.dispatcher.adapter, "close"):
+            await services.dispatcher.adapter.close()
 
     def call(self, method, request):
         try:
@@ -99,7 +106,7 @@ def provider(settings=None):
         yield run
     finally:
         run.channel.close()
-        asyncio.run_coroutine_threadsafe(run.server.stop(None), _loop()).result()
+        asyncio.run_coroutine_threadsafe(run.stop(), _loop()).result()
 
 
 @dataclass

@@ -82,7 +82,11 @@ def test_equal_guests_are_dealt_out_evenly(memory):
 
 
 def status(words):
-    return None if words == "silent" else {name: name in words for name in ("has", "isUp", "wasSent", "isAsSent")}
+    return (
+        None
+        if words == "silent"
+        else {name: name in words for name in ("has", "isUp", "wasSent", "isAsSent", "hasWon")}
+    )
 
 
 @pytest.mark.parametrize(
@@ -98,6 +102,10 @@ def status(words):
         ("has wasSent", "has", "unclear"),
         ("has wasSent", "has isUp", "unclear"),
         ("has isUp wasSent", "has isUp", "unclear"),
+        ("has isUp wasSent", "has hasWon", "unclear"),
+        ("has wasSent", "has hasWon", "target"),
+        ("silent", "has hasWon", "target"),
+        ("has wasSent isAsSent hasWon", "has", "source"),
         ("wasSent", "", "neither"),
         ("has isUp wasSent", "silent", "source"),
         ("has", "silent", "source"),
@@ -118,7 +126,7 @@ def test_who_keeps_a_guest_after_a_move(source, target, verdict):
         ({"pkg_|-a_|-a_|-installed": {"result": True}}, 0, None),
         ({"pkg_|-web_|-nginx_|-installed": {"result": False, "comment": "hunter2"}}, 2, 'failed in "web". `'),
         ({"no_|-states_|-states_|-None": {"result": False}}, 2, "no top file"),
-        (["Rendering SLS 'base:web' failed"], 1, "Rendering SLS"),
+        (["Rendering SLS 'base:web' failed: hunter2"], 1, "did not compile"),
         ("VALUE_TRIMMED", 0, None),
         ("VALUE_TRIMMED", 2, "did not succeed"),
     ],

@@ -18,6 +18,8 @@ SOURCES = ("image", "template", "cloneFrom")
 # No hypervisor can tell these, so they are known only from a guest's record.
 IMAGE_PROPERTIES = (*SOURCES, "imageChecksum", "templateOptions", "profile")
 ORIGIN_PROPERTIES = (*IMAGE_PROPERTIES, "userData")
+# Nor these, nor a NIC's name and addresses.
+TOLD_PROPERTIES = ("restoreSnapshot", "dns", "sshKeys", "minion")
 
 
 class Failure(TypedDict):
@@ -107,7 +109,7 @@ class Intent(TypedDict, total=False):
     filled: list[str]
     # Properties of an imported guest whose first value is only recorded.
     unrecorded: list[str]
-    # Those first values, where the state has them and the host may not.
+    # Those first values, and what was lost with the record of a guest that was moved by hand.
     assumed: GuestProperties
     # Data disks whose deletionPolicy is DELETE.
     disposable: list[str]
@@ -119,6 +121,8 @@ class Intent(TypedDict, total=False):
     rolled: bool
     # The key that the master has accepted for an imported guest.
     adoptedKey: str
+    # The key of the `minion` among the assumed values.
+    assumedKey: str
 
 
 class Ceiling(TypedDict):
@@ -171,6 +175,8 @@ class MoveStatus(TypedDict):
     wasSent: bool
     # It was stopped when it was sent, and nothing has written to its disks since.
     isAsSent: bool
+    # It was kept here, and may have been used since.
+    hasWon: bool
 
 
 class LedgerEntry(TypedDict):
@@ -214,4 +220,6 @@ class Hello(TypedDict):
     key: str
     # The public key of each accepted minion.
     minions: dict[str, str]
+    # Those of them that are enrolled guests.
+    guests: list[str]
     installation: dict[str, str]

@@ -41,6 +41,8 @@ class Remains(TypedDict):
     id: str
     owner: str
     paths: list[str]
+    # Then the guest does not use them, even if another host has it.
+    isFromMove: bool
 
 
 class DriverSurvey(TypedDict, total=False):

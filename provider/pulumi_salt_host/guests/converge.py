@@ -187,9 +187,9 @@ class Convergence:
             self._apply(change)
         if plan.changes(*REBUILD_KINDS):
             self._task.report("rebuilding")
-            enrolment.outlast_rebuild(self._guest.record, self._driver.site)
-            self._driver.records.save(self._guest.record)
-            self._guest.rebuild()
+            with enrolment.outlasting_rebuild(self._guest.record, self._driver.site):
+                self._driver.records.save(self._guest.record)
+                self._guest.rebuild()
             self._guest.tidy()
             self._intent["unrecorded"] = []
         self._guest.publish_settings()

@@ -1,6 +1,8 @@
 """A guest's minion key and config. The key is made here, and its private half goes only into the guest."""
 
 import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import yaml
 
@@ -15,6 +17,8 @@ from pulumi_salt_host.site import Site
 BOOTSTRAP_URL = "https://github.com/saltstack/salt-bootstrap/releases/latest/download/bootstrap-salt.sh"
 # Under /etc.
 START_SCRIPT = "salt/pulumi-salt-start"
+CONFIG = "salt/minion.d/pulumi-salt.conf"
+PRIVATE_KEY, PUBLIC_KEY = "salt/pki/minion/minion.pem", "salt/pki/minion/minion.pub"
 _KEY_BITS = 2048
 
 _HEAD = """\
@@ -53,7 +57,7 @@ elif have rc-update && [ -x /etc/init.d/salt-minion ]; then
 else
     # Its own init comes first.
     for pause in 1 1 1 0; do grep -qs 'salt-minio[n]' /proc/[0-9]*/cmdline && exit 0; sleep $pause; done
-    salt-minion --daemon </dev/null >/dev/null 2>&1
+    salt-minion --daemon </dev/null
 fi
 """
 
@@ -86,11 +90,20 @@ def adopt(record: Record, minion: GuestMinion, name: str, key: str) -> None:
     record["properties"]["minion"] = {"id": minion_id(name), **minion}
 
 
-def outlast_rebuild(record: Record, site: Site) -> None:
-    """An adopted key is lost with the disk that holds it."""
-    if (minion := record["properties"].get("minion")) and "private" not in record["minionKey"]:
-        del record["minionKey"]
-        enrol(record, minion, minion["id"], site)
+@contextmanager
+def outlasting_rebuild(record: Record, site: Site) -> Iterator[None]:
+    """An adopted key is lost with the disk that holds it, and not before."""
+    minion = record["properties"].get("minion")
+    if not minion or "private" in record["minionKey"]:
+        yield
+        return
+    adopted = record.pop("minionKey")
+    enrol(record, minion, minion["id"], site)
+    try:
+        yield
+    except Exception:
+        record["minionKey"], record["properties"]["minion"] = adopted, minion
+        raise
 
 
 def _install_steps(install: GuestMinionInstall) -> str:
@@ -114,9 +127,9 @@ def files_in_etc(record: Record) -> dict[str, str]:
     if "grains" in minion:
         config["grains"] = minion["grains"]
     files = {
-        "salt/minion.d/pulumi-salt.conf": "# Written by pulumi-salt, which overwrites it.\n" + yaml.safe_dump(config),
+        CONFIG: "# Written by pulumi-salt, which overwrites it.\n" + yaml.safe_dump(config),
         START_SCRIPT: _HEAD + (_install_steps(minion["install"]) if "install" in minion else "") + _START,
     }
     if private := record["minionKey"].get("private"):
-        files |= {"salt/pki/minion/minion.pem": private, "salt/pki/minion/minion.pub": record["minionKey"]["public"]}
+        files |= {PRIVATE_KEY: private, PUBLIC_KEY: record["minionKey"]["public"]}
     return files

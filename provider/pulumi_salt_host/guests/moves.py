@@ -29,6 +29,8 @@ def begin_move(
     with existing_guest(driver, task, guest_id) as guest:
         Convergence(driver, guest, task, intent, ceiling).check()
         record = guest.record
+        if (peer := record.get("move", {}).get("peer", to)) != to:
+            raise HostError(Code.REFUSED, f'"{peer}" may still hold a copy of it; bring that back, or delete its key')
         # What an attempt whose answer was lost left.
         if record.get("move", {}).get("isSource"):
             guest.migration.keep()
@@ -96,6 +98,7 @@ def move_status(driver: Driver, task: Task, guest_id: str) -> MoveStatus:
             "peer": move.get("peer"),
             "isSource": move.get("isSource", False),
             "wasSent": move.get("wasSent", False),
+            "hasWon": move.get("hasWon", False),
             "isAsSent": bool(move) and guest.migration.is_as_sent(),
         }
 
@@ -121,7 +124,7 @@ def keep_guest(driver: Driver, task: Task, guest_id: str, is_tidy: bool) -> Writ
         if "move" in guest.record:
             guest.migration.keep()
             driver.records.forward(guest_id, None)
-            guest.record["move"]["wasSent"] = False
+            guest.record["move"]["hasWon"] = True
             if is_tidy:
                 del guest.record["move"]
             driver.records.save(guest.record)

@@ -2,7 +2,7 @@
 
 from typing import Any, cast
 
-from pulumi_salt_host.contract.messages import IMAGE_PROPERTIES, ORIGIN_PROPERTIES, SOURCES, Intent
+from pulumi_salt_host.contract.messages import IMAGE_PROPERTIES, ORIGIN_PROPERTIES, SOURCES, TOLD_PROPERTIES, Intent
 from pulumi_salt_host.contract.properties import PowerState
 from pulumi_salt_host.guests import enrolment
 from pulumi_salt_host.guests.records import Record
@@ -30,8 +30,11 @@ def record_assumptions(record: Record, intent: Intent) -> Intent:
     wanted = intent["wanted"]
     if "image" in wanted and wanted.get("imageChecksum", "") == declared.get("imageChecksum"):
         declared["image"] = wanted["image"]
-    if "restoreSnapshot" in assumed:
-        record["properties"]["restoreSnapshot"] = assumed["restoreSnapshot"]
+    if "minion" in assumed and "minionKey" not in record:
+        enrolment.adopt(record, assumed["minion"], "", intent["assumedKey"])
+    cast(dict[str, Any], record["properties"]).update({n: assumed[n] for n in TOLD_PROPERTIES if n in assumed})
+    for nic in assumed.get("nics", []):
+        record["nics"].setdefault(nic["mac"], nic)
     # The old secrets are there until the change has been made.
     record["secretPaths"] += [path for path in intent["secretPaths"] if path not in record["secretPaths"]]
     record_membership(record, intent)

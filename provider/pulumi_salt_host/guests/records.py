@@ -64,6 +64,7 @@ class Move(TypedDict, total=False):
     # The files that the other host does not use.
     private: list[str]
     wasSent: bool
+    hasWon: bool
     # Of a stopped guest's files when they were copied, by path.
     modified: dict[str, int]
     autostart: bool

@@ -68,7 +68,7 @@ class ImageCache:
     def share(self, entry: CachedImage, user: str) -> None:
         """Another host's copy in a pool that both have. Whichever is the last to need it deletes it."""
         with locked(self._site.state_folder, "images"):
-            known: CachedImage = read_json(self._file(entry), FORMAT) or {}
+            known = read_json(self._file(entry), FORMAT) or {}
             write_json(self._file(entry), {**entry, "users": sorted({*known.get("users", []), user})})
 
     def release(self, user: str, is_used: Callable[[str], object]) -> None:

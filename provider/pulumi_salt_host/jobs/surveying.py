@@ -50,7 +50,8 @@ def _summary(driver: Driver, view: GuestView, record: Record) -> GuestSummary:
 
 def _remains(record: Record) -> Remains:
     move, paths = record.get("move"), [volume["path"] for volume in record["volumes"]]
-    return {"id": record["id"], "owner": _owner(record), "paths": move.get("private", paths) if move else paths}
+    paths = move.get("private", []) if move else paths
+    return {"id": record["id"], "owner": _owner(record), "paths": paths, "isFromMove": bool(move)}
 
 
 def _survey_of(driver: Driver, task: Task) -> DriverSurvey:

@@ -5,6 +5,7 @@ from pulumi_salt_host.contract.messages import Hello
 from pulumi_salt_host.files import locked, read_json, write_json
 from pulumi_salt_host.installation import installation
 from pulumi_salt_host.master.master import Master
+from pulumi_salt_host.master.minion_keys import read_ledger
 
 FORMAT = 1
 
@@ -30,4 +31,10 @@ def hello(master: Master) -> Hello:
 
     with salt.key.Key(dict(master.opts)) as keys:
         accepted = keys.key_str_all().get("minions", {})
-    return {"key": _runner_keys(master)["public"], "minions": accepted, "installation": installation()}
+    guests = sorted(read_ledger(master))
+    return {
+        "key": _runner_keys(master)["public"],
+        "minions": accepted,
+        "guests": guests,
+        "installation": installation(),
+    }

@@ -50,12 +50,17 @@ class _Store:
                 raise HostError(Code.FAILED, f'Salt reported success, but still has the key of "{minion}"')
 
 
+def read_ledger(master: Master) -> dict[str, LedgerEntry]:
+    """By minion id."""
+    return dict((read_json(master.state_folder / "minion-keys.json", FORMAT) or {}).get("keys", {}))
+
+
 @contextmanager
 def _opened(master: Master) -> Iterator[tuple[_Store, dict[str, LedgerEntry]]]:
     import salt.key
 
     with locked(master.state_folder, "minion keys"), salt.key.Key(dict(master.opts)) as keys:
-        yield _Store(master, keys), (read_json(master.state_folder / "minion-keys.json", FORMAT) or {}).get("keys", {})
+        yield _Store(master, keys), read_ledger(master)
 
 
 def _save(master: Master, ledger: dict[str, LedgerEntry]) -> None:

@@ -8,7 +8,7 @@ from pulumi_salt_host.contract.properties import GuestProperties, PowerState
 from pulumi_salt_host.contract.words import format_size
 from pulumi_salt_host.plan.changes import Change, Kind
 from pulumi_salt_host.plan.disks import disk_changes, resize
-from pulumi_salt_host.plan.nics import nic_changes
+from pulumi_salt_host.plan.nics import nic_changes, with_told
 
 Properties = Mapping[str, Any]
 
@@ -97,25 +97,23 @@ def _recorded(live: Properties, wanted: Properties, unrecorded: list[str]) -> It
         yield _change(Kind.RESTORE if after else Kind.RECORD, "restoreSnapshot", before, after)
 
 
-def _minion(view: GuestView, intent: Intent) -> Iterator[Change]:
+def _minion(guest: GuestProperties, is_away: bool, intent: Intent) -> Iterator[Change]:
     if "minion" not in intent["wanted"]:
         return
     given: Properties = intent["wanted"]["minion"]
-    if "minion" not in view["properties"]:
+    if "minion" not in guest:
         if "adoptedKey" in intent:
             yield Change(Kind.RECORD, "minion", "minion adopts the key that is already accepted", after=given)
         else:
             yield Change(Kind.MINION, "minion", "it is enrolled in Salt", after=given)
         return
-    live: Properties = view["properties"]["minion"]
+    live: Properties = guest["minion"]
     after = {name: value for name, value in live.items() if name not in _MINION_STEPS} | dict(given)
     # An empty `install` asks for it, and an empty map of anything else is none.
     usual = {"grains": {}, "config": {}, "highstate": False}
     differing = sorted(n for n in {*live, *after} if live.get(n, usual.get(n)) != after.get(n, usual.get(n)))
     # A guest that has never answered may lack Salt, and installs it only when it starts.
-    needs_start = set(differing) - set(_MINION_STEPS) or (
-        "install" in differing and "install" in given and view["facts"].get("away")
-    )
+    needs_start = set(differing) - set(_MINION_STEPS) or ("install" in differing and "install" in given and is_away)
     if differing:
         summary = f"{', '.join(f'minion.{name}' for name in differing)} changes"
         yield Change(Kind.MINION if needs_start else Kind.MINION_STEPS, "minion", summary, live, after)
@@ -132,18 +130,25 @@ def _power(before: PowerState, after: PowerState) -> Iterator[Change]:
         yield _change(kind, "powerState", before, after)
 
 
+def with_assumed(live: GuestProperties, assumed: GuestProperties) -> GuestProperties:
+    merged: GuestProperties = {**live, **assumed}
+    if "nics" in assumed:
+        merged["nics"] = with_told(live["nics"], assumed["nics"])
+    return merged
+
+
 def assumed_properties(view: GuestView, intent: Intent) -> GuestProperties:
     """The guest's properties, where the state's word stands for those that the host has not recorded."""
     unrecorded = intent.get("unrecorded", [])
     known = {name: value for name, value in view["properties"].items() if name not in unrecorded}
-    return cast(GuestProperties, {**known, **intent.get("assumed", {})})
+    return with_assumed(cast(GuestProperties, known), intent.get("assumed", {}))
 
 
 def differences(view: GuestView, intent: Intent) -> Iterator[Change]:
     live, wanted, filled = assumed_properties(view, intent), intent["wanted"], intent.get("filled", [])
     yield from _scalars(live, wanted, filled)
     yield from _recorded(live, wanted, intent.get("unrecorded", []))
-    yield from _minion(view, intent)
+    yield from _minion(live, view["facts"].get("away", False), intent)
     yield from _power(live["powerState"], target_power(view, wanted))
     for name, disk in (("rootDiskSize", ROOT_DISK), ("ephemeralDiskSize", EPHEMERAL_DISK)):
         before, after = cast(Properties, live).get(name), cast(Properties, wanted).get(name)

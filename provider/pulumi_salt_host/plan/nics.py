@@ -74,3 +74,14 @@ def nic_changes(live: list[GuestNic], wanted: list[GuestNic]) -> Iterator[Change
             yield Change(Kind.NIC_RENAME, "nics", f'{label} is named "{after["name"]}"', before, after)
         if addressing(before or {}) != addressing(after):
             yield Change(Kind.NIC_ADDRESS, "nics", f"{label} gets other addresses", before, after)
+
+
+def only_told(nic: GuestNic) -> GuestNic:
+    """Its MAC, and what no hypervisor of machines has a place for."""
+    return cast(GuestNic, {key: value for key, value in nic.items() if key in ("mac", "name", *ADDRESS_KEYS)})
+
+
+def with_told(live: list[GuestNic], told: list[GuestNic]) -> list[GuestNic]:
+    """What a NIC has itself comes first."""
+    by_mac = {nic["mac"]: only_told(nic) for nic in told if "mac" in nic}
+    return [{**by_mac.get(nic.get("mac", ""), {}), **nic} for nic in live]

@@ -35,7 +35,7 @@ class Exports:
     def read(cls, paths: list[str]) -> "Exports":
         deployments = [read_pulumi_json(path, "pulumi stack export", "deployment")["deployment"] for path in paths]
         entries = [entry for deployment in deployments for entry in (deployment or {}).get("resources") or []]
-        return cls(frozenset(e.get("id", "") for e in entries), frozenset(stack_of(e["urn"]) for e in entries))
+        return cls(frozenset(e["id"] for e in entries if e.get("id")), frozenset(stack_of(e["urn"]) for e in entries))
 
     def lacks(self, guest_id: str, owner: str | None) -> bool:
         return bool(owner) and guest_id not in self.ids and (not self.stacks or stack_of(str(owner)) in self.stacks)
@@ -51,8 +51,9 @@ async def _leftovers(
         for host, surveys in answers.found.items()
         for survey in surveys
         for remains in survey.get("remains", [])
-        # What a move left behind belongs to a guest that the stack has.
-        if exports.lacks("" if remains["id"] in alive else remains["id"], remains["owner"])
+        # A guest that was moved by hand may still run on its old disks.
+        if (remains["isFromMove"] if remains["id"] in alive else remains["id"] not in exports.ids)
+        and exports.lacks("", remains["owner"])
         for path in remains["paths"]
     ]
     if not dispatcher.adapter.is_embedded:
@@ -109,10 +110,9 @@ async def list_guests(
     dispatcher: Dispatcher, patterns: list[str], orphans: list[str] | None, import_file: str | None, as_json: bool
 ) -> bool:
     exports = Exports.read(orphans) if orphans else None
-    answers = await Survey(dispatcher).hosts(minions=await chosen_hosts(dispatcher, patterns))
+    answers = await Survey(dispatcher).hosts(minions=await chosen_hosts(dispatcher, patterns) if patterns else None)
     guests, leftovers = list(guests_in(answers.found)), []
-    resting = {guest.get("minionId") for guest in guests if guest["powerState"] != "RUNNING"}
-    silent = [minion for minion in answers.silent if minion not in resting]
+    silent = answers.silent
     if exports:
         guests = [guest for guest in guests if exports.lacks(guest["id"], guest.get("owner"))]
         leftovers = await _leftovers(dispatcher, answers, exports)

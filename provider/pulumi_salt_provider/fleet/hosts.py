@@ -74,7 +74,7 @@ class Hosts:
         return found if found and _is_up(found) else None
 
     async def elsewhere(self, guest_id: str, host: str) -> Located | None:
-        others = await self._answering(other for other in await self._dispatcher.hosts() if other != host)
+        others = await self._answering(other for other in await self._dispatcher.likely_hosts() if other != host)
         found = [located for other, inventory in others.items() if (located := _in(inventory, other, guest_id))]
         return self._only(list(filter(_is_up, found)) or found, guest_id)
 
@@ -82,7 +82,9 @@ class Hosts:
         """By `HOST/NAME`, or by a name that only one host has. An id serves as a name."""
         host, _, name = import_id.rpartition("/")
         inventories = (
-            {host: await self.inventory(host)} if host else await self._answering(await self._dispatcher.hosts(), True)
+            {host: await self.inventory(host)}
+            if host
+            else await self._answering(await self._dispatcher.likely_hosts(), True)
         )
         found = [
             (place, view)

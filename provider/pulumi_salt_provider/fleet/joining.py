@@ -18,19 +18,18 @@ _SHOWN = 20
 
 
 def highstate_failure(job: Mapping[str, Any]) -> str | None:
-    """States are only named, since their comments may hold the pillar's secrets."""
-    states = job["return"]
+    """States are only named, since Salt's comments and errors may hold the pillar's secrets."""
+    states, lookup = job["return"], f"`salt-run jobs.lookup_jid {job.get('jid')}` has the reasons"
     if not isinstance(states, dict):
         # Salt replaces a return of over 1 MiB with a word.
         if not job.get("retcode") and isinstance(states, str):
             return None
-        return f"its highstate did not run, or did not succeed: {' '.join(str(states).split())[:500]}"
+        return f"its highstate did not compile, or did not succeed. {lookup}"
     failed = [key.split("_|-") for key, state in states.items() if state.get("result") is False]
     if failed and failed[0][0] == "no":
         return "no top file gives it a state; add one, or turn minion.highstate off"
     names = [parts[1] for parts in failed]
     more = f" and {len(names) - _SHOWN} more" if len(names) > _SHOWN else ""
-    lookup = f"`salt-run jobs.lookup_jid {job.get('jid')}` has the reasons"
     return f"its highstate failed in {quoted(names[:_SHOWN])}{more}. {lookup}" if names else None
 
 
@@ -63,12 +62,12 @@ class Joining:
         if failure:
             raise ProviderError(f'minion "{self._minion}": {failure}')
 
-    async def require_one_of(self, macs: list[str]) -> None:
-        """Before a key is adopted. A minion that is silent is taken at the program's word."""
-        if macs and await self._salt.answers(_IDENTIFY_SECONDS):
-            has = (await self._mapping("grains.get", key="hwaddr_interfaces")).values()
-            if has and not {str(mac).lower() for mac in has} & set(macs):
-                raise ProviderError(f'minion: "{self._minion}" is another machine, by its MACs; give another minion.id')
+    async def is_one_of(self, macs: list[str]) -> bool | None:
+        """Before a key is adopted. None if that cannot be told."""
+        if not (macs and await self._salt.answers(_IDENTIFY_SECONDS)):
+            return None
+        has = {str(mac).lower() for mac in (await self._mapping("grains.get", key="hwaddr_interfaces")).values()}
+        return bool(has & set(macs)) if has else None
 
     async def _mapping(self, function: str, **arguments: Any) -> dict[str, Any]:
         """Empty for an error, such as that of a guest without an SSH server."""

@@ -35,15 +35,19 @@ class Keys:
         if minion not in keys["states"]:
             return
         entry = keys["ours"].get(minion)
-        if not (entry and (entry["guest"] == guest_id or (entry["resource"] == urn and await self._is_spent(entry)))):
+        if not (entry and (entry["guest"] == guest_id or entry["resource"] == urn)):
             reason = f'the master has another key for "{minion}", which is {keys["states"][minion]}'
             cure = f"Give another minion.id, or run `salt-key --delete {minion}` if that machine is gone"
             raise InvalidInputs(("minion", f"{reason}. {cure}"))
 
-    async def forerunners(self, urn: str) -> list[str]:
-        """Guests of that resource that are gone and left their keys."""
-        entries = [entry for entry in (await self._keys())["ours"].values() if entry["resource"] == urn]
-        return [entry["guest"] for entry in entries if await self._is_spent(entry)]
+    async def forerunners(self, urn: str, minion: str) -> list[str]:
+        """Guests of that resource that are gone and left their keys. It raises if one that is not has the id."""
+        entries = {name: entry for name, entry in (await self._keys())["ours"].items() if entry["resource"] == urn}
+        spent = {name: entry["guest"] for name, entry in entries.items() if await self._is_spent(entry)}
+        if minion in entries.keys() - spent.keys():
+            holder = f'an earlier guest of this resource on "{entries[minion]["host"]}" has the id "{minion}"'
+            raise ProviderError(f"minion: {holder}. Set deleteBeforeReplace, import that guest, or give another id")
+        return list(spent.values())
 
     async def accept(self, minion: str, entry: LedgerEntry, in_place_of: list[str]) -> None:
         await self._dispatcher.write(None, "accept_minion_key", minion=minion, entry=entry, in_place_of=in_place_of)

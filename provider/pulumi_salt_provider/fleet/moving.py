@@ -9,7 +9,15 @@ from pulumi_salt_provider.errors import ProviderError
 from pulumi_salt_provider.fleet.hosts import Located
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
 
-_GONE: MoveStatus = {"has": False, "isUp": False, "peer": None, "isSource": False, "wasSent": False, "isAsSent": False}
+_GONE: MoveStatus = {
+    "has": False,
+    "isUp": False,
+    "peer": None,
+    "isSource": False,
+    "wasSent": False,
+    "isAsSent": False,
+    "hasWon": False,
+}
 
 
 class Write(Protocol):
@@ -18,6 +26,10 @@ class Write(Protocol):
 
 def keeper(source: MoveStatus | None, target: MoveStatus | None) -> Literal["source", "target", "neither", "unclear"]:
     """None is a host that is silent. The other's copy is deleted, so any doubt is `unclear`."""
+    if source and source["has"] and source["hasWon"]:
+        return "unclear" if target and target["isUp"] else "source"
+    if target and target["has"] and target["hasWon"]:
+        return "unclear" if source and source["isUp"] else "target"
     if source is None:
         return "target" if target and target["isUp"] else "unclear"
     is_still_there = source["has"] and (source["isUp"] or not source["wasSent"])
@@ -81,7 +93,7 @@ class Mover:
         except HostError as error:
             silence = error.message
         if silence:
-            self._warn(f'"{loser}" may still hold disks of it; each `up` tries to remove them. {silence}')
+            self._warn(f'"{loser}" may still hold disks of it; each `up` of it tries to remove them. {silence}')
         return winner, (await self._write(winner, "keep_guest", guest_id=self._id, is_tidy=not silence))["guest"]
 
     async def _status(self, host: str) -> MoveStatus:

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
+from pulumi_salt_host.contract.survey import GuestSummary
 from pulumi_salt_provider.errors import ProviderError
 from pulumi_salt_provider.fleet.placement import group_name
 from pulumi_salt_provider.fleet.survey import Survey
@@ -32,6 +33,11 @@ class Rolling:
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._failed: dict[str, str] = {}
         self._updates: dict[str, asyncio.Event] = {}
+        self._absent: dict[str, GuestSummary] = {}
+
+    def note_absence(self, guest: GuestSummary) -> None:
+        """From the state, since its host may be silent, or an endpoint."""
+        self._absent[guest["id"]] = guest
 
     @asynccontextmanager
     async def updating(self, member: Member, status: Callable[[str], None]) -> AsyncIterator[None]:
@@ -62,11 +68,11 @@ class Rolling:
     async def _await_absentees(self, member: Member) -> None:
         """Those that an earlier run interrupted, and did not see come back."""
         hosts = (await self._survey.at_first_sight()).found.values()
-        guests = (guest for surveys in hosts for survey in surveys for guest in survey.get("guests", []))
+        seen = {guest["id"]: guest for surveys in hosts for survey in surveys for guest in survey.get("guests", [])}
         absent = [
             guest
-            for guest in guests
-            if guest.get("away") and not guest["unconfirmed"] and guest["groups"].get("spread") == member.group
+            for guest in (self._absent | seen).values()
+            if guest.get("away") and not guest.get("unconfirmed") and guest["groups"].get("spread") == member.group
         ]
         if any(guest["id"] == member.guest_id for guest in absent):
             return

@@ -31,6 +31,8 @@ class Survey:
         self, target: str | None = None, minions: list[str] | None = None, endpoints: bool = True
     ) -> Answers[list[DriverSurvey]]:
         """By host, without those that have no driver."""
+        if minions is None:
+            minions = await (self._dispatcher.hosts() if target else self._dispatcher.likely_hosts())
         answers: Answers[list[DriverSurvey]] = await self._ask(minions, target, "survey", endpoints=endpoints)
         by_minion, answers.found = answers.found, {}
         for minion, surveys in by_minion.items():
@@ -43,12 +45,12 @@ class Survey:
         return answers
 
     async def at_first_sight(self) -> Answers[list[DriverSurvey]]:
-        """Every minion, as it was when this was first called."""
+        """Every likely host, as it was when this was first called."""
         self._first = self._first or asyncio.create_task(self.hosts(endpoints=False))
         return await asyncio.shield(self._first)
 
     async def minions(self, target: str | None, grains: list[str]) -> Answers[MinionSurvey]:
-        return await self._ask(None, target, "survey_minion", grains=grains)
+        return await self._ask(await self._dispatcher.hosts(), target, "survey_minion", grains=grains)
 
     async def matches(self, host: str, target: str) -> bool:
         """By the minion's own word, since what the master remembers of it may be old."""
@@ -69,7 +71,7 @@ class Survey:
         has_groups = "N@" in target and not self._dispatcher.adapter.is_embedded
         return (await self._resolve(target))["expression"] if has_groups else target
 
-    async def _ask(self, minions: list[str] | None, target: str | None, operation: str, **more: Any) -> Answers[Any]:
+    async def _ask(self, minions: list[str], target: str | None, operation: str, **more: Any) -> Answers[Any]:
         expression, turns = target and await self._expression(target), asyncio.Semaphore(_AT_ONCE)
         answers: Answers[Any] = Answers()
 
@@ -85,7 +87,7 @@ class Survey:
             else:
                 answers.found |= {} if answer is None else {minion: answer}
 
-        await asyncio.gather(*map(ask, await self._dispatcher.hosts() if minions is None else minions))
+        await asyncio.gather(*map(ask, minions))
         if target and (answers.silent or answers.failed) and not self._dispatcher.adapter.is_embedded:
             meant = (await self._resolve(target))["minions"]
             answers.silent = [minion for minion in answers.silent if minion in meant]

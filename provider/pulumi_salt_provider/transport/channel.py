@@ -24,6 +24,8 @@ class Patience:
     # still looking for a function that it lacks.
     ping: float = 1.5
     first_read: float = 4
+    # A host that is taken for silent here is passed over without an error.
+    first_survey: float = 10
     first_write: float = 20
     # For one that has.
     repeat: float = 12
@@ -112,10 +114,16 @@ class Channel:
         else:
             await self.listen()
             await self.adapter.publish(job.target, function, {"request": request})
-            answer = await self._await_return(job, job.target, function)
+            answer = await self._await_return(job, job.target, self._first_wait(function, request))
         return _envelope(answer, function)
 
-    async def _await_return(self, job: Job, minion: str, function: str) -> Any:
+    def _first_wait(self, function: str, request: Request) -> float:
+        if function == APPLY:
+            return self.patience.first_write
+        is_survey = any(operation.startswith("survey") for operation in request.get("operations", []))
+        return self.patience.first_survey if is_survey else self.patience.first_read
+
+    async def _await_return(self, job: Job, minion: str, first_wait: float) -> Any:
         patience, published, pinged = self.patience, time.monotonic(), False
         while not (await asyncio.wait([job.returned], timeout=_TICK_SECONDS))[0]:
             silent = time.monotonic() - (job.heard_at or published)
@@ -126,7 +134,7 @@ class Channel:
                     # A firewall may have dropped the stream without a word.
                     self._listening &= time.monotonic() - self._last_event < patience.repeat
                     raise Silence
-            elif silent > (patience.first_write if function == APPLY else patience.first_read):
+            elif silent > first_wait:
                 raise Silence
             elif silent > patience.ping and not pinged:
                 pinged = True

@@ -56,6 +56,11 @@ class Dispatcher:
     async def hosts(self) -> list[str]:
         return sorted(await self._minions())
 
+    async def likely_hosts(self) -> list[str]:
+        """Without enrolled guests, or each search would cost a job for each guest."""
+        guests = set(() if self.adapter.is_embedded else (await self.hello()).get("guests", ()))
+        return [host for host in await self.hosts() if host not in guests]
+
     async def _minions(self) -> Collection[str]:
         return [LOCAL] if self.adapter.is_embedded else (await self.hello())["minions"]
 
@@ -72,7 +77,9 @@ class Dispatcher:
 
     async def note_minion(self, minion: str, key: str) -> None:
         """One whose key was accepted in this run."""
-        (await self.hello())["minions"][minion] = key
+        hello = await self.hello()
+        hello["minions"][minion] = key
+        hello["guests"].append(minion)
         self._silent.pop(minion, None)
 
     async def require_host(self, host: str) -> None:

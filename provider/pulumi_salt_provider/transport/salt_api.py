@@ -63,6 +63,12 @@ class SaltApiAdapter:
             self._stream.cancel()
         self._stream = asyncio.create_task(self._follow(response, listener))
 
+    async def close(self) -> None:
+        """salt-api keeps a thread for each stream."""
+        if self._stream:
+            self._stream.cancel()
+        await self._http.aclose()
+
     async def publish(self, minion: str, function: str, arguments: Mapping[str, Any]) -> str:
         low = {"client": "local_async", "tgt": [minion], "tgt_type": "list", "fun": function, "kwarg": arguments}
         answer = await self.call(low, f"{function} on {minion}")

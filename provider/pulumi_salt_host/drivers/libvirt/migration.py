@@ -33,6 +33,10 @@ class _File(TypedDict):
     canBeCopied: bool
 
 
+def _encoded(path: str) -> str:
+    return base64.b64encode(Path(path).read_bytes()).decode()
+
+
 def _refusal(reason: str) -> HostError:
     return HostError(Code.REFUSED, f"host: it cannot be migrated, since {reason}")
 
@@ -64,7 +68,7 @@ class Migration:
             "isActive": domain.is_active(),
             "autostart": bool(domain.handle.autostart()),
             "files": files,
-            "nvram": nvram and {"path": nvram, "content": base64.b64encode(Path(nvram).read_bytes()).decode()},
+            "nvram": nvram and {"path": nvram, "pool": self._storage.pool_of(nvram), "content": _encoded(nvram)},
             "images": {path: entry for path in paths if (entry := self._hypervisor.images.used_by(path))},
         }
 
@@ -82,7 +86,7 @@ class Migration:
                 self._task.notes.append(f"{path} is kept, since the guest no longer has it")
         paths = {old: self._new_path(pool, old) for old, pool in pools.items()}
         nvram = described["nvram"]
-        if nvram and not self._is_shared(nvram["path"], in_pool=False):
+        if nvram and not self._is_shared(nvram["path"], in_pool=nvram["pool"] is not None):
             pool = next(iter(pools.values()), self._hypervisor.default_pool)
             paths[nvram["path"]] = self._storage.new_path(pool, config.name, "nvram")
         for old, volume in volumes.items():
@@ -120,12 +124,14 @@ class Migration:
         self._task.checkpoint()
         self._move.update({"private": list(route["paths"]), "wasSent": True})
         if not domain.is_active():
-            self._move["modified"] = self._modified()
+            self._move.update({"modified": self._modified(), "autostart": bool(domain.handle.autostart())})
         self._volumes.save()
         carrier = transfer.Transfer(domain, self._storage, self._volumes, route, self._task)
         if domain.is_active():
             carrier.send_running()
         else:
+            # If this host went down now, it would start a second copy when it came back.
+            domain.handle.setAutostart(False)
             carrier.send_stopped(self.is_as_sent)
 
     def come_to_rest(self) -> None:

@@ -75,6 +75,10 @@ class Transfer:
             parameters["migrate_uri"] = f"tcp://[{address}]" if ":" in address else f"tcp://{address}"
         # For a clear error, since the daemon's own connection fails deep in the migration.
         self._connect().close()
+        if handle.state()[0] == libvirt.VIR_DOMAIN_PAUSED:
+            # QEMU crashes on sending a machine that has not run since it arrived.
+            handle.resume()
+            handle.suspend()
         with ThreadPoolExecutor(1) as pool:
             sending = pool.submit(handle.migrateToURI3, self._route["uri"], parameters, flags)
             try:

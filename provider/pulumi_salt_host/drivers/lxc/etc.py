@@ -79,3 +79,16 @@ def write(tree: Path, path: str, lines: list[str], in_place_of: tuple[str, ...])
         with suppress(FileNotFoundError):
             os.unlink(temporary, dir_fd=etc)
         os.close(etc)
+
+
+def remove(tree: Path, path: str) -> bool:
+    """Whether it was there."""
+    *folders, name = path.split("/")
+    if not os.path.lexists(tree / "etc" / path):
+        return False
+    folder = _open_folder(tree, folders)
+    try:
+        os.unlink(name, dir_fd=folder)
+    finally:
+        os.close(folder)
+    return True

@@ -165,6 +165,11 @@ class LxcGuest:
         pid = container.status()[1]
         stopped = None if pid else Root.required(container.config(), "dns").mounted(self._roots.workspace)
         with stopped or nullcontext(Path(f"/proc/{pid}/root")) as tree:
+            is_new_clone = "seedDigest" not in self.record and "cloneFrom" in self.record["origin"].get("declared", {})
+            # Or it would pass for the minion that it was cloned from.
+            if is_new_clone and "minion" not in self.record["properties"] and etc.remove(tree, enrolment.START_SCRIPT):
+                for name in (enrolment.CONFIG, enrolment.PRIVATE_KEY, enrolment.PUBLIC_KEY):
+                    etc.remove(tree, name)
             for name, (lines, in_place_of) in files.items():
                 etc.write(tree, name, lines, in_place_of)
         self.record["seedDigest"] = etc.digest(files)

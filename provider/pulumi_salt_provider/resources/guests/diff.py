@@ -120,6 +120,9 @@ def refusals(ahead: Outlook, default_limit: Impact | None, secret: Collection[st
             f"{name}: the old guest would be deleted under its old policy; change this in an `up` of its own first."
             for name in ahead.newly_kept
         ]
+    # A guest that was moved by hand has its own disks again once it is back.
+    if ahead.plan.changes(Kind.HOST):
+        return found
     live, wanted = ahead.view["properties"].get("disks", []), ahead.intent["wanted"].get("disks", [])
     return found + [
         f'disks: "{after["name"]}" was not made by the provider, and is never deleted; remove its deletionPolicy.'

@@ -31,7 +31,7 @@ def after_update(old: Stored, news: Values, ahead: Outlook) -> Values:
     changed = {step.change.property for step in plan.steps}
     live = {**ahead.view["properties"], **{name: wanted[name] for name in changed if name in wanted}}
     unknown = (news.unknown & {*changed, *state.SETTINGS}) | (changed & set(_SETTLED_BY_HOST))
-    if "disks" in ahead.notes:
+    if "disks" in ahead.notes or (plan.changes(Kind.HOST) and live.get("disks")):
         unknown.add("disks")
     if plan.changes(Kind.NIC_ADD, Kind.NIC_REMOVE, Kind.RESTORE):
         unknown.add("macAddresses")

@@ -8,7 +8,7 @@ from pulumi_salt_host.contract.properties import GuestProperties
 from pulumi_salt_host.plan.changes import Kind
 from pulumi_salt_host.plan.differences import differences
 from pulumi_salt_host.plan.disks import match_disks
-from pulumi_salt_host.plan.nics import match_nics
+from pulumi_salt_host.plan.nics import match_nics, with_told
 from pulumi_salt_provider.models.any_guest import AnyGuest
 from pulumi_salt_provider.resources.base import Stored
 from pulumi_salt_provider.resources.guests import state
@@ -64,16 +64,22 @@ def refreshed(view: GuestView, host: str, old: Stored) -> Stored:
     unrecorded = old.facts.get("unrecorded", [])
     if unrecorded or not view["facts"]["recorded"]:
         before = old.outputs.plain
-        remembered = {name: before[name] for name in (*ORIGIN_PROPERTIES, "restoreSnapshot") if name in before}
+        lost = (*ORIGIN_PROPERTIES, "restoreSnapshot") if view["facts"]["recorded"] else (*state.REMEMBERED, "minionId")
+        remembered = {name: before[name] for name in lost if name in before}
         live = {name: value for name, value in live.items() if name not in unrecorded}
         live = remembered | {**state.assumed(old)} | live
+    if not view["facts"]["recorded"] and live["driver"] != "lxc":
+        live["nics"] = with_told(live["nics"], old.outputs.plain["nics"])
+    facts = {**view["facts"], "unrecorded": unrecorded}
+    if "minion" in live:
+        facts.setdefault("minionKey", old.facts.get("minionKey"))
     properties = cast(GuestProperties, live)
     # A refresh must not bring a deletionPolicy into force that no `up` has.
     policies = {disk.get("path"): disk.get("deletionPolicy") for disk in old.outputs.plain.get("disks", [])}
     for disk in properties.get("disks", []):
         if disk.get("deletionPolicy") != policies.get(disk["path"]):
             disk.pop("deletionPolicy", None)
-    outputs = state.outputs_of(properties, {**view["facts"], "unrecorded": unrecorded}, old.inputs, old)
+    outputs = state.outputs_of(properties, facts, old.inputs, old)
     now = Stored(old.id, old.inputs, outputs)
     return Stored(old.id, _live_inputs({**view, "properties": properties}, old, now), outputs)
 

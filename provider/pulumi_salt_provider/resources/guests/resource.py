@@ -2,14 +2,13 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from typing import cast
 
 from pulumi_salt_host.contract.errors import HostError
 from pulumi_salt_host.contract.messages import IMAGE_PROPERTIES
-from pulumi_salt_host.contract.properties import GuestProperties
 from pulumi_salt_host.contract.wire import READ
 from pulumi_salt_host.contract.words import minion_id
 from pulumi_salt_host.plan.changes import Kind
+from pulumi_salt_host.plan.differences import with_assumed
 from pulumi_salt_host.plan.rules import Impact
 from pulumi_salt_provider.errors import InvalidInputs, ProviderError
 from pulumi_salt_provider.resources.base import Difference, Services, Step, Stored
@@ -100,9 +99,9 @@ class GuestResource:
             raise ProviderError(f"an update cannot do this: {ahead.plan.describe(news.secret)}")
         if ahead.needs_host:
             return await Writing(self._kind, self._services, step).update(old, news, ahead)
-        live = {**state.live_properties(ahead.view, old.outputs.plain["host"], news, old), **state.assumed(old)}
+        live = with_assumed(state.live_properties(ahead.view, old.outputs.plain["host"], news, old), state.assumed(old))
         live["ipAddresses"] = ahead.view["properties"]["ipAddresses"]
-        return state.outputs_of(cast(GuestProperties, live), old.facts, news, old)
+        return state.outputs_of(live, old.facts, news, old)
 
     async def delete(self, step: Step, old: Stored) -> None:
         await Writing(self._kind, self._services, step).delete(old)
@@ -112,6 +111,11 @@ class GuestResource:
 
     async def _ask_fleet(self, step: Step, old: Stored, news: Values, ignored: Collection[str]) -> Findings:
         wanted, left_alone = state.wanted_of(news), state.ignored_names(news, ignored)
+        if old.facts.get("away"):
+            groups = old.facts.get("groups", {})
+            self._services.rolling.note_absence(
+                {"id": old.id, "name": step.name, "owner": step.urn, "groups": groups, "away": True}
+            )
         destination = await self._siting.destination(step, old, news, "host" not in left_alone | news.unknown)
         is_first = "minion" in wanted and "minion" not in {*old.outputs.plain, *left_alone}
         if not (is_first and old.facts.get("unrecorded")):

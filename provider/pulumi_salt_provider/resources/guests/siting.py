@@ -45,12 +45,10 @@ class Siting:
         if inputs.unknown & {"host", "placement"}:
             return None
         for host, twin in await self._placer.made_for(step.urn, self._driver):
-            if twin["unconfirmed"]:
+            # That host takes the first up, and refuses the second unless the engine has deleted it by then.
+            if twin["unconfirmed"] or (twin["name"] == tenant.name and "name" not in filled(inputs)):
                 self._placer.note(step.urn, replace(tenant, host=host))
                 return host
-            if twin["name"] == tenant.name and "name" not in filled(inputs):
-                cure = f"Give another name, or take it over: {step.import_command(f'{host}/{tenant.name}')}"
-                raise InvalidInputs(("name", f'"{host}" already has this resource\'s guest "{tenant.name}". {cure}'))
 
         def misfit(description: HostDescription, guests: set[str]) -> str | None:
             if "cloneFrom" in wanted and wanted["cloneFrom"] not in guests:
@@ -82,12 +80,14 @@ class Siting:
         except HostError:
             # Silence is no reason to move.
             return None
+        disks = [disk for disk in live.get("disks", []) if disk["name"] in old.facts["ownDisks"]]
+        needs: GuestProperties = {"nics": live["nics"], "disks": disks, "storagePool": live.get("storagePool", "")}
         is_replaced = wanted.get("hostUpdatePolicy") == "REPLACE"
         return await self._placer.place(
             step.urn,
             tenant,
             target,
-            lambda host, guests: _first(new_guest_misfits(news, host) if is_replaced else moving_misfits(live, host)),
+            lambda host, guests: _first(new_guest_misfits(news, host) if is_replaced else list(misfits(needs, host))),
         )
 
     def _tenant(self, step: Step, guest: GuestProperties) -> Tenant:

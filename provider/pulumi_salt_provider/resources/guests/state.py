@@ -3,13 +3,13 @@
 from collections.abc import Collection, Mapping
 from typing import Any, cast
 
-from pulumi_salt_host.contract.concealing import concealed_paths, reveal
-from pulumi_salt_host.contract.messages import ORIGIN_PROPERTIES, Facts, GuestView, Intent
+from pulumi_salt_host.contract.concealing import concealed_paths, is_secret, reveal
+from pulumi_salt_host.contract.messages import ORIGIN_PROPERTIES, TOLD_PROPERTIES, Facts, GuestView, Intent
 from pulumi_salt_host.contract.properties import GuestProperties, VirtualMachineDisk
 from pulumi_salt_host.contract.words import minion_id
 from pulumi_salt_host.plan.changes import Kind
 from pulumi_salt_host.plan.disks import match_disks
-from pulumi_salt_host.plan.nics import match_nics
+from pulumi_salt_host.plan.nics import match_nics, only_told
 from pulumi_salt_host.plan.planner import Plan
 from pulumi_salt_provider.fleet.joining import JOINED_OUTPUTS
 from pulumi_salt_provider.fleet.placement import groups_of
@@ -23,10 +23,10 @@ from pulumi_salt_provider.resources.values import Values, respelt, to_mib, with_
 FLAVOR_ID = "__flavorId"
 SIZES = ("vcpus", "memory", "rootDiskSize", "ephemeralDiskSize")
 SETTINGS = marked(AnyGuest, Mark.SETTING)
-_REMEMBERED = (*ORIGIN_PROPERTIES, "restoreSnapshot")
+REMEMBERED = (*ORIGIN_PROPERTIES, *TOLD_PROPERTIES)
 _FOLLOWERS = {"image": "imageChecksum", "template": "templateOptions"}
 # What would give a secret input away.
-_DERIVED = {"nics": ("ipAddresses", "macAddresses"), "disks": (FACTS,)}
+_DERIVED = {"nics": ("ipAddresses", "macAddresses"), "disks": (FACTS,), "placement": (FACTS,)}
 
 
 def wanted_of(inputs: Values) -> GuestProperties:
@@ -46,7 +46,12 @@ def disposable(disks: list[VirtualMachineDisk]) -> list[str]:
 def assumed(old: Stored) -> GuestProperties:
     """What the state knows of a guest's origin, and its host does not."""
     outputs, unrecorded = old.outputs.plain, old.facts.get("unrecorded", [])
-    known = {} if old.facts.get("recorded") else {name: outputs[name] for name in _REMEMBERED if name in outputs}
+    known: dict[str, Any] = (
+        {} if old.facts.get("recorded") else {name: outputs[name] for name in REMEMBERED if name in outputs}
+    )
+    told = [nic for nic in map(only_told, outputs["nics"]) if "mac" in nic and len(nic) > 1]
+    if told and not old.facts.get("recorded") and outputs["driver"] != "lxc":
+        known["nics"] = told
     given = wanted_of(old.inputs)
     known |= {name: value for name, value in given.items() if name in unrecorded}
     # Another mirror is no change, so no update has told the host of it.
@@ -70,6 +75,8 @@ def intent_of(urn: str, news: Values, old: Stored | None = None, ignored: Collec
     if old:
         intent["unrecorded"] = old.facts.get("unrecorded", [])
         intent["assumed"] = assumed(old)
+        if "minion" in intent["assumed"]:
+            intent["assumedKey"] = old.facts["minionKey"]
         intent["disposable"] = disposable(old.outputs.plain.get("disks", []))
     return intent
 
@@ -135,6 +142,7 @@ def outputs_of(live: GuestProperties, facts: Mapping[str, Any], inputs: Values, 
     plain = respelt(AnyGuest, live, inputs) | settings_of(inputs) | {FACTS: notes}
     secret = with_secrets(plain, inputs, old.outputs if old else Values())
     derived = {(name,) for source in secret.secret for name in _DERIVED.get(source, ())}
+    derived |= {("minionId",)} if is_secret(["minion", "id"], list(map(list, secret.secret_paths))) else set()
     derived |= {("minion",)} if facts.get("hasSecretMinion") and "minion" not in secret.secret else set()
     return Values(plain, secret.secret_paths | derived | set(map(tuple, concealed_paths(live))))
 

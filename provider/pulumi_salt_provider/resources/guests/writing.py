@@ -1,6 +1,6 @@
 """One create, update or deletion of a guest, across its hosts and the master."""
 
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from typing import Any
 
 from pulumi_salt_host.contract.errors import Code, HostError
@@ -44,7 +44,9 @@ class Writing:
 
     async def create(self, host: str, inputs: Values) -> tuple[str, Values]:
         step, intent = self._step, state.intent_of(self._step.urn, inputs)
-        forerunners = await self._services.keys.forerunners(step.urn) if "minion" in intent["wanted"] else []
+        forerunners = []
+        if "minion" in intent["wanted"]:
+            forerunners = await self._services.keys.forerunners(step.urn, str(state.minion_id_of(intent["wanted"])))
         try:
             result: WriteResult = await self._write(host, "create", owner=step.urn, intent=intent)
         except HostError as error:
@@ -59,7 +61,7 @@ class Writing:
             if "failure" not in result:
                 result = await self._write(host, "finish_create", guest_id=guest_id, request=request, intent=intent)
                 request = self._last_request
-        await self._await_return(host, result)
+        await self._await_return(host, result, intent)
         # From here on no other create takes it up. Without this, the id must not reach the engine.
         await self._services.dispatcher.write(host, "confirm", driver=self._driver, guest_id=guest_id, request=request)
         result["guest"]["facts"].pop("unconfirmed", None)
@@ -83,7 +85,7 @@ class Writing:
                 result = {"guest": moved}
                 _fail(result, error)
             await self._accept_key(host, result, [])
-            await self._await_return(host, result)
+            await self._await_return(host, result, intent)
             return _outputs(result, host, news, old)
 
     async def delete(self, old: Stored) -> None:
@@ -115,19 +117,30 @@ class Writing:
         live, keys = ahead.view["properties"], self._services.keys
         if "adoptedKey" in intent:
             minion = state.minion_id_of({"minion": intent["wanted"]["minion"], "name": live["name"]})
-            await self._joining(str(minion)).require_one_of(live["macAddresses"])
+            is_this_guest = await self._joining(str(minion)).is_one_of(live["macAddresses"])
+            if is_this_guest is False:
+                raise ProviderError(f'minion: "{minion}" is another machine, by its MACs; give another minion.id')
+            if is_this_guest is None:
+                self._step.tell(
+                    "warning",
+                    f'"{minion}" did not prove to be this guest, yet its key is adopted and will be deleted with it',
+                )
         if not (new_id := state.new_minion_id(ahead.view, ahead.plan)):
             return await self._update_on(host, old, intent, ahead)
         await keys.accept(new_id, self._entry(host, old.id, await self._write(host, "minion_key", guest_id=old.id)), [])
-        is_enrolled = False
         try:
             result = await self._update_on(host, old, intent, ahead)
-            is_enrolled = "minionKey" in result["guest"]["facts"]
-            return result
-        finally:
-            if not is_enrolled:
-                with suppress(HostError):
-                    await keys.delete(old.id, {}, spared=live.get("minionId"))
+        except HostError as error:
+            # Unless the guest may be using it by now.
+            if error.code not in (Code.UNREACHABLE, Code.TIMEOUT):
+                await keys.delete(old.id, {}, spared=live.get("minionId"))
+            raise
+        if "minionKey" not in result["guest"]["facts"]:
+            try:
+                await keys.delete(old.id, {})
+            except HostError as error:
+                _fail(result, error)
+        return result
 
     async def _update_on(self, host: str, old: Stored, intent: Intent, ahead: Outlook) -> WriteResult:
         arguments = {"guest_id": old.id, "intent": intent, "ceiling": ahead.plan.ceiling, "was_up": state.was_up(old)}
@@ -189,13 +202,15 @@ class Writing:
             except HostError as error:
                 _fail(result, error)
 
-    async def _await_return(self, host: str, result: WriteResult) -> None:
+    async def _await_return(self, host: str, result: WriteResult, intent: Intent) -> None:
         view = result["guest"]
         if "failure" in result or not view["facts"].get("away"):
             return
         try:
-            if minion := view["properties"].get("minion"):
-                await self._joining(minion["id"]).join(view["properties"], minion.get("highstate", False))
+            if (minion := intent["wanted"].get("minion")) is not None:
+                await self._joining(view["properties"]["minionId"]).join(
+                    view["properties"], minion.get("highstate", False)
+                )
             await self._services.dispatcher.write(host, "note_return", driver=self._driver, guest_id=view["id"])
             del view["facts"]["away"]
         except (HostError, ProviderError) as error:
