@@ -112,7 +112,7 @@ def test_a_container_comes_back_after_each_change(lxcs, states):
     box.up(powerState="STOPPED")
     clone = Managed("Container", {"name": "clone", "cloneFrom": "box", "powerState": "STOPPED"}, api_settings())
     clone.up()
-    assert [path for path in (lxcs["lxc1"].path / "clone/rootfs/etc/salt").rglob("minion.pem")] == []
+    assert not list((lxcs["lxc1"].path / "clone/rootfs/etc/salt").rglob("minion.pem"))
     box.destroy()
     box.up(powerState="RUNNING")
     assert salt("other", "test.ping") is True

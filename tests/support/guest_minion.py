@@ -15,10 +15,11 @@ CONFIG = {**master.COMMON_SETTINGS, "acceptance_wait_time": 1, "random_reauth_de
 def salt_mounts():
     """For a busybox container: the fleet's Salt, and the Python that it runs on."""
     environment = Path(master.program("salt-minion")).parents[1]
-    python = Path(sys.executable).resolve()
-    paths = {environment, python, Path(sys.base_prefix, "lib", python.name), "/etc/ld.so.cache", "/sbin/ldconfig"}
-    bound = [{"source": str(path), "target": str(path), "readOnly": True} for path in paths]
-    return [*bound, {"source": str(python), "target": str(Path(sys.base_prefix, "bin/python3")), "readOnly": True}]
+    program = (environment / "bin/python").resolve()
+    # The container has a /usr of its own, with the machine's /usr/lib.
+    python = {program, Path("/usr/bin/python3")} if sys.base_prefix == "/usr" else {Path(sys.base_prefix)}
+    paths = sorted(map(str, {environment, *python, "/etc/ld.so.cache", "/sbin/ldconfig"}))
+    return [{"source": path, "target": path, "readOnly": True} for path in paths]
 
 
 @contextmanager
