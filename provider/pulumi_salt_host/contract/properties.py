@@ -13,6 +13,9 @@ BackingStore = Literal["DIR", "LOOP", "OVERLAY"]
 Firmware = Literal["BIOS", "UEFI"]
 UserDataUpdatePolicy = Literal["REPLACE", "REBUILD", "IGNORE"]
 DiskDeletionPolicy = Literal["RETAIN", "DELETE"]
+EsxiHostLockdownMode = Literal["DISABLED", "NORMAL", "STRICT"]
+EsxiHostServicePolicy = Literal["ON", "OFF", "AUTOMATIC"]
+EsxiHostDeletionPolicy = Literal["RETAIN", "RESTORE"]
 
 GOVERNED_BY = {
     "vcpus": "flavorUpdatePolicy",
@@ -80,6 +83,67 @@ class VirtualMachineDisk(TypedDict, total=False):
     storagePool: str
     path: str
     deletionPolicy: DiskDeletionPolicy
+
+
+class EsxiHostDns(TypedDict, total=False):
+    hostname: str
+    domain: str
+    servers: list[str]
+    searchDomains: list[str]
+    dhcp: bool
+
+
+class EsxiHostService(TypedDict, total=False):
+    running: bool
+    policy: EsxiHostServicePolicy
+
+
+class EsxiHostFirewallRuleset(TypedDict, total=False):
+    enabled: bool
+    allowedAddresses: list[str]
+
+
+class EsxiHostVirtualSwitch(TypedDict, total=False):
+    uplinks: list[str]
+    mtu: int
+
+
+class EsxiHostPortGroup(TypedDict, total=False):
+    virtualSwitch: str
+    vlan: int
+
+
+class EsxiHostSyslog(TypedDict, total=False):
+    logHost: str
+    logDir: str
+    logDirUnique: bool
+    defaultRotate: int
+    defaultSize: int
+    defaultTimeout: int
+    firewall: bool
+
+
+class EsxiHostCoreDump(TypedDict, total=False):
+    enabled: bool
+    dumpIp: str
+    hostVnic: str
+    dumpPort: int
+
+
+class EsxiHostVmotion(TypedDict, total=False):
+    enabled: bool
+    device: str
+
+
+class EsxiHostVsan(TypedDict, total=False):
+    enabled: bool
+    addDisksToVsan: bool
+
+
+class EsxiHostDatastore(TypedDict, total=False):
+    name: str
+    type: str
+    capacity: int
 
 
 class FlavorProperties(TypedDict, total=False):
@@ -156,3 +220,30 @@ class SnapshotProperties(TypedDict, total=False):
     description: str
     includeMemory: bool
     guestId: str
+
+
+class EsxiHostProperties(TypedDict, total=False):
+    host: str
+    maintenanceMode: bool
+    lockdownMode: EsxiHostLockdownMode
+    licenseKey: str
+    rootPassword: str
+    ntpServers: list[str]
+    sshAuthorizedKeys: list[str]
+    dns: EsxiHostDns
+    services: dict[str, EsxiHostService]
+    firewallRulesets: dict[str, EsxiHostFirewallRuleset]
+    advancedSettings: dict[str, str]
+    virtualSwitches: dict[str, EsxiHostVirtualSwitch]
+    portGroups: dict[str, EsxiHostPortGroup]
+    syslog: EsxiHostSyslog
+    coreDump: EsxiHostCoreDump
+    vmotion: EsxiHostVmotion
+    vsan: EsxiHostVsan
+    deletionPolicy: EsxiHostDeletionPolicy
+    maxImpact: Impact
+    version: str
+    build: str
+    cpus: int
+    memory: int
+    datastores: list[EsxiHostDatastore]

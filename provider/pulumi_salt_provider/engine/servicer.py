@@ -22,6 +22,7 @@ from pulumi_salt_provider.models.registry import token
 from pulumi_salt_provider.models.shapes import marked
 from pulumi_salt_provider.resources import flavor, fleet_functions
 from pulumi_salt_provider.resources.base import Difference, Resource, Services, Step, Stored
+from pulumi_salt_provider.resources.esxi_host.resource import EsxiHostResource
 from pulumi_salt_provider.resources.guests import kinds
 from pulumi_salt_provider.resources.guests.resource import GuestResource
 from pulumi_salt_provider.resources.lifecycle import Lifecycle
@@ -34,6 +35,7 @@ _RESOURCES: dict[str, Callable[[Services], Resource]] = {
     token("VirtualMachine"): partial(GuestResource, kinds.MACHINE),
     token("Container"): partial(GuestResource, kinds.CONTAINER),
     token("Snapshot"): SnapshotResource,
+    token("EsxiHost"): EsxiHostResource,
 }
 _FUNCTIONS: dict[str, Callable[[Services, Values], Awaitable[dict[str, Any]]]] = {
     token("getFlavor"): flavor.get_flavor,

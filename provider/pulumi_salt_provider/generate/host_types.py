@@ -2,6 +2,7 @@
 
 from pulumi_salt_provider.models.any_guest import AnyGuest
 from pulumi_salt_provider.models.base import Choice, GovernedBy, Mark, Model
+from pulumi_salt_provider.models.esxi_host import EsxiHost, EsxiHostOutputs
 from pulumi_salt_provider.models.flavor import CatalogFlavor
 from pulumi_salt_provider.models.guest import GuestOutputs
 from pulumi_salt_provider.models.shapes import ListOf, MapOf, Shape, marked, named_types, properties_of
@@ -16,6 +17,7 @@ _TYPES: dict[str, tuple[type[Model], ...]] = {
     "FlavorProperties": (CatalogFlavor,),
     "GuestProperties": (AnyGuest, GuestOutputs),
     "SnapshotProperties": (Snapshot, SnapshotOutputs),
+    "EsxiHostProperties": (EsxiHost, EsxiHostOutputs),
 }
 
 

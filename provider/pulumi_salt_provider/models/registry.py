@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from pulumi_salt_provider.models.base import Model
 from pulumi_salt_provider.models.container import Container
+from pulumi_salt_provider.models.esxi_host import EsxiHost, EsxiHostOutputs
 from pulumi_salt_provider.models.flavor import CatalogFlavor, Flavor, FlavorList, GetFlavor, GetFlavors
 from pulumi_salt_provider.models.fleet import GetGuests, GetHosts, GetMinions, GuestList, HostList, MinionList
 from pulumi_salt_provider.models.guest import GuestOutputs
@@ -24,6 +25,7 @@ RESOURCES = {
     "VirtualMachine": Declaration(VirtualMachine, GuestOutputs),
     "Container": Declaration(Container, GuestOutputs),
     "Snapshot": Declaration(Snapshot, SnapshotOutputs),
+    "EsxiHost": Declaration(EsxiHost, EsxiHostOutputs),
 }
 FUNCTIONS = {
     "getFlavor": Declaration(GetFlavor, CatalogFlavor),

@@ -8,6 +8,7 @@ import typing
 # Export this package's modules as members:
 from ._enums import *
 from .container import *
+from .esxi_host import *
 from .flavor import *
 from .get_flavor import *
 from .get_flavors import *
@@ -36,6 +37,7 @@ _utilities.register(
   "fqn": "pulumi_salt",
   "classes": {
    "salt:index:Container": "Container",
+   "salt:index:EsxiHost": "EsxiHost",
    "salt:index:Flavor": "Flavor",
    "salt:index:Snapshot": "Snapshot",
    "salt:index:VirtualMachine": "VirtualMachine"

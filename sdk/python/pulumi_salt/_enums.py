@@ -9,6 +9,9 @@ from enum import Enum
 __all__ = [
     'BackingStore',
     'DiskDeletionPolicy',
+    'EsxiHostDeletionPolicy',
+    'EsxiHostLockdownMode',
+    'EsxiHostServicePolicy',
     'Firmware',
     'FlavorUpdatePolicy',
     'GuestDeletionPolicy',
@@ -39,6 +42,35 @@ class DiskDeletionPolicy(_builtins.str, Enum):
     """
     RETAIN = "RETAIN"
     DELETE = "DELETE"
+
+
+@pulumi.type_token("salt:index:EsxiHostDeletionPolicy")
+class EsxiHostDeletionPolicy(_builtins.str, Enum):
+    """
+    Whether the host's settings stay as they are when the resource is deleted, or go back to what they were.
+    """
+    RETAIN = "RETAIN"
+    RESTORE = "RESTORE"
+
+
+@pulumi.type_token("salt:index:EsxiHostLockdownMode")
+class EsxiHostLockdownMode(_builtins.str, Enum):
+    """
+    Who may log in to the host itself. `NORMAL` leaves the console open; `STRICT` closes that too.
+    """
+    DISABLED = "DISABLED"
+    NORMAL = "NORMAL"
+    STRICT = "STRICT"
+
+
+@pulumi.type_token("salt:index:EsxiHostServicePolicy")
+class EsxiHostServicePolicy(_builtins.str, Enum):
+    """
+    When a service starts. `ON`: with the host. `OFF`: by hand. `AUTOMATIC`: when one of its ports is open.
+    """
+    ON = "ON"
+    OFF = "OFF"
+    AUTOMATIC = "AUTOMATIC"
 
 
 @pulumi.type_token("salt:index:Firmware")

@@ -18,6 +18,24 @@ from ._enums import *
 __all__ = [
     'ContainerMountArgs',
     'ContainerMountArgsDict',
+    'EsxiHostCoreDumpArgs',
+    'EsxiHostCoreDumpArgsDict',
+    'EsxiHostDnsArgs',
+    'EsxiHostDnsArgsDict',
+    'EsxiHostFirewallRulesetArgs',
+    'EsxiHostFirewallRulesetArgsDict',
+    'EsxiHostPortGroupArgs',
+    'EsxiHostPortGroupArgsDict',
+    'EsxiHostServiceArgs',
+    'EsxiHostServiceArgsDict',
+    'EsxiHostSyslogArgs',
+    'EsxiHostSyslogArgsDict',
+    'EsxiHostVirtualSwitchArgs',
+    'EsxiHostVirtualSwitchArgsDict',
+    'EsxiHostVmotionArgs',
+    'EsxiHostVmotionArgsDict',
+    'EsxiHostVsanArgs',
+    'EsxiHostVsanArgsDict',
     'GuestDnsArgs',
     'GuestDnsArgsDict',
     'GuestMinionArgs',
@@ -102,6 +120,690 @@ class ContainerMountArgs:
     @read_only.setter
     def read_only(self, value: pulumi.Input[Optional[_builtins.bool]]):
         pulumi.set(self, "read_only", value)
+
+
+class EsxiHostCoreDumpArgsDict(TypedDict):
+    """
+    Sends the kernel's core dumps to a collector on the network.
+    """
+    dump_ip: NotRequired[pulumi.Input[Optional[_builtins.str]]]
+    """
+    The collector's address.
+    """
+    dump_port: NotRequired[pulumi.Input[Optional[_builtins.int]]]
+    """
+    The collector's port. 6500 if the host has none set.
+    """
+    enabled: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
+    """
+    Whether they are sent.
+    """
+    host_vnic: NotRequired[pulumi.Input[Optional[_builtins.str]]]
+    """
+    The VMkernel interface that sends them. `vmk0` if the host has none set.
+    """
+
+@pulumi.input_type
+class EsxiHostCoreDumpArgs:
+    def __init__(__self__, *,
+                 dump_ip: pulumi.Input[Optional[_builtins.str]] = None,
+                 dump_port: pulumi.Input[Optional[_builtins.int]] = None,
+                 enabled: pulumi.Input[Optional[_builtins.bool]] = None,
+                 host_vnic: pulumi.Input[Optional[_builtins.str]] = None):
+        """
+        Sends the kernel's core dumps to a collector on the network.
+
+        :param pulumi.Input[_builtins.str] dump_ip: The collector's address.
+        :param pulumi.Input[_builtins.int] dump_port: The collector's port. 6500 if the host has none set.
+        :param pulumi.Input[_builtins.bool] enabled: Whether they are sent.
+        :param pulumi.Input[_builtins.str] host_vnic: The VMkernel interface that sends them. `vmk0` if the host has none set.
+        """
+        if dump_ip is not None:
+            pulumi.set(__self__, "dump_ip", dump_ip)
+        if dump_port is not None:
+            pulumi.set(__self__, "dump_port", dump_port)
+        if enabled is not None:
+            pulumi.set(__self__, "enabled", enabled)
+        if host_vnic is not None:
+            pulumi.set(__self__, "host_vnic", host_vnic)
+
+    @_builtins.property
+    @pulumi.getter(name="dumpIp")
+    def dump_ip(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        The collector's address.
+        """
+        return pulumi.get(self, "dump_ip")
+
+    @dump_ip.setter
+    def dump_ip(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "dump_ip", value)
+
+    @_builtins.property
+    @pulumi.getter(name="dumpPort")
+    def dump_port(self) -> pulumi.Input[Optional[_builtins.int]]:
+        """
+        The collector's port. 6500 if the host has none set.
+        """
+        return pulumi.get(self, "dump_port")
+
+    @dump_port.setter
+    def dump_port(self, value: pulumi.Input[Optional[_builtins.int]]):
+        pulumi.set(self, "dump_port", value)
+
+    @_builtins.property
+    @pulumi.getter
+    def enabled(self) -> pulumi.Input[Optional[_builtins.bool]]:
+        """
+        Whether they are sent.
+        """
+        return pulumi.get(self, "enabled")
+
+    @enabled.setter
+    def enabled(self, value: pulumi.Input[Optional[_builtins.bool]]):
+        pulumi.set(self, "enabled", value)
+
+    @_builtins.property
+    @pulumi.getter(name="hostVnic")
+    def host_vnic(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        The VMkernel interface that sends them. `vmk0` if the host has none set.
+        """
+        return pulumi.get(self, "host_vnic")
+
+    @host_vnic.setter
+    def host_vnic(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "host_vnic", value)
+
+
+class EsxiHostDnsArgsDict(TypedDict):
+    """
+    The host's name and its name resolution.
+    """
+    dhcp: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
+    """
+    Whether all of these come from DHCP. A change to any of them turns it off.
+    """
+    domain: NotRequired[pulumi.Input[Optional[_builtins.str]]]
+    """
+    Its domain.
+    """
+    hostname: NotRequired[pulumi.Input[Optional[_builtins.str]]]
+    """
+    Its name, without the domain.
+    """
+    search_domains: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
+    """
+    Domains to try for short names, in order.
+    """
+    servers: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
+    """
+    Addresses of name servers, in order.
+    """
+
+@pulumi.input_type
+class EsxiHostDnsArgs:
+    def __init__(__self__, *,
+                 dhcp: pulumi.Input[Optional[_builtins.bool]] = None,
+                 domain: pulumi.Input[Optional[_builtins.str]] = None,
+                 hostname: pulumi.Input[Optional[_builtins.str]] = None,
+                 search_domains: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
+                 servers: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None):
+        """
+        The host's name and its name resolution.
+
+        :param pulumi.Input[_builtins.bool] dhcp: Whether all of these come from DHCP. A change to any of them turns it off.
+        :param pulumi.Input[_builtins.str] domain: Its domain.
+        :param pulumi.Input[_builtins.str] hostname: Its name, without the domain.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] search_domains: Domains to try for short names, in order.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] servers: Addresses of name servers, in order.
+        """
+        if dhcp is not None:
+            pulumi.set(__self__, "dhcp", dhcp)
+        if domain is not None:
+            pulumi.set(__self__, "domain", domain)
+        if hostname is not None:
+            pulumi.set(__self__, "hostname", hostname)
+        if search_domains is not None:
+            pulumi.set(__self__, "search_domains", search_domains)
+        if servers is not None:
+            pulumi.set(__self__, "servers", servers)
+
+    @_builtins.property
+    @pulumi.getter
+    def dhcp(self) -> pulumi.Input[Optional[_builtins.bool]]:
+        """
+        Whether all of these come from DHCP. A change to any of them turns it off.
+        """
+        return pulumi.get(self, "dhcp")
+
+    @dhcp.setter
+    def dhcp(self, value: pulumi.Input[Optional[_builtins.bool]]):
+        pulumi.set(self, "dhcp", value)
+
+    @_builtins.property
+    @pulumi.getter
+    def domain(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        Its domain.
+        """
+        return pulumi.get(self, "domain")
+
+    @domain.setter
+    def domain(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "domain", value)
+
+    @_builtins.property
+    @pulumi.getter
+    def hostname(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        Its name, without the domain.
+        """
+        return pulumi.get(self, "hostname")
+
+    @hostname.setter
+    def hostname(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "hostname", value)
+
+    @_builtins.property
+    @pulumi.getter(name="searchDomains")
+    def search_domains(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
+        """
+        Domains to try for short names, in order.
+        """
+        return pulumi.get(self, "search_domains")
+
+    @search_domains.setter
+    def search_domains(self, value: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]):
+        pulumi.set(self, "search_domains", value)
+
+    @_builtins.property
+    @pulumi.getter
+    def servers(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
+        """
+        Addresses of name servers, in order.
+        """
+        return pulumi.get(self, "servers")
+
+    @servers.setter
+    def servers(self, value: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]):
+        pulumi.set(self, "servers", value)
+
+
+class EsxiHostFirewallRulesetArgsDict(TypedDict):
+    """
+    A set of ports in the host's firewall.
+    """
+    allowed_addresses: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
+    """
+    The addresses and networks that they are open to, in any order. An empty list means anyone.
+    """
+    enabled: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
+    """
+    Whether the ports are open.
+    """
+
+@pulumi.input_type
+class EsxiHostFirewallRulesetArgs:
+    def __init__(__self__, *,
+                 allowed_addresses: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
+                 enabled: pulumi.Input[Optional[_builtins.bool]] = None):
+        """
+        A set of ports in the host's firewall.
+
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] allowed_addresses: The addresses and networks that they are open to, in any order. An empty list means anyone.
+        :param pulumi.Input[_builtins.bool] enabled: Whether the ports are open.
+        """
+        if allowed_addresses is not None:
+            pulumi.set(__self__, "allowed_addresses", allowed_addresses)
+        if enabled is not None:
+            pulumi.set(__self__, "enabled", enabled)
+
+    @_builtins.property
+    @pulumi.getter(name="allowedAddresses")
+    def allowed_addresses(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
+        """
+        The addresses and networks that they are open to, in any order. An empty list means anyone.
+        """
+        return pulumi.get(self, "allowed_addresses")
+
+    @allowed_addresses.setter
+    def allowed_addresses(self, value: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]):
+        pulumi.set(self, "allowed_addresses", value)
+
+    @_builtins.property
+    @pulumi.getter
+    def enabled(self) -> pulumi.Input[Optional[_builtins.bool]]:
+        """
+        Whether the ports are open.
+        """
+        return pulumi.get(self, "enabled")
+
+    @enabled.setter
+    def enabled(self, value: pulumi.Input[Optional[_builtins.bool]]):
+        pulumi.set(self, "enabled", value)
+
+
+class EsxiHostPortGroupArgsDict(TypedDict):
+    """
+    A port group on a standard switch. It is made if the host has none of that name.
+    """
+    virtual_switch: NotRequired[pulumi.Input[Optional[_builtins.str]]]
+    """
+    The name of its switch. A new port group needs it.
+    """
+    vlan: NotRequired[pulumi.Input[Optional[_builtins.int]]]
+    """
+    The VLAN tag; 0 for none, and 4095 to pass all tags on to the guests.
+    """
+
+@pulumi.input_type
+class EsxiHostPortGroupArgs:
+    def __init__(__self__, *,
+                 virtual_switch: pulumi.Input[Optional[_builtins.str]] = None,
+                 vlan: pulumi.Input[Optional[_builtins.int]] = None):
+        """
+        A port group on a standard switch. It is made if the host has none of that name.
+
+        :param pulumi.Input[_builtins.str] virtual_switch: The name of its switch. A new port group needs it.
+        :param pulumi.Input[_builtins.int] vlan: The VLAN tag; 0 for none, and 4095 to pass all tags on to the guests.
+        """
+        if virtual_switch is not None:
+            pulumi.set(__self__, "virtual_switch", virtual_switch)
+        if vlan is not None:
+            pulumi.set(__self__, "vlan", vlan)
+
+    @_builtins.property
+    @pulumi.getter(name="virtualSwitch")
+    def virtual_switch(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        The name of its switch. A new port group needs it.
+        """
+        return pulumi.get(self, "virtual_switch")
+
+    @virtual_switch.setter
+    def virtual_switch(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "virtual_switch", value)
+
+    @_builtins.property
+    @pulumi.getter
+    def vlan(self) -> pulumi.Input[Optional[_builtins.int]]:
+        """
+        The VLAN tag; 0 for none, and 4095 to pass all tags on to the guests.
+        """
+        return pulumi.get(self, "vlan")
+
+    @vlan.setter
+    def vlan(self, value: pulumi.Input[Optional[_builtins.int]]):
+        pulumi.set(self, "vlan", value)
+
+
+class EsxiHostServiceArgsDict(TypedDict):
+    """
+    A service of the host.
+    """
+    policy: NotRequired[pulumi.Input[Optional['EsxiHostServicePolicy']]]
+    """
+    When it starts.
+    """
+    running: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
+    """
+    Whether it runs now.
+    """
+
+@pulumi.input_type
+class EsxiHostServiceArgs:
+    def __init__(__self__, *,
+                 policy: pulumi.Input[Optional['EsxiHostServicePolicy']] = None,
+                 running: pulumi.Input[Optional[_builtins.bool]] = None):
+        """
+        A service of the host.
+
+        :param pulumi.Input['EsxiHostServicePolicy'] policy: When it starts.
+        :param pulumi.Input[_builtins.bool] running: Whether it runs now.
+        """
+        if policy is not None:
+            pulumi.set(__self__, "policy", policy)
+        if running is not None:
+            pulumi.set(__self__, "running", running)
+
+    @_builtins.property
+    @pulumi.getter
+    def policy(self) -> pulumi.Input[Optional['EsxiHostServicePolicy']]:
+        """
+        When it starts.
+        """
+        return pulumi.get(self, "policy")
+
+    @policy.setter
+    def policy(self, value: pulumi.Input[Optional['EsxiHostServicePolicy']]):
+        pulumi.set(self, "policy", value)
+
+    @_builtins.property
+    @pulumi.getter
+    def running(self) -> pulumi.Input[Optional[_builtins.bool]]:
+        """
+        Whether it runs now.
+        """
+        return pulumi.get(self, "running")
+
+    @running.setter
+    def running(self, value: pulumi.Input[Optional[_builtins.bool]]):
+        pulumi.set(self, "running", value)
+
+
+class EsxiHostSyslogArgsDict(TypedDict):
+    """
+    Where the host's logs go.
+    """
+    default_rotate: NotRequired[pulumi.Input[Optional[_builtins.int]]]
+    """
+    How many old files of each log are kept.
+    """
+    default_size: NotRequired[pulumi.Input[Optional[_builtins.int]]]
+    """
+    The size at which a log is rotated, in KiB.
+    """
+    default_timeout: NotRequired[pulumi.Input[Optional[_builtins.int]]]
+    """
+    Seconds before a receiver that failed is tried again.
+    """
+    firewall: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
+    """
+    Whether the firewall ruleset `syslog` is enabled, which remote receivers need.
+    """
+    log_dir: NotRequired[pulumi.Input[Optional[_builtins.str]]]
+    """
+    The folder for logs, such as `[datastore1] /logs`.
+    """
+    log_dir_unique: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
+    """
+    Whether logs go into a subfolder with the host's name.
+    """
+    log_host: NotRequired[pulumi.Input[Optional[_builtins.str]]]
+    """
+    Remote receivers, separated by commas, such as `udp://logs.example.com:514`. Empty for none.
+    """
+
+@pulumi.input_type
+class EsxiHostSyslogArgs:
+    def __init__(__self__, *,
+                 default_rotate: pulumi.Input[Optional[_builtins.int]] = None,
+                 default_size: pulumi.Input[Optional[_builtins.int]] = None,
+                 default_timeout: pulumi.Input[Optional[_builtins.int]] = None,
+                 firewall: pulumi.Input[Optional[_builtins.bool]] = None,
+                 log_dir: pulumi.Input[Optional[_builtins.str]] = None,
+                 log_dir_unique: pulumi.Input[Optional[_builtins.bool]] = None,
+                 log_host: pulumi.Input[Optional[_builtins.str]] = None):
+        """
+        Where the host's logs go.
+
+        :param pulumi.Input[_builtins.int] default_rotate: How many old files of each log are kept.
+        :param pulumi.Input[_builtins.int] default_size: The size at which a log is rotated, in KiB.
+        :param pulumi.Input[_builtins.int] default_timeout: Seconds before a receiver that failed is tried again.
+        :param pulumi.Input[_builtins.bool] firewall: Whether the firewall ruleset `syslog` is enabled, which remote receivers need.
+        :param pulumi.Input[_builtins.str] log_dir: The folder for logs, such as `[datastore1] /logs`.
+        :param pulumi.Input[_builtins.bool] log_dir_unique: Whether logs go into a subfolder with the host's name.
+        :param pulumi.Input[_builtins.str] log_host: Remote receivers, separated by commas, such as `udp://logs.example.com:514`. Empty for none.
+        """
+        if default_rotate is not None:
+            pulumi.set(__self__, "default_rotate", default_rotate)
+        if default_size is not None:
+            pulumi.set(__self__, "default_size", default_size)
+        if default_timeout is not None:
+            pulumi.set(__self__, "default_timeout", default_timeout)
+        if firewall is not None:
+            pulumi.set(__self__, "firewall", firewall)
+        if log_dir is not None:
+            pulumi.set(__self__, "log_dir", log_dir)
+        if log_dir_unique is not None:
+            pulumi.set(__self__, "log_dir_unique", log_dir_unique)
+        if log_host is not None:
+            pulumi.set(__self__, "log_host", log_host)
+
+    @_builtins.property
+    @pulumi.getter(name="defaultRotate")
+    def default_rotate(self) -> pulumi.Input[Optional[_builtins.int]]:
+        """
+        How many old files of each log are kept.
+        """
+        return pulumi.get(self, "default_rotate")
+
+    @default_rotate.setter
+    def default_rotate(self, value: pulumi.Input[Optional[_builtins.int]]):
+        pulumi.set(self, "default_rotate", value)
+
+    @_builtins.property
+    @pulumi.getter(name="defaultSize")
+    def default_size(self) -> pulumi.Input[Optional[_builtins.int]]:
+        """
+        The size at which a log is rotated, in KiB.
+        """
+        return pulumi.get(self, "default_size")
+
+    @default_size.setter
+    def default_size(self, value: pulumi.Input[Optional[_builtins.int]]):
+        pulumi.set(self, "default_size", value)
+
+    @_builtins.property
+    @pulumi.getter(name="defaultTimeout")
+    def default_timeout(self) -> pulumi.Input[Optional[_builtins.int]]:
+        """
+        Seconds before a receiver that failed is tried again.
+        """
+        return pulumi.get(self, "default_timeout")
+
+    @default_timeout.setter
+    def default_timeout(self, value: pulumi.Input[Optional[_builtins.int]]):
+        pulumi.set(self, "default_timeout", value)
+
+    @_builtins.property
+    @pulumi.getter
+    def firewall(self) -> pulumi.Input[Optional[_builtins.bool]]:
+        """
+        Whether the firewall ruleset `syslog` is enabled, which remote receivers need.
+        """
+        return pulumi.get(self, "firewall")
+
+    @firewall.setter
+    def firewall(self, value: pulumi.Input[Optional[_builtins.bool]]):
+        pulumi.set(self, "firewall", value)
+
+    @_builtins.property
+    @pulumi.getter(name="logDir")
+    def log_dir(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        The folder for logs, such as `[datastore1] /logs`.
+        """
+        return pulumi.get(self, "log_dir")
+
+    @log_dir.setter
+    def log_dir(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "log_dir", value)
+
+    @_builtins.property
+    @pulumi.getter(name="logDirUnique")
+    def log_dir_unique(self) -> pulumi.Input[Optional[_builtins.bool]]:
+        """
+        Whether logs go into a subfolder with the host's name.
+        """
+        return pulumi.get(self, "log_dir_unique")
+
+    @log_dir_unique.setter
+    def log_dir_unique(self, value: pulumi.Input[Optional[_builtins.bool]]):
+        pulumi.set(self, "log_dir_unique", value)
+
+    @_builtins.property
+    @pulumi.getter(name="logHost")
+    def log_host(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        Remote receivers, separated by commas, such as `udp://logs.example.com:514`. Empty for none.
+        """
+        return pulumi.get(self, "log_host")
+
+    @log_host.setter
+    def log_host(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "log_host", value)
+
+
+class EsxiHostVirtualSwitchArgsDict(TypedDict):
+    """
+    A standard virtual switch. It is made if the host has none of that name.
+    """
+    mtu: NotRequired[pulumi.Input[Optional[_builtins.int]]]
+    """
+    The largest packet, in bytes.
+    """
+    uplinks: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
+    """
+    Physical NICs, such as `vmnic1`, in any order. Taking one away needs maintenance mode.
+    """
+
+@pulumi.input_type
+class EsxiHostVirtualSwitchArgs:
+    def __init__(__self__, *,
+                 mtu: pulumi.Input[Optional[_builtins.int]] = None,
+                 uplinks: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None):
+        """
+        A standard virtual switch. It is made if the host has none of that name.
+
+        :param pulumi.Input[_builtins.int] mtu: The largest packet, in bytes.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] uplinks: Physical NICs, such as `vmnic1`, in any order. Taking one away needs maintenance mode.
+        """
+        if mtu is not None:
+            pulumi.set(__self__, "mtu", mtu)
+        if uplinks is not None:
+            pulumi.set(__self__, "uplinks", uplinks)
+
+    @_builtins.property
+    @pulumi.getter
+    def mtu(self) -> pulumi.Input[Optional[_builtins.int]]:
+        """
+        The largest packet, in bytes.
+        """
+        return pulumi.get(self, "mtu")
+
+    @mtu.setter
+    def mtu(self, value: pulumi.Input[Optional[_builtins.int]]):
+        pulumi.set(self, "mtu", value)
+
+    @_builtins.property
+    @pulumi.getter
+    def uplinks(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
+        """
+        Physical NICs, such as `vmnic1`, in any order. Taking one away needs maintenance mode.
+        """
+        return pulumi.get(self, "uplinks")
+
+    @uplinks.setter
+    def uplinks(self, value: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]):
+        pulumi.set(self, "uplinks", value)
+
+
+class EsxiHostVmotionArgsDict(TypedDict):
+    """
+    The interface that carries vMotion.
+    """
+    enabled: pulumi.Input[_builtins.bool]
+    """
+    Whether any does.
+    """
+    device: NotRequired[pulumi.Input[Optional[_builtins.str]]]
+    """
+    The VMkernel interface. `vmk0` if the host has none set.
+    """
+
+@pulumi.input_type
+class EsxiHostVmotionArgs:
+    def __init__(__self__, *,
+                 enabled: pulumi.Input[_builtins.bool],
+                 device: pulumi.Input[Optional[_builtins.str]] = None):
+        """
+        The interface that carries vMotion.
+
+        :param pulumi.Input[_builtins.bool] enabled: Whether any does.
+        :param pulumi.Input[_builtins.str] device: The VMkernel interface. `vmk0` if the host has none set.
+        """
+        pulumi.set(__self__, "enabled", enabled)
+        if device is not None:
+            pulumi.set(__self__, "device", device)
+
+    @_builtins.property
+    @pulumi.getter
+    def enabled(self) -> pulumi.Input[_builtins.bool]:
+        """
+        Whether any does.
+        """
+        return pulumi.get(self, "enabled")
+
+    @enabled.setter
+    def enabled(self, value: pulumi.Input[_builtins.bool]):
+        pulumi.set(self, "enabled", value)
+
+    @_builtins.property
+    @pulumi.getter
+    def device(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        The VMkernel interface. `vmk0` if the host has none set.
+        """
+        return pulumi.get(self, "device")
+
+    @device.setter
+    def device(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "device", value)
+
+
+class EsxiHostVsanArgsDict(TypedDict):
+    """
+    The host's part in vSAN. A change needs maintenance mode.
+    """
+    enabled: pulumi.Input[_builtins.bool]
+    """
+    Whether vSAN is on.
+    """
+    add_disks_to_vsan: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
+    """
+    Whether every disk that the host finds eligible is given to vSAN. Disks are never taken back.
+    """
+
+@pulumi.input_type
+class EsxiHostVsanArgs:
+    def __init__(__self__, *,
+                 enabled: pulumi.Input[_builtins.bool],
+                 add_disks_to_vsan: pulumi.Input[Optional[_builtins.bool]] = None):
+        """
+        The host's part in vSAN. A change needs maintenance mode.
+
+        :param pulumi.Input[_builtins.bool] enabled: Whether vSAN is on.
+        :param pulumi.Input[_builtins.bool] add_disks_to_vsan: Whether every disk that the host finds eligible is given to vSAN. Disks are never taken back.
+        """
+        pulumi.set(__self__, "enabled", enabled)
+        if add_disks_to_vsan is not None:
+            pulumi.set(__self__, "add_disks_to_vsan", add_disks_to_vsan)
+
+    @_builtins.property
+    @pulumi.getter
+    def enabled(self) -> pulumi.Input[_builtins.bool]:
+        """
+        Whether vSAN is on.
+        """
+        return pulumi.get(self, "enabled")
+
+    @enabled.setter
+    def enabled(self, value: pulumi.Input[_builtins.bool]):
+        pulumi.set(self, "enabled", value)
+
+    @_builtins.property
+    @pulumi.getter(name="addDisksToVsan")
+    def add_disks_to_vsan(self) -> pulumi.Input[Optional[_builtins.bool]]:
+        """
+        Whether every disk that the host finds eligible is given to vSAN. Disks are never taken back.
+        """
+        return pulumi.get(self, "add_disks_to_vsan")
+
+    @add_disks_to_vsan.setter
+    def add_disks_to_vsan(self, value: pulumi.Input[Optional[_builtins.bool]]):
+        pulumi.set(self, "add_disks_to_vsan", value)
 
 
 class GuestDnsArgsDict(TypedDict):
@@ -400,7 +1102,7 @@ class GuestNicArgsDict(TypedDict):
     """
     network: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The libvirt network for a virtual machine to join. Give this or `bridge`.
+    The libvirt network or ESXi port group for a virtual machine to join. Give this or `bridge`.
     """
     vlan: NotRequired[pulumi.Input[Optional[_builtins.int]]]
     """
@@ -429,7 +1131,7 @@ class GuestNicArgs:
         :param pulumi.Input[_builtins.str] ipv6_gateway: The default route, for a static `ipv6`.
         :param pulumi.Input[_builtins.str] mac: Its MAC address. By default one is drawn.
         :param pulumi.Input[_builtins.str] name: Its identity among the guest's NICs. By default its MAC address if given, else its network or bridge.
-        :param pulumi.Input[_builtins.str] network: The libvirt network for a virtual machine to join. Give this or `bridge`.
+        :param pulumi.Input[_builtins.str] network: The libvirt network or ESXi port group for a virtual machine to join. Give this or `bridge`.
         :param pulumi.Input[_builtins.int] vlan: The VLAN tag; 0 for none. The network must be able to tag.
         """
         if bridge is not None:
@@ -539,7 +1241,7 @@ class GuestNicArgs:
     @pulumi.getter
     def network(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The libvirt network for a virtual machine to join. Give this or `bridge`.
+        The libvirt network or ESXi port group for a virtual machine to join. Give this or `bridge`.
         """
         return pulumi.get(self, "network")
 
@@ -640,7 +1342,7 @@ class VirtualMachineDiskArgsDict(TypedDict):
     """
     name: pulumi.Input[_builtins.str]
     """
-    Its identity, and its serial in the guest: `/dev/disk/by-id/virtio-NAME`.
+    Its identity, and on libvirt its serial in the guest: `/dev/disk/by-id/virtio-NAME`.
     """
     deletion_policy: NotRequired[pulumi.Input[Optional['DiskDeletionPolicy']]]
     """
@@ -670,7 +1372,7 @@ class VirtualMachineDiskArgs:
         """
         A data disk. It survives every rebuild.
 
-        :param pulumi.Input[_builtins.str] name: Its identity, and its serial in the guest: `/dev/disk/by-id/virtio-NAME`.
+        :param pulumi.Input[_builtins.str] name: Its identity, and on libvirt its serial in the guest: `/dev/disk/by-id/virtio-NAME`.
         :param pulumi.Input['DiskDeletionPolicy'] deletion_policy: Whether its data is kept when it is removed or its machine is deleted. By default `RETAIN`.
         :param pulumi.Input[_builtins.str] path: An existing disk on the host, which is never deleted. As an output, every disk's path.
         :param pulumi.Input[_builtins.str] size: The size of a disk that the provider makes. It can only grow.
@@ -690,7 +1392,7 @@ class VirtualMachineDiskArgs:
     @pulumi.getter
     def name(self) -> pulumi.Input[_builtins.str]:
         """
-        Its identity, and its serial in the guest: `/dev/disk/by-id/virtio-NAME`.
+        Its identity, and on libvirt its serial in the guest: `/dev/disk/by-id/virtio-NAME`.
         """
         return pulumi.get(self, "name")
 

@@ -72,8 +72,8 @@ class ContainerArgs:
         :param pulumi.Input['FlavorUpdatePolicy'] flavor_update_policy: How a change to any size is made. By default `RESIZE`.
         :param pulumi.Input[_builtins.bool] force_stop: Whether an update may cut the power after `shutdownTimeout`. A deletion always does.
         :param pulumi.Input[_builtins.str] host: The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt. If this is left out, a minion with room is chosen.
-        :param pulumi.Input['HostUpdatePolicy'] host_update_policy: How a change of host is made. By default `MIGRATE`, which a container cannot.
-        :param pulumi.Input[_builtins.str] image: What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host.
+        :param pulumi.Input['HostUpdatePolicy'] host_update_policy: How a change of host is made. By default `MIGRATE`, which only libvirt can.
+        :param pulumi.Input[_builtins.str] image: What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host. On ESXi also `[DATASTORE] PATH.vmdk`.
         :param pulumi.Input[_builtins.str] image_checksum: `sha256:` and the image's digest. When given it is the image's identity: another mirror is no change.
         :param pulumi.Input['ImageUpdatePolicy'] image_update_policy: How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] lxc_config: Lines for the end of its config, such as `lxc.environment = LANG=C`.
@@ -91,7 +91,7 @@ class ContainerArgs:
         :param pulumi.Input[_builtins.str] restore_snapshot: Setting or changing it reverts the guest and all its disks to that snapshot. Removing it does nothing.
         :param pulumi.Input[_builtins.str] root_disk_size: The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size.
         :param pulumi.Input[_builtins.str] shutdown_timeout: How long a graceful stop may take. By default `2m`.
-        :param pulumi.Input[_builtins.str] storage_pool: The storage pool for a virtual machine's root disk. By default the host's.
+        :param pulumi.Input[_builtins.str] storage_pool: The storage pool or datastore for a virtual machine's root disk. By default the host's.
         :param pulumi.Input[_builtins.str] template: An LXC template that the host has, such as `download`.
         :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] template_options: The template's options, without dashes: `{"dist": "debian"}`. An empty value gives a flag.
         :param pulumi.Input[_builtins.bool] unprivileged: Whether its root user is another user on the host. By default as the host's `default.conf` has it.
@@ -307,7 +307,7 @@ class ContainerArgs:
     @pulumi.getter(name="hostUpdatePolicy")
     def host_update_policy(self) -> pulumi.Input[Optional['HostUpdatePolicy']]:
         """
-        How a change of host is made. By default `MIGRATE`, which a container cannot.
+        How a change of host is made. By default `MIGRATE`, which only libvirt can.
         """
         return pulumi.get(self, "host_update_policy")
 
@@ -319,7 +319,7 @@ class ContainerArgs:
     @pulumi.getter
     def image(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host.
+        What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host. On ESXi also `[DATASTORE] PATH.vmdk`.
         """
         return pulumi.get(self, "image")
 
@@ -535,7 +535,7 @@ class ContainerArgs:
     @pulumi.getter(name="storagePool")
     def storage_pool(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The storage pool for a virtual machine's root disk. By default the host's.
+        The storage pool or datastore for a virtual machine's root disk. By default the host's.
         """
         return pulumi.get(self, "storage_pool")
 
@@ -665,8 +665,8 @@ class Container(pulumi.CustomResource):
         :param pulumi.Input['FlavorUpdatePolicy'] flavor_update_policy: How a change to any size is made. By default `RESIZE`.
         :param pulumi.Input[_builtins.bool] force_stop: Whether an update may cut the power after `shutdownTimeout`. A deletion always does.
         :param pulumi.Input[_builtins.str] host: The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt. If this is left out, a minion with room is chosen.
-        :param pulumi.Input['HostUpdatePolicy'] host_update_policy: How a change of host is made. By default `MIGRATE`, which a container cannot.
-        :param pulumi.Input[_builtins.str] image: What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host.
+        :param pulumi.Input['HostUpdatePolicy'] host_update_policy: How a change of host is made. By default `MIGRATE`, which only libvirt can.
+        :param pulumi.Input[_builtins.str] image: What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host. On ESXi also `[DATASTORE] PATH.vmdk`.
         :param pulumi.Input[_builtins.str] image_checksum: `sha256:` and the image's digest. When given it is the image's identity: another mirror is no change.
         :param pulumi.Input['ImageUpdatePolicy'] image_update_policy: How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] lxc_config: Lines for the end of its config, such as `lxc.environment = LANG=C`.
@@ -684,7 +684,7 @@ class Container(pulumi.CustomResource):
         :param pulumi.Input[_builtins.str] restore_snapshot: Setting or changing it reverts the guest and all its disks to that snapshot. Removing it does nothing.
         :param pulumi.Input[_builtins.str] root_disk_size: The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size.
         :param pulumi.Input[_builtins.str] shutdown_timeout: How long a graceful stop may take. By default `2m`.
-        :param pulumi.Input[_builtins.str] storage_pool: The storage pool for a virtual machine's root disk. By default the host's.
+        :param pulumi.Input[_builtins.str] storage_pool: The storage pool or datastore for a virtual machine's root disk. By default the host's.
         :param pulumi.Input[_builtins.str] template: An LXC template that the host has, such as `download`.
         :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] template_options: The template's options, without dashes: `{"dist": "debian"}`. An empty value gives a flag.
         :param pulumi.Input[_builtins.bool] unprivileged: Whether its root user is another user on the host. By default as the host's `default.conf` has it.
@@ -976,7 +976,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter(name="hostUpdatePolicy")
     def host_update_policy(self) -> pulumi.Output[Optional['HostUpdatePolicy']]:
         """
-        How a change of host is made. By default `MIGRATE`, which a container cannot.
+        How a change of host is made. By default `MIGRATE`, which only libvirt can.
         """
         return pulumi.get(self, "host_update_policy")
 
@@ -984,7 +984,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter
     def image(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host.
+        What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host. On ESXi also `[DATASTORE] PATH.vmdk`.
         """
         return pulumi.get(self, "image")
 
@@ -1168,7 +1168,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter(name="storagePool")
     def storage_pool(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The storage pool for a virtual machine's root disk. By default the host's.
+        The storage pool or datastore for a virtual machine's root disk. By default the host's.
         """
         return pulumi.get(self, "storage_pool")
 

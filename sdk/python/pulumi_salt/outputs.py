@@ -19,6 +19,16 @@ from ._enums import *
 __all__ = [
     'CatalogFlavor',
     'ContainerMount',
+    'EsxiHostCoreDump',
+    'EsxiHostDatastore',
+    'EsxiHostDns',
+    'EsxiHostFirewallRuleset',
+    'EsxiHostPortGroup',
+    'EsxiHostService',
+    'EsxiHostSyslog',
+    'EsxiHostVirtualSwitch',
+    'EsxiHostVmotion',
+    'EsxiHostVsan',
     'FleetGuest',
     'FleetHost',
     'FleetMinion',
@@ -207,6 +217,609 @@ class ContainerMount(dict):
         Whether the container may only read it. By default false.
         """
         return pulumi.get(self, "read_only")
+
+
+@pulumi.output_type
+class EsxiHostCoreDump(dict):
+    """
+    Sends the kernel's core dumps to a collector on the network.
+    """
+    @staticmethod
+    def __key_warning(key: str):
+        suggest = None
+        if key == "dumpIp":
+            suggest = "dump_ip"
+        elif key == "dumpPort":
+            suggest = "dump_port"
+        elif key == "hostVnic":
+            suggest = "host_vnic"
+
+        if suggest:
+            pulumi.log.warn(f"Key '{key}' not found in EsxiHostCoreDump. Access the value via the '{suggest}' property getter instead.")
+
+    def __getitem__(self, key: str) -> Any:
+        EsxiHostCoreDump.__key_warning(key)
+        return super().__getitem__(key)
+
+    def get(self, key: str, default = None) -> Any:
+        EsxiHostCoreDump.__key_warning(key)
+        return super().get(key, default)
+
+    def __init__(__self__, *,
+                 dump_ip: Optional[_builtins.str] = None,
+                 dump_port: Optional[_builtins.int] = None,
+                 enabled: Optional[_builtins.bool] = None,
+                 host_vnic: Optional[_builtins.str] = None):
+        """
+        Sends the kernel's core dumps to a collector on the network.
+
+        :param _builtins.str dump_ip: The collector's address.
+        :param _builtins.int dump_port: The collector's port. 6500 if the host has none set.
+        :param _builtins.bool enabled: Whether they are sent.
+        :param _builtins.str host_vnic: The VMkernel interface that sends them. `vmk0` if the host has none set.
+        """
+        if dump_ip is not None:
+            pulumi.set(__self__, "dump_ip", dump_ip)
+        if dump_port is not None:
+            pulumi.set(__self__, "dump_port", dump_port)
+        if enabled is not None:
+            pulumi.set(__self__, "enabled", enabled)
+        if host_vnic is not None:
+            pulumi.set(__self__, "host_vnic", host_vnic)
+
+    @_builtins.property
+    @pulumi.getter(name="dumpIp")
+    def dump_ip(self) -> Optional[_builtins.str]:
+        """
+        The collector's address.
+        """
+        return pulumi.get(self, "dump_ip")
+
+    @_builtins.property
+    @pulumi.getter(name="dumpPort")
+    def dump_port(self) -> Optional[_builtins.int]:
+        """
+        The collector's port. 6500 if the host has none set.
+        """
+        return pulumi.get(self, "dump_port")
+
+    @_builtins.property
+    @pulumi.getter
+    def enabled(self) -> Optional[_builtins.bool]:
+        """
+        Whether they are sent.
+        """
+        return pulumi.get(self, "enabled")
+
+    @_builtins.property
+    @pulumi.getter(name="hostVnic")
+    def host_vnic(self) -> Optional[_builtins.str]:
+        """
+        The VMkernel interface that sends them. `vmk0` if the host has none set.
+        """
+        return pulumi.get(self, "host_vnic")
+
+
+@pulumi.output_type
+class EsxiHostDatastore(dict):
+    """
+    A datastore that the host has mounted.
+    """
+    def __init__(__self__, *,
+                 capacity: _builtins.str,
+                 name: _builtins.str,
+                 type: _builtins.str):
+        """
+        A datastore that the host has mounted.
+
+        :param _builtins.str capacity: Its size.
+        :param _builtins.str name: Its name, for a virtual machine's `storagePool`.
+        :param _builtins.str type: Its file system, such as `VMFS` or `NFS`.
+        """
+        pulumi.set(__self__, "capacity", capacity)
+        pulumi.set(__self__, "name", name)
+        pulumi.set(__self__, "type", type)
+
+    @_builtins.property
+    @pulumi.getter
+    def capacity(self) -> _builtins.str:
+        """
+        Its size.
+        """
+        return pulumi.get(self, "capacity")
+
+    @_builtins.property
+    @pulumi.getter
+    def name(self) -> _builtins.str:
+        """
+        Its name, for a virtual machine's `storagePool`.
+        """
+        return pulumi.get(self, "name")
+
+    @_builtins.property
+    @pulumi.getter
+    def type(self) -> _builtins.str:
+        """
+        Its file system, such as `VMFS` or `NFS`.
+        """
+        return pulumi.get(self, "type")
+
+
+@pulumi.output_type
+class EsxiHostDns(dict):
+    """
+    The host's name and its name resolution.
+    """
+    @staticmethod
+    def __key_warning(key: str):
+        suggest = None
+        if key == "searchDomains":
+            suggest = "search_domains"
+
+        if suggest:
+            pulumi.log.warn(f"Key '{key}' not found in EsxiHostDns. Access the value via the '{suggest}' property getter instead.")
+
+    def __getitem__(self, key: str) -> Any:
+        EsxiHostDns.__key_warning(key)
+        return super().__getitem__(key)
+
+    def get(self, key: str, default = None) -> Any:
+        EsxiHostDns.__key_warning(key)
+        return super().get(key, default)
+
+    def __init__(__self__, *,
+                 dhcp: Optional[_builtins.bool] = None,
+                 domain: Optional[_builtins.str] = None,
+                 hostname: Optional[_builtins.str] = None,
+                 search_domains: Optional[Sequence[_builtins.str]] = None,
+                 servers: Optional[Sequence[_builtins.str]] = None):
+        """
+        The host's name and its name resolution.
+
+        :param _builtins.bool dhcp: Whether all of these come from DHCP. A change to any of them turns it off.
+        :param _builtins.str domain: Its domain.
+        :param _builtins.str hostname: Its name, without the domain.
+        :param Sequence[_builtins.str] search_domains: Domains to try for short names, in order.
+        :param Sequence[_builtins.str] servers: Addresses of name servers, in order.
+        """
+        if dhcp is not None:
+            pulumi.set(__self__, "dhcp", dhcp)
+        if domain is not None:
+            pulumi.set(__self__, "domain", domain)
+        if hostname is not None:
+            pulumi.set(__self__, "hostname", hostname)
+        if search_domains is not None:
+            pulumi.set(__self__, "search_domains", search_domains)
+        if servers is not None:
+            pulumi.set(__self__, "servers", servers)
+
+    @_builtins.property
+    @pulumi.getter
+    def dhcp(self) -> Optional[_builtins.bool]:
+        """
+        Whether all of these come from DHCP. A change to any of them turns it off.
+        """
+        return pulumi.get(self, "dhcp")
+
+    @_builtins.property
+    @pulumi.getter
+    def domain(self) -> Optional[_builtins.str]:
+        """
+        Its domain.
+        """
+        return pulumi.get(self, "domain")
+
+    @_builtins.property
+    @pulumi.getter
+    def hostname(self) -> Optional[_builtins.str]:
+        """
+        Its name, without the domain.
+        """
+        return pulumi.get(self, "hostname")
+
+    @_builtins.property
+    @pulumi.getter(name="searchDomains")
+    def search_domains(self) -> Optional[Sequence[_builtins.str]]:
+        """
+        Domains to try for short names, in order.
+        """
+        return pulumi.get(self, "search_domains")
+
+    @_builtins.property
+    @pulumi.getter
+    def servers(self) -> Optional[Sequence[_builtins.str]]:
+        """
+        Addresses of name servers, in order.
+        """
+        return pulumi.get(self, "servers")
+
+
+@pulumi.output_type
+class EsxiHostFirewallRuleset(dict):
+    """
+    A set of ports in the host's firewall.
+    """
+    @staticmethod
+    def __key_warning(key: str):
+        suggest = None
+        if key == "allowedAddresses":
+            suggest = "allowed_addresses"
+
+        if suggest:
+            pulumi.log.warn(f"Key '{key}' not found in EsxiHostFirewallRuleset. Access the value via the '{suggest}' property getter instead.")
+
+    def __getitem__(self, key: str) -> Any:
+        EsxiHostFirewallRuleset.__key_warning(key)
+        return super().__getitem__(key)
+
+    def get(self, key: str, default = None) -> Any:
+        EsxiHostFirewallRuleset.__key_warning(key)
+        return super().get(key, default)
+
+    def __init__(__self__, *,
+                 allowed_addresses: Optional[Sequence[_builtins.str]] = None,
+                 enabled: Optional[_builtins.bool] = None):
+        """
+        A set of ports in the host's firewall.
+
+        :param Sequence[_builtins.str] allowed_addresses: The addresses and networks that they are open to, in any order. An empty list means anyone.
+        :param _builtins.bool enabled: Whether the ports are open.
+        """
+        if allowed_addresses is not None:
+            pulumi.set(__self__, "allowed_addresses", allowed_addresses)
+        if enabled is not None:
+            pulumi.set(__self__, "enabled", enabled)
+
+    @_builtins.property
+    @pulumi.getter(name="allowedAddresses")
+    def allowed_addresses(self) -> Optional[Sequence[_builtins.str]]:
+        """
+        The addresses and networks that they are open to, in any order. An empty list means anyone.
+        """
+        return pulumi.get(self, "allowed_addresses")
+
+    @_builtins.property
+    @pulumi.getter
+    def enabled(self) -> Optional[_builtins.bool]:
+        """
+        Whether the ports are open.
+        """
+        return pulumi.get(self, "enabled")
+
+
+@pulumi.output_type
+class EsxiHostPortGroup(dict):
+    """
+    A port group on a standard switch. It is made if the host has none of that name.
+    """
+    @staticmethod
+    def __key_warning(key: str):
+        suggest = None
+        if key == "virtualSwitch":
+            suggest = "virtual_switch"
+
+        if suggest:
+            pulumi.log.warn(f"Key '{key}' not found in EsxiHostPortGroup. Access the value via the '{suggest}' property getter instead.")
+
+    def __getitem__(self, key: str) -> Any:
+        EsxiHostPortGroup.__key_warning(key)
+        return super().__getitem__(key)
+
+    def get(self, key: str, default = None) -> Any:
+        EsxiHostPortGroup.__key_warning(key)
+        return super().get(key, default)
+
+    def __init__(__self__, *,
+                 virtual_switch: Optional[_builtins.str] = None,
+                 vlan: Optional[_builtins.int] = None):
+        """
+        A port group on a standard switch. It is made if the host has none of that name.
+
+        :param _builtins.str virtual_switch: The name of its switch. A new port group needs it.
+        :param _builtins.int vlan: The VLAN tag; 0 for none, and 4095 to pass all tags on to the guests.
+        """
+        if virtual_switch is not None:
+            pulumi.set(__self__, "virtual_switch", virtual_switch)
+        if vlan is not None:
+            pulumi.set(__self__, "vlan", vlan)
+
+    @_builtins.property
+    @pulumi.getter(name="virtualSwitch")
+    def virtual_switch(self) -> Optional[_builtins.str]:
+        """
+        The name of its switch. A new port group needs it.
+        """
+        return pulumi.get(self, "virtual_switch")
+
+    @_builtins.property
+    @pulumi.getter
+    def vlan(self) -> Optional[_builtins.int]:
+        """
+        The VLAN tag; 0 for none, and 4095 to pass all tags on to the guests.
+        """
+        return pulumi.get(self, "vlan")
+
+
+@pulumi.output_type
+class EsxiHostService(dict):
+    """
+    A service of the host.
+    """
+    def __init__(__self__, *,
+                 policy: Optional['EsxiHostServicePolicy'] = None,
+                 running: Optional[_builtins.bool] = None):
+        """
+        A service of the host.
+
+        :param 'EsxiHostServicePolicy' policy: When it starts.
+        :param _builtins.bool running: Whether it runs now.
+        """
+        if policy is not None:
+            pulumi.set(__self__, "policy", policy)
+        if running is not None:
+            pulumi.set(__self__, "running", running)
+
+    @_builtins.property
+    @pulumi.getter
+    def policy(self) -> Optional['EsxiHostServicePolicy']:
+        """
+        When it starts.
+        """
+        return pulumi.get(self, "policy")
+
+    @_builtins.property
+    @pulumi.getter
+    def running(self) -> Optional[_builtins.bool]:
+        """
+        Whether it runs now.
+        """
+        return pulumi.get(self, "running")
+
+
+@pulumi.output_type
+class EsxiHostSyslog(dict):
+    """
+    Where the host's logs go.
+    """
+    @staticmethod
+    def __key_warning(key: str):
+        suggest = None
+        if key == "defaultRotate":
+            suggest = "default_rotate"
+        elif key == "defaultSize":
+            suggest = "default_size"
+        elif key == "defaultTimeout":
+            suggest = "default_timeout"
+        elif key == "logDir":
+            suggest = "log_dir"
+        elif key == "logDirUnique":
+            suggest = "log_dir_unique"
+        elif key == "logHost":
+            suggest = "log_host"
+
+        if suggest:
+            pulumi.log.warn(f"Key '{key}' not found in EsxiHostSyslog. Access the value via the '{suggest}' property getter instead.")
+
+    def __getitem__(self, key: str) -> Any:
+        EsxiHostSyslog.__key_warning(key)
+        return super().__getitem__(key)
+
+    def get(self, key: str, default = None) -> Any:
+        EsxiHostSyslog.__key_warning(key)
+        return super().get(key, default)
+
+    def __init__(__self__, *,
+                 default_rotate: Optional[_builtins.int] = None,
+                 default_size: Optional[_builtins.int] = None,
+                 default_timeout: Optional[_builtins.int] = None,
+                 firewall: Optional[_builtins.bool] = None,
+                 log_dir: Optional[_builtins.str] = None,
+                 log_dir_unique: Optional[_builtins.bool] = None,
+                 log_host: Optional[_builtins.str] = None):
+        """
+        Where the host's logs go.
+
+        :param _builtins.int default_rotate: How many old files of each log are kept.
+        :param _builtins.int default_size: The size at which a log is rotated, in KiB.
+        :param _builtins.int default_timeout: Seconds before a receiver that failed is tried again.
+        :param _builtins.bool firewall: Whether the firewall ruleset `syslog` is enabled, which remote receivers need.
+        :param _builtins.str log_dir: The folder for logs, such as `[datastore1] /logs`.
+        :param _builtins.bool log_dir_unique: Whether logs go into a subfolder with the host's name.
+        :param _builtins.str log_host: Remote receivers, separated by commas, such as `udp://logs.example.com:514`. Empty for none.
+        """
+        if default_rotate is not None:
+            pulumi.set(__self__, "default_rotate", default_rotate)
+        if default_size is not None:
+            pulumi.set(__self__, "default_size", default_size)
+        if default_timeout is not None:
+            pulumi.set(__self__, "default_timeout", default_timeout)
+        if firewall is not None:
+            pulumi.set(__self__, "firewall", firewall)
+        if log_dir is not None:
+            pulumi.set(__self__, "log_dir", log_dir)
+        if log_dir_unique is not None:
+            pulumi.set(__self__, "log_dir_unique", log_dir_unique)
+        if log_host is not None:
+            pulumi.set(__self__, "log_host", log_host)
+
+    @_builtins.property
+    @pulumi.getter(name="defaultRotate")
+    def default_rotate(self) -> Optional[_builtins.int]:
+        """
+        How many old files of each log are kept.
+        """
+        return pulumi.get(self, "default_rotate")
+
+    @_builtins.property
+    @pulumi.getter(name="defaultSize")
+    def default_size(self) -> Optional[_builtins.int]:
+        """
+        The size at which a log is rotated, in KiB.
+        """
+        return pulumi.get(self, "default_size")
+
+    @_builtins.property
+    @pulumi.getter(name="defaultTimeout")
+    def default_timeout(self) -> Optional[_builtins.int]:
+        """
+        Seconds before a receiver that failed is tried again.
+        """
+        return pulumi.get(self, "default_timeout")
+
+    @_builtins.property
+    @pulumi.getter
+    def firewall(self) -> Optional[_builtins.bool]:
+        """
+        Whether the firewall ruleset `syslog` is enabled, which remote receivers need.
+        """
+        return pulumi.get(self, "firewall")
+
+    @_builtins.property
+    @pulumi.getter(name="logDir")
+    def log_dir(self) -> Optional[_builtins.str]:
+        """
+        The folder for logs, such as `[datastore1] /logs`.
+        """
+        return pulumi.get(self, "log_dir")
+
+    @_builtins.property
+    @pulumi.getter(name="logDirUnique")
+    def log_dir_unique(self) -> Optional[_builtins.bool]:
+        """
+        Whether logs go into a subfolder with the host's name.
+        """
+        return pulumi.get(self, "log_dir_unique")
+
+    @_builtins.property
+    @pulumi.getter(name="logHost")
+    def log_host(self) -> Optional[_builtins.str]:
+        """
+        Remote receivers, separated by commas, such as `udp://logs.example.com:514`. Empty for none.
+        """
+        return pulumi.get(self, "log_host")
+
+
+@pulumi.output_type
+class EsxiHostVirtualSwitch(dict):
+    """
+    A standard virtual switch. It is made if the host has none of that name.
+    """
+    def __init__(__self__, *,
+                 mtu: Optional[_builtins.int] = None,
+                 uplinks: Optional[Sequence[_builtins.str]] = None):
+        """
+        A standard virtual switch. It is made if the host has none of that name.
+
+        :param _builtins.int mtu: The largest packet, in bytes.
+        :param Sequence[_builtins.str] uplinks: Physical NICs, such as `vmnic1`, in any order. Taking one away needs maintenance mode.
+        """
+        if mtu is not None:
+            pulumi.set(__self__, "mtu", mtu)
+        if uplinks is not None:
+            pulumi.set(__self__, "uplinks", uplinks)
+
+    @_builtins.property
+    @pulumi.getter
+    def mtu(self) -> Optional[_builtins.int]:
+        """
+        The largest packet, in bytes.
+        """
+        return pulumi.get(self, "mtu")
+
+    @_builtins.property
+    @pulumi.getter
+    def uplinks(self) -> Optional[Sequence[_builtins.str]]:
+        """
+        Physical NICs, such as `vmnic1`, in any order. Taking one away needs maintenance mode.
+        """
+        return pulumi.get(self, "uplinks")
+
+
+@pulumi.output_type
+class EsxiHostVmotion(dict):
+    """
+    The interface that carries vMotion.
+    """
+    def __init__(__self__, *,
+                 enabled: _builtins.bool,
+                 device: Optional[_builtins.str] = None):
+        """
+        The interface that carries vMotion.
+
+        :param _builtins.bool enabled: Whether any does.
+        :param _builtins.str device: The VMkernel interface. `vmk0` if the host has none set.
+        """
+        pulumi.set(__self__, "enabled", enabled)
+        if device is not None:
+            pulumi.set(__self__, "device", device)
+
+    @_builtins.property
+    @pulumi.getter
+    def enabled(self) -> _builtins.bool:
+        """
+        Whether any does.
+        """
+        return pulumi.get(self, "enabled")
+
+    @_builtins.property
+    @pulumi.getter
+    def device(self) -> Optional[_builtins.str]:
+        """
+        The VMkernel interface. `vmk0` if the host has none set.
+        """
+        return pulumi.get(self, "device")
+
+
+@pulumi.output_type
+class EsxiHostVsan(dict):
+    """
+    The host's part in vSAN. A change needs maintenance mode.
+    """
+    @staticmethod
+    def __key_warning(key: str):
+        suggest = None
+        if key == "addDisksToVsan":
+            suggest = "add_disks_to_vsan"
+
+        if suggest:
+            pulumi.log.warn(f"Key '{key}' not found in EsxiHostVsan. Access the value via the '{suggest}' property getter instead.")
+
+    def __getitem__(self, key: str) -> Any:
+        EsxiHostVsan.__key_warning(key)
+        return super().__getitem__(key)
+
+    def get(self, key: str, default = None) -> Any:
+        EsxiHostVsan.__key_warning(key)
+        return super().get(key, default)
+
+    def __init__(__self__, *,
+                 enabled: _builtins.bool,
+                 add_disks_to_vsan: Optional[_builtins.bool] = None):
+        """
+        The host's part in vSAN. A change needs maintenance mode.
+
+        :param _builtins.bool enabled: Whether vSAN is on.
+        :param _builtins.bool add_disks_to_vsan: Whether every disk that the host finds eligible is given to vSAN. Disks are never taken back.
+        """
+        pulumi.set(__self__, "enabled", enabled)
+        if add_disks_to_vsan is not None:
+            pulumi.set(__self__, "add_disks_to_vsan", add_disks_to_vsan)
+
+    @_builtins.property
+    @pulumi.getter
+    def enabled(self) -> _builtins.bool:
+        """
+        Whether vSAN is on.
+        """
+        return pulumi.get(self, "enabled")
+
+    @_builtins.property
+    @pulumi.getter(name="addDisksToVsan")
+    def add_disks_to_vsan(self) -> Optional[_builtins.bool]:
+        """
+        Whether every disk that the host finds eligible is given to vSAN. Disks are never taken back.
+        """
+        return pulumi.get(self, "add_disks_to_vsan")
 
 
 @pulumi.output_type
@@ -804,7 +1417,7 @@ class GuestNic(dict):
         :param _builtins.str ipv6_gateway: The default route, for a static `ipv6`.
         :param _builtins.str mac: Its MAC address. By default one is drawn.
         :param _builtins.str name: Its identity among the guest's NICs. By default its MAC address if given, else its network or bridge.
-        :param _builtins.str network: The libvirt network for a virtual machine to join. Give this or `bridge`.
+        :param _builtins.str network: The libvirt network or ESXi port group for a virtual machine to join. Give this or `bridge`.
         :param _builtins.int vlan: The VLAN tag; 0 for none. The network must be able to tag.
         """
         if bridge is not None:
@@ -886,7 +1499,7 @@ class GuestNic(dict):
     @pulumi.getter
     def network(self) -> Optional[_builtins.str]:
         """
-        The libvirt network for a virtual machine to join. Give this or `bridge`.
+        The libvirt network or ESXi port group for a virtual machine to join. Give this or `bridge`.
         """
         return pulumi.get(self, "network")
 
@@ -980,7 +1593,7 @@ class VirtualMachineDisk(dict):
         """
         A data disk. It survives every rebuild.
 
-        :param _builtins.str name: Its identity, and its serial in the guest: `/dev/disk/by-id/virtio-NAME`.
+        :param _builtins.str name: Its identity, and on libvirt its serial in the guest: `/dev/disk/by-id/virtio-NAME`.
         :param 'DiskDeletionPolicy' deletion_policy: Whether its data is kept when it is removed or its machine is deleted. By default `RETAIN`.
         :param _builtins.str path: An existing disk on the host, which is never deleted. As an output, every disk's path.
         :param _builtins.str size: The size of a disk that the provider makes. It can only grow.
@@ -1000,7 +1613,7 @@ class VirtualMachineDisk(dict):
     @pulumi.getter
     def name(self) -> _builtins.str:
         """
-        Its identity, and its serial in the guest: `/dev/disk/by-id/virtio-NAME`.
+        Its identity, and on libvirt its serial in the guest: `/dev/disk/by-id/virtio-NAME`.
         """
         return pulumi.get(self, "name")
 

@@ -35,7 +35,7 @@ class ProviderArgs:
         :param pulumi.Input[_builtins.str] api_url: The URL of salt-api. Environment: `SALTAPI_URL`.
         :param pulumi.Input[_builtins.str] ca_bundle: A PEM file of the authorities that salt-api's certificate is checked against. By default the system's. Environment: `SALTAPI_CA_BUNDLE`.
         :param pulumi.Input[_builtins.str] eauth: Salt's external authentication system. By default `pam`. Environment: `SALTAPI_EAUTH`.
-        :param pulumi.Input[Mapping[str, Any]] host_settings: For embedded Salt: what a minion has under `pulumi:` in its pillar or config.
+        :param pulumi.Input[Mapping[str, Any]] host_settings: For embedded Salt: what a minion has under `pulumi:` in its pillar or config. Environment: `SALT_HOST_SETTINGS`, the path of a YAML file.
         :param pulumi.Input[_builtins.bool] insecure: Accept any certificate from salt-api, and plain HTTP.
         :param pulumi.Input[_builtins.str] master_config: The master's config file, to run on the master itself. Environment: `SALT_MASTER_CONFIG`.
         :param pulumi.Input['Impact'] max_impact: The most that an update may do, for resources that do not set their own.
@@ -101,7 +101,7 @@ class ProviderArgs:
     @pulumi.getter(name="hostSettings")
     def host_settings(self) -> pulumi.Input[Optional[Mapping[str, Any]]]:
         """
-        For embedded Salt: what a minion has under `pulumi:` in its pillar or config.
+        For embedded Salt: what a minion has under `pulumi:` in its pillar or config. Environment: `SALT_HOST_SETTINGS`, the path of a YAML file.
         """
         return pulumi.get(self, "host_settings")
 
@@ -194,7 +194,7 @@ class Provider(pulumi.ProviderResource):
         :param pulumi.Input[_builtins.str] api_url: The URL of salt-api. Environment: `SALTAPI_URL`.
         :param pulumi.Input[_builtins.str] ca_bundle: A PEM file of the authorities that salt-api's certificate is checked against. By default the system's. Environment: `SALTAPI_CA_BUNDLE`.
         :param pulumi.Input[_builtins.str] eauth: Salt's external authentication system. By default `pam`. Environment: `SALTAPI_EAUTH`.
-        :param pulumi.Input[Mapping[str, Any]] host_settings: For embedded Salt: what a minion has under `pulumi:` in its pillar or config.
+        :param pulumi.Input[Mapping[str, Any]] host_settings: For embedded Salt: what a minion has under `pulumi:` in its pillar or config. Environment: `SALT_HOST_SETTINGS`, the path of a YAML file.
         :param pulumi.Input[_builtins.bool] insecure: Accept any certificate from salt-api, and plain HTTP.
         :param pulumi.Input[_builtins.str] master_config: The master's config file, to run on the master itself. Environment: `SALT_MASTER_CONFIG`.
         :param pulumi.Input['Impact'] max_impact: The most that an update may do, for resources that do not set their own.
@@ -246,7 +246,7 @@ class Provider(pulumi.ProviderResource):
             __props__.__dict__["api_url"] = api_url
             __props__.__dict__["ca_bundle"] = ca_bundle
             __props__.__dict__["eauth"] = eauth
-            __props__.__dict__["host_settings"] = pulumi.Output.from_input(host_settings).apply(pulumi.runtime.to_json) if host_settings is not None else None
+            __props__.__dict__["host_settings"] = pulumi.Output.secret(host_settings).apply(pulumi.runtime.to_json) if host_settings is not None else None
             __props__.__dict__["insecure"] = pulumi.Output.from_input(insecure).apply(pulumi.runtime.to_json) if insecure is not None else None
             __props__.__dict__["master_config"] = master_config
             __props__.__dict__["max_impact"] = max_impact

@@ -71,9 +71,9 @@ class VirtualMachineArgs:
         :param pulumi.Input['FlavorUpdatePolicy'] flavor_update_policy: How a change to any size is made. By default `RESIZE`.
         :param pulumi.Input[_builtins.bool] force_stop: Whether an update may cut the power after `shutdownTimeout`. A deletion always does.
         :param pulumi.Input[_builtins.str] host: The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt. If this is left out, a minion with room is chosen.
-        :param pulumi.Input['HostUpdatePolicy'] host_update_policy: How a change of host is made. By default `MIGRATE`, which a container cannot.
+        :param pulumi.Input['HostUpdatePolicy'] host_update_policy: How a change of host is made. By default `MIGRATE`, which only libvirt can.
         :param pulumi.Input[_builtins.bool] hotplug: Whether hardware may change while it runs. By default true; false makes each such change a `REBOOT`.
-        :param pulumi.Input[_builtins.str] image: What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host.
+        :param pulumi.Input[_builtins.str] image: What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host. On ESXi also `[DATASTORE] PATH.vmdk`.
         :param pulumi.Input[_builtins.str] image_checksum: `sha256:` and the image's digest. When given it is the image's identity: another mirror is no change.
         :param pulumi.Input['ImageUpdatePolicy'] image_update_policy: How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`.
         :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for.
@@ -90,7 +90,7 @@ class VirtualMachineArgs:
         :param pulumi.Input[_builtins.str] root_disk_size: The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size.
         :param pulumi.Input[_builtins.str] shutdown_timeout: How long a graceful stop may take. By default `2m`.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] ssh_keys: Public keys for the image's default user. cloud-init installs them at first boot.
-        :param pulumi.Input[_builtins.str] storage_pool: The storage pool for a virtual machine's root disk. By default the host's.
+        :param pulumi.Input[_builtins.str] storage_pool: The storage pool or datastore for a virtual machine's root disk. By default the host's.
         :param pulumi.Input[_builtins.str] user_data: User data for cloud-init, up to 1 MiB.
         :param pulumi.Input['UserDataUpdatePolicy'] user_data_update_policy: How a change of `userData` is made. By default `REPLACE`, which must be set here or allowed by `maxImpact`.
         :param pulumi.Input[_builtins.int] vcpus: Virtual CPUs. Overrides the flavor's count.
@@ -303,7 +303,7 @@ class VirtualMachineArgs:
     @pulumi.getter(name="hostUpdatePolicy")
     def host_update_policy(self) -> pulumi.Input[Optional['HostUpdatePolicy']]:
         """
-        How a change of host is made. By default `MIGRATE`, which a container cannot.
+        How a change of host is made. By default `MIGRATE`, which only libvirt can.
         """
         return pulumi.get(self, "host_update_policy")
 
@@ -327,7 +327,7 @@ class VirtualMachineArgs:
     @pulumi.getter
     def image(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host.
+        What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host. On ESXi also `[DATASTORE] PATH.vmdk`.
         """
         return pulumi.get(self, "image")
 
@@ -531,7 +531,7 @@ class VirtualMachineArgs:
     @pulumi.getter(name="storagePool")
     def storage_pool(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The storage pool for a virtual machine's root disk. By default the host's.
+        The storage pool or datastore for a virtual machine's root disk. By default the host's.
         """
         return pulumi.get(self, "storage_pool")
 
@@ -631,7 +631,7 @@ class VirtualMachine(pulumi.CustomResource):
                  wait_for_ip: pulumi.Input[Optional[_builtins.bool]] = None,
                  __props__=None):
         """
-        A virtual machine on a libvirt host. Each change tells its impact in the preview.
+        A virtual machine on a libvirt or ESXi host. Each change tells its impact in the preview.
 
         Import it by `HOST/NAME`, or by a name that only one host has.
 
@@ -648,9 +648,9 @@ class VirtualMachine(pulumi.CustomResource):
         :param pulumi.Input['FlavorUpdatePolicy'] flavor_update_policy: How a change to any size is made. By default `RESIZE`.
         :param pulumi.Input[_builtins.bool] force_stop: Whether an update may cut the power after `shutdownTimeout`. A deletion always does.
         :param pulumi.Input[_builtins.str] host: The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt. If this is left out, a minion with room is chosen.
-        :param pulumi.Input['HostUpdatePolicy'] host_update_policy: How a change of host is made. By default `MIGRATE`, which a container cannot.
+        :param pulumi.Input['HostUpdatePolicy'] host_update_policy: How a change of host is made. By default `MIGRATE`, which only libvirt can.
         :param pulumi.Input[_builtins.bool] hotplug: Whether hardware may change while it runs. By default true; false makes each such change a `REBOOT`.
-        :param pulumi.Input[_builtins.str] image: What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host.
+        :param pulumi.Input[_builtins.str] image: What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host. On ESXi also `[DATASTORE] PATH.vmdk`.
         :param pulumi.Input[_builtins.str] image_checksum: `sha256:` and the image's digest. When given it is the image's identity: another mirror is no change.
         :param pulumi.Input['ImageUpdatePolicy'] image_update_policy: How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`.
         :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for.
@@ -667,7 +667,7 @@ class VirtualMachine(pulumi.CustomResource):
         :param pulumi.Input[_builtins.str] root_disk_size: The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size.
         :param pulumi.Input[_builtins.str] shutdown_timeout: How long a graceful stop may take. By default `2m`.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] ssh_keys: Public keys for the image's default user. cloud-init installs them at first boot.
-        :param pulumi.Input[_builtins.str] storage_pool: The storage pool for a virtual machine's root disk. By default the host's.
+        :param pulumi.Input[_builtins.str] storage_pool: The storage pool or datastore for a virtual machine's root disk. By default the host's.
         :param pulumi.Input[_builtins.str] user_data: User data for cloud-init, up to 1 MiB.
         :param pulumi.Input['UserDataUpdatePolicy'] user_data_update_policy: How a change of `userData` is made. By default `REPLACE`, which must be set here or allowed by `maxImpact`.
         :param pulumi.Input[_builtins.int] vcpus: Virtual CPUs. Overrides the flavor's count.
@@ -680,7 +680,7 @@ class VirtualMachine(pulumi.CustomResource):
                  args: Optional[VirtualMachineArgs] = None,
                  opts: Optional[pulumi.ResourceOptions] = None):
         """
-        A virtual machine on a libvirt host. Each change tells its impact in the preview.
+        A virtual machine on a libvirt or ESXi host. Each change tells its impact in the preview.
 
         Import it by `HOST/NAME`, or by a name that only one host has.
 
@@ -955,7 +955,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="hostUpdatePolicy")
     def host_update_policy(self) -> pulumi.Output[Optional['HostUpdatePolicy']]:
         """
-        How a change of host is made. By default `MIGRATE`, which a container cannot.
+        How a change of host is made. By default `MIGRATE`, which only libvirt can.
         """
         return pulumi.get(self, "host_update_policy")
 
@@ -971,7 +971,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter
     def image(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host.
+        What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host. On ESXi also `[DATASTORE] PATH.vmdk`.
         """
         return pulumi.get(self, "image")
 
@@ -1147,7 +1147,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="storagePool")
     def storage_pool(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The storage pool for a virtual machine's root disk. By default the host's.
+        The storage pool or datastore for a virtual machine's root disk. By default the host's.
         """
         return pulumi.get(self, "storage_pool")
 

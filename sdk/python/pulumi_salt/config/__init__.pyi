@@ -32,7 +32,7 @@ Salt's external authentication system. By default `pam`. Environment: `SALTAPI_E
 
 hostSettings: Optional[str]
 """
-For embedded Salt: what a minion has under `pulumi:` in its pillar or config.
+For embedded Salt: what a minion has under `pulumi:` in its pillar or config. Environment: `SALT_HOST_SETTINGS`, the path of a YAML file.
 """
 
 insecure: Optional[bool]

@@ -45,7 +45,7 @@ class _ExportableConfig(types.ModuleType):
     @_builtins.property
     def host_settings(self) -> Optional[str]:
         """
-        For embedded Salt: what a minion has under `pulumi:` in its pillar or config.
+        For embedded Salt: what a minion has under `pulumi:` in its pillar or config. Environment: `SALT_HOST_SETTINGS`, the path of a YAML file.
         """
         return __config__.get('hostSettings')
 

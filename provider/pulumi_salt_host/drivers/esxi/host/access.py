@@ -1,0 +1,69 @@
+"""Who may use the host: its licence, lockdown, and root's password and keys."""
+
+from typing import Any
+
+from pyVmomi import vim
+
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.drivers.esxi.host.managers import Managers
+
+_KEYS_FILE = "/host/ssh_root_authorized_keys"
+_FREE_EDITIONS = ("esxBasic", "esx.hypervisor")
+
+
+def _licence(managers: Managers) -> Any:
+    licences = managers.session.read(managers.session.content.licenseManager, "licenses").get("licenses")
+    return licences[0] if licences else None
+
+
+def is_free(managers: Managers, key: str | None = None) -> bool:
+    """That key, or else the host's own licence."""
+    manager = managers.session.content.licenseManager
+    licence = manager.DecodeLicense(licenseKey=key) if key else _licence(managers)
+    return bool(licence and (licence.editionKey or "").startswith(_FREE_EDITIONS))
+
+
+def read_licence(managers: Managers, declared: Any) -> str | None:
+    licence = _licence(managers)
+    return licence.licenseKey if licence else None
+
+
+def write_licence(managers: Managers, key: str, live: str) -> None:
+    managers.session.content.licenseManager.UpdateLicense(licenseKey=key)
+
+
+def read_lockdown(managers: Managers, declared: Any) -> str | None:
+    mode = managers.value("hostAccessManager", "lockdownMode")
+    return str(mode).removeprefix("lockdown").upper() if mode else None
+
+
+def write_lockdown(managers: Managers, mode: str, live: str) -> None:
+    managers["hostAccessManager"].ChangeLockdownMode(mode=f"lockdown{mode.title()}")
+
+
+def _key_lines(managers: Managers) -> list[str]:
+    try:
+        text = managers.session.http("GET", _KEYS_FILE).decode(errors="replace")
+    except HostError as error:
+        if error.code is not Code.ABSENT:
+            raise
+        return []
+    return [line.strip() for line in text.splitlines() if line.strip()]
+
+
+def read_ssh_keys(managers: Managers, declared: Any) -> list[str]:
+    return [line for line in _key_lines(managers) if not line.startswith("#")]
+
+
+def write_ssh_keys(managers: Managers, keys: list[str], live: list[str]) -> None:
+    comments = [line for line in _key_lines(managers) if line.startswith("#")]
+    body = "".join(f"{line}\n" for line in [*comments, *dict.fromkeys(keys)]).encode()
+    managers.session.http("PUT", _KEYS_FILE, body=body, length=len(body))
+
+
+def write_root_password(managers: Managers, password: str) -> None:
+    session = managers.session
+    account = vim.host.LocalAccountManager.AccountSpecification(id="root", password=password)
+    session.content.accountManager.UpdateUser(user=account)
+    if session.access.username == "root":
+        session.note_password(password)

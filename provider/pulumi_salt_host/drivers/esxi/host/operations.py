@@ -1,0 +1,81 @@
+"""The operations on an ESXi host's settings. Minions without pyVmomi load this file, so it imports late."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from pulumi_salt_host.contract.esxi import HostIntent, HostPlan, HostView, HostWrite, Memory, Settings
+from pulumi_salt_host.contract.properties import EsxiHostProperties
+from pulumi_salt_host.drivers.esxi.host.journal import Journal
+from pulumi_salt_host.jobs.operations import outdated
+from pulumi_salt_host.plan.rules import Impact
+from pulumi_salt_host.task import Task
+
+if TYPE_CHECKING:
+    from pulumi_salt_host.drivers.esxi.driver import EsxiDriver
+    from pulumi_salt_host.drivers.esxi.host.converge import Convergence
+
+
+def _require_known(settings: Settings) -> None:
+    """A property from a newer provider must not be ignored."""
+    for name in settings.keys() - EsxiHostProperties.__annotations__.keys():
+        raise outdated(name)
+
+
+@contextmanager
+def _locked(driver: "EsxiDriver", task: Task, hardware_id: str | None, owner: str) -> Iterator["Convergence"]:
+    from pulumi_salt_host.drivers.esxi.host import converge, reading
+
+    found = reading.identify(driver.session, hardware_id)
+    with task.lock(f"esxi host {found}", "waiting for another change to this host"):
+        yield converge.Convergence(driver, task, found, owner)
+
+
+def read_host(
+    driver: "EsxiDriver", task: Task, hardware_id: str | None = None, owner: str = "", declared: Settings | None = None
+) -> HostView:
+    """With no arguments, for an import."""
+    from pulumi_salt_host.drivers.esxi.host import managers, reading
+
+    found, host = reading.identify(driver.session, hardware_id), managers.Managers(driver.session)
+    if declared is None:
+        return reading.read_for_import(host, found)
+    _require_known(declared)
+    return reading.read_view(host, found, declared, Journal(driver.site.state_folder, found, owner).is_open)
+
+
+def plan_host(driver: "EsxiDriver", task: Task, intent: HostIntent) -> HostPlan:
+    from pulumi_salt_host.drivers.esxi.host import converge, reading
+
+    _require_known(intent["wanted"])
+    return converge.Convergence(driver, task, reading.identify(driver.session, None), intent["owner"]).plan(intent)
+
+
+def apply_host(
+    driver: "EsxiDriver", task: Task, hardware_id: str | None, intent: HostIntent, ceiling: str
+) -> HostWrite:
+    _require_known(intent["wanted"])
+    with _locked(driver, task, hardware_id, intent["owner"]) as host:
+        return host.apply(intent, Impact[ceiling])
+
+
+def confirm_host(driver: "EsxiDriver", task: Task, hardware_id: str, owner: str) -> None:
+    """The state is about to have all that the journal has."""
+    Journal(driver.site.state_folder, hardware_id, owner).close()
+
+
+def restore_host(driver: "EsxiDriver", task: Task, hardware_id: str, owner: str, memory: Memory) -> None:
+    _require_known(memory["baseline"])
+    with _locked(driver, task, hardware_id, owner) as host:
+        host.restore(memory)
+
+
+def release_host(driver: "EsxiDriver", task: Task, hardware_id: str, owner: str) -> None:
+    """Leaves the settings as they are, and ends what a write that was cut short still owes."""
+    if Journal(driver.site.state_folder, hardware_id, owner).is_open:
+        with _locked(driver, task, hardware_id, owner) as host:
+            host.release()
+
+
+READS = (read_host, plan_host)
+WRITES = (apply_host, confirm_host, restore_host, release_host)
