@@ -6,7 +6,7 @@ import pytest
 
 from pulumi_salt_host.drivers.esxi.host.journal import Journal
 from pulumi_salt_host.drivers.esxi.host.rules import Judge, OptionLimits, Surroundings, needs_maintenance
-from pulumi_salt_host.plan.host_settings import differences, dotted, effective, remembered, restoration
+from pulumi_salt_host.plan.host_settings import differences, dotted, effective, merged, remembered, restoration
 
 LIVE = {
     "maintenanceMode": False,
@@ -176,8 +176,8 @@ def test_a_switch_is_not_removed_from_under_other_port_groups():
 )
 def test_restoration(wanted, restored):
     memory = remembered(NOTHING, LIVE, wanted)
-    later = remembered(memory, LIVE | wanted, wanted)
-    assert restoration(later, LIVE | wanted) == restored
+    later = remembered(memory, merged(LIVE, wanted), wanted)
+    assert restoration(later, merged(LIVE, wanted)) == restored
 
 
 def test_a_port_group_that_was_there_before_never_becomes_ours():
