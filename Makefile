@@ -12,7 +12,10 @@ CLOUD_INIT := .tools/cloud-init/usr
 GO_MODULE := tools/go.mod tools/go.sum
 SALT := .tools/salt/3008/bin/salt
 OLDEST_SALT := .tools/salt/3006/bin/salt
-LAB := tests/lab/run embedded fleet --
+PROXY_SALT := .tools/salt/3008-proxy/bin/salt
+ESXSIM := .tools/esxsim
+GUEST_VMDK := .tools/guest.vmdk
+LAB := tests/lab/run embedded fleet esxi --
 
 .PHONY: setup tools demo test test-full lint generate check-generated
 .DELETE_ON_ERROR:
@@ -21,7 +24,7 @@ LAB := tests/lab/run embedded fleet --
 
 setup: $(PACKAGES) $(VENV) $(DEFAULT_CLI) $(GUEST) $(SALT)
 
-tools: $(OLDEST_CLI) $(NEWEST_CLI) $(SDKGEN) $(OLDEST_SALT) $(CLOUD_INIT)
+tools: $(OLDEST_CLI) $(NEWEST_CLI) $(SDKGEN) $(OLDEST_SALT) $(PROXY_SALT) $(CLOUD_INIT) $(ESXSIM) $(GUEST_VMDK)
 
 demo: setup
 	tests/lab/run embedded -- examples/quickstart/demo
@@ -55,6 +58,9 @@ $(VENV): pyproject.toml requirements-dev.txt scripts/make-venv | $(PACKAGES)
 $(GUEST): scripts/build-guest $(shell find tests/lab/guest -type f) | $(PACKAGES)
 	@scripts/build-guest
 
+$(GUEST_VMDK): $(GUEST)
+	@qemu-img convert -O vmdk -o subformat=streamOptimized $< $@
+
 $(DEBIAN_GUEST): scripts/build-debian-guest | $(VENV)
 	@scripts/build-debian-guest
 
@@ -73,6 +79,10 @@ $(OLDEST_CLI): | $(PACKAGES)
 
 $(NEWEST_CLI): $(GO_MODULE) | $(OLDEST_CLI)
 	@scripts/build-go-tool pulumi
+	@touch $@
+
+$(ESXSIM): $(wildcard tools/esxsim/*)
+	@scripts/build-go-tool esxsim
 	@touch $@
 
 $(SDKGEN): $(GO_MODULE) $(wildcard tools/sdkgen/*.go)

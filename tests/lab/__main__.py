@@ -2,8 +2,9 @@
 
 import argparse
 import sys
+from contextlib import nullcontext
 
-from lab import cgroups, checkout, environment, namespaces, session
+from lab import cgroups, checkout, environment, esxi, namespaces, session
 from lab.errors import LabError
 from lab.lifeline import Lifeline
 from lab.parts import PARTS
@@ -28,10 +29,11 @@ def run_lab(parts: list[str], command: list[str]) -> int:
     if not (checkout.GUEST_IMAGE.exists() and checkout.pulumi_clis()):
         raise LabError("the guest image or the Pulumi CLI is missing; run 'make setup'")
     environment.drop_inherited_settings()
-    lifeline = Lifeline()
-    hierarchies = cgroups.make()
-    lab_pid = namespaces.spawn(lambda: session.run(parts, command, lifeline), hierarchies)
-    exit_code = lifeline.relay_until_exit(lab_pid)
+    with esxi.way_to_real_host() if "esxi" in parts else nullcontext():
+        lifeline = Lifeline()
+        hierarchies = cgroups.make()
+        lab_pid = namespaces.spawn(lambda: session.run(parts, command, lifeline), hierarchies)
+        exit_code = lifeline.relay_until_exit(lab_pid)
     cgroups.remove(hierarchies)
     checkout.return_caches_to_owner()
     return exit_code

@@ -7,6 +7,8 @@ ROOT = Path(__file__).resolve().parents[2]
 VENV = ROOT / "venv"
 TOOLS = ROOT / ".tools"
 GUEST_IMAGE = TOOLS / "guest.qcow2"
+GUEST_VMDK = TOOLS / "guest.vmdk"
+ESXSIM = TOOLS / "esxsim"
 DEBIAN_IMAGE = TOOLS / "debian.qcow2"
 
 

@@ -20,7 +20,10 @@ class Lab:
     image: str
     """The path of the guest image."""
     hosts: Mapping[str, Mapping[str, Any]]
-    """By name: `libvirt_uri` and `pool_path`, `lxc_path`, and for a minion its first `minion_pid`."""
+    """By name: `libvirt_uri` and `pool_path`, `lxc_path`, and for a minion its first `minion_pid`.
+
+    An endpoint, such as `esx1@kvm1`, has its `driver`, an `image` for it, and what a client needs to log in.
+    """
     pulumi: Mapping[str, str]
     """The paths of the `newest` and the `oldest` supported CLI, as far as they are installed."""
     master: Mapping[str, str] | None

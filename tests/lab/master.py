@@ -7,6 +7,7 @@ import os
 import secrets
 import socket
 from pathlib import Path
+from typing import Any
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -19,6 +20,16 @@ from lab.services import Service
 
 CONFIG = "/etc/salt/master"
 CERTIFICATE = "/etc/salt/api.crt"
+PILLAR = Path("/srv/pillar")
+# Each minion gets the file that has its name, if there is one. Salt would read a dot in the name as a folder.
+PILLAR_TOP = """\
+{% set name = opts["id"] | replace(".", "_") %}
+base:
+  "*":
+    - ignore_missing: true
+    - {{ name | json }}
+"""
+ENDPOINT_MINION = "kvm1"
 API_PORT = 8000
 REQUEST_PORT = 4506
 READ = ["pulumi_host.read"]
@@ -39,7 +50,10 @@ def is_extension() -> bool:
 
 def program(name: str) -> str:
     series = os.environ.get("LAB_SALT") or "3008"
-    path = (checkout.VENV if is_extension() else checkout.TOOLS / "salt" / series) / "bin" / name
+    if name == "salt-proxy" and series != "3006":
+        # scripts/get-salt says why.
+        series = "3008-proxy"
+    path = (checkout.VENV if series == "extension" else checkout.TOOLS / "salt" / series) / "bin" / name
     if not path.exists():
         raise LabError(f"{path} is missing; run 'make tools', and set LAB_SALT to 3008, 3006 or extension")
     return str(path)
@@ -60,6 +74,12 @@ def start(host: Host) -> dict[str, str]:
     }
 
 
+def write_pillar(minion: str, pillar: dict[str, Any]) -> Path:
+    file = PILLAR / f"{minion.replace('.', '_')}.sls"
+    file.write_text(f"#!json\n{json.dumps(pillar, indent=1)}\n")
+    return file
+
+
 def _service(name: str, port: int) -> Service:
     def listens() -> bool:
         with socket.socket() as probe:
@@ -76,6 +96,7 @@ def _configure(host: Host, password: str) -> None:
         "auto_accept": True,
         "worker_threads": 3,
         "file_roots": {"base": ["/srv/salt"]},
+        "pillar_roots": {"base": [str(PILLAR)]},
         "netapi_enable_clients": ["local", "local_async", "runner", "wheel"],
         "external_auth": {"file": {"^filename": "/etc/salt/passwords", **RIGHTS}},
         "rest_cherrypy": {
@@ -90,6 +111,7 @@ def _configure(host: Host, password: str) -> None:
     host.write(CONFIG, json.dumps(settings, indent=1))
     host.write("/etc/salt/passwords", "".join(f"{user}:{password}\n" for user in RIGHTS))
     Path("/srv/salt").mkdir()
+    host.write(f"{PILLAR}/top.sls", PILLAR_TOP)
     _write_certificate(host)
 
 

@@ -5,8 +5,9 @@ import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
-from lab import checkout, containers, hypervisor, master
+from lab import checkout, containers, esxi, hypervisor, master
 from lab.errors import LabError
 from lab.host import Host
 
@@ -21,9 +22,30 @@ class Site:
     """Where the command runs. Other hosts share its network and its processes."""
     environment: dict[str, str]
     """The command's."""
-    hosts: dict[str, dict[str, str]] = field(default_factory=dict)
+    hosts: dict[str, dict[str, Any]] = field(default_factory=dict)
     """`hosts` in the lab's JSON file."""
     master: dict[str, str] | None = None
+    endpoints: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The settings of the hosts that Salt reaches through an API, by name."""
+    endpoint_hosts: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """What `hosts` says of them, once for each minion that has them."""
+
+    def list_endpoints_of(self, minion: str) -> None:
+        self.hosts |= {f"{name}@{minion}": entry for name, entry in self.endpoint_hosts.items()}
+
+
+def start_esxi(site: Site) -> None:
+    entry = site.endpoint_hosts[esxi.NAME] = esxi.start(site.local)
+    site.endpoints |= esxi.endpoints(entry)
+
+
+def offer_endpoints_to_embedded_salt(site: Site) -> None:
+    """It needs no part of its own for them."""
+    if site.endpoints:
+        settings = site.local.lab_folder / "host-settings.json"
+        settings.write_text(json.dumps({"endpoints": site.endpoints}, indent=1))
+        site.environment["SALT_HOST_SETTINGS"] = str(settings)
+        site.list_endpoints_of(site.local.name)
 
 
 def start_embedded(site: Site) -> None:
@@ -37,6 +59,9 @@ def start_embedded(site: Site) -> None:
 def start_fleet(site: Site) -> None:
     site.environment |= master.start(site.local)
     site.master = {"config": master.CONFIG, "folder": str(site.local.folder)}
+    if site.endpoints:
+        master.write_pillar(master.ENDPOINT_MINION, {"pulumi": {"endpoints": site.endpoints}})
+        site.list_endpoints_of(master.ENDPOINT_MINION)
     containers.start_network()
     starting = {
         name: subprocess.Popen(
@@ -58,5 +83,5 @@ def start_fleet(site: Site) -> None:
             raise LabError(f"pulumi-salt install failed:\n{done.stdout}{done.stderr}")
 
 
-# They start in this order, whatever the order on the command line.
-PARTS: dict[str, Callable[[Site], None]] = {"embedded": start_embedded, "fleet": start_fleet}
+# They start in this order, whatever the order on the command line. Those that add endpoints come first.
+PARTS: dict[str, Callable[[Site], None]] = {"esxi": start_esxi, "embedded": start_embedded, "fleet": start_fleet}

@@ -10,7 +10,7 @@ from pathlib import Path
 from lab import checkout, environment, mounts
 from lab.host import Host
 from lab.lifeline import Lifeline
-from lab.parts import PARTS, Site
+from lab.parts import PARTS, Site, offer_endpoints_to_embedded_salt
 
 NOT_EXECUTABLE = 126
 NOT_FOUND = 127
@@ -29,6 +29,7 @@ def run(parts: Collection[str], command: Sequence[str], lifeline: Lifeline) -> i
     for name, start in PARTS.items():
         if name in parts:
             start(site)
+    offer_endpoints_to_embedded_salt(site)
 
     clis = {name: str(cli) for name, cli in checkout.pulumi_clis().items() if name != "default"}
     description.write_text(
