@@ -170,7 +170,7 @@ def test_a_switch_is_not_removed_from_under_other_port_groups():
     [
         ({"ntpServers": ["c"], "rootPassword": "new"}, {"ntpServers": ["a", "b"]}),
         ({"services": {"TSM-SSH": {"running": True}}}, {"services": {"TSM-SSH": {"running": False}}}),
-        ({"dns": {"hostname": "other"}}, {"dns": {"dhcp": True}}),
+        ({"dns": {"hostname": "other"}}, {"dns": {"hostname": "esx", "dhcp": True}}),
         ({"portGroups": {"web": {"vlan": 9}, "new": {"vlan": 3}}}, {"portGroups": {"web": {"vlan": 1}}}),
     ],
 )

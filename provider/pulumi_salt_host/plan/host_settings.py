@@ -11,6 +11,14 @@ Path = tuple[str, ...]
 Paths = Sequence[Sequence[str]]
 
 NETWORKS = ("virtualSwitches", "portGroups")
+SYSLOG_OPTIONS = {
+    name: f"Syslog.global.{name}" for name in ("logHost", "logDir", "logDirUnique", "defaultRotate", "defaultSize")
+}
+# The other path to each of these settings.
+TWINS: dict[Path, Path] = {
+    **{("syslog", name): ("advancedSettings", key) for name, key in SYSLOG_OPTIONS.items()},
+    ("syslog", "firewall"): ("firewallRulesets", "syslog", "enabled"),
+}
 _UNORDERED = ("sshAuthorizedKeys", "allowedAddresses", "uplinks")
 _TRUTH = {"true": "true", "1": "true", "false": "false", "0": "false"}
 # These change along with the rest of their property, so they are restored with it.
@@ -146,6 +154,6 @@ def restoration(memory: Memory, live: Settings) -> Settings:
         for path, value in flatten(memory["baseline"]).items()
         if list(path[:2]) not in memory["made"] and at(live, path[:2]) is not None
     }
-    if leaves.get(("dns", "dhcp")):
-        leaves = {path: value for path, value in leaves.items() if path[0] != "dns" or path[1] == "dhcp"}
-    return nested(leaves)
+    # Twins that were first seen at different times would contradict each other.
+    doubled = [twin for path, twin in TWINS.items() if path in leaves]
+    return nested({path: value for path, value in leaves.items() if path not in doubled})

@@ -156,7 +156,7 @@ class EsxiHostResource:
         limits = (self._limit(news), self._told.get(step.urn), Impact.REBOOT)
         ceiling = min(limit for limit in limits if limit is not None)
         written: HostWrite = await self._write(
-            step, host, "apply_host", hardware_id=old and old.id, intent=intent, ceiling=ceiling.name
+            step, host, "apply_host", hardware_id=old and old.id, host_intent=intent, ceiling=ceiling.name
         )
         view, memory, failure = written["view"], written["memory"], written["failure"]
         password = intent["wanted"].get("rootPassword") if written["hasPassword"] else None
@@ -184,7 +184,7 @@ class EsxiHostResource:
         return view
 
     async def _plan(self, host: str, intent: HostIntent) -> HostPlan:
-        plan: HostPlan = await self._dispatcher.read(host, "plan_host", driver="esxi", intent=intent)
+        plan: HostPlan = await self._dispatcher.read(host, "plan_host", driver="esxi", host_intent=intent)
         return plan
 
     async def _write(self, step: Step, host: str, operation: str, **arguments: Any) -> Any:

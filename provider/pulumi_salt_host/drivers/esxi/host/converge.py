@@ -80,11 +80,12 @@ class Convergence:
         view = self._read(memory["baseline"])
         wanted = host_settings.normalized(host_settings.restoration(memory, view["settings"]), view["optionTypes"])
         judge = self._judge(view, wanted, memory, ())
+        _refuse(replace(judge, is_restoring=True))
         # The old licence may be the free one, so it comes last.
-        _refuse(replace(judge, around=replace(judge.around, wants_free_licence=False)))
-        order = sorted(SECTIONS, key=lambda name: name == "licenseKey")
-        failure = self._attempt(wanted, judge.steps, order) or self._unmet(self._read(wanted), wanted, memory, ())
-        if failure:
+        failure = self._attempt(wanted, judge.steps, sorted(SECTIONS, key=lambda name: name == "licenseKey"))
+        # DHCP may give other values by now.
+        expected = wanted | ({"dns": {"dhcp": True}} if at(wanted, ("dns", "dhcp")) else {})
+        if failure := failure or self._unmet(self._read(expected), expected, memory, ()):
             raise failure
         self._journal.close()
 
@@ -160,6 +161,9 @@ class Convergence:
             self._task.report(f"setting {name}")
             self._task.checkpoint()
             changes = host_settings.nested({tuple(step["path"]): step["after"] for step in steps})
+            # Any write to dns that does not ask for DHCP turns it off.
+            if name == "dns":
+                changes[name] = wanted[name]
             try:
                 SECTIONS[name].write(self._managers, changes[name], live)
             except Exception as error:

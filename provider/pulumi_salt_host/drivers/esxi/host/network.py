@@ -106,6 +106,9 @@ def read_dns(managers: Managers, declared: Any) -> Settings | None:
 
 
 def write_dns(managers: Managers, changes: Settings, live: Settings) -> None:
+    # The rest cannot be set along with DHCP, and a lease may not replace all of it.
+    if changes.get("dhcp") and len(changes) > 1:
+        write_dns(managers, changes | {"dhcp": False}, live)
     dns = live | {"dhcp": False} | changes
     config = vim.host.DnsConfig(
         dhcp=dns["dhcp"],

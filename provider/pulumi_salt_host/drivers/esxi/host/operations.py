@@ -44,19 +44,21 @@ def read_host(
     return reading.read_view(host, found, declared, Journal(driver.site.state_folder, found, owner).is_open)
 
 
-def plan_host(driver: "EsxiDriver", task: Task, intent: HostIntent) -> HostPlan:
+def plan_host(driver: "EsxiDriver", task: Task, host_intent: HostIntent) -> HostPlan:
     from pulumi_salt_host.drivers.esxi.host import converge, reading
 
-    _require_known(intent["wanted"])
-    return converge.Convergence(driver, task, reading.identify(driver.session, None), intent["owner"]).plan(intent)
+    _require_known(host_intent["wanted"])
+    return converge.Convergence(driver, task, reading.identify(driver.session, None), host_intent["owner"]).plan(
+        host_intent
+    )
 
 
 def apply_host(
-    driver: "EsxiDriver", task: Task, hardware_id: str | None, intent: HostIntent, ceiling: str
+    driver: "EsxiDriver", task: Task, hardware_id: str | None, host_intent: HostIntent, ceiling: str
 ) -> HostWrite:
-    _require_known(intent["wanted"])
-    with _locked(driver, task, hardware_id, intent["owner"]) as host:
-        return host.apply(intent, Impact[ceiling])
+    _require_known(host_intent["wanted"])
+    with _locked(driver, task, hardware_id, host_intent["owner"]) as host:
+        return host.apply(host_intent, Impact[ceiling])
 
 
 def confirm_host(driver: "EsxiDriver", task: Task, hardware_id: str, owner: str) -> None:

@@ -6,12 +6,9 @@ from dataclasses import dataclass, field
 
 from pulumi_salt_host.contract.esxi import HostStep, Settings
 from pulumi_salt_host.contract.words import nearest, quoted
-from pulumi_salt_host.plan.host_settings import NETWORKS, Paths, at, dotted, merged, option_text, within
+from pulumi_salt_host.plan.host_settings import NETWORKS, TWINS, Paths, at, dotted, merged, option_text, within
 
 API_RULESET = "vSphereClient"
-SYSLOG_OPTIONS = {
-    name: f"Syslog.global.{name}" for name in ("logHost", "logDir", "logDirUnique", "defaultRotate", "defaultSize")
-}
 _API_SERVICES = ("hostd", "rhttpproxy", "envoy")
 _CUTS_OFF = "that could cut off our own access"
 _BY_HAND = "take the change back, or make it at the host's console"
@@ -69,6 +66,7 @@ class Judge:
     steps: Sequence[HostStep]
     around: Surroundings
     held: Paths = ()
+    is_restoring: bool = False
 
     def weighed(self) -> list[HostStep]:
         return [self._weigh(step) for step in self.steps]
@@ -117,12 +115,11 @@ class Judge:
         return step
 
     def _contradictions(self) -> Iterator[tuple[str, str]]:
-        twins = {name: ("advancedSettings", key) for name, key in SYSLOG_OPTIONS.items()}
-        for name, twin in (twins | {"firewall": ("firewallRulesets", "syslog", "enabled")}).items():
-            one, other = at(self.wanted, ("syslog", name)), at(self.wanted, twin)
+        for path, twin in TWINS.items():
+            one, other = at(self.wanted, path), at(self.wanted, twin)
             if None not in (one, other) and other not in (one, str(one).lower()):
-                yield f"syslog.{name}", f"{dotted(twin)} is the same setting, and says otherwise; remove one of them"
-        if at(self.wanted, ("dns", "dhcp")) and len(self.wanted["dns"]) > 1:
+                yield dotted(path), f"{dotted(twin)} is the same setting, and says otherwise; remove one of them"
+        if at(self.wanted, ("dns", "dhcp")) and len(self.wanted["dns"]) > 1 and not self.is_restoring:
             yield "dns.dhcp", "DHCP would overwrite the rest of dns; remove one or the other"
 
     def _refusal(self, step: HostStep) -> str | None:
@@ -217,7 +214,7 @@ class Judge:
                 f"we log in as root and the endpoint does not know this password, so {_CUTS_OFF}; "
                 "first give it to the endpoint as next_password, in the pillar or hostSettings"
             )
-        if name == "licenseKey" and self.around.wants_free_licence:
+        if name == "licenseKey" and self.around.wants_free_licence and not self.is_restoring:
             return f"it is a free licence, {_READ_ONLY}; {_BY_HAND}"
         return None
 
