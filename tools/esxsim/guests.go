@@ -40,6 +40,10 @@ func summarize(vm *mo.VirtualMachine) {
 	config.Name, summary.Name, summary.Annotation = vm.Name, vm.Name, config.Annotation
 	summary.NumCpu, summary.MemorySizeMB = config.Hardware.NumCPU, config.Hardware.MemoryMB
 	summary.NumEthernetCards, summary.NumVirtualDisks = int32(len(cards)), int32(len(disksOf(config)))
+	// pyvmomi cannot parse the empty value that govmomi leaves here.
+	vm.Runtime.FaultToleranceState = types.VirtualMachineFaultToleranceStateNotConfigured
+	vm.Runtime.RecordReplayState = types.VirtualMachineRecordReplayStateInactive
+	vm.Summary.Runtime = vm.Runtime
 	vm.Network = nil
 	for _, card := range cards {
 		backing, ok := card.Backing.(*types.VirtualEthernetCardNetworkBackingInfo)

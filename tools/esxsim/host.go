@@ -48,8 +48,8 @@ func newHost(chosen settings) (*host, error) {
 	h.system.Summary.Hardware.Uuid = chosen.uuid
 
 	for _, add := range []func(*host){
-		addAccess, addAccounts, addAutoStart, addBrowser, addDateTime, addDisks, addEsxcli, addFirewall, addGuests,
-		addLicenses, addMachines, addMaintenance, addNetwork, addOptions, addServices, addSnapshots,
+		addAccess, addAccounts, addAutoStart, addBrowser, addDateTime, addDisks, addEsxcli, addFetch, addFirewall,
+		addGuests, addLicenses, addMachines, addMaintenance, addNetwork, addOptions, addServices, addSnapshots,
 		addVirtualNics, addVsan,
 	} {
 		add(h)

@@ -5,6 +5,7 @@ import (
 	"encoding/xml"
 	"io"
 	"net/http"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -31,8 +32,7 @@ type call struct {
 
 // clears tells an empty element from a missing one, which govmomi's types cannot.
 func (c *call) clears(element string) bool {
-	return bytes.Contains(c.body, []byte("<"+element+"></"+element+">")) ||
-		bytes.Contains(c.body, []byte("<"+element+"/>"))
+	return regexp.MustCompile(`<` + element + `( [^>]*)?(/>|></)`).Match(c.body)
 }
 
 func (s *server) reset() error {
