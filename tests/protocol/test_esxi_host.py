@@ -314,6 +314,18 @@ def test_maintenance_mode_surrounds_the_changes_that_need_it(host, esxi, seen):
     assert not seen.config("vsanHostConfig.enabled")
 
 
+def test_eligible_disks_are_given_to_vsan(host, esxi):
+    def states():
+        return sorted(result.state for result in esxi.manager("vsanSystem").QueryDisksForVsan())
+
+    esx = host(vsan={"enabled": True, "addDisksToVsan": False})
+    esx.up()
+    assert states() == ["eligible", "ineligible"]
+    esx.up(vsan={"enabled": True, "addDisksToVsan": True})
+    assert states() == ["inUse", "ineligible"]
+    assert esx.settled()
+
+
 def test_a_create_that_never_reached_the_state_is_finished_and_keeps_its_baseline(host, esxi, seen, monkeypatch):
     before = seen.everything()
     esx = host(deletionPolicy="RESTORE", ntpServers=["a"], licenseKey=LICENCE, vsan={"enabled": True}, **LAN)

@@ -88,8 +88,10 @@ def live_inputs(inputs: Values, view: HostView) -> Values:
 
 
 def imported_inputs(host: str, view: HostView) -> Values:
-    """Without what would fight the host in a program: a passing state, and what DHCP gives."""
+    """Without what would fight the host in a program: a passing state, what DHCP gives, and a twin."""
     settings = {name: value for name, value in view["settings"].items() if name != "maintenanceMode"}
     if at(settings, ("dns", "dhcp")):
         settings["dns"] = {"dhcp": True}
+    if "syslog" in settings:
+        settings["syslog"] = {name: value for name, value in settings["syslog"].items() if name != "firewall"}
     return Values({"host": host, **settings})
