@@ -1,9 +1,11 @@
+import base64
 import itertools
 import os
 
 import pytest
 
 from lab.client import Lab
+from support.esxi import Esxi
 from support.hypervisor import Hypervisor
 from support.lxc import Lxc
 from support.stack import Stack, without_master
@@ -62,3 +64,22 @@ def new_stack(lab, tmp_path):
 @pytest.fixture
 def stack(new_stack):
     return new_stack()
+
+
+@pytest.fixture
+def esxi(lab):
+    """Each test leaves it as it was."""
+    host = Esxi(next(host for host in lab.hosts.values() if host.get("driver") == "esxi"))
+    yield host
+    host.clear()
+
+
+@pytest.fixture
+def credstore(esxi, tmp_path):
+    """A file as VMware's tools write it. 0xDF is the last byte of Java's hash of "127.0.0.1root"."""
+    masked = "".join(chr(ord(character) ^ 0xDF) for character in esxi.description["password"].ljust(128, "\0"))
+    (path := tmp_path / "vicredentials.xml").write_text(
+        "<viCredentials><passwordEntry><server>127.0.0.1</server><username>root</username>"
+        f"<password>{base64.b64encode(masked.encode()).decode()}</password></passwordEntry></viCredentials>"
+    )
+    return str(path)

@@ -4,14 +4,17 @@ import os
 import re
 import socket
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from pulumi_salt_host.connections import Connections
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.words import nearest
+from pulumi_salt_host.drivers import FAMILY
 from pulumi_salt_host.files import file_name
 
+PROXY_TYPE = "pulumi_esxi"
 _LOOPBACK = re.compile(r"(localhost|127\.[\d.]+|\[?::1\]?)(:\d+)?$")
 
 
@@ -26,6 +29,9 @@ class Site:
     """The minion's own."""
     masters: tuple[str, ...] = ()
     """Its own, without those that are the machine itself by a name that means another to a guest."""
+    only_driver: str | None = None
+    """At an endpoint, or on a proxy minion."""
+    connections: Connections = field(default_factory=Connections)
 
     @classmethod
     def of(cls, opts: Mapping[str, Any], pillar: Mapping[str, Any], salt: Mapping[str, Callable[..., Any]]) -> "Site":
@@ -39,16 +45,28 @@ class Site:
         reachable = (name for name in ([masters] if isinstance(masters, str) else masters) if not _LOOPBACK.match(name))
         key_file = Path(opts["pki_dir"], "minion.pem")
         # Embedded Salt has no pillar or config but its settings.
-        return cls(settings, salt, lambda key: settings.get(key) or option(key), key_file.read_bytes, tuple(reachable))
+        site = cls(settings, salt, lambda key: settings.get(key) or option(key), key_file.read_bytes, tuple(reachable))
+        proxy = opts.get("proxy")
+        is_ours = isinstance(proxy, Mapping) and proxy.get("proxytype") == PROXY_TYPE
+        # Salt copies the pillar into a proxy's config once, at its start. A new password is only in the pillar.
+        return site._only("esxi", pillar.get("proxy") or proxy) if is_ours else site
 
-    def at_endpoint(self, name: str, driver: str) -> "Site":
-        """With that endpoint's settings for the driver."""
-        endpoints = self.settings.get("endpoints") or {}
-        if name not in endpoints:
-            raise HostError(Code.INVALID, f'it has no "{name}" under pulumi:endpoints. {nearest(name, endpoints)}')
-        if endpoints[name].get("driver") != driver:
-            raise HostError(Code.NO_DRIVER, f"this needs the driver {driver}, not {endpoints[name].get('driver')}")
-        return replace(self, settings={**self.settings, driver: endpoints[name]})
+    @property
+    def endpoints(self) -> Mapping[str, Mapping[str, Any]]:
+        found = self.settings.get("endpoints") or {}
+        if not (isinstance(found, Mapping) and all(isinstance(given, Mapping) for given in found.values())):
+            raise HostError(Code.INVALID, "pulumi:endpoints must map each name to its settings")
+        return {str(name): given for name, given in found.items()}
+
+    def at_endpoint(self, name: str) -> "Site":
+        if name not in self.endpoints:
+            raise HostError(Code.INVALID, f'it has no "{name}" under pulumi:endpoints. {nearest(name, self.endpoints)}')
+        if (driver := str(self.endpoints[name].get("driver"))) not in FAMILY:
+            raise HostError(Code.INVALID, f'pulumi:endpoints:{name}: no driver "{driver}". {nearest(driver, FAMILY)}')
+        return self._only(driver, self.endpoints[name])
+
+    def _only(self, driver: str, settings: Any) -> "Site":
+        return replace(self, settings={**self.settings, driver: settings}, only_driver=driver)
 
     @property
     def state_folder(self) -> Path:

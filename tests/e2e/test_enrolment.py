@@ -18,7 +18,7 @@ from support.guest_minion import CONFIG, salt_mounts, served
 from support.master import KEYS, accepted_keys, api_settings, files_with, recorded_events, salt
 
 SSH_KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIOMqqnkVzrm0SdG6UOoqKLsabgH5C9okWi0dh2l9GKJl"
-MARK = "mark:\n  file.managed:\n    - name: /mark\n    - contents: {{ grains.role }}\n"
+MARK = "mark:\n  file.managed:\n    - name: /mark\n    - contents: {{ grains.role | yaml_encode }}\n"
 FAIL = "broken-state:\n  test.fail_without_changes\n"
 
 

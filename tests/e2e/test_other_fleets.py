@@ -19,10 +19,11 @@ LIFECYCLE = ["tests/e2e/test_lifecycle.py", "-k", "api"]
         pytest.param(
             "3006", ["pytest", "tests/e2e/test_fleet.py", "-m", "not full", "-k", "not stale"], marks=pytest.mark.full
         ),
+        pytest.param("3006", ["pytest", "tests/e2e/test_esxi.py", "-k", "not embedded"], marks=pytest.mark.full),
     ],
-    ids=["3006-lifecycle", "extension-doctor", "extension-lifecycle", "3006-fleet"],
+    ids=["3006-lifecycle", "extension-doctor", "extension-lifecycle", "3006-fleet", "3006-esxi"],
 )
 def test_it_passes_there(salt, command):
-    lab = [ROOT / "tests/lab/run", "fleet", "--", *command]
+    lab = [ROOT / "tests/lab/run", "fleet", "esxi", "--", *command]
     done = subprocess.run(lab, cwd=ROOT, env=os.environ | {"LAB_SALT": salt}, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -70,16 +70,8 @@ def start(host: Host) -> dict[str, Any]:
     }
 
 
-def endpoints(entry: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """The host under one name for each way to trust it."""
-    login = {key: entry[key] for key in ("driver", "address", "username", "password")}
-    by_authority = {f"{NAME}-ca": {**login, "ca_bundle": entry["ca_bundle"]}} if entry["ca_bundle"] else {}
-    return {
-        NAME: {**login, "thumbprint": entry["thumbprint"]},
-        **by_authority,
-        f"{NAME}-insecure": {**login, "insecure": True},
-        f"{NAME}-untrusted": login,
-    }
+def endpoint(entry: dict[str, Any]) -> dict[str, Any]:
+    return {key: entry[key] for key in ("driver", "address", "username", "password", "thumbprint")}
 
 
 def _real_host() -> dict[str, Any]:

@@ -36,7 +36,7 @@ class Site:
 
 def start_esxi(site: Site) -> None:
     entry = site.endpoint_hosts[esxi.NAME] = esxi.start(site.local)
-    site.endpoints |= esxi.endpoints(entry)
+    site.endpoints[esxi.NAME] = esxi.endpoint(entry)
 
 
 def offer_endpoints_to_embedded_salt(site: Site) -> None:

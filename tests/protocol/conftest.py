@@ -1,6 +1,9 @@
+import os
 import subprocess
+from pathlib import Path
 
 import pytest
+import yaml
 
 from support.engine import Managed
 
@@ -87,3 +90,9 @@ def snapshot_of(settings):
         return snapshot
 
     return take
+
+
+@pytest.fixture
+def esxi_settings(settings):
+    settings["hostSettings"] |= yaml.safe_load(Path(os.environ["SALT_HOST_SETTINGS"]).read_text())
+    return settings

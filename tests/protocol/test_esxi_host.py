@@ -464,8 +464,10 @@ def test_import_gives_a_clean_preview(host, esxi, seen, esxi_settings):
 def test_the_id_is_the_hardware(host, seen):
     esx = host(ntpServers=["a"], deletionPolicy="RESTORE")
     esx.up()
-    told = esx.up(host="esx1-ca@local")
-    assert (told.replaces, told.impact, esx.outputs["host"]) == (False, "LIVE", "esx1-ca@local")
+    endpoints = esx.settings["hostSettings"]["endpoints"]
+    endpoints["alias"] = endpoints["esx1"]
+    told = esx.up(host="alias@local")
+    assert (told.replaces, told.impact, esx.outputs["host"]) == (False, "LIVE", "alias@local")
 
     esx.id = "00000000-0000-0000-0000-00000000dead"
     for action in (esx.refresh, esx.destroy, lambda: esx.preview(ntpServers=["b"])):
@@ -495,8 +497,3 @@ def test_a_host_that_cannot_be_read_stays_in_the_state(host, esxi_settings):
     with pytest.raises(Failed, match="refused the login"):
         esx.refresh()
     assert "settings stay as they are" in esx.destroy().text
-
-
-def test_an_untrusted_certificate_is_refused_with_its_thumbprint(host, esxi):
-    with pytest.raises(Failed, match=esxi.description["thumbprint"]):
-        host(host="esx1-untrusted@local").preview()

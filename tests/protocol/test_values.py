@@ -18,7 +18,7 @@ from support.engine import UNKNOWN, Failed, provider, secret, to_dict, to_struct
         ({"vcpus": 4, "maxVcpus": 2}, "maxVcpus: it is below vcpus"),
         ({"image": None}, "image: a new machine needs one"),
         ({"image": "guest.qcow2"}, "image: give an http://"),
-        ({"host": None}, 'host: give the id of a minion, or "local"'),
+        ({"host": None}, 'host: no master is set; set one, or give "local"'),
         ({"host": "kvm1"}, 'host: no master is set.*"local"'),
         ({"flavor": "m1.smal"}, 'flavor: there is no flavor "m1.smal". The nearest: "m1.small"'),
         ({"name": "../x"}, 'name: give at most 128 bytes, with no "/"'),
@@ -96,7 +96,7 @@ def test_settings_arrive_typed_or_as_text_and_never_replace(settings):
     as_text = {"hostSettings": '{"libvirt": {"pool": "x"}}', "insecure": "true", "password": "p", "version": "0.1.0"}
     with provider(settings) as run:
         checked = to_dict(run.call("CheckConfig", pb.CheckRequest(news=to_struct(as_text))).inputs)
-        assert checked == as_text | {"password": secret("p")}
+        assert checked == as_text | {name: secret(as_text[name]) for name in ("password", "hostSettings")}
         other = to_struct({"apiUrl": "https://other"})
         diff = run.call("DiffConfig", pb.DiffRequest(olds=to_struct(checked), news=other))
         assert (diff.changes, diff.replaces) == (pb.DiffResponse.DIFF_SOME, [])

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from lab.checkout import TOOLS
+from pulumi_salt_host.cloudinit.guestinfo import guestinfo
 from pulumi_salt_host.cloudinit.seed import seed_image
 
 KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIOMqqnkVzrm0SdG6UOoqKLsabgH5C9okWi0dh2l9GKJl ann: #1 {x}"
@@ -53,6 +54,28 @@ print(json.dumps({
 """
 
 
+# Its environment transport stands in for VMware Tools. Only the search for the guest's addresses needs netifaces.
+GUESTINFO_READER = """
+import json, os, sys, types
+sys.modules["netifaces"] = types.ModuleType("netifaces")
+from cloudinit import helpers
+from cloudinit.sources import DataSourceVMware as vmware
+
+os.environ["VMX_GUESTINFO"] = "true"
+for key, value in json.loads(sys.argv[2]).items():
+    os.environ["VMX_" + key.upper().replace(".", "_")] = value
+source = vmware.DataSourceVMware({}, None, helpers.Paths({"cloud_dir": sys.argv[1], "run_dir": sys.argv[1]}))
+assert source._get_data()
+found = [source.get_instance_id(), source.get_public_ssh_keys(), source.userdata_raw, source.network_config]
+print(json.dumps(found, default=bytes.decode))
+"""
+
+
+def with_cloud_init(script, *arguments):
+    environment = os.environ | {"PYTHONPATH": str(TOOLS / "cloud-init/usr/lib/python3/dist-packages")}
+    return json.loads(subprocess.check_output(["/usr/bin/python3", "-c", script, *arguments], env=environment))
+
+
 def read_by_cloud_init(image, folder, naming):
     iso, seed = folder / "seed.iso", folder / "nocloud"
     iso.write_bytes(image)
@@ -63,8 +86,7 @@ def read_by_cloud_init(image, folder, naming):
         arguments = ["-J", "-x", f"/{name}"] if naming == "joliet" else ["-x", f"/{name.upper()}.;1"]
         (seed / name).write_bytes(subprocess.check_output(["isoinfo", "-i", iso, *arguments]))
     names = json.dumps({nic["mac"]: f"eth{number}" for number, nic in enumerate(GUEST["nics"])})
-    environment = os.environ | {"PYTHONPATH": str(TOOLS / "cloud-init/usr/lib/python3/dist-packages")}
-    return json.loads(subprocess.check_output(["/usr/bin/python3", "-c", READER, folder, names], env=environment))
+    return with_cloud_init(READER, folder, names)
 
 
 @pytest.mark.parametrize(("naming", "user_data"), [("joliet", USER_DATA), ("plain", "")], ids=["joliet", "plain"])
@@ -79,3 +101,9 @@ def test_cloud_init_reads_what_was_declared(tmp_path, naming, user_data):
         assert line in found["interfaces"]
     # Addresses can change with a reboot only if this source applies them at every boot.
     assert "boot" in found["events"]
+
+
+def test_cloud_init_reads_guestinfo(tmp_path):
+    *found, network = with_cloud_init(GUESTINFO_READER, tmp_path, json.dumps(guestinfo(GUEST, "one", USER_DATA, {})))
+    assert found == ["one", [KEY], USER_DATA]
+    assert network["ethernets"]["nic1"]["addresses"] == ["192.0.2.10/24", "2001:db8::10/64"]

@@ -66,6 +66,11 @@ ON_LXC = {
     **dict.fromkeys([Kind.BACKING_STORE, Kind.PRIVILEGE], REPLACE),
     **dict.fromkeys([Kind.DISK_LIMIT, Kind.STORAGE_POOL, Kind.HOST], REFUSED),
 }
+ON_ESXI = {
+    **{kind: impacts for kind, impacts in BY_DEFAULT.items() if kind is not Kind.PENDING},
+    **dict.fromkeys([Kind.RENAME, Kind.DISK_RENAME], LIVE),
+    **dict.fromkeys([Kind.CPU_MODEL, Kind.HEADROOM, Kind.HOST], REFUSED),
+}
 SIZES = (Kind.MEMORY_GROW, Kind.MEMORY_SHRINK, Kind.VCPUS_GROW, Kind.VCPUS_SHRINK, Kind.DISK_GROW, Kind.DISK_SHRINK)
 HARDWARE = [kind for kind, impacts in BY_DEFAULT.items() if impacts == HOT_PLUG]
 # What each setting alters.
@@ -101,8 +106,8 @@ ALIKE = [
 @pytest.mark.parametrize("policy", POLICIES, ids=lambda policy: f"{policy[0]}={policy[1]}")
 @pytest.mark.parametrize(
     ("driver", "model", "usual"),
-    [("libvirt", VirtualMachine, BY_DEFAULT), ("lxc", Container, ON_LXC)],
-    ids=["vm", "lxc"],
+    [("libvirt", VirtualMachine, BY_DEFAULT), ("lxc", Container, ON_LXC), ("esxi", VirtualMachine, ON_ESXI)],
+    ids=["vm", "lxc", "esxi"],
 )
 def test_every_change_under_every_policy_and_power_state(driver, model, usual, policy):
     expected = usual | POLICIES[policy] if policy[0] in properties_of(model) else usual

@@ -76,6 +76,11 @@ class Facts(TypedDict, total=False):
     freePorts: int
     freeMemorySlots: int
     ballooned: int
+    # The sizes that can grow while it runs, and within what, where a guest has no headroom of its own.
+    hotAdd: list[str]
+    coresPerSocket: int
+    memoryLimit: int
+    memoryStep: int
     # Its root takes whatever room its host has.
     sizeless: bool
     # By MAC.
@@ -145,6 +150,7 @@ class WriteResult(TypedDict, total=False):
 class Inventory(TypedDict):
     machine: str
     guests: dict[str, GuestView]
+    # By id. Under "" is one whose id cannot be read either, so that any guest may be it.
     unreadable: dict[str, Failure]
     # The host that each guest was sent to, by id.
     movedTo: dict[str, str]

@@ -7,6 +7,7 @@ from pulumi_salt_host.contract.concealing import concealed_paths, reveal
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.messages import Ceiling, Intent
 from pulumi_salt_host.contract.properties import GuestProperties, PowerState
+from pulumi_salt_host.drivers import LIMITS
 from pulumi_salt_host.guests import enrolment, power, recording
 from pulumi_salt_host.guests.driver import Driver, Guest
 from pulumi_salt_host.plan.changes import POWER_KINDS, REBUILD_KINDS, RESIZE_KINDS, Change, Kind
@@ -91,6 +92,8 @@ class Convergence:
 
     def _check_fit(self, plan: Plan) -> None:
         record, is_rebuilt = self._guest.record, bool(plan.changes(*REBUILD_KINDS))
+        for name, reason in LIMITS[self._driver.name](self._intent["wanted"]):
+            raise HostError(Code.INVALID, f"{name}: {reason}")
         minions = [change.after for change in plan.changes(Kind.MINION)] or [record["properties"].get("minion")]
         if minions[0] is not None and (is_rebuilt or plan.changes(Kind.MINION)):
             enrolment.check_masters(record, minions[0], self._driver.site, is_rebuilt)

@@ -17,6 +17,7 @@ from pulumi_salt_host.contract.messages import (
     as_failure,
 )
 from pulumi_salt_host.contract.properties import GuestProperties
+from pulumi_salt_host.drivers import LIMITS
 from pulumi_salt_host.guests import enrolment, power
 from pulumi_salt_host.guests.converge import Convergence
 from pulumi_salt_host.guests.driver import Driver, Guest
@@ -135,7 +136,7 @@ def _resume(driver: Driver, task: Task, guest_id: str, intent: Intent) -> WriteR
 def _make(driver: Driver, task: Task, owner: str, intent: Intent) -> WriteResult:
     description = driver.describe()
     wanted = with_defaults({**driver.profile_of(intent["wanted"]), **intent["wanted"]}, description)
-    for name, reason in misfits(wanted, description):
+    for name, reason in (*LIMITS[driver.name](wanted), *misfits(wanted, description)):
         raise HostError(Code.INVALID, f"{name}: {reason}")
     if driver.id_of(wanted["name"]):
         raise HostError(Code.CONFLICT, f'the host already has a guest named "{wanted["name"]}"')

@@ -1,4 +1,4 @@
-"""What a host remembers of each guest, in files that no snapshot or clone reaches."""
+"""What a host remembers of each guest."""
 
 import secrets
 import time
@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal, TypedDict
+from typing import Literal, Protocol, TypedDict
 
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.messages import WriteResult
@@ -97,6 +97,8 @@ class Record(TypedDict, total=False):
     volumes: list[Volume]
     # The paths of the disks that the program attached and that are not ours.
     borrowed: list[str]
+    # Their names by path, where the hypervisor has no place for one.
+    diskNames: dict[str, str]
     # Of the name and addresses that the guest was last told.
     seedDigest: str
     # A container's folder, while its config may still name that.
@@ -122,7 +124,24 @@ def new_record(guest_id: str, driver: str) -> Record:
     }
 
 
-class Records:
+class Records(Protocol):
+    def load(self, guest_id: str) -> Record | None: ...
+
+    def save(self, record: Record) -> None: ...
+
+    def forget(self, guest_id: str) -> None: ...
+
+    def readable(self) -> Iterator[Record]: ...
+
+    def forward(self, guest_id: str, host: str | None) -> None:
+        """Leaves a note of where the guest is sent, or takes it back."""
+
+    def forwarded(self) -> dict[str, str]: ...
+
+
+class FileRecords:
+    """In files that no snapshot or clone reaches."""
+
     def __init__(self, state_folder: Path, driver: str) -> None:
         self._folder = state_folder / "guests" / driver
         self._notes = state_folder / "moves" / driver
@@ -144,7 +163,6 @@ class Records:
                     yield record
 
     def forward(self, guest_id: str, host: str | None) -> None:
-        """Leaves a note of where the guest is sent, or takes it back."""
         for old in self._notes.glob("*.json"):
             with suppress(FileNotFoundError):
                 if old.stat().st_mtime < time.time() - _NOTE_SECONDS:

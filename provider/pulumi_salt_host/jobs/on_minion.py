@@ -1,6 +1,7 @@
 """The execution module's work."""
 
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from pulumi_salt_host import task as tasks
 from pulumi_salt_host.contract.messages import Item
 from pulumi_salt_host.contract.properties import GuestProperties
 from pulumi_salt_host.contract.wire import Envelope, Request
+from pulumi_salt_host.drivers.esxi.host import operations as esxi_hosts
 from pulumi_salt_host.guests import moves, snapshots
 from pulumi_salt_host.guests import operations as guests
 from pulumi_salt_host.installation import installation
@@ -32,11 +34,14 @@ def about(site: Site, task: Task) -> dict[str, str]:
     return installation()
 
 
-_SITE_READS = (about, surveying.matches, surveying.survey, surveying.survey_minion)
+_SITE_READS = (about, surveying.list_endpoints, surveying.matches, surveying.survey, surveying.survey_minion)
 _OPERATIONS = Operations(
-    reads=by_name(*_SITE_READS, guests.describe, guests.inventory, guests.check_image, snapshots.list_snapshots),
+    reads=by_name(
+        *_SITE_READS, *esxi_hosts.READS, guests.describe, guests.inventory, guests.check_image, snapshots.list_snapshots
+    ),
     writes=by_name(
         cancel,
+        *esxi_hosts.WRITES,
         *(guests.create, guests.finish_create, guests.confirm, guests.update, guests.delete, guests.delete_remains),
         *(guests.minion_key, guests.note_return),
         *(moves.begin_move, moves.receive_guest, moves.send_guest, moves.move_status, moves.let_go, moves.keep_guest),
@@ -66,9 +71,11 @@ def answer(
     context: Mapping[str, Any],
 ) -> Envelope:
     site = Site.of(opts, pillar, salt)
-    return Answerer(
+    answerer = Answerer(
         perform=lambda item, on_progress: _perform(site, may_write, item, on_progress),
         private_key=site.private_key,
         spool=Spool(Path(opts["cachedir"], "pulumi-salt-pages")),
         emit=context.get(EMIT) or (lambda tag, event: salt["event.fire_master"](event, tag)),
-    ).answer(request)
+    )
+    with closing(site.connections):
+        return answerer.answer(request)

@@ -21,6 +21,11 @@ def matches(site: Site, task: Task, target: str) -> bool:
     return site.salt["match.compound"](target) is True
 
 
+def list_endpoints(site: Site, task: Task) -> dict[str, str]:
+    """Each one's driver."""
+    return {name: str(given.get("driver")) for name, given in site.endpoints.items()}
+
+
 def _owner(record: Record) -> str:
     return record.get("resource") or record.get("owner", "")
 
@@ -79,9 +84,10 @@ def survey(site: Site, task: Task, target: str | None, endpoints: bool) -> list[
     """None if it does not match."""
     if target is not None and not matches(site, task, target):
         return None
-    places: list[tuple[str, str | None]] = [(name, None) for name in _OWN_DRIVERS]
+    own = [site.only_driver] if site.only_driver else _OWN_DRIVERS
+    places: list[tuple[str, str | None]] = [(name, None) for name in own]
     if endpoints:
-        places += [(given.get("driver"), name) for name, given in (site.settings.get("endpoints") or {}).items()]
+        places += [(driver, name) for name, driver in list_endpoints(site, task).items()]
 
     def look(place: tuple[str, str | None]) -> DriverSurvey | None:
         name, endpoint = place
@@ -93,7 +99,7 @@ def survey(site: Site, task: Task, target: str | None, endpoints: bool) -> list[
                     found = _survey_of(driver, task)
             found["capacity"]["memory"] = int(found["capacity"]["memory"] * _memory_ratio(site))
         except HostError as error:
-            if error.code is Code.NO_DRIVER and not endpoint:
+            if error.code is Code.NO_DRIVER and not (endpoint or site.only_driver):
                 return None
             found = {"problem": error.message}
         return {**found, "driver": name, "endpoint": endpoint}

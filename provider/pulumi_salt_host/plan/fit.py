@@ -29,7 +29,8 @@ def misfits(wanted: GuestProperties, host: HostDescription) -> Iterator[tuple[st
     pools += [("disks", disk.get("storagePool")) for disk in wanted.get("disks", [])]
     for name, pool in pools:
         if pool and pool not in host["pools"]:
-            yield name, f'the host has no active pool of files "{pool}". {nearest(pool, host["pools"])}'
+            what = "datastore" if host["driver"] == "esxi" else "active pool of files"
+            yield name, f'the host has no {what} "{pool}". {nearest(pool, host["pools"])}'
     if "template" in wanted and (template := wanted["template"]) not in host["templates"]:
         yield "template", f'the host has no template "{template}". {nearest(template, host["templates"])}'
     if "minion" in wanted and "masters" not in wanted["minion"] and host.get("masters") == []:

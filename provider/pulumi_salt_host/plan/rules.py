@@ -1,6 +1,6 @@
 """The form in which a driver says what it can change, and at what impact."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -47,6 +47,8 @@ class Rule:
 
 
 Rules = Mapping[Kind, Rule]
+# Each property that a driver cannot honour as it is given, with the reason and the cure.
+Limits = Callable[[GuestProperties], Iterator[tuple[str, str]]]
 
 
 def reboot(reason: str, refusal: Objection = _no_objection) -> Rule:

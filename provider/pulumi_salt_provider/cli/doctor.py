@@ -8,7 +8,7 @@ from pulumi_salt_host import __version__
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.messages import HostDescription
 from pulumi_salt_host.contract.wire import APPLY, READ
-from pulumi_salt_host.drivers import RULES
+from pulumi_salt_host.drivers import FAMILIES
 from pulumi_salt_host.installation import source_digest
 from pulumi_salt_host.plan.fit import misfits
 from pulumi_salt_provider.cli.targets import chosen_hosts
@@ -60,8 +60,8 @@ async def _master(dispatcher: Dispatcher) -> AsyncIterator[Finding]:
 async def _host(dispatcher: Dispatcher, host: str, is_named: bool) -> AsyncIterator[Finding]:
     yield package_finding(await dispatcher.read(host, "about"))
     yield await _rights(dispatcher, host, "about")
-    missing = []
-    for driver in RULES:
+    missing, endpoints = [], await dispatcher.read(host, "list_endpoints")
+    for driver in FAMILIES:
         try:
             for finding in _driver_findings(await dispatcher.read(host, "describe", driver=driver)):
                 yield finding
@@ -72,7 +72,13 @@ async def _host(dispatcher: Dispatcher, host: str, is_named: bool) -> AsyncItera
                 yield "FAIL", error.message
     # Most minions of a fleet are no hypervisors.
     for reason in missing:
-        yield "FAIL" if is_named and len(missing) == len(RULES) else "note", reason
+        yield "FAIL" if is_named and len(missing) == len(FAMILIES) and not endpoints else "note", reason
+    for name, driver in endpoints.items():
+        try:
+            for mark, text in _driver_findings(await dispatcher.read(f"{name}@{host}", "describe", driver=driver)):
+                yield mark, f"endpoint {name}: {text}"
+        except HostError as error:
+            yield "FAIL", error.message
 
 
 async def _examine(title: str, findings: AsyncIterator[Finding]) -> tuple[str, bool]:

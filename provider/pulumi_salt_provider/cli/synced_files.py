@@ -3,7 +3,7 @@
 from pulumi_salt_host.installation import source_digest, source_files
 
 _PACKAGE = "pulumi_salt_host"
-_LOADERS = {"_modules": "loaders/modules/pulumi_host.py", "_runners": "loaders/runners/pulumi_host.py"}
+_LOADERS = ("modules/pulumi_host.py", "runners/pulumi_host.py", "proxy/pulumi_esxi.py")
 # After a sync Salt reloads this file, but Python would keep the package that it imported before.
 _PRELUDE = """\
 # Written by `pulumi-salt install`, which overwrites it.
@@ -26,4 +26,4 @@ def synced_files() -> tuple[dict[str, str], dict[str, str]]:
     package = {f"_utils/{_PACKAGE}/{path}": text for path, text in sources.items()}
     package[f"_utils/{_PACKAGE}/__init__.py"] += f"synced_digest = {digest!r}\n"
     prelude = _PRELUDE.format(digest=digest, package=_PACKAGE)
-    return package, {f"{folder}/pulumi_host.py": prelude + sources[path] for folder, path in _LOADERS.items()}
+    return package, {f"_{path}": prelude + sources[f"loaders/{path}"] for path in _LOADERS}

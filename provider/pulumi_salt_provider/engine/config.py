@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 from typing import Any
 
-from pulumi_salt_host.drivers import RULES
+from pulumi_salt_host.drivers import FAMILIES, FAMILY
 from pulumi_salt_host.plan.rules import Impact
 from pulumi_salt_provider.engine.wire import from_marked
 from pulumi_salt_provider.fleet.flavors import Flavors
@@ -38,7 +38,8 @@ def settings_of(config: Values) -> dict[str, Any]:
 def make_services(settings: dict[str, Any], engine_address: str, updates_after_import: bool) -> Services:
     dispatcher = Dispatcher(make_adapter(settings, os.environ))
     limit = Impact[settings["maxImpact"]] if "maxImpact" in settings else None
-    hosts = {driver: Hosts(dispatcher, driver) for driver in RULES}
+    by_family = {family: Hosts(dispatcher, family) for family in FAMILIES}
+    hosts = {driver: by_family[family] for driver, family in FAMILY.items()}
     survey = Survey(dispatcher)
     return Services(
         dispatcher,

@@ -13,9 +13,9 @@ Located = tuple[str, GuestView]
 
 
 def _in(inventory: Inventory, host: str, guest_id: str) -> Located | None:
-    if failure := inventory["unreadable"].get(guest_id):
+    view, unreadable = inventory["guests"].get(guest_id), inventory["unreadable"]
+    if failure := unreadable.get(guest_id) or (None if view else unreadable.get("")):
         raise ProviderError(f'host "{host}" cannot read the guest: {failure["message"]}')
-    view = inventory["guests"].get(guest_id)
     return (host, view) if view else None
 
 
@@ -52,7 +52,7 @@ class Hosts:
             return found
         if machine not in (None, inventory["machine"]):
             raise ProviderError(
-                f'another machine, libvirt or LXC path answers as "{host}" than the one that had this guest, so '
+                f'another machine or endpoint answers as "{host}" than the one that had this guest, so '
                 "nobody knows whether it exists. Reach that one; if it is gone for good, run `pulumi state delete`"
             )
         return None

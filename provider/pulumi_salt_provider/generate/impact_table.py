@@ -73,7 +73,7 @@ _HEADER = """\
 Generated from the drivers' rules by `make generate`. [Changes](changes.md) explains the words, the
 limits on `LIVE`, and which changes need consent. A policy in italics is the default.
 """
-_TITLES = {"libvirt": "Virtual machines", "lxc": "Containers"}
+_TITLES = {"libvirt": "Virtual machines on libvirt", "esxi": "Virtual machines on ESXi", "lxc": "Containers"}
 _COLUMNS = "| Change | Policy | Running | Paused | Stopped | Why |\n| --- | --- | --- | --- | --- | --- |\n"
 
 
@@ -82,7 +82,7 @@ def judged(wanted: Any, power: PowerState, kind: Kind | None = None, driver: str
     live: Any = _GUEST | (_CONTAINER if driver == "lxc" else {}) | {"powerState": power}
     view: GuestView = {"id": "", "properties": live, "facts": {"seeded": True, "freePorts": 8, "freeMemorySlots": 8}}
     view["facts"].update({"ownDisks": ["data", "scratch"], "pending": ["vcpus"] if kind is Kind.PENDING else []})
-    view["facts"]["sizeless"] = kind is Kind.DISK_LIMIT
+    view["facts"].update({"sizeless": kind is Kind.DISK_LIMIT, "hotAdd": ["vcpus", "memory"]})
     intent: Intent = {"wanted": wanted, "disposable": ["scratch"]}
     intent["unrecorded"] = ["userData"] if kind is Kind.RECORD else []
     (step,) = plan_change(view, intent, RULES[driver]).steps or (None,)

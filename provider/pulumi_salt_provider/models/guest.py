@@ -31,14 +31,7 @@ from pulumi_salt_provider.models.scalars import (
     matching,
 )
 
-ImageSource = Annotated[
-    Line,
-    matching(
-        r"(/|(?i:https?|salt)://).+",
-        "give an http://, https:// or salt:// URL, or an absolute path on the host",
-        lambda value: value.strip().rstrip("/"),
-    ),
-]
+ImageSource = Annotated[Line, matching(r".+", "give an image", lambda value: value.strip().rstrip("/"))]
 Domain = Annotated[str, matching(r"[\w-]+(\.[\w-]+)*\.?", 'give a domain, such as "example.com"', str.strip)]
 
 
@@ -49,7 +42,7 @@ class GuestNic(Model):
     """Its identity among the guest's NICs. By default its MAC address if given, else its network or bridge."""
 
     network: Line | None = None
-    """The libvirt network for a virtual machine to join. Give this or `bridge`."""
+    """The libvirt network or ESXi port group for a virtual machine to join. Give this or `bridge`."""
 
     bridge: Line | None = None
     """The bridge on the host to join. Give this or `network`."""
@@ -149,10 +142,11 @@ class Guest(Model):
     """The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size."""
 
     storage_pool: Line | None = None
-    """The storage pool for a virtual machine's root disk. By default the host's."""
+    """The storage pool or datastore for a virtual machine's root disk. By default the host's."""
 
     image: Annotated[ImageSource | None, GovernedBy.IMAGE_POLICY] = None
-    """What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host."""
+    """What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host. On
+    ESXi also `[DATASTORE] PATH.vmdk`."""
 
     image_checksum: Annotated[Checksum | None, GovernedBy.IMAGE_POLICY] = None
     """`sha256:` and the image's digest. When given it is the image's identity: another mirror is no change."""
@@ -195,7 +189,7 @@ class Guest(Model):
     """How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`."""
 
     host_update_policy: Annotated[HostUpdatePolicy | None, Mark.SETTING] = None
-    """How a change of host is made. By default `MIGRATE`, which a container cannot."""
+    """How a change of host is made. By default `MIGRATE`, which only libvirt can."""
 
     deletion_policy: Annotated[GuestDeletionPolicy | None, Mark.SETTING] = None
     """By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, for use as `image`."""

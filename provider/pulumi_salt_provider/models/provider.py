@@ -40,8 +40,9 @@ class ProviderSettings(Model):
     master_config: Line | None = None
     """The master's config file, to run on the master itself. Environment: `SALT_MASTER_CONFIG`."""
 
-    host_settings: dict[str, Any] | None = None
-    """For embedded Salt: what a minion has under `pulumi:` in its pillar or config."""
+    host_settings: Annotated[dict[str, Any] | None, Mark.SECRET] = None
+    """For embedded Salt: what a minion has under `pulumi:` in its pillar or config. Environment:
+    `SALT_HOST_SETTINGS`, the path of a YAML file."""
 
     max_impact: Impact | None = None
     """The most that an update may do, for resources that do not set their own."""

@@ -30,7 +30,7 @@ class VirtualMachineDisk(Model):
     """A data disk. It survives every rebuild."""
 
     name: DiskName
-    """Its identity, and its serial in the guest: `/dev/disk/by-id/virtio-NAME`."""
+    """Its identity, and on libvirt its serial in the guest: `/dev/disk/by-id/virtio-NAME`."""
 
     size: Size | None = None
     """The size of a disk that the provider makes. It can only grow."""
@@ -64,7 +64,7 @@ def _distinct_disks(disks: list[VirtualMachineDisk]) -> list[VirtualMachineDisk]
 
 
 class VirtualMachine(Guest):
-    """A virtual machine on a libvirt host. Each change tells its impact in the preview.
+    """A virtual machine on a libvirt or ESXi host. Each change tells its impact in the preview.
 
     Import it by `HOST/NAME`, or by a name that only one host has.
     """

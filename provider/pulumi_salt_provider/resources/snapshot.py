@@ -9,6 +9,7 @@ from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.messages import SnapshotList
 from pulumi_salt_host.contract.wire import APPLY
 from pulumi_salt_host.contract.words import nearest
+from pulumi_salt_host.drivers import FAMILIES
 from pulumi_salt_host.plan.rules import Impact
 from pulumi_salt_provider.errors import InvalidInputs, ProviderError
 from pulumi_salt_provider.models.snapshot import Snapshot
@@ -154,9 +155,7 @@ class SnapshotResource:
 
     async def _listed(self, host: str, guest: str) -> SnapshotList:
         """Under whichever driver has the guest."""
-        asked = (
-            self._dispatcher.read(host, "list_snapshots", driver=name, guest=guest) for name in self._services.hosts
-        )
+        asked = (self._dispatcher.read(host, "list_snapshots", driver=name, guest=guest) for name in FAMILIES)
         answers = await asyncio.gather(*asked, return_exceptions=True)
         found: list[SnapshotList] = [answer for answer in answers if not isinstance(answer, BaseException)]
         if len(found) > 1:

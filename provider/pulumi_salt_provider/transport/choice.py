@@ -1,6 +1,7 @@
 """Which way of reaching Salt the settings and the environment choose."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from pulumi_salt_provider.errors import InvalidInputs
@@ -17,6 +18,7 @@ VARIABLES = {
     "caBundle": "SALTAPI_CA_BUNDLE",
     "masterConfig": "SALT_MASTER_CONFIG",
 }
+_HOST_SETTINGS = "SALT_HOST_SETTINGS"
 # Each of these chooses a way. Among variables, the first wins.
 _WAYS = ("apiUrl", "masterConfig", "hostSettings")
 
@@ -28,11 +30,27 @@ def chosen_way(settings: Mapping[str, Any]) -> str | None:
     return given[0] if given else None
 
 
+def _from_file(environment: Mapping[str, str]) -> Any:
+    if not (path := environment.get(_HOST_SETTINGS)):
+        return {}
+    import yaml
+
+    try:
+        content = yaml.safe_load(Path(path).read_bytes()) or {}
+    except (OSError, yaml.YAMLError) as error:
+        # Not YAML's own words, which quote the line.
+        reason = error.strerror if isinstance(error, OSError) else "it is not YAML"
+        raise InvalidInputs((_HOST_SETTINGS, f"cannot read {path}: {reason}")) from None
+    if not isinstance(content, dict):
+        raise InvalidInputs((_HOST_SETTINGS, f"{path} must hold what a minion has under `pulumi:`"))
+    return content
+
+
 def make_adapter(settings: Mapping[str, Any], environment: Mapping[str, str]) -> Adapter:
     inherited = {name: environment[variable] for name, variable in VARIABLES.items() if environment.get(variable)}
     way = chosen_way(settings) or next((name for name in _WAYS if name in inherited), "hostSettings")
     if way == "hostSettings":
-        return EmbeddedAdapter(settings.get("hostSettings", {}))
+        return EmbeddedAdapter(settings["hostSettings"] if way in settings else _from_file(environment))
     values = {**inherited, **settings}
     if way == "masterConfig":
         from pulumi_salt_provider.transport.master import MasterAdapter

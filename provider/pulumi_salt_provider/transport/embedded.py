@@ -86,7 +86,8 @@ class EmbeddedAdapter:
             "extension_modules": "",
             "module_dirs": list(loaders.__path__),
             "grains": {},
-            "pillar": {},
+            # Where Salt looks for sdb profiles.
+            "pillar": self._settings,
             "pulumi": self._settings,
             "pulumi_state_dir": str(state_folder),
         }

@@ -13,8 +13,8 @@ from pulumi_salt_host.drivers.libvirt.domain import look_up
 from pulumi_salt_host.drivers.libvirt.guest import LibvirtGuest
 from pulumi_salt_host.drivers.libvirt.hypervisor import Hypervisor
 from pulumi_salt_host.drivers.libvirt.rules import RULES
-from pulumi_salt_host.drivers.libvirt.volumes import check_root_size
-from pulumi_salt_host.guests.records import Record, Records, new_record
+from pulumi_salt_host.guests.records import FileRecords, Record, Records, new_record
+from pulumi_salt_host.guests.volumes import check_root_size
 from pulumi_salt_host.images.formats import inspect_image
 from pulumi_salt_host.images.reading import read_through
 from pulumi_salt_host.site import Site, fingerprint
@@ -34,7 +34,7 @@ class LibvirtDriver:
         self.site = site
         self._hypervisor = Hypervisor(site)
         self.machine = fingerprint(self._hypervisor.uri)
-        self.records = Records(site.state_folder, self.name)
+        self.records: Records = FileRecords(site.state_folder, self.name)
 
     def describe(self) -> HostDescription:
         return {

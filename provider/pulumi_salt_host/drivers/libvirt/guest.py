@@ -239,15 +239,8 @@ class LibvirtGuest:
             self._domain.undefine()
             if self.exists():
                 raise HostError(Code.FAILED, "libvirt reported success, but still has the guest")
-        doomed = []
-        for volume in self.record["volumes"]:
-            if volume.get("provisional") or volume["role"] in ("root", "ephemeral", "seed"):
-                doomed.append(volume)
-            elif volume["role"] == "data":
-                if volume["name"] in disposable:
-                    doomed.append(volume)
-                else:
-                    kept[volume["path"]] = volume["name"]
+        doomed, retained = self._volumes.at_deletion(disposable)
+        kept |= retained
         self._volumes.delete(doomed)
         self._task.notes += [f'disk "{name}" is kept at {path}' for path, name in kept.items()]
 

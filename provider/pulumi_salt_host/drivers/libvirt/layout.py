@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pulumi_salt_host.contract.messages import EPHEMERAL_DISK, ROOT_DISK
 from pulumi_salt_host.drivers.libvirt.definition import Definition, Disk
 from pulumi_salt_host.drivers.libvirt.storage import Storage
-from pulumi_salt_host.guests.records import Origin, Record, Volume
+from pulumi_salt_host.guests.records import Record, Volume
+from pulumi_salt_host.guests.volumes import disk_name
 
 _DISK_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.+-]{0,19}")
 
@@ -17,10 +18,6 @@ class Slot:
     path: str
     volume: Volume | None
     """If it is ours."""
-
-
-def disk_name(volume: Volume) -> str:
-    return volume.get("name", volume["role"])
 
 
 def layout(domain: Definition, record: Record, storage: Storage) -> dict[str, Slot]:
@@ -41,9 +38,3 @@ def layout(domain: Definition, record: Record, storage: Storage) -> dict[str, Sl
         names = (serial, device, *(f"{device}-{number}" for number in range(len(slots))))
         named[next(n for n in names if _DISK_NAME.fullmatch(n) and n not in named and n != ROOT_DISK)] = slot
     return named
-
-
-def origin_of(slots: dict[str, Slot], record: Record) -> Origin:
-    """A rebuild that was cut short has taken effect if the domain has its disk."""
-    root = slots.get(ROOT_DISK)
-    return (root.volume.get("origin") if root and root.volume else None) or record["origin"]

@@ -10,9 +10,10 @@ from pulumi_salt_host.contract.properties import GuestNic, GuestProperties, Virt
 from pulumi_salt_host.drivers.libvirt.addresses import addresses_by_mac
 from pulumi_salt_host.drivers.libvirt.definition import Definition, nic_of
 from pulumi_salt_host.drivers.libvirt.domain import Domain
-from pulumi_salt_host.drivers.libvirt.layout import Slot, layout, origin_of
+from pulumi_salt_host.drivers.libvirt.layout import Slot, layout
 from pulumi_salt_host.drivers.libvirt.storage import Storage
 from pulumi_salt_host.guests.records import Record
+from pulumi_salt_host.guests.volumes import origin_of
 from pulumi_salt_host.images.formats import in_mib
 
 _HOT_PLUG_BUSES = ("virtio", "scsi", "usb")
@@ -84,7 +85,7 @@ def read_guest(domain: Domain, record: Record, storage: Storage) -> GuestView:
     has_agent = live.agent_connected and power_state == "RUNNING"
     addresses = addresses_by_mac(domain.handle, nics, has_agent) if is_active else {}
     properties: GuestProperties = {
-        **origin_of(slots, record).get("declared", {}),
+        **origin_of(slots[ROOT_DISK].volume if ROOT_DISK in slots else None, record).get("declared", {}),
         **record["properties"],
         **_disks(domain, slots, storage),
         "name": config.name,

@@ -13,7 +13,7 @@ from pulumi_salt_host.drivers.lxc.host import LxcHost
 from pulumi_salt_host.drivers.lxc.rules import RULES
 from pulumi_salt_host.drivers.lxc.view import read_guest
 from pulumi_salt_host.files import file_name
-from pulumi_salt_host.guests.records import Record, Records, new_record
+from pulumi_salt_host.guests.records import FileRecords, Record, Records, new_record
 from pulumi_salt_host.images.formats import MIB, inspect_archive
 from pulumi_salt_host.images.reading import read_through
 from pulumi_salt_host.site import Site, fingerprint, machine_memory, machine_threads
@@ -30,7 +30,7 @@ class LxcDriver:
         path = self._host.path.resolve()
         # With its birth, since an empty mount point must not pass for the file system that belongs there.
         self.machine = fingerprint(f"{path} {identity.births(path)[path]}")
-        self.records = Records(site.state_folder, f"{self.name}-{file_name(str(path))}")
+        self.records: Records = FileRecords(site.state_folder, f"{self.name}-{file_name(str(path))}")
 
     def describe(self) -> HostDescription:
         usual = nics.nics_of(self._host.defaults, new_record("", self.name)).values()

@@ -1,7 +1,11 @@
 """What LXC can change, and at what impact."""
 
+from collections.abc import Iterator
+
 from pulumi_salt_host.contract.messages import SOURCES
+from pulumi_salt_host.contract.properties import GuestProperties
 from pulumi_salt_host.plan.changes import Change, Kind
+from pulumi_salt_host.plan.common_rules import image_limits
 from pulumi_salt_host.plan.rules import Impact, Rule, Rules, Situation, reboot, refused
 
 
@@ -12,6 +16,10 @@ def _no_source(situation: Situation, change: Change) -> str | None:
 
 def _no_bridge(situation: Situation, change: Change) -> str | None:
     return None if "bridge" in change.after else "a container's NIC joins a bridge; give one"
+
+
+def limits(wanted: GuestProperties) -> Iterator[tuple[str, str]]:
+    yield from image_limits(wanted)
 
 
 _LIVE = Rule(Impact.LIVE)

@@ -5,6 +5,7 @@ from typing import Any
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.messages import HostDescription
 from pulumi_salt_host.contract.properties import GuestProperties
+from pulumi_salt_host.drivers import LIMITS
 from pulumi_salt_host.plan.fit import misfits, with_defaults
 from pulumi_salt_provider.errors import InvalidInputs, ProviderError
 from pulumi_salt_provider.models.any_guest import AnyGuest
@@ -54,7 +55,8 @@ def new_guest_misfits(inputs: Values, description: HostDescription) -> list[tupl
     # A profile may give others than the host's usual NICs.
     if not inputs.plain.keys() & {"profile", "networkProfile"}:
         wanted = with_defaults(wanted, description)
-    return [failure for failure in misfits(wanted, description) if failure[0] not in inputs.unknown]
+    found = (*LIMITS[description["driver"]](wanted), *misfits(wanted, description))
+    return [failure for failure in found if failure[0] not in inputs.unknown]
 
 
 async def check_host(services: Services, kind: GuestKind, host: str, inputs: Values, olds: Values) -> None:

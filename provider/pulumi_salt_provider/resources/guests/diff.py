@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pulumi_salt_host.contract.concealing import reveal
 from pulumi_salt_host.contract.messages import GuestView, Intent
-from pulumi_salt_host.drivers import RULES
+from pulumi_salt_host.drivers import LIMITS, RULES
 from pulumi_salt_host.plan.changes import Change, Kind
 from pulumi_salt_host.plan.consent import allows, objections
 from pulumi_salt_host.plan.disks import match_disks
@@ -41,6 +41,8 @@ class Findings:
     destination: str | None = None
     """For a guest whose host no longer matches its target."""
     adopted_key: str | None = None
+    new_way: str | None = None
+    """The host that the program names, if that is the guest's own through another minion."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,8 @@ def _changed_groups(old: Stored, intent: Intent) -> bool:
 
 def outlook(urn: str, old: Stored, news: Values, ignored: Collection[str], findings: Findings) -> Outlook:
     view, intent = stored_view(old), intent_of(urn, news, old, ignored)
+    if findings.new_way:
+        view["properties"]["host"] = findings.new_way
     if findings.destination:
         intent["wanted"]["host"] = findings.destination
     if findings.adopted_key:
@@ -94,6 +98,8 @@ def outlook(urn: str, old: Stored, news: Values, ignored: Collection[str], findi
     secrecy = _changed_secrecy(old, news)
     notes = {name: f"{name} is marked secret, or no longer" for name in sorted(secrecy)}
     notes |= {name: f"{name} changes" for name in _changed_settings(old, news)}
+    if findings.new_way:
+        notes["host"] = "host changes to another way to the same one"
     live, wanted = view["properties"].get("disks", []), intent["wanted"].get("disks", [])
     policies = intent["wanted"].get("deletionPolicy"), wanted_of(old.inputs).get("deletionPolicy")
     newly_kept = ["deletionPolicy"] if policies[0] == "SNAPSHOT" != policies[1] else []
@@ -120,6 +126,9 @@ def refusals(ahead: Outlook, default_limit: Impact | None, secret: Collection[st
             f"{name}: the old guest would be deleted under its old policy; change this in an `up` of its own first."
             for name in ahead.newly_kept
         ]
+    refused = {step.change.property for step in ahead.plan.steps if step.refusal}
+    limits = LIMITS[ahead.view["properties"]["driver"]](ahead.intent["wanted"])
+    found += [f"{name}: {reason}." for name, reason in limits if name not in refused]
     # A guest that was moved by hand has its own disks again once it is back.
     if ahead.plan.changes(Kind.HOST):
         return found

@@ -43,7 +43,7 @@ def after_update(old: Stored, news: Values, ahead: Outlook) -> Values:
     if plan.changes(*REBUILD_KINDS) or "image" in changed:
         unknown |= {"imageChecksum", "rootDiskSize"} - (wanted.keys() - set(filled(news)))
     if plan.changes(*RESIZE_KINDS) and (plan.stops or live["powerState"] == "STOPPED"):
-        unknown |= {"maxVcpus", "maxMemory"} - wanted.keys()
+        unknown |= {"maxVcpus", "maxMemory"} & live.keys() - wanted.keys()
     keeps_id = "minionId" in live and wanted.get("minion", {}).get("id") in (None, live["minionId"])
     if "minion" in changed and ("minion" in news.unknown or not keeps_id):
         unknown.add("minionId")

@@ -7,6 +7,7 @@ from pulumi_salt_host.contract.errors import HostError
 from pulumi_salt_host.contract.messages import IMAGE_PROPERTIES
 from pulumi_salt_host.contract.wire import READ
 from pulumi_salt_host.contract.words import minion_id
+from pulumi_salt_host.drivers import REMOTE
 from pulumi_salt_host.plan.changes import Kind
 from pulumi_salt_host.plan.differences import with_assumed
 from pulumi_salt_host.plan.rules import Impact
@@ -93,6 +94,9 @@ class GuestResource:
 
     async def update(self, step: Step, old: Stored, news: Values, ignored: Collection[str]) -> Values:
         ahead = self._outlook(step, old, news, ignored)
+        old = replace(
+            old, outputs=replace(old.outputs, plain={**old.outputs.plain, "host": ahead.view["properties"]["host"]})
+        )
         if refusals := diff.refusals(ahead, self._services.max_impact, news.secret | old.outputs.secret):
             raise ProviderError("\n".join(refusals))
         if ahead.plan.impact is Impact.REPLACE:
@@ -118,10 +122,16 @@ class GuestResource:
             )
         destination = await self._siting.destination(step, old, news, "host" not in left_alone | news.unknown)
         is_first = "minion" in wanted and "minion" not in {*old.outputs.plain, *left_alone}
+        findings = Findings(destination, new_way=await self._new_way(old, wanted.get("host")))
         if not (is_first and old.facts.get("unrecorded")):
-            return Findings(destination)
+            return findings
         minion = wanted["minion"].get("id") or minion_id(old.outputs.plain["name"])
-        return Findings(destination, await self._services.keys.adoptable(minion))
+        return replace(findings, adopted_key=await self._services.keys.adoptable(minion))
+
+    async def _new_way(self, old: Stored, host: str | None) -> str | None:
+        if host is None or host == old.outputs.plain["host"] or old.outputs.plain["driver"] not in REMOTE:
+            return None
+        return host if (await self._hosts.describe(host))["machine"] == old.facts["machine"] else None
 
     async def _check_new_guest(self, step: Step, inputs: Values) -> None:
         wanted, host = state.wanted_of(inputs), await self._siting.of_new_guest(step, inputs)
@@ -142,7 +152,14 @@ class GuestResource:
         if "host" not in news.plain and ahead.plan.steps:
             await check.check_host(self._services, self._kind, wanted.get("host", live["host"]), news, old.inputs)
         for change in ahead.plan.changes(Kind.HOST):
-            if not change.unknown and (failures := moving_misfits(live, await self._hosts.describe(change.after))):
+            if change.unknown:
+                continue
+            if (there := await self._hosts.describe(change.after))["driver"] != live["driver"]:
+                reason = (
+                    f"it cannot migrate from {live['driver']} to {there['driver']}; set hostUpdatePolicy to REPLACE"
+                )
+                raise InvalidInputs(("host", reason))
+            if failures := moving_misfits(live, there):
                 raise InvalidInputs(*((name, f"it moves with those it has, and {why}") for name, why in failures))
         if minion := state.new_minion_id(ahead.view, ahead.plan):
             await self._services.keys.require_free(minion, step.urn, old.id)

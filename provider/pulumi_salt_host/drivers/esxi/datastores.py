@@ -1,0 +1,100 @@
+"""Virtual disks on the host's datastores, by paths such as `[datastore1] web/root.vmdk`."""
+
+import posixpath
+from contextlib import suppress
+from functools import cached_property
+from typing import IO, Any
+
+from pyVmomi import vim
+
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.contract.survey import Pool
+from pulumi_salt_host.drivers.esxi.session import Session
+from pulumi_salt_host.images.formats import MIB, in_mib
+
+_Browser = vim.host.DatastoreBrowser
+_THIN = {"diskType": "thin", "adapterType": "lsiLogic"}
+
+
+def datastore_of(path: str) -> str:
+    return path[1:].partition("]")[0]
+
+
+def _within(path: str) -> str:
+    return path.partition("]")[2].strip()
+
+
+def folder_of(path: str) -> str:
+    return f"[{datastore_of(path)}] {posixpath.dirname(_within(path))}"
+
+
+class Datastores:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._disks = session.content.virtualDiskManager
+        self._files = session.content.fileManager
+
+    @cached_property
+    def _reachable(self) -> dict[str, dict[str, Any]]:
+        paths = ("summary.name", "summary.accessible", "summary.capacity", "summary.freeSpace", "browser")
+        found = self._session.read_with_host("datastore", {vim.Datastore: paths})
+        return {store["summary.name"]: store for _, store in found if store.get("summary.accessible")}
+
+    def pools(self) -> list[Pool]:
+        return [
+            {"name": name, "size": store["summary.capacity"] // MIB, "free": store["summary.freeSpace"] // MIB}
+            for name, store in sorted(self._reachable.items())
+        ]
+
+    def require_reach(self, path: str) -> None:
+        """A file that cannot be seen must not pass for one that is deleted."""
+        if datastore_of(path) not in self._reachable:
+            raise HostError(Code.FAILED, f"the datastore of {path} is missing or not accessible; mount it")
+
+    def disks_in(self, folder: str) -> dict[str, int]:
+        """Their sizes by path."""
+        self.require_reach(folder)
+        details = _Browser.VmDiskQuery.Details(diskType=False, capacityKb=True, hardwareVersion=False)
+        search = _Browser.SearchSpec(query=[_Browser.VmDiskQuery(details=details)])
+        try:
+            found = self._session.finish(self._reachable[datastore_of(folder)]["browser"].Search(folder, search))
+        except vim.fault.FileNotFound:
+            return {}
+        prefix = folder if folder.endswith("] ") else f"{folder}/"
+        return {prefix + file.path: in_mib((file.capacityKb or 0) * 1024) for file in found.file}
+
+    def size_of(self, path: str) -> int | None:
+        """None if there is no such disk."""
+        return self.disks_in(folder_of(path)).get(path)
+
+    def make(self, path: str, size: int) -> None:
+        self._make_folder(path)
+        spec = vim.VirtualDiskManager.FileBackedVirtualDiskSpec(capacityKb=size * 1024, **_THIN)
+        self._session.finish(self._disks.CreateVirtualDisk(path, None, spec))
+
+    def copy(self, source: str, path: str) -> None:
+        self._make_folder(path)
+        spec = vim.VirtualDiskManager.VirtualDiskSpec(**_THIN)
+        self._session.finish(self._disks.CopyVirtualDisk(source, None, path, None, spec, False))
+
+    def grow(self, path: str, size: int) -> None:
+        self._session.finish(self._disks.ExtendVirtualDisk(path, None, size * 1024, False))
+
+    def upload(self, path: str, file: IO[bytes], length: int) -> None:
+        place = {"dcPath": "ha-datacenter", "dsName": datastore_of(path)}
+        self._session.http("PUT", f"/folder/{_within(path)}", place, file, length)
+
+    def delete_disk(self, path: str) -> None:
+        self.require_reach(path)
+        with suppress(vim.fault.FileNotFound):
+            self._session.finish(self._disks.DeleteVirtualDisk(path, None))
+        if self.size_of(path) is not None:
+            raise HostError(Code.FAILED, f"ESXi reported success, but still has {path}")
+
+    def delete_file(self, path: str) -> None:
+        with suppress(vim.fault.FileNotFound):
+            self._session.finish(self._files.DeleteFile(path, None))
+
+    def _make_folder(self, path: str) -> None:
+        with suppress(vim.fault.FileAlreadyExists):
+            self._files.MakeDirectory(folder_of(path), None, True)

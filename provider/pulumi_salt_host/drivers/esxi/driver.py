@@ -1,0 +1,110 @@
+"""The driver for a standalone ESXi host."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from pyVmomi import vim
+
+from pulumi_salt_host.contract.errors import HostError
+from pulumi_salt_host.contract.messages import GuestView, HostDescription, Intent
+from pulumi_salt_host.contract.properties import GuestProperties
+from pulumi_salt_host.contract.survey import Capacity
+from pulumi_salt_host.drivers.esxi.access import Access
+from pulumi_salt_host.drivers.esxi.datastores import Datastores
+from pulumi_salt_host.drivers.esxi.faults import explain
+from pulumi_salt_host.drivers.esxi.guest import EsxiGuest
+from pulumi_salt_host.drivers.esxi.images import fetched
+from pulumi_salt_host.drivers.esxi.machine import RECORD_KEY, unescaped
+from pulumi_salt_host.drivers.esxi.machines import Machines, twins, unreadable
+from pulumi_salt_host.drivers.esxi.rules import RULES, is_disk_path
+from pulumi_salt_host.drivers.esxi.session import Session
+from pulumi_salt_host.drivers.esxi.view import read_guest
+from pulumi_salt_host.drivers.esxi.volumes import size_of_source
+from pulumi_salt_host.guests.carried_records import unpacked
+from pulumi_salt_host.guests.records import Record, Records, new_record
+from pulumi_salt_host.guests.volumes import check_root_size
+from pulumi_salt_host.images.formats import MIB
+from pulumi_salt_host.site import Site
+from pulumi_salt_host.task import Task
+
+_GRAINS = {"manufacturer": "hardware.systemInfo.vendor", "productname": "hardware.systemInfo.model"}
+
+
+class EsxiDriver:
+    name = "esxi"
+    rules = RULES
+
+    def __init__(self, site: Site) -> None:
+        self.site = site
+        self._settings = site.settings["esxi"]
+        self.session = site.connections.shared(f"esxi {self._settings!r}", lambda: Session(Access.of(site)))
+        self.machine = self.session.uuid
+        self._machines = Machines(self.session)
+        self.records: Records = self._machines
+
+    def describe(self) -> HostDescription:
+        pools = [pool["name"] for pool in Datastores(self.session).pools()]
+        networks = self.session.read_with_host("network", {vim.Network: ("name",)})
+        pool = self._settings.get("datastore") or (pools[0] if len(pools) == 1 else "datastore1")
+        return {
+            "driver": self.name,
+            "machine": self.machine,
+            "defaults": {"storagePool": pool, "nics": [{"network": self._settings.get("network", "VM Network")}]},
+            "templates": [],
+            "pools": pools,
+            "networks": {unescaped(network["name"]): False for _, network in networks if network},
+            "bridges": {},
+            "masters": list(self.site.masters),
+        }
+
+    def capacity(self) -> Capacity:
+        paths = "hardware.cpuInfo.numCpuThreads", "hardware.memorySize"
+        threads, memory = map(self.session.read(self.session.host, *paths).__getitem__, paths)
+        return {"vcpus": threads, "memory": memory // MIB, "pools": Datastores(self.session).pools()}
+
+    def grains(self) -> dict[str, Any]:
+        about, capacity = self.session.content.about, self.capacity()
+        hardware = self.session.read(self.session.host, *_GRAINS.values())
+        return {
+            **{"os": "ESXi", "os_family": "VMware", "kernel": "VMkernel", "osfullname": about.fullName},
+            **{"osrelease": about.version, "osbuild": about.build, "uuid": self.machine},
+            **{"num_cpus": int(capacity["vcpus"]), "mem_total": int(capacity["memory"])},
+            **{name: hardware.get(path, "") for name, path in _GRAINS.items()},
+        }
+
+    def profile_of(self, wanted: GuestProperties) -> GuestProperties:
+        """Profiles are for containers."""
+        return {}
+
+    def inventory(self, task: Task) -> Iterator[tuple[str, GuestView | HostError, Record | None]]:
+        machines = self._machines.all()
+        uses = Counter(machine.id for machine in machines)
+        for machine in machines:
+            try:
+                if not machine.is_readable or uses[machine.id] > 1:
+                    raise twins(machine.id) if machine.is_readable else unreadable(machine)
+                record = unpacked(machine.options.get(RECORD_KEY), machine.id)
+                yield machine.id, read_guest(machine, record or new_record(machine.id, self.name)), record
+            except HostError as error:
+                yield machine.id, error, None
+
+    def id_of(self, name: str) -> str | None:
+        return next((machine.id for machine in self._machines.all() if machine.name == name), None)
+
+    def check_image(self, intent: Intent, task: Task) -> None:
+        wanted = intent["wanted"]
+        if is_disk_path(wanted["image"]):
+            check_root_size(intent, size_of_source(Datastores(self.session), wanted["image"]))
+        else:
+            with fetched(wanted["image"], wanted.get("imageChecksum"), self.site, task) as image:
+                check_root_size(intent, image.size)
+
+    def guest(self, record: Record, task: Task) -> EsxiGuest:
+        return EsxiGuest(self.site, self.session, self._machines, record, task)
+
+    def explain(self, error: Exception) -> HostError | None:
+        return explain(error)
+
+    def close(self) -> None:
+        """The session ends with the job."""

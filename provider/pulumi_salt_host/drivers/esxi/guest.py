@@ -1,0 +1,298 @@
+"""One virtual machine on ESXi."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Any
+
+from pyVmomi import vim
+
+from pulumi_salt_host.cloudinit.guestinfo import guestinfo
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.contract.messages import EPHEMERAL_DISK, ROOT_DISK, GuestView, Intent
+from pulumi_salt_host.contract.properties import GuestNic, GuestProperties, PowerState
+from pulumi_salt_host.contract.words import hostname, quoted
+from pulumi_salt_host.drivers.esxi import devices
+from pulumi_salt_host.drivers.esxi.datastores import Datastores, datastore_of, folder_of
+from pulumi_salt_host.drivers.esxi.disks import Disks
+from pulumi_salt_host.drivers.esxi.machine import RECORD_KEY, Machine, escaped
+from pulumi_salt_host.drivers.esxi.machines import Machines, as_options, unreadable
+from pulumi_salt_host.drivers.esxi.session import Session
+from pulumi_salt_host.drivers.esxi.snapshots import Snapshots
+from pulumi_salt_host.drivers.esxi.view import nics_of, read_guest, rounded_memory
+from pulumi_salt_host.drivers.esxi.volumes import Volumes, lasting_folder
+from pulumi_salt_host.guests.carried_records import packed
+from pulumi_salt_host.guests.driver import Migration
+from pulumi_salt_host.guests.enrolment import files_in_etc
+from pulumi_salt_host.guests.records import Record
+from pulumi_salt_host.plan.changes import REBUILD_KINDS, Change, Kind
+from pulumi_salt_host.plan.differences import assumed_properties
+from pulumi_salt_host.plan.nics import only_told
+from pulumi_salt_host.plan.planner import Plan
+from pulumi_salt_host.site import Site
+from pulumi_salt_host.task import Task
+
+# It can hot-add CPUs and memory, and has drivers for the paravirtual devices.
+_GUEST_ID = "other3xLinux64Guest"
+_HELD_BY_SNAPSHOTS = (*REBUILD_KINDS, Kind.DISK_GROW, Kind.DISK_DETACH, Kind.DISK_DELETE)
+
+
+class EsxiGuest:
+    def __init__(self, site: Site, session: Session, machines: Machines, record: Record, task: Task) -> None:
+        self.record = record
+        self._settings = site.settings["esxi"]
+        self._session = session
+        self._machines = machines
+        self._task = task
+        self._datastores = Datastores(session)
+        self._volumes = Volumes(site, machines, self._datastores, record, task)
+        self._disks = Disks(machines, self._datastores, self._volumes, record, task)
+
+    @property
+    def _machine(self) -> Machine:
+        if machine := self._machines.find(self.record["id"]):
+            return machine
+        raise HostError(Code.FAILED, "something else has removed the machine meanwhile. Run `pulumi refresh`")
+
+    @property
+    def snapshots(self) -> Snapshots:
+        return Snapshots(self._session, self._machine)
+
+    @property
+    def migration(self) -> Migration:
+        raise HostError(Code.REFUSED, "ESXi cannot migrate without vCenter; set hostUpdatePolicy to REPLACE")
+
+    def exists(self) -> bool:
+        if self._machines.find(self.record["id"]):
+            return True
+        # One whose files are out of reach does not tell its UUID.
+        for machine in self._machines.all():
+            if not machine.is_readable and machine.id in ("", self.record["id"]):
+                raise unreadable(machine)
+        return False
+
+    def view(self) -> GuestView:
+        return read_guest(self._machine, self.record)
+
+    def define(self, intent: Intent) -> None:
+        """Without disks at first, since its record must name each before it is made."""
+        wanted, record = intent["wanted"], self.record
+        disks = list(wanted.get("disks", []))
+        for disk in disks:
+            if "path" in disk:
+                self._disks.check_existing(disk["path"])
+        if "dns" in wanted:
+            record["properties"]["dns"] = wanted["dns"]
+        if "sshKeys" in wanted:
+            record["properties"]["sshKeys"] = wanted["sshKeys"]
+        self._task.report("defining it")
+        with self._task.lock(f"name {self._session.uuid} {wanted['name']}", "waiting for another of its name"):
+            self._require_free(wanted["name"])
+            self._create(wanted)
+        root = self._volumes.stage_root(intent, {}, folder_of(self._machine.vmx_path))
+        self._disks.attach(self._machine, root["path"])
+        self.tidy()
+        if size := wanted.get("ephemeralDiskSize"):
+            disks.insert(0, {"name": EPHEMERAL_DISK, "size": size})
+        for disk in disks:
+            self._disks.add(self._machine, disk)
+        self._volumes.save()
+
+    def adopt(self) -> None:
+        if root := self._machine.slots(self.record).get(ROOT_DISK):
+            self.record["volumes"].append({"role": "root", "path": root.path})
+
+    def prepare(self, plan: Plan, intent: Intent) -> None:
+        self._check(plan)
+        if plan.changes(*REBUILD_KINDS):
+            before, folder = assumed_properties(self.view(), intent), self._disks.home_folder(self._machine)
+            self._volumes.stage_root(intent, before, folder)
+            if EPHEMERAL_DISK in plan.wipes:
+                size = before["ephemeralDiskSize"]
+                self._volumes.make_blank({"role": "ephemeral", "provisional": True}, before["name"], folder, size)
+
+    def apply(self, change: Change, intent: Intent) -> None:
+        machine = self._machine
+        match change.kind:
+            case Kind.RESTORE:
+                self.snapshots.revert(change.after)
+            case Kind.RENAME:
+                self._session.finish(machine.handle.Rename(escaped(change.after)))
+            case Kind.VCPUS_GROW | Kind.VCPUS_SHRINK:
+                has_odd_sockets = change.after % (machine.values.get("config.hardware.numCoresPerSocket") or 1)
+                cores = 1 if has_odd_sockets else None
+                self._machines.reconfigure(machine, numCPUs=change.after, numCoresPerSocket=cores)
+            case Kind.MEMORY_GROW | Kind.MEMORY_SHRINK:
+                self._machines.reconfigure(machine, memoryMB=self._memory(change.after))
+            case Kind.NIC_ADD:
+                card = self._card(change.after)
+                self._volumes.save()
+                self._machines.reconfigure(machine, deviceChange=[card])
+            case Kind.NIC_REMOVE:
+                card = machine.nics[change.before["mac"]]
+                self._machines.reconfigure(machine, deviceChange=[devices.change("remove", card)])
+                self.record["nics"].pop(change.before["mac"], None)
+            case Kind.NIC_RELINK:
+                card = machine.nics[change.after["mac"]]
+                card.backing = devices.port_group(change.after)
+                self._machines.reconfigure(machine, deviceChange=[devices.change("edit", card)])
+            case Kind.NIC_RENAME | Kind.NIC_ADDRESS:
+                # A new NIC got its addresses when it was added.
+                if change.before:
+                    self.record["nics"][change.after["mac"]] = only_told(change.after)
+            case Kind.DISK_ADD:
+                self._disks.add(machine, change.after)
+            case Kind.DISK_DETACH | Kind.DISK_DELETE:
+                self._disks.remove(machine, change.disk, delete=change.kind is Kind.DISK_DELETE)
+            case Kind.DISK_RENAME:
+                self._disks.rename(machine, change.disk, change.after["name"])
+            case Kind.DISK_GROW:
+                self._disks.grow(machine, change.disk, change.after)
+            case Kind.METADATA:
+                self.record["properties"]["metadata"] = change.after
+            case Kind.AUTOSTART:
+                self._machines.set_autostart(machine, change.after)
+            case _:
+                raise HostError(Code.REFUSED, f"ESXi cannot do this: {change.summary}")
+
+    def rebuild(self) -> None:
+        if (machine := self._machine).power_state != "STOPPED":
+            raise HostError(Code.FAILED, "something started it before its rebuild; run this again")
+        self._disks.swap_in_staged(machine)
+
+    def publish_settings(self) -> None:
+        record, origin = self.record, self.record["origin"]
+        if "instance" in origin:
+            machine = self._machine
+            told: GuestProperties = {**record["properties"], "name": machine.name, "nics": nics_of(machine, record)}
+            keys = guestinfo(told, origin["instance"], origin["seededUserData"], files_in_etc(record))
+            self._machines.set_options(machine, keys)
+
+    def start_minion(self) -> None:
+        """cloud-init does."""
+
+    def tidy(self) -> None:
+        if any(volume.get("provisional") for volume in self.record["volumes"]):
+            self._volumes.tidy({slot.path for slot in self._machine.slots(self.record).values()})
+
+    def power_state(self) -> PowerState:
+        return self._machine.power_state
+
+    def start(self, paused: bool) -> None:
+        self._session.finish(self._machine.handle.PowerOn())
+        if paused:
+            self.pause()
+
+    def pause(self) -> None:
+        self._session.finish(self._machine.handle.Suspend())
+
+    def ask_to_stop(self) -> None:
+        # Its Tools may not be up yet, or it may be on its way down.
+        with suppress(vim.fault.ToolsUnavailable, vim.fault.InvalidState):
+            self._machine.handle.ShutdownGuest()
+
+    def cut_power(self) -> None:
+        with suppress(vim.fault.InvalidPowerState):
+            self._session.finish(self._machine.handle.PowerOff())
+
+    def signs_of_life(self) -> set[str]:
+        machine = self._machine
+        has_tools = machine.values.get("guest.toolsRunningStatus") == "guestToolsRunning"
+        return set() if machine.power_state != "RUNNING" else {"power", "tools"} if has_tools else {"power"}
+
+    def check_deletion(self) -> None:
+        for volume in self.record["volumes"]:
+            self._datastores.require_reach(volume["path"])
+
+    def export_image(self) -> str:
+        if self.record.get("deleting") and (done := self._volumes.named("export", "export")):
+            return done["path"]
+        machine = self._machine
+        if not (root := machine.slots(self.record).get(ROOT_DISK)):
+            raise HostError(Code.REFUSED, "deletionPolicy: it has no root disk to keep an image of; set DELETE")
+        self._task.report("keeping an image of its root disk")
+        folder = lasting_folder(datastore_of(root.path))
+        export = self._volumes.enter({"role": "export", "provisional": True}, machine.name, folder)
+        self._datastores.copy(root.disk.backing.fileName, export["path"])
+        del export["provisional"]
+        return export["path"]
+
+    def delete(self, disposable: Collection[str]) -> None:
+        """ESXi destroys every disk that a machine or its snapshots have, so those that stay are taken out first."""
+        if not (machine := self._machines.find(self.record["id"])):
+            return
+        if machine.power_state != "STOPPED":
+            raise HostError(Code.FAILED, "something started it again before it was deleted; run this again")
+        self.snapshots.delete_all()
+        machine = self._machine
+        (doomed, kept), slots = self._volumes.at_deletion(disposable), machine.slots(self.record)
+        staying = {
+            name: slot
+            for name, slot in slots.items()
+            if slot.volume not in doomed or self._machines.user_of(slot.path, other_than=machine.id)
+        }
+        going = [slot.volume for name, slot in slots.items() if slot.volume and name not in staying]
+        self._volumes.delete([volume for volume in doomed if volume not in going])
+        kept |= {slot.path: name for name, slot in staying.items()}
+        folder = folder_of(machine.vmx_path)
+        if self._datastores.disks_in(folder).keys() - {volume["path"] for volume in going}:
+            machine.handle.Unregister()
+            self._volumes.delete(going)
+            self._task.notes.append(f"its folder {folder} is kept, since it holds other disks")
+        else:
+            if staying:
+                removals = [devices.change("remove", slot.disk) for slot in staying.values()]
+                self._machines.reconfigure(machine, deviceChange=removals)
+            if len(self._machine.disks) != len(going):
+                raise HostError(Code.FAILED, "ESXi reported success, but the machine still has disks that must stay")
+            self._session.finish(machine.handle.Destroy())
+        if self._machines.find(self.record["id"]):
+            raise HostError(Code.FAILED, "ESXi reported success, but still has the machine")
+        self._task.notes += [f'disk "{name}" is kept at {path}' for path, name in kept.items()]
+
+    def _create(self, wanted: GuestProperties) -> None:
+        session, record, hot_add = self._session, self.record, wanted.get("hotplug", True)
+        parts = [devices.change("add", devices.new_controller(0)), *map(self._card, wanted["nics"])]
+        folder = f"[{wanted['storagePool']}] {hostname(wanted['name'])}-{record['id'][:8]}"
+        spec = vim.vm.ConfigSpec(
+            name=escaped(wanted["name"]),
+            uuid=record["id"],
+            guestId=self._settings.get("guest_id", _GUEST_ID),
+            firmware="efi" if wanted.get("firmware") == "UEFI" else "bios",
+            numCPUs=wanted["vcpus"],
+            numCoresPerSocket=1,
+            memoryMB=self._memory(wanted["memory"]),
+            cpuHotAddEnabled=hot_add,
+            memoryHotAddEnabled=hot_add,
+            files=vim.vm.FileInfo(vmPathName=f"{folder}/{hostname(wanted['name'])}.vmx"),
+            deviceChange=parts,
+        )
+        spec.extraConfig = as_options({RECORD_KEY: packed(record)})
+        ((_, datacenter),) = session.read_all(vim.Datacenter, "vmFolder")
+        pool = session.read(session.read(session.host, "parent")["parent"], "resourcePool")["resourcePool"]
+        session.finish(datacenter["vmFolder"].CreateVm(spec, pool, session.host))
+
+    def _memory(self, size: int) -> int:
+        self.record["properties"]["memory"] = size
+        return rounded_memory(size)
+
+    def _card(self, given: GuestNic) -> Any:
+        nic: GuestNic = {"mac": devices.new_mac(), **given}
+        self.record["nics"][nic["mac"]] = only_told(nic)
+        return devices.change("add", devices.new_card(nic))
+
+    def _require_free(self, name: str) -> None:
+        if any(machine.name == name for machine in self._machines.all()):
+            raise HostError(Code.CONFLICT, f'the host already has a guest named "{name}"')
+
+    def _check(self, plan: Plan) -> None:
+        for change in plan.changes(Kind.RENAME):
+            self._require_free(change.after)
+        for change in plan.changes(Kind.RESTORE):
+            self.snapshots.check_revert(change.after)
+        for change in plan.changes(Kind.DISK_ADD):
+            if "path" in change.after:
+                self._disks.check_existing(change.after["path"])
+        for change in plan.changes(*_HELD_BY_SNAPSHOTS)[:1]:
+            if names := [snapshot["name"] for snapshot in self.snapshots.all()]:
+                reason = f"ESXi cannot do that while it has the snapshot {quoted(names)}; delete that first"
+                raise HostError(Code.REFUSED, f"{change.summary}: {reason}")

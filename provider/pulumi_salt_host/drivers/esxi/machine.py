@@ -1,0 +1,117 @@
+"""A virtual machine as one read of its properties has it."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from pyVmomi import vim
+
+from pulumi_salt_host.contract.messages import ROOT_DISK
+from pulumi_salt_host.contract.properties import PowerState
+from pulumi_salt_host.guests.records import Record, Volume
+from pulumi_salt_host.guests.volumes import disk_name
+
+RECORD_KEY = "pulumiSalt.record"
+PATHS = (
+    *("name", "runtime.powerState", "runtime.connectionState", "guest.net", "guest.toolsRunningStatus"),
+    *(f"config.{name}" for name in ("uuid", "firmware", "extraConfig", "files.vmPathName", "hardware.device")),
+    *(f"config.hardware.{name}" for name in ("numCPU", "numCoresPerSocket", "memoryMB")),
+    *(f"config.{name}" for name in ("cpuHotAddEnabled", "memoryHotAddEnabled", "hotPlugMemoryLimit")),
+    "config.hotPlugMemoryIncrementSize",
+)
+_POWER: dict[str, PowerState] = {"poweredOn": "RUNNING", "poweredOff": "STOPPED", "suspended": "PAUSED"}
+_ESCAPED = {"%": "%25", "/": "%2f", "\\": "%5c"}
+
+
+def escaped(name: str) -> str:
+    """As vSphere has the name of an object."""
+    return re.sub(r"[%/\\]", lambda found: _ESCAPED[found[0]], name)
+
+
+def unescaped(name: str) -> str:
+    return re.sub(r"(?i)%(25|2f|5c)", lambda found: chr(int(found[1], 16)), name)
+
+
+def chain_of(disk: Any) -> list[str]:
+    """The file that it writes to, then each that lies under that."""
+    paths, backing = [], disk.backing
+    while backing:
+        paths.append(backing.fileName)
+        backing = getattr(backing, "parent", None)
+    return paths
+
+
+@dataclass(frozen=True)
+class Slot:
+    disk: Any
+    path: str
+    volume: Volume | None
+    """If it is ours."""
+
+
+@dataclass(frozen=True)
+class Machine:
+    handle: Any
+    values: dict[str, Any]
+    autostart: bool
+
+    @property
+    def is_readable(self) -> bool:
+        return self.values.get("runtime.connectionState") == "connected" and "config.uuid" in self.values
+
+    @property
+    def id(self) -> str:
+        return str(self.values.get("config.uuid", "")).lower()
+
+    @property
+    def name(self) -> str:
+        return unescaped(self.values["name"])
+
+    @property
+    def power_state(self) -> PowerState:
+        return _POWER[self.values["runtime.powerState"]]
+
+    @property
+    def vmx_path(self) -> str:
+        return str(self.values["config.files.vmPathName"])
+
+    @property
+    def options(self) -> dict[str, str]:
+        return {option.key: option.value for option in self.values.get("config.extraConfig", [])}
+
+    def devices(self, kind: Any) -> list[Any]:
+        found = [device for device in self.values.get("config.hardware.device", []) if isinstance(device, kind)]
+        return sorted(found, key=lambda device: device.key)
+
+    @property
+    def disks(self) -> list[Any]:
+        return self.devices(vim.vm.device.VirtualDisk)
+
+    @property
+    def nics(self) -> dict[str, Any]:
+        """By MAC. One that has never been powered on may have none."""
+        cards = self.devices(vim.vm.device.VirtualEthernetCard)
+        return {card.macAddress.lower(): card for card in cards if card.macAddress}
+
+    def slots(self, record: Record) -> dict[str, Slot]:
+        """By name, with `root` and `ephemeral`. A disk that the program does not name goes by its place."""
+        own = {volume["path"]: volume for volume in record["volumes"] if volume["role"] != "export"}
+        names, named, others = record.get("diskNames", {}), {}, []
+        for disk in self.disks:
+            # After a snapshot it writes to a new file, on top of the one that we know.
+            path = next((path for path in chain_of(disk) if path in own or path in names), self._base(disk))
+            name = disk_name(own[path]) if path in own else names.get(path)
+            if name and name not in named:
+                named[name] = Slot(disk, path, own.get(path))
+            else:
+                others.append(Slot(disk, path, None))
+        if others and ROOT_DISK not in named and others[0].disk is self.disks[0]:
+            named[ROOT_DISK] = others.pop(0)
+        return named | {f"disk-{slot.disk.key}": slot for slot in others}
+
+    @staticmethod
+    def _base(disk: Any) -> str:
+        """Under its snapshots' files, but not under a linked clone's, which lies on another machine's disk."""
+        top, *below = chain_of(disk)
+        stem = re.sub(r"-\d{6}\.vmdk$", ".vmdk", top)
+        return stem if stem in below else top

@@ -1,0 +1,68 @@
+"""A machine's snapshots on ESXi."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.contract.properties import SnapshotProperties
+from pulumi_salt_host.contract.words import nearest
+from pulumi_salt_host.drivers.esxi.machine import Machine, escaped, unescaped
+from pulumi_salt_host.drivers.esxi.session import Session
+
+
+def _flattened(trees: list[Any]) -> Iterator[Any]:
+    for tree in trees:
+        yield tree
+        yield from _flattened(tree.childSnapshotList)
+
+
+class Snapshots:
+    def __init__(self, session: Session, machine: Machine) -> None:
+        self._session = session
+        self._machine = machine
+
+    def all(self) -> list[SnapshotProperties]:
+        return [
+            {
+                "name": unescaped(tree.name),
+                "description": tree.description or "",
+                "includeMemory": tree.state != "poweredOff",
+            }
+            for tree in self._trees()
+        ]
+
+    def take(self, wanted: SnapshotProperties) -> None:
+        state = self._machine.power_state
+        with_memory = wanted.get("includeMemory", state != "STOPPED")
+        if state != "RUNNING" and with_memory != (state == "PAUSED"):
+            raise HostError(Code.REFUSED, "includeMemory: only a machine that runs leaves that choice; leave it out")
+        name, description = escaped(wanted["name"]), wanted.get("description", "")
+        self._session.finish(self._machine.handle.CreateSnapshot(name, description, with_memory, False))
+
+    def describe(self, name: str, description: str) -> None:
+        self._named(name).Rename(None, description)
+
+    def delete(self, name: str) -> None:
+        self._session.finish(self._named(name).Remove(False, True))
+
+    def delete_all(self) -> None:
+        if self._trees():
+            self._session.finish(self._machine.handle.RemoveAllSnapshots(True))
+
+    def check_revert(self, name: str) -> None:
+        if name not in (names := [snapshot["name"] for snapshot in self.all()]):
+            raise HostError(Code.INVALID, f'restoreSnapshot: it has no snapshot "{name}". {nearest(name, names)}')
+        self._named(name)
+
+    def revert(self, name: str) -> None:
+        self._session.finish(self._named(name).Revert())
+
+    def _trees(self) -> list[Any]:
+        found = self._session.read(self._machine.handle, "snapshot").get("snapshot")
+        return list(_flattened(found.rootSnapshotList if found else []))
+
+    def _named(self, name: str) -> Any:
+        found = [tree.snapshot for tree in self._trees() if unescaped(tree.name) == name]
+        if len(found) != 1:
+            raise HostError(Code.CONFLICT, f'it has {len(found)} snapshots named "{name}"; give each its own name')
+        return found[0]

@@ -1,0 +1,83 @@
+"""A machine's own disks on the datastores."""
+
+import secrets
+
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.contract.messages import Intent
+from pulumi_salt_host.contract.properties import GuestProperties
+from pulumi_salt_host.contract.words import hostname
+from pulumi_salt_host.drivers.esxi.datastores import Datastores
+from pulumi_salt_host.drivers.esxi.images import fetched
+from pulumi_salt_host.drivers.esxi.machines import Machines
+from pulumi_salt_host.drivers.esxi.rules import is_disk_path
+from pulumi_salt_host.guests.records import Record, Volume
+from pulumi_salt_host.guests.volumes import OwnVolumes, check_root_size, disk_name, new_origin
+from pulumi_salt_host.site import Site
+from pulumi_salt_host.task import Task
+
+
+def lasting_folder(datastore: str) -> str:
+    """For disks that may outlive their machine, whose own folder goes with it."""
+    return f"[{datastore}] pulumi-salt-disks"
+
+
+def size_of_source(datastores: Datastores, image: str) -> int:
+    if (size := datastores.size_of(image)) is None:
+        raise HostError(Code.INVALID, f"image: the host has no disk {image}; give one that it has")
+    return size
+
+
+def _upload_path(volume: Volume) -> str:
+    return volume["path"].removesuffix(".vmdk") + "-upload.vmdk"
+
+
+class Volumes(OwnVolumes):
+    def __init__(self, site: Site, machines: Machines, datastores: Datastores, record: Record, task: Task) -> None:
+        super().__init__(machines, record)
+        self._site = site
+        self._machines = machines
+        self._datastores = datastores
+        self._task = task
+
+    def enter(self, volume: Volume, guest_name: str, folder: str) -> Volume:
+        volume["path"] = f"{folder}/{hostname(guest_name)}-{disk_name(volume)}-{secrets.token_hex(4)}.vmdk"
+        self._record["volumes"].append(volume)
+        self.save()
+        return volume
+
+    def make_blank(self, volume: Volume, guest_name: str, folder: str, size: int) -> Volume:
+        self._datastores.make(self.enter(volume, guest_name, folder)["path"], size)
+        return volume
+
+    def stage_root(self, intent: Intent, before: GuestProperties, folder: str) -> Volume:
+        """A new root disk, no smaller than the one before."""
+        wanted, digest = intent["wanted"], None
+        guest: GuestProperties = {**before, **wanted}
+        volume = self.enter({"role": "root", "provisional": True}, guest["name"], folder)
+        if is_disk_path(guest["image"]):
+            check_root_size(intent, size := size_of_source(self._datastores, guest["image"]))
+            self._task.report("copying the image")
+            self._datastores.copy(guest["image"], volume["path"])
+        else:
+            with fetched(guest["image"], wanted.get("imageChecksum"), self._site, self._task) as image:
+                check_root_size(intent, size := image.size)
+                self._task.report("uploading the image")
+                self._datastores.upload(_upload_path(volume), image.file, image.length)
+            self._datastores.copy(_upload_path(volume), volume["path"])
+            self._datastores.delete_file(_upload_path(volume))
+            digest = image.digest
+        if (larger := max(before.get("rootDiskSize", 0), wanted.get("rootDiskSize", 0))) > size:
+            self._datastores.grow(volume["path"], larger)
+        volume["origin"] = new_origin(guest, digest)
+        self.save()
+        return volume
+
+    def delete(self, volumes: list[Volume]) -> None:
+        for volume in volumes:
+            if user := self._machines.user_of(volume["path"], other_than=self._record["id"]):
+                self._task.notes.append(f"{volume['path']} is kept, since {user} uses it")
+            else:
+                self._datastores.delete_disk(volume["path"])
+            if volume["role"] == "root" and volume.get("provisional") and "origin" not in volume:
+                self._datastores.delete_file(_upload_path(volume))
+            self.give_up(volume)

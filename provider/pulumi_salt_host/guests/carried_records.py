@@ -1,0 +1,57 @@
+"""Records that each guest carries itself, so that any minion that reaches its host will do."""
+
+import base64
+import json
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import suppress
+
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.guests.records import FORMAT, Record
+
+
+def packed(record: Record) -> str:
+    return base64.b64encode(zlib.compress(json.dumps(record, separators=(",", ":")).encode())).decode()
+
+
+def unpacked(text: str | None, guest_id: str) -> Record | None:
+    """A copy of a guest carries the original's record, and is a stranger all the same."""
+    if not text:
+        return None
+    try:
+        record: Record = json.loads(zlib.decompress(base64.b64decode(text)))
+        is_newer, is_its_own = record["format"] > FORMAT, record["id"] == guest_id
+    except (ValueError, KeyError, TypeError, zlib.error):
+        raise HostError(Code.FAILED, f"the record of the guest {guest_id} is damaged; remove it") from None
+    if is_newer:
+        raise HostError(Code.INCOMPATIBLE, "its record was written by a newer pulumi-salt; upgrade this one")
+    return record if is_its_own else None
+
+
+class CarriedRecords(ABC):
+    @abstractmethod
+    def load(self, guest_id: str) -> Record | None: ...
+
+    @abstractmethod
+    def save(self, record: Record) -> None:
+        """Does nothing before the guest exists: it is made with its record."""
+
+    @abstractmethod
+    def texts(self) -> Iterator[tuple[str, str | None]]:
+        """Each guest's id and packed record."""
+
+    def readable(self) -> Iterator[Record]:
+        for guest_id, text in self.texts():
+            with suppress(HostError):
+                if record := unpacked(text, guest_id):
+                    yield record
+
+    def forget(self, guest_id: str) -> None:  # noqa: B027
+        """It has gone with its guest."""
+
+    def forward(self, guest_id: str, host: str | None) -> None:  # noqa: B027
+        """Such a guest is never sent to another host."""
+
+    def forwarded(self) -> dict[str, str]:
+        return {}

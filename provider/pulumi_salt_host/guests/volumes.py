@@ -1,0 +1,84 @@
+"""The volumes that are a machine's own. Each is in its record before it exists, and until it is gone."""
+
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.contract.messages import Intent
+from pulumi_salt_host.contract.properties import GuestProperties
+from pulumi_salt_host.contract.words import format_size
+from pulumi_salt_host.guests.records import Origin, Record, Records, Volume
+
+
+def disk_name(volume: Volume) -> str:
+    return volume.get("name", volume["role"])
+
+
+def check_root_size(intent: Intent, image_size: int) -> None:
+    """libvirt accepts an overlay that cuts its image short."""
+    size = intent["wanted"].get("rootDiskSize", image_size)
+    if size < image_size and "rootDiskSize" not in intent.get("filled", []):
+        raise HostError(
+            Code.INVALID,
+            f"rootDiskSize: {format_size(size)} is less than the image's {format_size(image_size)}; raise it",
+        )
+
+
+def new_origin(guest: GuestProperties, digest: str | None) -> Origin:
+    declared: GuestProperties = {"image": guest["image"]}
+    if digest:
+        declared["imageChecksum"] = digest
+    if "userData" in guest:
+        declared["userData"] = guest["userData"]
+    return {"declared": declared, "instance": str(uuid.uuid4()), "seededUserData": guest.get("userData", "")}
+
+
+def origin_of(root: Volume | None, record: Record) -> Origin:
+    """A rebuild that was cut short has taken effect if the machine has its disk."""
+    return (root and root.get("origin")) or record["origin"]
+
+
+class OwnVolumes(ABC):
+    def __init__(self, records: Records, record: Record) -> None:
+        self._records = records
+        self._record = record
+
+    @abstractmethod
+    def delete(self, volumes: list[Volume]) -> None:
+        """And gives them up."""
+
+    def save(self) -> None:
+        self._records.save(self._record)
+
+    def named(self, name: str, role: str, provisional: bool = False) -> Volume | None:
+        for volume in reversed(self._record["volumes"]):
+            if (disk_name(volume), volume["role"], volume.get("provisional", False)) == (name, role, provisional):
+                return volume
+        return None
+
+    def give_up(self, volume: Volume) -> None:
+        self._record["volumes"].remove(volume)
+        self.save()
+
+    def tidy(self, attached: Collection[str]) -> None:
+        volumes = self._record["volumes"]
+        for volume in [v for v in volumes if v.get("provisional") and v["path"] in attached]:
+            del volume["provisional"]
+            self._record["origin"] = volume.pop("origin", self._record["origin"])
+            for old in volumes:
+                if old["role"] == volume["role"] != "data" and old["path"] not in attached:
+                    old["provisional"] = True
+            self.save()
+        self.delete([volume for volume in volumes if volume.get("provisional")])
+
+    def at_deletion(self, disposable: Collection[str]) -> tuple[list[Volume], dict[str, str]]:
+        """Those that go with the machine, and the names of the data disks that stay, by path."""
+        doomed, kept = [], {}
+        for volume in self._record["volumes"]:
+            is_data = volume["role"] == "data"
+            if volume.get("provisional") or (volume["name"] in disposable if is_data else volume["role"] != "export"):
+                doomed.append(volume)
+            elif is_data:
+                kept[volume["path"]] = volume["name"]
+        return doomed, kept
