@@ -270,3 +270,15 @@ def test_a_bad_image_leaves_nothing(lab, made, esxi, image, tmp_path):
         with pytest.raises(Failed, match=message):
             made(**inputs)
         assert (esxi.guests(), esxi.files()) == ({}, set())
+
+
+def test_no_disk_is_taken_for_the_root_where_only_the_firmware_knows(made, esxi, esxi_settings):
+    vm = made(name="old", disks=[DATA], powerState="STOPPED")
+    boot, _ = devices(esxi, vm, vim.vm.device.VirtualDisk)
+    by_hand(esxi, vm, deviceChange=[vim.vm.device.VirtualDeviceSpec(operation="remove", device=boot)])
+    boot.key, boot.controllerKey = -1, devices(esxi, vm, vim.vm.device.VirtualIDEController)[0].key
+    by_hand(esxi, vm, deviceChange=[vim.vm.device.VirtualDeviceSpec(operation="add", device=boot)])
+    by_hand(esxi, vm, extraConfig=[vim.option.OptionValue(key="pulumiSalt.record", value="")])
+    paths = set(disks(esxi, vm))
+    Managed("VirtualMachine", {}, esxi_settings).adopt(f"{HOST}/old").destroy()
+    assert (esxi.guests(), len(paths & esxi.files())) == ({}, 2)

@@ -55,7 +55,9 @@ class Datastores:
         """Their sizes by path."""
         self.require_reach(folder)
         details = _Browser.VmDiskQuery.Details(diskType=False, capacityKb=True, hardwareVersion=False)
-        search = _Browser.SearchSpec(query=[_Browser.VmDiskQuery(details=details)])
+        # Without the type, a host gives none of the details.
+        general = _Browser.FileInfo.Details(fileType=True, fileSize=False, modification=False, fileOwner=False)
+        search = _Browser.SearchSpec(query=[_Browser.VmDiskQuery(details=details)], details=general)
         try:
             found = self._session.finish(self._reachable[datastore_of(folder)]["browser"].Search(folder, search))
         except vim.fault.FileNotFound:

@@ -15,13 +15,12 @@ from pulumi_salt_host.drivers.esxi.datastores import Datastores
 from pulumi_salt_host.drivers.esxi.faults import explain
 from pulumi_salt_host.drivers.esxi.guest import EsxiGuest
 from pulumi_salt_host.drivers.esxi.images import fetched
-from pulumi_salt_host.drivers.esxi.machine import RECORD_KEY, unescaped
+from pulumi_salt_host.drivers.esxi.machine import unescaped
 from pulumi_salt_host.drivers.esxi.machines import Machines, twins, unreadable
 from pulumi_salt_host.drivers.esxi.rules import RULES, is_disk_path
 from pulumi_salt_host.drivers.esxi.session import Session
 from pulumi_salt_host.drivers.esxi.view import read_guest
 from pulumi_salt_host.drivers.esxi.volumes import size_of_source
-from pulumi_salt_host.guests.carried_records import unpacked
 from pulumi_salt_host.guests.records import Record, Records, new_record
 from pulumi_salt_host.guests.volumes import check_root_size
 from pulumi_salt_host.images.formats import MIB
@@ -84,7 +83,7 @@ class EsxiDriver:
             try:
                 if not machine.is_readable or uses[machine.id] > 1:
                     raise twins(machine.id) if machine.is_readable else unreadable(machine)
-                record = unpacked(machine.options.get(RECORD_KEY), machine.id)
+                record = machine.record()
                 yield machine.id, read_guest(machine, record or new_record(machine.id, self.name)), record
             except HostError as error:
                 yield machine.id, error, None

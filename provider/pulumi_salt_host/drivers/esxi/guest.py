@@ -14,7 +14,7 @@ from pulumi_salt_host.contract.words import hostname, quoted
 from pulumi_salt_host.drivers.esxi import devices
 from pulumi_salt_host.drivers.esxi.datastores import Datastores, datastore_of, folder_of
 from pulumi_salt_host.drivers.esxi.disks import Disks
-from pulumi_salt_host.drivers.esxi.machine import RECORD_KEY, Machine, escaped
+from pulumi_salt_host.drivers.esxi.machine import RECORD_KEY, Machine, Slot, escaped
 from pulumi_salt_host.drivers.esxi.machines import Machines, as_options, unreadable
 from pulumi_salt_host.drivers.esxi.session import Session
 from pulumi_salt_host.drivers.esxi.snapshots import Snapshots
@@ -178,7 +178,8 @@ class EsxiGuest:
         return self._machine.power_state
 
     def start(self, paused: bool) -> None:
-        self._session.finish(self._machine.handle.PowerOn())
+        handle = self._machine.handle
+        self._session.finish(handle.PowerOn(), handle)
         if paused:
             self.pause()
 
@@ -187,7 +188,7 @@ class EsxiGuest:
 
     def ask_to_stop(self) -> None:
         # Its Tools may not be up yet, or it may be on its way down.
-        with suppress(vim.fault.ToolsUnavailable, vim.fault.InvalidState):
+        with suppress(vim.fault.ToolsUnavailable, vim.fault.InvalidState, vim.fault.TaskInProgress):
             self._machine.handle.ShutdownGuest()
 
     def cut_power(self) -> None:
@@ -202,6 +203,11 @@ class EsxiGuest:
     def check_deletion(self) -> None:
         for volume in self.record["volumes"]:
             self._datastores.require_reach(volume["path"])
+        for path in sorted(self._machine.snapshot_files):
+            if user := self._machines.user_of(path, other_than=self.record["id"]):
+                raise HostError(
+                    Code.REFUSED, f"{user} lies on a snapshot of it, and would be ruined; delete that first"
+                )
 
     def export_image(self) -> str:
         if self.record.get("deleting") and (done := self._volumes.named("export", "export")):
@@ -223,6 +229,7 @@ class EsxiGuest:
         if machine.power_state != "STOPPED":
             raise HostError(Code.FAILED, "something started it again before it was deleted; run this again")
         self.snapshots.delete_all()
+        self.tidy()
         machine = self._machine
         (doomed, kept), slots = self._volumes.at_deletion(disposable), machine.slots(self.record)
         staying = {
@@ -235,19 +242,23 @@ class EsxiGuest:
         kept |= {slot.path: name for name, slot in staying.items()}
         folder = folder_of(machine.vmx_path)
         if self._datastores.disks_in(folder).keys() - {volume["path"] for volume in going}:
-            machine.handle.Unregister()
+            # Its record goes with it, so that comes last.
+            self._detach([slot for name, slot in slots.items() if name not in staying])
             self._volumes.delete(going)
+            machine.handle.Unregister()
             self._task.notes.append(f"its folder {folder} is kept, since it holds other disks")
         else:
-            if staying:
-                removals = [devices.change("remove", slot.disk) for slot in staying.values()]
-                self._machines.reconfigure(machine, deviceChange=removals)
+            self._detach(list(staying.values()))
             if len(self._machine.disks) != len(going):
                 raise HostError(Code.FAILED, "ESXi reported success, but the machine still has disks that must stay")
             self._session.finish(machine.handle.Destroy())
         if self._machines.find(self.record["id"]):
             raise HostError(Code.FAILED, "ESXi reported success, but still has the machine")
         self._task.notes += [f'disk "{name}" is kept at {path}' for path, name in kept.items()]
+
+    def _detach(self, slots: list[Slot]) -> None:
+        if slots:
+            self._machines.reconfigure(self._machine, deviceChange=[devices.change("remove", s.disk) for s in slots])
 
     def _create(self, wanted: GuestProperties) -> None:
         session, record, hot_add = self._session, self.record, wanted.get("hotplug", True)
@@ -285,6 +296,8 @@ class EsxiGuest:
             raise HostError(Code.CONFLICT, f'the host already has a guest named "{name}"')
 
     def _check(self, plan: Plan) -> None:
+        if plan.changes(*REBUILD_KINDS) and ROOT_DISK not in self._machine.slots(self.record):
+            raise HostError(Code.REFUSED, "it is unclear which disk it boots from; set its boot order on the host")
         for change in plan.changes(Kind.RENAME):
             self._require_free(change.after)
         for change in plan.changes(Kind.RESTORE):

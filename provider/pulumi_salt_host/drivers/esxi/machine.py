@@ -8,6 +8,7 @@ from pyVmomi import vim
 
 from pulumi_salt_host.contract.messages import ROOT_DISK
 from pulumi_salt_host.contract.properties import PowerState
+from pulumi_salt_host.guests.carried_records import unpacked
 from pulumi_salt_host.guests.records import Record, Volume
 from pulumi_salt_host.guests.volumes import disk_name
 
@@ -17,7 +18,8 @@ PATHS = (
     *(f"config.{name}" for name in ("uuid", "firmware", "extraConfig", "files.vmPathName", "hardware.device")),
     *(f"config.hardware.{name}" for name in ("numCPU", "numCoresPerSocket", "memoryMB")),
     *(f"config.{name}" for name in ("cpuHotAddEnabled", "memoryHotAddEnabled", "hotPlugMemoryLimit")),
-    "config.hotPlugMemoryIncrementSize",
+    *("config.hotPlugMemoryIncrementSize", "config.bootOptions.bootOrder"),
+    *("layoutEx.file", "layoutEx.snapshot"),
 )
 _POWER: dict[str, PowerState] = {"poweredOn": "RUNNING", "poweredOff": "STOPPED", "suspended": "PAUSED"}
 _ESCAPED = {"%": "%25", "/": "%2f", "\\": "%5c"}
@@ -93,6 +95,30 @@ class Machine:
         cards = self.devices(vim.vm.device.VirtualEthernetCard)
         return {card.macAddress.lower(): card for card in cards if card.macAddress}
 
+    @property
+    def snapshot_files(self) -> set[str]:
+        names = {file.key: file.name for file in self.values.get("layoutEx.file", [])}
+        disks = [disk for snapshot in self.values.get("layoutEx.snapshot", []) for disk in snapshot.disk]
+        return {names[key] for disk in disks for link in disk.chain for key in link.fileKey if key in names}
+
+    @property
+    def disk_files(self) -> set[str]:
+        return {path for disk in self.disks for path in chain_of(disk)} | self.snapshot_files
+
+    def record(self) -> Record | None:
+        """With its paths as they are now: a datastore can be renamed."""
+        if record := unpacked(self.options.get(RECORD_KEY), self.id):
+            files = self.disk_files
+            by_tail = {path.partition("]")[2]: path for path in files}
+
+            def current(path: str) -> str:
+                return path if path in files else by_tail.get(path.partition("]")[2], path)
+
+            for volume in record["volumes"]:
+                volume["path"] = current(volume["path"])
+            record["diskNames"] = {current(path): name for path, name in record.get("diskNames", {}).items()}
+        return record
+
     def slots(self, record: Record) -> dict[str, Slot]:
         """By name, with `root` and `ephemeral`. A disk that the program does not name goes by its place."""
         own = {volume["path"]: volume for volume in record["volumes"] if volume["role"] != "export"}
@@ -105,9 +131,16 @@ class Machine:
                 named[name] = Slot(disk, path, own.get(path))
             else:
                 others.append(Slot(disk, path, None))
-        if others and ROOT_DISK not in named and others[0].disk is self.disks[0]:
-            named[ROOT_DISK] = others.pop(0)
-        return named | {f"disk-{slot.disk.key}": slot for slot in others}
+        boot_key = None if ROOT_DISK in named else self._boot_key()
+        return named | {ROOT_DISK if slot.disk.key == boot_key else f"disk-{slot.disk.key}": slot for slot in others}
+
+    def _boot_key(self) -> int | None:
+        """None if only its firmware knows, since the root disk is the one that a deletion takes."""
+        for entry in self.values.get("config.bootOptions.bootOrder", []):
+            if isinstance(entry, vim.vm.BootOptions.BootableDiskDevice):
+                return int(entry.deviceKey)
+        buses = {bus.key: type(bus) for bus in self.devices(vim.vm.device.VirtualController)}
+        return self.disks[0].key if len({buses.get(disk.controllerKey) for disk in self.disks}) == 1 else None
 
     @staticmethod
     def _base(disk: Any) -> str:

@@ -6,9 +6,9 @@ from typing import Any
 from pyVmomi import vim, vmodl
 
 from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.drivers.esxi.machine import PATHS, RECORD_KEY, Machine, chain_of
+from pulumi_salt_host.drivers.esxi.machine import PATHS, RECORD_KEY, Machine
 from pulumi_salt_host.drivers.esxi.session import Found, Session
-from pulumi_salt_host.guests.carried_records import CarriedRecords, packed, unpacked
+from pulumi_salt_host.guests.carried_records import CarriedRecords, packed
 from pulumi_salt_host.guests.records import Record
 
 _AUTOSTART = "config.autoStart"
@@ -37,7 +37,7 @@ class Machines(CarriedRecords):
         return self._machines(self._session.read_with_host("vm", _PATHS))
 
     def find(self, guest_id: str) -> Machine | None:
-        if guest_id not in self._handles:
+        if is_new_handle := guest_id not in self._handles:
             found = self._session.content.searchIndex.FindAllByUuid(None, guest_id, True, False)
             if len(found) > 1:
                 raise twins(guest_id)
@@ -49,15 +49,16 @@ class Machines(CarriedRecords):
         try:
             (machine,) = self._machines(self._session.retrieve(starts, _PATHS))
         except vmodl.fault.ManagedObjectNotFound:
+            # It may have been registered anew.
             del self._handles[guest_id]
-            return None
+            return None if is_new_handle else self.find(guest_id)
         if not machine.is_readable:
             raise unreadable(machine)
         return machine
 
     def user_of(self, path: str, other_than: str) -> str | None:
         for machine in self.all():
-            if machine.id != other_than and any(path in chain_of(disk) for disk in machine.disks):
+            if machine.id != other_than and path in machine.disk_files:
                 return f'the machine "{machine.name}"'
         return None
 
@@ -84,7 +85,7 @@ class Machines(CarriedRecords):
 
     def load(self, guest_id: str) -> Record | None:
         machine = self.find(guest_id)
-        return unpacked(machine.options.get(RECORD_KEY), guest_id) if machine else None
+        return machine.record() if machine else None
 
     def save(self, record: Record) -> None:
         if machine := self.find(record["id"]):

@@ -94,9 +94,12 @@ class Session:
     def retrieve(self, starts: list[Any], paths: Mapping[Any, tuple[str, ...]]) -> Found:
         return self._logged_in(lambda: self._retrieve(starts, paths))
 
-    def finish(self, task: Any) -> Any:
+    def finish(self, task: Any, machine: Any = None) -> Any:
+        """`machine` is one that may stop to ask a question, which would hold the task up for good."""
         pause = 0.01
         while (state := self.read(task, "info.state")["info.state"]) not in ("success", "error"):
+            if machine and (question := self.read(machine, "runtime.question").get("runtime.question")):
+                raise HostError(Code.FAILED, f"the machine waits for an answer in the host client: {question.text}")
             time.sleep(pause)
             pause = min(pause * 2, 1)
         if state == "error":
@@ -154,6 +157,9 @@ class Session:
         page = collector.RetrievePropertiesEx(filters, _Collector.RetrieveOptions())
         while page:
             for content in page.objects:
+                is_gone = any(isinstance(m.fault, vmodl.fault.ManagedObjectNotFound) for m in content.missingSet)
+                if is_gone and all(start.obj != content.obj for start in starts):
+                    continue
                 # So an expired session shows. Taken for unset, it would make every guest look absent.
                 for missing in content.missingSet:
                     raise missing.fault

@@ -48,6 +48,9 @@ class Snapshots:
     def delete_all(self) -> None:
         if self._trees():
             self._session.finish(self._machine.handle.RemoveAllSnapshots(True))
+        # Or a disk's last writes would lie in another file than the disk.
+        if self._session.read(self._machine.handle, "runtime.consolidationNeeded").get("runtime.consolidationNeeded"):
+            self._session.finish(self._machine.handle.ConsolidateDisks())
 
     def check_revert(self, name: str) -> None:
         if name not in (names := [snapshot["name"] for snapshot in self.all()]):
