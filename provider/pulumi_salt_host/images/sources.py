@@ -3,6 +3,7 @@
 import base64
 import http.client
 import os
+import posixpath
 import stat
 import tempfile
 import threading
@@ -79,9 +80,23 @@ class _File:
             yield Content(file, os.fstat(descriptor).st_size, self.label)
 
 
+def _web_opener() -> urllib.request.OpenerDirector:
+    """The usual one also opens `file:` and `data:`, and follows a redirect to `ftp:`."""
+    opener = urllib.request.OpenerDirector()
+    for handler in (
+        *(urllib.request.ProxyHandler, urllib.request.HTTPHandler, urllib.request.HTTPSHandler),
+        *(urllib.request.HTTPRedirectHandler, urllib.request.HTTPErrorProcessor),
+        *(urllib.request.HTTPDefaultErrorHandler, urllib.request.UnknownHandler),
+    ):
+        opener.add_handler(handler())
+    return opener
+
+
 class _Web:
     def __init__(self, url: str) -> None:
         parts = urllib.parse.urlsplit(url)
+        if parts.scheme not in ("http", "https"):
+            raise HostError(Code.INVALID, "image: give an http://, https:// or salt:// URL, or a path on the host")
         self._credentials, _, server = parts.netloc.rpartition("@")
         path = urllib.parse.quote(parts.path, safe="%/:@!$&'()*+,;=")
         self._url = parts._replace(netloc=server, path=path).geturl()
@@ -107,7 +122,7 @@ class _Web:
             login = base64.b64encode(urllib.parse.unquote_to_bytes(self._credentials)).decode()
             request.add_unredirected_header("Authorization", f"Basic {login}")
         try:
-            response: http.client.HTTPResponse = urllib.request.urlopen(request, timeout=_SILENCE_SECONDS)
+            response: http.client.HTTPResponse = _web_opener().open(request, timeout=_SILENCE_SECONDS)
         except (OSError, ValueError, http.client.HTTPException) as error:
             reason = error.reason if type(error) is urllib.error.URLError else error
             raise HostError(Code.FAILED, f"image: the host cannot fetch {self.label}: {reason}") from None
@@ -117,6 +132,8 @@ class _Web:
 class _SaltFile:
     def __init__(self, url: str, site: Site) -> None:
         self.label = "salt" + url[len("salt") :]
+        if posixpath.normpath(url[len("salt://") :].lstrip("|/")).partition("/")[0] == "..":
+            raise HostError(Code.INVALID, f"image: {self.label} lies outside file_roots; put it there")
         self._site = site
 
     def version(self) -> str:

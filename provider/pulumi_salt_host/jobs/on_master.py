@@ -8,6 +8,7 @@ from pulumi_salt_host.contract.messages import Item
 from pulumi_salt_host.contract.wire import Envelope, Request
 from pulumi_salt_host.jobs.answering import Answerer
 from pulumi_salt_host.jobs.operations import Operations, by_name
+from pulumi_salt_host.jobs.screening import screen_for_master
 from pulumi_salt_host.jobs.spool import Spool
 from pulumi_salt_host.master import catalog, keys, minion_keys, targets
 from pulumi_salt_host.master.master import Master
@@ -25,7 +26,9 @@ def answer(request: Request | None, may_write: bool, opts: Mapping[str, Any]) ->
     master = Master(opts)
 
     def perform(item: Item, on_progress: Callable[[str], None]) -> Any:
-        return _OPERATIONS.find(item, may_write)(master, **item["arguments"])
+        operation = _OPERATIONS.find(item, may_write)
+        screen_for_master(item["arguments"])
+        return operation(master, **item["arguments"])
 
     return Answerer(
         perform,

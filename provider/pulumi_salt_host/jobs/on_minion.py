@@ -17,6 +17,7 @@ from pulumi_salt_host.jobs import surveying
 from pulumi_salt_host.jobs.answering import Answerer
 from pulumi_salt_host.jobs.opening import opened
 from pulumi_salt_host.jobs.operations import Operations, by_name, outdated
+from pulumi_salt_host.jobs.screening import screen_for_minion
 from pulumi_salt_host.jobs.spool import Spool
 from pulumi_salt_host.site import Site
 from pulumi_salt_host.task import Task
@@ -58,6 +59,7 @@ def _perform(site: Site, may_write: bool, item: Item, on_progress: Callable[[str
     # A property from a newer provider must not be ignored.
     for name in arguments.get("intent", {}).get("wanted", {}).keys() - GuestProperties.__annotations__.keys():
         raise outdated(name)
+    screen_for_minion(arguments, site)
     with opened(site, item["driver"] or "libvirt", item["endpoint"]) as driver:
         return operation(driver, task, **arguments)
 
@@ -70,7 +72,8 @@ def answer(
     salt: Mapping[str, Callable[..., Any]],
     context: Mapping[str, Any],
 ) -> Envelope:
-    site = Site.of(opts, pillar, salt)
+    # Salt's own are views of its loader's context, which the items' threads do not have.
+    site = Site.of(dict(opts), dict(pillar), salt)
     answerer = Answerer(
         perform=lambda item, on_progress: _perform(site, may_write, item, on_progress),
         private_key=site.private_key,

@@ -1,7 +1,7 @@
 """Opens the driver that an item asks for."""
 
 import importlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 
 from pulumi_salt_host.contract.errors import Code, HostError
@@ -21,6 +21,8 @@ def _open(site: Site, asked: str) -> Driver:
         raise HostError(Code.NO_DRIVER, f"this needs the driver {asked}, not {name}")
     if name != FAMILY[name] and not site.only_driver:
         raise HostError(Code.NO_DRIVER, f"it is no {name} host; give one as ENDPOINT@MINION")
+    if not isinstance(site.settings.get(name) or {}, Mapping):
+        raise HostError(Code.INVALID, f"pulumi:{name} must map each setting to its value; check its YAML")
     try:
         module = importlib.import_module(f"pulumi_salt_host.drivers.{name}.driver")
     except ModuleNotFoundError as error:

@@ -65,7 +65,7 @@ def stored_password(path: str, server: str, username: str) -> str:
     """From VMware's credential store, which masks each password with a hash of its server and user."""
     try:
         for entry in ElementTree.parse(path).iter("passwordEntry"):
-            if (entry.findtext("server"), entry.findtext("username")) == (server, username):
+            if (entry.findtext("server", "").strip(), entry.findtext("username", "").strip()) == (server, username):
                 mask = 0
                 for character in server + username:
                     mask = (31 * mask + ord(character)) & 0xFF

@@ -9,7 +9,7 @@ from pulumi_salt_host.plan.changes import Change, Kind
 from pulumi_salt_host.plan.common_rules import MACHINE_RULES, image_limits, not_hot_pluggable
 from pulumi_salt_host.plan.rules import Impact, Rule, Rules, Situation, refused
 
-_DISK_PATH = re.compile(r"\[[^]]+\] (?!/)(?!(.*/)?\.\.(/|$)).+\.vmdk")
+_DISK_PATH = re.compile(r"\[[^]]+\] (?!\s*/)(?!(\s*|.*/)\.\.(/|$)).+\.vmdk")
 _LONGEST_NAME = 80
 _MOST_NICS = 10
 # It is kept in the machine's .vmx file, three times.

@@ -121,6 +121,9 @@ class Migration:
         self._check(domain)
         if self._shape(domain) != self._move["shape"]:
             raise HostError(Code.CONFLICT, "its disks or its power state changed just now; run this again")
+        # They are deleted here once the guest has arrived.
+        if route["paths"].keys() - {*self._move["shape"][1:], domain.nvram()}:
+            raise HostError(Code.INVALID, "route: it names a file that the guest does not have")
         self._task.checkpoint()
         self._move.update({"private": list(route["paths"]), "wasSent": True})
         if not domain.is_active():

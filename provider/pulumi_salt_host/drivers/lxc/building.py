@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import cast
 
@@ -34,6 +36,16 @@ def system_lines(config: Config) -> list[str]:
     return [line for line in kept.lines if line != USER_NAMESPACE]
 
 
+@contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except HostError as error:
+        if error.code in (Code.CANCELLED, Code.TIMEOUT):
+            raise
+        raise HostError(error.code, f"{name}: {error.message}") from None
+
+
 class Builder:
     def __init__(self, host: LxcHost, workspace: Path, folder: Path, ids: IdMap, task: Task) -> None:
         """`folder` is the one that the container has, or will have."""
@@ -62,7 +74,7 @@ class Builder:
             origin["configLines"] = [f"lxc.include = {SHARED}/config/common.conf"]
         else:
             raise HostError(Code.INVALID, "profile: it names no template, image or clone_from; give one")
-        if not (self._tree / "etc").is_dir():
+        if (self._tree / "etc").is_symlink() or not (self._tree / "etc").is_dir():
             raise HostError(Code.INVALID, "image: what it gave has no /etc at its top; give a root file system")
         self._ids.shift(self._tree)
         if root.store == "LOOP":
@@ -75,14 +87,9 @@ class Builder:
         Config(["lxc.net.0.type = empty"]).write(base)
         arguments = [part for name, value in options.items() for part in (f"--{name}", value) if part]
         create = ["lxc-create", f"--lxcpath={made.parent}", f"--name={made.name}", f"--config={base}", "--bdev=dir"]
-        run(
-            *create,
-            f"--template={template}",
-            "--",
-            *arguments,
-            task=self._task,
-            status=f"running the template {template}",
-        )
+        with _blaming("template or templateOptions" if options else "template"):
+            status = f"running the template {template}"
+            run(*create, f"--template={template}", "--", *arguments, task=self._task, status=status)
         config = Config.read(made / "config")
         # Its other files, such as an fstab, are not taken along.
         config.drop(lambda key, value: str(made) in value and f"{made}/rootfs/" not in value)
@@ -94,17 +101,10 @@ class Builder:
         self._tree.mkdir(parents=True)
         self._tree.chmod(0o755)
         options = ("--numeric-owner", "--same-permissions", "--xattrs", "--xattrs-include=*")
-        run(
-            "tar",
-            "--extract",
-            *options,
-            "--file",
-            archive["path"],
-            "-C",
-            self._tree,
-            task=self._task,
-            status="unpacking the image",
-        )
+        # GNU tar refuses ".." in a member's name, and makes links that lead outside only after all else.
+        with _blaming("image"):
+            extract = ("tar", "--extract", *options, "--file", archive["path"], "-C", self._tree)
+            run(*extract, task=self._task, status="unpacking the image")
         return archive["digest"]
 
     def _clone(self, id_or_name: str) -> list[str]:

@@ -14,8 +14,8 @@ _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 def mount_points(folder: Path) -> list[Path]:
     """At or under it. A bind mount of the same file system passes `rm --one-file-system`."""
-    table = Path("/proc/self/mountinfo").read_text(errors="surrogateescape").splitlines()
-    points, resolved = (Path(unescape(line.split()[4])) for line in table), folder.resolve()
+    table = os.fsdecode(Path("/proc/self/mountinfo").read_bytes()).removesuffix("\n").split("\n")
+    points, resolved = (Path(unescape(line.split(" ")[4])) for line in table), folder.resolve()
     return [point for point in points if point.is_relative_to(resolved)]
 
 

@@ -23,7 +23,8 @@ def _escape(path: str) -> str:
 
 
 def _bound(entry: str) -> ContainerMount | None:
-    fields = [*map(unescape, entry.split()), "", "", "", ""]
+    # Other scripts have spaces of their own, which LXC takes for part of a path.
+    fields = [*map(unescape, re.findall(r"[^ \t]+", entry)), "", "", "", ""]
     options = fields[3].split(",")
     if not fields[0].startswith("/") or not {"bind", "rbind"} & set(options):
         return None

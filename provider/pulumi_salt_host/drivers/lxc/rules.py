@@ -1,6 +1,6 @@
 """What LXC can change, and at what impact."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from pulumi_salt_host.contract.messages import SOURCES
 from pulumi_salt_host.contract.properties import GuestProperties
@@ -18,8 +18,21 @@ def _no_bridge(situation: Situation, change: Change) -> str | None:
     return None if "bridge" in change.after else "a container's NIC joins a bridge; give one"
 
 
+def _sets_folder(argument: str) -> bool:
+    """Templates read their options with getopt, which takes any beginning of a long one."""
+    option = argument.partition("=")[0]
+    return argument.startswith("-p") or (len(option) > 2 and any(o.startswith(option) for o in ("--path", "--rootfs")))
+
+
+def template_option_limits(options: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    # After a flag, a value is read as an option.
+    if any(_sets_folder(f"--{name}") or _sets_folder(value) for name, value in options.items()):
+        yield "templateOptions", "path and rootfs would put it outside its folder; remove them"
+
+
 def limits(wanted: GuestProperties) -> Iterator[tuple[str, str]]:
     yield from image_limits(wanted)
+    yield from template_option_limits(wanted.get("templateOptions", {}))
 
 
 _LIVE = Rule(Impact.LIVE)

@@ -48,7 +48,8 @@ def _key_lines(managers: Managers) -> list[str]:
         if error.code is not Code.ABSENT:
             raise
         return []
-    return [line.strip() for line in text.splitlines() if line.strip()]
+    # As sshd reads it: other scripts have line separators of their own.
+    return [line.strip() for line in text.split("\n") if line.strip()]
 
 
 def read_ssh_keys(managers: Managers, declared: Any) -> list[str]:
