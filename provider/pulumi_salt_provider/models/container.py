@@ -87,7 +87,9 @@ class Container(Guest):
     template: Annotated[Word | None, GovernedBy.IMAGE_POLICY] = None
     """An LXC template that the host has, such as `download`."""
 
-    template_options: Annotated[dict[Word, Text] | None, GovernedBy.IMAGE_POLICY] = None
+    template_options: Annotated[
+        dict[Word, Annotated[Text, Field(max_length=65536)]] | None, Field(max_length=256), GovernedBy.IMAGE_POLICY
+    ] = None
     """The template's options, without dashes: `{"dist": "debian"}`. An empty value gives a flag."""
 
     clone_from: Annotated[Line | None, GovernedBy.IMAGE_POLICY] = None
@@ -99,7 +101,7 @@ class Container(Guest):
     network_profile: Line | None = None
     """One of the host's `lxc.network_profile`, in place of `nics`."""
 
-    cpuset: Annotated[str, AfterValidator(_cpuset)] | None = None
+    cpuset: Annotated[str, Field(max_length=4096), AfterValidator(_cpuset)] | None = None
     """The host's CPUs that it may run on, such as `0-3,8`."""
 
     cpu_shares: Annotated[Integer | None, Field(ge=2, le=262144)] = None

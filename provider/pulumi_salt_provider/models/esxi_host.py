@@ -7,7 +7,20 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from pulumi_salt_provider.models.base import Choice, Mark, Model
 from pulumi_salt_provider.models.choices import Impact
-from pulumi_salt_provider.models.scalars import Address, Integer, Line, Size, Text, matching
+from pulumi_salt_provider.models.scalars import (
+    Address,
+    Integer,
+    Line,
+    Size,
+    Text,
+    XmlText,
+    matching,
+    with_plain_zone,
+    without_windows_marks,
+)
+
+_ENTRIES = Field(max_length=4096)
+_LARGEST_NUMBER = 2**31 - 1
 
 
 def _option_text(value: object) -> object:
@@ -18,16 +31,20 @@ def _option_text(value: object) -> object:
 
 def _address_or_network(value: str) -> str:
     try:
-        network = ipaddress.ip_network(value.strip(), strict=False)
+        network = ipaddress.ip_network(with_plain_zone(value.strip()), strict=False)
     except ValueError:
         raise ValueError('give an IP address, or a network such as "192.0.2.0/24"') from None
     return str(network.network_address if network.num_addresses == 1 else network)
 
 
-OptionValue = Annotated[Text, BeforeValidator(_option_text)]
+OptionValue = Annotated[XmlText, BeforeValidator(_option_text)]
 AddressOrNetwork = Annotated[str, AfterValidator(_address_or_network)]
 Word = Annotated[Text, matching(r"\S*", "give it without spaces", str.strip)]
-KeyLine = Annotated[Text, matching(r"[^#\r\n][^\r\n]*", "give one public key, on one line", str.strip)]
+KeyLine = Annotated[
+    Text,
+    XmlText,
+    matching(r"[^#\r\n][^\r\n]*", "give one public key, on one line", lambda key: without_windows_marks(key).strip()),
+]
 LicenseKey = Annotated[
     str,
     matching(
@@ -70,10 +87,10 @@ class EsxiHostDns(Model):
     domain: Word | None = None
     """Its domain."""
 
-    servers: list[Address] | None = None
+    servers: Annotated[list[Address] | None, _ENTRIES] = None
     """Addresses of name servers, in order."""
 
-    search_domains: list[Line] | None = None
+    search_domains: Annotated[list[Line] | None, _ENTRIES] = None
     """Domains to try for short names, in order."""
 
     dhcp: bool | None = None
@@ -96,14 +113,14 @@ class EsxiHostFirewallRuleset(Model):
     enabled: bool | None = None
     """Whether the ports are open."""
 
-    allowed_addresses: list[AddressOrNetwork] | None = None
+    allowed_addresses: Annotated[list[AddressOrNetwork] | None, _ENTRIES] = None
     """The addresses and networks that they are open to, in any order. An empty list means anyone."""
 
 
 class EsxiHostVirtualSwitch(Model):
     """A standard virtual switch. It is made if the host has none of that name."""
 
-    uplinks: list[Line] | None = None
+    uplinks: Annotated[list[Line] | None, _ENTRIES] = None
     """Physical NICs, such as `vmnic1`, in any order. Taking one away needs maintenance mode."""
 
     mtu: Annotated[Integer | None, Field(ge=1280, le=9190)] = None
@@ -123,22 +140,22 @@ class EsxiHostPortGroup(Model):
 class EsxiHostSyslog(Model):
     """Where the host's logs go."""
 
-    log_host: Text | None = None
+    log_host: XmlText | None = None
     """Remote receivers, separated by commas, such as `udp://logs.example.com:514`. Empty for none."""
 
-    log_dir: Text | None = None
+    log_dir: XmlText | None = None
     """The folder for logs, such as `[datastore1] /logs`."""
 
     log_dir_unique: bool | None = None
     """Whether logs go into a subfolder with the host's name."""
 
-    default_rotate: Annotated[Integer | None, Field(ge=0)] = None
+    default_rotate: Annotated[Integer | None, Field(ge=0, le=_LARGEST_NUMBER)] = None
     """How many old files of each log are kept."""
 
-    default_size: Annotated[Integer | None, Field(ge=0)] = None
+    default_size: Annotated[Integer | None, Field(ge=0, le=_LARGEST_NUMBER)] = None
     """The size at which a log is rotated, in KiB."""
 
-    default_timeout: Annotated[Integer | None, Field(ge=0)] = None
+    default_timeout: Annotated[Integer | None, Field(ge=0, le=_LARGEST_NUMBER)] = None
     """Seconds before a receiver that failed is tried again."""
 
     firewall: bool | None = None
@@ -216,28 +233,28 @@ class EsxiHost(Model):
     """The password of `root`. It cannot be read back, so it has no drift detection and is never restored. An
     endpoint that logs in as `root` must have it as its `password` or `next_password`."""
 
-    ntp_servers: list[Line] | None = None
+    ntp_servers: Annotated[list[Line] | None, _ENTRIES] = None
     """Time servers, in order. The service `ntpd` uses them."""
 
-    ssh_authorized_keys: list[KeyLine] | None = None
+    ssh_authorized_keys: Annotated[list[KeyLine] | None, _ENTRIES] = None
     """All the public keys that may log in as `root`, in any order."""
 
     dns: EsxiHostDns | None = None
     """Its name and name servers."""
 
-    services: dict[Line, EsxiHostService] | None = None
+    services: Annotated[dict[Line, EsxiHostService] | None, _ENTRIES] = None
     """Services by key, such as `TSM-SSH` or `ntpd`."""
 
-    firewall_rulesets: dict[Line, EsxiHostFirewallRuleset] | None = None
+    firewall_rulesets: Annotated[dict[Line, EsxiHostFirewallRuleset] | None, _ENTRIES] = None
     """Firewall rulesets by key, such as `sshServer`."""
 
-    advanced_settings: dict[Line, OptionValue] | None = None
+    advanced_settings: Annotated[dict[Line, OptionValue] | None, _ENTRIES] = None
     """Advanced options by key. Each value is converted to the option's type."""
 
-    virtual_switches: dict[Line, EsxiHostVirtualSwitch] | None = None
+    virtual_switches: Annotated[dict[Line, EsxiHostVirtualSwitch] | None, _ENTRIES] = None
     """Standard switches by name. One that this resource made is removed when its entry is dropped."""
 
-    port_groups: dict[Line, EsxiHostPortGroup] | None = None
+    port_groups: Annotated[dict[Line, EsxiHostPortGroup] | None, _ENTRIES] = None
     """Port groups by name. One that this resource made is removed when its entry is dropped."""
 
     syslog: EsxiHostSyslog | None = None

@@ -1,3 +1,4 @@
+import json
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
@@ -6,6 +7,8 @@ from pulumi_salt_host.contract.words import MINION_ID
 from pulumi_salt_provider.models.base import Model
 from pulumi_salt_provider.models.scalars import Checksum, Line, matching
 
+_MOST_LEVELS = 20
+_MOST_CHARACTERS = 1024**2
 # Keys that follow from something else, with the cure.
 _TAKEN_KEYS = {
     "id": "give minion.id",
@@ -13,6 +16,24 @@ _TAKEN_KEYS = {
     "grains": "give minion.grains",
     "pki_dir": "the key is put in its usual place",
 }
+
+
+def _is_deeper(value: object, levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return levels == 0 or any(_is_deeper(item, levels - 1) for item in items)
+
+
+def _bounded(values: dict[str, Any]) -> dict[str, Any]:
+    if _is_deeper(values, _MOST_LEVELS):
+        raise ValueError(f"give at most {_MOST_LEVELS} levels of maps and lists")
+    if len(json.dumps(values, ensure_ascii=False, default=str)) > _MOST_CHARACTERS:
+        raise ValueError("give at most 1 MiB in all")
+    return values
+
+
+FreeValues = Annotated[dict[Line, Any], AfterValidator(_bounded)]
 
 
 def _free_keys(config: dict[str, Any]) -> dict[str, Any]:
@@ -43,10 +64,10 @@ class GuestMinion(Model):
     masters: Annotated[list[Line] | None, Field(min_length=1, max_length=16)] = None
     """The master's addresses, as the guest reaches them. By default those that its host uses."""
 
-    grains: Annotated[dict[Line, Any] | None, Field(max_length=256)] = None
+    grains: Annotated[FreeValues | None, Field(max_length=256)] = None
     """Grains for its config."""
 
-    config: Annotated[Annotated[dict[Line, Any], AfterValidator(_free_keys)] | None, Field(max_length=256)] = None
+    config: Annotated[Annotated[FreeValues, AfterValidator(_free_keys)] | None, Field(max_length=256)] = None
     """Further settings for its config."""
 
     install: GuestMinionInstall | None = None

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator, Strict
+from pydantic import AfterValidator, BeforeValidator, Field, Strict
 
 from pulumi_salt_provider.models.base import Mark
 
@@ -18,6 +18,9 @@ _BYTES_PER_UNIT = {"b": 1} | {
     for power, prefix in enumerate("kmgtp", start=1)
     for suffix, base in (("", 1024), ("i", 1024), ("ib", 1024), ("b", 1000))
 }
+_LONGEST_DURATION = 256
+# It also bounds the time that a pattern takes. An SSH certificate is the longest value that has one.
+_LONGEST_MATCHED = 16384
 _SECONDS_PER_UNIT = {"s": 1, "m": 60, "h": 3600}
 _NUMBER = r"[0-9]{1,20}(?:\.[0-9]{1,20})?"
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
@@ -36,6 +39,8 @@ def parse_size(text: object) -> int:
 
 def parse_duration(text: object) -> int:
     """The duration in seconds, rounded up."""
+    if isinstance(text, str) and len(text) > _LONGEST_DURATION:
+        raise ValueError(f"give at most {_LONGEST_DURATION} characters")
     part = rf"({_NUMBER})\s*([smh])\s*"
     if not isinstance(text, str) or not re.fullmatch(f"(?:{part})+", text.strip().lower()):
         raise ValueError('give a number and a unit, such as "90s" or "5m"')
@@ -70,7 +75,8 @@ def _name(value: str) -> str:
 
 def matching(pattern: str, cure: str, tidy: Callable[[str], str] = str) -> AfterValidator:
     def check(value: str) -> str:
-        value = tidy(value)
+        if len(value := tidy(value)) > _LONGEST_MATCHED:
+            raise ValueError(f"give at most {_LONGEST_MATCHED} characters")
         if not re.fullmatch(pattern, value):
             raise ValueError(cure)
         return value
@@ -78,10 +84,17 @@ def matching(pattern: str, cure: str, tidy: Callable[[str], str] = str) -> After
     return AfterValidator(check)
 
 
+def with_plain_zone(address: str) -> str:
+    """Python takes any text after an IPv6 address's "%" for its zone, line breaks too."""
+    if "%" in address and not re.fullmatch(r"[^%]*%[\w.-]{1,64}(/[0-9]+)?", address):
+        raise ValueError(address)
+    return address
+
+
 def _address(version: int | None) -> AfterValidator:
     def check(value: str) -> str:
         try:
-            address = ipaddress.ip_address(value.strip())
+            address = ipaddress.ip_address(with_plain_zone(value.strip()))
             if version in (None, address.version):
                 return str(address)
         except ValueError:
@@ -97,7 +110,7 @@ def _cidr_or_dhcp(version: int, example: str) -> AfterValidator:
         if value == "dhcp":
             return value
         try:
-            interface = ipaddress.ip_interface(value)
+            interface = ipaddress.ip_interface(with_plain_zone(value))
             if "/" in value and interface.version == version:
                 return str(interface)
         except ValueError:
@@ -115,7 +128,9 @@ SizeOrZero = Annotated[int, BeforeValidator(parse_size), Mark.SIZE]
 Size = Annotated[SizeOrZero, AfterValidator(_above_zero)]
 Duration = Annotated[int, BeforeValidator(parse_duration), Mark.DURATION]
 Integer = Annotated[int, Strict()]
-Text = Annotated[str, AfterValidator(_text)]
+Text = Annotated[str, Field(max_length=1024**2), AfterValidator(_text)]
+# For text that a hypervisor hands back through XML, which turns every line end into a line feed.
+XmlText = Annotated[Text, AfterValidator(lambda value: re.sub("\r\n?", "\n", value))]
 Line = Annotated[str, AfterValidator(_line)]
 Name = Annotated[Line, AfterValidator(_name)]
 Address = Annotated[str, _address(None)]

@@ -3,7 +3,7 @@ from typing import Annotated
 from pydantic import Field
 
 from pulumi_salt_provider.models.base import Mark, Model
-from pulumi_salt_provider.models.scalars import Line, Name, Text
+from pulumi_salt_provider.models.scalars import Line, Name, XmlText
 
 
 class Snapshot(Model):
@@ -21,7 +21,7 @@ class Snapshot(Model):
     name: Annotated[Name | None, Mark.ALWAYS_OUTPUT] = None
     """The snapshot's name. By default the resource's name and a random suffix."""
 
-    description: Annotated[Text | None, Field(max_length=4096)] = None
+    description: Annotated[XmlText | None, Field(max_length=4096)] = None
     """A note for people. It can change without a new snapshot."""
 
     include_memory: Annotated[bool | None, Mark.ALWAYS_OUTPUT] = None

@@ -11,6 +11,7 @@ from pulumi_salt_provider.errors import InvalidInputs
 from pulumi_salt_provider.models.base import Model
 from pulumi_salt_provider.models.shapes import properties_of
 
+_KEY_SHOWN = 100
 _REASONS = {
     "extra_forbidden": "there is no such property; remove it",
     "missing": "it is required; give it",
@@ -27,10 +28,14 @@ def _adapter(model: type[Model], name: str) -> TypeAdapter[Any]:
 
 def _failures(name: str, invalid: ValidationError) -> Iterator[tuple[str, str]]:
     """Without the values, which may be secret."""
-    for error in invalid.errors(include_input=False):
-        path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in error["loc"] if part != "[key]")
+    for error in invalid.errors():
+        places = (part for part in error["loc"] if part != "[key]")
+        path = "".join(f"[{part}]" if isinstance(part, int) else f".{part[:_KEY_SHOWN]}" for part in places)
         message = error["msg"].removeprefix("Value error, ").replace("Input should be", "give", 1)
         message = message.replace("greater than or equal to", "at least").replace("less than or equal to", "at most")
+        if error["type"] in ("too_long", "string_too_long"):
+            unit = "characters" if isinstance(error["input"], str) else "entries"
+            message = f"give at most {error['ctx']['max_length']} {unit}"
         yield name + path, _REASONS.get(error["type"], message)
 
 
