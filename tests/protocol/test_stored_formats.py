@@ -1,14 +1,18 @@
 """What format 1 stored opens whole. The files in format_1/ were written by that release, and never change."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
 import pytest
+import yaml
+from pyVmomi import vim
 
 from pulumi_salt_host.drivers.lxc.limits import cgroup_version
 from pulumi_salt_host.files import file_name
 from support.engine import Managed
+from support.master import accepted_keys, api_settings
 
 STORED = Path(__file__).with_name("format_1")
 
@@ -27,8 +31,8 @@ def restore(local, lxc):
 
 @pytest.fixture
 def stored(restore, settings, tmp_path):
-    def load(kind):
-        entry = json.loads(restore("state.json"))[kind]
+    def load(kind, name="state.json"):
+        entry = json.loads(restore(name))[kind]
         resource = Managed(kind, entry["program"], settings)
         resource.id, resource.inputs, resource.outputs = entry["id"], entry["inputs"], entry["outputs"]
         return resource
@@ -65,3 +69,90 @@ def test_a_container(stored, restore, lxc, tmp_path):
     assert box.preview().properties == ([] if cgroup_version() == 1 else ["memory", "vcpus"])
     box.destroy()
     assert lxc.files() == set()
+
+
+@pytest.mark.full
+def test_a_stack_with_every_type_of_resource(stack, restore, esxi, esxi_settings, lab, tmp_path):
+    restore("stack-flavors.json", tmp_path / "state/flavors.json")
+    (tmp_path / "settings.yaml").write_text(yaml.safe_dump(esxi_settings["hostSettings"]))
+    stack.environment["SALT_HOST_SETTINGS"] = str(tmp_path / "settings.yaml")
+    name = stack.run("stack", "--show-name").strip()
+    (tmp_path / "export.json").write_text(restore("stack-export.json").replace("STACK", name))
+    stack.run("stack", "import", "--file", tmp_path / "export.json")
+    stack.resources = json.loads(restore("stack-program.json"))
+    preview = stack.preview()
+    assert (preview.steps, preview.lines) == ({}, [])
+    assert preview.raw["changeSummary"] == {"same": len(stack.resources) + 1}
+
+
+def test_a_virtual_machine_on_esxi(stored, restore, esxi, esxi_settings):
+    vm = stored("VirtualMachine", "esxi-state.json")
+    options = json.loads(restore("esxi-machine-options.json"))
+    root, data = "[datastore1] web-9bdd60ce/web-root-70ec4e73.vmdk", vm.outputs["disks"][0]["path"]
+    devices = [vim.vm.device.ParaVirtualSCSIController(key=-1, busNumber=0, sharedBus="noSharing")]
+    for unit, (path, mib) in enumerate([(root, 64), (data, 8)]):
+        esxi.content.fileManager.MakeDirectory(os.path.dirname(path), None, True)
+        spec = vim.VirtualDiskManager.FileBackedVirtualDiskSpec(
+            capacityKb=mib * 1024, diskType="thin", adapterType="lsiLogic"
+        )
+        esxi.finish(esxi.content.virtualDiskManager.CreateVirtualDisk(path, None, spec))
+        backing = vim.vm.device.VirtualDisk.FlatVer2BackingInfo(fileName=path, diskMode="persistent")
+        place = {"key": -2 - unit, "controllerKey": -1, "unitNumber": unit}
+        devices.append(vim.vm.device.VirtualDisk(backing=backing, capacityInKB=mib * 1024, **place))
+    machine = vim.vm.ConfigSpec(
+        name="web",
+        uuid=vm.id,
+        guestId="other3xLinux64Guest",
+        numCPUs=1,
+        memoryMB=256,
+        files=vim.vm.FileInfo(vmPathName=f"{os.path.dirname(root)}/web.vmx"),
+        deviceChange=[vim.vm.device.VirtualDeviceSpec(operation="add", device=device) for device in devices],
+        extraConfig=[vim.option.OptionValue(key=key, value=value) for key, value in options.items()],
+    )
+    pool = esxi.read(esxi.read(esxi.host, "parent"), "resourcePool")
+    folder = esxi.read(esxi.read(esxi.content.rootFolder, "childEntity")[0], "vmFolder")
+    esxi.finish(folder.CreateVm(machine, pool, esxi.host))
+    assert vm.settled()
+    vm.destroy()
+    assert (esxi.guests(), {root, data} & esxi.files()) == ({}, {data})
+
+
+def test_an_esxi_host(stored, esxi, esxi_settings):
+    if esxi.is_real:
+        pytest.skip("the state is of the simulator")
+    host, network = stored("EsxiHost", "esxi-state.json"), esxi.manager("networkSystem")
+    # The simulator draws one at each start.
+    host.id = esxi.read(esxi.host, "hardware.systemInfo.uuid")
+    ntp = vim.host.DateTimeConfig(ntpConfig=vim.host.NtpConfig(server=["192.0.2.123"]))
+    esxi.manager("dateTimeSystem").UpdateDateTimeConfig(ntp)
+    network.AddVirtualSwitch("lan", vim.host.VirtualSwitch.Specification(numPorts=128, mtu=1500))
+    assert host.settled()
+    host.destroy()
+    assert "lan" not in [switch.name for switch in esxi.read(esxi.host, "config.network.vswitch")]
+    assert "192.0.2.123" not in (esxi.read(esxi.host, "config.dateTimeInfo.ntpConfig.server") or [])
+
+
+@pytest.mark.full
+def test_an_enrolled_machine_in_groups_and_the_masters_ledger(lab, hypervisors):
+    kvm, keys = hypervisors["kvm1"], Path("/etc/salt/pki/master")
+    state, record, xml, ledger = (
+        (STORED / name).read_text().replace("/POOL", kvm.pool_path)
+        for name in ("enrolled-state.json", "enrolled-record.json", "enrolled.xml", "minion-keys.json")
+    )
+    entry = json.loads(state)["VirtualMachine"]
+    vm = Managed("VirtualMachine", entry["program"], api_settings(), "fixture/web")
+    vm.id, vm.inputs, vm.outputs = entry["id"], entry["inputs"], entry["outputs"]
+    records = Path(f"/proc/{lab.hosts['kvm1']['minion_pid']}/root/var/lib/pulumi-salt/guests/libvirt")
+    records.mkdir(parents=True, exist_ok=True)
+    (records / f"{vm.id}.json").write_text(record)
+    for volume in json.loads(record)["volumes"]:
+        shutil.copy(lab.image, volume["path"])
+    kvm.connection.defineXML(xml).setAutostart(True)
+    (keys / "pulumi-salt/minion-keys.json").write_text(ledger)
+    (keys / "minions/enrolled").write_text(json.loads(ledger)["keys"]["enrolled"]["key"])
+    assert "enrolled" in accepted_keys()
+
+    assert vm.settled()
+    vm.destroy()
+    assert ("enrolled" in accepted_keys(), kvm.files()) == (False, set())
+    assert json.loads((keys / "pulumi-salt/minion-keys.json").read_text())["keys"] == {}
