@@ -15,13 +15,14 @@ LIFECYCLE = ["tests/e2e/test_lifecycle.py", "-k", "api"]
     [
         ("3006", ["pytest", *LIFECYCLE]),
         ("extension", ["pulumi-salt", "doctor", "kvm1", "kvm2"]),
+        pytest.param("3007", ["pytest", *LIFECYCLE], marks=pytest.mark.full),
         pytest.param("extension", ["pytest", *LIFECYCLE], marks=pytest.mark.full),
         pytest.param(
             "3006", ["pytest", "tests/e2e/test_fleet.py", "-m", "not full", "-k", "not stale"], marks=pytest.mark.full
         ),
         pytest.param("3006", ["pytest", "tests/e2e/test_esxi.py", "-k", "not embedded"], marks=pytest.mark.full),
     ],
-    ids=["3006-lifecycle", "extension-doctor", "extension-lifecycle", "3006-fleet", "3006-esxi"],
+    ids=["3006-lifecycle", "extension-doctor", "3007-lifecycle", "extension-lifecycle", "3006-fleet", "3006-esxi"],
 )
 def test_it_passes_there(salt, command):
     lab = [ROOT / "tests/lab/run", "fleet", "esxi", "--", *command]
