@@ -55,8 +55,10 @@ class Joining:
         if highstate:
             self._status("applying its highstate")
             failure = highstate_failure(await self._salt.run("state.apply", queue=True))
-        grains = await self._mapping("grains.items")
-        outputs["minionGrains"] = {name: str(grains[name]) for name in _GRAINS if name in grains}
+        # One by one, since a return is not sealed and other grains may be secret.
+        jobs = [await self._salt.run("grains.get", key=name) for name in _GRAINS]
+        grains = {name: job["return"] for name, job in zip(_GRAINS, jobs, strict=True) if not job.get("retcode")}
+        outputs["minionGrains"] = {name: str(value) for name, value in grains.items() if value}
         keys = await self._mapping("ssh.host_keys", private=False, certs=False)
         outputs["sshHostKeys"] = [key.strip() for name, key in sorted(keys.items()) if name.endswith(".pub")]
         if failure:
