@@ -18,7 +18,12 @@ class Memory(TypedDict):
     made: list[list[str]]
 
 
-class HostIntent(TypedDict):
+class _Secrecy(TypedDict, total=False):
+    # The settings that are given as secrets; in a view for an import, those that ever were.
+    secretPaths: list[list[str]]
+
+
+class HostIntent(_Secrecy):
     wanted: Settings
     # Paths to leave alone for now: they are ignored, or still unknown.
     held: list[list[str]]
@@ -27,7 +32,7 @@ class HostIntent(TypedDict):
     owner: str
 
 
-class HostView(TypedDict):
+class HostView(_Secrecy):
     id: str
     settings: Settings
     # "boolean", "integer", "number" or "string", by advanced option.

@@ -96,6 +96,8 @@ class Facts(TypedDict, total=False):
     # The public half.
     minionKey: str
     hasSecretMinion: bool
+    # What any program gave as a secret, for a stack that did not give it.
+    secretPaths: list[list[str]]
     # The provider's finding: the master has not accepted that key.
     keyMissing: bool
 
@@ -202,7 +204,13 @@ class MinionKeys(TypedDict):
     ours: dict[str, LedgerEntry]
 
 
-class SnapshotList(TypedDict):
+class _SnapshotSecrets(TypedDict, total=False):
+    # The properties that were given as secrets, by snapshot.
+    secret: dict[str, list[str]]
+    hasSecretGuestName: bool
+
+
+class SnapshotList(_SnapshotSecrets):
     guestId: str
     guestName: str
     driver: str
@@ -210,16 +218,20 @@ class SnapshotList(TypedDict):
     snapshots: list[SnapshotProperties]
 
 
+class KeptFlavor(FlavorProperties, total=False):
+    secretPaths: list[list[str]]
+
+
 class Catalog(TypedDict):
     machine: str
-    flavors: list[FlavorProperties]
+    flavors: list[KeptFlavor]
     # `pulumi_flavors` from the master's config, as it was typed.
     configured: Any
 
 
 class StoredFlavor(TypedDict):
     machine: str
-    flavor: FlavorProperties
+    flavor: KeptFlavor
 
 
 class Hello(TypedDict):

@@ -42,6 +42,8 @@ def for_provider(driver: Driver, view: GuestView, record: Record | None) -> Gues
         facts["away"] = True
     if "move" in record:
         facts["moving"] = True
+    if record["secretPaths"]:
+        facts["secretPaths"] = record["secretPaths"]
     properties = conceal(view["properties"], record["secretPaths"], record["digestKey"])
     if "minion" in properties:
         properties["minionId"], facts["minionKey"] = properties["minion"]["id"], record["minionKey"]["public"]

@@ -106,6 +106,8 @@ class Record(TypedDict, total=False):
     secretPaths: list[list[str]]
     # The owner of each snapshot whose id the engine does not have yet.
     unconfirmedSnapshots: dict[str, str]
+    # The properties that were given as secrets, by snapshot.
+    snapshotSecrets: dict[str, list[str]]
     lastRequest: str
     lastResult: WriteResult
 

@@ -1,13 +1,14 @@
 """Operations on a guest's snapshots. A new one is unconfirmed at first, as a new guest is."""
 
 import uuid
+from collections.abc import Sequence
 
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.messages import SnapshotList
 from pulumi_salt_host.contract.properties import SnapshotProperties
 from pulumi_salt_host.guests.driver import Driver, Guest
 from pulumi_salt_host.guests.operations import existing_guest
-from pulumi_salt_host.guests.records import new_record
+from pulumi_salt_host.guests.records import Record, new_record
 from pulumi_salt_host.task import Task
 
 
@@ -24,7 +25,7 @@ def _find(guest: Guest, name: str) -> SnapshotProperties | None:
     return next((snapshot for snapshot in guest.snapshots.all() if snapshot["name"] == name), None)
 
 
-def _listed(driver: Driver, guest: Guest, snapshots: list[SnapshotProperties]) -> SnapshotList:
+def _listed(driver: Driver, guest: Guest, record: Record, snapshots: list[SnapshotProperties]) -> SnapshotList:
     name = guest.view()["properties"]["name"]
     return {
         "guestId": guest.record["id"],
@@ -32,12 +33,21 @@ def _listed(driver: Driver, guest: Guest, snapshots: list[SnapshotProperties]) -
         "driver": driver.name,
         "machine": driver.machine,
         "snapshots": snapshots,
+        "secret": record.get("snapshotSecrets", {}),
+        "hasSecretGuestName": ["name"] in record["secretPaths"],
     }
+
+
+def _note_secrets(driver: Driver, record: Record, name: str, secret: Sequence[str]) -> None:
+    noted = record.get("snapshotSecrets", {})
+    if noted.get(name, []) != list(secret):
+        record["snapshotSecrets"] = {key: names for key, names in {**noted, name: list(secret)}.items() if names}
+        driver.records.save(record)
 
 
 def _read_back(driver: Driver, guest: Guest, name: str) -> SnapshotList:
     if found := _find(guest, name):
-        return _listed(driver, guest, [found])
+        return _listed(driver, guest, guest.record, [found])
     raise HostError(Code.ABSENT, f'the guest has no snapshot "{name}". Run `pulumi refresh`')
 
 
@@ -45,15 +55,18 @@ def list_snapshots(driver: Driver, task: Task, guest: str) -> SnapshotList:
     found = driver.guest(new_record(_guest_id(driver, guest), driver.name), task)
     if not found.exists():
         raise HostError(Code.ABSENT, f'the host has no guest "{guest}"')
-    return _listed(driver, found, found.snapshots.all())
+    return _listed(driver, found, driver.records.load(found.record["id"]) or found.record, found.snapshots.all())
 
 
-def create_snapshot(driver: Driver, task: Task, owner: str, wanted: SnapshotProperties) -> SnapshotList:
+def create_snapshot(
+    driver: Driver, task: Task, owner: str, wanted: SnapshotProperties, secret: Sequence[str] = ()
+) -> SnapshotList:
     with existing_guest(driver, task, _guest_id(driver, wanted["guest"])) as guest:
         unconfirmed = guest.record.setdefault("unconfirmedSnapshots", {})
         name = wanted["name"]
         for earlier in [other for other, its_owner in unconfirmed.items() if its_owner == owner]:
             if _find(guest, earlier) and earlier == name:
+                _note_secrets(driver, guest.record, name, secret)
                 return _read_back(driver, guest, name)
             if _find(guest, earlier):
                 guest.snapshots.delete(earlier)
@@ -62,6 +75,7 @@ def create_snapshot(driver: Driver, task: Task, owner: str, wanted: SnapshotProp
             raise HostError(Code.CONFLICT, f'the guest already has a snapshot named "{name}"')
         unconfirmed[name] = owner
         driver.records.save(guest.record)
+        _note_secrets(driver, guest.record, name, secret)
         task.report("taking the snapshot")
         guest.snapshots.take(wanted)
         return _read_back(driver, guest, name)
@@ -73,10 +87,16 @@ def confirm_snapshot(driver: Driver, task: Task, guest_id: str, name: str) -> No
         driver.records.save(guest.record)
 
 
-def update_snapshot(driver: Driver, task: Task, guest_id: str, name: str, description: str) -> SnapshotList:
+def update_snapshot(
+    driver: Driver, task: Task, guest_id: str, name: str, description: str, secret: Sequence[str] = ()
+) -> SnapshotList:
     with existing_guest(driver, task, guest_id) as guest:
         _read_back(driver, guest, name)
+        # The old description is there until the new one is written.
+        before = guest.record.get("snapshotSecrets", {}).get(name, [])
+        _note_secrets(driver, guest.record, name, sorted({*before, *secret}))
         guest.snapshots.describe(name, description)
+        _note_secrets(driver, guest.record, name, secret)
         return _read_back(driver, guest, name)
 
 
@@ -86,3 +106,4 @@ def delete_snapshot(driver: Driver, task: Task, guest_id: str, name: str) -> Non
             guest.snapshots.delete(name)
         if _find(guest, name):
             raise HostError(Code.FAILED, f'the hypervisor reported success, but still has the snapshot "{name}"')
+        _note_secrets(driver, guest.record, name, ())

@@ -5,8 +5,7 @@ from contextlib import contextmanager
 from typing import TypedDict
 
 from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.messages import Catalog, StoredFlavor
-from pulumi_salt_host.contract.properties import FlavorProperties
+from pulumi_salt_host.contract.messages import Catalog, KeptFlavor, StoredFlavor
 from pulumi_salt_host.files import locked, read_json, write_json
 from pulumi_salt_host.master.master import Master
 from pulumi_salt_host.site import fingerprint
@@ -17,7 +16,7 @@ FORMAT = 1
 class _File(TypedDict):
     format: int
     revision: int
-    flavors: dict[str, FlavorProperties]
+    flavors: dict[str, KeptFlavor]
     # The owner of each flavor whose id the engine does not have yet.
     unconfirmed: dict[str, str]
 
@@ -40,7 +39,7 @@ def _machine(master: Master) -> str:
     return fingerprint(str(master.state_folder))
 
 
-def _put(master: Master, content: _File, flavor: FlavorProperties) -> StoredFlavor:
+def _put(master: Master, content: _File, flavor: KeptFlavor) -> StoredFlavor:
     for other_id, other in content["flavors"].items():
         if other["name"] == flavor["name"] and other_id != flavor["flavorId"]:
             raise HostError(Code.CONFLICT, f'name: the catalog already has a flavor "{flavor["name"]}"')
@@ -56,7 +55,7 @@ def list_flavors(master: Master) -> Catalog:
     }
 
 
-def create_flavor(master: Master, flavor_id: str, owner: str, wanted: FlavorProperties) -> StoredFlavor:
+def create_flavor(master: Master, flavor_id: str, owner: str, wanted: KeptFlavor) -> StoredFlavor:
     """It takes the place of what a create that was cut short left for the same resource."""
     with _editing(master) as content:
         for left in [other for other, its_owner in content["unconfirmed"].items() if its_owner == owner]:
@@ -73,12 +72,15 @@ def confirm_flavor(master: Master, flavor_id: str) -> None:
         content["unconfirmed"].pop(flavor_id, None)
 
 
-def update_flavor(master: Master, flavor_id: str, wanted: FlavorProperties) -> StoredFlavor:
+def update_flavor(master: Master, flavor_id: str, wanted: KeptFlavor) -> StoredFlavor:
     with _editing(master) as content:
         if flavor_id not in content["flavors"]:
             raise HostError(Code.ABSENT, "the catalog no longer has this flavor. Run `pulumi refresh`")
         content["unconfirmed"].pop(flavor_id, None)
-        return _put(master, content, {**content["flavors"][flavor_id], **wanted})
+        before = content["flavors"][flavor_id]
+        # A value that is left out stays, and stays secret.
+        secret = [path for path in before.get("secretPaths", []) if path[0] not in wanted]
+        return _put(master, content, {**before, **wanted, "secretPaths": secret + wanted.get("secretPaths", [])})
 
 
 def delete_flavor(master: Master, flavor_id: str, machine: str) -> None:

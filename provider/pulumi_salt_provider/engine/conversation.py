@@ -11,33 +11,38 @@ from google.protobuf import any_pb2, struct_pb2
 from pulumi.runtime.proto import engine_pb2, provider_pb2, status_pb2
 
 from pulumi_salt_host.contract.errors import HostError
+from pulumi_salt_provider.engine.scrubbing import scrub, secrets_of
 from pulumi_salt_provider.engine.wire import decode, encode
 from pulumi_salt_provider.errors import ProviderError
+from pulumi_salt_provider.models.base import Model
+from pulumi_salt_provider.models.registry import RESOURCES
 from pulumi_salt_provider.resources.base import PartialFailure
 from pulumi_salt_provider.resources.values import Values
 
-# Hiding a shorter one would garble messages, and so give it away.
-_SHORTEST_HIDDEN = 3
 _LOG_SECONDS = 10
 
 
 class Conversation:
-    def __init__(self, engine: Any, urn: str) -> None:
+    def __init__(self, engine: Any, urn: str, secret_names: set[str]) -> None:
+        """`secret_names` is shared by all calls, since a message may name another resource."""
         self._engine = engine
         self._urn = urn
-        self._secrets: set[str] = set()
+        kind = "".join(urn.split("::")[2:3]).rpartition(":")[2]
+        self._model = RESOURCES[kind].inputs if kind in RESOURCES else Model
+        self._secrets: set[str | int] = set()
+        self._secret_names = secret_names
         self._last_line: asyncio.Task[None] | None = None
         self._shows_status = False
 
     def take(self, struct: struct_pb2.Struct) -> Values:
         values = decode(struct)
-        self._secrets.update(text for text in values.secret_texts() if len(text) >= _SHORTEST_HIDDEN)
+        self._secrets.update(secrets_of(values, self._model))
+        if "name" in values.secret and isinstance(name := values.plain.get("name"), str):
+            self._secret_names.add(name)
         return values
 
     def scrub(self, message: str) -> str:
-        for secret in sorted(self._secrets, key=len, reverse=True):
-            message = message.replace(secret, "[secret]")
-        return message
+        return scrub(message, self._secrets | self._secret_names)
 
     def tell(self, kind: Literal["status", "info", "warning"], message: str) -> None:
         self._shows_status = kind == "status" and bool(message)
@@ -72,8 +77,8 @@ def _partial_state(failure: PartialFailure, message: str) -> bytes:
 
 
 @asynccontextmanager
-async def conversation(engine: Any, context: Any, urn: str = "") -> AsyncIterator[Conversation]:
-    talk = Conversation(engine, urn)
+async def conversation(engine: Any, context: Any, urn: str, secret_names: set[str]) -> AsyncIterator[Conversation]:
+    talk = Conversation(engine, urn, secret_names)
     try:
         yield talk
     except Exception as error:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import Any, cast
 
@@ -37,7 +38,7 @@ _RESOURCES: dict[str, Callable[[Services], Resource]] = {
     token("Snapshot"): SnapshotResource,
     token("EsxiHost"): EsxiHostResource,
 }
-_FUNCTIONS: dict[str, Callable[[Services, Values], Awaitable[dict[str, Any]]]] = {
+_FUNCTIONS: dict[str, Callable[[Services, Values], Awaitable[Values]]] = {
     token("getFlavor"): flavor.get_flavor,
     token("getFlavors"): flavor.get_flavors,
     token("getHosts"): fleet_functions.get_hosts,
@@ -77,12 +78,16 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
         self._services: Services | None = None
         self._lifecycles: dict[str, Lifecycle] = {}
         self._updates_after_import = False
+        self._secret_names: set[str] = set()
         self._connect(engine_address)
 
     def _connect(self, engine_address: str) -> None:
         self._engine_address = engine_address
         channel = grpc.aio.insecure_channel(engine_address, [("grpc.enable_http_proxy", 0)])
         self._engine = engine_pb2_grpc.EngineStub(channel)
+
+    def _talk(self, context: Any, urn: str = "") -> AbstractAsyncContextManager[Conversation]:
+        return conversation(self._engine, context, urn, self._secret_names)
 
     def _configured(self) -> Services:
         if self._services is None:
@@ -115,7 +120,7 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
         return pb.GetSchemaResponse(schema=json.dumps(package_schema()))
 
     async def CheckConfig(self, request: pb.CheckRequest, context: Any) -> pb.CheckResponse:
-        async with conversation(self._engine, context) as talk:
+        async with self._talk(context) as talk:
             news = talk.take(request.news)
             try:
                 config.settings_of(news)
@@ -126,14 +131,14 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
 
     async def DiffConfig(self, request: pb.DiffRequest, context: Any) -> pb.DiffResponse:
         """Never a replacement, which would replace every resource of this provider."""
-        async with conversation(self._engine, context) as talk:
+        async with self._talk(context) as talk:
             olds, news = talk.take(request.old_inputs or request.olds).public, talk.take(request.news).public
             changed = sorted(name for name in olds | news if olds.get(name) != news.get(name))
             changes = pb.DiffResponse.DIFF_SOME if changed else pb.DiffResponse.DIFF_NONE
             return pb.DiffResponse(changes=changes, diffs=changed)
 
     async def Configure(self, request: pb.ConfigureRequest, context: Any) -> pb.ConfigureResponse:
-        async with conversation(self._engine, context) as talk:
+        async with self._talk(context) as talk:
             settings = config.settings_of(talk.take(request.args))
             self._services = config.make_services(settings, self._engine_address, self._updates_after_import)
             self._lifecycles = {}
@@ -142,20 +147,20 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
             )
 
     async def Invoke(self, request: pb.InvokeRequest, context: Any) -> pb.InvokeResponse:
-        async with conversation(self._engine, context) as talk:
+        async with self._talk(context) as talk:
             if request.tok not in _FUNCTIONS:
                 raise ProviderError(f"this provider has no function {request.tok}; upgrade it")
             arguments, response = talk.take(request.args), pb.InvokeResponse()
             try:
-                result = {} if arguments.unknown else await _FUNCTIONS[request.tok](self._configured(), arguments)
+                result = Values() if arguments.unknown else await _FUNCTIONS[request.tok](self._configured(), arguments)
             except InvalidInputs as invalid:
                 return pb.InvokeResponse(failures=_failures(invalid, talk))
-            secret = frozenset((name,) for name in result if arguments.secret)
-            getattr(response, "return").CopyFrom(encode(Values(result, secret)))
+            secret = result.secret_paths | {(name,) for name in result.plain if arguments.secret}
+            getattr(response, "return").CopyFrom(encode(Values(result.plain, secret)))
             return response
 
     async def Check(self, request: pb.CheckRequest, context: Any) -> pb.CheckResponse:
-        async with conversation(self._engine, context, request.urn) as talk:
+        async with self._talk(context, request.urn) as talk:
             mode = pb.CheckRequest.AutonamingOptions.Mode.Name(request.autonaming.mode)
             naming = Naming(request.randomSeed, cast(Any, mode), request.autonaming.proposed_name)
             step, news, olds = (Step(request.urn, None, talk.tell), talk.take(request.news), talk.take(request.olds))
@@ -165,20 +170,20 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
                 return pb.CheckResponse(inputs=request.news, failures=_failures(invalid, talk))
 
     async def Diff(self, request: pb.DiffRequest, context: Any) -> pb.DiffResponse:
-        async with conversation(self._engine, context, request.urn) as talk:
+        async with self._talk(context, request.urn) as talk:
             old = Stored(request.id, talk.take(request.old_inputs), talk.take(request.olds))
             step, news = Step(request.urn, None, talk.tell), talk.take(request.news)
             difference = await self._lifecycle(step.urn).diff(step, old, news, request.ignoreChanges)
             return _diff_response(difference, old, news)
 
     async def Create(self, request: pb.CreateRequest, context: Any) -> pb.CreateResponse:
-        async with conversation(self._engine, context, request.urn) as talk:
+        async with self._talk(context, request.urn) as talk:
             step, inputs = (Step(request.urn, request.timeout or None, talk.tell), talk.take(request.properties))
             resource_id, outputs = await self._lifecycle(step.urn).create(step, inputs, request.preview)
             return pb.CreateResponse(id=resource_id, properties=encode(outputs))
 
     async def Read(self, request: pb.ReadRequest, context: Any) -> pb.ReadResponse:
-        async with conversation(self._engine, context, request.urn) as talk:
+        async with self._talk(context, request.urn) as talk:
             old = Stored(request.id, talk.take(request.inputs), talk.take(request.properties))
             step = Step(request.urn, request.timeout or None, talk.tell)
             if (found := await self._lifecycle(step.urn).read(step, old)) is None:
@@ -186,14 +191,14 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
             return pb.ReadResponse(id=found.id, properties=encode(found.outputs), inputs=encode(found.inputs))
 
     async def Update(self, request: pb.UpdateRequest, context: Any) -> pb.UpdateResponse:
-        async with conversation(self._engine, context, request.urn) as talk:
+        async with self._talk(context, request.urn) as talk:
             old = Stored(request.id, talk.take(request.old_inputs), talk.take(request.olds))
             step, news = Step(request.urn, request.timeout or None, talk.tell), talk.take(request.news)
             outputs = await self._lifecycle(step.urn).update(step, old, news, request.ignoreChanges, request.preview)
             return pb.UpdateResponse(properties=encode(outputs))
 
     async def Delete(self, request: pb.DeleteRequest, context: Any) -> empty_pb2.Empty:
-        async with conversation(self._engine, context, request.urn) as talk:
+        async with self._talk(context, request.urn) as talk:
             old = Stored(request.id, talk.take(request.old_inputs), talk.take(request.properties))
             step = Step(request.urn, request.timeout or None, talk.tell)
             await self._lifecycle(step.urn).delete(step, old)

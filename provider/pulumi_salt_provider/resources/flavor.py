@@ -12,21 +12,45 @@ from pulumi_salt_provider.models.flavor import Flavor, GetFlavor, GetFlavors
 from pulumi_salt_provider.models.shapes import properties_of
 from pulumi_salt_provider.resources.base import FACTS, Difference, Services, Step, Stored
 from pulumi_salt_provider.resources.naming import Naming, filled, with_name
-from pulumi_salt_provider.resources.values import UNKNOWN, Values, respelt, to_mib, to_text, with_secrets
+from pulumi_salt_provider.resources.values import (
+    UNKNOWN,
+    Path,
+    Values,
+    as_paths,
+    respelt,
+    to_mib,
+    to_text,
+    with_secrets,
+)
 
 
 def _declared(flavor: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in flavor.items() if name in properties_of(Flavor)}
 
 
+def _secrets(flavor: Mapping[str, Any]) -> frozenset[Path]:
+    return as_paths(flavor.get("secretPaths", []))
+
+
 def _outputs(flavor: Mapping[str, Any], machine: str, inputs: Values, old: Stored | None = None) -> Values:
     plain = respelt(Flavor, _declared(flavor), inputs) | {FACTS: {"machine": machine}}
-    return with_secrets(plain, inputs, old.outputs if old else Values())
+    # For what the program gives, its word counts; for the rest, the catalog's.
+    remembered = {path for path in _secrets(flavor) if path[0] not in inputs.plain}
+    return Values(plain, with_secrets(plain, inputs, old.outputs if old else Values()).secret_paths | remembered)
 
 
 def _wanted(inputs: Values, ignored: Collection[str] = ()) -> dict[str, Any]:
     wanted = inputs.typed(Flavor) | dict.fromkeys(inputs.unknown, UNKNOWN)
     return {name: value for name, value in wanted.items() if name not in ignored and "*" not in ignored}
+
+
+def _to_keep(inputs: Values, ignored: Collection[str] = ()) -> dict[str, Any]:
+    return _wanted(inputs, ignored) | {"secretPaths": inputs.listed_secrets}
+
+
+def _found(flavor: Mapping[str, Any]) -> Values:
+    shown = {name: value for name, value in flavor.items() if name != "secretPaths"}
+    return Values(to_text(Flavor, shown), _secrets(flavor))
 
 
 class FlavorResource:
@@ -42,7 +66,7 @@ class FlavorResource:
     async def diff(self, step: Step, old: Stored, news: Values, ignored: Collection[str], checked: bool) -> Difference:
         live = to_mib(Flavor, old.outputs.public)
         changed = [name for name, value in _wanted(news, ignored).items() if value != live.get(name)]
-        changed += sorted((news.secret - old.outputs.secret) & live.keys() - set(changed))
+        changed += sorted(news.exposed_in(old.outputs) - set(changed))
         hidden = news.secret | old.outputs.secret | news.unknown | {"description", "extraSpecs"}
         parts = [
             f"{name} changes"
@@ -53,11 +77,11 @@ class FlavorResource:
         return Difference(changed, summary=f"LIVE: {'; '.join(parts)}" if parts else "")
 
     def preview_create(self, step: Step, inputs: Values) -> Values:
-        self._flavors.note_change(f"new {step.urn}", _wanted(inputs))
+        self._flavors.note_change(f"new {step.urn}", _to_keep(inputs))
         return Values(inputs.public | dict.fromkeys(filled(inputs), UNKNOWN), inputs.secret_paths)
 
     async def create(self, step: Step, inputs: Values) -> tuple[str, Values]:
-        flavor_id, wanted = str(uuid.uuid4()), _wanted(inputs)
+        flavor_id, wanted = str(uuid.uuid4()), _to_keep(inputs)
         try:
             stored: StoredFlavor = await self._dispatcher.write(
                 None, "create_flavor", flavor_id=flavor_id, owner=step.urn, wanted=wanted
@@ -90,20 +114,21 @@ class FlavorResource:
         flavors = await self._flavors.in_catalog()
         for key in ("flavorId", "name"):
             if found := next((flavor for flavor in flavors if flavor[key] == import_id), None):
-                inputs = Values(to_text(Flavor, _declared(found)))
+                inputs = Values(to_text(Flavor, _declared(found)), _secrets(found))
                 machine = (await self._flavors.catalog())["machine"]
                 return Stored(found["flavorId"], inputs, _outputs(found, machine, inputs))
-        names = [flavor["name"] for flavor in flavors]
+        names = [flavor["name"] for flavor in flavors if ("name",) not in _secrets(flavor)]
         raise ProviderError(f'the catalog has no flavor "{import_id}". {nearest(import_id, names)}')
 
     def preview_update(self, step: Step, old: Stored, news: Values, ignored: Collection[str]) -> Values:
         flavor = to_mib(Flavor, old.outputs.public) | _wanted(news, ignored)
-        self._flavors.note_change(old.id, flavor)
-        return _outputs(flavor, old.facts["machine"], news, old)
+        outputs = _outputs(flavor, old.facts["machine"], news, old)
+        self._flavors.note_change(old.id, flavor | {"secretPaths": outputs.listed_secrets})
+        return outputs
 
     async def update(self, step: Step, old: Stored, news: Values, ignored: Collection[str]) -> Values:
         stored: StoredFlavor = await self._dispatcher.write(
-            None, "update_flavor", flavor_id=old.id, wanted=_wanted(news, ignored)
+            None, "update_flavor", flavor_id=old.id, wanted=_to_keep(news, ignored)
         )
         self._flavors.note_change(old.id, dict(stored["flavor"]))
         return _outputs(stored["flavor"], stored["machine"], news, old)
@@ -113,13 +138,15 @@ class FlavorResource:
         self._flavors.note_change(old.id, None)
 
 
-async def get_flavor(services: Services, arguments: Values) -> dict[str, Any]:
+async def get_flavor(services: Services, arguments: Values) -> Values:
     given = arguments.typed(GetFlavor)
     if len(given) != 1:
         raise InvalidInputs(("name", "give name or flavorId, and not both"))
-    return to_text(Flavor, await services.flavors.find(*given.values()))
+    return _found(await services.flavors.find(*given.values()))
 
 
-async def get_flavors(services: Services, arguments: Values) -> dict[str, Any]:
+async def get_flavors(services: Services, arguments: Values) -> Values:
     arguments.typed(GetFlavors)
-    return {"flavors": [to_text(Flavor, flavor) for flavor in await services.flavors.visible()]}
+    flavors = [_found(flavor) for flavor in await services.flavors.visible()]
+    secret = [["flavors"]] if any(flavor.secret for flavor in flavors) else []
+    return Values({"flavors": [flavor.plain for flavor in flavors]}, as_paths(secret))

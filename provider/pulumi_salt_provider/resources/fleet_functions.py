@@ -1,15 +1,20 @@
 """getHosts, getGuests and getMinions."""
 
+import asyncio
 from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
+from pulumi_salt_host.contract.errors import HostError
 from pulumi_salt_host.contract.survey import DriverSurvey
 from pulumi_salt_provider.fleet.survey import Answers
 from pulumi_salt_provider.models.fleet import FleetGuest, GetGuests, GetHosts, GetMinions, GuestList, HostList
 from pulumi_salt_provider.models.shapes import properties_of
 from pulumi_salt_provider.resources.base import Services
-from pulumi_salt_provider.resources.values import Values, to_text
+from pulumi_salt_provider.resources.values import Values, as_paths, to_text
+
+# The inputs that a listed guest gives away.
+_LISTED_INPUTS = {"name", "powerState", "vcpus", "memory", "nics", "minion"}
 
 
 def _gaps(answers: Answers[Any]) -> dict[str, Any]:
@@ -43,13 +48,22 @@ def as_listed(guest: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in guest.items() if name in properties_of(FleetGuest)}
 
 
-async def get_hosts(services: Services, arguments: Values) -> dict[str, Any]:
+async def _shows_a_secret(services: Services, guest: Mapping[str, Any]) -> bool:
+    """Also if its host no longer tells."""
+    try:
+        view = (await services.hosts[guest["driver"]].inventory(guest["host"]))["guests"].get(guest["id"])
+    except HostError:
+        return True
+    return view is None or any(path[0] in _LISTED_INPUTS for path in view["facts"].get("secretPaths", []))
+
+
+async def get_hosts(services: Services, arguments: Values) -> Values:
     answers = await services.survey.hosts(arguments.typed(GetHosts).get("target"))
     working = {host: [survey for survey in surveys if "capacity" in survey] for host, surveys in answers.found.items()}
-    return to_text(HostList, {"hosts": [_host(*pair) for pair in working.items() if pair[1]]}) | _gaps(answers)
+    return Values(to_text(HostList, {"hosts": [_host(*pair) for pair in working.items() if pair[1]]}) | _gaps(answers))
 
 
-async def get_guests(services: Services, arguments: Values) -> dict[str, Any]:
+async def get_guests(services: Services, arguments: Values) -> Values:
     given, minions = arguments.typed(GetGuests), None
     if host := given.get("host"):
         await services.dispatcher.require_host(host)
@@ -61,10 +75,11 @@ async def get_guests(services: Services, arguments: Values) -> dict[str, Any]:
         if all(guest[name] == given[name] for name in ("host", "powerState", "managed") if name in given)
         and ("name" not in given or guest["name"] == given["name"] or fnmatchcase(guest["name"], given["name"]))
     ]
-    return to_text(GuestList, {"guests": guests}) | _gaps(answers)
+    is_secret = any(await asyncio.gather(*(_shows_a_secret(services, guest) for guest in guests if guest["managed"])))
+    return Values(to_text(GuestList, {"guests": guests}) | _gaps(answers), as_paths([["guests"]] if is_secret else []))
 
 
-async def get_minions(services: Services, arguments: Values) -> dict[str, Any]:
+async def get_minions(services: Services, arguments: Values) -> Values:
     given = arguments.typed(GetMinions)
     answers = await services.survey.minions(given.get("target"), given.get("grains", []))
-    return {"minions": [{"id": minion, **told} for minion, told in answers.found.items()]} | _gaps(answers)
+    return Values({"minions": [{"id": minion, **told} for minion, told in answers.found.items()]} | _gaps(answers))

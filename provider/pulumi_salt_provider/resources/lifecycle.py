@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from pulumi_salt_host.plan.rules import Impact
 from pulumi_salt_provider.errors import ProviderError
+from pulumi_salt_provider.resources import open_secrets
 from pulumi_salt_provider.resources.base import FACTS, STATE_FORMAT, Difference, PartialFailure, Resource, Step, Stored
 from pulumi_salt_provider.resources.claims import Claims
 from pulumi_salt_provider.resources.naming import Naming
@@ -26,6 +27,8 @@ class Lifecycle:
 
     async def check(self, step: Step, news: Values, olds: Values, naming: Naming) -> Values:
         inputs = await self._resource.check(step, news, olds, naming)
+        for warning in open_secrets.warnings(inputs) if step.urn not in self._checked else ():
+            step.tell("warning", warning)
         self._checked.add(step.urn)
         return inputs
 

@@ -15,7 +15,7 @@ from pulumi_salt_provider.errors import InvalidInputs, ProviderError
 from pulumi_salt_provider.models.snapshot import Snapshot
 from pulumi_salt_provider.resources.base import FACTS, Difference, Services, Step, Stored
 from pulumi_salt_provider.resources.naming import Naming, filled, with_name
-from pulumi_salt_provider.resources.values import UNKNOWN, Values, with_secrets
+from pulumi_salt_provider.resources.values import UNKNOWN, Values, as_paths, with_secrets
 from pulumi_salt_provider.transport.dispatcher import new_item
 
 _GUEST_ID = "__guestId"
@@ -28,16 +28,27 @@ def _stored(host: str, listed: SnapshotList, name: str, inputs: Values, before: 
         return None
     live: dict[str, Any] = {**snapshot, "host": host, "guest": inputs.plain.get("guest", listed["guestName"])}
     facts = {"machine": listed["machine"], "guestName": listed["guestName"], "driver": listed["driver"]}
+    remembered = {*listed.get("secret", {}).get(name, []), *(["guest"] if listed.get("hasSecretGuestName") else [])}
+    # For what the program gives, its word counts; for the rest, the host's.
+    secret = inputs.secret_paths | as_paths([key] for key in remembered - inputs.plain.keys())
     outputs = with_secrets(live | {"guestId": listed["guestId"], FACTS: facts}, inputs, before)
+    derived = as_paths([[FACTS, "guestName"]] if "guest" in remembered | inputs.secret else [])
+    outputs = Values(outputs.plain, outputs.secret_paths | secret | derived)
     live_inputs = {key: live.get(key, value) for key, value in inputs.plain.items()}
     live_inputs = live_inputs or {key: value for key, value in live.items() if value != ""}
-    return Stored(f"{listed['guestId']}/{name}", Values(live_inputs, inputs.secret_paths), outputs)
+    return Stored(f"{listed['guestId']}/{name}", Values(live_inputs, secret), outputs)
 
 
 def _written(host: str, listed: SnapshotList, inputs: Values, before: Values) -> Stored:
     stored = _stored(host, listed, listed["snapshots"][0]["name"], inputs, before)
     assert stored
     return stored
+
+
+def _secrecy(secret: set[str]) -> dict[str, list[str]]:
+    """Nothing without secrets, so that an older host package will do."""
+    names = sorted(secret & {"guest", "description", "includeMemory"})
+    return {"secret": names} if names else {}
 
 
 class SnapshotResource:
@@ -95,7 +106,9 @@ class SnapshotResource:
         host, name = wanted["host"], wanted["name"]
         driver = (await self._listed(host, wanted["guest"]))["driver"]
         try:
-            listed = await self._write(step, host, driver, "create_snapshot", owner=step.urn, wanted=wanted)
+            listed = await self._write(
+                step, host, driver, "create_snapshot", owner=step.urn, wanted=wanted, **_secrecy(inputs.secret)
+            )
         except HostError as error:
             if error.code is Code.CONFLICT:
                 command = step.import_command(f"{host}/{wanted['guest']}/{name}")
@@ -138,6 +151,7 @@ class SnapshotResource:
             guest_id=guest_id,
             name=name,
             description=description,
+            **_secrecy(news.secret | (old.outputs.secret - wanted.keys())),
         )
         return _written(wanted["host"], listed, news, old.outputs).outputs
 

@@ -1,6 +1,6 @@
 """A resource's inputs or outputs as plain values, with a note of which are secret."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
@@ -30,6 +30,10 @@ def leaves(value: Any) -> Iterator[Any]:
         yield value
 
 
+def as_paths(listed: Iterable[Iterable[str]]) -> frozenset[Path]:
+    return frozenset(map(tuple, listed))
+
+
 def _at(value: Any, path: Path) -> Any:
     for key in path:
         value = value.get(key) if isinstance(value, dict) else None
@@ -57,9 +61,17 @@ class Values:
         """The properties that have a secret at any depth."""
         return {path[0] for path in self.secret_paths}
 
-    def secret_texts(self) -> Iterator[str]:
-        for path in self.secret_paths:
-            yield from (leaf for leaf in leaves(_at(self.plain, path)) if isinstance(leaf, str))
+    @property
+    def listed_secrets(self) -> list[list[str]]:
+        """As hosts keep them."""
+        return [list(path) for path in sorted(self.secret_paths) if not path[0].startswith("__")]
+
+    def hides(self, path: Path) -> bool:
+        return any(path[: len(secret)] == secret for secret in self.secret_paths)
+
+    def exposed_in(self, other: "Values") -> set[str]:
+        """The properties with a secret that `other` has in clear."""
+        return {path[0] for path in self.secret_paths if not other.hides(path) and _at(other.public, path) is not None}
 
     def typed(self, model: type[Model]) -> dict[str, Any]:
         return validate(model, self.public, self.unknown)

@@ -26,7 +26,7 @@ def _recorded(old: Stored, news: Values, may_update: bool) -> dict[str, str]:
     notes = {name: f"{name} changes: only recorded" for name in names if before.get(name) != after.get(name)}
     if "host" in notes:
         notes["host"] = "host is another way to the same machine: only recorded"
-    exposed = (news.secret - old.outputs.secret) & old.outputs.public.keys() if may_update else set()
+    exposed = news.exposed_in(old.outputs) & old.outputs.public.keys() if may_update else set()
     notes |= {name: f"{name} is marked secret" for name in sorted(exposed)}
     return {name: note for name, note in notes.items() if name not in news.unknown}
 

@@ -11,7 +11,7 @@ from pulumi_salt_provider.models.base import Mark
 from pulumi_salt_provider.models.esxi_host import EsxiHost, EsxiHostOutputs
 from pulumi_salt_provider.models.shapes import marked
 from pulumi_salt_provider.resources.base import FACTS, Stored
-from pulumi_salt_provider.resources.values import Path, Values, to_text, with_secrets
+from pulumi_salt_provider.resources.values import Path, Values, as_paths, to_text, with_secrets
 
 STEERING = ("host", *marked(EsxiHost, Mark.SETTING))
 _SECRET = frozenset((name,) for name in marked(EsxiHost, Mark.SECRET))
@@ -58,6 +58,7 @@ def intent_of(urn: str, news: Values, old: Stored | None = None, ignored: Collec
         "held": held_paths(news, ignored),
         "memory": memory_of(old) if old else {"baseline": {}, "made": []},
         "owner": old.facts["entry"] if old else urn,
+        "secretPaths": [path for path in news.listed_secrets if path[0] in wanted and tuple(path) not in _SECRET],
     }
 
 
@@ -67,7 +68,8 @@ def outputs_of(view: HostView, memory: Memory, inputs: Values, before: Values, *
     notes = {"memory": json.dumps(memory, sort_keys=True), "optionTypes": view["optionTypes"], **facts}
     plain = view["settings"] | steering | to_text(EsxiHostOutputs, view["hardware"]) | {FACTS: notes}
     outputs = with_marked_secrets(with_secrets(plain, inputs, before))
-    return Values(outputs.plain, outputs.secret_paths | {(FACTS, "memory")})
+    secret = outputs.secret_paths | as_paths(view.get("secretPaths", [])) | {(FACTS, "memory")}
+    return Values(outputs.plain, secret | ({(FACTS, "optionTypes")} if ("advancedSettings",) in secret else set()))
 
 
 def live_inputs(inputs: Values, view: HostView) -> Values:
@@ -94,4 +96,4 @@ def imported_inputs(host: str, view: HostView) -> Values:
         settings["dns"] = {"dhcp": True}
     if "syslog" in settings:
         settings["syslog"] = {name: value for name, value in settings["syslog"].items() if name != "firewall"}
-    return Values({"host": host, **settings})
+    return Values({"host": host, **settings}, as_paths(view.get("secretPaths", [])))

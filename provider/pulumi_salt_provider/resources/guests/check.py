@@ -14,7 +14,7 @@ from pulumi_salt_provider.resources.base import Services
 from pulumi_salt_provider.resources.guests.kinds import GuestKind
 from pulumi_salt_provider.resources.guests.state import FLAVOR_ID, SIZES, wanted_of
 from pulumi_salt_provider.resources.naming import FILLED, filled
-from pulumi_salt_provider.resources.values import UNKNOWN, Values, to_text
+from pulumi_salt_provider.resources.values import UNKNOWN, Values, as_paths, to_text
 
 
 async def _flavor(services: Services, inputs: Values) -> dict[str, Any]:
@@ -37,7 +37,10 @@ async def fill_in(services: Services, kind: GuestKind, inputs: Values) -> Values
     )
     added = {name: value for name, value in added.items() if name not in inputs.plain}
     notes = {FILLED: [*filled(inputs), *added]} | ({FLAVOR_ID: flavor["flavorId"]} if flavor else {})
-    return Values(inputs.plain | added | notes, inputs.secret_paths)
+    secret = as_paths(path for path in flavor.get("secretPaths", []) if path[0] in added)
+    # The id of a flavor that is built in or configured holds its name.
+    secret |= {(FLAVOR_ID,)} if "flavor" in inputs.secret else set()
+    return Values(inputs.plain | added | notes, inputs.secret_paths | secret)
 
 
 def check_whole(kind: GuestKind, inputs: Values, is_new: bool, is_embedded: bool) -> None:

@@ -24,8 +24,8 @@ from pulumi_salt_provider.resources.guests.state import (
 )
 from pulumi_salt_provider.resources.values import Values
 
-# The host conceals these once it knows that they are secret.
-_CONCEALED = ("metadata", "image", "minion")
+# No host has these, so none needs to know that they are secret.
+_STATE_ONLY = {"host", *SETTINGS} - {"placement"}
 # By the fact that tells of each.
 _LOOSE_ENDS = {
     "away": "it is awaited, since it was not back at the end of the last run",
@@ -110,7 +110,7 @@ def outlook(urn: str, old: Stored, news: Values, ignored: Collection[str], findi
     loose_ends = {name: summary for name, summary in _LOOSE_ENDS.items() if old.facts.get(name)}
     if "placement" not in news.unknown and _changed_groups(old, intent):
         loose_ends["placement"] = notes.setdefault("placement", "its groups change")
-    needs_host = bool(plan.steps or loose_ends or old.facts.get("unfinished") or secrecy.intersection(_CONCEALED))
+    needs_host = bool(plan.steps or loose_ends or old.facts.get("unfinished") or secrecy - _STATE_ONLY)
     return Outlook(view, intent, plan, notes, needs_host, newly_kept)
 
 

@@ -13,7 +13,7 @@ from pulumi_salt_provider.models.any_guest import AnyGuest
 from pulumi_salt_provider.resources.base import Stored
 from pulumi_salt_provider.resources.guests import state
 from pulumi_salt_provider.resources.naming import filled
-from pulumi_salt_provider.resources.values import Values, to_text
+from pulumi_salt_provider.resources.values import Values, as_paths, to_text
 
 # Headroom is left out, so that a program that starts from these can outgrow it.
 _IMPORTED = (
@@ -56,7 +56,7 @@ def _live_inputs(view: GuestView, old: Stored, refreshed: Stored) -> Values:
         for name, value in old.inputs.plain.items()
         if name in values or name not in drifted
     }
-    return Values(inputs, old.inputs.secret_paths | frozenset(map(tuple, concealed_paths(cast(Any, inputs)))))
+    return Values(inputs, old.inputs.secret_paths | as_paths(concealed_paths(cast(Any, inputs))))
 
 
 def refreshed(view: GuestView, host: str, old: Stored) -> Stored:
@@ -91,6 +91,9 @@ def imported(view: GuestView, host: str) -> Stored:
     given = {name: value for name, value in given.items() if name not in view["facts"]["pending"]}
     if "disks" in given:
         given["disks"] = [_disk_input(disk, view["facts"]["ownDisks"]) for disk in given["disks"]]
-    inputs = Values(to_text(AnyGuest, given), frozenset(map(tuple, concealed_paths(cast(Any, given)))))
+    secret = as_paths([*view["facts"].get("secretPaths", []), *concealed_paths(cast(Any, given))])
+    if secret & {("name",), ("storagePool",)} and any("path" in disk for disk in given.get("disks", [])):
+        secret |= {("disks",)}
+    inputs = Values(to_text(AnyGuest, given), secret)
     facts = {**view["facts"], "unrecorded": list(ORIGIN_PROPERTIES)}
     return Stored(view["id"], inputs, state.outputs_of(cast(GuestProperties, live), facts, inputs, None))

@@ -100,7 +100,7 @@ class GuestResource:
         if refusals := diff.refusals(ahead, self._services.max_impact, news.secret | old.outputs.secret):
             raise ProviderError("\n".join(refusals))
         if ahead.plan.impact is Impact.REPLACE:
-            raise ProviderError(f"an update cannot do this: {ahead.plan.describe(news.secret)}")
+            raise ProviderError(f"an update cannot do this: {ahead.plan.describe(news.secret | old.outputs.secret)}")
         if ahead.needs_host:
             return await Writing(self._kind, self._services, step).update(old, news, ahead)
         live = with_assumed(state.live_properties(ahead.view, old.outputs.plain["host"], news, old), state.assumed(old))

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any, cast
 
-from pulumi_salt_host.contract.concealing import concealed_paths, is_secret, reveal
+from pulumi_salt_host.contract.concealing import concealed_paths, reveal
 from pulumi_salt_host.contract.messages import ORIGIN_PROPERTIES, TOLD_PROPERTIES, Facts, GuestView, Intent
 from pulumi_salt_host.contract.properties import GuestProperties, VirtualMachineDisk
 from pulumi_salt_host.contract.words import minion_id
@@ -18,7 +18,7 @@ from pulumi_salt_provider.models.base import Mark
 from pulumi_salt_provider.models.shapes import marked
 from pulumi_salt_provider.resources.base import FACTS, Stored
 from pulumi_salt_provider.resources.naming import filled
-from pulumi_salt_provider.resources.values import Values, respelt, to_mib, with_secrets
+from pulumi_salt_provider.resources.values import Path, Values, as_paths, respelt, to_mib, with_secrets
 
 FLAVOR_ID = "__flavorId"
 SIZES = ("vcpus", "memory", "rootDiskSize", "ephemeralDiskSize")
@@ -26,7 +26,15 @@ SETTINGS = marked(AnyGuest, Mark.SETTING)
 REMEMBERED = (*ORIGIN_PROPERTIES, *TOLD_PROPERTIES)
 _FOLLOWERS = {"image": "imageChecksum", "template": "templateOptions"}
 # What would give a secret input away.
-_DERIVED = {"nics": ("ipAddresses", "macAddresses"), "disks": (FACTS,), "placement": (FACTS,)}
+_DERIVED: dict[str, tuple[Path, ...]] = {
+    "name": (("disks",), ("minion", "id"), ("sshHostKeys",)),
+    "storagePool": (("disks",),),
+    "vcpus": (("maxVcpus",),),
+    "memory": (("maxMemory",), (FACTS, "memoryLimit")),
+    "nics": (("ipAddresses",), ("macAddresses",)),
+    "disks": ((FACTS,),),
+    "placement": ((FACTS,),),
+}
 
 
 def wanted_of(inputs: Values) -> GuestProperties:
@@ -68,7 +76,7 @@ def intent_of(urn: str, news: Values, old: Stored | None = None, ignored: Collec
     intent: Intent = {
         "wanted": cast(GuestProperties, wanted),
         "filled": filled(news),
-        "secretPaths": [list(path) for path in sorted(news.secret_paths)],
+        "secretPaths": news.listed_secrets,
         "resource": urn,
         "groups": groups_of(urn, wanted.get("placement", {})),
     }
@@ -137,14 +145,25 @@ def settings_of(inputs: Values) -> dict[str, Any]:
     }
 
 
+def _derived(outputs: Values, inputs: Values) -> set[Path]:
+    # What the program gives itself follows from nothing else.
+    given = {(name,) for name in ("maxVcpus", "maxMemory") if name in inputs.plain}
+    minion = inputs.plain.get("minion")
+    unrelated: set[Path] = {*given, ("minion", "id")} if isinstance(minion, dict) and "id" in minion else {*given}
+    derived = {path for source in outputs.secret for path in _DERIVED.get(source, ())} - unrelated
+    return derived | ({("minionId",)} if ("minion", "id") in derived or outputs.hides(("minion", "id")) else set())
+
+
 def outputs_of(live: GuestProperties, facts: Mapping[str, Any], inputs: Values, old: Stored | None) -> Values:
-    notes = {name: value for name, value in facts.items() if name != "addresses"}
+    notes = {name: value for name, value in facts.items() if name not in ("addresses", "secretPaths")}
     plain = respelt(AnyGuest, live, inputs) | settings_of(inputs) | {FACTS: notes}
     secret = with_secrets(plain, inputs, old.outputs if old else Values())
-    derived = {(name,) for source in secret.secret for name in _DERIVED.get(source, ())}
-    derived |= {("minionId",)} if is_secret(["minion", "id"], list(map(list, secret.secret_paths))) else set()
-    derived |= {("minion",)} if facts.get("hasSecretMinion") and "minion" not in secret.secret else set()
-    return Values(plain, secret.secret_paths | derived | set(map(tuple, concealed_paths(live))))
+    # For what the program gives, its word counts; for the rest, the host's.
+    remembered = as_paths(path for path in facts.get("secretPaths", []) if path[0] not in inputs.plain)
+    if facts.get("hasSecretMinion") and "minion" not in secret.secret:
+        remembered |= {("minion",)}
+    secret = Values(plain, secret.secret_paths | remembered)
+    return Values(plain, secret.secret_paths | _derived(secret, inputs) | as_paths(concealed_paths(live)))
 
 
 def was_up(old: Stored) -> bool:

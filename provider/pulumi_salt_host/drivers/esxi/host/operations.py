@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from pulumi_salt_host.contract.esxi import HostIntent, HostPlan, HostView, HostWrite, Memory, Settings
 from pulumi_salt_host.contract.properties import EsxiHostProperties
 from pulumi_salt_host.drivers.esxi.host.journal import Journal
+from pulumi_salt_host.drivers.esxi.host.secrecy import note_secrets, secret_paths
 from pulumi_salt_host.jobs.operations import outdated
 from pulumi_salt_host.plan.rules import Impact
 from pulumi_salt_host.task import Task
@@ -39,7 +40,10 @@ def read_host(
 
     found, host = reading.identify(driver.session, hardware_id), managers.Managers(driver.session)
     if declared is None:
-        return reading.read_for_import(host, found)
+        return {
+            **reading.read_for_import(host, found),
+            "secretPaths": secret_paths(driver.site.state_folder, driver.machine),
+        }
     _require_known(declared)
     return reading.read_view(host, found, declared, Journal(driver.site.state_folder, found, owner).is_open)
 
@@ -58,6 +62,8 @@ def apply_host(
 ) -> HostWrite:
     _require_known(host_intent["wanted"])
     with _locked(driver, task, hardware_id, host_intent["owner"]) as host:
+        if secret := host_intent.get("secretPaths"):
+            note_secrets(driver.site.state_folder, driver.machine, secret)
         return host.apply(host_intent, Impact[ceiling])
 
 
