@@ -12,12 +12,13 @@ CLOUD_INIT := .tools/cloud-init/usr
 GO_MODULE := tools/go.mod tools/go.sum
 SALT := .tools/salt/3008/bin/salt
 OLDEST_SALT := .tools/salt/3006/bin/salt
+MIDDLE_SALT := .tools/salt/3007/bin/salt
 PROXY_SALT := .tools/salt/3008-proxy/bin/salt
 ESXSIM := .tools/esxsim
 GUEST_VMDK := .tools/guest.vmdk
 LAB := tests/lab/run embedded fleet esxi --
 
-.PHONY: setup tools demo test test-full lint generate check-generated
+.PHONY: setup tools demo test test-full soak lint generate check-generated
 .DELETE_ON_ERROR:
 # apt and conda each take a lock, and the Go compiler uses every core anyway.
 .NOTPARALLEL:
@@ -30,10 +31,15 @@ demo: setup
 	tests/lab/run embedded -- examples/quickstart/demo
 
 test: setup tools lint check-generated
-	$(LAB) pytest -m "not full"
+	scripts/test -m "not full and not soak"
 
-test-full: setup tools $(DEBIAN_GUEST) lint check-generated
-	$(LAB) pytest
+test-full: setup tools $(DEBIAN_GUEST) $(MIDDLE_SALT) lint check-generated
+	scripts/test-on-python 3.10
+	scripts/test-on-python 3.14
+	scripts/test -m "not soak"
+
+soak: setup tools
+	$(LAB) pytest -m soak tests/faults
 
 lint: $(VENV)
 	venv/bin/ruff check .

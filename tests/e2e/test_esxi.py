@@ -6,6 +6,7 @@ import pytest
 from pyVmomi import vim
 
 from lab import master
+from lab.esxi import endpoint
 from lab.proxy import running_proxy
 from support.engine import Failed, Managed
 from support.hypervisor import wait_until
@@ -21,7 +22,7 @@ def reach(lab, esxi):
     def set_pillar(endpoints):
         master.write_pillar("kvm1", {"pulumi": {"endpoints": endpoints}})
         salt("kvm1", "saltutil.refresh_pillar")
-        wait_until(lambda: salt("kvm1", "pillar.get", "pulumi:endpoints") == endpoints)
+        wait_until(lambda: salt("kvm1", "pillar.keys", "pulumi:endpoints") == list(endpoints))
 
     @contextmanager
     def by(way, trust):
@@ -31,7 +32,7 @@ def reach(lab, esxi):
             with running_proxy(lab, "esx", trust):
                 yield "esx", api_settings()
         else:
-            usual = salt("kvm1", "pillar.get", "pulumi:endpoints")
+            usual = {"esx1": endpoint(esxi.description)}
             set_pillar(usual | {"esx": login | trust})
             try:
                 yield "esx@kvm1", api_settings()
@@ -115,7 +116,7 @@ def test_each_way_of_trusting_a_certificate(esxi, reach, way):
     if esxi.is_real:
         pytest.skip("a real host's authority does not vouch for the lab's relay")
     thumbprint, authority = esxi.description["thumbprint"], esxi.description["ca_bundle"]
-    for trust in ({}, {"thumbprint": "0" * 64}, {"ca_bundle": master.CERTIFICATE}):
+    for trust in ({}, {"thumbprint": "0" * 64}, {"ca_bundle": "/etc/ssl/certs/ca-certificates.crt"}):
         with reach(way, trust) as place:
             esxi.reset_calls()
             with pytest.raises(Failed, match=f"not trusted.*the thumbprint {thumbprint}"):

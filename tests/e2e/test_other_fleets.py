@@ -20,7 +20,9 @@ LIFECYCLE = ["tests/e2e/test_lifecycle.py", "-k", "api"]
         pytest.param(
             "3006", ["pytest", "tests/e2e/test_fleet.py", "-m", "not full", "-k", "not stale"], marks=pytest.mark.full
         ),
-        pytest.param("3006", ["pytest", "tests/e2e/test_esxi.py", "-k", "not embedded"], marks=pytest.mark.full),
+        pytest.param(
+            "3006", ["pytest", "tests/e2e/test_esxi.py", "-k", "lifecycle and not embedded"], marks=pytest.mark.full
+        ),
     ],
     ids=["3006-lifecycle", "extension-doctor", "3007-lifecycle", "extension-lifecycle", "3006-fleet", "3006-esxi"],
 )

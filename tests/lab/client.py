@@ -40,6 +40,9 @@ class Lab:
         """Returns once the service has exited. Guests keep running."""
         self._request(host, "stop", service)
 
+    def kill(self, host: str, service: str) -> None:
+        self._request(host, "kill", service)
+
     def start(self, host: str, service: str) -> None:
         """Returns once the service answers."""
         self._request(host, "start", service)

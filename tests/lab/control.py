@@ -11,7 +11,7 @@ from typing import Literal
 from lab.errors import LabError
 from lab.services import Service
 
-Action = Literal["start", "stop"]
+Action = Literal["start", "stop", "kill"]
 
 
 def socket_path(lab_folder: Path, host: str) -> Path:
@@ -48,7 +48,4 @@ def request(path: Path, action: Action, service: str) -> None:
 def _perform(services: Mapping[str, Service], action: Action, service: str) -> None:
     if service not in services:
         raise LabError(f"no service {service!r} on this host; it has: {', '.join(services)}")
-    if action == "start":
-        services[service].start()
-    else:
-        services[service].stop()
+    getattr(services[service], action)()

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import libvirt
 
+from lab import linux
 from lab.host import Host
 from lab.services import Service
 
@@ -46,6 +47,12 @@ def describe(host: Host) -> dict[str, str]:
     return {"libvirt_uri": _uri(host), "pool_path": str(_pool_path(host))}
 
 
+def make_pool(host: Host) -> None:
+    """As a file system of its own, which a test can fill. Before the host has its own mounts, so that all see it."""
+    _pool_path(host).mkdir(parents=True)
+    linux.mount("pool", _pool_path(host), "tmpfs", options="mode=755")
+
+
 def start(host: Host) -> None:
     """Starts libvirt. The calling process must have moved into the host."""
     _configure(host)
@@ -54,7 +61,7 @@ def start(host: Host) -> None:
     daemon = Service(["libvirtd"], Path("/var/log/libvirtd.log"), lambda: _answers(host))
     host.start_service("libvirtd", daemon)
 
-    _pool_path(host).mkdir()
+    _pool_path(host).mkdir(exist_ok=True)
     network = NETWORK.format(number=host.number, subnet=f"192.168.{122 + host.number}")
     with closing(libvirt.open(_uri(host))) as connection:
         for default in (

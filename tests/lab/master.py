@@ -39,8 +39,9 @@ RIGHTS = {
     "writer": [*WRITE, {"@runner": WRITE}],
     "reader": [*READ, {"@runner": READ}],
 }
+LOG_LEVEL = os.environ.get("LAB_LOG_LEVEL")
 # Salt's grains would look names up, and its defaults wait long before they connect again.
-COMMON_SETTINGS = {"enable_fqdns_grains": False, "enable_gpu_grains": False, "log_level": "warning"}
+COMMON_SETTINGS = {"enable_fqdns_grains": False, "enable_gpu_grains": False, "log_level": LOG_LEVEL or "warning"}
 
 
 def is_extension() -> bool:
@@ -50,21 +51,29 @@ def is_extension() -> bool:
 
 def program(name: str) -> str:
     series = os.environ.get("LAB_SALT") or "3008"
-    if name == "salt-proxy" and series != "3006":
+    if name == "salt-proxy" and series not in ("3006", "3007"):
         # scripts/get-salt says why.
         series = "3008-proxy"
     path = (checkout.VENV if series == "extension" else checkout.TOOLS / "salt" / series) / "bin" / name
     if not path.exists():
-        raise LabError(f"{path} is missing; run 'make tools', and set LAB_SALT to 3008, 3006 or extension")
+        raise LabError(f"{path} is missing; run 'make tools', and set LAB_SALT to 3008, 3007, 3006 or extension")
     return str(path)
+
+
+def with_tripwires(host: Host) -> dict[str, str]:
+    """The variables for a Salt daemon."""
+    return {
+        "PYTHONPATH": str(Path(__file__).with_name("tripwires")),
+        "LAB_TRIPWIRES": str(host.lab_folder / "tripwires"),
+    }
 
 
 def start(host: Host) -> dict[str, str]:
     """Returns the variables that lead to salt-api. The calling process must have moved into the host."""
     password = secrets.token_hex(8)
     _configure(host, password)
-    host.start_service("salt-master", _service("salt-master", REQUEST_PORT))
-    host.start_service("salt-api", _service("salt-api", API_PORT))
+    host.start_service("salt-master", _service(host, "salt-master", REQUEST_PORT))
+    host.start_service("salt-api", _service(host, "salt-api", API_PORT))
     return {
         "SALTAPI_URL": f"https://127.0.0.1:{API_PORT}",
         "SALTAPI_USER": "admin",
@@ -80,12 +89,14 @@ def write_pillar(minion: str, pillar: dict[str, Any]) -> Path:
     return file
 
 
-def _service(name: str, port: int) -> Service:
+def _service(host: Host, name: str, port: int) -> Service:
     def listens() -> bool:
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
-    return Service([program(name)], Path(f"/var/log/{name}.log"), listens, Path(f"/var/run/{name}.pid"))
+    return Service(
+        [program(name)], Path(f"/var/log/{name}.log"), listens, Path(f"/var/run/{name}.pid"), with_tripwires(host)
+    )
 
 
 def _configure(host: Host, password: str) -> None:

@@ -24,7 +24,7 @@ SETTINGS = {
     "recon_max": 1000,
     "auth_timeout": 10,
     "master_tries": -1,
-    "log_level": "info",
+    "log_level": master.LOG_LEVEL or "info",
 }
 READY = "Minion is ready to receive requests"
 
@@ -43,6 +43,7 @@ def serve(host: Host) -> None:
         log,
         lambda: READY in minion.output_since_start(),
         Path("/var/run/salt-minion.pid"),
+        master.with_tripwires(host),
     )
     host.start_service("salt-minion", minion)
     print(json.dumps({**driver.describe(host), "minion_pid": minion.pid}), flush=True)

@@ -63,6 +63,7 @@ def start_fleet(site: Site) -> None:
         master.write_pillar(master.ENDPOINT_MINION, {"pulumi": {"endpoints": site.endpoints}})
         site.list_endpoints_of(master.ENDPOINT_MINION)
     containers.start_network()
+    hypervisor.make_pool(Host(MINIONS[0], 1, site.local.lab_folder))
     starting = {
         name: subprocess.Popen(
             [sys.executable, "-m", "lab.minion", name, str(number), site.local.lab_folder],

@@ -42,7 +42,8 @@ def running_proxy(lab: Lab, name: str, settings: Mapping[str, Any]) -> Iterator[
 
 def _await_ping(name: str, proxy: Service) -> None:
     deadline = time.monotonic() + START_SECONDS
-    while (answer := _on_master("salt", "--out=txt", "--timeout=3", name, "test.ping")) != f"{name}: True":
+    # Not test.ping, which is false while the proxy does not trust its host.
+    while (answer := _on_master("salt", "--out=txt", "--timeout=3", name, "test.true")) != f"{name}: True":
         if time.monotonic() > deadline:
             raise LabError(f"the proxy {name} does not answer: {answer}\n{proxy.output_since_start()[-3000:]}")
 

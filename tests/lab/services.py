@@ -5,7 +5,7 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from lab.errors import LabError
@@ -17,8 +17,14 @@ LOG_LINES_SHOWN = 20
 
 class Service:
     def __init__(
-        self, command: Sequence[str], log: Path, is_ready: Callable[[], bool], pid_file: Path | None = None
+        self,
+        command: Sequence[str],
+        log: Path,
+        is_ready: Callable[[], bool],
+        pid_file: Path | None = None,
+        variables: Mapping[str, str] | None = None,
     ) -> None:
+        self._variables = variables or {}
         self._pid_file = pid_file
         self._log_start = 0
         self._command = command
@@ -58,6 +64,13 @@ class Service:
                 os.killpg(self._process.pid, signal.SIGKILL)
                 self._process.wait()
 
+    def kill(self) -> None:
+        """With its process group, as a crash of its machine's service would. Guests have their own."""
+        with self._changing:
+            if self._process:
+                os.killpg(self._process.pid, signal.SIGKILL)
+                self._process.wait()
+
     def _launch(self) -> subprocess.Popen[bytes]:
         # Salt takes the file of a daemon that was killed for a sign that it still runs.
         if self._pid_file:
@@ -67,7 +80,13 @@ class Service:
             try:
                 # In a session of its own, so that it still serves a command that tidies up after Ctrl-C.
                 return subprocess.Popen(
-                    self._command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd="/", start_new_session=True
+                    self._command,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    cwd="/",
+                    env={**os.environ, **self._variables},
+                    start_new_session=True,
                 )
             except FileNotFoundError:
                 raise LabError(f"{self._command[0]} is not installed; run 'make setup'") from None

@@ -141,6 +141,7 @@ class Managed:
         self.autonaming = {}
         self.id, self.inputs, self.outputs = None, {}, {}
         self.is_half_made = False
+        self.statuses = []
 
     def fork(self):
         """As another machine would have it, from the same state."""
@@ -153,6 +154,7 @@ class Managed:
     def up(self, **changes):
         self.program = self._with(changes)
         with provider(self.settings) as run:
+            self.statuses = run.statuses
             return self.step(run, self.program, preview=False)
 
     def refresh(self):

@@ -11,7 +11,7 @@ from pulumi_salt_host.guests import operations
 from pulumi_salt_host.site import Site
 from pulumi_salt_host.task import Task
 
-site = Site({}, {}, lambda key: None)
+site = Site({}, {}, lambda key: None, bytes)
 driver = LxcDriver(site)
 seen = {}
 

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 import yaml
 
 from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.keys import new_key_pair
 from pulumi_salt_host.contract.properties import GuestMinion, GuestMinionInstall
 from pulumi_salt_host.contract.words import minion_id
 from pulumi_salt_host.guests.records import Record
@@ -64,6 +63,9 @@ fi
 
 def public_key(record: Record) -> str:
     if "minionKey" not in record:
+        # Only now: most jobs make no key.
+        from pulumi_salt_host.contract.keys import new_key_pair
+
         private, public = new_key_pair(_KEY_BITS)
         record["minionKey"] = {"private": private, "public": public}
     return record["minionKey"]["public"]

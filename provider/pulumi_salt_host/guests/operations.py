@@ -135,14 +135,26 @@ def _resume(driver: Driver, task: Task, guest_id: str, intent: Intent) -> WriteR
         return _converge(driver, guest, task, intent, _RESUME_CEILING)
 
 
+def _define(driver: Driver, task: Task, record: Record, intent: Intent) -> Guest:
+    name = intent["wanted"]["name"]
+    with task.lock(f"name {driver.machine} {name}", "waiting for another create of that name"):
+        if driver.id_of(name):
+            raise HostError(Code.CONFLICT, f'the host already has a guest named "{name}"')
+        driver.records.save(record)
+        guest = driver.guest(record, task)
+        try:
+            guest.define(intent)
+        except Exception:
+            _discard_unused(driver, guest)
+            raise
+    return guest
+
+
 def _make(driver: Driver, task: Task, owner: str, intent: Intent) -> WriteResult:
     description = driver.describe()
     wanted = with_defaults({**driver.profile_of(intent["wanted"]), **intent["wanted"]}, description)
     for name, reason in (*LIMITS[driver.name](wanted), *misfits(wanted, description)):
         raise HostError(Code.INVALID, f"{name}: {reason}")
-    if driver.id_of(wanted["name"]):
-        raise HostError(Code.CONFLICT, f'the host already has a guest named "{wanted["name"]}"')
-
     record = new_record(str(uuid.uuid4()), driver.name)
     record.update({"owner": owner, "unconfirmedBy": task.id, "owedPower": wanted["powerState"]})
     record["secretPaths"] = intent.get("secretPaths", [])
@@ -152,13 +164,7 @@ def _make(driver: Driver, task: Task, owner: str, intent: Intent) -> WriteResult
         record["properties"]["restoreSnapshot"] = wanted["restoreSnapshot"]
     intent = {**intent, "wanted": wanted}
     with guest_lock(task, record["id"]):
-        driver.records.save(record)
-        guest = driver.guest(record, task)
-        try:
-            guest.define(intent)
-        except Exception:
-            _discard_unused(driver, guest)
-            raise
+        guest = _define(driver, task, record, intent)
         if "minion" not in wanted:
             return _converge(driver, guest, task, intent, _RESUME_CEILING)
         # It starts once its key is accepted.

@@ -85,9 +85,7 @@ class EsxiGuest:
         if "sshKeys" in wanted:
             record["properties"]["sshKeys"] = wanted["sshKeys"]
         self._task.report("defining it")
-        with self._task.lock(f"name {self._session.uuid} {wanted['name']}", "waiting for another of its name"):
-            self._require_free(wanted["name"])
-            self._create(wanted)
+        self._create(wanted)
         root = self._volumes.stage_root(intent, {}, folder_of(self._machine.vmx_path))
         self._disks.attach(self._machine, root["path"])
         self.tidy()

@@ -1,0 +1,174 @@
+"""Each operation that a fault can strike: what is there before, what is asked for, and what must be true after."""
+
+import json
+import subprocess
+from dataclasses import dataclass
+
+from pyVmomi import vim
+
+from support.stack import ref
+
+DATA = [{"name": "data", "size": "8MiB", "deletion_policy": "DELETE"}, {"name": "kept", "size": "8MiB"}]
+ABRUPT = {"shutdown_timeout": "0s", "force_stop": True, "image_update_policy": "REBUILD"}
+# How often each writes its record, at least. A tripwire that is never reached fails its test.
+WRITES = {
+    **{"vm-create": 11, "vm-resize": 6, "vm-rebuild": 10, "vm-migrate": 8, "vm-delete": 4},
+    **{"box-create": 8, "box-resize": 4, "box-rebuild": 7, "box-delete": 1},
+    **{"esx-create": 9, "esx-resize": 3, "esx-rebuild": 8, "esx-delete": 1},
+    **{"snapshot-create": 1, "flavor-create": 1, "settings-create": 1},
+}
+
+
+def qemu_io(path, *arguments):
+    done = subprocess.run(["qemu-io", "-f", "qcow2", *arguments, path], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@dataclass
+class Operation:
+    world: object
+    name: str
+    verb: str
+    is_named: bool
+
+    def __post_init__(self):
+        self.stack = self.world.leaving if self.verb == "delete" else self.world.staying
+
+    def declare_before(self):
+        if self.verb != "create":
+            self.declare()
+
+    def declare_after(self):
+        if self.verb == "create":
+            self.declare()
+        elif self.verb == "delete":
+            del self.stack.resources[self.name]
+        else:
+            self.stack.change(self.name, **self.change())
+
+    def naming(self):
+        return {"name": self.name} if self.is_named else {}
+
+    def mark(self, before):
+        """Leaves the data that must survive."""
+
+    def kept_files(self, entry):
+        return {disk["path"] for disk in entry["outputs"].get("disks", []) if disk["name"] == "kept"}
+
+
+class Machine(Operation):
+    def declare(self):
+        # An enrolled guest that runs would be awaited.
+        life = {"power_state": "STOPPED", "minion": {}} if self.verb in ("create", "delete") else {}
+        sizes = {"vcpus": 2, "memory": "64MiB", "disks": DATA, "nics": []}
+        given = {"host": "kvm1", "image": self.world.images[0], **sizes, **life, **ABRUPT, **self.naming()}
+        self.stack.declare("VirtualMachine", self.name, **given)
+
+    def change(self):
+        resize = {"vcpus": 1, "root_disk_size": "16MiB"}
+        return {"resize": resize, "rebuild": {"image": self.world.images[1]}, "migrate": {"host": "kvm2"}}[self.verb]
+
+    def mark(self, before):
+        machine = self.world.hypervisors["kvm1"].machine(before["id"])
+        if was_running := machine.domain.isActive():
+            machine.domain.destroy()
+        for path in machine.disks().values():
+            qemu_io(path, "-c", "write -P 7 1M 4k")
+        if was_running:
+            machine.domain.create()
+
+    def check(self, before, after):
+        if self.verb == "delete":
+            return qemu_io(*self.kept_files(before), "-c", "read -P 7 1M 4k")
+        machine = self.world.hypervisors["kvm2" if self.verb == "migrate" else "kvm1"].machine(after["id"])
+        assert machine.power_state() == ("STOPPED" if self.verb == "create" else "RUNNING")
+        assert (machine.sizes()[0], machine.disk_size("root")) == ((1, 16) if self.verb == "resize" else (2, 8))
+        assert machine.disks().keys() == {"root", "data", "kept"}
+        for name, path in machine.disks().items():
+            is_new = self.verb == "create" or (self.verb, name) == ("rebuild", "root")
+            qemu_io(path, "-rU", "-c", f"read -P {0 if is_new else 7} 1M 4k")
+        return None
+
+
+class Box(Operation):
+    def declare(self):
+        given = {"host": "lxc1", "template": "busybox", "vcpus": 1, "memory": "64MiB", **ABRUPT, **self.naming()}
+        self.stack.declare("Container", self.name, **given)
+
+    def change(self):
+        resize = {"memory": "96MiB", "lxc_config": ["lxc.environment = A=1"]}
+        return resize if self.verb == "resize" else {"template_options": {"busybox-path": "/bin/busybox"}}
+
+    def mark(self, before):
+        self.world.lxc.container(before["outputs"]["name"]).run("echo kept >/marker")
+
+    def check(self, before, after):
+        if self.verb != "delete":
+            box = self.world.lxc.container(after["outputs"]["name"])
+            expected = ((1, 96), "kept") if self.verb == "resize" else ((1, 64), "")
+            assert (box.limits(), box.run("cat /marker")) == expected
+
+
+class EsxiMachine(Operation):
+    def declare(self):
+        given = {"host": "esx1@kvm1", "image": self.world.vmdks[0], "vcpus": 2, "memory": "64MiB", "disks": DATA}
+        self.stack.declare("VirtualMachine", self.name, **given, **ABRUPT, **self.naming())
+
+    def change(self):
+        return {"vcpus": 1} if self.verb == "resize" else {"image": self.world.vmdks[1]}
+
+    def disks(self, guest_id):
+        devices = self.world.esxi.read(self.world.esxi.vm(guest_id), "config.hardware.device")
+        disks = sorted((d for d in devices if isinstance(d, vim.vm.device.VirtualDisk)), key=lambda d: d.unitNumber)
+        return [disk.backing.fileName for disk in disks]
+
+    def mark(self, before):
+        self.first_disks = self.disks(before["id"])
+
+    def check(self, before, after):
+        if self.verb == "delete":
+            return
+        esxi, disks = self.world.esxi, self.disks(after["id"])
+        found = [esxi.read(esxi.vm(after["id"]), path) for path in ("runtime.powerState", "config.hardware.numCPU")]
+        assert (found, len(disks)) == (["poweredOn", 1 if self.verb == "resize" else 2], 3)
+        assert set(disks) <= esxi.files()
+        if before:
+            assert (disks[0] == self.first_disks[0], disks[1:]) == (self.verb == "resize", self.first_disks[1:])
+
+
+class Snapshot(Operation):
+    """The tripwire is on its guest's record."""
+
+    def declare_before(self):
+        given = {"host": "kvm1", "image": self.world.images[0], "vcpus": 1, "memory": "64MiB", "nics": []}
+        self.stack.declare("VirtualMachine", self.name, **given, power_state="STOPPED")
+
+    def declare_after(self):
+        self.stack.declare("Snapshot", f"{self.name}.safe", host="kvm1", guest=ref(f"{self.name}.id"), **self.naming())
+
+    def check(self, before, after):
+        assert len(self.world.hypervisors["kvm1"].machine(after["id"]).domain.snapshotListNames()) == 1
+
+
+class Flavor(Operation):
+    def declare(self):
+        self.stack.declare("Flavor", self.name, vcpus=1, memory="1GiB", **self.naming())
+
+    def check(self, before, after):
+        assert list(json.loads(self.world.catalog.read_text())["flavors"]) == [after["id"]]
+
+
+class Settings(Operation):
+    """The time server that the host had before bears the tripwire's name."""
+
+    def declare_before(self):
+        self.world.set_time_servers([self.name])
+
+    def declare(self):
+        self.stack.declare("EsxiHost", self.name, host="esx1@kvm1", ntp_servers=["new"], deletion_policy="RESTORE")
+
+    def check(self, before, after):
+        assert self.world.time_servers() == ["new"]
+
+
+KINDS = {"vm": Machine, "box": Box, "esx": EsxiMachine, "snapshot": Snapshot, "flavor": Flavor, "settings": Settings}

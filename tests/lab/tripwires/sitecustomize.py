@@ -1,0 +1,75 @@
+"""Holds a Salt job just before or after it writes a record, until a test has struck. See support/tripwires.py.
+
+The lab's Salt daemons load this as they start, so the product needs no hooks.
+"""
+
+import base64
+import http.client
+import itertools
+import json
+import os
+import re
+import sys
+import time
+import zlib
+from contextlib import suppress
+from pathlib import Path
+
+WIRES = Path(os.environ["LAB_TRIPWIRES"])
+RECORDS = re.compile(r"/guests/[^/]+/[^/]+\.json$|/flavors\.json$|/esxi-hosts/.*\.json$")
+CARRIED = re.compile(rb"pulumiSalt\.record</key><value[^>]*>([^<]+)")
+
+
+def count(wire):
+    for number in itertools.count():
+        with suppress(FileExistsError):
+            (wire / f"write{number}").touch(exist_ok=False)
+            return number
+    return None
+
+
+def lose_the_answer():
+    """The job runs to its end, and nothing that it says arrives."""
+    seal = sys.modules["pulumi_salt_host.contract.wire"].Seal
+    seal.close = lambda self, report: "lost" if "progress" in report else os._exit(0)
+
+
+def hold(wire):
+    frame, steps = sys._getframe(), []
+    while frame := frame.f_back:
+        steps += [frame.f_code.co_name] if "pulumi_salt_host" in frame.f_code.co_filename else []
+    (wire / "holding").write_text(json.dumps({"pid": os.getpid(), "steps": steps}))
+    (wire / "holding").rename(wire / "held")
+    while wire.exists() and not (wire / "released").exists():
+        time.sleep(0.05)
+    if (wire / "mute").exists():
+        lose_the_answer()
+
+
+def guarded(record, write):
+    wire = next((wire for wire in WIRES.iterdir() if f'{wire.name}"' in record), None)
+    number, side = json.loads((wire / "place").read_text()) if wire else (None, None)
+    is_due = wire and count(wire) == number
+    if is_due and side == "before":
+        hold(wire)
+    write()
+    if is_due and side == "after":
+        hold(wire)
+
+
+def replace(source, target, *, original=os.replace, **options):
+    if RECORDS.search(str(target)) and WIRES.exists():
+        guarded(Path(source).read_text(), lambda: original(source, target, **options))
+    else:
+        original(source, target, **options)
+
+
+def request(self, method, url, body=None, *more, original=http.client.HTTPConnection.request, **options):
+    if isinstance(body, bytes) and (found := CARRIED.search(body)) and WIRES.exists():
+        record = zlib.decompress(base64.b64decode(found[1])).decode()
+        guarded(record, lambda: original(self, method, url, body, *more, **options))
+    else:
+        original(self, method, url, body, *more, **options)
+
+
+os.replace, http.client.HTTPConnection.request = replace, request
