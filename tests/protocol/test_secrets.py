@@ -72,9 +72,9 @@ def test_an_esxi_host(esxi, esxi_settings):
 
 def test_the_host_learns_of_a_change_of_secrecy(made, settings):
     vm, _ = made(sshKeys=[markers.KEY])
-    for keys in (secret([markers.KEY]), [markers.KEY]):
+    for keys, imported in ((secret([markers.KEY]), secret([secret(markers.KEY)])), ([markers.KEY], [markers.KEY])):
         vm.up(sshKeys=keys)
-        assert Managed("VirtualMachine", {}, settings).adopt(f"local/{vm.id}").inputs["sshKeys"] == keys
+        assert Managed("VirtualMachine", {}, settings).adopt(f"local/{vm.id}").inputs["sshKeys"] == imported
 
 
 def test_a_respelt_secret_is_in_no_error(declare, blank_image):

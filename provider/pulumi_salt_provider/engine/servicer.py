@@ -188,7 +188,8 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
             step = Step(request.urn, request.timeout or None, talk.tell)
             if (found := await self._lifecycle(step.urn).read(step, old)) is None:
                 return pb.ReadResponse()
-            return pb.ReadResponse(id=found.id, properties=encode(found.outputs), inputs=encode(found.inputs))
+            inputs = encode(found.inputs, for_import=not old.facts)
+            return pb.ReadResponse(id=found.id, properties=encode(found.outputs), inputs=inputs)
 
     async def Update(self, request: pb.UpdateRequest, context: Any) -> pb.UpdateResponse:
         async with self._talk(context, request.urn) as talk:

@@ -22,18 +22,27 @@ _UNKNOWNS = {
 
 
 def _python(value: struct_pb2.Value) -> Any:
+    if text := value.string_value:
+        return text
     kind = value.WhichOneof("kind")
     if kind == "struct_value":
-        return {name: _python(item) for name, item in sorted(value.struct_value.fields.items())}
+        return _fields(value.struct_value)
     if kind == "list_value":
         return [_python(item) for item in value.list_value.values]
     return None if kind in (None, "null_value") else getattr(value, str(kind))
+
+
+def _fields(struct: struct_pb2.Struct) -> dict[str, Any]:
+    fields = struct.fields
+    return {name: _python(fields[name]) for name in sorted(fields)}
 
 
 def from_marked(marked: dict[str, Any]) -> Values:
     secret_paths: set[Path] = set()
 
     def plain(value: Any, path: Path, in_list: bool) -> Any:
+        if type(value) is str:
+            return UNKNOWN if value in _UNKNOWNS else value
         if isinstance(value, dict) and value.get(_SIGNATURE) == _SECRET:
             secret_paths.add(path)
             return plain(value.get("value"), path, in_list=True)
@@ -42,19 +51,31 @@ def from_marked(marked: dict[str, Any]) -> Values:
             return {key: item for key, item in items if item is not None}
         if isinstance(value, list):
             return [plain(item, path, in_list=True) for item in value]
-        if isinstance(value, float) and value.is_integer():
-            return int(value)
-        return UNKNOWN if isinstance(value, str) and value in _UNKNOWNS else value
+        return int(value) if isinstance(value, float) and value.is_integer() else value
 
     return Values(plain(marked, (), in_list=False), frozenset(secret_paths))
 
 
 def decode(struct: struct_pb2.Struct) -> Values:
-    return from_marked({name: _python(value) for name, value in sorted(struct.fields.items())})
+    return from_marked(_fields(struct))
 
 
-def encode(values: Values) -> struct_pb2.Struct:
+def _with_secret_texts(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_secret_texts(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_secret_texts(item) for item in value]
+    return {_SIGNATURE: _SECRET, "value": value} if isinstance(value, str) else value
+
+
+def encode(values: Values, for_import: bool = False) -> struct_pb2.Struct:
+    """The program that an import generates keeps only the marks of texts, so there each gets one of its own."""
+
     def marked(value: Any, path: Path | None) -> Any:
+        if type(value) is str and not values.secret_paths:
+            return value
+        if path in values.secret_paths and for_import and isinstance(value, dict | list):
+            return {_SIGNATURE: _SECRET, "value": _with_secret_texts(value)}
         if path in values.secret_paths:
             return {_SIGNATURE: _SECRET, "value": marked(value, None)}
         if isinstance(value, dict):

@@ -26,11 +26,13 @@ def _stored(host: str, listed: SnapshotList, name: str, inputs: Values, before: 
     snapshot = next((snapshot for snapshot in listed["snapshots"] if snapshot["name"] == name), None)
     if snapshot is None:
         return None
-    live: dict[str, Any] = {**snapshot, "host": host, "guest": inputs.plain.get("guest", listed["guestName"])}
-    facts = {"machine": listed["machine"], "guestName": listed["guestName"], "driver": listed["driver"]}
     remembered = {*listed.get("secret", {}).get(name, []), *(["guest"] if listed.get("hasSecretGuestName") else [])}
+    # By its id if its name is secret: the CLI cannot generate a program in which a secret refers to another resource.
+    guest = listed["guestId"] if "guest" in remembered else listed["guestName"]
+    live: dict[str, Any] = {**snapshot, "host": host, "guest": inputs.plain.get("guest", guest)}
+    facts = {"machine": listed["machine"], "guestName": listed["guestName"], "driver": listed["driver"]}
     # For what the program gives, its word counts; for the rest, the host's.
-    secret = inputs.secret_paths | as_paths([key] for key in remembered - inputs.plain.keys())
+    secret = inputs.secret_paths | as_paths([key] for key in remembered - {"guest", *inputs.plain})
     outputs = with_secrets(live | {"guestId": listed["guestId"], FACTS: facts}, inputs, before)
     derived = as_paths([[FACTS, "guestName"]] if "guest" in remembered | inputs.secret else [])
     outputs = Values(outputs.plain, outputs.secret_paths | secret | derived)
