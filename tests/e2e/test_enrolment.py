@@ -54,6 +54,7 @@ def test_a_container_joins_and_its_key_goes_with_it(lab, api_stack, lxcs, states
     script = (
         f'echo "$@" >/installed-with; mkdir -p /usr/local/bin /etc/ssh\n'
         f"echo {SSH_KEY} >/etc/ssh/ssh_host_ed25519_key.pub\n"
+        "ln -s /bin/true /usr/local/bin/ssh\n"
         f"ln -s {master.program('salt-minion')} /usr/local/bin/"
     )
     mounts = [{"source": m["source"], "target": m["target"], "read_only": True} for m in salt_mounts()]

@@ -10,11 +10,12 @@ from support.stack import ref
 
 DATA = [{"name": "data", "size": "8MiB", "deletion_policy": "DELETE"}, {"name": "kept", "size": "8MiB"}]
 ABRUPT = {"shutdown_timeout": "0s", "force_stop": True, "image_update_policy": "REBUILD"}
-# How often each writes its record, at least. A tripwire that is never reached fails its test.
+# How often each writes its record before it is confirmed, or its key accepted. A tripwire that is never reached
+# fails its test.
 WRITES = {
-    **{"vm-create": 11, "vm-resize": 6, "vm-rebuild": 10, "vm-migrate": 8, "vm-delete": 4},
-    **{"box-create": 8, "box-resize": 4, "box-rebuild": 7, "box-delete": 1},
-    **{"esx-create": 9, "esx-resize": 3, "esx-rebuild": 8, "esx-delete": 1},
+    **{"vm-create": 14, "vm-resize": 8, "vm-rebuild": 11, "vm-migrate": 15, "vm-delete": 4},
+    **{"box-create": 12, "box-resize": 6, "box-rebuild": 9, "box-delete": 1},
+    **{"esx-create": 10, "esx-resize": 3, "esx-rebuild": 7, "esx-delete": 1},
     **{"snapshot-create": 1, "flavor-create": 1, "settings-create": 1},
 }
 

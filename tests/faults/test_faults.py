@@ -12,13 +12,14 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from libvirt import VIR_DOMAIN_XML_INACTIVE as INACTIVE
 from pyVmomi import vim
 
 from faults.faults import FAULTS, TIME_LIMIT
 from faults.operations import KINDS, WRITES
 from support.engine import Managed
 from support.hypervisor import wait_until
-from support.master import accepted_keys, api_settings, command
+from support.master import KEYS, accepted_keys, api_settings, command
 from support.tripwires import Tripwires
 
 SEED = int(os.environ.get("SOAK_SEED", "0"))
@@ -73,7 +74,10 @@ class World:
 
 @pytest.fixture
 def world(lab, hypervisors, lxcs, esxi, new_stack, tmp_path):
-    return World(lab, hypervisors, lxcs["lxc1"], esxi, new_stack, tmp_path)
+    yield (made := World(lab, hypervisors, lxcs["lxc1"], esxi, new_stack, tmp_path))
+    # What a round that fails leaves on the master would fail the next.
+    for path in [*(KEYS / name for name in accepted_keys()), made.catalog]:
+        path.unlink(missing_ok=True)
 
 
 @pytest.fixture
@@ -105,7 +109,7 @@ def strike(world, name, operations, rng):
                     cli.wait(400)
         finally:
             for cli in clis:
-                print(cli.log.read_text())
+                print(wires.writes(), cli.log.read_text())
                 with suppress(ProcessLookupError):
                     os.killpg(cli.pid, 9)
 
@@ -120,7 +124,7 @@ def test_nothing_is_lost(world, bystander, record_property, name, copies):
         for copy in range(copies if kind == "vm" else 1) if kind in FAULTS[name][1] else ():
             operations.append(KINDS[kind](world, f"{kind}-{verb}-{copy}", verb, is_named=rng.random() < 0.5))
     watched = world.hypervisors["kvm1"].machine(bystander.id)
-    untouched = watched.domain.ID(), watched.domain.XMLDesc(), world.files()
+    untouched = watched.domain.ID(), watched.domain.XMLDesc(INACTIVE), world.files()
 
     def set_time_limits(seconds):
         for resource in (resource for stack in world.stacks for resource in stack.resources.values()):
@@ -155,7 +159,7 @@ def test_nothing_is_lost(world, bystander, record_property, name, copies):
 
     world.staying.destroy(PARALLEL)
     kept = {path for one in operations for path in one.kept_files((before | after)[one.name])}
-    assert (watched.domain.ID(), watched.domain.XMLDesc(), world.files() - kept) == untouched
+    assert (watched.domain.ID(), watched.domain.XMLDesc(INACTIVE), world.files() - kept) == untouched
     assert (world.guests(), accepted_keys(), kept - world.files()) == ([bystander.id], {}, set())
     assert not world.catalog.exists() or json.loads(world.catalog.read_text())["flavors"] == {}
     assert "settings-create-0" not in after or world.time_servers() == ["settings-create-0"]

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from faults.operations import WRITES
 from support.engine import Failed, Managed
 from support.hypervisor import wait_until
 from support.master import api_settings
@@ -33,7 +32,7 @@ def places(lab, hypervisors, lxcs, esxi):
     [
         pytest.param(kind, write, marks=() if (kind, write) == ("box", 1) else pytest.mark.soak)
         for kind in ("vm", "box", "esx")
-        for write in range(WRITES[f"{kind}-create"] // 2)
+        for write in range(4)
     ],
 )
 def test_of_two_stacks_that_want_one_name_one_gets_it(lab, places, record_property, kind, write):

@@ -80,13 +80,14 @@ class Convergence:
     def _plan(self) -> Plan:
         plan = self._plan_freely(self._intent)
         outcome = "" if self.has_begun else "Nothing was changed. "
+        secret = {path[0] for path in self._intent["secretPaths"] + self._guest.record["secretPaths"]}
         if (excess := plan.beyond(self._ceiling)).steps:
             raise HostError(
                 Code.ABOVE_CEILING,
                 f"the preview said {self._ceiling['impact']}, but the guest is not as the state has it, and "
-                f"needs {excess.describe()}. {outcome}Run `pulumi refresh`, then preview again",
+                f"needs {excess.describe(secret)}. {outcome}Run `pulumi refresh`, then preview again",
             )
-        if refusals := objections(plan, Impact.REPLACE):
+        if refusals := objections(plan, Impact.REPLACE, secret):
             raise HostError(Code.REFUSED, f"{' '.join(refusals)} {outcome}Run `pulumi refresh`")
         return plan
 

@@ -212,7 +212,7 @@ class GuestOutputs(Model):
     """Its minion id, if it is enrolled."""
 
     ssh_host_keys: list[str] | None = None
-    """Its public SSH host keys, as its minion told them when it last joined."""
+    """Its public SSH host keys, as its minion told them when it last joined. Salt needs `ssh` for that."""
 
     minion_grains: dict[str, str] | None = None
     """Its grains `os`, `os_family`, `kernel`, `cpuarch` and `machine_id`, from when it last joined."""

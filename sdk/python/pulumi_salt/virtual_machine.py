@@ -1131,7 +1131,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="sshHostKeys")
     def ssh_host_keys(self) -> pulumi.Output[Optional[Sequence[_builtins.str]]]:
         """
-        Its public SSH host keys, as its minion told them when it last joined.
+        Its public SSH host keys, as its minion told them when it last joined. Salt needs `ssh` for that.
         """
         return pulumi.get(self, "ssh_host_keys")
 
