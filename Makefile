@@ -16,9 +16,10 @@ MIDDLE_SALT := .tools/salt/3007/bin/salt
 PROXY_SALT := .tools/salt/3008-proxy/bin/salt
 ESXSIM := .tools/esxsim
 GUEST_VMDK := .tools/guest.vmdk
+ANSIBLE := .tools/ansible/bin/ansible-playbook
 LAB := tests/lab/run embedded fleet esxi --
 
-.PHONY: setup tools demo test test-full soak lint generate check-generated
+.PHONY: setup tools demo test test-full soak bench lint generate check-generated
 .DELETE_ON_ERROR:
 # apt and conda each take a lock, and the Go compiler uses every core anyway.
 .NOTPARALLEL:
@@ -40,6 +41,9 @@ test-full: setup tools $(DEBIAN_GUEST) $(MIDDLE_SALT) lint check-generated
 
 soak: setup tools
 	$(LAB) pytest -m soak tests/faults
+
+bench: setup tools .tools/salt/3007/bin/salt $(ANSIBLE)
+	tests/lab/run fleet -- python -m bench $(ROWS)
 
 lint: $(VENV)
 	venv/bin/ruff check .
@@ -73,6 +77,9 @@ $(DEBIAN_GUEST): scripts/build-debian-guest | $(VENV)
 .tools/salt/%/bin/salt: scripts/get-salt requirements-dev.txt | $(VENV)
 	@scripts/get-salt $*
 	@touch $@
+
+$(ANSIBLE): | $(VENV)
+	@scripts/get-ansible
 
 $(CLOUD_INIT): | $(PACKAGES)
 	@scripts/get-cloud-init

@@ -1,11 +1,15 @@
 """The program that the engine starts: `pulumi-resource-salt ENGINE_ADDRESS`."""
 
 import asyncio
+import gc
+import importlib.util
 import os
 import signal
 import sys
 import threading
 import time
+import types
+from typing import cast
 
 _MESSAGE_BYTES = 400 * 1024**2
 _WATCH_SECONDS = 0.1
@@ -17,6 +21,15 @@ def _exit_with(parent: int) -> None:
     while os.getppid() == parent:
         time.sleep(_WATCH_SECONDS)
     os._exit(1)
+
+
+def _trim_imports() -> None:
+    """The engine starts this process for every phase. It needs only the SDK's protocol, and not httpx's command."""
+    sdk = importlib.util.find_spec("pulumi")
+    for name, folder in (("pulumi", ""), ("pulumi.runtime", "runtime")) if sdk and sdk.origin else ():
+        sys.modules[name] = types.ModuleType(name)
+        sys.modules[name].__path__ = [os.path.join(os.path.dirname(str(sdk and sdk.origin)), folder)]
+    sys.modules["httpx._main"] = cast(types.ModuleType, None)
 
 
 async def _serve(engine_address: str) -> None:
@@ -41,6 +54,9 @@ async def _serve(engine_address: str) -> None:
 
 def main() -> None:
     threading.Thread(target=_exit_with, args=(os.getppid(),), daemon=True).start()
+    _trim_imports()
+    # By default, collecting takes longer than the calls of a large stack.
+    gc.set_threshold(50_000)
     # Or gRPC prints a line, which users see, each time that a program is started.
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")

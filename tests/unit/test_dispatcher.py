@@ -21,7 +21,9 @@ KEY = rsa.generate_private_key(65537, 2048)
 PEM = serialization.Encoding.PEM
 PRIVATE = KEY.private_bytes(PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
 PUBLIC = KEY.public_key().public_bytes(PEM, serialization.PublicFormat.SubjectPublicKeyInfo).decode()
-HASTY = Patience(ping=0.1, first_read=0.5, first_write=0.5, repeat=0.5, read=3, write=3, pause=0.01)
+HASTY = Patience(
+    ping=0.1, first_read=0.5, first_inventory=0.5, first_write=0.5, repeat=0.5, read=3, write=3, pause=0.01
+)
 LONG = base64.b64encode(random.Random(1).randbytes(400_000)).decode()
 
 

@@ -1,6 +1,5 @@
 """A host gives secrets back only as keyed digests. Whoever knows the value can put it back."""
 
-import copy
 import hmac
 from typing import Any
 
@@ -31,9 +30,14 @@ def _places(properties: Any) -> list[tuple[list[str], dict[str, str]]]:
     ]
 
 
+def _copy(properties: GuestProperties) -> GuestProperties:
+    """As deep as `_places` reaches."""
+    return {**properties, "metadata": dict(properties["metadata"])} if "metadata" in properties else {**properties}
+
+
 def conceal(properties: GuestProperties, secret_paths: list[list[str]], key: str) -> GuestProperties:
     """User data is always concealed: it is long, and often holds secrets that nobody marked."""
-    concealed = copy.deepcopy(properties)
+    concealed = _copy(properties)
     for path, holder in _places(concealed):
         if path == ["userData"] or is_secret(path, secret_paths):
             holder[path[-1]] = _digest(holder[path[-1]], key)
@@ -46,8 +50,8 @@ def concealed_paths(properties: GuestProperties) -> list[list[str]]:
 
 def reveal(properties: GuestProperties, *known: GuestProperties) -> GuestProperties:
     """Puts back each concealed value that one of `known` has in clear."""
-    revealed = copy.deepcopy(properties)
-    for source in known:
+    revealed = _copy(properties)
+    for source in known if concealed_paths(properties) else ():
         clear = {tuple(path): holder[path[-1]] for path, holder in _places(source)}
         for path, holder in _places(revealed):
             value, guess = holder[path[-1]], clear.get(tuple(path))

@@ -41,11 +41,11 @@ class CarriedRecords(ABC):
     def texts(self) -> Iterator[tuple[str, str | None]]:
         """Each guest's id and packed record."""
 
-    def readable(self) -> Iterator[Record]:
+    def readable(self, owner: str | None = None) -> Iterator[Record]:
         for guest_id, text in self.texts():
             with suppress(HostError):
                 if record := unpacked(text, guest_id):
-                    yield record
+                    yield from [record] if owner in (None, record.get("owner")) else []
 
     def forget(self, guest_id: str) -> None:  # noqa: B027
         """It has gone with its guest."""

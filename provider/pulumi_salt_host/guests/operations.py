@@ -179,7 +179,7 @@ def _make(driver: Driver, task: Task, owner: str, intent: Intent) -> WriteResult
 def create(driver: Driver, task: Task, owner: str, intent: Intent) -> WriteResult:
     """The guest stays unconfirmed. Only such a guest is ever taken up by another create."""
     with task.lock(f"owner {owner}", "waiting for an earlier create of it"):
-        own = [record for record in driver.records.readable() if record.get("owner") == owner]
+        own = list(driver.records.readable(owner))
         resumed = (_resume(driver, task, r["id"], intent) for r in own if "unconfirmedBy" in r)
         result = next(filter(None, resumed), None) or _make(driver, task, owner, intent)
         twins = [driver.guest(record, task) for record in own if "unconfirmedBy" not in record]

@@ -1,5 +1,6 @@
 """What a host remembers of each guest."""
 
+import os
 import secrets
 import time
 import uuid
@@ -15,6 +16,8 @@ from pulumi_salt_host.files import read_json, write_json
 
 FORMAT = 1
 _NOTE_SECONDS = 90 * 24 * 3600
+# By file name. A guest's owner never changes, so the creates of one job need not each read every record.
+_owners: dict[str, str] = {}
 
 
 class Origin(TypedDict, total=False):
@@ -133,7 +136,8 @@ class Records(Protocol):
 
     def forget(self, guest_id: str) -> None: ...
 
-    def readable(self) -> Iterator[Record]: ...
+    def readable(self, owner: str | None = None) -> Iterator[Record]:
+        """All, or those made for that resource."""
 
     def forward(self, guest_id: str, host: str | None) -> None:
         """Leaves a note of where the guest is sent, or takes it back."""
@@ -158,11 +162,15 @@ class FileRecords:
     def forget(self, guest_id: str) -> None:
         self._path(guest_id).unlink(missing_ok=True)
 
-    def readable(self) -> Iterator[Record]:
-        for path in self._folder.glob("*.json"):
-            with suppress(HostError):
-                if record := self.load(path.stem):
-                    yield record
+    def readable(self, owner: str | None = None) -> Iterator[Record]:
+        for name in os.listdir(self._folder) if self._folder.exists() else ():
+            if name.endswith(".json") and owner in (None, _owners.get(name, owner)):
+                with suppress(HostError):
+                    record = self.load(name.removesuffix(".json"))
+                    if record and "owner" in record:
+                        _owners[name] = record["owner"]
+                    if record and owner in (None, record.get("owner")):
+                        yield record
 
     def forward(self, guest_id: str, host: str | None) -> None:
         for old in self._notes.glob("*.json"):

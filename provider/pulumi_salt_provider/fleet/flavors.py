@@ -55,15 +55,17 @@ class Flavors:
         self._dispatcher = dispatcher
         self._catalog: asyncio.Task[Catalog] | None = None
         self._changed: dict[str, KnownFlavor | None] = {}
+        self._ordered: list[KnownFlavor] | None = None
 
     async def catalog(self) -> Catalog:
         """As it was at its one reading."""
         self._catalog = self._catalog or asyncio.create_task(self._dispatcher.read(None, "list_flavors"))
-        return await asyncio.shield(self._catalog)
+        return self._catalog.result() if self._catalog.done() else await asyncio.shield(self._catalog)
 
     def note_change(self, flavor_id: str, flavor: KnownFlavor | None) -> None:
         """A change that this run makes, or would make, holds for the guests that come after it."""
         self._changed[flavor_id] = flavor
+        self._ordered = None
 
     async def in_catalog(self) -> list[KnownFlavor]:
         stored: dict[str, Any] = {flavor["flavorId"]: flavor for flavor in (await self.catalog())["flavors"]}
@@ -75,7 +77,10 @@ class Flavors:
         ]
 
     async def _in_order(self) -> list[KnownFlavor]:
-        return [*await self.in_catalog(), *_configured((await self.catalog())["configured"]), *_built_in()]
+        if self._ordered is None:
+            configured = _configured((await self.catalog())["configured"])
+            self._ordered = [*await self.in_catalog(), *configured, *_built_in()]
+        return self._ordered
 
     async def visible(self) -> list[KnownFlavor]:
         by_name: dict[str, KnownFlavor] = {}
@@ -89,4 +94,5 @@ class Flavors:
             if found := next((flavor for flavor in flavors if flavor[key] == id_or_name), None):
                 return _usable(found)
         names = {flavor["name"] for flavor in flavors if isinstance(flavor["name"], str)}
+        names -= {flavor["name"] for flavor in flavors if ["name"] in flavor.get("secretPaths", [])}
         raise ProviderError(f'there is no flavor "{id_or_name}". {nearest(id_or_name, names)}')

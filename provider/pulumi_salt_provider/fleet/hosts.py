@@ -1,7 +1,8 @@
 """What hosts have under one driver. Each is asked once in a process, however many guests it has."""
 
 import asyncio
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from pulumi_salt_host.contract.errors import HostError
@@ -28,6 +29,7 @@ class Hosts:
         self._driver = driver
         self._dispatcher = dispatcher
         self._answers: dict[tuple[str, str], asyncio.Task[Any]] = {}
+        self._names: dict[str, tuple[Inventory, dict[str, list[GuestView]]]] = {}
 
     async def describe(self, host: str) -> HostDescription:
         description: HostDescription = await self._once(host, "describe")
@@ -86,18 +88,22 @@ class Hosts:
             if host
             else await self._answering(await self._dispatcher.likely_hosts(), True)
         )
-        found = [
-            (place, view)
-            for place, inventory in inventories.items()
-            for view in inventory["guests"].values()
-            if name in (view["properties"]["name"], view["id"])
-        ]
+        found = [(place, view) for place, each in inventories.items() for view in self._by_name(place, each)[name]]
         if located := self._only(found, name):
             return located
         problems = [f["message"] for inventory in inventories.values() for f in inventory["unreadable"].values()]
         place = f'host "{host}" has no' if host else "no host that answers has a"
         unreadable = f" Some guests cannot be read: {'; '.join(problems[:3])}" if problems else ""
         raise ProviderError(f'{place} guest "{name}". The import id is HOST/NAME.{unreadable}')
+
+    def _by_name(self, host: str, inventory: Inventory) -> Mapping[str, list[GuestView]]:
+        """And by id. Kept, or importing a whole host would take the square of its size."""
+        if host not in self._names or self._names[host][0] is not inventory:
+            self._names[host] = inventory, defaultdict(list)
+            for view in inventory["guests"].values():
+                for name in {view["id"], view["properties"]["name"]}:
+                    self._names[host][1][name].append(view)
+        return self._names[host][1]
 
     @staticmethod
     def _only(found: list[Located], name: str) -> Located | None:

@@ -23,15 +23,17 @@ _LONGEST_DURATION = 256
 _LONGEST_MATCHED = 16384
 _SECONDS_PER_UNIT = {"s": 1, "m": 60, "h": 3600}
 _NUMBER = r"[0-9]{1,20}(?:\.[0-9]{1,20})?"
+_SIZE = re.compile(rf"({_NUMBER})\s*([a-z]+)")
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
 def parse_size(text: object) -> int:
     """The size in MiB, rounded up."""
-    match = re.fullmatch(rf"({_NUMBER})\s*([a-z]+)", text.strip().lower()) if isinstance(text, str) else None
+    match = _SIZE.fullmatch(text.strip().lower()) if isinstance(text, str) else None
     if not match or match[2] not in _BYTES_PER_UNIT:
         raise ValueError('give a number and a unit, such as "512MiB" or "2GiB"')
-    size = math.ceil(Fraction(match[1]) * _BYTES_PER_UNIT[match[2]] / MIB)
+    whole, _, decimals = match[1].partition(".")
+    size: int = -(-int(whole + decimals) * _BYTES_PER_UNIT[match[2]] // (MIB * 10 ** len(decimals)))
     if size > MAX_SIZE_MIB:
         raise ValueError("the limit is 1 PiB; give a smaller size")
     return size

@@ -94,15 +94,24 @@ def named_types(*models: type[Model]) -> list[type[Model] | type[Choice]]:
     return list(found)
 
 
+@cache
+def _sized(model: type[Model]) -> Mapping[str, Shape]:
+    """The properties that hold a size at any depth."""
+
+    def has_size(shape: Shape) -> bool:
+        if isinstance(shape, ListOf):
+            return has_size(shape.item)
+        return shape is Mark.SIZE or (isinstance(shape, type) and issubclass(shape, Model) and bool(_sized(shape)))
+
+    return {name: declared.shape for name, declared in properties_of(model).items() if has_size(declared.shape)}
+
+
 def convert_sizes(shape: Shape, value: Any, convert: Callable[[Any], Any]) -> Any:
     if shape is Mark.SIZE and isinstance(value, str | int):
         return convert(value)
     if isinstance(shape, ListOf) and isinstance(value, list):
         return [convert_sizes(shape.item, item, convert) for item in value]
     if isinstance(shape, type) and issubclass(shape, Model) and isinstance(value, dict):
-        declared = properties_of(shape)
-        return {
-            name: convert_sizes(declared[name].shape, item, convert) if name in declared else item
-            for name, item in value.items()
-        }
+        sized = _sized(shape)
+        return value | {name: convert_sizes(sized[name], value[name], convert) for name in sized.keys() & value.keys()}
     return value

@@ -1,7 +1,7 @@
 """Checks values against a model, one property at a time, since others may still be unknown."""
 
 from collections.abc import Collection, Iterator, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from typing import Annotated, Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -20,10 +20,26 @@ _REASONS = {
 
 
 @cache
+def _required(model: type[Model]) -> list[str]:
+    return [name for name, declared in properties_of(model).items() if declared.required]
+
+
+@cache
 def _adapter(model: type[Model], name: str) -> TypeAdapter[Any]:
     field = model.model_fields[properties_of(model)[name].attribute]
     annotation: Any = Annotated[(field.annotation, None, *field.metadata)]
     return TypeAdapter(annotation)
+
+
+def _in_one_form(model: type[Model], name: str, value: Any) -> Any:
+    adapter = _adapter(model, name)
+    valid = adapter.validate_python(value)
+    return adapter.dump_python(valid, mode="json", by_alias=True, exclude_none=True, warnings=False)
+
+
+# The guests of a stack have most of their values in common.
+_remembered = lru_cache(maxsize=1024)(_in_one_form)
+_SHORT = 256
 
 
 def _failures(name: str, invalid: ValidationError) -> Iterator[tuple[str, str]]:
@@ -42,16 +58,14 @@ def _failures(name: str, invalid: ValidationError) -> Iterator[tuple[str, str]]:
 def validate(model: type[Model], values: Mapping[str, Any], unknown: Collection[str] = ()) -> dict[str, Any]:
     """The known values in their one form, with sizes in MiB and durations in seconds."""
     declared, valid = properties_of(model), {}
-    failures = [(n, _REASONS["missing"]) for n, p in declared.items() if p.required and n not in values]
+    failures = [(name, _REASONS["missing"]) for name in _required(model) if name not in values]
     for name, value in values.items():
         if name not in declared:
             failures.append((name, f"there is no such property. {nearest(name, declared)}"))
         elif name not in unknown:
-            adapter = _adapter(model, name)
             try:
-                valid[name] = adapter.dump_python(
-                    adapter.validate_python(value), mode="json", by_alias=True, exclude_none=True, warnings=False
-                )
+                is_short = type(value) is int or (type(value) is str and len(value) < _SHORT)
+                valid[name] = (_remembered if is_short else _in_one_form)(model, name, value)
             except ValidationError as invalid:
                 failures += _failures(name, invalid)
     if failures:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
+from functools import cached_property
 from typing import Any
 
 from pulumi_salt_host.contract.words import format_size
@@ -30,6 +31,10 @@ def leaves(value: Any) -> Iterator[Any]:
         yield value
 
 
+def _has_unknown(value: Any) -> bool:
+    return value is UNKNOWN or (type(value) in (dict, list) and any(leaf is UNKNOWN for leaf in leaves(value)))
+
+
 def as_paths(listed: Iterable[Iterable[str]]) -> frozenset[Path]:
     return frozenset(map(tuple, listed))
 
@@ -46,15 +51,15 @@ class Values:
     secret_paths: frozenset[Path] = frozenset()
     """A secret in a list makes the whole list secret, since items change places."""
 
-    @property
+    @cached_property
     def public(self) -> dict[str, Any]:
         """Without the provider's own notes, whose names begin with two underscores."""
         return {name: value for name, value in self.plain.items() if not name.startswith("__")}
 
-    @property
+    @cached_property
     def unknown(self) -> set[str]:
         """The properties that have an unknown at any depth."""
-        return {name for name, value in self.public.items() if any(leaf is UNKNOWN for leaf in leaves(value))}
+        return {name for name, value in self.public.items() if _has_unknown(value)}
 
     @property
     def secret(self) -> set[str]:
@@ -74,7 +79,13 @@ class Values:
         return {path[0] for path in self.secret_paths if not other.hides(path) and _at(other.public, path) is not None}
 
     def typed(self, model: type[Model]) -> dict[str, Any]:
-        return validate(model, self.public, self.unknown)
+        if model not in self._typed:
+            self._typed[model] = validate(model, self.public, self.unknown)
+        return dict(self._typed[model])
+
+    @cached_property
+    def _typed(self) -> dict[type[Model], dict[str, Any]]:
+        return {}
 
 
 def with_secrets(outputs: dict[str, Any], inputs: Values, before: Values) -> Values:

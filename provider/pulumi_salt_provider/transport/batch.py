@@ -43,6 +43,11 @@ class Batch:
     def is_heard(self) -> bool:
         return any(job.heard_at for job in self._jobs)
 
+    @property
+    def holds_up_the_next(self) -> bool:
+        """Each job is a process on the minion, so requests wait for one to begin, and for a while for it to end."""
+        return not self.is_heard or time.monotonic() - self._began < self._channel.patience.company
+
     async def run(self) -> None:
         """Raises what keeps the calls that are still open from an answer."""
         sending = asyncio.create_task(self._send_until_answered())

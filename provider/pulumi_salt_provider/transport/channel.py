@@ -23,15 +23,17 @@ class Patience:
     # For a minion that has not been heard in this process. A ping tells a dead one from one that is
     # still looking for a function that it lacks.
     ping: float = 1.5
-    first_read: float = 4
-    # A host that is taken for silent here is passed over without an error.
-    first_survey: float = 10
+    first_read: float = 10
+    # A refresh waits this long for each host that is down.
+    first_inventory: float = 4
     first_write: float = 20
     # For one that has.
     repeat: float = 12
     read: float = 30
     write: float = 120
     pause: float = 1
+    # The longest that a slow guest holds up the next job.
+    company: float = 2
 
 
 class Silence(Exception):
@@ -120,8 +122,8 @@ class Channel:
     def _first_wait(self, function: str, request: Request) -> float:
         if function == APPLY:
             return self.patience.first_write
-        is_survey = any(operation.startswith("survey") for operation in request.get("operations", []))
-        return self.patience.first_survey if is_survey else self.patience.first_read
+        is_inventory = request.get("operations") == ["inventory"]
+        return self.patience.first_inventory if is_inventory else self.patience.first_read
 
     async def _await_return(self, job: Job, minion: str, first_wait: float) -> Any:
         patience, published, pinged = self.patience, time.monotonic(), False

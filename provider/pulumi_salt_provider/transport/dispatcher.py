@@ -17,12 +17,9 @@ from pulumi_salt_provider.transport.batch import Batch, Call
 from pulumi_salt_provider.transport.channel import Channel, Patience
 from pulumi_salt_provider.transport.embedded import LOCAL
 
-_GATHER_SECONDS = 0.02
+# A job leaves once no request has come for the first of these, or after the second.
+_GATHER_SECONDS = (0.03, 0.3)
 _MOST_ITEMS = 100
-# Each job is a process on the minion. Beyond this many, each further one gathers for longer; none
-# waits for another to end, or a slow guest would hold up the rest.
-_FEW_JOBS = 3
-_CROWDED_SECONDS = 0.5
 _READ_SECONDS = 300
 _GRACE_SECONDS = 15
 
@@ -157,10 +154,11 @@ class Dispatcher:
 
     async def _gather(self, target: str | None, function: str, lane: _Lane) -> None:
         while lane.waiting:
-            await asyncio.sleep(_GATHER_SECONDS + _CROWDED_SECONDS * max(0, len(lane.running) + 1 - _FEW_JOBS))
-            # A minion that has not begun its last job gets no other.
-            while any(not batch.is_heard for batch in lane.running):
-                await asyncio.sleep(_GATHER_SECONDS)
+            while any(batch.holds_up_the_next for batch in lane.running):
+                await asyncio.sleep(_GATHER_SECONDS[0] / 3)
+            count, end = 0, time.monotonic() + _GATHER_SECONDS[1]
+            while count != (count := len(lane.waiting)) and time.monotonic() < end:
+                await asyncio.sleep(_GATHER_SECONDS[0])
             calls, lane.waiting = lane.waiting[:_MOST_ITEMS], lane.waiting[_MOST_ITEMS:]
             self._spawn(self._run(target, function, lane, calls))
         lane.is_gathering = False

@@ -52,6 +52,9 @@ class Domain:
     def is_active(self) -> bool:
         return bool(self.handle.isActive())
 
+    def autostart(self) -> bool:
+        return bool(self.handle.autostart())
+
     def is_migrating(self) -> bool:
         """Also while it is coming in."""
         try:
@@ -149,3 +152,20 @@ class Domain:
 
     def undefine(self) -> None:
         self.handle.undefineFlags(_UNDEFINE_ALL)
+
+
+class StoppedDomain(Domain):
+    """One that a listing has just shown to be shut off, which spares asking for what the listing told."""
+
+    def __init__(self, handle: libvirt.virDomain, autostart: bool) -> None:
+        super().__init__(handle)
+        self._autostart = autostart
+
+    def is_active(self) -> bool:
+        return False
+
+    def autostart(self) -> bool:
+        return self._autostart
+
+    def power_state(self) -> PowerState:
+        return "STOPPED"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import libvirt
 
@@ -9,10 +10,11 @@ from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.messages import GuestView, HostDescription, Intent
 from pulumi_salt_host.contract.properties import GuestProperties
 from pulumi_salt_host.contract.survey import Capacity
-from pulumi_salt_host.drivers.libvirt.domain import look_up
+from pulumi_salt_host.drivers.libvirt.domain import StoppedDomain, look_up
 from pulumi_salt_host.drivers.libvirt.guest import LibvirtGuest
 from pulumi_salt_host.drivers.libvirt.hypervisor import Hypervisor
 from pulumi_salt_host.drivers.libvirt.rules import RULES
+from pulumi_salt_host.drivers.libvirt.view import read_guest
 from pulumi_salt_host.guests.records import FileRecords, Record, Records, new_record
 from pulumi_salt_host.guests.volumes import check_root_size
 from pulumi_salt_host.images.formats import inspect_image
@@ -22,6 +24,7 @@ from pulumi_salt_host.task import Task
 
 # So that a guest whose agent hangs holds up no other. libvirt serves five calls of a client at once.
 _READERS = 4
+_STOPPED = libvirt.VIR_CONNECT_LIST_DOMAINS_SHUTOFF | libvirt.VIR_CONNECT_LIST_DOMAINS_NO_MANAGEDSAVE
 
 
 class LibvirtDriver:
@@ -60,12 +63,21 @@ class LibvirtDriver:
         def read(guest_id: str) -> tuple[str, GuestView | HostError, Record | None] | None:
             try:
                 record = self.records.load(guest_id)
-                guest = self.guest(record or new_record(guest_id, self.name), task)
+                known = record or new_record(guest_id, self.name)
+                # It may have been deleted since the listing.
+                with suppress(libvirt.libvirtError):
+                    if handle := stopped.get(guest_id):
+                        domain = StoppedDomain(handle, guest_id in autostarted)
+                        return guest_id, read_guest(domain, known, self._hypervisor.storage), record
+                guest = self.guest(known, task)
                 return (guest_id, guest.view(), record) if guest.exists() else None
             except (libvirt.libvirtError, HostError, OSError) as error:
                 return guest_id, self.explain(error) or HostError(Code.FAILED, str(error)), None
 
-        ids = [domain.UUIDString() for domain in self._hypervisor.connection.listAllDomains()]
+        def listed(flags: int) -> dict[str, libvirt.virDomain]:
+            return {domain.UUIDString(): domain for domain in self._hypervisor.connection.listAllDomains(flags)}
+
+        ids, stopped, autostarted = map(listed, (0, _STOPPED, libvirt.VIR_CONNECT_LIST_DOMAINS_AUTOSTART))
         with ThreadPoolExecutor(_READERS) as readers:
             yield from filter(None, readers.map(read, ids))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from contextlib import suppress
+from functools import cached_property
 
 import libvirt
 
@@ -38,7 +39,7 @@ class LibvirtGuest:
         self._disks = Disks(hypervisor, self._volumes, record, task)
         self._nics = Nics(hypervisor, records, record, task)
 
-    @property
+    @cached_property
     def _domain(self) -> Domain:
         return Domain(self._hypervisor.connection.lookupByUUIDString(self.record["id"]))
 

@@ -40,7 +40,7 @@ class Hypervisor:
         self.images = ImageCache(site, self.storage, inspect_image)
 
     def usage(self) -> Usage:
-        return Usage(self.connection, self.storage)
+        return Usage(self.connection, self.uri, self.storage)
 
     def accelerator(self) -> str:
         capabilities = parse(self.connection.getCapabilities())

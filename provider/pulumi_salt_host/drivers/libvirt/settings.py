@@ -4,8 +4,9 @@ import hashlib
 
 import libvirt
 
-from pulumi_salt_host.cloudinit.seed import seed_image
+from pulumi_salt_host.cloudinit.seed import seed_files, seed_image
 from pulumi_salt_host.contract.concealing import is_secret
+from pulumi_salt_host.contract.properties import GuestProperties
 from pulumi_salt_host.drivers.libvirt.definition import METADATA_NAMESPACE, Definition
 from pulumi_salt_host.drivers.libvirt.domain import CONFIG, LIVE, Domain
 from pulumi_salt_host.drivers.libvirt.markup import element, render
@@ -17,15 +18,11 @@ from pulumi_salt_host.guests.records import Record, Records
 
 def write_seed(path: str, config: Definition, record: Record, storage: Storage) -> None:
     origin = record["origin"]
-    image = seed_image(
-        {**record["properties"], "name": config.name, "nics": nics_of(config, record)},
-        origin["instance"],
-        origin["seededUserData"],
-        files_in_etc(record),
-    )
-    digest = hashlib.sha256(path.encode() + image).hexdigest()
+    guest: GuestProperties = {**record["properties"], "name": config.name, "nics": nics_of(config, record)}
+    content = (guest, origin["instance"], origin["seededUserData"], files_in_etc(record))
+    digest = hashlib.sha256(repr([path, seed_files(*content)]).encode()).hexdigest()
     if digest != record.get("seedDigest"):
-        storage.write(path, [image])
+        storage.write(path, [seed_image(*content)])
         record["seedDigest"] = digest
 
 

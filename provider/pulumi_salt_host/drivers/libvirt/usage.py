@@ -1,6 +1,8 @@
 """Who needs a file. libvirt deletes a volume without asking that, even under a running guest."""
 
 import os
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -11,11 +13,17 @@ from pulumi_salt_host.drivers.libvirt.definition import Definition
 from pulumi_salt_host.drivers.libvirt.storage import Storage
 from pulumi_salt_host.images.formats import backing_file
 
+# By file: each user's name, and its path if it is an overlay.
+Users = dict[str, list[tuple[str, str | None]]]
+_scanning = threading.Lock()
+_last_scans: dict[str, tuple[float, Users]] = {}
+
 
 class Usage:
     """As it is when first asked."""
 
-    def __init__(self, connection: libvirt.virConnect, storage: Storage) -> None:
+    def __init__(self, connection: libvirt.virConnect, uri: str, storage: Storage) -> None:
+        self._uri = uri
         self._connection = connection
         self._storage = storage
 
@@ -27,8 +35,16 @@ class Usage:
         return overlay is None or self._storage.exists(overlay)
 
     @cached_property
-    def _users(self) -> dict[str, list[tuple[str, str | None]]]:
-        users: dict[str, list[tuple[str, str | None]]] = {}
+    def _users(self) -> Users:
+        """A scan reads every guest. One that began after the question answers it as well as a new one."""
+        asked, uri = time.monotonic(), self._uri
+        with _scanning:
+            if uri not in _last_scans or _last_scans[uri][0] <= asked:
+                _last_scans[uri] = time.monotonic(), self._scan()
+            return _last_scans[uri][1]
+
+    def _scan(self) -> Users:
+        users: Users = {}
         unread = list(self._pool_files())
         for domain in self._definitions():
             for path in map(self._storage.path_of, domain.drives):

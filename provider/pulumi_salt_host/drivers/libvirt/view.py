@@ -91,7 +91,7 @@ def read_guest(domain: Domain, record: Record, storage: Storage) -> GuestView:
         "name": config.name,
         "driver": record["driver"],
         "powerState": power_state,
-        "autostart": bool(domain.handle.autostart()),
+        "autostart": domain.autostart(),
         "firmware": live.firmware,
         "vcpus": live.vcpus,
         "maxVcpus": live.max_vcpus,
@@ -105,7 +105,7 @@ def read_guest(domain: Domain, record: Record, storage: Storage) -> GuestView:
     # While it runs, `host-model` shows as the model that it came to.
     if config.cpu_model:
         properties["cpuModel"] = config.cpu_model
-    now, later = _lasting(live, record, storage), _lasting(config, record, storage)
+    now, later = ({}, {}) if live is config else (_lasting(live, record, storage), _lasting(config, record, storage))
     facts: Facts = {
         "pending": [name for name in now if now[name] != later[name] and (is_active or name != "metadata")],
         "seeded": any(volume["role"] == "seed" for volume in record["volumes"]),

@@ -1,0 +1,67 @@
+"""The lab as the benchmarks use it."""
+
+import itertools
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from lab.client import Lab
+from support.hypervisor import Hypervisor
+from support.master import command, recorded_events
+from support.stack import Stack
+
+
+class Fleet:
+    def __init__(self):
+        self.lab, self.folder, self._numbers = Lab.current(), Path(tempfile.mkdtemp()), itertools.count()
+        self._minions = {name: host for name, host in self.lab.hosts.items() if "libvirt_uri" in host}
+        self.hypervisors = {name: Hypervisor(name, host) for name, host in self._minions.items()}
+        plugin = self.folder / "pulumi-resource-salt"
+        plugin.write_text(f"#!/bin/sh\nexec {sys.executable} {Path(__file__).with_name('floor.py')}\n")
+        plugin.chmod(0o755)
+
+    def stack(self, count, hosts, is_floor=False):
+        environment = os.environ | {"PULUMI_SKIP_CHECKPOINTS": "true", "PULUMI_EXPERIMENTAL": "true"}
+        if is_floor:
+            environment["PATH"] = f"{self.folder}:{environment['PATH']}"
+        stack = Stack(self.folder / f"stack{next(self._numbers)}", self.lab.pulumi["newest"], environment)
+        self.declare(stack, count, hosts)
+        return stack
+
+    def declare(self, stack, count, hosts):
+        given = {"flavor": "lab.tiny", "image": self.lab.image, "power_state": "STOPPED"}
+        for number in range(len(stack.resources), count):
+            stack.declare("VirtualMachine", f"vm{number}", host=hosts[number % len(hosts)], **given)
+
+    def pair(self, count, hosts):
+        """Ours and the floor's, both up."""
+        stacks = self.stack(count, hosts), self.stack(count, hosts, is_floor=True)
+        for stack in stacks:
+            stack.up("--parallel=64")
+        return stacks
+
+    def jobs(self, work, hosts):
+        with recorded_events() as events:
+            work()
+        return [len(events.jobs_for(host)) for host in hosts]
+
+    def clear(self):
+        for name, hypervisor in self.hypervisors.items():
+            hypervisor.clear()
+            for kept in ("guests", "images"):
+                shutil.rmtree(self.lab.folder / "hosts" / name / "var/lib/pulumi-salt" / kept, ignore_errors=True)
+
+    def grow_to(self, count):
+        """Returns that many minions, each with a libvirt of its own."""
+        for number in range(len(self.hypervisors) + 1, count + 1):
+            name, program = f"kvm{number}", [sys.executable, "-m", "lab.minion"]
+            host = subprocess.Popen([*program, name, str(number + 1), self.lab.folder], stdout=subprocess.PIPE)
+            self.hypervisors[name] = Hypervisor(name, json.loads(host.stdout.readline()))
+        code, said = command("install", "kvm1", *(self.hypervisors.keys() - self._minions.keys()))
+        assert code == 0, said
+        self._minions = dict.fromkeys(self.hypervisors)
+        return list(self.hypervisors)[:count]

@@ -1,0 +1,41 @@
+"""Alternating runs, and the lines that report them."""
+
+import os
+import statistics
+import time
+
+RUNS = int(os.environ.get("BENCH_RUNS", "5"))
+
+
+def timed(work, *arguments, **options):
+    start = time.perf_counter()
+    work(*arguments, **options)
+    return time.perf_counter() - start
+
+
+def alternating(*sides):
+    """Each side returns one measurement. The result has a list for each."""
+    return list(zip(*([side() for side in sides] for _ in range(RUNS)), strict=True))
+
+
+def spread(values):
+    return f"{statistics.median(values):.2f} s ({min(values):.2f} to {max(values):.2f})"
+
+
+def ratio(values, others):
+    return statistics.median(values) / statistics.median(others)
+
+
+def report(work, ours, other, result, goal, is_met):
+    print(f"| {work} | {ours} | {other} | {result} | {goal} | {'yes' if is_met else 'NO'} |", flush=True)
+    return is_met
+
+
+def against_floor(work, ours, floor, most):
+    found = ratio(ours, floor)
+    report(work, spread(ours), spread(floor), f"{found:.2f} times the floor", f"at most {most}", found <= most)
+
+
+def against_peer(work, ours, peer):
+    found = ratio(peer, ours)
+    report(work, spread(ours), spread(peer), f"{found:.1f} times faster", "at least 10", found >= 10)
