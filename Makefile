@@ -16,8 +16,8 @@ MIDDLE_SALT := .tools/salt/3007/bin/salt
 PROXY_SALT := .tools/salt/3008-proxy/bin/salt
 ESXSIM := .tools/esxsim
 GUEST_VMDK := .tools/guest.vmdk
+NOVA := .tools/nova/bin/nova-manage
 ANSIBLE := .tools/ansible/bin/ansible-playbook
-LAB := tests/lab/run embedded fleet esxi --
 
 .PHONY: setup tools demo test test-full soak bench lint generate check-generated
 .DELETE_ON_ERROR:
@@ -26,7 +26,7 @@ LAB := tests/lab/run embedded fleet esxi --
 
 setup: $(PACKAGES) $(VENV) $(DEFAULT_CLI) $(GUEST) $(SALT)
 
-tools: $(OLDEST_CLI) $(NEWEST_CLI) $(SDKGEN) $(OLDEST_SALT) $(PROXY_SALT) $(CLOUD_INIT) $(ESXSIM) $(GUEST_VMDK)
+tools: $(OLDEST_CLI) $(NEWEST_CLI) $(SDKGEN) $(OLDEST_SALT) $(PROXY_SALT) $(CLOUD_INIT) $(ESXSIM) $(GUEST_VMDK) $(NOVA)
 
 demo: setup
 	tests/lab/run embedded -- examples/quickstart/demo
@@ -40,7 +40,7 @@ test-full: setup tools $(DEBIAN_GUEST) $(MIDDLE_SALT) lint check-generated
 	scripts/test -m "not soak"
 
 soak: setup tools
-	$(LAB) pytest -m soak tests/faults
+	tests/lab/run embedded fleet esxi -- pytest -m soak tests/faults
 
 bench: setup tools .tools/salt/3007/bin/salt $(ANSIBLE)
 	tests/lab/run fleet -- python -m bench $(ROWS)
@@ -80,6 +80,10 @@ $(DEBIAN_GUEST): scripts/build-debian-guest | $(VENV)
 
 $(ANSIBLE): | $(VENV)
 	@scripts/get-ansible
+
+$(NOVA): scripts/get-nova | $(VENV)
+	@scripts/get-nova
+	@touch $@
 
 $(CLOUD_INIT): | $(PACKAGES)
 	@scripts/get-cloud-init

@@ -8,6 +8,7 @@ from lab.client import Lab
 from support.esxi import Esxi
 from support.hypervisor import Hypervisor
 from support.lxc import Lxc
+from support.nova import Nova
 from support.stack import Stack, without_master
 
 # Or gRPC logs each provider that a test shuts down.
@@ -83,3 +84,11 @@ def credstore(esxi, tmp_path):
         f"<password>{base64.b64encode(masked.encode()).decode()}</password></passwordEntry></viCredentials>"
     )
     return str(path)
+
+
+@pytest.fixture
+def nova(lab):
+    """Each test leaves it as it was."""
+    cloud = Nova(next(host for host in lab.hosts.values() if host.get("driver") == "nova"))
+    yield cloud
+    cloud.clear()

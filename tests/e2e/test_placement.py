@@ -29,7 +29,7 @@ def test_six_machines_end_up_three_and_three_and_are_listed(api_stack, declare, 
     for entry in state.values():
         assert "host" not in entry["inputs"]
         assert entry["id"] in hypervisors[entry["outputs"]["host"]].guests().values()
-    assert [host["drivers"] for host in api_stack.outputs()["hosts"]["hosts"]] == [["esxi"], ["libvirt"]]
+    assert [host["drivers"] for host in api_stack.outputs()["hosts"]["hosts"]] == [["nova"], ["esxi"], ["libvirt"]]
     assert api_stack.preview().steps == {}
 
     code, listed = command("list")

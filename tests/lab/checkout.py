@@ -9,6 +9,7 @@ TOOLS = ROOT / ".tools"
 GUEST_IMAGE = TOOLS / "guest.qcow2"
 GUEST_VMDK = TOOLS / "guest.vmdk"
 ESXSIM = TOOLS / "esxsim"
+NOVA_PYTHON = TOOLS / "nova/bin/python"
 DEBIAN_IMAGE = TOOLS / "debian.qcow2"
 
 

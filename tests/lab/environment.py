@@ -5,8 +5,8 @@ from pathlib import Path
 
 from lab import checkout
 
-# These would point a test at somebody's real master, backend or hypervisor.
-DROPPED_PREFIXES = ("SALT_", "SALTAPI_", "PULUMI_", "LIBVIRT_", "VIRSH_", "DBUS_")
+# These would point a test at somebody's real master, backend, hypervisor or cloud.
+DROPPED_PREFIXES = ("SALT_", "SALTAPI_", "PULUMI_", "LIBVIRT_", "VIRSH_", "DBUS_", "OS_")
 DROPPED_NAMES = ("PYTHONDONTWRITEBYTECODE", "PYTHONHOME", "XDG_RUNTIME_DIR")
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from lab import checkout, containers, esxi, hypervisor, master
+from lab import checkout, containers, esxi, hypervisor, master, nova
 from lab.errors import LabError
 from lab.host import Host
 
@@ -29,6 +29,8 @@ class Site:
     """The settings of the hosts that Salt reaches through an API, by name."""
     endpoint_hosts: dict[str, dict[str, Any]] = field(default_factory=dict)
     """What `hosts` says of them, once for each minion that has them."""
+    waits: list[Callable[[], None]] = field(default_factory=list)
+    """For what is slow to start, and does so while the other parts start."""
 
     def list_endpoints_of(self, minion: str) -> None:
         self.hosts |= {f"{name}@{minion}": entry for name, entry in self.endpoint_hosts.items()}
@@ -37,6 +39,12 @@ class Site:
 def start_esxi(site: Site) -> None:
     entry = site.endpoint_hosts[esxi.NAME] = esxi.start(site.local)
     site.endpoints[esxi.NAME] = esxi.endpoint(entry)
+
+
+def start_nova(site: Site) -> None:
+    site.waits.append(nova.launch(site.local))
+    site.endpoint_hosts[nova.NAME] = nova.describe()
+    site.endpoints[nova.NAME] = nova.write_endpoint(site.local)
 
 
 def offer_endpoints_to_embedded_salt(site: Site) -> None:
@@ -85,4 +93,9 @@ def start_fleet(site: Site) -> None:
 
 
 # They start in this order, whatever the order on the command line. Those that add endpoints come first.
-PARTS: dict[str, Callable[[Site], None]] = {"esxi": start_esxi, "embedded": start_embedded, "fleet": start_fleet}
+PARTS: dict[str, Callable[[Site], None]] = {
+    "nova": start_nova,
+    "esxi": start_esxi,
+    "embedded": start_embedded,
+    "fleet": start_fleet,
+}

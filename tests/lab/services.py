@@ -31,7 +31,7 @@ class Service:
         self._log = log
         self._is_ready = is_ready
         self._process: subprocess.Popen[bytes] | None = None
-        self._changing = threading.Lock()
+        self._changing = threading.RLock()
 
     @property
     def pid(self) -> int | None:
@@ -43,9 +43,19 @@ class Service:
     def start(self) -> None:
         """Returns once the service answers."""
         with self._changing:
+            self.launch()
+            self.wait()
+
+    def launch(self) -> None:
+        """Returns at once."""
+        with self._changing:
             if self._process is None or self._process.poll() is not None:
                 self._process = self._launch()
-            deadline = time.monotonic() + START_SECONDS
+
+    def wait(self, seconds: float = START_SECONDS) -> None:
+        """Returns once the launched service answers."""
+        with self._changing:
+            deadline = time.monotonic() + seconds
             while not self._is_ready():
                 if self._process.poll() is not None or time.monotonic() > deadline:
                     last_lines = self._log.read_text(errors="replace").splitlines()[-LOG_LINES_SHOWN:]

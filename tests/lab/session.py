@@ -30,6 +30,8 @@ def run(parts: Collection[str], command: Sequence[str], lifeline: Lifeline) -> i
         if name in parts:
             start(site)
     offer_endpoints_to_embedded_salt(site)
+    for wait in site.waits:
+        wait()
 
     clis = {name: str(cli) for name, cli in checkout.pulumi_clis().items() if name != "default"}
     description.write_text(

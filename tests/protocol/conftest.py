@@ -93,6 +93,6 @@ def snapshot_of(settings):
 
 
 @pytest.fixture
-def esxi_settings(settings):
+def endpoint_settings(settings):
     settings["hostSettings"] |= yaml.safe_load(Path(os.environ["SALT_HOST_SETTINGS"]).read_text())
     return settings

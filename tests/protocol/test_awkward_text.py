@@ -83,7 +83,7 @@ def plain(request, lab, settings):
             request.getfixturevalue("lxc")
             return Managed("Container", program | {"template": "busybox"}, settings)
         if target.startswith("esxi"):
-            request.getfixturevalue("esxi_settings")
+            request.getfixturevalue("endpoint_settings")
             image = request.getfixturevalue("esxi").description["image"]
             if target == "esxi-host":
                 return Managed("EsxiHost", {"host": "esx1@local"}, settings)

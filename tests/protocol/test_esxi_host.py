@@ -99,8 +99,8 @@ def seen(esxi):
 
 
 @pytest.fixture
-def host(seen, esxi_settings):
-    return lambda **inputs: Managed("EsxiHost", {"host": HOST} | inputs, esxi_settings)
+def host(seen, endpoint_settings):
+    return lambda **inputs: Managed("EsxiHost", {"host": HOST} | inputs, endpoint_settings)
 
 
 @pytest.fixture
@@ -258,7 +258,7 @@ def test_networks_that_we_made_are_moved_and_removed(host, seen):
     assert esx.settled()
 
 
-def test_running_machines_set_the_impact_and_stand_in_the_way(host, seen, run_machine, esxi_settings):
+def test_running_machines_set_the_impact_and_stand_in_the_way(host, seen, run_machine, endpoint_settings):
     esx = host(**LAN)
     esx.up()
     run_machine("web")
@@ -275,7 +275,7 @@ def test_running_machines_set_the_impact_and_stand_in_the_way(host, seen, run_ma
     ):
         with pytest.raises(Failed, match=words):
             esx.preview(**change)
-    esxi_settings["maxImpact"] = "LIVE"
+    endpoint_settings["maxImpact"] = "LIVE"
     with pytest.raises(Failed, match="above maxImpact LIVE"):
         esx.preview(portGroups=retagged)
     esx.up(portGroups=retagged, maxImpact="REBOOT")
@@ -406,8 +406,8 @@ def test_the_free_licence_is_named_and_can_be_left(host, esxi, seen):
     assert seen.everything() == before
 
 
-def test_the_root_password_is_rotated(host, esxi, esxi_settings, tmp_path):
-    endpoint = esxi_settings["hostSettings"]["endpoints"]["esx1"]
+def test_the_root_password_is_rotated(host, esxi, endpoint_settings, tmp_path):
+    endpoint = endpoint_settings["hostSettings"]["endpoints"]["esx1"]
     old, new = endpoint["password"], "N3w <&> password"
     esx = host(rootPassword=old, deletionPolicy="RESTORE")
     esx.up()
@@ -445,10 +445,10 @@ def test_unknown_values_are_told_as_their_worst_case(host):
     assert esx.preview(host=UNKNOWN).impact == "REPLACE"
 
 
-def test_import_gives_a_clean_preview(host, esxi, seen, esxi_settings):
+def test_import_gives_a_clean_preview(host, esxi, seen, endpoint_settings):
     seen.set_ntp("a")
     esxi.manager("advancedOption").UpdateOptions([vim.option.OptionValue(key=TIMEOUT, value=VmomiSupport.long(900))])
-    generated = Managed("EsxiHost", {}, esxi_settings).adopt(HOST)
+    generated = Managed("EsxiHost", {}, endpoint_settings).adopt(HOST)
     assert generated.program["ntpServers"] == ["a"]
     assert generated.settled()
 
@@ -490,10 +490,10 @@ def test_a_forced_replacement_does_not_restore_over_the_new_entry(host, seen):
     assert seen.ntp() == ["a"]
 
 
-def test_a_host_that_cannot_be_read_stays_in_the_state(host, esxi_settings):
+def test_a_host_that_cannot_be_read_stays_in_the_state(host, endpoint_settings):
     esx = host(ntpServers=["a"])
     esx.up()
-    esxi_settings["hostSettings"]["endpoints"]["esx1"]["password"] = "wrong"
+    endpoint_settings["hostSettings"]["endpoints"]["esx1"]["password"] = "wrong"
     with pytest.raises(Failed, match="refused the login"):
         esx.refresh()
     assert "settings stay as they are" in esx.destroy().text

@@ -25,11 +25,11 @@ def image(lab):
 
 
 @pytest.fixture
-def declare(esxi, esxi_settings, image):
+def declare(esxi, endpoint_settings, image):
     def make(**inputs):
         program = {"host": HOST, "vcpus": 1, "memory": "256MiB", "image": image, "shutdownTimeout": "0s"}
         program |= {"forceStop": True} | inputs
-        return Managed("VirtualMachine", {k: v for k, v in program.items() if v is not None}, esxi_settings)
+        return Managed("VirtualMachine", {k: v for k, v in program.items() if v is not None}, endpoint_settings)
 
     return make
 
@@ -151,10 +151,14 @@ def test_disks_and_nics_come_and_go(made, esxi):
     assert kept["path"] in esxi.files()
 
 
-def test_a_rebuild_keeps_id_macs_and_data_and_a_snapshot_stands_in_its_way(made, esxi, esxi_settings, image, tmp_path):
+def test_a_rebuild_keeps_id_macs_and_data_and_a_snapshot_stands_in_its_way(
+    made, esxi, endpoint_settings, image, tmp_path
+):
     vm = made(disks=[DATA], imageUpdatePolicy="REBUILD", deletionPolicy="SNAPSHOT")
     (root, data), macs, instance = disks(esxi, vm), vm.outputs["macAddresses"], told(esxi, vm, "metadata")
-    snapshot = Managed("Snapshot", {"host": HOST, "guest": vm.id, "name": "safe", "description": "a"}, esxi_settings)
+    snapshot = Managed(
+        "Snapshot", {"host": HOST, "guest": vm.id, "name": "safe", "description": "a"}, endpoint_settings
+    )
     snapshot.up()
     snapshot.up(description="b")
     (tree,) = esxi.read(esxi.vm(vm.id), "snapshot").rootSnapshotList
@@ -186,7 +190,7 @@ def test_a_rebuild_keeps_id_macs_and_data_and_a_snapshot_stands_in_its_way(made,
     assert (heir.settled(), kept in disks(esxi, heir)) == (True, False)
 
 
-def test_power_states_drift_and_another_way_to_the_same_host(made, esxi, esxi_settings, local):
+def test_power_states_drift_and_another_way_to_the_same_host(made, esxi, endpoint_settings, local):
     vm = made(powerState="PAUSED")
     for wanted, state in (("PAUSED", "suspended"), ("RUNNING", "poweredOn"), ("STOPPED", "poweredOff")):
         vm.up(powerState=wanted, shutdownTimeout="1m", forceStop=False)
@@ -195,7 +199,7 @@ def test_power_states_drift_and_another_way_to_the_same_host(made, esxi, esxi_se
     assert vm.refresh()
     assert vm.up().text == "LIVE: memory 128MiB → 256MiB"
 
-    endpoints = esxi_settings["hostSettings"]["endpoints"]
+    endpoints = endpoint_settings["hostSettings"]["endpoints"]
     endpoints["alias"] = endpoints["esx1"]
     moved = vm.up(host="alias@local", hostUpdatePolicy="REPLACE")
     assert (moved.replaces, moved.impact, vm.outputs["host"], vm.settled()) == (False, "LIVE", "alias@local", True)
@@ -207,12 +211,12 @@ def test_power_states_drift_and_another_way_to_the_same_host(made, esxi, esxi_se
     assert vm.id is None
 
 
-def test_an_imported_machine_keeps_its_other_disks_even_in_its_own_folder(made, esxi, esxi_settings):
+def test_an_imported_machine_keeps_its_other_disks_even_in_its_own_folder(made, esxi, endpoint_settings):
     vm = made(name="old", ephemeralDiskSize="8MiB")
     root, other = disks(esxi, vm)
     by_hand(esxi, vm, extraConfig=[vim.option.OptionValue(key="pulumiSalt.record", value="")])
     esxi.reset_calls()
-    heir = Managed("VirtualMachine", {}, esxi_settings).adopt(f"{HOST}/old")
+    heir = Managed("VirtualMachine", {}, endpoint_settings).adopt(f"{HOST}/old")
     assert (heir.id, heir.settled(), "ReconfigVM_Task" in esxi.calls()) == (vm.id, True, False)
     heir.destroy()
     assert (esxi.guests(), root in esxi.files(), other in esxi.files()) == ({}, False, True)
@@ -272,7 +276,7 @@ def test_a_bad_image_leaves_nothing(lab, made, esxi, image, tmp_path):
         assert (esxi.guests(), esxi.files()) == ({}, set())
 
 
-def test_no_disk_is_taken_for_the_root_where_only_the_firmware_knows(made, esxi, esxi_settings):
+def test_no_disk_is_taken_for_the_root_where_only_the_firmware_knows(made, esxi, endpoint_settings):
     vm = made(name="old", disks=[DATA], powerState="STOPPED")
     boot, _ = devices(esxi, vm, vim.vm.device.VirtualDisk)
     by_hand(esxi, vm, deviceChange=[vim.vm.device.VirtualDeviceSpec(operation="remove", device=boot)])
@@ -280,5 +284,5 @@ def test_no_disk_is_taken_for_the_root_where_only_the_firmware_knows(made, esxi,
     by_hand(esxi, vm, deviceChange=[vim.vm.device.VirtualDeviceSpec(operation="add", device=boot)])
     by_hand(esxi, vm, extraConfig=[vim.option.OptionValue(key="pulumiSalt.record", value="")])
     paths = set(disks(esxi, vm))
-    Managed("VirtualMachine", {}, esxi_settings).adopt(f"{HOST}/old").destroy()
+    Managed("VirtualMachine", {}, endpoint_settings).adopt(f"{HOST}/old").destroy()
     assert (esxi.guests(), len(paths & esxi.files())) == ({}, 2)

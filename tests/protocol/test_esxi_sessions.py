@@ -12,14 +12,14 @@ from support.esxi import FREE_LICENSE
 
 
 @pytest.fixture
-def endpoint(esxi_settings):
-    return esxi_settings["hostSettings"]["endpoints"]["esx1"]
+def endpoint(endpoint_settings):
+    return endpoint_settings["hostSettings"]["endpoints"]["esx1"]
 
 
 @pytest.fixture
-def vm(esxi, esxi_settings):
+def vm(esxi, endpoint_settings):
     program = {"host": "esx1@local", "vcpus": 1, "memory": "256MiB", "image": esxi.description["image"]}
-    return Managed("VirtualMachine", program, esxi_settings)
+    return Managed("VirtualMachine", program, endpoint_settings)
 
 
 def read_in_one_job(settings, count):
@@ -31,11 +31,11 @@ def read_in_one_job(settings, count):
     return asyncio.run(ask())
 
 
-def test_one_login_serves_a_batch_even_if_it_is_refused(esxi, esxi_settings, endpoint):
-    assert [answer["guests"] for answer in read_in_one_job(esxi_settings, 20)] == [{}] * 20
+def test_one_login_serves_a_batch_even_if_it_is_refused(esxi, endpoint_settings, endpoint):
+    assert [answer["guests"] for answer in read_in_one_job(endpoint_settings, 20)] == [{}] * 20
     assert (esxi.calls().count("Login"), esxi.open_sessions()) == (1, 0)
     endpoint["password"] = "wrong"
-    assert {type(answer) for answer in read_in_one_job(esxi_settings, 20)} == {HostError}
+    assert {type(answer) for answer in read_in_one_job(endpoint_settings, 20)} == {HostError}
     assert esxi.calls().count("Login") == 2
 
 
@@ -70,9 +70,9 @@ def test_a_missing_right_and_the_free_licence_are_named(esxi, vm):
         vm.up()
 
 
-def test_a_password_comes_from_sdb_or_a_credential_store(vm, endpoint, esxi_settings, credstore, monkeypatch):
+def test_a_password_comes_from_sdb_or_a_credential_store(vm, endpoint, endpoint_settings, credstore, monkeypatch):
     monkeypatch.setenv("ESX_PASSWORD", endpoint["password"])
-    esxi_settings["hostSettings"]["variables"] = {"driver": "env"}
+    endpoint_settings["hostSettings"]["variables"] = {"driver": "env"}
     endpoint["password"] = "sdb://variables/ESX_PASSWORD"
     vm.up()
     endpoint["password"] = "sdb://variables/NONE"

@@ -63,10 +63,10 @@ def test_a_flavor_and_the_sizes_that_it_gives(settings, declare):
 
 
 @pytest.mark.full
-def test_an_esxi_host(esxi, esxi_settings):
+def test_an_esxi_host(esxi, endpoint_settings):
     if esxi.is_real:
         pytest.skip("it changes settings that only the simulator can reset")
-    host = all_secret("EsxiHost", markers.ESXI_HOST, esxi_settings, host="esx1@local")
+    host = all_secret("EsxiHost", markers.ESXI_HOST, endpoint_settings, host="esx1@local")
     assert "licenseKey" not in assert_stays_secret(host, lambda: "esx1@local").inputs
 
 
@@ -107,7 +107,7 @@ def _planted(path):
 
 
 @pytest.mark.full
-def test_no_refusal_tells_a_secret_text(lab, local, lxc, esxi, esxi_settings):
+def test_no_refusal_tells_a_secret_text(lab, local, lxc, esxi, endpoint_settings):
     least = {
         "Flavor": {"vcpus": 1, "memory": "1GiB"},
         "VirtualMachine": {"host": "local", "flavor": "m1.tiny", "image": lab.image},
@@ -116,7 +116,7 @@ def test_no_refusal_tells_a_secret_text(lab, local, lxc, esxi, esxi_settings):
         "EsxiHost": {"host": "esx1@local"},
     }
     refusals = []
-    with provider(esxi_settings) as run:
+    with provider(endpoint_settings) as run:
         for kind, declared in RESOURCES.items():
             for path in markers.text_paths(declared.inputs):
                 program = least[kind] | {path[0]: secret(_planted(path[1:]))}

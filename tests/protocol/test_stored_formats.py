@@ -72,9 +72,9 @@ def test_a_container(stored, restore, lxc, tmp_path):
 
 
 @pytest.mark.full
-def test_a_stack_with_every_type_of_resource(stack, restore, esxi, esxi_settings, lab, tmp_path):
+def test_a_stack_with_every_type_of_resource(stack, restore, esxi, endpoint_settings, lab, tmp_path):
     restore("stack-flavors.json", tmp_path / "state/flavors.json")
-    (tmp_path / "settings.yaml").write_text(yaml.safe_dump(esxi_settings["hostSettings"]))
+    (tmp_path / "settings.yaml").write_text(yaml.safe_dump(endpoint_settings["hostSettings"]))
     stack.environment["SALT_HOST_SETTINGS"] = str(tmp_path / "settings.yaml")
     name = stack.run("stack", "--show-name").strip()
     (tmp_path / "export.json").write_text(restore("stack-export.json").replace("STACK", name))
@@ -85,7 +85,7 @@ def test_a_stack_with_every_type_of_resource(stack, restore, esxi, esxi_settings
     assert preview.raw["changeSummary"] == {"same": len(stack.resources) + 1}
 
 
-def test_a_virtual_machine_on_esxi(stored, restore, esxi, esxi_settings):
+def test_a_virtual_machine_on_esxi(stored, restore, esxi, endpoint_settings):
     vm = stored("VirtualMachine", "esxi-state.json")
     options = json.loads(restore("esxi-machine-options.json"))
     root, data = "[datastore1] web-9bdd60ce/web-root-70ec4e73.vmdk", vm.outputs["disks"][0]["path"]
@@ -117,7 +117,7 @@ def test_a_virtual_machine_on_esxi(stored, restore, esxi, esxi_settings):
     assert (esxi.guests(), {root, data} & esxi.files()) == ({}, {data})
 
 
-def test_an_esxi_host(stored, esxi, esxi_settings):
+def test_an_esxi_host(stored, esxi, endpoint_settings):
     if esxi.is_real:
         pytest.skip("the state is of the simulator")
     host, network = stored("EsxiHost", "esxi-state.json"), esxi.manager("networkSystem")

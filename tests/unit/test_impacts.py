@@ -56,6 +56,8 @@ BY_DEFAULT = {
     Kind.HOST: LIVE,
     Kind.MINION: RESTART,
     Kind.MINION_STEPS: LIVE,
+    Kind.SECURITY_GROUPS: REFUSED,
+    Kind.LAUNCH: REFUSED,
 }
 ON_LXC = {
     **{kind: BY_DEFAULT[kind] for kind in BY_DEFAULT.keys() & RULES["lxc"].keys()},
@@ -72,11 +74,18 @@ ON_ESXI = {
     **dict.fromkeys([Kind.CPU_MODEL, Kind.HEADROOM, Kind.HOST], REFUSED),
 }
 SIZES = (Kind.MEMORY_GROW, Kind.MEMORY_SHRINK, Kind.VCPUS_GROW, Kind.VCPUS_SHRINK, Kind.DISK_GROW, Kind.DISK_SHRINK)
+ON_NOVA = {
+    **ON_ESXI,
+    **dict.fromkeys([*SIZES, Kind.RESTORE, Kind.DNS, Kind.SSH_KEYS, Kind.AUTOSTART, Kind.FIRMWARE], REFUSED),
+    **dict.fromkeys([Kind.MINION, Kind.MINION_STEPS, Kind.NIC_RELINK, Kind.NIC_ADDRESS], REFUSED),
+    **dict.fromkeys([Kind.STORAGE_POOL, Kind.DISK_DELETE], REFUSED),
+    **{Kind.FLAVOR: RESTART, Kind.SECURITY_GROUPS: LIVE, Kind.LAUNCH: REPLACE, Kind.NIC_ADD: HOT_PLUG},
+}
 HARDWARE = [kind for kind, impacts in BY_DEFAULT.items() if impacts == HOT_PLUG]
 # What each setting alters.
 POLICIES = {
     ("flavorUpdatePolicy", "RESIZE"): {},
-    ("flavorUpdatePolicy", "REPLACE"): dict.fromkeys(SIZES, REPLACE),
+    ("flavorUpdatePolicy", "REPLACE"): dict.fromkeys([*SIZES, Kind.FLAVOR], REPLACE),
     ("imageUpdatePolicy", "REBUILD"): {},
     ("imageUpdatePolicy", "REBUILD_PRESERVE_EPHEMERAL"): {},
     ("imageUpdatePolicy", "REPLACE"): {Kind.IMAGE: REPLACE},
@@ -100,17 +109,29 @@ ALIKE = [
     (Kind.IMAGE, {"cloneFrom": "base"}),
     (Kind.IMAGE, {"profile": "small"}),
     (Kind.CPU_TUNING, {"cpuShares": 5}),
+    (Kind.LAUNCH, {"availabilityZone": "east"}),
+    (Kind.LAUNCH, {"configDrive": True}),
+    (Kind.LAUNCH, {"schedulerHints": {"group": "b"}}),
 ]
 
 
 @pytest.mark.parametrize("policy", POLICIES, ids=lambda policy: f"{policy[0]}={policy[1]}")
 @pytest.mark.parametrize(
     ("driver", "model", "usual"),
-    [("libvirt", VirtualMachine, BY_DEFAULT), ("lxc", Container, ON_LXC), ("esxi", VirtualMachine, ON_ESXI)],
-    ids=["vm", "lxc", "esxi"],
+    [
+        ("libvirt", VirtualMachine, BY_DEFAULT),
+        ("lxc", Container, ON_LXC),
+        ("esxi", VirtualMachine, ON_ESXI),
+        ("nova", VirtualMachine, ON_NOVA),
+    ],
+    ids=["vm", "lxc", "esxi", "nova"],
 )
 def test_every_change_under_every_policy_and_power_state(driver, model, usual, policy):
     expected = usual | POLICIES[policy] if policy[0] in properties_of(model) else usual
+    if driver == "nova" and policy[1] == "REBUILD_PRESERVE_EPHEMERAL":
+        expected[Kind.IMAGE] = REFUSED
+    if policy == ("hotplug", False):
+        expected |= {kind: REFUSED for kind in HARDWARE if usual.get(kind) == REFUSED}
     assert usual.keys() == RULES[driver].keys()
     for kind, change in [*EXAMPLES.items(), *ALIKE]:
         if kind in usual and (change.keys() <= properties_of(model).keys()):
@@ -121,7 +142,11 @@ def test_every_change_under_every_policy_and_power_state(driver, model, usual, p
 def test_the_examples_reach_every_kind_and_every_property():
     changing = set(properties_of(AnyGuest)) - set(marked(AnyGuest, Mark.SETTING))
     assert set(EXAMPLES) == set(Kind)
-    assert {name for _, change in [*EXAMPLES.items(), *ALIKE] for name in change} == changing == set(KINDS_OF_PROPERTY)
+    assert (
+        {name for _, change in [*EXAMPLES.items(), *ALIKE] for name in change} - {"flavor"}
+        == changing
+        == set(KINDS_OF_PROPERTY)
+    )
 
 
 @pytest.mark.parametrize(

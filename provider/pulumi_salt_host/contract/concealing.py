@@ -39,7 +39,7 @@ def conceal(properties: GuestProperties, secret_paths: list[list[str]], key: str
     """User data is always concealed: it is long, and often holds secrets that nobody marked."""
     concealed = _copy(properties)
     for path, holder in _places(concealed):
-        if path == ["userData"] or is_secret(path, secret_paths):
+        if (path == ["userData"] or is_secret(path, secret_paths)) and not is_concealed(holder[path[-1]]):
             holder[path[-1]] = _digest(holder[path[-1]], key)
     return concealed
 

@@ -13,6 +13,9 @@ from pulumi_salt_host.contract.properties import (
 
 ROOT_DISK = "root"
 EPHEMERAL_DISK = "ephemeral"
+SIZES = ("vcpus", "memory", "rootDiskSize", "ephemeralDiskSize")
+# A server in a cloud gets these when it is made.
+LAUNCH_PROPERTIES = ("keyName", "availabilityZone", "configDrive", "schedulerHints")
 # A root disk comes from one of these.
 SOURCES = ("image", "template", "cloneFrom")
 # No hypervisor can tell these, so they are known only from a guest's record.
@@ -81,6 +84,9 @@ class Facts(TypedDict, total=False):
     coresPerSocket: int
     memoryLimit: int
     memoryStep: int
+    # In a cloud: the name of its flavor, and the id of its image, which is empty if it boots from a volume.
+    flavor: str
+    imageId: str
     # Its root takes whatever room its host has.
     sizeless: bool
     # By MAC.
@@ -130,6 +136,9 @@ class Intent(TypedDict, total=False):
     adoptedKey: str
     # The key of the `minion` among the assumed values.
     assumedKey: str
+    # What `flavor` and `image` are in a cloud, however they are spelt.
+    flavorName: str
+    imageId: str
 
 
 class Ceiling(TypedDict):
@@ -156,9 +165,23 @@ class Inventory(TypedDict):
     unreadable: dict[str, Failure]
     # The host that each guest was sent to, by id.
     movedTo: dict[str, str]
+    # A guest that is not listed may exist all the same.
+    mayOmit: bool
 
 
-class HostDescription(TypedDict):
+class CloudCatalog(TypedDict):
+    flavors: list["KeptFlavor"]
+    # Their names by id.
+    images: dict[str, str]
+    networks: dict[str, str]
+    keyPairs: list[str]
+
+
+class _Cloud(TypedDict, total=False):
+    cloud: CloudCatalog
+
+
+class HostDescription(_Cloud):
     driver: str
     machine: str
     # What a new guest gets on this host.

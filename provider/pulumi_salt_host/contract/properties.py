@@ -205,6 +205,11 @@ class GuestProperties(TypedDict, total=False):
     maxVcpus: int
     maxMemory: int
     cpuModel: str
+    keyName: str
+    securityGroups: list[str]
+    availabilityZone: str
+    schedulerHints: dict[str, str]
+    configDrive: bool
     driver: str
     ipAddresses: list[str]
     macAddresses: list[str]

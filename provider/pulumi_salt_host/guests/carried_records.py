@@ -4,8 +4,9 @@ import base64
 import json
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from typing import Protocol
 
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.guests.records import FORMAT, Record
@@ -23,10 +24,14 @@ def unpacked(text: str | None, guest_id: str) -> Record | None:
         record: Record = json.loads(zlib.decompress(base64.b64decode(text)))
         is_newer, is_its_own = record["format"] > FORMAT, record["id"] == guest_id
     except (ValueError, KeyError, TypeError, zlib.error):
-        raise HostError(Code.FAILED, f"the record of the guest {guest_id} is damaged; remove it") from None
+        raise HostError(Code.FAILED, "the record that it carries is damaged; remove that") from None
     if is_newer:
         raise HostError(Code.INCOMPATIBLE, "its record was written by a newer pulumi-salt; upgrade this one")
     return record if is_its_own else None
+
+
+class Carrier(Protocol):
+    def record(self) -> Record | None: ...
 
 
 class CarriedRecords(ABC):
@@ -38,13 +43,13 @@ class CarriedRecords(ABC):
         """Does nothing before the guest exists: it is made with its record."""
 
     @abstractmethod
-    def texts(self) -> Iterator[tuple[str, str | None]]:
-        """Each guest's id and packed record."""
+    def carriers(self) -> Sequence[Carrier]:
+        """All guests."""
 
     def readable(self, owner: str | None = None) -> Iterator[Record]:
-        for guest_id, text in self.texts():
+        for carrier in self.carriers():
             with suppress(HostError):
-                if record := unpacked(text, guest_id):
+                if record := carrier.record():
                     yield from [record] if owner in (None, record.get("owner")) else []
 
     def forget(self, guest_id: str) -> None:  # noqa: B027

@@ -75,7 +75,10 @@ class Convergence:
             power.wait_for_address(guest, self._task)
 
     def _plan_freely(self, intent: Intent) -> Plan:
-        return plan_change(self._guest.view(), intent, self._driver.rules)
+        # A record that others can read holds only digests.
+        view = self._guest.view()
+        view["properties"] = reveal(view["properties"], intent["wanted"])
+        return plan_change(view, intent, self._driver.rules)
 
     def _plan(self) -> Plan:
         plan = self._plan_freely(self._intent)
@@ -93,7 +96,7 @@ class Convergence:
 
     def _check_fit(self, plan: Plan) -> None:
         record, is_rebuilt = self._guest.record, bool(plan.changes(*REBUILD_KINDS))
-        for name, reason in LIMITS[self._driver.name](self._intent["wanted"]):
+        for name, reason in LIMITS[self._driver.name](self._intent["wanted"], False):
             raise HostError(Code.INVALID, f"{name}: {reason}")
         minions = [change.after for change in plan.changes(Kind.MINION)] or [record["properties"].get("minion")]
         if minions[0] is not None and (is_rebuilt or plan.changes(Kind.MINION)):
@@ -131,11 +134,11 @@ class Convergence:
             # With no resize to undo, since a system grows its partitions at boot; or if it must be now.
             if guest.power_state() == "STOPPED" and (signs is None or self._driver.rules[Kind.DISK_GROW].stops):
                 self._grow_disks()
-        except Exception:
+        except Exception as error:
             # A change that failed is no reason to leave it down, or to boot it with what it was told before.
             with suppress(Exception):
                 guest.publish_settings()
-            self._settle(target)
+            self._settle_after(error, target)
             raise
         if signs is not None and target == "RUNNING":
             # Another image need not have the agent that the last one had.
@@ -153,8 +156,8 @@ class Convergence:
             record["properties"]["restoreSnapshot"] = change.after
             self._driver.records.save(record)
             return self._plan()
-        except Exception:
-            self._settle(target)
+        except Exception as error:
+            self._settle_after(error, target)
             raise
 
     def _stop(self) -> None:
@@ -221,6 +224,16 @@ class Convergence:
             power.bring_up(self._guest, target)
         if record.pop("owedPower", None):
             self._driver.records.save(record)
+
+    def _settle_after(self, error: Exception, target: PowerState) -> None:
+        """A second failure must not hide the first."""
+        try:
+            self._settle(target)
+        except Exception as second:
+            first, then = (self._driver.explain(each) for each in (error, second))
+            if first and then:
+                raise HostError(first.code, f"{first.message}. Then: {then.message}") from None
+            raise
 
     def _start_or_undo(self, before: GuestProperties, plan: Plan, signs: set[str]) -> None:
         guest, task = self._guest, self._task

@@ -17,7 +17,7 @@ from pulumi_salt_host.contract.messages import (
     as_failure,
 )
 from pulumi_salt_host.contract.properties import GuestProperties
-from pulumi_salt_host.drivers import LIMITS
+from pulumi_salt_host.drivers import LIMITS, LISTS_MAY_OMIT
 from pulumi_salt_host.guests import enrolment, power
 from pulumi_salt_host.guests.converge import Convergence
 from pulumi_salt_host.guests.driver import Driver, Guest
@@ -78,14 +78,19 @@ def check_image(driver: Driver, task: Task, intent: Intent) -> None:
 
 
 def inventory(driver: Driver, task: Task) -> Inventory:
-    found: Inventory = {"machine": driver.machine, "guests": {}, "unreadable": {}, "movedTo": {}}
+    found: Inventory = {"machine": driver.machine, "guests": {}, "unreadable": {}, "movedTo": {}, "mayOmit": False}
     for guest_id, view, record in driver.inventory(task):
         if isinstance(view, HostError):
             found["unreadable"][guest_id] = as_failure(view)
         else:
             found["guests"][guest_id] = for_provider(driver, view, record)
-    found["movedTo"] = driver.records.forwarded()
+    found["movedTo"], found["mayOmit"] = driver.records.forwarded(), driver.name in LISTS_MAY_OMIT
     return found
+
+
+def require_absence(driver: Driver, task: Task, guest_id: str) -> None:
+    if driver.guest(new_record(guest_id, driver.name), task).exists():
+        raise HostError(Code.FAILED, "it has the guest, but left it out of its list; try again")
 
 
 def _converge(driver: Driver, guest: Guest, task: Task, intent: Intent, ceiling: Ceiling) -> WriteResult:
@@ -153,7 +158,7 @@ def _define(driver: Driver, task: Task, record: Record, intent: Intent) -> Guest
 def _make(driver: Driver, task: Task, owner: str, intent: Intent) -> WriteResult:
     description = driver.describe()
     wanted = with_defaults({**driver.profile_of(intent["wanted"]), **intent["wanted"]}, description)
-    for name, reason in (*LIMITS[driver.name](wanted), *misfits(wanted, description)):
+    for name, reason in (*LIMITS[driver.name](wanted, True), *misfits(wanted, description)):
         raise HostError(Code.INVALID, f"{name}: {reason}")
     record = new_record(str(uuid.uuid4()), driver.name)
     record.update({"owner": owner, "unconfirmedBy": task.id, "owedPower": wanted["powerState"]})

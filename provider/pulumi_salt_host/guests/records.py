@@ -30,6 +30,8 @@ class Origin(TypedDict, total=False):
     # A container's: the lines of its config that came with its root, and what an overlay lies on.
     configLines: list[str]
     lower: str
+    # What the declared image was in a cloud.
+    imageId: str
 
 
 class Volume(TypedDict, total=False):
@@ -93,6 +95,8 @@ class Record(TypedDict, total=False):
     deleting: bool
     owedPower: PowerState
     origin: Origin
+    # From before a rebuild that may yet fail, where the record travels with the rebuild.
+    formerOrigin: Origin
     # Those that the hypervisor has no place for, such as dns and secret metadata.
     properties: GuestProperties
     # Names and addresses, by MAC.

@@ -10,6 +10,7 @@ from pulumi_salt_host.contract.messages import Item
 from pulumi_salt_host.contract.properties import GuestProperties
 from pulumi_salt_host.contract.wire import Envelope, Request
 from pulumi_salt_host.drivers.esxi.host import operations as esxi_hosts
+from pulumi_salt_host.drivers.nova import flavors as cloud_flavors
 from pulumi_salt_host.guests import moves, snapshots
 from pulumi_salt_host.guests import operations as guests
 from pulumi_salt_host.installation import installation
@@ -38,11 +39,18 @@ def about(site: Site, task: Task) -> dict[str, str]:
 _SITE_READS = (about, surveying.list_endpoints, surveying.matches, surveying.survey, surveying.survey_minion)
 _OPERATIONS = Operations(
     reads=by_name(
-        *_SITE_READS, *esxi_hosts.READS, guests.describe, guests.inventory, guests.check_image, snapshots.list_snapshots
+        *_SITE_READS,
+        *esxi_hosts.READS,
+        guests.describe,
+        guests.inventory,
+        guests.require_absence,
+        guests.check_image,
+        snapshots.list_snapshots,
     ),
     writes=by_name(
         cancel,
         *esxi_hosts.WRITES,
+        *cloud_flavors.WRITES,
         *(guests.create, guests.finish_create, guests.confirm, guests.update, guests.delete, guests.delete_remains),
         *(guests.minion_key, guests.note_return),
         *(moves.begin_move, moves.receive_guest, moves.send_guest, moves.move_status, moves.let_go, moves.keep_guest),

@@ -10,7 +10,11 @@ from pulumi_salt_host.guests.driver import Driver
 from pulumi_salt_host.jobs.operations import outdated
 from pulumi_salt_host.site import Site
 
-_CLIENTS = {"libvirt": "gcc, pkg-config and libvirt-dev, then libvirt-python", "esxi": "pyvmomi"}
+_CLIENTS = {
+    "libvirt": "gcc, pkg-config and libvirt-dev, then libvirt-python",
+    "esxi": "pyvmomi",
+    "nova": "openstacksdk",
+}
 
 
 def _open(site: Site, asked: str) -> Driver:

@@ -16,7 +16,7 @@ from pulumi_salt_host.drivers.lxc.rules import template_option_limits
 from pulumi_salt_host.site import Site
 
 # These are only ever stored encoded, or passed as one argument.
-_FREE_TEXT = ("metadata", "userData", "sshKeys", "templateOptions", "minion", "description")
+_FREE_TEXT = ("metadata", "userData", "sshKeys", "templateOptions", "minion", "description", "extraSpecs")
 _LINE_BREAK = re.compile("[\0\t\r\n]")
 _PARENT = re.compile(r"(^|/|\] +)\.\.(/|$)")
 

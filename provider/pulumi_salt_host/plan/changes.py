@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
-from pulumi_salt_host.contract.messages import IMAGE_PROPERTIES
+from pulumi_salt_host.contract.messages import IMAGE_PROPERTIES, LAUNCH_PROPERTIES
 
 
 class Kind(Enum):
@@ -14,6 +14,7 @@ class Kind(Enum):
     PENDING = "a change by hand waits for the next start"
     RECORD = "a first source or `userData` is given after an import, or `minion` adopts a key"
     RENAME = "`name` changes"
+    FLAVOR = "a cloud's `flavor` changes, or is redefined"
     CPU_MODEL = "`cpuModel` changes"
     HEADROOM = "`maxVcpus` or `maxMemory` changes"
     # Memory is the likelier to fail, and CPUs cannot be taken back without a reboot.
@@ -28,6 +29,7 @@ class Kind(Enum):
     NIC_ADD = "a NIC is added"
     NIC_RENAME = "a NIC's `name` changes"
     NIC_ADDRESS = "a NIC's addresses or gateways change"
+    SECURITY_GROUPS = "`securityGroups` changes"
     DNS = "`dns` changes"
     SSH_KEYS = "`sshKeys` changes"
     MINION = "`minion` is set, or its `id`, `masters`, `grains` or `config` change"
@@ -54,6 +56,7 @@ class Kind(Enum):
     PRIVILEGE = "`unprivileged` changes"
     STORAGE_POOL = "`storagePool` changes"
     FIRMWARE = "`firmware` changes"
+    LAUNCH = "`keyName`, `availabilityZone`, `configDrive` or `schedulerHints` changes"
     HOST = "`host` changes"
 
 
@@ -73,6 +76,8 @@ KINDS_OF_PROPERTY: dict[str, tuple[Kind, ...]] = {
     **dict.fromkeys(IMAGE_PROPERTIES, (Kind.IMAGE,)),
     "userData": (Kind.USER_DATA,),
     "nics": (Kind.NIC_ADD, Kind.NIC_REMOVE, Kind.NIC_ADDRESS),
+    "securityGroups": (Kind.SECURITY_GROUPS,),
+    **dict.fromkeys(LAUNCH_PROPERTIES, (Kind.LAUNCH,)),
     "dns": (Kind.DNS,),
     "sshKeys": (Kind.SSH_KEYS,),
     "minion": (Kind.MINION,),

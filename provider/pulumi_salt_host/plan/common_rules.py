@@ -4,9 +4,12 @@ import re
 from collections.abc import Iterator
 
 from pulumi_salt_host.contract.concealing import is_concealed
+from pulumi_salt_host.contract.messages import LAUNCH_PROPERTIES
 from pulumi_salt_host.contract.properties import GuestProperties
 from pulumi_salt_host.plan.changes import REBUILD_KINDS, Change, Kind
 from pulumi_salt_host.plan.rules import Impact, Rule, Rules, Situation, reboot, refused
+
+_ONLY_NOVA = "only Nova has that; remove it"
 
 
 def is_fetched(image: str) -> bool:
@@ -16,6 +19,10 @@ def is_fetched(image: str) -> bool:
 def image_limits(wanted: GuestProperties) -> Iterator[tuple[str, str]]:
     if "image" in wanted and not (is_fetched(wanted["image"]) or is_concealed(wanted["image"])):
         yield "image", "give an http://, https:// or salt:// URL, or an absolute path on the host"
+
+
+def outside_clouds(wanted: GuestProperties) -> Iterator[tuple[str, str]]:
+    return ((name, _ONLY_NOVA) for name in (*LAUNCH_PROPERTIES, "securityGroups") if name in wanted)
 
 
 def no_link(situation: Situation, change: Change) -> str | None:
@@ -58,6 +65,8 @@ MACHINE_RULES: Rules = {
     Kind.DISK_ADD: Rule(Impact.LIVE, hardware=True),
     Kind.IMAGE: _REBUILD,
     Kind.USER_DATA: _REBUILD,
+    Kind.SECURITY_GROUPS: refused(_ONLY_NOVA),
+    Kind.LAUNCH: refused(_ONLY_NOVA),
     Kind.METADATA: Rule(Impact.LIVE),
     Kind.AUTOSTART: Rule(Impact.LIVE),
     Kind.START: Rule(Impact.LIVE),

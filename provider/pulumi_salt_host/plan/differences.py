@@ -1,9 +1,19 @@
 """What differs between a guest and what is wanted. A property that is not given is not compared."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, cast
 
-from pulumi_salt_host.contract.messages import EPHEMERAL_DISK, IMAGE_PROPERTIES, ROOT_DISK, SOURCES, GuestView, Intent
+from pulumi_salt_host.contract.messages import (
+    EPHEMERAL_DISK,
+    IMAGE_PROPERTIES,
+    ROOT_DISK,
+    SIZES,
+    SOURCES,
+    Facts,
+    GuestView,
+    Intent,
+)
 from pulumi_salt_host.contract.properties import GuestProperties, PowerState
 from pulumi_salt_host.contract.words import format_size
 from pulumi_salt_host.plan.changes import Change, Kind
@@ -26,6 +36,7 @@ _SCALARS = {
     "networkProfile": Kind.NETWORK_PROFILE,
     "backingStore": Kind.BACKING_STORE,
     "unprivileged": Kind.PRIVILEGE,
+    **dict.fromkeys(("keyName", "availabilityZone", "configDrive"), Kind.LAUNCH),
 }
 _SIZES = {"vcpus": (Kind.VCPUS_GROW, Kind.VCPUS_SHRINK), "memory": (Kind.MEMORY_GROW, Kind.MEMORY_SHRINK)}
 # These hold only while the program gives them.
@@ -119,6 +130,22 @@ def _minion(guest: GuestProperties, is_away: bool, intent: Intent) -> Iterator[C
         yield Change(Kind.MINION if needs_start else Kind.MINION_STEPS, "minion", summary, live, after)
 
 
+def _cloud(live: Properties, facts: Facts, intent: Intent) -> Iterator[Change]:
+    wanted: Properties = intent["wanted"]
+    # Without sizes, the flavor is ignored.
+    if "flavor" in facts and "flavorName" in intent and (sizes := wanted.keys() & live.keys() & set(SIZES)):
+        if intent["flavorName"] != facts["flavor"]:
+            yield _change(Kind.FLAVOR, "flavor", facts["flavor"], intent["flavorName"])
+        elif any(wanted[name] != live[name] for name in sizes):
+            yield Change(Kind.FLAVOR, "flavor", f"flavor {facts['flavor']} is redefined")
+    before = live.get("securityGroups", [])
+    if set(groups := wanted.get("securityGroups", before)) != set(before):
+        yield Change(Kind.SECURITY_GROUPS, "securityGroups", "securityGroups change", before, groups)
+    # Nova does not tell those of a server that was imported.
+    if "schedulerHints" in wanted.keys() & live.keys() and wanted["schedulerHints"] != live["schedulerHints"]:
+        yield Change(Kind.LAUNCH, "schedulerHints", "schedulerHints change")
+
+
 def target_power(view: GuestView, wanted: GuestProperties) -> PowerState:
     return wanted.get("powerState") or view["facts"].get("owedPower") or view["properties"]["powerState"]
 
@@ -147,7 +174,10 @@ def assumed_properties(view: GuestView, intent: Intent) -> GuestProperties:
 def differences(view: GuestView, intent: Intent) -> Iterator[Change]:
     live, wanted, filled = assumed_properties(view, intent), intent["wanted"], intent.get("filled", [])
     yield from _scalars(live, wanted, filled)
-    yield from _recorded(live, wanted, intent.get("unrecorded", []))
+    yield from _cloud(live, view["facts"], intent)
+    for change in _recorded(live, wanted, intent.get("unrecorded", [])):
+        is_respelt = change.kind is Kind.IMAGE and view["facts"].get("imageId", "") == intent.get("imageId")
+        yield replace(change, kind=Kind.RECORD) if is_respelt else change
     yield from _minion(live, view["facts"].get("away", False), intent)
     yield from _power(live["powerState"], target_power(view, wanted))
     for name, disk in (("rootDiskSize", ROOT_DISK), ("ephemeralDiskSize", EPHEMERAL_DISK)):

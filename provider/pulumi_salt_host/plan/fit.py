@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pulumi_salt_host.contract.messages import HostDescription
 from pulumi_salt_host.contract.properties import GuestNic, GuestProperties
 from pulumi_salt_host.contract.words import nearest
+from pulumi_salt_host.plan.cloud_names import cloud_misfits
 
 NO_MASTERS = "its host reaches the master over loopback, which a guest cannot; give minion.masters."
 
@@ -25,6 +26,9 @@ def _nic_misfits(nic: GuestNic, host: HostDescription) -> Iterator[str]:
 
 def misfits(wanted: GuestProperties, host: HostDescription) -> Iterator[tuple[str, str]]:
     """Each property that names what the host lacks, with the reason."""
+    if "cloud" in host:
+        yield from cloud_misfits(wanted, host["cloud"])
+        return
     pools = [("storagePool", wanted.get("storagePool"))]
     pools += [("disks", disk.get("storagePool")) for disk in wanted.get("disks", [])]
     for name, pool in pools:
@@ -42,4 +46,5 @@ def misfits(wanted: GuestProperties, host: HostDescription) -> Iterator[tuple[st
 
 def with_defaults(wanted: GuestProperties, host: HostDescription) -> GuestProperties:
     """A new guest, with what applies when it is left out."""
-    return {**host["defaults"], "powerState": "RUNNING", "autostart": True, **wanted}
+    usual: GuestProperties = {} if "cloud" in host else {"autostart": True}
+    return {**host["defaults"], "powerState": "RUNNING", **usual, **wanted}

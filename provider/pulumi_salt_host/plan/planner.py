@@ -94,7 +94,7 @@ class Plan:
 
 def policy_name(change: Change) -> str | None:
     # A data disk grows in place under any policy, but only a replacement can make it smaller.
-    return GOVERNED_BY.get("rootDiskSize" if change.kind is Kind.DISK_SHRINK else change.property)
+    return GOVERNED_BY.get("rootDiskSize" if change.kind in (Kind.DISK_SHRINK, Kind.FLAVOR) else change.property)
 
 
 def _stop_reason(rule: Rule, situation: Situation, change: Change) -> str | None:

@@ -47,8 +47,8 @@ class Rule:
 
 
 Rules = Mapping[Kind, Rule]
-# Each property that a driver cannot honour as it is given, with the reason and the cure.
-Limits = Callable[[GuestProperties], Iterator[tuple[str, str]]]
+# Each property that a driver cannot honour as it is given, for a guest that is new or not, with the reason and cure.
+Limits = Callable[[GuestProperties, bool], Iterator[tuple[str, str]]]
 
 
 def reboot(reason: str, refusal: Objection = _no_objection) -> Rule:

@@ -8,6 +8,7 @@ from typing import Any
 from pulumi_salt_host.drivers import FAMILIES, FAMILY
 from pulumi_salt_host.plan.rules import Impact
 from pulumi_salt_provider.engine.wire import from_marked
+from pulumi_salt_provider.fleet.clouds import Clouds
 from pulumi_salt_provider.fleet.flavors import Flavors
 from pulumi_salt_provider.fleet.hosts import Hosts
 from pulumi_salt_provider.fleet.minion_keys import Keys
@@ -45,6 +46,7 @@ def make_services(settings: dict[str, Any], engine_address: str, updates_after_i
         dispatcher,
         hosts,
         Flavors(dispatcher),
+        Clouds(dispatcher, hosts["nova"]),
         survey,
         Placer(survey),
         Rolling(dispatcher, survey),

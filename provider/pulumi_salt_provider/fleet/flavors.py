@@ -9,7 +9,7 @@ from pydantic.alias_generators import to_camel
 from pulumi_salt_host.contract.messages import Catalog
 from pulumi_salt_host.contract.words import nearest
 from pulumi_salt_provider.errors import InvalidInputs, ProviderError
-from pulumi_salt_provider.models.flavor import Flavor
+from pulumi_salt_provider.models.flavor import FlavorSizes
 from pulumi_salt_provider.models.validation import validate
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
 
@@ -39,7 +39,7 @@ def _configured(configured: Any) -> Iterator[KnownFlavor]:
         flavor = {"flavorId": f"config-{name}", "name": name, "source": "config"}
         values = {to_camel(key): value for key, value in given.items()} if isinstance(given, Mapping) else {}
         try:
-            yield validate(Flavor, values) | flavor
+            yield validate(FlavorSizes, values) | flavor
         except InvalidInputs as error:
             yield flavor | {"error": f'"{name}" under pulumi_flavors in the master\'s config is wrong: {error}'}
 
@@ -51,6 +51,8 @@ def _usable(flavor: KnownFlavor) -> KnownFlavor:
 
 
 class Flavors:
+    source = "catalog"
+
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher = dispatcher
         self._catalog: asyncio.Task[Catalog] | None = None
@@ -71,7 +73,7 @@ class Flavors:
         stored: dict[str, Any] = {flavor["flavorId"]: flavor for flavor in (await self.catalog())["flavors"]}
         unchanged = {key: flavor for key, flavor in stored.items() if key not in self._changed}
         return [
-            {**flavor, "flavorId": flavor_id, "source": "catalog"}
+            {**flavor, "flavorId": flavor_id, "source": self.source}
             for flavor_id, flavor in (self._changed | unchanged).items()
             if flavor
         ]

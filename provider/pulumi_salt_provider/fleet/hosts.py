@@ -52,6 +52,8 @@ class Hosts:
             return await self.up_elsewhere(guest_id, host) or found
         if found := found or await self._forwarded(guest_id, host) or await self.elsewhere(guest_id, host):
             return found
+        if inventory.get("mayOmit"):
+            await self._dispatcher.read(host, "require_absence", driver=self._driver, guest_id=guest_id)
         if machine not in (None, inventory["machine"]):
             raise ProviderError(
                 f'another machine or endpoint answers as "{host}" than the one that had this guest, so '

@@ -19,6 +19,7 @@ _GUEST: dict[str, Any] = {
     **{"vcpus": 2, "maxVcpus": 16, "memory": 1024, "maxMemory": 65536, "rootDiskSize": 1024},
     **{"image": "/a", "imageChecksum": "sha256:a", "ephemeralDiskSize": 1024, "autostart": True, "nics": [_NIC]},
     "minion": {"id": "web"},
+    "schedulerHints": {},
     "disks": [_DISK | {"path": "/data"}, _SCRATCH | {"path": "/scratch"}],
 }
 _CONTAINER = {"mounts": [], "lxcConfig": [], "backingStore": "LOOP", "unprivileged": False, "ephemeralDiskSize": 0}
@@ -65,6 +66,9 @@ EXAMPLES: dict[Kind, dict[str, Any]] = {
     Kind.DISK_MOVE: {"disks": [_DISK | {"storagePool": "fast"}, _SCRATCH]},
     Kind.STORAGE_POOL: {"storagePool": "fast"},
     Kind.FIRMWARE: {"firmware": "UEFI"},
+    Kind.FLAVOR: {"flavor": "large", "vcpus": 2},
+    Kind.SECURITY_GROUPS: {"securityGroups": ["web"]},
+    Kind.LAUNCH: {"keyName": "ann"},
     Kind.HOST: {"host": "kvm2"},
 }
 _HEADER = """\
@@ -73,7 +77,12 @@ _HEADER = """\
 Generated from the drivers' rules by `make generate`. [Changes](changes.md) explains the words, the
 limits on `LIVE`, and which changes need consent. A policy in italics is the default.
 """
-_TITLES = {"libvirt": "Virtual machines on libvirt", "esxi": "Virtual machines on ESXi", "lxc": "Containers"}
+_TITLES = {
+    "libvirt": "Virtual machines on libvirt",
+    "esxi": "Virtual machines on ESXi",
+    "nova": "Virtual machines on Nova",
+    "lxc": "Containers",
+}
 _COLUMNS = "| Change | Policy | Running | Paused | Stopped | Why |\n| --- | --- | --- | --- | --- | --- |\n"
 
 
@@ -83,7 +92,13 @@ def judged(wanted: Any, power: PowerState, kind: Kind | None = None, driver: str
     view: GuestView = {"id": "", "properties": live, "facts": {"seeded": True, "freePorts": 8, "freeMemorySlots": 8}}
     view["facts"].update({"ownDisks": ["data", "scratch"], "pending": ["vcpus"] if kind is Kind.PENDING else []})
     view["facts"].update({"sizeless": kind is Kind.DISK_LIMIT, "hotAdd": ["vcpus", "memory"]})
+    if kind is Kind.NIC_ADD and driver in ("esxi", "nova"):
+        wanted = wanted | {"nics": [_NIC, {"network": "other"}]}
     intent: Intent = {"wanted": wanted, "disposable": ["scratch"]}
+    if driver == "nova":
+        view["facts"].update({"flavor": "small", "imageId": "first"})
+    if "flavor" in wanted:
+        intent["flavorName"] = wanted["flavor"]
     intent["unrecorded"] = ["userData"] if kind is Kind.RECORD else []
     (step,) = plan_change(view, intent, RULES[driver]).steps or (None,)
     return step
@@ -108,8 +123,20 @@ def _rows(kind: Kind, driver: str) -> Iterator[list[str]]:
         yield [kind.value, f"`{name}`: {shown}" if name else "", *map(cell, found), reason]
 
 
+def _overview() -> str:
+    def usual(kind: Kind, driver: str) -> str:
+        if kind not in RULES[driver]:
+            return ""
+        return next(filter(None, (cell(judged(EXAMPLES[kind], power, kind, driver)) for power in POWER_STATES)))
+
+    rows = [["Change", *_TITLES], ["---"] * (len(_TITLES) + 1)]
+    rows += [[kind.value, *(usual(kind, driver) for driver in _TITLES)] for kind in Kind]
+    lead = "On a running guest, under the default policies. An empty cell is a change that cannot occur there."
+    return f"\n## What each driver supports\n\n{lead}\n\n" + "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
 def impact_table() -> str:
-    parts = [_HEADER]
+    parts = [_HEADER, _overview()]
     for driver, title in _TITLES.items():
         rows = (row for kind in Kind if kind in RULES[driver] for row in _rows(kind, driver))
         parts += [f"\n## {title}\n\n{_COLUMNS}", *(f"| {' | '.join(row)} |\n" for row in rows)]

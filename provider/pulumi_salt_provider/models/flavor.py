@@ -6,9 +6,7 @@ from pulumi_salt_provider.models.base import Mark, Model
 from pulumi_salt_provider.models.scalars import Integer, Line, Name, Size, SizeOrZero, Text
 
 
-class Flavor(Model):
-    """A named set of sizes in the flavor catalog. Changing it resizes the guests that use it."""
-
+class FlavorSizes(Model):
     name: Annotated[Name | None, Mark.ALWAYS_OUTPUT] = None
     """The name that guests use. By default the resource's name and a random suffix."""
 
@@ -31,14 +29,24 @@ class Flavor(Model):
     """Free key-value pairs, for programs that look the flavor up."""
 
 
-class CatalogFlavor(Flavor):
+class Flavor(FlavorSizes):
+    """A named set of sizes, in the flavor catalog or in a cloud. Changing it resizes the guests that use it.
+
+    Import it by its name or id, and a cloud's by `HOST/NAME`.
+    """
+
+    host: Line | None = None
+    """A Nova endpoint, to make it in that cloud. There a change of name or size replaces it."""
+
+
+class CatalogFlavor(FlavorSizes):
     """A flavor that guests can use."""
 
     flavor_id: str
     """The flavor's id."""
 
     source: str
-    """Where it is defined: `catalog`, `config` or `builtin`."""
+    """Where it is defined: `catalog`, `config`, `builtin` or `cloud`."""
 
 
 class GetFlavor(Model):
@@ -50,9 +58,15 @@ class GetFlavor(Model):
     flavor_id: Line | None = None
     """The flavor's id."""
 
+    host: Line | None = None
+    """A Nova endpoint, to look in that cloud alone."""
+
 
 class GetFlavors(Model):
     """Lists the flavors that guests can use."""
+
+    host: Line | None = None
+    """A Nova endpoint, to list that cloud's."""
 
 
 class FlavorList(Model):

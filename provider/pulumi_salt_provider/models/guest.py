@@ -42,7 +42,7 @@ class GuestNic(Model):
     """Its identity among the guest's NICs. By default its MAC address if given, else its network or bridge."""
 
     network: Line | None = None
-    """The libvirt network or ESXi port group for a virtual machine to join. Give this or `bridge`."""
+    """The network, or on ESXi the port group, for a virtual machine to join. Give this or `bridge`."""
 
     bridge: Line | None = None
     """The bridge on the host to join. Give this or `network`."""
@@ -146,7 +146,7 @@ class Guest(Model):
 
     image: Annotated[ImageSource | None, GovernedBy.IMAGE_POLICY] = None
     """What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host. On
-    ESXi also `[DATASTORE] PATH.vmdk`."""
+    ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name."""
 
     image_checksum: Annotated[Checksum | None, GovernedBy.IMAGE_POLICY] = None
     """`sha256:` and the image's digest. When given it is the image's identity: another mirror is no change."""

@@ -39,7 +39,8 @@ class VirtualMachineDisk(Model):
     """The pool to make it in. By default the root disk's."""
 
     path: Annotated[Line, AfterValidator(posixpath.normpath)] | None = None
-    """An existing disk on the host, which is never deleted. As an output, every disk's path."""
+    """An existing disk on the host, or the id of a volume in a cloud, which is never deleted. As an
+    output, every disk's path."""
 
     deletion_policy: DiskDeletionPolicy | None = None
     """Whether its data is kept when it is removed or its machine is deleted. By default `RETAIN`."""
@@ -64,7 +65,7 @@ def _distinct_disks(disks: list[VirtualMachineDisk]) -> list[VirtualMachineDisk]
 
 
 class VirtualMachine(Guest):
-    """A virtual machine on a libvirt or ESXi host. Each change tells its impact in the preview.
+    """A virtual machine on libvirt, ESXi or OpenStack Nova. Each change tells its impact in the preview.
 
     Import it by `HOST/NAME`, or by a name that only one host has.
     """
@@ -105,3 +106,18 @@ class VirtualMachine(Guest):
 
     cpu_model: Annotated[str, matching(r"[\w.-]{1,64}", 'give a model, such as "host-passthrough"')] | None = None
     """`host-model` (the default, which can migrate), `host-passthrough`, or a QEMU CPU model."""
+
+    key_name: Line | None = None
+    """On Nova: the key pair for the image's default user. Changing it needs a replacement."""
+
+    security_groups: Annotated[list[Line] | None, Field(max_length=256)] = None
+    """On Nova: the names of its security groups, in any order. By default the project's `default`."""
+
+    availability_zone: Line | None = None
+    """On Nova: its zone. Changing it needs a replacement."""
+
+    scheduler_hints: Annotated[dict[Line, Line] | None, Field(max_length=256)] = None
+    """On Nova: hints for the scheduler, such as `group`. Changing them needs a replacement."""
+
+    config_drive: bool | None = None
+    """On Nova: whether it gets its metadata on a drive too. Changing it needs a replacement."""

@@ -7,6 +7,7 @@ from typing import Any, Literal, Protocol
 
 from pulumi_salt_host.plan.rules import Impact
 from pulumi_salt_provider.errors import ProviderError
+from pulumi_salt_provider.fleet.clouds import Clouds
 from pulumi_salt_provider.fleet.flavors import Flavors
 from pulumi_salt_provider.fleet.hosts import Hosts
 from pulumi_salt_provider.fleet.minion_keys import Keys
@@ -30,6 +31,7 @@ class Services:
     hosts: Mapping[str, Hosts]
     """By driver."""
     flavors: Flavors
+    clouds: Clouds
     survey: Survey
     placer: Placer
     rolling: Rolling

@@ -5,9 +5,11 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.messages import StoredFlavor
+from pulumi_salt_host.contract.messages import SIZES, StoredFlavor
 from pulumi_salt_host.contract.words import nearest
+from pulumi_salt_host.plan.rules import Impact
 from pulumi_salt_provider.errors import InvalidInputs, ProviderError
+from pulumi_salt_provider.fleet.flavors import Flavors
 from pulumi_salt_provider.models.flavor import Flavor, GetFlavor, GetFlavors
 from pulumi_salt_provider.models.shapes import properties_of
 from pulumi_salt_provider.resources.base import FACTS, Difference, Services, Step, Stored
@@ -23,6 +25,8 @@ from pulumi_salt_provider.resources.values import (
     with_secrets,
 )
 
+_GIB = 1024
+
 
 def _declared(flavor: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in flavor.items() if name in properties_of(Flavor)}
@@ -34,6 +38,7 @@ def _secrets(flavor: Mapping[str, Any]) -> frozenset[Path]:
 
 def _outputs(flavor: Mapping[str, Any], machine: str, inputs: Values, old: Stored | None = None) -> Values:
     plain = respelt(Flavor, _declared(flavor), inputs) | {FACTS: {"machine": machine}}
+    plain |= {"host": inputs.plain["host"]} if "host" in inputs.plain else {}
     # For what the program gives, its word counts; for the rest, the catalog's.
     remembered = {path for path in _secrets(flavor) if path[0] not in inputs.plain}
     return Values(plain, with_secrets(plain, inputs, old.outputs if old else Values()).secret_paths | remembered)
@@ -53,55 +58,85 @@ def _found(flavor: Mapping[str, Any]) -> Values:
     return Values(to_text(Flavor, shown), _secrets(flavor))
 
 
+async def _flavors_at(services: Services, host: str | None) -> Flavors:
+    return await services.clouds.flavors(host) if host else services.flavors
+
+
 class FlavorResource:
     def __init__(self, services: Services) -> None:
-        self._flavors = services.flavors
-        self._dispatcher = services.dispatcher
+        self._services = services
+        # Where each checked resource is, for the previews that follow.
+        self._places: dict[str, Flavors] = {}
 
     async def check(self, step: Step, news: Values, olds: Values, naming: Naming) -> Values:
         inputs = with_name(step.name, news, olds, naming)
-        inputs.typed(Flavor)
+        wanted = inputs.typed(Flavor)
+        for name in ("rootDiskSize", "ephemeralDiskSize") if "host" in inputs.plain else ():
+            if wanted.get(name, 0) % _GIB:
+                raise InvalidInputs((name, "Nova counts disks in whole GiB; round it"))
+        if "host" not in inputs.unknown:
+            self._places[step.urn] = await _flavors_at(self._services, wanted.get("host"))
         return inputs
 
     async def diff(self, step: Step, old: Stored, news: Values, ignored: Collection[str], checked: bool) -> Difference:
         live = to_mib(Flavor, old.outputs.public)
         changed = [name for name, value in _wanted(news, ignored).items() if value != live.get(name)]
+        changed += ["host"] if "host" in live.keys() - news.plain.keys() else []
+        # Nova cannot change a flavor.
+        replaces = [name for name in changed if name in ("name", *SIZES) and "host" in live]
+        if "host" in changed and not await self._is_same_cloud(step, old):
+            replaces.append("host")
         changed += sorted(news.exposed_in(old.outputs) - set(changed))
         hidden = news.secret | old.outputs.secret | news.unknown | {"description", "extraSpecs"}
         parts = [
             f"{name} changes"
             if name in hidden
-            else f"{name} {old.outputs.plain.get(name, 'none')} → {news.plain[name]}"
+            else f"{name} {old.outputs.plain.get(name, 'none')} → {news.plain.get(name, 'none')}"
             for name in changed
         ]
-        return Difference(changed, summary=f"LIVE: {'; '.join(parts)}" if parts else "")
+        if not (replaces and checked):
+            return Difference(changed, summary=f"LIVE: {'; '.join(parts)}" if parts else "")
+        summary, limit = f"REPLACE: {'; '.join(parts)}: a new flavor takes its place", self._services.max_impact
+        is_allowed = limit in (None, Impact.REPLACE) or set(replaces) <= news.unknown
+        objections = [] if is_allowed else [f"{summary}. That is above the provider's maxImpact."]
+        if "host" not in replaces and step.urn in self._places:
+            self._places[step.urn].note_change(old.id, None)
+        keeps_its_name = not filled(news) and not {"name", "host"} & set(replaces)
+        return Difference(changed, replaces, keeps_its_name, False, Impact.REPLACE, summary, objections)
 
     def preview_create(self, step: Step, inputs: Values) -> Values:
-        self._flavors.note_change(f"new {step.urn}", _to_keep(inputs))
+        self._foresee(
+            step, f"new {step.urn}", {"ephemeralDiskSize": 0} if "host" in inputs.plain else {}, _to_keep(inputs)
+        )
         return Values(inputs.public | dict.fromkeys(filled(inputs), UNKNOWN), inputs.secret_paths)
 
     async def create(self, step: Step, inputs: Values) -> tuple[str, Values]:
-        flavor_id, wanted = str(uuid.uuid4()), _to_keep(inputs)
+        flavor_id, wanted, host = str(uuid.uuid4()), _to_keep(inputs), inputs.plain.get("host")
         try:
-            stored: StoredFlavor = await self._dispatcher.write(
-                None, "create_flavor", flavor_id=flavor_id, owner=step.urn, wanted=wanted
+            stored: StoredFlavor = await self._write(
+                host, "create_flavor", flavor_id=flavor_id, owner=step.urn, wanted=wanted
             )
         except HostError as error:
             if error.code is Code.CONFLICT:
-                command = step.import_command(wanted["name"])
+                command = step.import_command("/".join(filter(None, (host, wanted["name"]))))
                 raise ProviderError(f"{error.message}. Give another name, or take it over: {command}") from None
             raise
-        await self._dispatcher.write(None, "confirm_flavor", flavor_id=flavor_id)
-        self._flavors.note_change(flavor_id, dict(stored["flavor"]))
+        if host:
+            # Its own description takes the place of the mark that it is unconfirmed.
+            stored = await self._write(host, "update_flavor", flavor_id=flavor_id, wanted={"description": "", **wanted})
+        else:
+            await self._write(None, "confirm_flavor", flavor_id=flavor_id)
+        (await _flavors_at(self._services, host)).note_change(flavor_id, dict(stored["flavor"]))
         return flavor_id, _outputs(stored["flavor"], stored["machine"], inputs)
 
     async def read(self, step: Step, old: Stored) -> Stored | None:
-        machine = (await self._flavors.catalog())["machine"]
-        found = next((flavor for flavor in await self._flavors.in_catalog() if flavor["flavorId"] == old.id), None)
+        flavors = await _flavors_at(self._services, old.outputs.plain.get("host"))
+        machine = (await flavors.catalog())["machine"]
+        found = next((flavor for flavor in await flavors.in_catalog() if flavor["flavorId"] == old.id), None)
         if found is None and machine != old.facts["machine"]:
             raise ProviderError(
-                "this is not the catalog that has the flavor, so nobody knows whether it exists. Reach the master "
-                "that has it; if that is gone for good, run `pulumi state delete`"
+                f"this is not the {flavors.source} that has the flavor, so nobody knows whether it exists. Reach the "
+                "one that has it; if that is gone for good, run `pulumi state delete`"
             )
         if found is None:
             return None
@@ -111,42 +146,57 @@ class FlavorResource:
         return Stored(old.id, Values(live_inputs | notes, old.inputs.secret_paths), outputs)
 
     async def adopt(self, step: Step, import_id: str) -> Stored:
-        flavors = await self._flavors.in_catalog()
+        host, _, name = import_id.rpartition("/")
+        place = await _flavors_at(self._services, host)
+        flavors = await place.in_catalog()
         for key in ("flavorId", "name"):
-            if found := next((flavor for flavor in flavors if flavor[key] == import_id), None):
-                inputs = Values(to_text(Flavor, _declared(found)), _secrets(found))
-                machine = (await self._flavors.catalog())["machine"]
-                return Stored(found["flavorId"], inputs, _outputs(found, machine, inputs))
+            if found := next((flavor for flavor in flavors if flavor[key] == name), None):
+                inputs = Values(to_text(Flavor, _declared(found)) | ({"host": host} if host else {}), _secrets(found))
+                return Stored(found["flavorId"], inputs, _outputs(found, (await place.catalog())["machine"], inputs))
         names = [flavor["name"] for flavor in flavors if ("name",) not in _secrets(flavor)]
-        raise ProviderError(f'the catalog has no flavor "{import_id}". {nearest(import_id, names)}')
+        raise ProviderError(f'the {place.source} has no flavor "{name}". {nearest(name, names)}')
 
     def preview_update(self, step: Step, old: Stored, news: Values, ignored: Collection[str]) -> Values:
         flavor = to_mib(Flavor, old.outputs.public) | _wanted(news, ignored)
         outputs = _outputs(flavor, old.facts["machine"], news, old)
-        self._flavors.note_change(old.id, flavor | {"secretPaths": outputs.listed_secrets})
+        self._foresee(step, old.id, flavor, {"secretPaths": outputs.listed_secrets})
         return outputs
 
     async def update(self, step: Step, old: Stored, news: Values, ignored: Collection[str]) -> Values:
-        stored: StoredFlavor = await self._dispatcher.write(
-            None, "update_flavor", flavor_id=old.id, wanted=_to_keep(news, ignored)
+        host = news.plain.get("host")
+        stored: StoredFlavor = await self._write(
+            host, "update_flavor", flavor_id=old.id, wanted=_to_keep(news, ignored)
         )
-        self._flavors.note_change(old.id, dict(stored["flavor"]))
+        (await _flavors_at(self._services, host)).note_change(old.id, dict(stored["flavor"]))
         return _outputs(stored["flavor"], stored["machine"], news, old)
 
     async def delete(self, step: Step, old: Stored) -> None:
-        await self._dispatcher.write(None, "delete_flavor", flavor_id=old.id, machine=old.facts["machine"])
-        self._flavors.note_change(old.id, None)
+        host = old.outputs.plain.get("host")
+        await self._write(host, "delete_flavor", flavor_id=old.id, machine=old.facts["machine"])
+        (await _flavors_at(self._services, host)).note_change(old.id, None)
+
+    def _foresee(self, step: Step, flavor_id: str, flavor: dict[str, Any], more: dict[str, Any]) -> None:
+        if step.urn in self._places:
+            self._places[step.urn].note_change(flavor_id, flavor | more)
+
+    async def _is_same_cloud(self, step: Step, old: Stored) -> bool:
+        place = self._places.get(step.urn)
+        return bool(place and place.source == "cloud" and (await place.catalog())["machine"] == old.facts["machine"])
+
+    async def _write(self, host: str | None, operation: str, **arguments: Any) -> Any:
+        return await self._services.dispatcher.write(host, operation, driver=host and "nova", **arguments)
 
 
 async def get_flavor(services: Services, arguments: Values) -> Values:
     given = arguments.typed(GetFlavor)
+    flavors = await _flavors_at(services, given.pop("host", None))
     if len(given) != 1:
         raise InvalidInputs(("name", "give name or flavorId, and not both"))
-    return _found(await services.flavors.find(*given.values()))
+    return _found(await flavors.find(*given.values()))
 
 
 async def get_flavors(services: Services, arguments: Values) -> Values:
-    arguments.typed(GetFlavors)
-    flavors = [_found(flavor) for flavor in await services.flavors.visible()]
+    place = await _flavors_at(services, arguments.typed(GetFlavors).get("host"))
+    flavors = [_found(flavor) for flavor in await place.visible()]
     secret = [["flavors"]] if any(flavor.secret for flavor in flavors) else []
     return Values({"flavors": [flavor.plain for flavor in flavors]}, as_paths(secret))

@@ -1102,7 +1102,7 @@ class GuestNicArgsDict(TypedDict):
     """
     network: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The libvirt network or ESXi port group for a virtual machine to join. Give this or `bridge`.
+    The network, or on ESXi the port group, for a virtual machine to join. Give this or `bridge`.
     """
     vlan: NotRequired[pulumi.Input[Optional[_builtins.int]]]
     """
@@ -1131,7 +1131,7 @@ class GuestNicArgs:
         :param pulumi.Input[_builtins.str] ipv6_gateway: The default route, for a static `ipv6`.
         :param pulumi.Input[_builtins.str] mac: Its MAC address. By default one is drawn.
         :param pulumi.Input[_builtins.str] name: Its identity among the guest's NICs. By default its MAC address if given, else its network or bridge.
-        :param pulumi.Input[_builtins.str] network: The libvirt network or ESXi port group for a virtual machine to join. Give this or `bridge`.
+        :param pulumi.Input[_builtins.str] network: The network, or on ESXi the port group, for a virtual machine to join. Give this or `bridge`.
         :param pulumi.Input[_builtins.int] vlan: The VLAN tag; 0 for none. The network must be able to tag.
         """
         if bridge is not None:
@@ -1241,7 +1241,7 @@ class GuestNicArgs:
     @pulumi.getter
     def network(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The libvirt network or ESXi port group for a virtual machine to join. Give this or `bridge`.
+        The network, or on ESXi the port group, for a virtual machine to join. Give this or `bridge`.
         """
         return pulumi.get(self, "network")
 
@@ -1350,7 +1350,7 @@ class VirtualMachineDiskArgsDict(TypedDict):
     """
     path: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    An existing disk on the host, which is never deleted. As an output, every disk's path.
+    An existing disk on the host, or the id of a volume in a cloud, which is never deleted. As an output, every disk's path.
     """
     size: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
@@ -1374,7 +1374,7 @@ class VirtualMachineDiskArgs:
 
         :param pulumi.Input[_builtins.str] name: Its identity, and on libvirt its serial in the guest: `/dev/disk/by-id/virtio-NAME`.
         :param pulumi.Input['DiskDeletionPolicy'] deletion_policy: Whether its data is kept when it is removed or its machine is deleted. By default `RETAIN`.
-        :param pulumi.Input[_builtins.str] path: An existing disk on the host, which is never deleted. As an output, every disk's path.
+        :param pulumi.Input[_builtins.str] path: An existing disk on the host, or the id of a volume in a cloud, which is never deleted. As an output, every disk's path.
         :param pulumi.Input[_builtins.str] size: The size of a disk that the provider makes. It can only grow.
         :param pulumi.Input[_builtins.str] storage_pool: The pool to make it in. By default the root disk's.
         """
@@ -1416,7 +1416,7 @@ class VirtualMachineDiskArgs:
     @pulumi.getter
     def path(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        An existing disk on the host, which is never deleted. As an output, every disk's path.
+        An existing disk on the host, or the id of a volume in a cloud, which is never deleted. As an output, every disk's path.
         """
         return pulumi.get(self, "path")
 

@@ -24,6 +24,7 @@ class FlavorArgs:
                  description: pulumi.Input[Optional[_builtins.str]] = None,
                  ephemeral_disk_size: pulumi.Input[Optional[_builtins.str]] = None,
                  extra_specs: pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]] = None,
+                 host: pulumi.Input[Optional[_builtins.str]] = None,
                  name: pulumi.Input[Optional[_builtins.str]] = None,
                  root_disk_size: pulumi.Input[Optional[_builtins.str]] = None):
         """
@@ -34,6 +35,7 @@ class FlavorArgs:
         :param pulumi.Input[_builtins.str] description: A note for people.
         :param pulumi.Input[_builtins.str] ephemeral_disk_size: The least size of a virtual machine's ephemeral disk.
         :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] extra_specs: Free key-value pairs, for programs that look the flavor up.
+        :param pulumi.Input[_builtins.str] host: A Nova endpoint, to make it in that cloud. There a change of name or size replaces it.
         :param pulumi.Input[_builtins.str] name: The name that guests use. By default the resource's name and a random suffix.
         :param pulumi.Input[_builtins.str] root_disk_size: The least size of a guest's root disk. A guest with a larger disk keeps it.
         """
@@ -45,6 +47,8 @@ class FlavorArgs:
             pulumi.set(__self__, "ephemeral_disk_size", ephemeral_disk_size)
         if extra_specs is not None:
             pulumi.set(__self__, "extra_specs", extra_specs)
+        if host is not None:
+            pulumi.set(__self__, "host", host)
         if name is not None:
             pulumi.set(__self__, "name", name)
         if root_disk_size is not None:
@@ -112,6 +116,18 @@ class FlavorArgs:
 
     @_builtins.property
     @pulumi.getter
+    def host(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        A Nova endpoint, to make it in that cloud. There a change of name or size replaces it.
+        """
+        return pulumi.get(self, "host")
+
+    @host.setter
+    def host(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "host", value)
+
+    @_builtins.property
+    @pulumi.getter
     def name(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
         The name that guests use. By default the resource's name and a random suffix.
@@ -144,19 +160,23 @@ class Flavor(pulumi.CustomResource):
                  description: pulumi.Input[Optional[_builtins.str]] = None,
                  ephemeral_disk_size: pulumi.Input[Optional[_builtins.str]] = None,
                  extra_specs: pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]] = None,
+                 host: pulumi.Input[Optional[_builtins.str]] = None,
                  memory: pulumi.Input[Optional[_builtins.str]] = None,
                  name: pulumi.Input[Optional[_builtins.str]] = None,
                  root_disk_size: pulumi.Input[Optional[_builtins.str]] = None,
                  vcpus: pulumi.Input[Optional[_builtins.int]] = None,
                  __props__=None):
         """
-        A named set of sizes in the flavor catalog. Changing it resizes the guests that use it.
+        A named set of sizes, in the flavor catalog or in a cloud. Changing it resizes the guests that use it.
+
+        Import it by its name or id, and a cloud's by `HOST/NAME`.
 
         :param str resource_name: The name of the resource.
         :param pulumi.ResourceOptions opts: Options for the resource.
         :param pulumi.Input[_builtins.str] description: A note for people.
         :param pulumi.Input[_builtins.str] ephemeral_disk_size: The least size of a virtual machine's ephemeral disk.
         :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] extra_specs: Free key-value pairs, for programs that look the flavor up.
+        :param pulumi.Input[_builtins.str] host: A Nova endpoint, to make it in that cloud. There a change of name or size replaces it.
         :param pulumi.Input[_builtins.str] memory: Memory, such as `2GiB`.
         :param pulumi.Input[_builtins.str] name: The name that guests use. By default the resource's name and a random suffix.
         :param pulumi.Input[_builtins.str] root_disk_size: The least size of a guest's root disk. A guest with a larger disk keeps it.
@@ -169,7 +189,9 @@ class Flavor(pulumi.CustomResource):
                  args: FlavorArgs,
                  opts: Optional[pulumi.ResourceOptions] = None):
         """
-        A named set of sizes in the flavor catalog. Changing it resizes the guests that use it.
+        A named set of sizes, in the flavor catalog or in a cloud. Changing it resizes the guests that use it.
+
+        Import it by its name or id, and a cloud's by `HOST/NAME`.
 
         :param str resource_name: The name of the resource.
         :param FlavorArgs args: The arguments to use to populate this resource's properties.
@@ -189,6 +211,7 @@ class Flavor(pulumi.CustomResource):
                  description: pulumi.Input[Optional[_builtins.str]] = None,
                  ephemeral_disk_size: pulumi.Input[Optional[_builtins.str]] = None,
                  extra_specs: pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]] = None,
+                 host: pulumi.Input[Optional[_builtins.str]] = None,
                  memory: pulumi.Input[Optional[_builtins.str]] = None,
                  name: pulumi.Input[Optional[_builtins.str]] = None,
                  root_disk_size: pulumi.Input[Optional[_builtins.str]] = None,
@@ -205,6 +228,7 @@ class Flavor(pulumi.CustomResource):
             __props__.__dict__["description"] = description
             __props__.__dict__["ephemeral_disk_size"] = ephemeral_disk_size
             __props__.__dict__["extra_specs"] = extra_specs
+            __props__.__dict__["host"] = host
             if memory is None and not opts.urn:
                 raise TypeError("Missing required property 'memory'")
             __props__.__dict__["memory"] = memory
@@ -238,6 +262,7 @@ class Flavor(pulumi.CustomResource):
         __props__.__dict__["description"] = None
         __props__.__dict__["ephemeral_disk_size"] = None
         __props__.__dict__["extra_specs"] = None
+        __props__.__dict__["host"] = None
         __props__.__dict__["memory"] = None
         __props__.__dict__["name"] = None
         __props__.__dict__["root_disk_size"] = None
@@ -273,6 +298,14 @@ class Flavor(pulumi.CustomResource):
         Free key-value pairs, for programs that look the flavor up.
         """
         return pulumi.get(self, "extra_specs")
+
+    @_builtins.property
+    @pulumi.getter
+    def host(self) -> pulumi.Output[Optional[_builtins.str]]:
+        """
+        A Nova endpoint, to make it in that cloud. There a change of name or size replaces it.
+        """
+        return pulumi.get(self, "host")
 
     @_builtins.property
     @pulumi.getter

@@ -112,7 +112,7 @@ class GetFlavorResult:
     @pulumi.getter
     def source(self) -> _builtins.str:
         """
-        Where it is defined: `catalog`, `config` or `builtin`.
+        Where it is defined: `catalog`, `config`, `builtin` or `cloud`.
         """
         return pulumi.get(self, "source")
 
@@ -143,16 +143,19 @@ class AwaitableGetFlavorResult(GetFlavorResult):
 
 
 def get_flavor(flavor_id: Optional[_builtins.str] = None,
+               host: Optional[_builtins.str] = None,
                name: Optional[_builtins.str] = None,
                opts: Optional[pulumi.InvokeOptions] = None) -> AwaitableGetFlavorResult:
     """
     Looks a flavor up by id or name: in the catalog, the master's config, then the built-in ones.
 
     :param _builtins.str flavor_id: The flavor's id.
+    :param _builtins.str host: A Nova endpoint, to look in that cloud alone.
     :param _builtins.str name: The flavor's name. Its id is accepted too.
     """
     __args__ = dict()
     __args__['flavorId'] = flavor_id
+    __args__['host'] = host
     __args__['name'] = name
     opts = pulumi.InvokeOptions.merge(_utilities.get_invoke_opts_defaults(), opts)
     __ret__ = pulumi.runtime.invoke('salt:index:getFlavor', __args__, opts=opts, typ=GetFlavorResult).value
@@ -168,16 +171,19 @@ def get_flavor(flavor_id: Optional[_builtins.str] = None,
         source=pulumi.get(__ret__, 'source'),
         vcpus=pulumi.get(__ret__, 'vcpus'))
 def get_flavor_output(flavor_id: pulumi.Input[Optional[Optional[_builtins.str]]] = None,
+                      host: pulumi.Input[Optional[Optional[_builtins.str]]] = None,
                       name: pulumi.Input[Optional[Optional[_builtins.str]]] = None,
                       opts: Optional[Union[pulumi.InvokeOptions, pulumi.InvokeOutputOptions]] = None) -> pulumi.Output[GetFlavorResult]:
     """
     Looks a flavor up by id or name: in the catalog, the master's config, then the built-in ones.
 
     :param _builtins.str flavor_id: The flavor's id.
+    :param _builtins.str host: A Nova endpoint, to look in that cloud alone.
     :param _builtins.str name: The flavor's name. Its id is accepted too.
     """
     __args__ = dict()
     __args__['flavorId'] = flavor_id
+    __args__['host'] = host
     __args__['name'] = name
     opts = pulumi.InvokeOutputOptions.merge(_utilities.get_invoke_opts_defaults(), opts)
     __ret__ = pulumi.runtime.invoke_output('salt:index:getFlavor', __args__, opts=opts, typ=GetFlavorResult)

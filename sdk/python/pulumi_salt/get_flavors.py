@@ -47,21 +47,29 @@ class AwaitableGetFlavorsResult(GetFlavorsResult):
             flavors=self.flavors)
 
 
-def get_flavors(opts: Optional[pulumi.InvokeOptions] = None) -> AwaitableGetFlavorsResult:
+def get_flavors(host: Optional[_builtins.str] = None,
+                opts: Optional[pulumi.InvokeOptions] = None) -> AwaitableGetFlavorsResult:
     """
     Lists the flavors that guests can use.
+
+    :param _builtins.str host: A Nova endpoint, to list that cloud's.
     """
     __args__ = dict()
+    __args__['host'] = host
     opts = pulumi.InvokeOptions.merge(_utilities.get_invoke_opts_defaults(), opts)
     __ret__ = pulumi.runtime.invoke('salt:index:getFlavors', __args__, opts=opts, typ=GetFlavorsResult).value
 
     return AwaitableGetFlavorsResult(
         flavors=pulumi.get(__ret__, 'flavors'))
-def get_flavors_output(opts: Optional[Union[pulumi.InvokeOptions, pulumi.InvokeOutputOptions]] = None) -> pulumi.Output[GetFlavorsResult]:
+def get_flavors_output(host: pulumi.Input[Optional[Optional[_builtins.str]]] = None,
+                       opts: Optional[Union[pulumi.InvokeOptions, pulumi.InvokeOutputOptions]] = None) -> pulumi.Output[GetFlavorsResult]:
     """
     Lists the flavors that guests can use.
+
+    :param _builtins.str host: A Nova endpoint, to list that cloud's.
     """
     __args__ = dict()
+    __args__['host'] = host
     opts = pulumi.InvokeOutputOptions.merge(_utilities.get_invoke_opts_defaults(), opts)
     __ret__ = pulumi.runtime.invoke_output('salt:index:getFlavors', __args__, opts=opts, typ=GetFlavorsResult)
     return __ret__.apply(lambda __response__: GetFlavorsResult(

@@ -62,7 +62,7 @@ class CatalogFlavor(dict):
         :param _builtins.str flavor_id: The flavor's id.
         :param _builtins.str memory: Memory, such as `2GiB`.
         :param _builtins.str name: The name that guests use. By default the resource's name and a random suffix.
-        :param _builtins.str source: Where it is defined: `catalog`, `config` or `builtin`.
+        :param _builtins.str source: Where it is defined: `catalog`, `config`, `builtin` or `cloud`.
         :param _builtins.int vcpus: Virtual CPUs.
         :param _builtins.str description: A note for people.
         :param _builtins.str ephemeral_disk_size: The least size of a virtual machine's ephemeral disk.
@@ -111,7 +111,7 @@ class CatalogFlavor(dict):
     @pulumi.getter
     def source(self) -> _builtins.str:
         """
-        Where it is defined: `catalog`, `config` or `builtin`.
+        Where it is defined: `catalog`, `config`, `builtin` or `cloud`.
         """
         return pulumi.get(self, "source")
 
@@ -1417,7 +1417,7 @@ class GuestNic(dict):
         :param _builtins.str ipv6_gateway: The default route, for a static `ipv6`.
         :param _builtins.str mac: Its MAC address. By default one is drawn.
         :param _builtins.str name: Its identity among the guest's NICs. By default its MAC address if given, else its network or bridge.
-        :param _builtins.str network: The libvirt network or ESXi port group for a virtual machine to join. Give this or `bridge`.
+        :param _builtins.str network: The network, or on ESXi the port group, for a virtual machine to join. Give this or `bridge`.
         :param _builtins.int vlan: The VLAN tag; 0 for none. The network must be able to tag.
         """
         if bridge is not None:
@@ -1499,7 +1499,7 @@ class GuestNic(dict):
     @pulumi.getter
     def network(self) -> Optional[_builtins.str]:
         """
-        The libvirt network or ESXi port group for a virtual machine to join. Give this or `bridge`.
+        The network, or on ESXi the port group, for a virtual machine to join. Give this or `bridge`.
         """
         return pulumi.get(self, "network")
 
@@ -1595,7 +1595,7 @@ class VirtualMachineDisk(dict):
 
         :param _builtins.str name: Its identity, and on libvirt its serial in the guest: `/dev/disk/by-id/virtio-NAME`.
         :param 'DiskDeletionPolicy' deletion_policy: Whether its data is kept when it is removed or its machine is deleted. By default `RETAIN`.
-        :param _builtins.str path: An existing disk on the host, which is never deleted. As an output, every disk's path.
+        :param _builtins.str path: An existing disk on the host, or the id of a volume in a cloud, which is never deleted. As an output, every disk's path.
         :param _builtins.str size: The size of a disk that the provider makes. It can only grow.
         :param _builtins.str storage_pool: The pool to make it in. By default the root disk's.
         """
@@ -1629,7 +1629,7 @@ class VirtualMachineDisk(dict):
     @pulumi.getter
     def path(self) -> Optional[_builtins.str]:
         """
-        An existing disk on the host, which is never deleted. As an output, every disk's path.
+        An existing disk on the host, or the id of a volume in a cloud, which is never deleted. As an output, every disk's path.
         """
         return pulumi.get(self, "path")
 

@@ -23,6 +23,8 @@ __all__ = ['VirtualMachineArgs', 'VirtualMachine']
 class VirtualMachineArgs:
     def __init__(__self__, *,
                  autostart: pulumi.Input[Optional[_builtins.bool]] = None,
+                 availability_zone: pulumi.Input[Optional[_builtins.str]] = None,
+                 config_drive: pulumi.Input[Optional[_builtins.bool]] = None,
                  cpu_model: pulumi.Input[Optional[_builtins.str]] = None,
                  deletion_policy: pulumi.Input[Optional['GuestDeletionPolicy']] = None,
                  disks: pulumi.Input[Optional[Sequence[pulumi.Input['VirtualMachineDiskArgs']]]] = None,
@@ -38,6 +40,7 @@ class VirtualMachineArgs:
                  image: pulumi.Input[Optional[_builtins.str]] = None,
                  image_checksum: pulumi.Input[Optional[_builtins.str]] = None,
                  image_update_policy: pulumi.Input[Optional['ImageUpdatePolicy']] = None,
+                 key_name: pulumi.Input[Optional[_builtins.str]] = None,
                  max_impact: pulumi.Input[Optional['Impact']] = None,
                  max_memory: pulumi.Input[Optional[_builtins.str]] = None,
                  max_vcpus: pulumi.Input[Optional[_builtins.int]] = None,
@@ -50,6 +53,8 @@ class VirtualMachineArgs:
                  power_state: pulumi.Input[Optional['PowerState']] = None,
                  restore_snapshot: pulumi.Input[Optional[_builtins.str]] = None,
                  root_disk_size: pulumi.Input[Optional[_builtins.str]] = None,
+                 scheduler_hints: pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]] = None,
+                 security_groups: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  shutdown_timeout: pulumi.Input[Optional[_builtins.str]] = None,
                  ssh_keys: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  storage_pool: pulumi.Input[Optional[_builtins.str]] = None,
@@ -61,6 +66,8 @@ class VirtualMachineArgs:
         The set of arguments for constructing a VirtualMachine resource.
 
         :param pulumi.Input[_builtins.bool] autostart: Whether it starts with its host. True for a new guest if this is left out.
+        :param pulumi.Input[_builtins.str] availability_zone: On Nova: its zone. Changing it needs a replacement.
+        :param pulumi.Input[_builtins.bool] config_drive: On Nova: whether it gets its metadata on a drive too. Changing it needs a replacement.
         :param pulumi.Input[_builtins.str] cpu_model: `host-model` (the default, which can migrate), `host-passthrough`, or a QEMU CPU model.
         :param pulumi.Input['GuestDeletionPolicy'] deletion_policy: By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, for use as `image`.
         :param pulumi.Input[Sequence[pulumi.Input['VirtualMachineDiskArgs']]] disks: Data disks, in any order.
@@ -73,9 +80,10 @@ class VirtualMachineArgs:
         :param pulumi.Input[_builtins.str] host: The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt. If this is left out, a minion with room is chosen.
         :param pulumi.Input['HostUpdatePolicy'] host_update_policy: How a change of host is made. By default `MIGRATE`, which only libvirt can.
         :param pulumi.Input[_builtins.bool] hotplug: Whether hardware may change while it runs. By default true; false makes each such change a `REBOOT`.
-        :param pulumi.Input[_builtins.str] image: What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host. On ESXi also `[DATASTORE] PATH.vmdk`.
+        :param pulumi.Input[_builtins.str] image: What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name.
         :param pulumi.Input[_builtins.str] image_checksum: `sha256:` and the image's digest. When given it is the image's identity: another mirror is no change.
         :param pulumi.Input['ImageUpdatePolicy'] image_update_policy: How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`.
+        :param pulumi.Input[_builtins.str] key_name: On Nova: the key pair for the image's default user. Changing it needs a replacement.
         :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for.
         :param pulumi.Input[_builtins.str] max_memory: How far `memory` can grow without a reboot. By default four times `memory`, and at least 64 GiB.
         :param pulumi.Input[_builtins.int] max_vcpus: How far `vcpus` can grow without a reboot. By default four times `vcpus`, and at least 16.
@@ -88,6 +96,8 @@ class VirtualMachineArgs:
         :param pulumi.Input['PowerState'] power_state: Whether it runs. A new guest is `RUNNING` if this is left out.
         :param pulumi.Input[_builtins.str] restore_snapshot: Setting or changing it reverts the guest and all its disks to that snapshot. Removing it does nothing.
         :param pulumi.Input[_builtins.str] root_disk_size: The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size.
+        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] scheduler_hints: On Nova: hints for the scheduler, such as `group`. Changing them needs a replacement.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] security_groups: On Nova: the names of its security groups, in any order. By default the project's `default`.
         :param pulumi.Input[_builtins.str] shutdown_timeout: How long a graceful stop may take. By default `2m`.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] ssh_keys: Public keys for the image's default user. cloud-init installs them at first boot.
         :param pulumi.Input[_builtins.str] storage_pool: The storage pool or datastore for a virtual machine's root disk. By default the host's.
@@ -98,6 +108,10 @@ class VirtualMachineArgs:
         """
         if autostart is not None:
             pulumi.set(__self__, "autostart", autostart)
+        if availability_zone is not None:
+            pulumi.set(__self__, "availability_zone", availability_zone)
+        if config_drive is not None:
+            pulumi.set(__self__, "config_drive", config_drive)
         if cpu_model is not None:
             pulumi.set(__self__, "cpu_model", cpu_model)
         if deletion_policy is not None:
@@ -128,6 +142,8 @@ class VirtualMachineArgs:
             pulumi.set(__self__, "image_checksum", image_checksum)
         if image_update_policy is not None:
             pulumi.set(__self__, "image_update_policy", image_update_policy)
+        if key_name is not None:
+            pulumi.set(__self__, "key_name", key_name)
         if max_impact is not None:
             pulumi.set(__self__, "max_impact", max_impact)
         if max_memory is not None:
@@ -152,6 +168,10 @@ class VirtualMachineArgs:
             pulumi.set(__self__, "restore_snapshot", restore_snapshot)
         if root_disk_size is not None:
             pulumi.set(__self__, "root_disk_size", root_disk_size)
+        if scheduler_hints is not None:
+            pulumi.set(__self__, "scheduler_hints", scheduler_hints)
+        if security_groups is not None:
+            pulumi.set(__self__, "security_groups", security_groups)
         if shutdown_timeout is not None:
             pulumi.set(__self__, "shutdown_timeout", shutdown_timeout)
         if ssh_keys is not None:
@@ -178,6 +198,30 @@ class VirtualMachineArgs:
     @autostart.setter
     def autostart(self, value: pulumi.Input[Optional[_builtins.bool]]):
         pulumi.set(self, "autostart", value)
+
+    @_builtins.property
+    @pulumi.getter(name="availabilityZone")
+    def availability_zone(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        On Nova: its zone. Changing it needs a replacement.
+        """
+        return pulumi.get(self, "availability_zone")
+
+    @availability_zone.setter
+    def availability_zone(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "availability_zone", value)
+
+    @_builtins.property
+    @pulumi.getter(name="configDrive")
+    def config_drive(self) -> pulumi.Input[Optional[_builtins.bool]]:
+        """
+        On Nova: whether it gets its metadata on a drive too. Changing it needs a replacement.
+        """
+        return pulumi.get(self, "config_drive")
+
+    @config_drive.setter
+    def config_drive(self, value: pulumi.Input[Optional[_builtins.bool]]):
+        pulumi.set(self, "config_drive", value)
 
     @_builtins.property
     @pulumi.getter(name="cpuModel")
@@ -327,7 +371,7 @@ class VirtualMachineArgs:
     @pulumi.getter
     def image(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host. On ESXi also `[DATASTORE] PATH.vmdk`.
+        What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name.
         """
         return pulumi.get(self, "image")
 
@@ -358,6 +402,18 @@ class VirtualMachineArgs:
     @image_update_policy.setter
     def image_update_policy(self, value: pulumi.Input[Optional['ImageUpdatePolicy']]):
         pulumi.set(self, "image_update_policy", value)
+
+    @_builtins.property
+    @pulumi.getter(name="keyName")
+    def key_name(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        On Nova: the key pair for the image's default user. Changing it needs a replacement.
+        """
+        return pulumi.get(self, "key_name")
+
+    @key_name.setter
+    def key_name(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "key_name", value)
 
     @_builtins.property
     @pulumi.getter(name="maxImpact")
@@ -504,6 +560,30 @@ class VirtualMachineArgs:
         pulumi.set(self, "root_disk_size", value)
 
     @_builtins.property
+    @pulumi.getter(name="schedulerHints")
+    def scheduler_hints(self) -> pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]]:
+        """
+        On Nova: hints for the scheduler, such as `group`. Changing them needs a replacement.
+        """
+        return pulumi.get(self, "scheduler_hints")
+
+    @scheduler_hints.setter
+    def scheduler_hints(self, value: pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]]):
+        pulumi.set(self, "scheduler_hints", value)
+
+    @_builtins.property
+    @pulumi.getter(name="securityGroups")
+    def security_groups(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
+        """
+        On Nova: the names of its security groups, in any order. By default the project's `default`.
+        """
+        return pulumi.get(self, "security_groups")
+
+    @security_groups.setter
+    def security_groups(self, value: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]):
+        pulumi.set(self, "security_groups", value)
+
+    @_builtins.property
     @pulumi.getter(name="shutdownTimeout")
     def shutdown_timeout(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
@@ -595,6 +675,8 @@ class VirtualMachine(pulumi.CustomResource):
                  resource_name: str,
                  opts: Optional[pulumi.ResourceOptions] = None,
                  autostart: pulumi.Input[Optional[_builtins.bool]] = None,
+                 availability_zone: pulumi.Input[Optional[_builtins.str]] = None,
+                 config_drive: pulumi.Input[Optional[_builtins.bool]] = None,
                  cpu_model: pulumi.Input[Optional[_builtins.str]] = None,
                  deletion_policy: pulumi.Input[Optional['GuestDeletionPolicy']] = None,
                  disks: pulumi.Input[Optional[Sequence[pulumi.Input[Union['VirtualMachineDiskArgs', 'VirtualMachineDiskArgsDict', 'outputs.VirtualMachineDisk']]]]] = None,
@@ -610,6 +692,7 @@ class VirtualMachine(pulumi.CustomResource):
                  image: pulumi.Input[Optional[_builtins.str]] = None,
                  image_checksum: pulumi.Input[Optional[_builtins.str]] = None,
                  image_update_policy: pulumi.Input[Optional['ImageUpdatePolicy']] = None,
+                 key_name: pulumi.Input[Optional[_builtins.str]] = None,
                  max_impact: pulumi.Input[Optional['Impact']] = None,
                  max_memory: pulumi.Input[Optional[_builtins.str]] = None,
                  max_vcpus: pulumi.Input[Optional[_builtins.int]] = None,
@@ -622,6 +705,8 @@ class VirtualMachine(pulumi.CustomResource):
                  power_state: pulumi.Input[Optional['PowerState']] = None,
                  restore_snapshot: pulumi.Input[Optional[_builtins.str]] = None,
                  root_disk_size: pulumi.Input[Optional[_builtins.str]] = None,
+                 scheduler_hints: pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]] = None,
+                 security_groups: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  shutdown_timeout: pulumi.Input[Optional[_builtins.str]] = None,
                  ssh_keys: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  storage_pool: pulumi.Input[Optional[_builtins.str]] = None,
@@ -631,13 +716,15 @@ class VirtualMachine(pulumi.CustomResource):
                  wait_for_ip: pulumi.Input[Optional[_builtins.bool]] = None,
                  __props__=None):
         """
-        A virtual machine on a libvirt or ESXi host. Each change tells its impact in the preview.
+        A virtual machine on libvirt, ESXi or OpenStack Nova. Each change tells its impact in the preview.
 
         Import it by `HOST/NAME`, or by a name that only one host has.
 
         :param str resource_name: The name of the resource.
         :param pulumi.ResourceOptions opts: Options for the resource.
         :param pulumi.Input[_builtins.bool] autostart: Whether it starts with its host. True for a new guest if this is left out.
+        :param pulumi.Input[_builtins.str] availability_zone: On Nova: its zone. Changing it needs a replacement.
+        :param pulumi.Input[_builtins.bool] config_drive: On Nova: whether it gets its metadata on a drive too. Changing it needs a replacement.
         :param pulumi.Input[_builtins.str] cpu_model: `host-model` (the default, which can migrate), `host-passthrough`, or a QEMU CPU model.
         :param pulumi.Input['GuestDeletionPolicy'] deletion_policy: By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, for use as `image`.
         :param pulumi.Input[Sequence[pulumi.Input[Union['VirtualMachineDiskArgs', 'VirtualMachineDiskArgsDict', 'outputs.VirtualMachineDisk']]]] disks: Data disks, in any order.
@@ -650,9 +737,10 @@ class VirtualMachine(pulumi.CustomResource):
         :param pulumi.Input[_builtins.str] host: The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt. If this is left out, a minion with room is chosen.
         :param pulumi.Input['HostUpdatePolicy'] host_update_policy: How a change of host is made. By default `MIGRATE`, which only libvirt can.
         :param pulumi.Input[_builtins.bool] hotplug: Whether hardware may change while it runs. By default true; false makes each such change a `REBOOT`.
-        :param pulumi.Input[_builtins.str] image: What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host. On ESXi also `[DATASTORE] PATH.vmdk`.
+        :param pulumi.Input[_builtins.str] image: What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name.
         :param pulumi.Input[_builtins.str] image_checksum: `sha256:` and the image's digest. When given it is the image's identity: another mirror is no change.
         :param pulumi.Input['ImageUpdatePolicy'] image_update_policy: How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`.
+        :param pulumi.Input[_builtins.str] key_name: On Nova: the key pair for the image's default user. Changing it needs a replacement.
         :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for.
         :param pulumi.Input[_builtins.str] max_memory: How far `memory` can grow without a reboot. By default four times `memory`, and at least 64 GiB.
         :param pulumi.Input[_builtins.int] max_vcpus: How far `vcpus` can grow without a reboot. By default four times `vcpus`, and at least 16.
@@ -665,6 +753,8 @@ class VirtualMachine(pulumi.CustomResource):
         :param pulumi.Input['PowerState'] power_state: Whether it runs. A new guest is `RUNNING` if this is left out.
         :param pulumi.Input[_builtins.str] restore_snapshot: Setting or changing it reverts the guest and all its disks to that snapshot. Removing it does nothing.
         :param pulumi.Input[_builtins.str] root_disk_size: The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size.
+        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] scheduler_hints: On Nova: hints for the scheduler, such as `group`. Changing them needs a replacement.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] security_groups: On Nova: the names of its security groups, in any order. By default the project's `default`.
         :param pulumi.Input[_builtins.str] shutdown_timeout: How long a graceful stop may take. By default `2m`.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] ssh_keys: Public keys for the image's default user. cloud-init installs them at first boot.
         :param pulumi.Input[_builtins.str] storage_pool: The storage pool or datastore for a virtual machine's root disk. By default the host's.
@@ -680,7 +770,7 @@ class VirtualMachine(pulumi.CustomResource):
                  args: Optional[VirtualMachineArgs] = None,
                  opts: Optional[pulumi.ResourceOptions] = None):
         """
-        A virtual machine on a libvirt or ESXi host. Each change tells its impact in the preview.
+        A virtual machine on libvirt, ESXi or OpenStack Nova. Each change tells its impact in the preview.
 
         Import it by `HOST/NAME`, or by a name that only one host has.
 
@@ -700,6 +790,8 @@ class VirtualMachine(pulumi.CustomResource):
                  resource_name: str,
                  opts: Optional[pulumi.ResourceOptions] = None,
                  autostart: pulumi.Input[Optional[_builtins.bool]] = None,
+                 availability_zone: pulumi.Input[Optional[_builtins.str]] = None,
+                 config_drive: pulumi.Input[Optional[_builtins.bool]] = None,
                  cpu_model: pulumi.Input[Optional[_builtins.str]] = None,
                  deletion_policy: pulumi.Input[Optional['GuestDeletionPolicy']] = None,
                  disks: pulumi.Input[Optional[Sequence[pulumi.Input[Union['VirtualMachineDiskArgs', 'VirtualMachineDiskArgsDict', 'outputs.VirtualMachineDisk']]]]] = None,
@@ -715,6 +807,7 @@ class VirtualMachine(pulumi.CustomResource):
                  image: pulumi.Input[Optional[_builtins.str]] = None,
                  image_checksum: pulumi.Input[Optional[_builtins.str]] = None,
                  image_update_policy: pulumi.Input[Optional['ImageUpdatePolicy']] = None,
+                 key_name: pulumi.Input[Optional[_builtins.str]] = None,
                  max_impact: pulumi.Input[Optional['Impact']] = None,
                  max_memory: pulumi.Input[Optional[_builtins.str]] = None,
                  max_vcpus: pulumi.Input[Optional[_builtins.int]] = None,
@@ -727,6 +820,8 @@ class VirtualMachine(pulumi.CustomResource):
                  power_state: pulumi.Input[Optional['PowerState']] = None,
                  restore_snapshot: pulumi.Input[Optional[_builtins.str]] = None,
                  root_disk_size: pulumi.Input[Optional[_builtins.str]] = None,
+                 scheduler_hints: pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]] = None,
+                 security_groups: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  shutdown_timeout: pulumi.Input[Optional[_builtins.str]] = None,
                  ssh_keys: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  storage_pool: pulumi.Input[Optional[_builtins.str]] = None,
@@ -744,6 +839,8 @@ class VirtualMachine(pulumi.CustomResource):
             __props__ = VirtualMachineArgs.__new__(VirtualMachineArgs)
 
             __props__.__dict__["autostart"] = autostart
+            __props__.__dict__["availability_zone"] = availability_zone
+            __props__.__dict__["config_drive"] = config_drive
             __props__.__dict__["cpu_model"] = cpu_model
             __props__.__dict__["deletion_policy"] = deletion_policy
             __props__.__dict__["disks"] = disks
@@ -759,6 +856,7 @@ class VirtualMachine(pulumi.CustomResource):
             __props__.__dict__["image"] = image
             __props__.__dict__["image_checksum"] = image_checksum
             __props__.__dict__["image_update_policy"] = image_update_policy
+            __props__.__dict__["key_name"] = key_name
             __props__.__dict__["max_impact"] = max_impact
             __props__.__dict__["max_memory"] = max_memory
             __props__.__dict__["max_vcpus"] = max_vcpus
@@ -771,6 +869,8 @@ class VirtualMachine(pulumi.CustomResource):
             __props__.__dict__["power_state"] = power_state
             __props__.__dict__["restore_snapshot"] = restore_snapshot
             __props__.__dict__["root_disk_size"] = root_disk_size
+            __props__.__dict__["scheduler_hints"] = scheduler_hints
+            __props__.__dict__["security_groups"] = security_groups
             __props__.__dict__["shutdown_timeout"] = shutdown_timeout
             __props__.__dict__["ssh_keys"] = ssh_keys
             __props__.__dict__["storage_pool"] = storage_pool
@@ -807,6 +907,8 @@ class VirtualMachine(pulumi.CustomResource):
         __props__ = VirtualMachineArgs.__new__(VirtualMachineArgs)
 
         __props__.__dict__["autostart"] = None
+        __props__.__dict__["availability_zone"] = None
+        __props__.__dict__["config_drive"] = None
         __props__.__dict__["cpu_model"] = None
         __props__.__dict__["deletion_policy"] = None
         __props__.__dict__["disks"] = None
@@ -824,6 +926,7 @@ class VirtualMachine(pulumi.CustomResource):
         __props__.__dict__["image_checksum"] = None
         __props__.__dict__["image_update_policy"] = None
         __props__.__dict__["ip_addresses"] = None
+        __props__.__dict__["key_name"] = None
         __props__.__dict__["mac_addresses"] = None
         __props__.__dict__["max_impact"] = None
         __props__.__dict__["max_memory"] = None
@@ -839,6 +942,8 @@ class VirtualMachine(pulumi.CustomResource):
         __props__.__dict__["power_state"] = None
         __props__.__dict__["restore_snapshot"] = None
         __props__.__dict__["root_disk_size"] = None
+        __props__.__dict__["scheduler_hints"] = None
+        __props__.__dict__["security_groups"] = None
         __props__.__dict__["shutdown_timeout"] = None
         __props__.__dict__["ssh_host_keys"] = None
         __props__.__dict__["ssh_keys"] = None
@@ -862,6 +967,22 @@ class VirtualMachine(pulumi.CustomResource):
         Whether it starts with its host. True for a new guest if this is left out.
         """
         return pulumi.get(self, "autostart")
+
+    @_builtins.property
+    @pulumi.getter(name="availabilityZone")
+    def availability_zone(self) -> pulumi.Output[Optional[_builtins.str]]:
+        """
+        On Nova: its zone. Changing it needs a replacement.
+        """
+        return pulumi.get(self, "availability_zone")
+
+    @_builtins.property
+    @pulumi.getter(name="configDrive")
+    def config_drive(self) -> pulumi.Output[Optional[_builtins.bool]]:
+        """
+        On Nova: whether it gets its metadata on a drive too. Changing it needs a replacement.
+        """
+        return pulumi.get(self, "config_drive")
 
     @_builtins.property
     @pulumi.getter(name="cpuModel")
@@ -971,7 +1092,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter
     def image(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host. On ESXi also `[DATASTORE] PATH.vmdk`.
+        What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name.
         """
         return pulumi.get(self, "image")
 
@@ -998,6 +1119,14 @@ class VirtualMachine(pulumi.CustomResource):
         Its addresses, NIC by NIC, IPv4 first, without link-local ones. Empty while it is stopped.
         """
         return pulumi.get(self, "ip_addresses")
+
+    @_builtins.property
+    @pulumi.getter(name="keyName")
+    def key_name(self) -> pulumi.Output[Optional[_builtins.str]]:
+        """
+        On Nova: the key pair for the image's default user. Changing it needs a replacement.
+        """
+        return pulumi.get(self, "key_name")
 
     @_builtins.property
     @pulumi.getter(name="macAddresses")
@@ -1118,6 +1247,22 @@ class VirtualMachine(pulumi.CustomResource):
         The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size.
         """
         return pulumi.get(self, "root_disk_size")
+
+    @_builtins.property
+    @pulumi.getter(name="schedulerHints")
+    def scheduler_hints(self) -> pulumi.Output[Optional[Mapping[str, _builtins.str]]]:
+        """
+        On Nova: hints for the scheduler, such as `group`. Changing them needs a replacement.
+        """
+        return pulumi.get(self, "scheduler_hints")
+
+    @_builtins.property
+    @pulumi.getter(name="securityGroups")
+    def security_groups(self) -> pulumi.Output[Optional[Sequence[_builtins.str]]]:
+        """
+        On Nova: the names of its security groups, in any order. By default the project's `default`.
+        """
+        return pulumi.get(self, "security_groups")
 
     @_builtins.property
     @pulumi.getter(name="shutdownTimeout")

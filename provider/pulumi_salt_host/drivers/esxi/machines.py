@@ -1,6 +1,6 @@
 """Finds and reconfigures the host's virtual machines, each of which carries its record."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from pyVmomi import vim, vmodl
@@ -91,8 +91,8 @@ class Machines(CarriedRecords):
         if machine := self.find(record["id"]):
             self.set_options(machine, {RECORD_KEY: packed(record)})
 
-    def texts(self) -> Iterator[tuple[str, str | None]]:
-        return ((machine.id, machine.options.get(RECORD_KEY)) for machine in self.all())
+    def carriers(self) -> list[Machine]:
+        return self.all()
 
     def _machines(self, found: Found) -> list[Machine]:
         autostart = next(values for target, values in found if isinstance(target, vim.HostSystem)).get(_AUTOSTART)

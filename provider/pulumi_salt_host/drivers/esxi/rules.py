@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pulumi_salt_host.contract.properties import GuestProperties
 from pulumi_salt_host.contract.words import format_size
 from pulumi_salt_host.plan.changes import Change, Kind
-from pulumi_salt_host.plan.common_rules import MACHINE_RULES, image_limits, not_hot_pluggable
+from pulumi_salt_host.plan.common_rules import MACHINE_RULES, image_limits, not_hot_pluggable, outside_clouds
 from pulumi_salt_host.plan.rules import Impact, Rule, Rules, Situation, refused
 
 _DISK_PATH = re.compile(r"\[[^]]+\] (?!\s*/)(?!(\s*|.*/)\.\.(/|$)).+\.vmdk")
@@ -22,7 +22,8 @@ def is_disk_path(text: str) -> bool:
     return bool(_DISK_PATH.fullmatch(text))
 
 
-def limits(wanted: GuestProperties) -> Iterator[tuple[str, str]]:
+def limits(wanted: GuestProperties, is_new: bool) -> Iterator[tuple[str, str]]:
+    yield from outside_clouds(wanted)
     for name, reason in (("maxVcpus", _NO_HEADROOM), ("maxMemory", _NO_HEADROOM), ("cpuModel", _NO_CPU_MODEL)):
         if name in wanted:
             yield name, reason

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pulumi_salt_host.contract.properties import GuestProperties
 from pulumi_salt_host.contract.words import format_size
 from pulumi_salt_host.plan.changes import Change, Kind
-from pulumi_salt_host.plan.common_rules import MACHINE_RULES, image_limits, no_link
+from pulumi_salt_host.plan.common_rules import MACHINE_RULES, image_limits, no_link, outside_clouds
 from pulumi_salt_host.plan.rules import Impact, Rule, Rules, Situation, reboot
 
 # Linux and Windows bring added memory online in whole blocks.
@@ -39,7 +39,8 @@ def _below_size(situation: Situation, change: Change) -> str | None:
     return "it is below the machine's size; raise it" if change.after < size else None
 
 
-def limits(wanted: GuestProperties) -> Iterator[tuple[str, str]]:
+def limits(wanted: GuestProperties, is_new: bool) -> Iterator[tuple[str, str]]:
+    yield from outside_clouds(wanted)
     yield from image_limits(wanted)
 
 

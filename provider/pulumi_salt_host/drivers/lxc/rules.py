@@ -30,7 +30,7 @@ def template_option_limits(options: Mapping[str, str]) -> Iterator[tuple[str, st
         yield "templateOptions", "path and rootfs would put it outside its folder; remove them"
 
 
-def limits(wanted: GuestProperties) -> Iterator[tuple[str, str]]:
+def limits(wanted: GuestProperties, is_new: bool) -> Iterator[tuple[str, str]]:
     yield from image_limits(wanted)
     yield from template_option_limits(wanted.get("templateOptions", {}))
 

@@ -3,35 +3,44 @@
 from typing import Any
 
 from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.messages import HostDescription
+from pulumi_salt_host.contract.messages import SIZES, HostDescription
 from pulumi_salt_host.contract.properties import GuestProperties
-from pulumi_salt_host.drivers import LIMITS
+from pulumi_salt_host.drivers import FAMILY, LIMITS
 from pulumi_salt_host.plan.fit import misfits, with_defaults
 from pulumi_salt_provider.errors import InvalidInputs, ProviderError
 from pulumi_salt_provider.models.any_guest import AnyGuest
 from pulumi_salt_provider.models.shapes import properties_of
 from pulumi_salt_provider.resources.base import Services
+from pulumi_salt_provider.resources.guests import in_cloud
 from pulumi_salt_provider.resources.guests.kinds import GuestKind
-from pulumi_salt_provider.resources.guests.state import FLAVOR_ID, SIZES, wanted_of
+from pulumi_salt_provider.resources.guests.state import FLAVOR_ID, wanted_of
 from pulumi_salt_provider.resources.naming import FILLED, filled
 from pulumi_salt_provider.resources.values import UNKNOWN, Values, as_paths, to_text
 
 
-async def _flavor(services: Services, inputs: Values) -> dict[str, Any]:
+async def _flavor(services: Services, inputs: Values, olds: Values, is_in_cloud: bool) -> dict[str, Any]:
     if "flavor" not in inputs.plain:
         return {}
     if "flavor" in inputs.unknown:
         return dict.fromkeys(("flavorId", *SIZES), UNKNOWN)
     try:
+        if is_in_cloud:
+            return await in_cloud.cloud_flavor(services, inputs, olds)
         return await services.flavors.find(inputs.plain["flavor"])
+    except InvalidInputs:
+        raise
     except ProviderError as error:
+        # A host that is still to come may be a cloud that has it.
+        if "host" in inputs.unknown:
+            return dict.fromkeys(("flavorId", *SIZES), UNKNOWN)
         raise InvalidInputs(("flavor", str(error))) from None
 
 
-async def fill_in(services: Services, kind: GuestKind, inputs: Values) -> Values:
+async def fill_in(services: Services, kind: GuestKind, inputs: Values, olds: Values) -> Values:
     """With the flavor's sizes among the inputs, a redefined flavor shows as an ordinary diff."""
     inputs.typed(kind.model)
-    flavor = await _flavor(services, inputs)
+    cloud = await in_cloud.cloud_of(services, inputs, olds) if kind.driver == FAMILY["nova"] else None
+    flavor = await _flavor(services, inputs, olds, cloud is not None)
     added = to_text(
         AnyGuest, {name: flavor[name] for name in SIZES if name in flavor and name in properties_of(kind.model)}
     )
@@ -40,7 +49,8 @@ async def fill_in(services: Services, kind: GuestKind, inputs: Values) -> Values
     secret = as_paths(path for path in flavor.get("secretPaths", []) if path[0] in added)
     # The id of a flavor that is built in or configured holds its name.
     secret |= {(FLAVOR_ID,)} if "flavor" in inputs.secret else set()
-    return Values(inputs.plain | added | notes, inputs.secret_paths | secret)
+    whole = Values(inputs.plain | added | notes, inputs.secret_paths | secret)
+    return in_cloud.resolved(whole, olds, cloud, flavor.get("name", UNKNOWN)) if cloud else whole
 
 
 def check_whole(kind: GuestKind, inputs: Values, is_new: bool, is_embedded: bool) -> None:
@@ -58,7 +68,7 @@ def new_guest_misfits(inputs: Values, description: HostDescription) -> list[tupl
     # A profile may give others than the host's usual NICs.
     if not inputs.plain.keys() & {"profile", "networkProfile"}:
         wanted = with_defaults(wanted, description)
-    found = (*LIMITS[description["driver"]](wanted), *misfits(wanted, description))
+    found = (*LIMITS[description["driver"]](wanted, True), *misfits(wanted, description))
     return [failure for failure in found if failure[0] not in inputs.unknown]
 
 

@@ -64,7 +64,8 @@ def _changed_settings(old: Stored, news: Values) -> Iterator[str]:
         if name in news.unknown:
             yield name
         elif name == "flavor":
-            if old.inputs.plain.get(FLAVOR_ID) != news.plain.get(FLAVOR_ID):
+            # In a cloud, the planner sees it.
+            if "flavor" not in old.facts and old.inputs.plain.get(FLAVOR_ID) != news.plain.get(FLAVOR_ID):
                 yield name
         elif before.get(name) != after.get(name):
             yield name
@@ -127,7 +128,7 @@ def refusals(ahead: Outlook, default_limit: Impact | None, secret: Collection[st
             for name in ahead.newly_kept
         ]
     refused = {step.change.property for step in ahead.plan.steps if step.refusal}
-    limits = LIMITS[ahead.view["properties"]["driver"]](ahead.intent["wanted"])
+    limits = LIMITS[ahead.view["properties"]["driver"]](ahead.intent["wanted"], False)
     found += [f"{name}: {reason}." for name, reason in limits if name not in refused]
     # A guest that was moved by hand has its own disks again once it is back.
     if ahead.plan.changes(Kind.HOST):

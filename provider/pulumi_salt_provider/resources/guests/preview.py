@@ -50,5 +50,6 @@ def after_update(old: Stored, news: Values, ahead: Outlook) -> Values:
     is_another_system = plan.changes(*REBUILD_KINDS, Kind.RESTORE) or "minionGrains" not in live
     if "minion" in live and ahead.needs_host and is_another_system:
         unknown |= set(JOINED_OUTPUTS)
-    outputs = state.outputs_of(cast(GuestProperties, live), old.facts, news, old)
+    facts = old.facts | ({"flavor": ahead.intent["flavorName"]} if plan.changes(Kind.FLAVOR) else {})
+    outputs = state.outputs_of(cast(GuestProperties, live), facts, news, old)
     return Values(outputs.plain | dict.fromkeys(unknown, UNKNOWN), outputs.secret_paths)

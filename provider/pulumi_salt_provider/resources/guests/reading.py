@@ -3,7 +3,7 @@
 from typing import Any, cast
 
 from pulumi_salt_host.contract.concealing import concealed_paths
-from pulumi_salt_host.contract.messages import ORIGIN_PROPERTIES, GuestView
+from pulumi_salt_host.contract.messages import ORIGIN_PROPERTIES, SIZES, GuestView
 from pulumi_salt_host.contract.properties import GuestProperties
 from pulumi_salt_host.plan.changes import Kind
 from pulumi_salt_host.plan.differences import differences
@@ -20,6 +20,7 @@ _IMPORTED = (
     *("name", "host", "vcpus", "memory", "rootDiskSize", "ephemeralDiskSize", "storagePool", "firmware", "cpuModel"),
     *("nics", "disks", "dns", "sshKeys", "metadata", "powerState", "autostart", "restoreSnapshot"),
     *("cpuset", "cpuShares", "mounts", "lxcConfig", "backingStore", "unprivileged"),
+    *("keyName", "securityGroups", "availabilityZone", "configDrive"),
 )
 
 
@@ -45,7 +46,7 @@ def _live_inputs(view: GuestView, old: Stored, refreshed: Stored) -> Values:
     wanted, facts = intent["wanted"], view["facts"]
     drifted = {change.property for change in differences(view, intent) if change.kind is not Kind.PENDING}
     drifted |= {name for name in ("name", "host") if name in filled(old.inputs)}
-    values: dict[str, Any] = dict(live)
+    values: dict[str, Any] = {**live, "flavor": facts.get("flavor")}
     nics, disks = wanted.get("nics", []), wanted.get("disks", [])
     values["nics"] = _as_given(live["nics"], nics, match_nics(live["nics"], nics), live["nics"])
     as_imported = [_disk_input(disk, facts["ownDisks"]) for disk in live.get("disks", [])]
@@ -56,6 +57,8 @@ def _live_inputs(view: GuestView, old: Stored, refreshed: Stored) -> Values:
         for name, value in old.inputs.plain.items()
         if name in values or name not in drifted
     }
+    if "flavor" in drifted:
+        inputs[state.FLAVOR_NAME] = values["flavor"]
     return Values(inputs, old.inputs.secret_paths | as_paths(concealed_paths(cast(Any, inputs))))
 
 
@@ -86,7 +89,13 @@ def refreshed(view: GuestView, host: str, old: Stored) -> Stored:
 
 def imported(view: GuestView, host: str) -> Stored:
     live = {k: v for k, v in state.live_properties(view, host, Values(), None).items() if k not in ORIGIN_PROPERTIES}
-    given: dict[str, Any] = {name: live[name] for name in _IMPORTED if live.get(name) or name in ("autostart", "nics")}
+    given: dict[str, Any] = {
+        name: live[name] for name in _IMPORTED if live.get(name) or (name in live and name in ("autostart", "nics"))
+    }
+    if "flavor" in view["facts"]:
+        given = {name: value for name, value in given.items() if name not in SIZES} | {
+            "flavor": view["facts"]["flavor"]
+        }
     # What would change at the next start cannot be given without a change.
     given = {name: value for name, value in given.items() if name not in view["facts"]["pending"]}
     if "disks" in given:

@@ -36,7 +36,7 @@ class GuestResource:
 
     async def check(self, step: Step, news: Values, olds: Values, naming: Naming) -> Values:
         services = self._services
-        inputs = await check.fill_in(services, self._kind, with_name(step.name, news, olds, naming))
+        inputs = await check.fill_in(services, self._kind, with_name(step.name, news, olds, naming), olds)
         check.check_whole(self._kind, inputs, not olds.plain, services.dispatcher.adapter.is_embedded)
         wanted = state.wanted_of(inputs)
         if "host" in wanted:

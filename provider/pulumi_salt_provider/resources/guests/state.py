@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, cast
 
 from pulumi_salt_host.contract.concealing import concealed_paths, reveal
-from pulumi_salt_host.contract.messages import ORIGIN_PROPERTIES, TOLD_PROPERTIES, Facts, GuestView, Intent
+from pulumi_salt_host.contract.messages import ORIGIN_PROPERTIES, SIZES, TOLD_PROPERTIES, Facts, GuestView, Intent
 from pulumi_salt_host.contract.properties import GuestProperties, VirtualMachineDisk
 from pulumi_salt_host.contract.words import minion_id
 from pulumi_salt_host.plan.changes import Kind
@@ -21,7 +21,8 @@ from pulumi_salt_provider.resources.naming import filled
 from pulumi_salt_provider.resources.values import Path, Values, as_paths, respelt, to_mib, with_secrets
 
 FLAVOR_ID = "__flavorId"
-SIZES = ("vcpus", "memory", "rootDiskSize", "ephemeralDiskSize")
+# Only for a machine in a cloud.
+FLAVOR_NAME, IMAGE_ID = "__flavorName", "__imageId"
 SETTINGS = marked(AnyGuest, Mark.SETTING)
 REMEMBERED = (*ORIGIN_PROPERTIES, *TOLD_PROPERTIES)
 _FOLLOWERS = {"image": "imageChecksum", "template": "templateOptions"}
@@ -29,6 +30,8 @@ _FOLLOWERS = {"image": "imageChecksum", "template": "templateOptions"}
 _DERIVED: dict[str, tuple[Path, ...]] = {
     "name": (("disks",), ("minion", "id"), ("sshHostKeys",)),
     "storagePool": (("disks",),),
+    "flavor": ((FACTS, "flavor"),),
+    "image": ((FACTS, "imageId"),),
     "vcpus": (("maxVcpus",),),
     "memory": (("maxMemory",), (FACTS, "memoryLimit")),
     "nics": (("ipAddresses",), ("macAddresses",)),
@@ -80,6 +83,10 @@ def intent_of(urn: str, news: Values, old: Stored | None = None, ignored: Collec
         "resource": urn,
         "groups": groups_of(urn, wanted.get("placement", {})),
     }
+    if isinstance(flavor := news.plain.get(FLAVOR_NAME), str):
+        intent["flavorName"] = flavor
+    if IMAGE_ID in news.plain:
+        intent["imageId"] = news.plain[IMAGE_ID]
     if old:
         intent["unrecorded"] = old.facts.get("unrecorded", [])
         intent["assumed"] = assumed(old)
@@ -157,6 +164,8 @@ def _derived(outputs: Values, inputs: Values) -> set[Path]:
 def outputs_of(live: GuestProperties, facts: Mapping[str, Any], inputs: Values, old: Stored | None) -> Values:
     notes = {name: value for name, value in facts.items() if name not in ("addresses", "secretPaths")}
     plain = respelt(AnyGuest, live, inputs) | settings_of(inputs) | {FACTS: notes}
+    if "flavor" in facts and facts["flavor"] != inputs.plain.get(FLAVOR_NAME):
+        plain["flavor"] = facts["flavor"]
     secret = with_secrets(plain, inputs, old.outputs if old else Values())
     # For what the program gives, its word counts; for the rest, the host's.
     remembered = as_paths(path for path in facts.get("secretPaths", []) if path[0] not in inputs.plain)

@@ -1,0 +1,84 @@
+"""The driver for an OpenStack cloud."""
+
+import re
+from collections.abc import Iterator
+
+from pulumi_salt_host.contract.errors import HostError
+from pulumi_salt_host.contract.messages import CloudCatalog, GuestView, HostDescription, Intent
+from pulumi_salt_host.contract.properties import GuestProperties
+from pulumi_salt_host.contract.survey import Capacity
+from pulumi_salt_host.drivers.nova.catalog import Catalog
+from pulumi_salt_host.drivers.nova.cloud import Cloud, explain
+from pulumi_salt_host.drivers.nova.guest import NovaGuest
+from pulumi_salt_host.drivers.nova.rules import RULES
+from pulumi_salt_host.drivers.nova.servers import Servers
+from pulumi_salt_host.drivers.nova.view import read_guest
+from pulumi_salt_host.guests.records import Record, Records, new_record
+from pulumi_salt_host.plan.cloud_names import id_in
+from pulumi_salt_host.site import Site
+from pulumi_salt_host.task import Task
+
+
+class NovaDriver:
+    name = "nova"
+    rules = RULES
+
+    def __init__(self, site: Site) -> None:
+        self.site = site
+        self._settings = site.settings["nova"]
+        self.cloud = site.connections.shared(f"nova {self._settings!r}", lambda: Cloud(self._settings))
+        self.machine = self.cloud.identity
+        self._servers = Servers(self.cloud)
+        self.records: Records = self._servers
+
+    def catalog(self) -> CloudCatalog:
+        return self.site.connections.shared(f"catalog {self.machine}", lambda: Catalog(self.cloud)).content
+
+    def describe(self) -> HostDescription:
+        networks = list(self.catalog()["networks"].values())
+        usual = self._settings.get("network") or (networks[0] if len(networks) == 1 else "default")
+        return {
+            "driver": self.name,
+            "machine": self.machine,
+            "defaults": {"nics": [{"network": usual}]},
+            "templates": [],
+            "pools": [],
+            "networks": dict.fromkeys(networks, False),
+            "bridges": {},
+            "masters": list(self.site.masters),
+            "cloud": self.catalog(),
+        }
+
+    def capacity(self) -> Capacity:
+        """The project's quota; 0 where it has none."""
+        quota = self.cloud.call("GET", "limits")["limits"]["absolute"]
+        return {"vcpus": max(0, quota["maxTotalCores"]), "memory": max(0, quota["maxTotalRAMSize"]), "pools": []}
+
+    def profile_of(self, wanted: GuestProperties) -> GuestProperties:
+        """Profiles are for containers."""
+        return {}
+
+    def inventory(self, task: Task) -> Iterator[tuple[str, GuestView | HostError, Record | None]]:
+        for server in self._servers.all():
+            try:
+                record = server.record()
+                yield server.id, read_guest(server, record or new_record(server.id, self.name)), record
+            except HostError as error:
+                yield server.id, error, None
+
+    def id_of(self, name: str) -> str | None:
+        # The filter is a pattern in the database's own dialect, so it only narrows the list.
+        narrowed = self._servers.all(name=re.sub(r"[^A-Za-z0-9]+", ".+", name))
+        return next((server.id for server in narrowed if server.values["name"] == name), None)
+
+    def check_image(self, intent: Intent, task: Task) -> None:
+        id_in(self.catalog()["images"], intent["wanted"]["image"], "image")
+
+    def guest(self, record: Record, task: Task) -> NovaGuest:
+        return NovaGuest(self.cloud, self._servers, self.catalog, record, task)
+
+    def explain(self, error: Exception) -> HostError | None:
+        return explain(error)
+
+    def close(self) -> None:
+        """The connection ends with the job."""

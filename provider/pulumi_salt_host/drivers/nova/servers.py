@@ -1,0 +1,114 @@
+"""A cloud's servers, each of which carries its record in its metadata."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pulumi_salt_host.contract.concealing import conceal
+from pulumi_salt_host.contract.properties import PowerState
+from pulumi_salt_host.drivers.nova.cloud import Cloud, NotFound
+from pulumi_salt_host.drivers.nova.rules import LONGEST_VALUE, RECORD_PREFIX
+from pulumi_salt_host.guests.carried_records import CarriedRecords, packed, unpacked
+from pulumi_salt_host.guests.records import Record
+
+_PARTS = f"{RECORD_PREFIX}parts"
+_POWER: dict[int, PowerState] = {1: "RUNNING", 3: "PAUSED", 7: "PAUSED"}
+_ORIGINS: tuple[Literal["origin", "formerOrigin"], ...] = ("origin", "formerOrigin")
+_WRITABLE = ("active", "paused", "suspended", "stopped")
+
+
+def as_metadata(record: Record) -> dict[str, str]:
+    """Without its id, which Nova chooses, and which nothing that copies a server takes along."""
+    stored: Record = {**record, "id": ""}
+    for key in _ORIGINS:
+        if key in record:
+            # User data would not fit, and anyone in the project can read metadata.
+            declared = conceal(record[key].get("declared", {}), record["secretPaths"], record["digestKey"])
+            stored[key] = {**record[key], "declared": declared}
+    text = packed(stored)
+    parts = [text[start : start + LONGEST_VALUE] for start in range(0, len(text), LONGEST_VALUE)]
+    return {_PARTS: str(len(parts))} | {f"{RECORD_PREFIX}{number}": part for number, part in enumerate(parts)}
+
+
+@dataclass(frozen=True)
+class Server:
+    values: dict[str, Any]
+
+    @property
+    def id(self) -> str:
+        return str(self.values["id"])
+
+    @property
+    def state(self) -> str:
+        return str(self.values["OS-EXT-STS:vm_state"])
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self.values["OS-EXT-STS:task_state"]) or self.state in ("building", "deleted")
+
+    @property
+    def power_state(self) -> PowerState:
+        by_state: dict[str, PowerState] = {"active": "RUNNING", "paused": "PAUSED", "suspended": "PAUSED"}
+        if self.state in ("stopped", "shelved", "shelved_offloaded"):
+            return "STOPPED"
+        return by_state.get(self.state) or _POWER.get(self.values["OS-EXT-STS:power_state"], "STOPPED")
+
+    @property
+    def flavor(self) -> dict[str, Any]:
+        return dict(self.values["flavor"])
+
+    @property
+    def image_id(self) -> str:
+        """Empty if it boots from a volume."""
+        return str((self.values["image"] or {}).get("id", ""))
+
+    @property
+    def fault(self) -> str:
+        return str(self.values.get("fault", {}).get("message", "Nova gives no reason"))
+
+    @property
+    def volumes(self) -> list[dict[str, Any]]:
+        return list(self.values.get("os-extended-volumes:volumes_attached", []))
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        return {key: value for key, value in self.values["metadata"].items() if not key.startswith(RECORD_PREFIX)}
+
+    def record(self) -> Record | None:
+        stored = self.values["metadata"]
+        count = stored.get(_PARTS, "")
+        text = "".join(stored.get(f"{RECORD_PREFIX}{n}", "") for n in range(int(count) if count.isdigit() else 0))
+        if not (record := unpacked(text, "")):
+            return None
+        record["id"] = self.id
+        if self.state == "error" and not self.values.get("OS-SRV-USG:launched_at"):
+            record.pop("started", None)
+        return record
+
+
+class Servers(CarriedRecords):
+    def __init__(self, cloud: Cloud) -> None:
+        self._cloud = cloud
+
+    def all(self, **filters: str) -> list[Server]:
+        return [Server(values) for values in self._cloud.listed("servers", "servers", "detail", **filters)]
+
+    def find(self, guest_id: str) -> Server | None:
+        try:
+            server = Server(self._cloud.call("GET", "servers", guest_id)["server"])
+        except NotFound:
+            return None
+        return None if server.state == "soft-delete" else server
+
+    def load(self, guest_id: str) -> Record | None:
+        server = self.find(guest_id)
+        return server.record() if server else None
+
+    def save(self, record: Record) -> None:
+        """Nova takes no metadata in some states. What is lost then is a note that the next run can do without."""
+        server, parts = self.find(record["id"]), as_metadata(record)
+        is_writable = server and server.state in _WRITABLE and not server.is_busy
+        if server and is_writable and parts.items() - server.values["metadata"].items():
+            self._cloud.call("POST", "servers", server.id, "metadata", body={"metadata": parts})
+
+    def carriers(self) -> list[Server]:
+        return self.all()

@@ -1,0 +1,34 @@
+"""Finds what a program names in a cloud: by id first, then by its exact name."""
+
+from collections.abc import Iterator, Mapping
+
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.contract.messages import CloudCatalog
+from pulumi_salt_host.contract.properties import GuestProperties
+from pulumi_salt_host.contract.words import nearest
+
+
+def id_in(names: Mapping[str, str], given: str, what: str) -> str:
+    """`names` are by id."""
+    found = [given] if given in names else sorted(key for key, name in names.items() if name == given)
+    if len(found) > 1:
+        raise HostError(Code.INVALID, f'the cloud has {len(found)} {what}s named "{given}": {", ".join(found)}')
+    if not found:
+        raise HostError(Code.INVALID, f'the cloud has no {what} "{given}". {nearest(given, set(names.values()))}')
+    return found[0]
+
+
+def flavor_names(catalog: CloudCatalog) -> dict[str, str]:
+    return {flavor["flavorId"]: flavor["name"] for flavor in catalog["flavors"]}
+
+
+def cloud_misfits(wanted: GuestProperties, catalog: CloudCatalog) -> Iterator[tuple[str, str]]:
+    sought = [("image", catalog["images"], wanted.get("image"), "image")]
+    sought += [("keyName", {name: name for name in catalog["keyPairs"]}, wanted.get("keyName"), "key pair")]
+    sought += [("nics", catalog["networks"], nic.get("network"), "network") for nic in wanted.get("nics", [])]
+    for name, names, given, what in sought:
+        try:
+            if given is not None:
+                id_in(names, given, what)
+        except HostError as error:
+            yield name, error.message

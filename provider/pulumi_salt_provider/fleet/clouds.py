@@ -1,0 +1,54 @@
+"""The clouds among the hosts, each with flavors of its own."""
+
+from collections.abc import Mapping
+
+from pulumi_salt_host.contract.errors import HostError
+from pulumi_salt_host.contract.messages import Catalog, CloudCatalog
+from pulumi_salt_host.plan.cloud_names import id_in
+from pulumi_salt_provider.errors import InvalidInputs, ProviderError
+from pulumi_salt_provider.fleet.flavors import Flavors, KnownFlavor
+from pulumi_salt_provider.fleet.hosts import Hosts
+from pulumi_salt_provider.transport.dispatcher import Dispatcher
+
+
+class CloudFlavors(Flavors):
+    source = "cloud"
+
+    def __init__(self, dispatcher: Dispatcher, catalog: Catalog) -> None:
+        super().__init__(dispatcher)
+        self._listed = catalog
+
+    async def catalog(self) -> Catalog:
+        return self._listed
+
+    async def visible(self) -> list[KnownFlavor]:
+        return await self.in_catalog()
+
+    async def find(self, id_or_name: str) -> KnownFlavor:
+        flavors = {flavor["flavorId"]: flavor for flavor in await self.in_catalog()}
+        names: Mapping[str, str] = {key: f["name"] for key, f in flavors.items() if isinstance(f["name"], str)}
+        try:
+            return flavors[id_in(names, id_or_name, "flavor")]
+        except HostError as error:
+            raise ProviderError(error.message) from None
+
+
+class Clouds:
+    def __init__(self, dispatcher: Dispatcher, hosts: Hosts) -> None:
+        self._dispatcher = dispatcher
+        self._hosts = hosts
+        # By the cloud's identity, since several minions may reach one.
+        self._flavors: dict[str, CloudFlavors] = {}
+
+    async def catalog(self, host: str) -> CloudCatalog | None:
+        """None for another kind of host. Only an endpoint is asked."""
+        if "@" not in host or not await self._dispatcher.has_host(host):
+            return None
+        return (await self._hosts.describe(host)).get("cloud")
+
+    async def flavors(self, host: str) -> CloudFlavors:
+        if not (cloud := await self.catalog(host)):
+            raise InvalidInputs(("host", "it is no Nova endpoint; give one as ENDPOINT@MINION, or leave host out"))
+        machine = (await self._hosts.describe(host))["machine"]
+        listed: Catalog = {"machine": machine, "flavors": cloud["flavors"], "configured": {}}
+        return self._flavors.setdefault(machine, CloudFlavors(self._dispatcher, listed))

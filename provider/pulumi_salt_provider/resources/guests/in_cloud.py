@@ -1,0 +1,60 @@
+"""What a machine names in a cloud: its flavor, image, key pair and networks."""
+
+from contextlib import suppress
+from typing import Any, cast
+
+from pulumi_salt_host.contract.errors import HostError
+from pulumi_salt_host.contract.messages import SIZES, CloudCatalog
+from pulumi_salt_host.contract.properties import GuestProperties
+from pulumi_salt_host.plan.cloud_names import cloud_misfits, id_in
+from pulumi_salt_provider.errors import InvalidInputs, ProviderError
+from pulumi_salt_provider.models.any_guest import AnyGuest
+from pulumi_salt_provider.resources.base import Services
+from pulumi_salt_provider.resources.guests.state import FLAVOR_ID, FLAVOR_NAME, IMAGE_ID, wanted_of
+from pulumi_salt_provider.resources.values import Values, to_mib
+
+
+async def cloud_of(services: Services, inputs: Values, olds: Values) -> CloudCatalog | None:
+    """A host that is known to be no cloud is not asked, so that it may be down."""
+    host = inputs.plain.get("host")
+    is_known_not_to_be = host == olds.plain.get("host") and FLAVOR_ID in olds.plain and FLAVOR_NAME not in olds.plain
+    if not isinstance(host, str) or "flavor" not in inputs.plain or is_known_not_to_be:
+        return None
+    return await services.clouds.catalog(host)
+
+
+async def cloud_flavor(services: Services, inputs: Values, olds: Values) -> dict[str, Any]:
+    wanted = cast(dict[str, Any], wanted_of(inputs))
+    try:
+        flavor = await (await services.clouds.flavors(wanted["host"])).find(wanted["flavor"])
+    except ProviderError:
+        if olds.plain.get("flavor") != wanted["flavor"]:
+            raise
+        # A server keeps a flavor that the cloud has withdrawn.
+        sizes = to_mib(AnyGuest, {name: olds.plain[name] for name in SIZES if name in olds.plain})
+        return {
+            "flavorId": olds.plain.get(FLAVOR_ID, ""),
+            "name": olds.plain.get(FLAVOR_NAME, wanted["flavor"]),
+            **sizes,
+        }
+    for name in SIZES:
+        if name in wanted and isinstance(flavor.get(name, 0), int) and wanted[name] != flavor.get(name):
+            raise InvalidInputs((name, "on Nova only the flavor gives sizes; remove it"))
+    return flavor
+
+
+def resolved(inputs: Values, olds: Values, cloud: CloudCatalog, flavor_name: object) -> Values:
+    """Only what is new must still exist: a server outlives its image and its key pair."""
+    wanted, plain = wanted_of(inputs), inputs.plain | {FLAVOR_NAME: flavor_name}
+    new = {name: wanted.get(name) for name in ("image", "keyName") if wanted.get(name) != olds.plain.get(name)}
+    if failures := list(cloud_misfits(cast(GuestProperties, new), cloud)):
+        raise InvalidInputs(*failures)
+    with suppress(HostError):
+        plain[IMAGE_ID] = id_in(cloud["images"], wanted.get("image", ""), "image")
+    # A server tells its networks by name.
+    if "nics" in wanted:
+        names = cloud["networks"]
+        given: list[dict[str, Any]] = inputs.plain["nics"]
+        plain["nics"] = [n | {"network": names[n["network"]]} if n.get("network") in names else n for n in given]
+    derived = {(note,) for note, source in ((FLAVOR_NAME, "flavor"), (IMAGE_ID, "image")) if source in inputs.secret}
+    return Values(plain, inputs.secret_paths | derived)
