@@ -17,16 +17,19 @@ PROXY_SALT := .tools/salt/3008-proxy/bin/salt
 ESXSIM := .tools/esxsim
 GUEST_VMDK := .tools/guest.vmdk
 NOVA := .tools/nova/bin/nova-manage
+ACTIONLINT := .tools/actionlint
+LANGUAGES := .tools/languages/go/program
+WHEELHOUSE := .tools/wheelhouse
 ANSIBLE := .tools/ansible/bin/ansible-playbook
 
-.PHONY: setup tools demo test test-full soak bench lint generate check-generated
+.PHONY: setup tools demo test test-full soak bench dist lint generate check-generated
 .DELETE_ON_ERROR:
 # apt and conda each take a lock, and the Go compiler uses every core anyway.
 .NOTPARALLEL:
 
 setup: $(PACKAGES) $(VENV) $(DEFAULT_CLI) $(GUEST) $(SALT)
 
-tools: $(OLDEST_CLI) $(NEWEST_CLI) $(SDKGEN) $(OLDEST_SALT) $(PROXY_SALT) $(CLOUD_INIT) $(ESXSIM) $(GUEST_VMDK) $(NOVA)
+tools: $(OLDEST_CLI) $(NEWEST_CLI) $(SDKGEN) $(OLDEST_SALT) $(PROXY_SALT) $(CLOUD_INIT) $(ESXSIM) $(GUEST_VMDK) $(NOVA) $(ACTIONLINT)
 
 demo: setup
 	tests/lab/run embedded -- examples/quickstart/demo
@@ -34,7 +37,7 @@ demo: setup
 test: setup tools lint check-generated
 	scripts/test -m "not full and not soak"
 
-test-full: setup tools $(DEBIAN_GUEST) $(MIDDLE_SALT) lint check-generated
+test-full: setup tools $(DEBIAN_GUEST) $(MIDDLE_SALT) $(LANGUAGES) $(WHEELHOUSE) dist lint check-generated
 	scripts/test-on-python 3.10
 	scripts/test-on-python 3.14
 	scripts/test -m "not soak"
@@ -44,6 +47,9 @@ soak: setup tools
 
 bench: setup tools .tools/salt/3007/bin/salt $(ANSIBLE)
 	tests/lab/run fleet -- python -m bench $(ROWS)
+
+dist: $(VENV)
+	@scripts/dist
 
 lint: $(VENV)
 	venv/bin/ruff check .
@@ -84,6 +90,15 @@ $(ANSIBLE): | $(VENV)
 $(NOVA): scripts/get-nova | $(VENV)
 	@scripts/get-nova
 	@touch $@
+
+$(ACTIONLINT): | $(SDKGEN)
+	@scripts/get-actionlint
+
+$(LANGUAGES): schema/schema.json $(shell find tests/languages -type f) | $(SDKGEN)
+	@scripts/build-languages
+
+$(WHEELHOUSE): pyproject.toml requirements-dev.txt | $(VENV)
+	@scripts/get-wheelhouse
 
 $(CLOUD_INIT): | $(PACKAGES)
 	@scripts/get-cloud-init

@@ -177,6 +177,8 @@ def test_debian_joins_through_cloud_init(managed, hypervisors, states):
         minion = {"grains": {"role": "a"}, "config": CONFIG, "highstate": True, "install": {"scriptUrl": url}}
         system = {"image": str(checkout.DEBIAN_IMAGE), "userData": USER_DATA, "sshKeys": [SSH_KEY], "nics": [nic]}
         vm = managed(name="debian", memory="1GiB", cpuModel="qemu64", powerState="RUNNING", minion=minion, **system)
+        # Software emulation is slow.
+        vm.timeout = 1800
         vm.up()
         machine = hypervisors["kvm1"].machine(vm.id)
         assert machine.run("cat /mark /told; ls /ran") == "a\nfrom user data/ran"

@@ -243,3 +243,13 @@ def test_a_master_that_is_down_is_an_error_and_no_hang(lab, managed):
                 vm.refresh()
     wait_for_minions(*HOSTS, "lxc1")
     assert vm.settled()
+
+
+def test_a_hundred_new_machines_cost_at_most_fifty_jobs(stack, declare, hypervisors):
+    for number in range(100):
+        declare(f"vm{number}", "kvm1")
+    with recorded_events() as events:
+        # The engine's default on two cores. More at once means fewer jobs.
+        stack.up("--parallel=8")
+    assert len(hypervisors["kvm1"].guests()) == 100
+    assert len(events.jobs_for("kvm1")) <= 50

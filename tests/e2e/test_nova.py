@@ -23,6 +23,10 @@ def test_lifecycle(nova, new_stack, way, cli, host):
     created = stack.state()["web"]
     assert (nova.guests(), server()) == ({created["outputs"]["name"]: created["id"]}, ("ACTIVE", "small", 1))
 
+    # The lab's SQLite would give the last flavor's row number to the next, and Nova takes that for the same flavor.
+    nova.call("POST", "/flavors", {"flavor": {"name": "later", "vcpus": 1, "ram": 64, "disk": 1}})
+    usual.add("later")
+
     # A flavor that is redefined reaches its servers.
     stack.change("small", vcpus=2)
     assert "REBOOT: flavor small is redefined: Nova restarts it to resize it; vcpus 1 → 2" in stack.preview().told(

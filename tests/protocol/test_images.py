@@ -20,6 +20,7 @@ def web(lab):
         def do_HEAD(self):
             self.send_response(404 if "missing" in self.path else 200)
             self.send_header("Content-Length", str(len(server.content)))
+            self.send_header("ETag", server.tag)
             self.end_headers()
 
         def do_GET(self):
@@ -32,6 +33,7 @@ def web(lab):
 
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     server.content, server.cut_at, server.downloads = Path(lab.image).read_bytes(), None, []
+    server.tag = "first"
     server.url = f"http://127.0.0.1:{server.server_port}"
     server.checksum = "sha256:" + hashlib.sha256(server.content).hexdigest()
     threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -119,3 +121,10 @@ def test_a_user_who_cannot_write_to_the_pool_goes_through_libvirt(lab, local, tm
     done = subprocess.run(command, cwd=ROOT / "tests", capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert local.machine(local.guests()["web"]).run("hostname") == "web"
+
+
+def test_an_image_with_another_etag_is_fetched_again(made, web):
+    for tag, downloads in (("first", 1), ("first", 1), ("second", 2)):
+        web.tag = tag
+        made(image=f"{web.url}/a.qcow2")
+        assert len(web.downloads) == downloads

@@ -96,7 +96,7 @@ def test_cloud_init_reads_what_was_declared(tmp_path, naming, user_data):
     assert found["userData"] == (user_data or "#cloud-config\n{}\n")
     for line in (
         *("iface eth0 inet dhcp", "iface eth1 inet static", "address 192.0.2.10/24", "address 2001:db8::10/64"),
-        *("default gw 192.0.2.1", "gateway 2001:db8::1", "dns-nameservers 192.0.2.53", "dns-search example.com"),
+        *("gateway 192.0.2.1", "gateway 2001:db8::1", "dns-nameservers 192.0.2.53", "dns-search example.com"),
     ):
         assert line in found["interfaces"]
     # Addresses can change with a reboot only if this source applies them at every boot.

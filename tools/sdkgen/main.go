@@ -1,4 +1,4 @@
-// Sdkgen writes the Python SDK for a Pulumi schema, with no network and no plugins.
+// Sdkgen writes the Python, TypeScript and Go SDKs for a Pulumi schema, with no network and no plugins.
 //
 // Usage:
 //
@@ -11,6 +11,8 @@ import (
 	"os"
 	"path/filepath"
 
+	gogen "github.com/pulumi/pulumi/pkg/v3/codegen/go"
+	"github.com/pulumi/pulumi/pkg/v3/codegen/nodejs"
 	"github.com/pulumi/pulumi/pkg/v3/codegen/python"
 	"github.com/pulumi/pulumi/pkg/v3/codegen/schema"
 )
@@ -29,16 +31,46 @@ func main() {
 	}
 }
 
+// The Go generator writes no module file.
+const goModule = `module pulumi-salt/sdk/go
+
+go 1.24
+
+require github.com/pulumi/pulumi/sdk/v3 v3.277.0
+`
+
+var generators = map[string]func(*schema.Package) (map[string][]byte, error){
+	"python": func(pkg *schema.Package) (map[string][]byte, error) {
+		return python.GeneratePackage(toolName, pkg, nil, nil)
+	},
+	"nodejs": func(pkg *schema.Package) (map[string][]byte, error) {
+		return nodejs.GeneratePackage(toolName, pkg, nil, nil, false, nil)
+	},
+	"go": func(pkg *schema.Package) (map[string][]byte, error) {
+		files, err := gogen.GeneratePackage(toolName, pkg, nil)
+		if err == nil {
+			files["go.mod"] = []byte(goModule)
+		}
+		return files, err
+	},
+}
+
 func generate(schemaPath, outDir string) error {
-	pkg, err := readSchema(schemaPath)
-	if err != nil {
-		return fmt.Errorf("%s: %w", schemaPath, err)
+	for language, generator := range generators {
+		// Anew for each, since a generator changes the package.
+		pkg, err := readSchema(schemaPath)
+		if err != nil {
+			return fmt.Errorf("%s: %w", schemaPath, err)
+		}
+		files, err := generator(pkg)
+		if err != nil {
+			return fmt.Errorf("%s: %w", language, err)
+		}
+		if err := writeFiles(filepath.Join(outDir, language), files); err != nil {
+			return err
+		}
 	}
-	files, err := python.GeneratePackage(toolName, pkg, nil, nil)
-	if err != nil {
-		return err
-	}
-	return writeFiles(filepath.Join(outDir, "python"), files)
+	return nil
 }
 
 func readSchema(path string) (*schema.Package, error) {

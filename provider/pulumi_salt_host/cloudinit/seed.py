@@ -30,11 +30,11 @@ def _interface(nic: GuestNic, dns: GuestDns) -> dict[str, Any]:
         interface[f"dhcp{version}"] = address == "dhcp"
         if address not in (None, "dhcp"):
             interface.setdefault("addresses", []).append(address)
-    if gateway := settings.get("ipv4Gateway"):
-        interface["routes"] = [{"to": "0.0.0.0/0", "via": gateway}]
-    if gateway := settings.get("ipv6Gateway"):
-        # Deprecated, but Debian 12's cloud-init reads a route to ::/0 as one to ::/64.
-        interface["gateway6"] = gateway
+    # Deprecated in favour of routes. But under ifupdown a route needs net-tools, and Debian 12's cloud-init reads one
+    # to ::/0 as one to ::/64.
+    for version in (4, 6):
+        if gateway := settings.get(f"ipv{version}Gateway"):
+            interface[f"gateway{version}"] = gateway
     if any(dns.values()):
         interface["nameservers"] = {"addresses": dns.get("servers", []), "search": dns.get("searchDomains", [])}
     return interface

@@ -1,6 +1,7 @@
 """A host gives secrets back only as keyed digests. Whoever knows the value can put it back."""
 
 import hmac
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pulumi_salt_host.contract.properties import GuestProperties
@@ -13,8 +14,8 @@ def is_concealed(value: object) -> bool:
     return isinstance(value, str) and value.startswith(_PREFIX) and value.count(":") == 2
 
 
-def is_secret(path: list[str], secret_paths: list[list[str]]) -> bool:
-    return any(path[: len(secret)] == secret for secret in secret_paths)
+def is_secret(path: Sequence[str], secret_paths: Iterable[Sequence[str]]) -> bool:
+    return any(tuple(path[: len(secret)]) == tuple(secret) for secret in secret_paths)
 
 
 def _digest(value: str, key: str) -> str:

@@ -1,6 +1,7 @@
 """`pulumi-salt doctor`: what works on each host, and how to mend what does not."""
 
 import asyncio
+import json
 from collections.abc import AsyncIterator, Mapping
 from typing import Literal
 
@@ -11,6 +12,7 @@ from pulumi_salt_host.contract.wire import APPLY, READ
 from pulumi_salt_host.drivers import FAMILIES
 from pulumi_salt_host.installation import source_digest
 from pulumi_salt_host.plan.fit import misfits
+from pulumi_salt_provider.cli.progress import progress
 from pulumi_salt_provider.cli.targets import chosen_hosts
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
 
@@ -81,31 +83,43 @@ async def _host(dispatcher: Dispatcher, host: str, is_named: bool) -> AsyncItera
             yield "FAIL", error.message
 
 
-async def _examine(title: str, findings: AsyncIterator[Finding]) -> tuple[str, bool]:
+async def _examine(findings: AsyncIterator[Finding]) -> list[Finding]:
     found: list[Finding] = []
     try:
         async for finding in findings:
             found.append(finding)
     except HostError as error:
         found.append(("FAIL", error.message))
-    report = "\n".join([title, *(f"  {mark:<4}  {text}" for mark, text in found)])
-    return report, all(mark != "FAIL" for mark, _ in found)
+    return found
 
 
-async def doctor(dispatcher: Dispatcher, patterns: list[str]) -> bool:
-    is_embedded, is_master_well = dispatcher.adapter.is_embedded, True
-    if is_embedded:
-        print("No master is set, so Salt runs embedded.")
-    else:
-        report, is_master_well = await _examine("master", _master(dispatcher))
-        print(report)
-    try:
-        hosts = await chosen_hosts(dispatcher, patterns)
-    except HostError:
-        if is_master_well:
-            raise
-        return False
-    results = await asyncio.gather(*(_examine(h, _host(dispatcher, h, is_embedded or bool(patterns))) for h in hosts))
-    for report, _ in results:
-        print(report)
-    return is_master_well and all(is_well for _, is_well in results)
+def _is_well(findings: list[Finding]) -> bool:
+    return all(mark != "FAIL" for mark, _ in findings)
+
+
+def _print(master: list[Finding], hosts: dict[str, list[Finding]], as_json: bool) -> None:
+    def listed(findings: list[Finding]) -> list[dict[str, str]]:
+        return [{"status": mark.lower(), "message": text} for mark, text in findings]
+
+    if as_json:
+        print(json.dumps({"master": listed(master), "hosts": {h: listed(f) for h, f in hosts.items()}}, indent=2))
+        return
+    for title, findings in [
+        ("master" if master else "No master is set, so Salt runs embedded.", master),
+        *hosts.items(),
+    ]:
+        print(title, *(f"  {mark:<4}  {text}" for mark, text in findings), sep="\n")
+
+
+async def doctor(dispatcher: Dispatcher, patterns: list[str], as_json: bool) -> bool:
+    is_embedded, hosts = dispatcher.adapter.is_embedded, []
+    with progress("checking the master and the hosts"):
+        master = [] if is_embedded else await _examine(_master(dispatcher))
+        try:
+            hosts = await chosen_hosts(dispatcher, patterns)
+        except HostError:
+            if _is_well(master):
+                raise
+        found = await asyncio.gather(*(_examine(_host(dispatcher, h, is_embedded or bool(patterns))) for h in hosts))
+    _print(master, dict(zip(hosts, found, strict=True)), as_json)
+    return all(map(_is_well, [master, *found]))

@@ -1,11 +1,13 @@
 """`pulumi-salt install`: puts the host package on the master's file server, and syncs it."""
 
 import asyncio
+import json
 from collections.abc import Mapping
 
 from pulumi_salt_host import __version__
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_provider.cli.doctor import package_finding
+from pulumi_salt_provider.cli.progress import progress
 from pulumi_salt_provider.cli.synced_files import synced_files
 from pulumi_salt_provider.cli.targets import chosen_hosts
 from pulumi_salt_provider.errors import ProviderError
@@ -28,21 +30,26 @@ async def _install_on_master(master: Administered, saltenv: str) -> None:
         await master.run_any(function, saltenv=saltenv)
 
 
-async def install(adapter: Adapter, patterns: list[str], saltenv: str) -> bool:
+def _staleness(installation: Mapping[str, str]) -> str | None:
+    cure = "Upgrade or remove one that pip installed, or another environment's"
+    return None if package_finding(installation)[0] == "ok" else f"it still loads another copy. {cure}"
+
+
+async def install(adapter: Adapter, patterns: list[str], saltenv: str, as_json: bool) -> bool:
     if not isinstance(adapter, Administered):
         raise ProviderError(
             "no master is set, and embedded Salt needs no install. Set SALTAPI_URL, or SALT_MASTER_CONFIG on the master"
         )
-    await _install_on_master(adapter, saltenv)
+    with progress("writing the package to the master"):
+        await _install_on_master(adapter, saltenv)
     dispatcher, turns = Dispatcher(adapter), asyncio.Semaphore(_AT_ONCE)
 
-    def report(place: str, installation: Mapping[str, str]) -> bool:
-        is_current = package_finding(installation)[0] == "ok"
-        stale = "FAIL: it still loads another copy. Upgrade or remove one that pip installed, or another environment's"
-        print(f"{place}: {f'installed {__version__}' if is_current else stale}")
-        return is_current
+    def report(place: str, failure: str | None) -> str | None:
+        if not as_json:
+            print(f"{place}: {f'FAIL: {failure}' if failure else f'installed {__version__}'}", flush=True)
+        return failure
 
-    async def sync(minion: str) -> bool:
+    async def sync(minion: str) -> str | None:
         try:
             async with turns:
                 salt = SaltFunctions(dispatcher.channel, minion)
@@ -50,10 +57,14 @@ async def install(adapter: Adapter, patterns: list[str], saltenv: str) -> bool:
                     raise HostError(Code.UNREACHABLE, "the minion does not answer; run this again when it does")
                 await salt.run("saltutil.sync_utils", saltenv=saltenv, refresh=False)
                 await salt.run("saltutil.sync_modules", saltenv=saltenv)
-                return report(minion, await dispatcher.read(minion, "about"))
+                return report(minion, _staleness(await dispatcher.read(minion, "about")))
         except HostError as error:
-            print(f"{minion}: FAIL: {error.message}")
-            return False
+            return report(minion, error.message)
 
-    is_master_current = report("master", (await dispatcher.hello())["installation"])
-    return all(await asyncio.gather(*map(sync, await chosen_hosts(dispatcher, patterns)))) and is_master_current
+    master = report("master", _staleness((await dispatcher.hello())["installation"]))
+    minions = await chosen_hosts(dispatcher, patterns)
+    with progress("syncing the minions"):
+        failures = dict(zip(minions, await asyncio.gather(*map(sync, minions)), strict=True))
+    if as_json:
+        print(json.dumps({"version": __version__, "masterFailure": master, "failures": failures}, indent=2))
+    return not (master or any(failures.values()))

@@ -4,13 +4,16 @@ import argparse
 import asyncio
 import os
 import sys
-from typing import Any
+from typing import NoReturn
 
 from pulumi_salt_host import __version__
 from pulumi_salt_host.contract.errors import HostError
+from pulumi_salt_host.plan.rules import Impact
 from pulumi_salt_provider.cli.doctor import doctor
 from pulumi_salt_provider.cli.install import install
 from pulumi_salt_provider.cli.listing import list_guests
+from pulumi_salt_provider.cli.progress import progress
+from pulumi_salt_provider.cli.summary import Verdict, summary
 from pulumi_salt_provider.errors import ProviderError
 from pulumi_salt_provider.transport.choice import VARIABLES, make_adapter
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
@@ -25,21 +28,31 @@ _OPTIONS = {
 }
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        # For `summary`, argparse's own exit code would mean that all is well and something changes.
+        self.print_usage(sys.stderr)
+        self.exit(Verdict.ERROR if "summary" in sys.argv[1:2] else 2, f"{self.prog}: error: {message}\n")
+
+
 def _parser() -> argparse.ArgumentParser:
-    common = argparse.ArgumentParser(add_help=False)
+    printing = _Parser(add_help=False)
+    printing.add_argument("--json", action="store_true", help="print JSON")
+    common = _Parser(add_help=False, parents=[printing])
     common.add_argument("hosts", nargs="*", metavar="HOST", help="minion ids or globs; by default all minions")
     for name, (flag, text) in _OPTIONS.items():
         common.add_argument(flag, dest=name, metavar="VALUE", help=f"{text} (default: ${VARIABLES[name]})")
     common.add_argument("--insecure", action="store_true", default=None, help="accept any certificate, and http://")
 
-    parser = argparse.ArgumentParser(prog="pulumi-salt", description="Prepares and checks a fleet for the provider.")
+    parser = _Parser(
+        prog="pulumi-salt", description="Prepares and checks a fleet for the provider, and sums previews up."
+    )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
     installing = commands.add_parser("install", parents=[common], help="put the host package on the master and sync it")
     installing.add_argument("--saltenv", default="base", help="the file server's environment (default: base)")
     commands.add_parser("doctor", parents=[common], help="check each host, and say how to mend what is missing")
     listing = commands.add_parser("list", parents=[common], help="show the fleet's guests with their owners")
-    listing.add_argument("--json", action="store_true", help="print JSON")
     listing.add_argument(
         "--orphans",
         action="append",
@@ -55,26 +68,44 @@ def _parser() -> argparse.ArgumentParser:
         metavar="PATH",
         help="write the orphans, or else the guests that no stack has, for `pulumi import --file` (default: print)",
     )
+    summing = commands.add_parser(
+        "summary",
+        parents=[printing],
+        help="turn `pulumi preview --json` into a Markdown table",
+        epilog="Exit 0: no change. 1: an error, or a silent host. 2: changes or drift. 3: above --max-impact.",
+    )
+    summing.add_argument("file", nargs="?", default="-", help="the preview (default: standard input)")
+    summing.add_argument("--max-impact", type=str.upper, choices=Impact.__members__, help="exit with 3 above this")
     return parser
 
 
-async def _run(arguments: argparse.Namespace, settings: dict[str, Any]) -> bool:
+async def _ask_salt(arguments: argparse.Namespace) -> bool:
+    settings = {name: value for name in (*_OPTIONS, "insecure") if (value := getattr(arguments, name)) is not None}
     adapter = make_adapter(settings, os.environ)
     if arguments.command == "install":
-        return await install(adapter, arguments.hosts, arguments.saltenv)
+        return await install(adapter, arguments.hosts, arguments.saltenv, arguments.json)
     if arguments.command == "list":
         options = arguments.orphans, arguments.import_file, arguments.json
-        return await list_guests(Dispatcher(adapter), arguments.hosts, *options)
-    return await doctor(Dispatcher(adapter), arguments.hosts)
+        with progress("asking the hosts"):
+            return await list_guests(Dispatcher(adapter), arguments.hosts, *options)
+    return await doctor(Dispatcher(adapter), arguments.hosts, arguments.json)
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    if arguments.command == "summary":
+        return summary(arguments.file, Impact.__members__.get(arguments.max_impact), arguments.json)
+    return 0 if asyncio.run(_ask_salt(arguments)) else 1
 
 
 def main() -> None:
     arguments = _parser().parse_args()
-    settings = {name: value for name in (*_OPTIONS, "insecure") if (value := getattr(arguments, name)) is not None}
     try:
-        is_well = asyncio.run(_run(arguments, settings))
+        code = _run(arguments)
+        sys.stdout.flush()
     except (ProviderError, HostError) as error:
         sys.exit(f"pulumi-salt: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
-    sys.exit(0 if is_well else 1)
+    except BrokenPipeError:
+        os._exit(141)
+    sys.exit(code)

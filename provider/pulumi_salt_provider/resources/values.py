@@ -6,7 +6,9 @@ from enum import Enum
 from functools import cached_property
 from typing import Any
 
+from pulumi_salt_host.contract.concealing import is_secret
 from pulumi_salt_host.contract.words import format_size
+from pulumi_salt_host.plan.host_settings import at
 from pulumi_salt_provider.models.base import Mark, Model
 from pulumi_salt_provider.models.scalars import parse_size
 from pulumi_salt_provider.models.shapes import convert_sizes, properties_of
@@ -39,12 +41,6 @@ def as_paths(listed: Iterable[Iterable[str]]) -> frozenset[Path]:
     return frozenset(map(tuple, listed))
 
 
-def _at(value: Any, path: Path) -> Any:
-    for key in path:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
 @dataclass(frozen=True)
 class Values:
     plain: dict[str, Any] = field(default_factory=dict)
@@ -72,11 +68,11 @@ class Values:
         return [list(path) for path in sorted(self.secret_paths) if not path[0].startswith("__")]
 
     def hides(self, path: Path) -> bool:
-        return any(path[: len(secret)] == secret for secret in self.secret_paths)
+        return is_secret(path, self.secret_paths)
 
     def exposed_in(self, other: "Values") -> set[str]:
         """The properties with a secret that `other` has in clear."""
-        return {path[0] for path in self.secret_paths if not other.hides(path) and _at(other.public, path) is not None}
+        return {path[0] for path in self.secret_paths if not other.hides(path) and at(other.public, path) is not None}
 
     def typed(self, model: type[Model]) -> dict[str, Any]:
         if model not in self._typed:
@@ -92,7 +88,7 @@ def with_secrets(outputs: dict[str, Any], inputs: Values, before: Values) -> Val
     """What was secret stays so for as long as any of it is there, unless the program now gives that in clear."""
 
     def lingers(path: Path) -> bool:
-        was, now, given = (set(leaves(_at(values, path))) for values in (before.plain, outputs, inputs.plain))
+        was, now, given = (set(leaves(at(values, path))) for values in (before.plain, outputs, inputs.plain))
         return bool((was & now) - given - {None})
 
     return Values(outputs, inputs.secret_paths | {path for path in before.secret_paths if lingers(path)})

@@ -1,0 +1,2 @@
+// Virtual machines, containers, ESXi hosts and flavors, through Salt.
+package salt

@@ -1,0 +1,85 @@
+"""The examples, run as they are. test_engine.py runs the quickstart."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from lab import master
+from lab.checkout import ROOT
+from support.guest_minion import salt_mounts
+from support.master import accepted_keys, salt
+from support.shell import shell
+
+UP, DESTROY = "pulumi up --yes --skip-preview >&2", "pulumi destroy --yes --skip-preview"
+
+
+@pytest.fixture
+def example(tmp_path):
+    def start(name, **config):
+        folder = shutil.copytree(ROOT / "examples" / name, tmp_path / name)
+        environment = os.environ | {"PULUMI_BACKEND_URL": tmp_path.as_uri()}
+        values = [f"--plaintext={key}={v if isinstance(v, str) else json.dumps(v)}" for key, v in config.items()]
+        shell(
+            "pulumi stack init test" + (f"; pulumi config set-all {shlex.join(values)}" if values else ""),
+            folder,
+            environment,
+        )
+        return lambda script: shell(script, folder, environment)
+
+    return start
+
+
+@pytest.mark.full
+def test_a_web_tier(lab, example, hypervisors):
+    run = example("web-tier", hypervisors="kvm*", image=lab.image, memory="256MiB", vcpus=1)
+    servers = json.loads(run(f"{UP}; pulumi stack output --json servers"))
+    assert sorted(server["host"] for server in servers) == ["kvm1", "kvm2"]
+    for server in servers:
+        (guest_id,) = hypervisors[server["host"]].guests().values()
+        assert server["addresses"][0] in hypervisors[server["host"]].machine(guest_id).run("ip address")
+    run(DESTROY)
+
+
+@pytest.mark.full
+def test_containers_that_join_salt(example, lxcs):
+    wrapper = {"source": master.program("salt-minion"), "target": "/usr/local/bin/salt-minion"}
+    mounts = [
+        {"source": mount["source"], "target": mount["target"], "read_only": True} for mount in [*salt_mounts(), wrapper]
+    ]
+    Path("/srv/salt/top.sls").write_text("base: {'role:cache': [{match: grain}, cache]}")
+    Path("/srv/salt/cache.sls").write_text("/mark: {file.managed: [{contents: applied}]}")
+    subprocess.run([master.program("salt-run"), "fileserver.clear_file_list_cache"], check=True, capture_output=True)
+    run = example("salted-containers", roles=["cache"], root={"template": "busybox", "mounts": mounts})
+    minion = run(f"{UP}; pulumi stack output cache").strip()
+    assert (salt(minion, "test.ping"), lxcs["lxc1"].container(minion).run("cat /mark")) == (True, "applied")
+    run(f"{DESTROY}; rm /srv/salt/top.sls")
+    assert accepted_keys() == {}
+
+
+def test_an_esxi_baseline(example, esxi):
+    def time_servers():
+        return list(esxi.read(esxi.host, "config.dateTimeInfo").ntpConfig.server)
+
+    before, run = time_servers(), example("esxi-baseline", hosts=["esx1@kvm1"])
+    run(UP)
+    assert time_servers() == ["ntp1.example.com", "ntp2.example.com"]
+    assert ("Servers", 20) in [(g.spec.name, g.spec.vlanId) for g in esxi.read(esxi.host, "config.network.portgroup")]
+    run(DESTROY)
+    assert time_servers() == before
+
+
+@pytest.mark.full
+def test_adopting_a_fleet(example, hypervisors, lxcs):
+    xml = "<domain type='qemu'><name>old</name><memory unit='MiB'>64</memory><os><type>hvm</type></os></domain>"
+    domain = hypervisors["kvm2"].connection.defineXML(xml)
+    before = domain.XMLDesc()
+    lxcs["lxc1"].command("create", "-n", "older", "-t", "busybox")
+    run = example("adopt-a-fleet")
+    run("./adopt")
+    state = run("pulumi stack export")
+    assert (domain.UUIDString() in state, "Container::older" in state, domain.XMLDesc()) == (True, True, before)
