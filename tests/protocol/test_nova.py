@@ -76,8 +76,14 @@ def test_it_is_made_with_all_that_it_is_given_and_changed_while_it_runs(made, no
     assert (server["name"], server["security_groups"], "role" in server["metadata"]) == ("www", [{"name": "db"}], False)
     assert [volume["id"] for volume in server["os-extended-volumes:volumes_attached"]] == [second]
 
-    assert vm.up(nics=[{"network": "default"}, {"network": "back"}]).impact == "REBOOT"
-    assert nova.server(vm.id)["security_groups"] == [{"name": "db"}] * 2
+    nics = [{"network": "default"}, {"network": "back"}]
+    assert vm.up(nics=nics, securityGroups=["db", "default"]).impact == "REBOOT"
+    assert sorted(group["name"] for group in nova.server(vm.id)["security_groups"]) == [
+        "db",
+        "db",
+        "default",
+        "default",
+    ]
     with pytest.raises(Failed, match="REPLACE: availabilityZone east → nova"):
         vm.preview(availabilityZone="nova")
 
@@ -146,6 +152,7 @@ def test_names_are_looked_up_by_id_first_and_once_in_a_run(declare, nova, endpoi
     [
         ({"image": "twin"}, 'image: the cloud has 2 images named "twin"'),
         ({"image": "https://example.com/a.qcow2"}, "image: the cloud has no image"),
+        ({"availabilityZone": "est"}, 'availabilityZone: the cloud has no zone "est"'),
         ({"keyName": "none"}, 'keyName: the cloud has no key pair "none"'),
         ({"nics": [{"network": "bak"}]}, 'nics: the cloud has no network "bak"'),
         ({"nics": [{"network": "back", "ipv4": "192.0.2.1/24"}]}, "nics: the cloud gives"),

@@ -175,6 +175,7 @@ class CloudCatalog(TypedDict):
     images: dict[str, str]
     networks: dict[str, str]
     keyPairs: list[str]
+    zones: list[str]
 
 
 class _Cloud(TypedDict, total=False):

@@ -94,6 +94,8 @@ class Record(TypedDict, total=False):
     started: bool
     deleting: bool
     owedPower: PowerState
+    # The security groups that all its ports must get, once a new one is attached.
+    owedGroups: list[str]
     origin: Origin
     # From before a rebuild that may yet fail, where the record travels with the rebuild.
     formerOrigin: Origin

@@ -26,6 +26,9 @@ def cloud_misfits(wanted: GuestProperties, catalog: CloudCatalog) -> Iterator[tu
     sought = [("image", catalog["images"], wanted.get("image"), "image")]
     sought += [("keyName", {name: name for name in catalog["keyPairs"]}, wanted.get("keyName"), "key pair")]
     sought += [("nics", catalog["networks"], nic.get("network"), "network") for nic in wanted.get("nics", [])]
+    # An administrator may name a host after the zone.
+    zone = wanted.get("availabilityZone", "").partition(":")[0] or None
+    sought += [("availabilityZone", {name: name for name in catalog["zones"]}, zone, "zone")]
     for name, names, given, what in sought:
         try:
             if given is not None:

@@ -36,7 +36,7 @@ _SCALARS = {
     "networkProfile": Kind.NETWORK_PROFILE,
     "backingStore": Kind.BACKING_STORE,
     "unprivileged": Kind.PRIVILEGE,
-    **dict.fromkeys(("keyName", "availabilityZone", "configDrive"), Kind.LAUNCH),
+    **dict.fromkeys(("keyName", "configDrive"), Kind.LAUNCH),
 }
 _SIZES = {"vcpus": (Kind.VCPUS_GROW, Kind.VCPUS_SHRINK), "memory": (Kind.MEMORY_GROW, Kind.MEMORY_SHRINK)}
 # These hold only while the program gives them.
@@ -141,9 +141,10 @@ def _cloud(live: Properties, facts: Facts, intent: Intent) -> Iterator[Change]:
     before = live.get("securityGroups", [])
     if set(groups := wanted.get("securityGroups", before)) != set(before):
         yield Change(Kind.SECURITY_GROUPS, "securityGroups", "securityGroups change", before, groups)
-    # Nova does not tell those of a server that was imported.
-    if "schedulerHints" in wanted.keys() & live.keys() and wanted["schedulerHints"] != live["schedulerHints"]:
-        yield Change(Kind.LAUNCH, "schedulerHints", "schedulerHints change")
+    # Nova tells neither the hints of a server that was imported, nor the zone of one that is shelved.
+    for name in sorted(wanted.keys() & live.keys() & {"availabilityZone", "schedulerHints"}):
+        if wanted[name] != live[name]:
+            yield _change(Kind.LAUNCH, name, live[name], wanted[name])
 
 
 def target_power(view: GuestView, wanted: GuestProperties) -> PowerState:

@@ -14,6 +14,7 @@ class Catalog:
             "images": {image["id"]: image["name"] or "" for image in images},
             "networks": {network["id"]: network["label"] or "" for network in networks},
             "keyPairs": [pair["keypair"]["name"] for pair in cloud.listed("keypairs", "os-keypairs")],
+            "zones": [zone["zoneName"] for zone in cloud.listed("availabilityZoneInfo", "os-availability-zone")],
         }
 
     def close(self) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any
 
-from pulumi_salt_host.contract.concealing import is_concealed
+from pulumi_salt_host.contract.concealing import is_concealed, reveal
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.messages import CloudCatalog, GuestView, Intent
 from pulumi_salt_host.contract.properties import GuestNic, GuestProperties, PowerState
@@ -70,6 +70,10 @@ class NovaGuest:
         image_id = id_in(catalog["images"], wanted["image"], "image")
         record.update({"started": True, "origin": self._origin(wanted, image_id)})
         record["properties"]["schedulerHints"] = wanted.get("schedulerHints", {})
+        if "availabilityZone" in wanted:
+            record["properties"]["availabilityZone"] = wanted["availabilityZone"]
+        if "configDrive" in wanted:
+            record["properties"]["configDrive"] = wanted["configDrive"]
         record["diskNames"] = {disk["path"]: disk["name"] for disk in wanted.get("disks", [])}
         root = {"uuid": image_id, "source_type": "image", "destination_type": "local", "boot_index": 0}
         volumes = [
@@ -109,8 +113,13 @@ class NovaGuest:
             if "owedPower" not in self.record:
                 raise HostError(Code.REFUSED, "a resize that was made by hand waits; confirm or revert it")
             self._actions.conclude_resize(must_run=self.record["owedPower"] == "RUNNING")
+        owes_groups = plan.changes(Kind.NIC_ADD) and self._groups() not in ([], ["default"])
+        if owes_groups or "owedGroups" in self.record:
+            usual = self.record.get("owedGroups", self._groups())
+            self.record["owedGroups"] = intent["wanted"].get("securityGroups", usual)
         if changes := plan.changes(*REBUILD_KINDS):
-            before, wanted = assumed_properties(self.view(), intent), intent["wanted"]
+            wanted = intent["wanted"]
+            before = reveal(assumed_properties(self.view(), intent), wanted)
             image_id = self._actions.server().image_id
             # The same image as before, even if another has its name by now.
             if any(change.kind is Kind.IMAGE for change in changes) or wanted.get("image") != before.get("image"):
@@ -130,7 +139,7 @@ class NovaGuest:
             case Kind.RENAME:
                 self._call("PUT", body={"server": {"name": change.after}})
             case Kind.NIC_ADD:
-                self._add_nic(change.after, intent["wanted"])
+                self._add_nic(change.after)
             case Kind.NIC_REMOVE:
                 self._remove_nic(change.before["mac"])
             case Kind.NIC_RENAME:
@@ -159,14 +168,19 @@ class NovaGuest:
         metadata = server.metadata | as_metadata(self.record)
         try:
             self._actions.perform("rebuilding", "rebuild", details | {"metadata": metadata})
-        except HostError:
-            stored = self._servers.load(server.id) or {}
-            if stored.get("origin", {}).get("instance") != origin["instance"]:
-                self.record["origin"] = self.record.pop("formerOrigin")
+        except Exception:
+            # Unless Nova is seen to have taken the request.
+            self.record["origin"] = self.record.pop("formerOrigin")
+            if (self._servers.load(server.id) or {}).get("origin", {}).get("instance") == origin["instance"]:
+                self.record.update({"formerOrigin": self.record["origin"], "origin": origin})
             raise
 
     def publish_settings(self) -> None:
-        """The cloud tells it all that it is told."""
+        """A new port has only the default group, and Neutron refuses a group for all ports if one of them has it."""
+        if "owedGroups" in self.record and self.view()["properties"]["nics"]:
+            self._set_groups(())
+            self._set_groups(self.record["owedGroups"])
+            del self.record["owedGroups"]
 
     def start_minion(self) -> None:
         """It has none."""
@@ -278,15 +292,11 @@ class NovaGuest:
         for name in sorted({*before} - {*wanted}):
             self._actions.ask("removeSecurityGroup", {"name": name})
 
-    def _add_nic(self, nic: GuestNic, wanted: GuestProperties) -> None:
-        before = self._groups()
+    def _add_nic(self, nic: GuestNic) -> None:
         body = {"interfaceAttachment": {"net_id": self._network_id(nic["network"])}}
         mac = self._call("POST", "os-interface", body=body)["interfaceAttachment"]["mac_addr"].lower()
         self.record["nics"][mac] = only_told({**nic, "mac": mac})
         self._await("attaching the NIC", lambda live: mac in live["macAddresses"])
-        # Neutron refuses a group for all ports if one of them has it.
-        self._set_groups({"default"})
-        self._set_groups(wanted.get("securityGroups", before or ["default"]))
 
     def _remove_nic(self, mac: str) -> None:
         for port in self._call("GET", "os-interface")["interfaceAttachments"]:

@@ -45,6 +45,8 @@ def read_guest(server: Server, record: Record) -> GuestView:
     names = record.get("diskNames", {})
     properties: GuestProperties = {
         **declared_of(server, record),
+        # What was asked for comes first: a cloud may force a drive, and "zone:host" reads back as the zone.
+        "configDrive": bool(values["config_drive"]),
         **record["properties"],
         "name": values["name"],
         "driver": record["driver"],
@@ -55,14 +57,15 @@ def read_guest(server: Server, record: Record) -> GuestView:
         "disks": [{"name": names.get(v["id"], f"volume-{v['id'][:8]}"), "path": v["id"]} for v in server.volumes],
         "metadata": server.metadata,
         "securityGroups": sorted({group["name"] for group in values.get("security_groups", [])}),
-        "availabilityZone": values["OS-EXT-AZ:availability_zone"],
-        "configDrive": bool(values["config_drive"]),
         "nics": nics,
         "macAddresses": list(ports),
         "ipAddresses": [address for found in addresses.values() for address in found],
     }
     if server.image_id and flavor["disk"]:
         properties["rootDiskSize"] = flavor["disk"] * GIB
+    # A server that is shelved has none.
+    if zone := values["OS-EXT-AZ:availability_zone"]:
+        properties.setdefault("availabilityZone", zone)
     if values["key_name"]:
         properties["keyName"] = values["key_name"]
     facts: Facts = {"pending": [], "ownDisks": [], "addresses": addresses, "flavor": flavor["original_name"]}

@@ -46,7 +46,7 @@ async def cloud_flavor(services: Services, inputs: Values, olds: Values) -> dict
 def resolved(inputs: Values, olds: Values, cloud: CloudCatalog, flavor_name: object) -> Values:
     """Only what is new must still exist: a server outlives its image and its key pair."""
     wanted, plain = wanted_of(inputs), inputs.plain | {FLAVOR_NAME: flavor_name}
-    new = {name: wanted.get(name) for name in ("image", "keyName") if wanted.get(name) != olds.plain.get(name)}
+    new = {name: value for name, value in wanted.items() if name != "nics" and value != olds.plain.get(name)}
     if failures := list(cloud_misfits(cast(GuestProperties, new), cloud)):
         raise InvalidInputs(*failures)
     with suppress(HostError):
