@@ -16,8 +16,8 @@ URN = "urn:pulumi:a::b::salt:index:VirtualMachine::web"
         ([{"op": "delete-replaced"}], ["DELETE"]),
         ([{"op": "import"}], ["IMPORT"]),
         ([{"op": "update", "diffReasons": ["a"]}], ["UPDATE"]),
-        ([{"op": "refresh", "oldState": {"inputs": {"a": 1}}, "newState": {"inputs": {"a": 2}}}], ["DRIFT"]),
-        ([{"op": "refresh", "oldState": {"inputs": {"__a": 1}}, "newState": {"inputs": {}}}], []),
+        ([{"op": "refresh", "oldState": {"inputs": {"a": 1}}}, {"op": "same", "oldState": {"inputs": {}}}], ["DRIFT"]),
+        ([{"op": "refresh", "oldState": {"inputs": {"__a": 1}}}, {"op": "same", "oldState": {"inputs": {}}}], []),
     ],
 )
 def test_steps_that_the_provider_says_nothing_about(steps, impacts):

@@ -54,23 +54,19 @@ def _host(steps: list[Step]) -> str:
 
 
 def _drifted(steps: list[Step]) -> list[str]:
-    """The inputs that a refresh found changed."""
-    for step in steps:
-        if step["op"] == "refresh" and step.get("oldState") and step.get("newState"):
-            old, new = (step[side].get("inputs", {}) for side in ("oldState", "newState"))
-            return sorted(name for name in old | new if old.get(name) != new.get(name) and not name.startswith("__"))
-    return []
+    """The inputs that a refresh found changed. Its own step has the state from before it, and the next step after."""
+    states = [step["oldState"].get("inputs", {}) for step in steps if step.get("oldState")]
+    if steps[0]["op"] != "refresh" or len(states) < 2:
+        return []
+    old, new = states[:2]
+    return sorted(name for name in old | new if old.get(name) != new.get(name) and not name.startswith("__"))
 
 
 def _impact_and_change(steps: list[Step], told: re.Match[str] | None, drifted: list[str]) -> tuple[str, str] | None:
     changing = [step for step in steps if step["op"] not in _UNCHANGED]
     operations = {step["op"] for step in changing}
     names = ", ".join(sorted({name for step in changing for name in step.get("diffReasons") or []}))
-    if operations & {"delete", "delete-replaced"} and not operations & {
-        "replace",
-        "create-replacement",
-        "import-replacement",
-    }:
+    if operations and operations <= {"delete", "delete-replaced"}:
         is_retained = any((step.get("oldState") or {}).get("retainOnDelete") for step in changing)
         return ("FORGET", "it leaves the stack, and is kept") if is_retained else ("DELETE", "it is deleted")
     if operations & {"replace", "create-replacement"} and "import-replacement" not in operations:
@@ -80,7 +76,7 @@ def _impact_and_change(steps: list[Step], told: re.Match[str] | None, drifted: l
     if told:
         return told[1], told[2]
     if "create" in operations:
-        was_there = any(step["op"] == "refresh" for step in steps)
+        was_there = len(steps) > 1
         return "CREATE", "it is gone, and is made anew" if was_there else "it is created"
     if operations & {"import", "import-replacement"}:
         return "IMPORT", "it is imported"
