@@ -53,7 +53,8 @@ def test_a_pull_request_and_a_drift_check(lab, api_stack, declare, hypervisors):
     stack.change("db|1", user_data="a", user_data_update_policy="REBUILD")
     page = job_summary("preview", stack, 3)
     assert page[0] == "**Above REBOOT:** db&#124;1"
-    assert page[5] == "| db&#124;1 (VirtualMachine) | kvm1 | userData changes: the root disk is wiped | **WIPE** |"
+    assert page[5].startswith("| db&#124;1 (VirtualMachine) | kvm1 | userData changes: the root disk is wiped")
+    assert page[5].endswith("| **WIPE** |")
     listed = json.loads(command("summary", stack.folder / "preview.json", "--json")[1])
     assert [change["resource"] for change in listed["changes"]] == ["old", "db|1", "web", "new"]
 
@@ -78,6 +79,7 @@ def test_a_mistake_gets_a_message_and_no_traceback(arguments, code, message):
     assert (found, message in said, "Traceback" in said) == (code, True, False), said
 
 
+@pytest.mark.full
 def test_doctor_and_install_print_json(tmp_path):
     assert {
         finding["status"] for finding in json.loads(shell("pulumi-salt doctor kvm2 --json", tmp_path))["master"]

@@ -19,7 +19,7 @@ from faults.faults import FAULTS, TIME_LIMIT
 from faults.operations import KINDS, WRITES
 from support.engine import Managed
 from support.hypervisor import wait_until
-from support.master import KEYS, accepted_keys, api_settings, command
+from support.master import KEYS, accepted_keys, api_settings, json_from
 from support.tripwires import Tripwires
 
 SEED = int(os.environ.get("SOAK_SEED", "0"))
@@ -164,5 +164,5 @@ def test_nothing_is_lost(world, bystander, record_property, name, copies):
     assert not world.catalog.exists() or json.loads(world.catalog.read_text())["flavors"] == {}
     assert "settings-create-0" not in after or world.time_servers() == ["settings-create-0"]
     (world.folder / "export").write_text(world.staying.run("stack", "export"))
-    listed = json.loads(command("list", "--orphans", world.folder / "export", "--json")[1])
+    listed = json_from("list", "--orphans", world.folder / "export")
     assert [left for left in listed["leftovers"] if "-create-" in left["owner"] or "-delete-" in left["owner"]] == []

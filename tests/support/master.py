@@ -22,6 +22,13 @@ def command(*arguments, **variables):
     return done.returncode, done.stdout + done.stderr
 
 
+def json_from(*arguments):
+    """Without the lines of progress, which a slow run prints."""
+    done = subprocess.run(["pulumi-salt", *arguments, "--json"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
 def api_settings(**changes):
     variables = {"apiUrl": "URL", "username": "USER", "password": "PASS", "eauth": "EAUTH", "caBundle": "CA_BUNDLE"}
     return {name: os.environ[f"SALTAPI_{variable}"] for name, variable in variables.items()} | changes
