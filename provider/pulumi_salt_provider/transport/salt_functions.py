@@ -44,15 +44,17 @@ class SaltFunctions:
         raise HostError(Code.UNREACHABLE, f"the minion lost {function} {_TRIES} times; look at its log")
 
     async def _follow(self, job: str, returns: Mapping[str, Mapping[str, Any]], function: str) -> bool:
-        heard, question = time.monotonic(), ""
+        heard = time.monotonic()
+        # All of them, since a busy minion answers one only after the next has been asked.
+        questions: list[str] = []
         while not await self._until(lambda: job in returns, _ASK_AFTER_SECONDS):
-            if question in returns:
-                if not returns[question]["return"]:
+            if answers := [returns[question]["return"] for question in questions if question in returns]:
+                if not any(answers):
                     return False
-                heard = time.monotonic()
+                heard, questions = time.monotonic(), [question for question in questions if question not in returns]
             if time.monotonic() - heard > _SILENCE_SECONDS:
                 raise HostError(Code.UNREACHABLE, f"the minion fell silent during {function}; check that it runs")
-            question = await self._publish("saltutil.find_job", jid=job)
+            questions.append(await self._publish("saltutil.find_job", jid=job))
         return True
 
     async def _publish(self, function: str, **arguments: Any) -> str:
