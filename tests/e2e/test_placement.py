@@ -1,13 +1,12 @@
 """Choosing hosts, draining them, and rolling a group."""
 
-import json
 from collections import Counter
 
 import pytest
 
 from support.engine import Failed, Managed
 from support.hypervisor import power_events
-from support.master import api_settings, command, grain, wait_for_minions
+from support.master import api_settings, command, grain, json_from, wait_for_minions
 
 HOSTS = ("kvm1", "kvm2")
 
@@ -36,7 +35,7 @@ def test_six_machines_end_up_three_and_three_and_are_listed(api_stack, declare, 
     assert (code, listed.count("::test::salt:index:VirtualMachine::vm")) == (0, 6), listed
     api_stack.run("state", "delete", "--yes", state["vm0"]["urn"])
     (tmp_path / "export").write_text(api_stack.run("stack", "export"), "utf-16")
-    orphans = json.loads(command("list", "--orphans", tmp_path / "export", "--json")[1])
+    orphans = json_from("list", "--orphans", tmp_path / "export")
     assert ([guest["id"] for guest in orphans["guests"]], orphans["leftovers"]) == ([state["vm0"]["id"]], [])
     assert command("list", "--orphans", tmp_path / "export", "--import-file", tmp_path / "import")[0] == 0
     heir = new_stack("api")
