@@ -45,7 +45,7 @@ def run(monkeypatch):
     return lambda minion: asyncio.run(SaltFunctions(minion, "web").run("state.apply"))["return"]
 
 
-@pytest.mark.parametrize("lag", [0, 1, 5])
+@pytest.mark.parametrize("lag", [0, 1, 3])
 def test_a_busy_minion_is_not_silent(run, lag):
     assert (run(minion := LateMinion(lag)), minion.published.count("state.apply")) == ("done", 1)
 

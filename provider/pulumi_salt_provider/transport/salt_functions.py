@@ -24,13 +24,15 @@ class SaltFunctions:
 
     async def answers(self, seconds: float) -> bool:
         """A job for a minion that is not connected is lost, so it is asked again and again."""
-        end, pause = time.monotonic() + seconds, _PING_SECONDS[0]
+        began, pause = time.monotonic(), _PING_SECONDS[0]
+        end = began + seconds
         with self._channel.watching(self._minion) as returns:
             while time.monotonic() < end:
                 await self._publish("test.ping")
                 if await self._until(lambda: bool(returns), min(pause, end - time.monotonic())):
                     return True
-                pause = min(pause * 1.5, _PING_SECONDS[1])
+                # Each costs the minion a process, and a guest that is slow to boot is slow to answer.
+                pause = min(pause * 1.5, max(_PING_SECONDS[1], (time.monotonic() - began) / 5))
         return False
 
     async def run(self, function: str, **arguments: Any) -> Mapping[str, Any]:
@@ -47,7 +49,7 @@ class SaltFunctions:
         heard = time.monotonic()
         # All of them, since a busy minion answers one only after the next has been asked.
         questions: list[str] = []
-        while not await self._until(lambda: job in returns, _ASK_AFTER_SECONDS):
+        while not await self._until(lambda: job in returns, _ASK_AFTER_SECONDS * (1 + len(questions))):
             if answers := [returns[question]["return"] for question in questions if question in returns]:
                 if not any(answers):
                     return False
