@@ -44,7 +44,7 @@ def test_the_wheel(run, local):
 
 def test_a_git_url(run, local):
     run(f"git clone -q -c safe.directory='*' {ROOT} clone")
-    run('pip install -q "pulumi-salt-provider[libvirt] @ git+file://$PWD/clone"')
+    run('pip install -q "pulumi-salt-provider[libvirt] @ git+file://localhost$PWD/clone"')
     assert runs_the_quickstart(run, local)
 
 
