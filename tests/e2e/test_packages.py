@@ -62,7 +62,10 @@ def test_the_checkout_in_the_project_file(run, local):
 
 def test_package_add_writes_the_sdk(run, tmp_path):
     """It then fails at linking it, with the only Python language host that the lab can get."""
-    run(f"pulumi package add {ROOT} || true")
+    # A clone, since Pulumi installs into the plugin folder's venv.
+    run(f"git clone -q -c safe.directory='*' {ROOT} clone")
+    said = run("pulumi package add ./clone || true")
+    assert (tmp_path / "sdks").exists(), said
     (written,) = tmp_path.glob("sdks/salt/*/pulumi-plugin.json")
     assert json.loads(written.read_text())["version"] == __version__
     assert "class VirtualMachine(" in written.with_name("virtual_machine.py").read_text()
