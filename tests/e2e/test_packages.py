@@ -64,7 +64,7 @@ def test_package_add_writes_the_sdk(run, tmp_path):
     """It then fails at linking it, with the only Python language host that the lab can get."""
     # A clone, since Pulumi installs into the plugin folder's venv.
     run(f"git clone -q -c safe.directory='*' {ROOT} clone")
-    said = run("pulumi package add ./clone || true")
+    said = run("pulumi package add ./clone 2>&1 || true")
     assert (tmp_path / "sdks").exists(), said
     (written,) = tmp_path.glob("sdks/salt/*/pulumi-plugin.json")
     assert json.loads(written.read_text())["version"] == __version__
