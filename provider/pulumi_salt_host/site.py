@@ -10,6 +10,7 @@ from typing import Any
 
 from pulumi_salt_host.connections import Connections
 from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.contract.merging import merged
 from pulumi_salt_host.contract.words import nearest
 from pulumi_salt_host.drivers import FAMILY
 from pulumi_salt_host.files import file_name
@@ -38,7 +39,7 @@ class Site:
         """As with Salt's `config.get`, the config wins over the pillar."""
 
         def option(key: str) -> Any:
-            return _merged(pillar.get(key) or {}, opts.get(key) or {})
+            return merged(pillar.get(key) or {}, opts.get(key) or {})
 
         settings = option("pulumi")
         masters = opts.get("master_list") or opts.get("master") or []
@@ -71,12 +72,6 @@ class Site:
     @property
     def state_folder(self) -> Path:
         return Path(self.settings.get("state_dir") or default_state_folder())
-
-
-def _merged(below: Any, above: Any) -> Any:
-    if not (isinstance(below, Mapping) and isinstance(above, Mapping)):
-        return above
-    return {**below, **{key: _merged(below.get(key), value) for key, value in above.items()}}
 
 
 def default_state_folder() -> Path:

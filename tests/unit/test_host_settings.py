@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import pytest
 
+from pulumi_salt_host.contract.merging import merged
 from pulumi_salt_host.drivers.esxi.host.journal import Journal
 from pulumi_salt_host.drivers.esxi.host.rules import Judge, OptionLimits, Surroundings, needs_maintenance
-from pulumi_salt_host.plan.host_settings import differences, dotted, effective, merged, remembered, restoration
+from pulumi_salt_host.plan.host_settings import differences, dotted, effective, remembered, restoration
 
 LIVE = {
     "maintenanceMode": False,

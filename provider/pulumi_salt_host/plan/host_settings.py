@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from pulumi_salt_host.contract.esxi import HostStep, Memory, Settings
+from pulumi_salt_host.contract.merging import merged
 
 Path = tuple[str, ...]
 Paths = Sequence[Sequence[str]]
@@ -58,13 +59,6 @@ def nested(leaves: Mapping[Path, Any]) -> Settings:
             holder = holder.setdefault(key, {})
         holder[path[-1]] = {} if value == {} else value
     return settings
-
-
-def merged(below: Settings, above: Settings) -> Settings:
-    return below | {
-        key: merged(below[key], value) if isinstance(value, dict) and isinstance(below.get(key), dict) else value
-        for key, value in above.items()
-    }
 
 
 def is_same(path: Sequence[str], live: Any, wanted: Any) -> bool:

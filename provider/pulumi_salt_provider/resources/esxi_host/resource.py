@@ -6,8 +6,9 @@ from typing import Any
 
 from pulumi_salt_host.contract.errors import HostError
 from pulumi_salt_host.contract.esxi import HostIntent, HostPlan, HostView, HostWrite, another_machine
+from pulumi_salt_host.contract.merging import merged
 from pulumi_salt_host.contract.wire import APPLY
-from pulumi_salt_host.plan.host_settings import differences, effective, merged, restorable
+from pulumi_salt_host.plan.host_settings import differences, effective, restorable
 from pulumi_salt_host.plan.rules import Impact
 from pulumi_salt_provider.errors import InvalidInputs, ProviderError
 from pulumi_salt_provider.models.esxi_host import EsxiHost

@@ -6,7 +6,8 @@ from collections.abc import Collection
 from typing import Any
 
 from pulumi_salt_host.contract.esxi import HostIntent, HostView, Memory, Settings
-from pulumi_salt_host.plan.host_settings import at, flatten, is_same, merged, normalized, restorable, within
+from pulumi_salt_host.contract.merging import merged
+from pulumi_salt_host.plan.host_settings import at, flatten, is_same, normalized, restorable, within
 from pulumi_salt_provider.models.base import Mark
 from pulumi_salt_provider.models.esxi_host import EsxiHost, EsxiHostOutputs
 from pulumi_salt_provider.models.shapes import marked

@@ -8,9 +8,10 @@ from pathlib import Path
 from cryptography.exceptions import InvalidTag
 
 from pulumi_salt_host.contract.esxi import HostStep, Memory, Settings
+from pulumi_salt_host.contract.merging import merged
 from pulumi_salt_host.contract.wire import Seal
 from pulumi_salt_host.files import file_name, read_json, write_json
-from pulumi_salt_host.plan.host_settings import at, flatten, merged, nested, restorable
+from pulumi_salt_host.plan.host_settings import at, flatten, nested, restorable
 
 _FORMAT = 1
 

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from pulumi_salt_host.contract.esxi import HostStep, Settings
+from pulumi_salt_host.contract.merging import merged
 from pulumi_salt_host.contract.words import nearest, quoted
-from pulumi_salt_host.plan.host_settings import NETWORKS, TWINS, Paths, at, dotted, merged, option_text, within
+from pulumi_salt_host.plan.host_settings import NETWORKS, TWINS, Paths, at, dotted, option_text, within
 
 API_RULESET = "vSphereClient"
 _API_SERVICES = ("hostd", "rhttpproxy", "envoy")
