@@ -10,8 +10,9 @@ import zlib
 from typing import Any, TypedDict
 
 from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import padding, rsa
+from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from pulumi_salt_host.contract.messages import Failure
 
@@ -94,3 +95,18 @@ class Seal:
         if self._cipher:
             data = self._cipher.decrypt(data[:_NONCE_BYTES], data[_NONCE_BYTES:], None)
         return json.loads(zlib.decompress(data))
+
+
+class KeyAgreement:
+    """One side's share of a key for one answer, when the asker does not know the other's public key yet."""
+
+    def __init__(self) -> None:
+        self._private = ec.generate_private_key(ec.SECP256R1())
+        point = self._private.public_key().public_bytes(
+            serialization.Encoding.X962, serialization.PublicFormat.CompressedPoint
+        )
+        self.share = base64.b64encode(point).decode()
+
+    def seal_with(self, other_share: str) -> Seal:
+        other = ec.EllipticCurvePublicKey.from_encoded_point(ec.SECP256R1(), base64.b64decode(other_share))
+        return Seal(HKDF(hashes.SHA256(), 32, None, b"pulumi-salt").derive(self._private.exchange(ec.ECDH(), other)))

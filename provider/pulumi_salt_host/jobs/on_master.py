@@ -14,7 +14,9 @@ from pulumi_salt_host.master import catalog, keys, minion_keys, targets
 from pulumi_salt_host.master.master import Master
 
 _OPERATIONS = Operations(
-    reads=by_name(keys.hello, catalog.list_flavors, minion_keys.list_minion_keys, targets.resolve_target),
+    reads=by_name(
+        keys.hello, catalog.list_flavors, catalog.sealed_flavors, minion_keys.list_minion_keys, targets.resolve_target
+    ),
     writes=by_name(
         *(catalog.create_flavor, catalog.confirm_flavor, catalog.update_flavor, catalog.delete_flavor),
         *(minion_keys.accept_minion_key, minion_keys.delete_minion_keys),

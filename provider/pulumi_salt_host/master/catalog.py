@@ -6,6 +6,7 @@ from typing import TypedDict
 
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.messages import Catalog, KeptFlavor, StoredFlavor
+from pulumi_salt_host.contract.wire import KeyAgreement
 from pulumi_salt_host.files import locked, read_json, write_json
 from pulumi_salt_host.master.master import Master
 from pulumi_salt_host.site import fingerprint
@@ -53,6 +54,12 @@ def list_flavors(master: Master) -> Catalog:
         "flavors": list(_load(master)["flavors"].values()),
         "configured": master.opts.get("pulumi_flavors") or {},
     }
+
+
+def sealed_flavors(master: Master, share: str) -> dict[str, str]:
+    """For the one call that is not sealed as a whole."""
+    agreement = KeyAgreement()
+    return {"share": agreement.share, "body": agreement.seal_with(share).close(list_flavors(master))}
 
 
 def create_flavor(master: Master, flavor_id: str, owner: str, wanted: KeptFlavor) -> StoredFlavor:

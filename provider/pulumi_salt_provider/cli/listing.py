@@ -19,7 +19,7 @@ from pulumi_salt_provider.errors import ProviderError
 from pulumi_salt_provider.fleet.placement import stack_of
 from pulumi_salt_provider.fleet.survey import Answers, Survey
 from pulumi_salt_provider.models.fleet import FleetGuest
-from pulumi_salt_provider.models.registry import token
+from pulumi_salt_provider.models.tokens import token
 from pulumi_salt_provider.resources.fleet_functions import as_listed, guests_in
 from pulumi_salt_provider.resources.values import to_text
 from pulumi_salt_provider.transport.dispatcher import Dispatcher

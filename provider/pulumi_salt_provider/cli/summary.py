@@ -11,7 +11,7 @@ from typing import Any
 from pulumi_salt_host.plan.rules import Impact
 from pulumi_salt_provider.cli.reading import read_pulumi_json
 from pulumi_salt_provider.errors import ProviderError
-from pulumi_salt_provider.models.registry import PACKAGE
+from pulumi_salt_provider.models.tokens import PACKAGE
 
 Step = Mapping[str, Any]
 

@@ -15,11 +15,17 @@ from pulumi_salt_provider.engine.scrubbing import scrub, secrets_of
 from pulumi_salt_provider.engine.wire import decode, encode
 from pulumi_salt_provider.errors import ProviderError
 from pulumi_salt_provider.models.base import Model
-from pulumi_salt_provider.models.registry import RESOURCES
 from pulumi_salt_provider.resources.base import PartialFailure
 from pulumi_salt_provider.resources.values import Values
 
 _LOG_SECONDS = 10
+
+
+def _model_of(urn: str) -> type[Model]:
+    from pulumi_salt_provider.models.registry import RESOURCES
+
+    kind = "".join(urn.split("::")[2:3]).rpartition(":")[2]
+    return RESOURCES[kind].inputs if kind in RESOURCES else Model
 
 
 class Conversation:
@@ -27,8 +33,6 @@ class Conversation:
         """`secret_names` is shared by all calls, since a message may name another resource."""
         self._engine = engine
         self._urn = urn
-        kind = "".join(urn.split("::")[2:3]).rpartition(":")[2]
-        self._model = RESOURCES[kind].inputs if kind in RESOURCES else Model
         self._secrets: set[str | int] = set()
         self._secret_names = secret_names
         self._last_line: asyncio.Task[None] | None = None
@@ -36,7 +40,8 @@ class Conversation:
 
     def take(self, struct: struct_pb2.Struct) -> Values:
         values = decode(struct)
-        self._secrets.update(secrets_of(values, self._model))
+        if values.secret_paths:
+            self._secrets.update(secrets_of(values, _model_of(self._urn)))
         if "name" in values.secret and isinstance(name := values.plain.get("name"), str):
             self._secret_names.add(name)
         return values

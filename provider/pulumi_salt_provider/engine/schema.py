@@ -5,17 +5,18 @@ from typing import Any
 
 from pulumi_salt_host import __version__
 from pulumi_salt_provider.models.base import Choice, Mark, Model
+from pulumi_salt_provider.models.descriptions import description_of, property_description
 from pulumi_salt_provider.models.provider import ProviderSettings
-from pulumi_salt_provider.models.registry import FUNCTIONS, PACKAGE, RESOURCES, Declaration, token
+from pulumi_salt_provider.models.registry import FUNCTIONS, RESOURCES, Declaration
 from pulumi_salt_provider.models.shapes import (
     ListOf,
     MapOf,
     Property,
     Shape,
-    description_of,
     named_types,
     properties_of,
 )
+from pulumi_salt_provider.models.tokens import PACKAGE, token
 
 _SCALARS: dict[Shape, str] = {
     str: "string",
@@ -41,7 +42,7 @@ def _type(shape: Shape) -> dict[str, Any]:
 def _properties(properties: Iterable[Property]) -> dict[str, Any]:
     return {
         declared.name: _type(declared.shape)
-        | {"description": declared.description}
+        | {"description": property_description(declared)}
         | ({"secret": True} if Mark.SECRET in declared.marks else {})
         for declared in properties
     }

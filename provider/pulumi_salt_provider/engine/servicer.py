@@ -1,9 +1,7 @@
 """Pulumi's resource protocol."""
 
 import json
-from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
-from functools import partial
 from typing import Any, cast
 
 import grpc
@@ -12,39 +10,17 @@ from pulumi.runtime.proto import engine_pb2_grpc, plugin_pb2, provider_pb2_grpc
 from pulumi.runtime.proto import provider_pb2 as pb
 
 from pulumi_salt_host import __version__
-from pulumi_salt_provider.engine import config
+from pulumi_salt_provider.engine import config, implementations
 from pulumi_salt_provider.engine.conversation import Conversation, conversation
-from pulumi_salt_provider.engine.schema import package_schema
 from pulumi_salt_provider.engine.wire import encode
 from pulumi_salt_provider.errors import InvalidInputs, ProviderError
 from pulumi_salt_provider.models.base import Mark
 from pulumi_salt_provider.models.provider import ProviderSettings
-from pulumi_salt_provider.models.registry import token
 from pulumi_salt_provider.models.shapes import marked
-from pulumi_salt_provider.resources import flavor, fleet_functions
-from pulumi_salt_provider.resources.base import Difference, Resource, Services, Step, Stored
-from pulumi_salt_provider.resources.esxi_host.resource import EsxiHostResource
-from pulumi_salt_provider.resources.guests import kinds
-from pulumi_salt_provider.resources.guests.resource import GuestResource
+from pulumi_salt_provider.resources.base import Difference, Services, Step, Stored
 from pulumi_salt_provider.resources.lifecycle import Lifecycle
 from pulumi_salt_provider.resources.naming import Naming
-from pulumi_salt_provider.resources.snapshot import SnapshotResource
 from pulumi_salt_provider.resources.values import Values
-
-_RESOURCES: dict[str, Callable[[Services], Resource]] = {
-    token("Flavor"): flavor.FlavorResource,
-    token("VirtualMachine"): partial(GuestResource, kinds.MACHINE),
-    token("Container"): partial(GuestResource, kinds.CONTAINER),
-    token("Snapshot"): SnapshotResource,
-    token("EsxiHost"): EsxiHostResource,
-}
-_FUNCTIONS: dict[str, Callable[[Services, Values], Awaitable[Values]]] = {
-    token("getFlavor"): flavor.get_flavor,
-    token("getFlavors"): flavor.get_flavors,
-    token("getHosts"): fleet_functions.get_hosts,
-    token("getGuests"): fleet_functions.get_guests,
-    token("getMinions"): fleet_functions.get_minions,
-}
 
 
 def _failures(invalid: InvalidInputs, talk: Conversation) -> list[pb.CheckFailure]:
@@ -96,10 +72,8 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
 
     def _lifecycle(self, urn: str) -> Lifecycle:
         kind, services = urn.split("::")[2].rpartition("$")[2], self._configured()
-        if kind not in _RESOURCES:
-            raise ProviderError(f"this provider has no resource {kind}; upgrade it")
         if kind not in self._lifecycles:
-            self._lifecycles[kind] = Lifecycle(_RESOURCES[kind](services), services.claims)
+            self._lifecycles[kind] = Lifecycle(implementations.resource(kind, services), services.claims)
         return self._lifecycles[kind]
 
     async def Handshake(self, request: pb.ProviderHandshakeRequest, context: Any) -> pb.ProviderHandshakeResponse:
@@ -117,6 +91,8 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
         return plugin_pb2.PluginInfo(version=__version__)
 
     async def GetSchema(self, request: pb.GetSchemaRequest, context: Any) -> pb.GetSchemaResponse:
+        from pulumi_salt_provider.engine.schema import package_schema
+
         return pb.GetSchemaResponse(schema=json.dumps(package_schema()))
 
     async def CheckConfig(self, request: pb.CheckRequest, context: Any) -> pb.CheckResponse:
@@ -148,11 +124,10 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
 
     async def Invoke(self, request: pb.InvokeRequest, context: Any) -> pb.InvokeResponse:
         async with self._talk(context) as talk:
-            if request.tok not in _FUNCTIONS:
-                raise ProviderError(f"this provider has no function {request.tok}; upgrade it")
+            function = implementations.function(request.tok)
             arguments, response = talk.take(request.args), pb.InvokeResponse()
             try:
-                result = Values() if arguments.unknown else await _FUNCTIONS[request.tok](self._configured(), arguments)
+                result = Values() if arguments.unknown else await function(self._configured(), arguments)
             except InvalidInputs as invalid:
                 return pb.InvokeResponse(failures=_failures(invalid, talk))
             secret = result.secret_paths | {(name,) for name in result.plain if arguments.secret}

@@ -19,12 +19,15 @@ _UNKNOWNS = {
     "e48ece36-62e2-4504-bad9-02848725956a",
     "dd056dcd-154b-4c76-9bd3-c8f88648b5ff",
 }
+_MARKS = [mark.encode() for mark in (_SIGNATURE, *_UNKNOWNS)]
 
 
 def _python(value: struct_pb2.Value) -> Any:
     if text := value.string_value:
         return text
     kind = value.WhichOneof("kind")
+    if kind == "number_value":
+        return _whole_if_it_is(value.number_value)
     if kind == "struct_value":
         return _fields(value.struct_value)
     if kind == "list_value":
@@ -34,7 +37,11 @@ def _python(value: struct_pb2.Value) -> Any:
 
 def _fields(struct: struct_pb2.Struct) -> dict[str, Any]:
     fields = struct.fields
-    return {name: _python(fields[name]) for name in sorted(fields)}
+    return {name: item for name in sorted(fields) if (item := _python(fields[name])) is not None}
+
+
+def _whole_if_it_is(number: float) -> float:
+    return int(number) if number.is_integer() else number
 
 
 def from_marked(marked: dict[str, Any]) -> Values:
@@ -51,13 +58,15 @@ def from_marked(marked: dict[str, Any]) -> Values:
             return {key: item for key, item in items if item is not None}
         if isinstance(value, list):
             return [plain(item, path, in_list=True) for item in value]
-        return int(value) if isinstance(value, float) and value.is_integer() else value
+        return _whole_if_it_is(value) if isinstance(value, float) else value
 
     return Values(plain(marked, (), in_list=False), frozenset(secret_paths))
 
 
 def decode(struct: struct_pb2.Struct) -> Values:
-    return from_marked(_fields(struct))
+    # Most have neither a secret nor an unknown, and looking for them here is far cheaper than a second walk.
+    serialized = struct.SerializeToString()
+    return from_marked(_fields(struct)) if any(mark in serialized for mark in _MARKS) else Values(_fields(struct))
 
 
 def _with_secret_texts(value: Any) -> Any:
@@ -68,12 +77,33 @@ def _with_secret_texts(value: Any) -> Any:
     return {_SIGNATURE: _SECRET, "value": value} if isinstance(value, str) else value
 
 
+def _put(place: struct_pb2.Value, value: Any) -> None:
+    """`Struct.update` takes twice as long."""
+    if isinstance(value, str):
+        place.string_value = value
+    elif isinstance(value, bool):
+        place.bool_value = value
+    elif isinstance(value, dict):
+        place.struct_value.SetInParent()
+        fields = place.struct_value.fields
+        for name, item in value.items():
+            _put(fields[name], item)
+    elif isinstance(value, list | tuple):
+        place.list_value.SetInParent()
+        for item in value:
+            _put(place.list_value.values.add(), item)
+    elif value is UNKNOWN:
+        place.string_value = _UNKNOWN_STRING
+    elif value is None:
+        place.null_value = struct_pb2.NULL_VALUE
+    else:
+        place.number_value = value
+
+
 def encode(values: Values, for_import: bool = False) -> struct_pb2.Struct:
     """The program that an import generates keeps only the marks of texts, so there each gets one of its own."""
 
     def marked(value: Any, path: Path | None) -> Any:
-        if type(value) is str and not values.secret_paths:
-            return value
         if path in values.secret_paths and for_import and isinstance(value, dict | list):
             return {_SIGNATURE: _SECRET, "value": _with_secret_texts(value)}
         if path in values.secret_paths:
@@ -83,9 +113,9 @@ def encode(values: Values, for_import: bool = False) -> struct_pb2.Struct:
         if isinstance(value, list):
             return [marked(item, None) for item in value]
         if value is UNKNOWN and path and len(path) == 1 and path[0] in values.secret:
-            return {_SIGNATURE: _SECRET, "value": _UNKNOWN_STRING}
-        return _UNKNOWN_STRING if value is UNKNOWN else value
+            return {_SIGNATURE: _SECRET, "value": UNKNOWN}
+        return value
 
-    struct = struct_pb2.Struct()
-    struct.update(marked(values.plain, ()))
-    return struct
+    whole = struct_pb2.Value()
+    _put(whole, marked(values.plain, ()) if values.secret_paths else values.plain)
+    return whole.struct_value

@@ -61,7 +61,7 @@ class Flavors:
 
     async def catalog(self) -> Catalog:
         """As it was at its one reading."""
-        self._catalog = self._catalog or asyncio.create_task(self._dispatcher.read(None, "list_flavors"))
+        self._catalog = self._catalog or asyncio.create_task(self._dispatcher.catalog())
         return self._catalog.result() if self._catalog.done() else await asyncio.shield(self._catalog)
 
     def note_change(self, flavor_id: str, flavor: KnownFlavor | None) -> None:

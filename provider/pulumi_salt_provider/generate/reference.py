@@ -1,9 +1,10 @@
 """The docs' list of properties, from the models."""
 
 from pulumi_salt_provider.models.base import Choice, Mark, Model
+from pulumi_salt_provider.models.descriptions import description_of, property_description
 from pulumi_salt_provider.models.provider import ProviderSettings
 from pulumi_salt_provider.models.registry import FUNCTIONS, RESOURCES
-from pulumi_salt_provider.models.shapes import ListOf, MapOf, Shape, description_of, named_types, properties_of
+from pulumi_salt_provider.models.shapes import ListOf, MapOf, Shape, named_types, properties_of
 
 _HEADER = """\
 # Reference
@@ -39,7 +40,8 @@ def _type(shape: Shape) -> str:
 
 def _table(heading: str, model: type[Model], marks_required: bool) -> str:
     rows = [
-        f"| `{p.name}` | {_type(p.shape)}{', required' if p.required and marks_required else ''} | {p.description} |\n"
+        f"| `{p.name}` | {_type(p.shape)}{', required' if p.required and marks_required else ''} "
+        f"| {property_description(p)} |\n"
         for p in properties_of(model).values()
     ]
     return f"\n| {heading} | Type | Meaning |\n| --- | --- | --- |\n{''.join(rows)}" if rows else ""

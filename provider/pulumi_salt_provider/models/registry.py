@@ -11,8 +11,6 @@ from pulumi_salt_provider.models.guest import GuestOutputs
 from pulumi_salt_provider.models.snapshot import Snapshot, SnapshotOutputs
 from pulumi_salt_provider.models.virtual_machine import VirtualMachine
 
-PACKAGE = "salt"
-
 
 @dataclass(frozen=True)
 class Declaration:
@@ -34,7 +32,3 @@ FUNCTIONS = {
     "getGuests": Declaration(GetGuests, GuestList),
     "getMinions": Declaration(GetMinions, MinionList),
 }
-
-
-def token(name: str) -> str:
-    return f"{PACKAGE}:index:{name}"

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Callable
 from fractions import Fraction
+from functools import lru_cache
 from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field, Strict
@@ -29,7 +30,13 @@ _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 def parse_size(text: object) -> int:
     """The size in MiB, rounded up."""
-    match = _SIZE.fullmatch(text.strip().lower()) if isinstance(text, str) else None
+    return _size_in_mib(text.strip().lower() if isinstance(text, str) else "")
+
+
+# The guests of a stack have most of their sizes in common.
+@lru_cache(maxsize=256)
+def _size_in_mib(text: str) -> int:
+    match = _SIZE.fullmatch(text)
     if not match or match[2] not in _BYTES_PER_UNIT:
         raise ValueError('give a number and a unit, such as "512MiB" or "2GiB"')
     whole, _, decimals = match[1].partition(".")

@@ -1,6 +1,5 @@
 """A model's properties as plain data, for the code that generates from them or converts by them."""
 
-import inspect
 import types
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -27,9 +26,9 @@ Shape = ListOf | MapOf | Mark | type
 @dataclass(frozen=True)
 class Property:
     name: str
+    model: type[Model]
     attribute: str
     shape: Shape
-    description: str
     required: bool
     marks: frozenset[Mark | GovernedBy]
 
@@ -51,23 +50,15 @@ def _shape(annotation: Any, metadata: tuple[object, ...] = ()) -> Shape:
     return shape
 
 
-def _unwrapped(text: str) -> str:
-    return "\n\n".join(" ".join(paragraph.split()) for paragraph in text.split("\n\n"))
-
-
-def description_of(declared: type[Model] | type[Choice]) -> str:
-    return _unwrapped(inspect.cleandoc(declared.__doc__ or ""))
-
-
 @cache
 def properties_of(model: type[Model]) -> Mapping[str, Property]:
     model.model_rebuild()
     return {
         str(field.alias): Property(
             name=str(field.alias),
+            model=model,
             attribute=attribute,
             shape=_shape(field.annotation, tuple(field.metadata)),
-            description=_unwrapped(field.description or ""),
             required=field.is_required(),
             marks=frozenset(mark for mark in field.metadata if isinstance(mark, Mark | GovernedBy)),
         )

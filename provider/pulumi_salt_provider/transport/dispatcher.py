@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.messages import Hello, Item, as_error
-from pulumi_salt_host.contract.wire import APPLY, READ
+from pulumi_salt_host.contract.messages import Catalog, Hello, Item, as_error
+from pulumi_salt_host.contract.wire import APPLY, READ, KeyAgreement
 from pulumi_salt_host.contract.words import nearest
 from pulumi_salt_provider.transport.adapter import Adapter
 from pulumi_salt_provider.transport.batch import Batch, Call
@@ -29,6 +29,10 @@ class _Lane:
     waiting: list[Call] = field(default_factory=list)
     running: list[Batch] = field(default_factory=list)
     is_gathering: bool = False
+
+
+def _unheeded(status: str) -> None:
+    pass
 
 
 def _named(target: str | None, error: HostError) -> HostError:
@@ -92,8 +96,23 @@ class Dispatcher:
         raise HostError(Code.INVALID, f'the master has accepted no minion "{host}". {nearest(host, known)}')
 
     async def hello(self) -> Hello:
-        self._hello = self._hello or self._spawn(self._call(None, READ, new_item("hello", {}), lambda status: None))
-        return await asyncio.shield(self._hello)
+        return await asyncio.shield(self._greet())
+
+    def _greet(self) -> "asyncio.Task[Hello]":
+        self._hello = self._hello or self._spawn(self._call(None, READ, new_item("hello", {}), _unheeded))
+        return self._hello
+
+    async def catalog(self) -> Catalog:
+        """Beside the hello if that is still to go, since a runner call is most of what a small preview costs."""
+        catalog: Catalog | None = None
+        if not (self.adapter.is_embedded or self._hello):
+            agreement = KeyAgreement()
+            self._greet()
+            # An older runner lacks it. Any other failure comes again below.
+            with suppress(HostError):
+                answer = await self._call(None, READ, new_item("sealed_flavors", {"share": agreement.share}), _unheeded)
+                catalog = agreement.seal_with(answer["share"]).open(answer["body"])
+        return catalog or await self.read(None, "list_flavors")
 
     async def read(self, target: str | None, operation: str, /, **arguments: Any) -> Any:
         return await self.call(target, READ, new_item(operation, arguments))
@@ -102,7 +121,7 @@ class Dispatcher:
         return await self.call(target, APPLY, new_item(operation, arguments))
 
     async def call(
-        self, target: str | None, function: str, item: Item, on_progress: Callable[[str], None] = lambda status: None
+        self, target: str | None, function: str, item: Item, on_progress: Callable[[str], None] = _unheeded
     ) -> Any:
         if target is not None:
             await self.require_host(target)
@@ -158,7 +177,8 @@ class Dispatcher:
                 await asyncio.sleep(_GATHER_SECONDS[0] / 3)
             count, end = 0, time.monotonic() + _GATHER_SECONDS[1]
             while count != (count := len(lane.waiting)) and time.monotonic() < end:
-                await asyncio.sleep(_GATHER_SECONDS[0])
+                # Nothing more can come while every other request waits for the hello.
+                await asyncio.sleep(0 if self._hello and not self._hello.done() else _GATHER_SECONDS[0])
             calls, lane.waiting = lane.waiting[:_MOST_ITEMS], lane.waiting[_MOST_ITEMS:]
             self._spawn(self._run(target, function, lane, calls))
         lane.is_gathering = False
@@ -183,7 +203,7 @@ class Dispatcher:
                     call.outcome.set_exception(error)
 
     def _public_key(self, target: str | None) -> str | None:
-        """None only for the hello, which every other request waits for, and inside this process."""
+        """None only for the first call, which fetches the keys, and inside this process."""
         if self.adapter.is_embedded or not (self._hello and self._hello.done()):
             return None
         hello = self._hello.result()

@@ -133,8 +133,10 @@ class Definition:
 
     @property
     def free_ports(self) -> int:
-        addresses = self.devices.findall("*/address[@type='pci']")
-        if self.devices.find("controller[@model='pci-root']") is not None:
+        # By plain tags, which are searched in C: paths took a quarter of an inventory's time.
+        addresses = [a for device in self.devices for a in device.findall("address") if a.get("type") == "pci"]
+        controllers = self.devices.findall("controller")
+        if any(controller.get("model") == "pci-root" for controller in controllers):
             return _PCI_SLOTS - len({a.get("slot") for a in addresses if int(a.attrib["bus"], 0) == 0})
-        ports = {int(port.attrib["index"]) for port in self.devices.findall("*[@model='pcie-root-port']")}
+        ports = {int(port.attrib["index"]) for port in controllers if port.get("model") == "pcie-root-port"}
         return len(ports - {int(address.attrib["bus"], 0) for address in addresses})
