@@ -118,10 +118,16 @@ def growth(fleet):
     for size in (2, 5, 10, 20):
         stacks[size] = fleet.stack(100, hosts[:size])
         stacks[size].up("--parallel=100")
-    times = alternating(*(lambda stack=stack: refresh(stack) for stack in stacks.values()))
-    for (size, stack), seconds in zip(stacks.items(), times, strict=True):
+
+    def refresh_and_its_cost(stack):
+        before = fleet.master_seconds()
+        return refresh(stack), fleet.master_seconds() - before
+
+    runs = alternating(*(lambda stack=stack: refresh_and_its_cost(stack) for stack in stacks.values()))
+    times, costs = zip(*(zip(*side, strict=True) for side in runs), strict=True)
+    for (size, stack), seconds, cost in zip(stacks.items(), times, costs, strict=True):
         jobs = fleet.jobs(lambda stack=stack: refresh(stack), hosts)
-        result = f"{ratio(seconds, times[0]):.2f} times that on 2; {sum(jobs)} jobs"
+        result = f"{ratio(seconds, times[0]):.2f} times that on 2; {sum(jobs)} jobs; the master's CPU {spread(cost)}"
         assert report(
             f"refresh, 100 VMs on {size} minions", spread(seconds), "", result, "at most 3 jobs each", max(jobs) <= 3
         )

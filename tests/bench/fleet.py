@@ -7,7 +7,10 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from lab.client import Lab
 from support.hypervisor import Hypervisor
@@ -48,6 +51,15 @@ class Fleet:
         with recorded_events() as events:
             work()
         return [len(events.jobs_for(host)) for host in hosts]
+
+    def master_seconds(self):
+        """The CPU time of the master and salt-api so far."""
+        daemons = [psutil.Process(int(Path(f"/var/run/salt-{name}.pid").read_text())) for name in ("master", "api")]
+        seconds = 0
+        for process in (*daemons, *(child for daemon in daemons for child in daemon.children(recursive=True))):
+            with suppress(psutil.NoSuchProcess):
+                seconds += sum(process.cpu_times()[:4])
+        return seconds
 
     def clear(self):
         for name, hypervisor in self.hypervisors.items():

@@ -1,5 +1,6 @@
 """Through a real master, salt-api and minions."""
 
+import asyncio
 import base64
 import json
 import os
@@ -11,6 +12,8 @@ from pathlib import Path
 
 import pytest
 
+from pulumi_salt_provider.transport.choice import make_adapter
+from pulumi_salt_provider.transport.dispatcher import Dispatcher
 from support.engine import Failed, Managed, provider
 from support.hypervisor import wait_until
 from support.master import api_settings, command, files_with, recorded_events, salt, wait_for_minions
@@ -48,6 +51,7 @@ def test_fifty_machines_cost_few_jobs_and_a_slow_one_delays_no_other(lab, stack,
     with recorded_events() as events:
         assert stack.preview().steps == {}
     assert [events.jobs_for(host) for host in HOSTS] == [[], []]
+    assert sum(event["tag"].startswith("salt/run/") and event["tag"].endswith("/new") for event in events) == 1
     stack.change("slow", nics=[{"network": "default"}])
     with recorded_events() as events:
         stack.refresh()
@@ -253,3 +257,24 @@ def test_a_hundred_new_machines_cost_at_most_fifty_jobs(stack, declare, hypervis
         stack.up("--parallel=8")
     assert len(hypervisors["kvm1"].guests()) == 100
     assert len(events.jobs_for("kvm1")) <= 50
+
+
+def test_reads_of_several_hosts_share_a_request_and_one_that_is_refused_fails_alone():
+    async def read_both(user):
+        dispatcher, posts = Dispatcher(adapter := make_adapter(api_settings(username=user), {})), []
+
+        async def note(request):
+            posts.extend([json.loads(request.content)] if request.method == "POST" else [])
+
+        await dispatcher.hello()
+        adapter._http.event_hooks["request"].append(note)
+        answers = await asyncio.gather(*(dispatcher.read(host, "describe") for host in HOSTS), return_exceptions=True)
+        await adapter.close()
+        return answers, posts
+
+    answers, posts = asyncio.run(read_both("reader"))
+    assert [answer["driver"] for answer in answers] == ["libvirt"] * 2
+    assert [low["tgt"] for low in posts[0]] == [["kvm1"], ["kvm2"]]
+    (allowed, refused), _ = asyncio.run(read_both("reader-of-kvm1"))
+    assert allowed == answers[0]
+    assert 'does not let "reader-of-kvm1" run pulumi_host.read on kvm2' in refused.message

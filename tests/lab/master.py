@@ -38,6 +38,7 @@ RIGHTS = {
     "admin": [".*", "@runner", "@wheel", "@jobs"],
     "writer": [*WRITE, {"@runner": WRITE}],
     "reader": [*READ, {"@runner": READ}],
+    "reader-of-kvm1": [{"kvm1": READ}, {"@runner": READ}],
 }
 LOG_LEVEL = os.environ.get("LAB_LOG_LEVEL")
 # Salt's grains would look names up, and its defaults wait long before they connect again.

@@ -5,15 +5,22 @@ import base64
 import json
 import random
 import threading
+import zlib
 from dataclasses import replace
 
 import pytest
+from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.contract.wire import KeyAgreement, Seal
 from pulumi_salt_host.jobs.answering import Answerer
+from pulumi_salt_host.jobs.operations import Operations, by_name
 from pulumi_salt_host.jobs.spool import Spool
+from pulumi_salt_host.master.catalog import list_flavors, sealed_flavors
+from pulumi_salt_host.master.master import Master
+from pulumi_salt_provider.transport.bundling import Bundler
 from pulumi_salt_provider.transport.channel import Patience
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
 
@@ -24,6 +31,7 @@ PUBLIC = KEY.public_key().public_bytes(PEM, serialization.PublicFormat.SubjectPu
 HASTY = Patience(
     ping=0.1, first_read=0.5, first_inventory=0.5, first_write=0.5, repeat=0.5, read=3, write=3, pause=0.01
 )
+FLAVORS = {"big": {"vcpus": 8}}
 LONG = base64.b64encode(random.Random(1).randbytes(400_000)).decode()
 
 
@@ -31,7 +39,11 @@ class LossySalt:
     is_embedded = False
 
     def __init__(self, folder):
-        self.jobs, self.performed, self.traffic = [], [], []
+        self.jobs, self.runs, self.performed, self.traffic = [], [], [], []
+        self.runner, self._master = (
+            by_name(list_flavors, sealed_flavors),
+            Master({"pki_dir": folder, "pulumi_flavors": FLAVORS}),
+        )
         self.loses = lambda tag: False
         self.answer = None
         self.gate = threading.Event()
@@ -41,6 +53,7 @@ class LossySalt:
         self._listener, self._loop = listener, asyncio.get_running_loop()
 
     async def run(self, function, request):
+        self.runs.append(request)
         return self._answerer.answer(request)
 
     async def publish(self, minion, function, arguments):
@@ -55,6 +68,8 @@ class LossySalt:
     def _perform(self, item, on_progress):
         if item["operation"] == "hello":
             return {"key": PUBLIC, "minions": {"kvm1": PUBLIC}}
+        if item["operation"].endswith("_flavors"):
+            return Operations(self.runner, {}).find(item, False)(self._master, **item["arguments"])
         self.performed.append(item["id"])
         if item["operation"] == "wait":
             self.gate.wait(30)
@@ -155,3 +170,48 @@ def test_a_job_that_keeps_dying_is_given_up(salt):
     run(salt, scenario, replace(HASTY, first_write=30, write=30, repeat=1))
     salt.gate.set()
     assert len(salt.jobs) >= 5
+
+
+@pytest.mark.parametrize(
+    ("is_greeted", "is_older", "calls"),
+    [
+        (False, False, [(["hello", "sealed_flavors"], False)]),
+        (False, True, [(["hello", "sealed_flavors"], False), (["list_flavors"], True)]),
+        (True, False, [(["hello"], False), (["list_flavors"], True)]),
+    ],
+    ids=["first", "older-runner", "after-the-hello"],
+)
+def test_the_catalog_comes_with_the_hello_where_it_can(salt, is_greeted, is_older, calls):
+    async def scenario(dispatcher):
+        if is_greeted:
+            await dispatcher.hello()
+        return (await dispatcher.catalog())["configured"], await dispatcher.hosts()
+
+    if is_older:
+        del salt.runner["sealed_flavors"]
+    assert run(salt, scenario) == (FLAVORS, ["kvm1"])
+    assert [(request["operations"], "key" in request) for request in salt.runs] == calls
+
+
+def test_only_the_asker_can_open_that_catalog(tmp_path):
+    asker = KeyAgreement()
+    answer = sealed_flavors(Master({"pki_dir": tmp_path, "pulumi_flavors": FLAVORS}), asker.share)
+    assert asker.seal_with(answer["share"]).open(answer["body"])["configured"] == FLAVORS
+    for seal in (Seal(), KeyAgreement().seal_with(answer["share"])):
+        with pytest.raises((zlib.error, InvalidTag)):
+            seal.open(answer["body"])
+
+
+def test_calls_of_one_moment_are_bundled_and_each_gets_its_own_answer():
+    sizes = []
+
+    async def send(lows):
+        sizes.append(len(lows))
+        return [-low for low in lows]
+
+    async def scenario():
+        bundler = Bundler(send)
+        return [*await asyncio.gather(*map(bundler.call, range(45))), await bundler.call(45)]
+
+    assert asyncio.run(scenario()) == [-number for number in range(46)]
+    assert sizes == [20, 20, 5, 1]

@@ -11,8 +11,9 @@ from typing import Any
 import httpx
 
 from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.wire import Request
+from pulumi_salt_host.contract.wire import READ, Request
 from pulumi_salt_provider.transport.adapter import Listener
+from pulumi_salt_provider.transport.bundling import Bundler, Low
 
 # salt-api never answers while its master is down.
 REQUEST_SECONDS = 20
@@ -56,6 +57,7 @@ class SaltApiAdapter:
         self._token = ""
         self._logging_in = asyncio.Lock()
         self._stream: asyncio.Task[None] | None = None
+        self._reads = Bundler(self._publish_together)
 
     async def listen(self, listener: Listener) -> None:
         response = await self._open_events()
@@ -71,10 +73,22 @@ class SaltApiAdapter:
 
     async def publish(self, minion: str, function: str, arguments: Mapping[str, Any]) -> str:
         low = {"client": "local_async", "tgt": [minion], "tgt_type": "list", "fun": function, "kwarg": arguments}
-        answer = await self.call(low, f"{function} on {minion}")
+        # Only a read, since a job of a bundle that fails may be published twice.
+        answer = await self._reads.call(low) if function == READ else None
+        if answer is None:
+            answer = await self.call(low, f"{function} on {minion}")
         if not (isinstance(answer, dict) and answer.get("jid")):
             raise HostError(Code.UNREACHABLE, "the master did not publish the job; check that its key is accepted")
         return str(answer["jid"])
+
+    async def _publish_together(self, lows: list[Low]) -> list[Any]:
+        """None for each that must go alone. One refusal fails the request, and does not tell whose it was."""
+        if len(lows) > 1:
+            with suppress(_Refused):
+                answers = await self._post_all("/", lows, await self._login(stale=""), REQUEST_SECONDS)
+                if len(answers) == len(lows):
+                    return answers
+        return [None] * len(lows)
 
     async def run(self, function: str, request: Request | None) -> Any:
         low = {"client": "runner", "fun": function, "kwarg": {"request": request}}
@@ -93,7 +107,7 @@ class SaltApiAdapter:
             if not str(said).startswith("Wrote data"):
                 raise HostError(Code.FAILED, f"the master did not write {path} under its file_roots: {said}")
 
-    async def call(self, low: Mapping[str, Any], right: str, seconds: float = REQUEST_SECONDS) -> Any:
+    async def call(self, low: Low, right: str, seconds: float = REQUEST_SECONDS) -> Any:
         token = await self._login(stale="")
         with suppress(_Refused):
             return await self._post("/", [low], token, seconds)
@@ -123,18 +137,21 @@ class SaltApiAdapter:
             return self._token
 
     async def _post(self, path: str, body: object, token: str, seconds: float) -> Any:
+        return (await self._post_all(path, body, token, seconds))[0]
+
+    async def _post_all(self, path: str, body: object, token: str, seconds: float) -> list[Any]:
         response = await self._send("POST", path, body, token, seconds)
         if response.status_code == httpx.codes.INTERNAL_SERVER_ERROR and token:
             # As for a runner that is missing. The caller finds that this is no answer.
-            return "HTTP 500"
+            return ["HTTP 500"]
         self._check_status(response)
         try:
-            answer = response.json()["return"][0]
+            first, *others = response.json()["return"]
         except (ValueError, LookupError, TypeError):
             raise HostError(Code.FAILED, f"{self._api.url} does not answer as salt-api does; check apiUrl") from None
-        if _is_refusal(answer):
+        if any(map(_is_refusal, (first, *others))):
             raise _Refused
-        return answer
+        return [first, *others]
 
     def _check_status(self, response: httpx.Response) -> None:
         status = response.status_code
