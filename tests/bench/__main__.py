@@ -46,8 +46,11 @@ def thousand(fleet):
         wait_for_minions("kvm2")
         return seconds
 
-    down, idle, up = alternating(with_one_down, lambda: refresh(floor), lambda: refresh(ours))
+    refreshes = (lambda stack=stack: refresh(stack) for stack in (floor, fleet.with_floor(ours), ours))
+    down, idle, echoed, up = alternating(with_one_down, *refreshes)
     against_floor("refresh, 1,000 VMs on 2 hosts", up, idle, 2)
+    share = f"{ratio(echoed, idle):.2f} times the floor"
+    report("the same state, with the floor's provider", spread(echoed), spread(idle), share)
     count("the same, for each host", max(fleet.jobs(lambda: refresh(ours), HOSTS)), 3)
     more = statistics.median(down) - statistics.median(up)
     report("the same, with one host down", spread(down), spread(up), f"{more:+.1f} s", "at most +5 s", more <= 5)
@@ -58,9 +61,9 @@ def creating(fleet):
     (jobs,) = fleet.jobs(first.up, HOSTS[:1])
     template = bare.as_template(kvm1.machine(first.state()["vm0"]["id"]))
 
-    def ours():
+    def ours(*flags):
         fleet.clear()
-        return timed(fleet.stack(100, HOSTS[:1]).up)
+        return timed(fleet.stack(100, HOSTS[:1]).up, *flags)
 
     def floor():
         fleet.clear()
@@ -68,8 +71,11 @@ def creating(fleet):
             bare.create, kvm1, template, fleet.lab.image, 100
         )
 
-    against_floor("up, 100 new VMs; the floor includes libvirt's calls", *alternating(ours, floor), 1.5)
+    usual, least, at_once = alternating(ours, floor, lambda: ours("--parallel=100"))
+    against_floor("up, 100 new VMs; the floor includes libvirt's calls", usual, least, 1.5)
     count("the same", jobs, 50)
+    share = f"{ratio(at_once, least):.2f} times the floor"
+    report("the same, with `--parallel 100`", spread(at_once), spread(least), share)
 
 
 def crowd(fleet):

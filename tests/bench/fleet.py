@@ -1,5 +1,6 @@
 """The lab as the benchmarks use it."""
 
+import copy
 import itertools
 import json
 import os
@@ -29,16 +30,17 @@ class Fleet:
 
     def stack(self, count, hosts, is_floor=False):
         environment = os.environ | {"PULUMI_SKIP_CHECKPOINTS": "true", "PULUMI_EXPERIMENTAL": "true"}
-        if is_floor:
-            environment["PATH"] = f"{self.folder}:{environment['PATH']}"
         stack = Stack(self.folder / f"stack{next(self._numbers)}", self.lab.pulumi["newest"], environment)
-        self.declare(stack, count, hosts)
-        return stack
-
-    def declare(self, stack, count, hosts):
         given = {"flavor": "lab.tiny", "image": self.lab.image, "power_state": "STOPPED"}
-        for number in range(len(stack.resources), count):
+        for number in range(count):
             stack.declare("VirtualMachine", f"vm{number}", host=hosts[number % len(hosts)], **given)
+        return self.with_floor(stack) if is_floor else stack
+
+    def with_floor(self, stack):
+        """The same program and state, with the provider that does nothing."""
+        twin = copy.copy(stack)
+        twin.environment = stack.environment | {"PATH": f"{self.folder}:{stack.environment['PATH']}"}
+        return twin
 
     def pair(self, count, hosts):
         """Ours and the floor's, both up."""

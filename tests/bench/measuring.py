@@ -26,8 +26,9 @@ def ratio(values, others):
     return statistics.median(values) / statistics.median(others)
 
 
-def report(work, ours, other, result, goal, is_met):
-    print(f"| {work} | {ours} | {other} | {result} | {goal} | {'yes' if is_met else 'NO'} |", flush=True)
+def report(work, ours, other, result, goal="", is_met=True):
+    verdict = goal and ("yes" if is_met else "**no**")
+    print(f"| {work} | {ours} | {other} | {result} | {goal} | {verdict} |", flush=True)
     return is_met
 
 

@@ -32,8 +32,8 @@ class LateMinion:
         return str(len(self.published))
 
 
-@pytest.fixture
-def run(monkeypatch):
+@pytest.fixture(autouse=True)
+def clock(monkeypatch):
     """Time passes only in sleeps."""
     now = [0.0]
 
@@ -42,17 +42,26 @@ def run(monkeypatch):
 
     monkeypatch.setattr(salt_functions, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
     monkeypatch.setattr(salt_functions, "asyncio", type("Sleeper", (), {"sleep": sleep}))
-    return lambda minion: asyncio.run(SaltFunctions(minion, "web").run("state.apply"))["return"]
+
+
+def run(minion):
+    return asyncio.run(SaltFunctions(minion, "web").run("state.apply"))["return"]
 
 
 @pytest.mark.parametrize("lag", [0, 1, 3])
-def test_a_busy_minion_is_not_silent(run, lag):
+def test_a_busy_minion_is_not_silent(lag):
     assert (run(minion := LateMinion(lag)), minion.published.count("state.apply")) == ("done", 1)
 
 
 @pytest.mark.parametrize(
     ("minion", "message"), [(LateMinion(100), "fell silent"), (LateMinion(0, has_the_job=False), "lost state.apply 3")]
 )
-def test_a_minion_that_is_silent_or_loses_the_job_fails(run, minion, message):
+def test_a_minion_that_is_silent_or_loses_the_job_fails(minion, message):
     with pytest.raises(HostError, match=message):
         run(minion)
+
+
+@pytest.mark.parametrize(("should_be_up", "pings"), [(True, 3), (False, 6)])
+def test_a_minion_that_should_be_up_is_pinged_less_often_than_one_that_boots(should_be_up, pings):
+    assert not asyncio.run(SaltFunctions(minion := LateMinion(0), "web").answers(15, should_be_up))
+    assert minion.published == ["test.ping"] * pings

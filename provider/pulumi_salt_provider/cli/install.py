@@ -53,7 +53,7 @@ async def install(adapter: Adapter, patterns: list[str], saltenv: str, as_json: 
         try:
             async with turns:
                 salt = SaltFunctions(dispatcher.channel, minion)
-                if not await salt.answers(_PING_SECONDS):
+                if not await salt.answers(_PING_SECONDS, should_be_up=True):
                     raise HostError(Code.UNREACHABLE, "the minion does not answer; run this again when it does")
                 await salt.run("saltutil.sync_utils", saltenv=saltenv, refresh=False)
                 await salt.run("saltutil.sync_modules", saltenv=saltenv)

@@ -19,6 +19,8 @@ from pulumi_salt_provider.transport.bundling import Bundler, Low
 REQUEST_SECONDS = 20
 _SYNC_SECONDS = 180
 _RECONNECT_SECONDS = 0.5
+# Only reads, since a job of a bundle that fails may be published twice.
+_BUNDLED = (READ, "test.ping")
 _AUTHENTICATION_ERRORS = ("EauthAuthenticationError", "TokenAuthenticationError", "AuthorizationError")
 
 
@@ -73,8 +75,7 @@ class SaltApiAdapter:
 
     async def publish(self, minion: str, function: str, arguments: Mapping[str, Any]) -> str:
         low = {"client": "local_async", "tgt": [minion], "tgt_type": "list", "fun": function, "kwarg": arguments}
-        # Only a read, since a job of a bundle that fails may be published twice.
-        answer = await self._reads.call(low) if function == READ else None
+        answer = await self._reads.call(low) if function in _BUNDLED else None
         if answer is None:
             answer = await self.call(low, f"{function} on {minion}")
         if not (isinstance(answer, dict) and answer.get("jid")):

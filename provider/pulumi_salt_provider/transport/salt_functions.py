@@ -22,9 +22,10 @@ class SaltFunctions:
         self._minion = minion
         self._checkpoint = checkpoint
 
-    async def answers(self, seconds: float) -> bool:
+    async def answers(self, seconds: float, should_be_up: bool = False) -> bool:
         """A job for a minion that is not connected is lost, so it is asked again and again."""
-        began, pause = time.monotonic(), _PING_SECONDS[0]
+        # Many that are asked often would keep salt-api too busy to pass their answers on.
+        began, pause = time.monotonic(), _PING_SECONDS[1 if should_be_up else 0]
         end = began + seconds
         with self._channel.watching(self._minion) as returns:
             while time.monotonic() < end:
