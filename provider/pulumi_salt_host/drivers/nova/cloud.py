@@ -10,6 +10,7 @@ import urllib3
 
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.words import nearest
+from pulumi_salt_host.drivers.nova.quiet import quiet_clients
 from pulumi_salt_host.files import file_name
 
 # OpenStack Rocky: flavors have descriptions and list their extra specs, and a rebuild takes user data.
@@ -76,7 +77,10 @@ class Cloud:
 
     def call(self, method: str, *path: str, body: object = None, version: str = _VERSION, **query: str) -> Any:
         url = "/" + "/".join(urllib.parse.quote(part, safe="") for part in path)
-        response = self._compute.request(url, method, json=body, params=query, microversion=version, raise_exc=False)
+        with quiet_clients():
+            response = self._compute.request(
+                url, method, json=body, params=query, microversion=version, raise_exc=False
+            )
         if not response.ok:
             kind = NotFound if response.status_code == 404 else HostError
             raise kind(_CODES.get(response.status_code, Code.FAILED), f"Nova: {_reason(response)}")
