@@ -23,12 +23,14 @@ pytestmark = pytest.mark.full
 
 VERBOSE = ("-v=9", "--logtostderr", "--logflow")
 CONTROL, GRAIN = "plain-control", "secret-grain"
+CLOUD = "cloud1@kvm1"
 # tests/protocol/test_secrets.py plants one in each of these too, and reads the refusal.
 WITHOUT_MARKER = {
     "Salt or Pulumi show it": {"host", "minion.id", "placement.target", "Snapshot.name"},
     "it names what the host has": {
         *("storagePool", "disks.storagePool", "nics.network", "nics.bridge", "cpuModel", "cpuset"),
         *("template", "profile", "networkProfile", "virtualSwitches.uplinks", "coreDump.hostVnic", "vmotion.device"),
+        *("securityGroups", "availabilityZone"),
     },
     "it has a fixed form": {"imageChecksum", "minion.install.version", "minion.install.scriptChecksum"},
     "its twin has one": {"Container.image", "Container.flavor"},
@@ -59,6 +61,8 @@ def programs(lab, esxi, folder):
     clone = all_secret({"cloneFrom": f"{WORD}-box", "powerState": "STOPPED"})
     return {
         "size": ("Flavor", all_secret(markers.FLAVOR)),
+        "offer": ("Flavor", all_secret(markers.FLAVOR | {"name": markers.SERVER["flavor"]}) | {"host": CLOUD}),
+        "server": ("VirtualMachine", all_secret(markers.SERVER) | {"host": CLOUD}),
         **{
             name: (kind, all_secret(inputs) | {"host": host, "minion": {"id": name, **all_secret(markers.MINION)}})
             for name, (kind, host, inputs) in guests.items()
@@ -103,7 +107,7 @@ def run_verbosely(stack, *arguments, fails=False):
 
 def live_a_life(declared, script_url, stack, heir):
     """All that the CLI said, and each state that there was."""
-    needs = {"vm": "size", "clone": "box", "safe": "clone", "settings": "esx"}
+    needs = {"vm": "size", "server": "offer", "clone": "box", "safe": "clone", "settings": "esx"}
     for name, (kind, inputs) in declared.items():
         options = {"depends_on": [ref(needs[name])]} if name in needs else {}
         stack.declare(kind, name, options, **{to_snake(key): value for key, value in inputs.items()})
@@ -127,28 +131,32 @@ def live_a_life(declared, script_url, stack, heir):
     entries = stack.state()
     ids = {name: f"{inputs.get('host')}/{entries[name]['id']}" for name, (_, inputs) in declared.items()}
     ids |= {"size": entries["size"]["id"], "settings": "esx1@kvm1"}
-    wanted = [{"type": entries[name]["type"], "name": name, "id": its_id} for name, its_id in ids.items()]
-    (heir.folder / "import.json").write_text(json.dumps({"resources": wanted}))
-    said.append(run_verbosely(heir, "import", "--diff", "--protect=false", "--file=import.json", "--out=__main__.py"))
+    # Apart, since the CLI cannot generate a program in which a secret refers to another resource.
+    for names, out in ((ids.keys() - {"server"}, "__main__.py"), (["server"], "server.py")):
+        wanted = [{"type": entries[name]["type"], "name": name, "id": ids[name]} for name in sorted(names)]
+        (heir.folder / "import.json").write_text(json.dumps({"resources": wanted}))
+        said.append(run_verbosely(heir, "import", "--diff", "--protect=false", "--file=import.json", f"--out={out}"))
     assert MARKER.search(heir.run("stack", "export", "--show-secrets"))
     assert 'ssh_keys=[pulumi.Output.secret("' in (heir.folder / "__main__.py").read_text()
+    assert 'key_name=pulumi.Output.secret("' in (heir.folder / "server.py").read_text()
     said.append(run_verbosely(stack, "destroy", "--skip-preview", "--diff"))
     return "\n".join(said), "\n".join(states), heir.run("stack", "export")
 
 
 def test_no_marker_is_found(request, lab, tmp_path):
     if os.environ.get("LAB_LOG_LEVEL") != "debug":
-        command = [ROOT / "tests/lab/run", "fleet", "esxi", "--", "pytest", __file__]
+        command = [ROOT / "tests/lab/run", "fleet", "esxi", "nova", "--", "pytest", __file__]
         variables = os.environ | {"LAB_LOG_LEVEL": "debug"}
         done = subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         return
-    esxi, new_stack = map(request.getfixturevalue, ("esxi", "new_stack"))
+    esxi, nova, new_stack = map(request.getfixturevalue, ("esxi", "nova", "new_stack"))
     if esxi.is_real:
         pytest.skip("it changes settings that only the simulator can reset")
     declared, hosts = programs(lab, esxi, tmp_path), lab.folder / "hosts"
     assert list(without_marker(declared)) == []
 
+    nova.call("POST", "/os-keypairs", {"keypair": {"name": markers.SERVER["keyName"]}})
     script = f"mkdir -p /usr/local/bin; ln -s {master.program('salt-minion')} /usr/local/bin/"
     with served(script) as (url, _), recorded_events() as events:
         said, states, imported = live_a_life(declared, url, new_stack("api"), new_stack("api"))

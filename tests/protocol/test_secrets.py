@@ -62,6 +62,32 @@ def test_a_flavor_and_the_sizes_that_it_gives(settings, declare):
     assert_hidden(declare(flavor=flavor.id, memory=None).preview().outputs)
 
 
+def test_a_clouds_flavor_and_its_server(nova, endpoint_settings):
+    host = "cloud1@local"
+    flavor = all_secret("Flavor", markers.FLAVOR, endpoint_settings, host=host)
+    assert_stays_secret(flavor, lambda: f"{host}/{flavor.id}")
+    vm = Managed("VirtualMachine", {"host": host, "flavor": flavor.id, "image": "debian"}, endpoint_settings)
+    assert_stays_secret(vm, lambda: f"{host}/{vm.id}")
+    with provider(endpoint_settings) as run:
+        assert_hidden(run.invoke("getFlavor", host=host, flavorId=flavor.id), run.invoke("getFlavors", host=host))
+    with pytest.raises(Failed, match="no flavor") as failure:
+        vm.preview(flavor="hushhus-size")
+    assert not MARKER.search(str(failure.value))
+
+    flavor.destroy()
+    assert_hidden(vm.up(flavor=flavor.id, metadata={"a": "b"}).text, vm.inputs, vm.outputs)
+
+
+def test_a_cloud_learns_of_a_change_of_secrecy(nova, endpoint_settings):
+    program = {"host": "cloud1@local", "name": "web", "vcpus": 1, "memory": "64MiB", "extraSpecs": {"a": "1"}}
+    (flavor := Managed("Flavor", program, endpoint_settings)).up()
+    for vcpus, noted in ((secret(1), {"pulumi-salt:secret": "vcpus"}), (1, {})):
+        assert not flavor.up(vcpus=vcpus, description=f"{len(noted)} secrets").replaces
+        assert (nova.flavors()["web"]["extra_specs"], flavor.outputs["extraSpecs"]) == ({"a": "1"} | noted, {"a": "1"})
+    with pytest.raises(Failed, match=r"extraSpecs: .* itself; remove it"):
+        flavor.preview(extraSpecs={"pulumi-salt:secret": "name"})
+
+
 @pytest.mark.full
 def test_an_esxi_host(esxi, endpoint_settings):
     if esxi.is_real:

@@ -75,6 +75,15 @@ MINION = {
     "install": {"scriptUrl": f"https://{WORD}.example/bootstrap"},
 }
 FLAVOR = {"name": f"{WORD}-size", "vcpus": 1, "memory": "739MiB", "description": WORD, "extraSpecs": {WORD: WORD}}
+SERVER = {
+    "name": f"{WORD}-server",
+    "flavor": f"{WORD}-offer",
+    "image": "debian",
+    "keyName": f"{WORD}-key",
+    "schedulerHints": {WORD: WORD},
+    "metadata": {WORD: WORD},
+    "userData": f"#cloud-config\n# {WORD}\n",
+}
 ESXI_HOST = {
     "licenseKey": LICENCE.lower(),
     "ntpServers": [f"{WORD}.example"],

@@ -26,7 +26,13 @@ class CloudFlavors(Flavors):
 
     async def find(self, id_or_name: str) -> KnownFlavor:
         flavors = {flavor["flavorId"]: flavor for flavor in await self.in_catalog()}
-        names: Mapping[str, str] = {key: f["name"] for key, f in flavors.items() if isinstance(f["name"], str)}
+        names: Mapping[str, str] = {
+            key: flavor["name"]
+            for key, flavor in flavors.items()
+            if isinstance(flavor["name"], str)
+            # The error suggests names.
+            and (id_or_name in (key, flavor["name"]) or ["name"] not in flavor.get("secretPaths", []))
+        }
         try:
             return flavors[id_in(names, id_or_name, "flavor")]
         except HostError as error:

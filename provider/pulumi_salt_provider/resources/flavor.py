@@ -7,6 +7,7 @@ from typing import Any
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.messages import SIZES, StoredFlavor
 from pulumi_salt_host.contract.words import nearest
+from pulumi_salt_host.drivers.nova.rules import SECRECY_SPEC
 from pulumi_salt_host.plan.rules import Impact
 from pulumi_salt_provider.errors import InvalidInputs, ProviderError
 from pulumi_salt_provider.fleet.flavors import Flavors
@@ -74,6 +75,8 @@ class FlavorResource:
         for name in ("rootDiskSize", "ephemeralDiskSize") if "host" in inputs.plain else ():
             if wanted.get(name, 0) % _GIB:
                 raise InvalidInputs((name, "Nova counts disks in whole GiB; round it"))
+        if "host" in inputs.plain and SECRECY_SPEC in wanted.get("extraSpecs", {}):
+            raise InvalidInputs(("extraSpecs", f'on Nova the provider keeps "{SECRECY_SPEC}" itself; remove it'))
         if "host" not in inputs.unknown:
             self._places[step.urn] = await _flavors_at(self._services, wanted.get("host"))
         return inputs

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.messages import KeptFlavor, StoredFlavor
-from pulumi_salt_host.contract.properties import FlavorProperties
+from pulumi_salt_host.drivers.nova.rules import SECRECY_SPEC
 from pulumi_salt_host.files import file_name
 from pulumi_salt_host.task import Task
 
@@ -17,6 +17,8 @@ GIB = 1024
 def as_flavor(flavor: dict[str, Any]) -> KeptFlavor:
     # Without a size, a server's disk is as large as its image.
     root: KeptFlavor = {"rootDiskSize": flavor["disk"] * GIB} if flavor["disk"] else {}
+    specs = dict(flavor.get("extra_specs", {}))
+    secret = [[name] for name in specs.pop(SECRECY_SPEC, "").split()]
     return {
         "flavorId": flavor["id"],
         "name": flavor["name"],
@@ -26,7 +28,8 @@ def as_flavor(flavor: dict[str, Any]) -> KeptFlavor:
         **root,
         "ephemeralDiskSize": flavor["OS-FLV-EXT-DATA:ephemeral"] * GIB,
         "description": flavor.get("description") or "",
-        "extraSpecs": flavor.get("extra_specs", {}),
+        "extraSpecs": specs,
+        "secretPaths": secret,
     }
 
 
@@ -38,7 +41,7 @@ def _stored(driver: "NovaDriver", flavor_id: str) -> StoredFlavor:
     return {"machine": driver.machine, "flavor": as_flavor(driver.cloud.call("GET", "flavors", flavor_id)["flavor"])}
 
 
-def create_flavor(driver: "NovaDriver", task: Task, flavor_id: str, owner: str, wanted: FlavorProperties) -> None:
+def create_flavor(driver: "NovaDriver", task: Task, flavor_id: str, owner: str, wanted: KeptFlavor) -> None:
     """Its description marks it, since nothing else can be set in the call that makes it."""
     mark = f"pulumi-salt is making this flavor ({file_name(owner)})"
     with task.lock(f"owner {owner}", "waiting for an earlier create of it"):
@@ -52,18 +55,26 @@ def create_flavor(driver: "NovaDriver", task: Task, flavor_id: str, owner: str, 
         body = {"id": flavor_id, "name": wanted["name"], "description": mark, **sizes}
         driver.cloud.call("POST", "flavors", body={"flavor": body})
         try:
-            update_flavor(driver, task, flavor_id, {"extraSpecs": wanted.get("extraSpecs", {})})
+            update_flavor(driver, task, flavor_id, {**wanted, "description": mark})
         except HostError:
             driver.cloud.call("DELETE", "flavors", flavor_id)
             raise
 
 
-def update_flavor(driver: "NovaDriver", task: Task, flavor_id: str, wanted: FlavorProperties) -> StoredFlavor:
+def _all_specs(flavor: KeptFlavor) -> dict[str, str]:
+    """Only whole properties are named, since Nova takes 255 characters."""
+    secret = " ".join(sorted({path[0] for path in flavor["secretPaths"]}))
+    return flavor["extraSpecs"] | ({SECRECY_SPEC: secret} if secret else {})
+
+
+def update_flavor(driver: "NovaDriver", task: Task, flavor_id: str, wanted: KeptFlavor) -> StoredFlavor:
     cloud, live = driver.cloud, _stored(driver, flavor_id)["flavor"]
-    specs = wanted.get("extraSpecs", live["extraSpecs"])
-    if specs.items() - live["extraSpecs"].items():
+    # A value that is left out stays, and stays secret.
+    secret = [path for path in live["secretPaths"] if path[0] not in wanted] + wanted.get("secretPaths", [])
+    before, specs = _all_specs(live), _all_specs({**live, **wanted, "secretPaths": secret})
+    if specs.items() - before.items():
         cloud.call("POST", "flavors", flavor_id, "os-extra_specs", body={"extra_specs": specs})
-    for key in live["extraSpecs"].keys() - specs.keys():
+    for key in before.keys() - specs.keys():
         cloud.call("DELETE", "flavors", flavor_id, "os-extra_specs", key)
     if wanted.get("description", live["description"]) != live["description"]:
         cloud.call("PUT", "flavors", flavor_id, body={"flavor": {"description": wanted["description"] or None}})

@@ -11,6 +11,8 @@ from pulumi_salt_host.plan.nics import addressing
 from pulumi_salt_host.plan.rules import Impact, Rule, Rules, Situation, refused
 
 RECORD_PREFIX = "pulumi-salt."
+# This extra spec names a flavor's secret properties. Nova's scheduler passes over a namespace that it does not know.
+SECRECY_SPEC = "pulumi-salt:secret"
 LONGEST_VALUE = 255
 # Nova takes 65,535 characters of base64.
 _MOST_USER_DATA = 49_149

@@ -47,6 +47,8 @@ async def fill_in(services: Services, kind: GuestKind, inputs: Values, olds: Val
     added = {name: value for name, value in added.items() if name not in inputs.plain}
     notes = {FILLED: [*filled(inputs), *added]} | ({FLAVOR_ID: flavor["flavorId"]} if flavor else {})
     secret = as_paths(path for path in flavor.get("secretPaths", []) if path[0] in added)
+    # A server tells its flavor by name, even if it was given the id.
+    secret |= {("flavor",)} if cloud and ["name"] in flavor.get("secretPaths", []) else set()
     # The id of a flavor that is built in or configured holds its name.
     secret |= {(FLAVOR_ID,)} if "flavor" in inputs.secret else set()
     whole = Values(inputs.plain | added | notes, inputs.secret_paths | secret)

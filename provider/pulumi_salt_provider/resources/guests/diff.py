@@ -22,6 +22,7 @@ from pulumi_salt_provider.resources.guests.state import (
     stored_view,
     wanted_of,
 )
+from pulumi_salt_provider.resources.naming import filled
 from pulumi_salt_provider.resources.values import Values
 
 # No host has these, so none needs to know that they are secret.
@@ -72,7 +73,9 @@ def _changed_settings(old: Stored, news: Values) -> Iterator[str]:
 
 
 def _changed_secrecy(old: Stored, news: Values) -> set[str]:
-    paths = old.inputs.secret_paths ^ news.secret_paths
+    # A server is imported without the sizes that its flavor fills in, and so without their marks.
+    newly_filled = set(filled(news)) - old.inputs.plain.keys()
+    paths = {path for path in old.inputs.secret_paths ^ news.secret_paths if path[0] not in newly_filled}
     exposed = news.secret - old.outputs.secret
     return ({path[0] for path in paths} | exposed) & news.public.keys() & old.outputs.public.keys()
 

@@ -32,9 +32,11 @@ async def cloud_flavor(services: Services, inputs: Values, olds: Values) -> dict
             raise
         # A server keeps a flavor that the cloud has withdrawn.
         sizes = to_mib(AnyGuest, {name: olds.plain[name] for name in SIZES if name in olds.plain})
+        secret = [[name] for name in sizes if name in olds.secret] + ([["name"]] if FLAVOR_NAME in olds.secret else [])
         return {
             "flavorId": olds.plain.get(FLAVOR_ID, ""),
             "name": olds.plain.get(FLAVOR_NAME, wanted["flavor"]),
+            "secretPaths": secret,
             **sizes,
         }
     for name in SIZES:
