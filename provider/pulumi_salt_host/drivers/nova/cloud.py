@@ -1,5 +1,6 @@
 """One connection to a cloud's Nova, which the items of a job share."""
 
+import re
 import urllib.parse
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -36,7 +37,8 @@ def explain(error: Exception) -> HostError | None:
     if isinstance(error, keystoneauth1.exceptions.Unauthorized):
         return HostError(Code.FORBIDDEN, "the cloud refused the login; check its entry in clouds.yaml")
     if isinstance(error, keystoneauth1.exceptions.ConnectionError | keystoneauth1.exceptions.DiscoveryFailure):
-        return HostError(Code.UNREACHABLE, f"the cloud does not answer: {error}")
+        # A query may hold a secret name as a pattern, which the provider would not know for that secret.
+        return HostError(Code.UNREACHABLE, "the cloud does not answer: " + re.sub(r"\?\S+", "", str(error)))
     if isinstance(error, keystoneauth1.exceptions.ClientException | openstack.exceptions.SDKException | OSError):
         return HostError(Code.FAILED, f"OpenStack: {error}")
     return None
