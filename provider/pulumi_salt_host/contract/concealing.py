@@ -1,7 +1,7 @@
 """A host gives secrets back only as keyed digests. Whoever knows the value can put it back."""
 
 import hmac
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 from pulumi_salt_host.contract.properties import GuestProperties
@@ -16,6 +16,11 @@ def is_concealed(value: object) -> bool:
 
 def is_secret(path: Sequence[str], secret_paths: Iterable[Sequence[str]]) -> bool:
     return any(tuple(path[: len(secret)]) == tuple(secret) for secret in secret_paths)
+
+
+def secret_paths_after(before: list[list[str]], wanted: Container[str], marked: list[list[str]]) -> list[list[str]]:
+    """A value that a write leaves out stays, and stays secret."""
+    return [path for path in before if path[0] not in wanted] + marked
 
 
 def _digest(value: str, key: str) -> str:

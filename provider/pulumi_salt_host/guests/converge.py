@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import cast
 
-from pulumi_salt_host.contract.concealing import concealed_paths, reveal
+from pulumi_salt_host.contract.concealing import concealed_paths, reveal, secret_paths_after
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.messages import Ceiling, Intent
 from pulumi_salt_host.contract.properties import GuestProperties, PowerState
@@ -174,9 +174,7 @@ class Convergence:
     def _let_go_of_leftovers(self) -> None:
         """Secrets and data disks that the program no longer has. A disk may have left by a revert, or late."""
         guest, record, wanted = self._guest, self._guest.record, self._intent["wanted"]
-        # A value that is left out stays on the host, and stays secret.
-        left_out = [path for path in record["secretPaths"] if path[0] not in wanted]
-        record["secretPaths"] = left_out + self._intent["secretPaths"]
+        record["secretPaths"] = secret_paths_after(record["secretPaths"], wanted, self._intent["secretPaths"])
         guest.publish_settings()
         if "disks" in wanted:
             attached = guest.view()["facts"]["ownDisks"]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TypedDict
 
+from pulumi_salt_host.contract.concealing import secret_paths_after
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.messages import Catalog, KeptFlavor, StoredFlavor
 from pulumi_salt_host.contract.wire import KeyAgreement
@@ -85,9 +86,8 @@ def update_flavor(master: Master, flavor_id: str, wanted: KeptFlavor) -> StoredF
             raise HostError(Code.ABSENT, "the catalog no longer has this flavor. Run `pulumi refresh`")
         content["unconfirmed"].pop(flavor_id, None)
         before = content["flavors"][flavor_id]
-        # A value that is left out stays, and stays secret.
-        secret = [path for path in before.get("secretPaths", []) if path[0] not in wanted]
-        return _put(master, content, {**before, **wanted, "secretPaths": secret + wanted.get("secretPaths", [])})
+        secret = secret_paths_after(before.get("secretPaths", []), wanted, wanted.get("secretPaths", []))
+        return _put(master, content, {**before, **wanted, "secretPaths": secret})
 
 
 def delete_flavor(master: Master, flavor_id: str, machine: str) -> None:

@@ -6,7 +6,7 @@ from pulumi_salt_host.contract.errors import HostError
 from pulumi_salt_host.contract.messages import Catalog, CloudCatalog
 from pulumi_salt_host.plan.cloud_names import id_in
 from pulumi_salt_provider.errors import InvalidInputs, ProviderError
-from pulumi_salt_provider.fleet.flavors import Flavors, KnownFlavor
+from pulumi_salt_provider.fleet.flavors import Flavors, KnownFlavor, has_secret_name
 from pulumi_salt_provider.fleet.hosts import Hosts
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
 
@@ -31,7 +31,7 @@ class CloudFlavors(Flavors):
             for key, flavor in flavors.items()
             if isinstance(flavor["name"], str)
             # The error suggests names.
-            and (id_or_name in (key, flavor["name"]) or ["name"] not in flavor.get("secretPaths", []))
+            and (id_or_name in (key, flavor["name"]) or not has_secret_name(flavor))
         }
         try:
             return flavors[id_in(names, id_or_name, "flavor")]

@@ -25,6 +25,10 @@ _BUILT_IN = {
 }
 
 
+def has_secret_name(flavor: KnownFlavor) -> bool:
+    return ["name"] in flavor.get("secretPaths", [])
+
+
 def _built_in() -> Iterator[KnownFlavor]:
     for name, (vcpus, memory, disk) in _BUILT_IN.items():
         sizes = {"vcpus": vcpus, "memory": memory, "rootDiskSize": disk * 1024}
@@ -96,5 +100,5 @@ class Flavors:
             if found := next((flavor for flavor in flavors if flavor[key] == id_or_name), None):
                 return _usable(found)
         names = {flavor["name"] for flavor in flavors if isinstance(flavor["name"], str)}
-        names -= {flavor["name"] for flavor in flavors if ["name"] in flavor.get("secretPaths", [])}
+        names -= {flavor["name"] for flavor in flavors if has_secret_name(flavor)}
         raise ProviderError(f'there is no flavor "{id_or_name}". {nearest(id_or_name, names)}')

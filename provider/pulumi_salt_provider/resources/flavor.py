@@ -59,6 +59,14 @@ def _found(flavor: Mapping[str, Any]) -> Values:
     return Values(to_text(Flavor, shown), _secrets(flavor))
 
 
+def _check_for_nova(wanted: dict[str, Any]) -> None:
+    for name in ("rootDiskSize", "ephemeralDiskSize"):
+        if wanted.get(name, 0) % _GIB:
+            raise InvalidInputs((name, "Nova counts disks in whole GiB; round it"))
+    if SECRECY_SPEC in wanted.get("extraSpecs", {}):
+        raise InvalidInputs(("extraSpecs", f'on Nova the provider keeps "{SECRECY_SPEC}" itself; remove it'))
+
+
 async def _flavors_at(services: Services, host: str | None) -> Flavors:
     return await services.clouds.flavors(host) if host else services.flavors
 
@@ -72,11 +80,8 @@ class FlavorResource:
     async def check(self, step: Step, news: Values, olds: Values, naming: Naming) -> Values:
         inputs = with_name(step.name, news, olds, naming)
         wanted = inputs.typed(Flavor)
-        for name in ("rootDiskSize", "ephemeralDiskSize") if "host" in inputs.plain else ():
-            if wanted.get(name, 0) % _GIB:
-                raise InvalidInputs((name, "Nova counts disks in whole GiB; round it"))
-        if "host" in inputs.plain and SECRECY_SPEC in wanted.get("extraSpecs", {}):
-            raise InvalidInputs(("extraSpecs", f'on Nova the provider keeps "{SECRECY_SPEC}" itself; remove it'))
+        if "host" in inputs.plain:
+            _check_for_nova(wanted)
         if "host" not in inputs.unknown:
             self._places[step.urn] = await _flavors_at(self._services, wanted.get("host"))
         return inputs

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from pulumi_salt_host.contract.concealing import secret_paths_after
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.messages import KeptFlavor, StoredFlavor
 from pulumi_salt_host.drivers.nova.rules import SECRECY_SPEC
@@ -69,8 +70,7 @@ def _all_specs(flavor: KeptFlavor) -> dict[str, str]:
 
 def update_flavor(driver: "NovaDriver", task: Task, flavor_id: str, wanted: KeptFlavor) -> StoredFlavor:
     cloud, live = driver.cloud, _stored(driver, flavor_id)["flavor"]
-    # A value that is left out stays, and stays secret.
-    secret = [path for path in live["secretPaths"] if path[0] not in wanted] + wanted.get("secretPaths", [])
+    secret = secret_paths_after(live["secretPaths"], wanted, wanted.get("secretPaths", []))
     before, specs = _all_specs(live), _all_specs({**live, **wanted, "secretPaths": secret})
     if specs.items() - before.items():
         cloud.call("POST", "flavors", flavor_id, "os-extra_specs", body={"extra_specs": specs})

@@ -8,6 +8,7 @@ from pulumi_salt_host.contract.properties import GuestProperties
 from pulumi_salt_host.drivers import FAMILY, LIMITS
 from pulumi_salt_host.plan.fit import misfits, with_defaults
 from pulumi_salt_provider.errors import InvalidInputs, ProviderError
+from pulumi_salt_provider.fleet.flavors import has_secret_name
 from pulumi_salt_provider.models.any_guest import AnyGuest
 from pulumi_salt_provider.models.shapes import properties_of
 from pulumi_salt_provider.resources.base import Services
@@ -48,7 +49,7 @@ async def fill_in(services: Services, kind: GuestKind, inputs: Values, olds: Val
     notes = {FILLED: [*filled(inputs), *added]} | ({FLAVOR_ID: flavor["flavorId"]} if flavor else {})
     secret = as_paths(path for path in flavor.get("secretPaths", []) if path[0] in added)
     # A server tells its flavor by name, even if it was given the id.
-    secret |= {("flavor",)} if cloud and ["name"] in flavor.get("secretPaths", []) else set()
+    secret |= {("flavor",)} if cloud and has_secret_name(flavor) else set()
     # The id of a flavor that is built in or configured holds its name.
     secret |= {(FLAVOR_ID,)} if "flavor" in inputs.secret else set()
     whole = Values(inputs.plain | added | notes, inputs.secret_paths | secret)
