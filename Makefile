@@ -7,7 +7,8 @@ DEFAULT_CLI := .tools/pulumi/default/bin/pulumi
 OLDEST_CLI := .tools/pulumi/oldest/bin/pulumi
 NEWEST_CLI := .tools/pulumi/newest/bin/pulumi
 SDKGEN := .tools/sdkgen
-DEBIAN_GUEST := .tools/debian.qcow2
+DEBIAN := .tools/debian.qcow2 .tools/debian-cloud.qcow2.xz .tools/debian-container.tar .tools/trixie
+DAEMONS := .tools/daemons
 CLOUD_INIT := .tools/cloud-init/usr
 GO_MODULE := tools/go.mod tools/go.sum
 SALT := .tools/salt/3008/bin/salt
@@ -37,7 +38,8 @@ demo: setup
 test: setup tools lint check-generated
 	scripts/test -m "not full and not soak"
 
-test-full: setup tools $(DEBIAN_GUEST) $(MIDDLE_SALT) $(LANGUAGES) $(WHEELHOUSE) dist lint check-generated
+test-full: setup tools $(DEBIAN) $(DAEMONS) $(MIDDLE_SALT) $(LANGUAGES) $(WHEELHOUSE) dist lint check-generated
+	PLUGIN_URL=http://127.0.0.1:8099 scripts/dist .tools/published
 	scripts/test-on-python 3.10
 	scripts/test-on-python 3.14
 	scripts/test -m "not soak"
@@ -48,7 +50,7 @@ soak: setup tools
 bench: setup tools .tools/salt/3007/bin/salt $(ANSIBLE)
 	tests/lab/run fleet -- python -m bench $(ROWS)
 
-dist: $(VENV)
+dist: $(VENV) $(if $(PLUGIN_URL),$(SDKGEN))
 	@scripts/dist
 
 lint: $(VENV)
@@ -77,8 +79,21 @@ $(GUEST): scripts/build-guest $(shell find tests/lab/guest -type f) | $(PACKAGES
 $(GUEST_VMDK): $(GUEST)
 	@qemu-img convert -O vmdk -o subformat=streamOptimized $< $@
 
-$(DEBIAN_GUEST): scripts/build-debian-guest | $(VENV)
-	@scripts/build-debian-guest
+.tools/debian.qcow2: scripts/build-debian | $(VENV)
+	@scripts/build-debian minion
+
+.tools/debian-cloud.qcow2.xz: scripts/build-debian | $(PACKAGES)
+	@scripts/build-debian cloud
+
+.tools/debian-container.tar: scripts/build-debian | $(PACKAGES)
+	@scripts/build-debian container
+
+.tools/trixie: scripts/build-debian | $(PACKAGES)
+	@scripts/build-debian trixie
+	@touch $@
+
+$(DAEMONS): | $(PACKAGES)
+	@scripts/get-daemons
 
 .tools/salt/%/bin/salt: scripts/get-salt requirements-dev.txt | $(VENV)
 	@scripts/get-salt $*

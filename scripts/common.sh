@@ -33,3 +33,15 @@ conda_install() {
     CONDA_PKGS_DIRS=$TOOLS/cache/conda "$(conda_client)" create --yes --quiet --prefix "$prefix" \
         --override-channels --channel conda-forge "$@" >&2
 }
+
+# unpack_into FOLDER PACKAGE...
+unpack_into() {
+    local folder=$1 work package
+    shift
+    work=$(mktemp -d)
+    download() { (cd "$work" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$@"); }
+    download "$@" 2>/dev/null || { as_root apt-get update -qq && download "$@"; } || fail "cannot download $*"
+    rm -rf "$folder"
+    for package in "$work"/*.deb; do dpkg-deb --extract "$package" "$folder"; done
+    rm -rf "$work"
+}

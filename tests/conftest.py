@@ -9,10 +9,20 @@ from support.esxi import Esxi
 from support.hypervisor import Hypervisor
 from support.lxc import Lxc
 from support.nova import Nova
+from support.own_lab import run_in_lab
 from support.stack import Stack, without_master
 
 # Or gRPC logs each provider that a test shuts down.
 os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    marker = pyfuncitem.get_closest_marker("own_lab")
+    if not marker or "LAB_IS_OWN" in os.environ:
+        return None
+    run_in_lab(["fleet"], ["pytest", "-p", "no:cacheprovider", pyfuncitem.nodeid], LAB_IS_OWN="1", **marker.kwargs)
+    return True
 
 
 @pytest.fixture(scope="session")

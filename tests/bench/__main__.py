@@ -9,6 +9,7 @@ from bench import bare, peers
 from bench.fleet import Fleet
 from bench.measuring import against_floor, against_peer, alternating, ratio, report, spread, timed
 from bench.without_cli import import_preview_and_refresh
+from pulumi_salt_provider.transport.channel import Patience
 from pulumi_salt_provider.transport.choice import make_adapter
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
 from support.master import salt, wait_for_minions
@@ -52,8 +53,10 @@ def thousand(fleet):
     share = f"{ratio(echoed, idle):.2f} times the floor"
     report("the same state, with the floor's provider", spread(echoed), spread(idle), share)
     count("the same, for each host", max(fleet.jobs(lambda: refresh(ours), HOSTS)), 3)
-    more = statistics.median(down) - statistics.median(up)
-    report("the same, with one host down", spread(down), spread(up), f"{more:+.1f} s", "at most +5 s", more <= 5)
+    more, wait = statistics.median(down) - statistics.median(up), Patience.response
+    report(
+        "the same, with one host down", spread(down), spread(up), f"{more:+.1f} s", f"at most +{wait} s", more <= wait
+    )
 
 
 def creating(fleet):

@@ -75,7 +75,8 @@ class Fleet:
             name, program = f"kvm{number}", [sys.executable, "-m", "lab.minion"]
             host = subprocess.Popen([*program, name, str(number + 1), self.lab.folder], stdout=subprocess.PIPE)
             self.hypervisors[name] = Hypervisor(name, json.loads(host.stdout.readline()))
-        code, said = command("install", "kvm1", *(self.hypervisors.keys() - self._minions.keys()))
+        new = self.hypervisors.keys() - self._minions.keys()
+        code, said = command("install", "--master-config", self.lab.master["config"], "kvm1", *new)
         assert code == 0, said
         self._minions = dict.fromkeys(self.hypervisors)
         return list(self.hypervisors)[:count]

@@ -11,6 +11,9 @@ GUEST_VMDK = TOOLS / "guest.vmdk"
 ESXSIM = TOOLS / "esxsim"
 NOVA_PYTHON = TOOLS / "nova/bin/python"
 DEBIAN_IMAGE = TOOLS / "debian.qcow2"
+DEBIAN_CLOUD_IMAGE = TOOLS / "debian-cloud.qcow2.xz"
+DEBIAN_CONTAINER = TOOLS / "debian-container.tar"
+DAEMONS = TOOLS / "daemons"
 
 
 def pulumi_clis() -> dict[str, Path]:

@@ -1,5 +1,6 @@
 """One machine of the lab: its identity, its private folders and its services."""
 
+import pwd
 import shutil
 import socket
 import subprocess
@@ -52,6 +53,11 @@ class Host:
         # It may be a link that leads out of the lab.
         file.unlink(missing_ok=True)
         file.write_text(text)
+
+    def add_user(self, name: str, *options: str) -> None:
+        """With a group of its name, in this host's own /etc. `options` are those of useradd."""
+        if name not in {user.pw_name for user in pwd.getpwall()}:
+            subprocess.run(["useradd", "--system", "--user-group", *options, name], check=True, capture_output=True)
 
     def _make_private_folders(self) -> None:
         for name in (*PRIVATE_FOLDERS, "run/lock"):

@@ -1,5 +1,6 @@
 """A host's libvirt, with a network and a pool called `default`."""
 
+import subprocess
 from contextlib import closing
 from pathlib import Path
 
@@ -9,15 +10,18 @@ from lab import linux
 from lab.host import Host
 from lab.services import Service
 
+# The lab has no security module and no virtlogd, and libvirt must keep out of the cgroups.
 QEMU_SETTINGS = """\
-user = "root"
-group = "root"
-dynamic_ownership = 0
-remember_owner = 0
 security_driver = "none"
 cgroup_controllers = []
 namespaces = []
 stdio_handler = "file"
+"""
+AS_ROOT = """\
+user = "root"
+group = "root"
+dynamic_ownership = 0
+remember_owner = 0
 """
 
 # Forwarding is "open" because every other mode needs a firewall. `no-ping` saves 3 s on each lease.
@@ -35,12 +39,6 @@ NETWORK = """\
 
 POOL = '<pool type="dir"><name>default</name><target><path>{path}</path></target></pool>'
 
-# Debian's libvirt looks these up even when QEMU runs as root.
-ACCOUNTS = {
-    "/etc/passwd": ["libvirt-qemu:x:64055:64055::/:/bin/false"],
-    "/etc/group": ["libvirt-qemu:x:64055:", "kvm:x:64056:"],
-}
-
 
 def describe(host: Host) -> dict[str, str]:
     """The host's entries in the lab's JSON file."""
@@ -53,9 +51,9 @@ def make_pool(host: Host) -> None:
     linux.mount("pool", _pool_path(host), "tmpfs", options="mode=755")
 
 
-def start(host: Host) -> None:
+def start(host: Host, qemu_as_root: bool = False) -> None:
     """Starts libvirt. The calling process must have moved into the host."""
-    _configure(host)
+    _configure(host, qemu_as_root)
     # libvirt would print each refused connection while the daemon starts.
     libvirt.registerErrorHandler(lambda *_: None, None)
     daemon = Service(["libvirtd"], Path("/var/log/libvirtd.log"), lambda: _answers(host))
@@ -72,17 +70,15 @@ def start(host: Host) -> None:
             default.create()
 
 
-def _configure(host: Host) -> None:
-    host.write("/etc/libvirt/qemu.conf", QEMU_SETTINGS)
+def _configure(host: Host, qemu_as_root: bool) -> None:
+    host.write("/etc/libvirt/qemu.conf", QEMU_SETTINGS + (AS_ROOT if qemu_as_root else ""))
     # Without its own UUID each host would take the machine's, and libvirt would refuse to migrate.
     host.write(
         "/etc/libvirt/libvirtd.conf", f'auth_unix_rw = "none"\nauth_unix_ro = "none"\nhost_uuid = "{host.machine_id}"\n'
     )
-    for database, wanted in ACCOUNTS.items():
-        entries = Path(database).read_text().splitlines()
-        names = {entry.partition(":")[0] for entry in entries}
-        entries += [entry for entry in wanted if entry.partition(":")[0] not in names]
-        host.write(database, "\n".join(entries) + "\n")
+    # Debian's libvirt looks these up even when QEMU runs as root.
+    host.add_user("libvirt-qemu", "--uid=64055")
+    subprocess.run(["groupadd", "--force", "--system", "kvm"], check=True)
 
 
 def _answers(host: Host) -> bool:

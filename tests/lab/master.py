@@ -5,6 +5,7 @@ import ipaddress
 import json
 import os
 import secrets
+import shutil
 import socket
 from pathlib import Path
 from typing import Any
@@ -13,13 +14,22 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from lab import checkout
+from lab import checkout, containers
 from lab.errors import LabError
 from lab.host import Host
 from lab.services import Service
 
 CONFIG = "/etc/salt/master"
-CERTIFICATE = "/etc/salt/api.crt"
+# As in Salt's own packages since 3006. It cannot write the file root, and is not in the group `shadow`.
+USER = "salt"
+OWN_FOLDERS = (
+    "/etc/salt/pki/master",
+    "/etc/salt/master.d",
+    "/var/cache/salt/master",
+    "/var/log/salt",
+    "/run/salt/master",
+)
+CERTIFICATE, CERTIFICATE_KEY = "/etc/salt/api.crt", "/etc/salt/api.key"
 PILLAR = Path("/srv/pillar")
 # Each minion gets the file that has its name, if there is one. Salt would read a dot in the name as a folder.
 PILLAR_TOP = """\
@@ -91,18 +101,23 @@ def write_pillar(minion: str, pillar: dict[str, Any]) -> Path:
 
 
 def _service(host: Host, name: str, port: int) -> Service:
-    def listens() -> bool:
+    def listens(address: str) -> bool:
         with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
+            return probe.connect_ex((address, port)) == 0
+
+    def is_ready() -> bool:
+        # A test may keep it to the address that minions reach.
+        return listens("127.0.0.1") or listens(f"{containers.SUBNET}.1")
 
     return Service(
-        [program(name)], Path(f"/var/log/{name}.log"), listens, Path(f"/var/run/{name}.pid"), with_tripwires(host)
+        [program(name)], Path(f"/var/log/{name}.log"), is_ready, Path(f"/var/run/{name}.pid"), with_tripwires(host)
     )
 
 
 def _configure(host: Host, password: str) -> None:
     settings = {
         **COMMON_SETTINGS,
+        "user": USER,
         # Guests reach it too.
         "interface": "0.0.0.0",
         "auto_accept": True,
@@ -115,13 +130,24 @@ def _configure(host: Host, password: str) -> None:
             "host": "127.0.0.1",
             "port": API_PORT,
             "ssl_crt": CERTIFICATE,
-            "ssl_key": CERTIFICATE + ".key",
+            "ssl_key": CERTIFICATE_KEY,
         },
+        "auth.pam.python": "/etc/salt/python",
         "nodegroups": {"hypervisors": "kvm* and not kvm9"},
         "pulumi_flavors": {"lab.tiny": {"vcpus": 1, "memory": "256MiB"}},
     }
+    host.add_user(USER, "--no-create-home", "--home-dir=/var/cache/salt")
+    for folder in OWN_FOLDERS:
+        Path(folder).mkdir(parents=True)
+        shutil.chown(folder, USER, USER)
+    for name in ("master", "api", "key"):
+        Path("/var/log/salt", name).touch()
+        shutil.chown(f"/var/log/salt/{name}", USER, USER)
     host.write(CONFIG, json.dumps(settings, indent=1))
     host.write("/etc/salt/passwords", "".join(f"{user}:{password}\n" for user in RIGHTS))
+    # Salt's packages check a password with their own Python. From PyPI it would take the system's, which lacks Salt.
+    host.write("/etc/salt/python", f'#!/bin/sh\nexec {program("python")} "$@"\n')
+    Path("/etc/salt/python").chmod(0o755)
     Path("/srv/salt").mkdir()
     host.write(f"{PILLAR}/top.sls", PILLAR_TOP)
     _write_certificate(host)
@@ -140,4 +166,4 @@ def _write_certificate(host: Host) -> None:
     pem = serialization.Encoding.PEM
     private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
     host.write(CERTIFICATE, certificate.public_bytes(pem).decode())
-    host.write(CERTIFICATE + ".key", private.decode())
+    host.write(CERTIFICATE_KEY, private.decode())

@@ -8,7 +8,7 @@ import signal
 import sys
 from pathlib import Path
 
-from lab import containers, hypervisor, linux, master
+from lab import containers, hypervisor, linux, master, mounts
 from lab.errors import LabError
 from lab.host import Host
 from lab.services import Service
@@ -26,15 +26,22 @@ SETTINGS = {
     "master_tries": -1,
     "log_level": master.LOG_LEVEL or "info",
 }
+# By how a minion's name begins. Any other is no hypervisor.
+DRIVERS = {"kvm": hypervisor, "lxc": containers}
 READY = "Minion is ready to receive requests"
 
 
 def serve(host: Host) -> None:
     linux.unshare(linux.CLONE_NEWNS | linux.CLONE_NEWUTS)
     host.move_in()
-    driver = containers if host.name.startswith("lxc") else hypervisor
-    driver.start(host)
-    uri = driver.describe(host).get("libvirt_uri")
+    # Each minion has a Salt of its own to install packages into.
+    for packages in Path(master.program("salt-minion")).parents[1].glob("lib/*/site-packages"):
+        mounts.make_private(packages, host.folder / "site-packages")
+    entry = {}
+    if driver := DRIVERS.get(host.name[:3]):
+        driver.start(host)
+        entry = driver.describe(host)
+    uri = entry.get("libvirt_uri")
     ours = {"pulumi": {"libvirt": {"migration_uri": uri, "migration_address": "127.0.0.1"}}} if uri else {}
     host.write("/etc/salt/minion", json.dumps({**SETTINGS, "id": host.name, **ours}, indent=1))
     log = Path("/var/log/salt-minion.log")
@@ -46,7 +53,7 @@ def serve(host: Host) -> None:
         master.with_tripwires(host),
     )
     host.start_service("salt-minion", minion)
-    print(json.dumps({**driver.describe(host), "minion_pid": minion.pid}), flush=True)
+    print(json.dumps({**entry, "minion_pid": minion.pid}), flush=True)
     while True:
         signal.pause()
 

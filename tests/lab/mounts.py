@@ -49,6 +49,36 @@ def cover_with_memory(target: Path, keep: Iterable[Path]) -> None:
         linux.mount("lab", target, "tmpfs", options="mode=755")
 
 
+def open_to_other_users(folders: Iterable[Path]) -> None:
+    """The checkout or its Python may lie in root's home. A closed folder on the way gives place to an open one."""
+    for closed in sorted({step for folder in folders for step in (folder, *folder.parents)}):
+        if not closed.stat().st_mode & stat.S_IXOTH:
+            entries = {entry: os.open(entry, os.O_PATH) for entry in closed.iterdir() if entry.exists()}
+            linux.mount("lab", closed, "tmpfs", options="mode=755")
+            for entry, descriptor in entries.items():
+                entry.mkdir() if stat.S_ISDIR(os.fstat(descriptor).st_mode) else entry.touch()
+                linux.bind(f"/proc/self/fd/{descriptor}", entry)
+                os.close(descriptor)
+
+
+def make_private(folder: Path, changes: Path) -> None:
+    """What this mount namespace writes to the folder goes to `changes`."""
+    for name in ("upper", "work"):
+        (changes / name).mkdir(parents=True)
+    linux.mount("lab", folder, "overlay", options=f"lowerdir={folder},upperdir={changes}/upper,workdir={changes}/work")
+
+
+def replace_system(root: Path) -> None:
+    """Another release's programs and settings in place of the machine's. The lab's own Python stays."""
+    python = {Path(sys.executable).resolve(), Path(os.__file__).resolve().parent}
+    kept = {path: os.open(path, os.O_PATH) for path in python if Path("/usr") in path.parents}
+    for name in ("usr", "etc"):
+        linux.bind(root / name, f"/{name}")
+    for path, descriptor in kept.items():
+        path.mkdir(exist_ok=True) if stat.S_ISDIR(os.fstat(descriptor).st_mode) else path.touch()
+        linux.bind(f"/proc/self/fd/{descriptor}", path)
+
+
 def replace_dev(keep: Iterable[Path]) -> None:
     dev = Path("/dev")
     cover_with_memory(dev, {*keep, dev / "pts"})

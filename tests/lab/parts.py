@@ -1,6 +1,7 @@
 """The parts that `run` can start."""
 
 import json
+import os
 import subprocess
 import sys
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from lab import checkout, containers, esxi, hypervisor, master, nova
 from lab.errors import LabError
 from lab.host import Host
 
-MINIONS = ("kvm1", "kvm2", "lxc1")
+MINIONS = ("kvm1", "kvm2", "lxc1", "mail1")
 
 
 @dataclass
@@ -57,7 +58,7 @@ def offer_endpoints_to_embedded_salt(site: Site) -> None:
 
 
 def start_embedded(site: Site) -> None:
-    hypervisor.start(site.local)
+    hypervisor.start(site.local, qemu_as_root=True)
     containers.start_network()
     containers.start(site.local)
     site.hosts[site.local.name] = hypervisor.describe(site.local) | containers.describe(site.local)
@@ -85,11 +86,13 @@ def start_fleet(site: Site) -> None:
         if not (entry := process.stdout.readline()):
             raise LabError(f"the host {name} did not start")
         site.hosts[name] = json.loads(entry)
-    if not master.is_extension():
-        command = [checkout.VENV / "bin/pulumi-salt", "install"]
-        done = subprocess.run(command, env=site.environment, capture_output=True, text=True)
-        if done.returncode:
-            raise LabError(f"pulumi-salt install failed:\n{done.stdout}{done.stderr}")
+    if not (master.is_extension() or os.environ.get("LAB_INSTALL") == "no"):
+        # Only root can write the file root, and only salt-api reaches a master of any version.
+        for options in (["--to", "/srv/salt"], []):
+            command = [checkout.VENV / "bin/pulumi-salt", "install", *options]
+            done = subprocess.run(command, env=site.environment, capture_output=True, text=True)
+            if done.returncode:
+                raise LabError(f"pulumi-salt install failed:\n{done.stdout}{done.stderr}")
 
 
 # They start in this order, whatever the order on the command line. Those that add endpoints come first.

@@ -1,6 +1,7 @@
 """The life of one lab, inside its namespaces: start the parts, then run the command."""
 
 import json
+import os
 import secrets
 import shutil
 import sys
@@ -8,6 +9,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from lab import checkout, environment, mounts
+from lab.errors import LabError
 from lab.host import Host
 from lab.lifeline import Lifeline
 from lab.parts import PARTS, Site, offer_endpoints_to_embedded_salt
@@ -19,6 +21,13 @@ NOT_FOUND = 127
 def run(parts: Collection[str], command: Sequence[str], lifeline: Lifeline) -> int:
     lifeline.watch()
     folder = _make_lab_folder()
+    mounts.open_to_other_users(mounts.needed_folders())
+    if release := os.environ.pop("LAB_DEBIAN", None):
+        if not (checkout.TOOLS / release / "usr").is_dir():
+            raise LabError(
+                f"there is no {checkout.TOOLS / release}; run 'make .tools/trixie', and set LAB_DEBIAN=trixie"
+            )
+        mounts.replace_system(checkout.TOOLS / release)
     description = folder / "lab.json"
     environment.make_temporary_folder(folder)
     # A copy, so that no test can spoil the image for the next run.

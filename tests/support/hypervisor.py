@@ -128,9 +128,9 @@ class Machine:
     def seed_path(self):
         return self.xml().find("devices/disk[@device='cdrom']/source").get("file")
 
-    def ask_agent(self, command, **arguments):
+    def ask_agent(self, command, seconds=10, **arguments):
         request = json.dumps({"execute": command, "arguments": arguments})
-        return json.loads(libvirt_qemu.qemuAgentCommand(self.domain, request, 10, 0))["return"]
+        return json.loads(libvirt_qemu.qemuAgentCommand(self.domain, request, seconds, 0))["return"]
 
     def booted(self):
         wait_until(lambda: self.ask_agent("guest-ping") == {})

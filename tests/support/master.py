@@ -9,11 +9,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
+import psutil
 
+from lab import master
 from lab.parts import MINIONS
 from support.hypervisor import wait_until
 
 KEYS = Path("/etc/salt/pki/master/minions")
+# For a test that stops a minion.
+IMPATIENT = {"responseTimeout": "8s"}
 
 
 def command(*arguments, **variables):
@@ -67,6 +71,48 @@ def grain(minion, name, value):
     finally:
         salt(minion, "grains.delkey", name)
         wait_until(lambda: salt(minion, "match.compound", f"G@{name}:{value}") is False)
+
+
+def on_host(lab, host, path):
+    """A path under a minion's /etc, /run, /srv or /var."""
+    return lab.folder / "hosts" / host / path.lstrip("/")
+
+
+def salt_run(*arguments):
+    done = subprocess.run([master.program("salt-run"), "--out=json", *arguments], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return json.loads(done.stdout or "null")
+
+
+def restart_master(lab, **settings):
+    Path("/etc/salt/master.d/a-test.conf").write_text(json.dumps(settings))
+    with lab.stopped("local", "salt-api"), lab.stopped("local", "salt-master"):
+        pass
+
+
+def restart_minion(lab, host, **settings):
+    (folder := on_host(lab, host, "/etc/salt/minion.d")).mkdir(exist_ok=True)
+    with lab.stopped(host, "salt-minion"):
+        (folder / "a-test.conf").write_text(json.dumps(settings))
+    wait_for_minions(host)
+
+
+def minion_process(lab, host):
+    return psutil.Process(int(on_host(lab, host, "/run/salt-minion.pid").read_text()))
+
+
+@contextmanager
+def frozen(process):
+    family = [process, *process.children(recursive=True)]
+    for each in family:
+        with suppress(psutil.NoSuchProcess):
+            each.suspend()
+    try:
+        yield
+    finally:
+        for each in family:
+            with suppress(psutil.NoSuchProcess):
+                each.resume()
 
 
 def accepted_keys():

@@ -20,6 +20,8 @@ class Tripwires:
     def arm(self, resource, write, side):
         """At that write of its record, counted from 0, on the side "before" or "after"."""
         (self._folder / resource).mkdir()
+        # The runner is not root.
+        (self._folder / resource).chmod(0o777)
         (self._folder / resource / "place").write_text(json.dumps([write, side]))
 
     def writes(self):
