@@ -33,6 +33,8 @@ class Site:
     only_driver: str | None = None
     """At an endpoint, or on a proxy minion."""
     connections: Connections = field(default_factory=Connections)
+    opts: Mapping[str, Any] = field(default_factory=dict)
+    """The minion's config."""
 
     @classmethod
     def of(cls, opts: Mapping[str, Any], pillar: Mapping[str, Any], salt: Mapping[str, Callable[..., Any]]) -> "Site":
@@ -46,7 +48,14 @@ class Site:
         reachable = (name for name in ([masters] if isinstance(masters, str) else masters) if not _LOOPBACK.match(name))
         key_file = Path(opts["pki_dir"], "minion.pem")
         # Embedded Salt has no pillar or config but its settings.
-        site = cls(settings, salt, lambda key: settings.get(key) or option(key), key_file.read_bytes, tuple(reachable))
+        site = cls(
+            settings,
+            salt,
+            lambda key: settings.get(key) or option(key),
+            key_file.read_bytes,
+            tuple(reachable),
+            opts=opts,
+        )
         proxy = opts.get("proxy")
         is_ours = isinstance(proxy, Mapping) and proxy.get("proxytype") == PROXY_TYPE
         # Salt copies the pillar into a proxy's config once, at its start. A new password is only in the pillar.
@@ -75,7 +84,7 @@ class Site:
 
 
 def default_state_folder() -> Path:
-    if os.geteuid() == 0:
+    if os.name == "posix" and os.geteuid() == 0:
         return Path("/var/lib/pulumi-salt")
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "pulumi-salt")
 

@@ -106,7 +106,7 @@ export class Container extends pulumi.CustomResource {
      */
     declare public readonly image: pulumi.Output<string | undefined>;
     /**
-     * `sha256:` and the image's digest. When given it is the image's identity: another mirror is no change.
+     * The SHA-256 or SHA-512 sum of the file as it is published, in hex, with or without `sha256:` or `sha512:`. It is then the image's identity, so another mirror is no change. It may also be the URL of a file of sums, which the host reads only when it fetches the image.
      */
     declare public readonly imageChecksum: pulumi.Output<string | undefined>;
     /**
@@ -377,7 +377,7 @@ export interface ContainerArgs {
      */
     image?: pulumi.Input<string | undefined>;
     /**
-     * `sha256:` and the image's digest. When given it is the image's identity: another mirror is no change.
+     * The SHA-256 or SHA-512 sum of the file as it is published, in hex, with or without `sha256:` or `sha512:`. It is then the image's identity, so another mirror is no change. It may also be the URL of a file of sums, which the host reads only when it fetches the image.
      */
     imageChecksum?: pulumi.Input<string | undefined>;
     /**

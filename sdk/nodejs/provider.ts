@@ -41,10 +41,12 @@ export class Provider extends pulumi.ProviderResource {
             resourceInputs["caBundle"] = args?.caBundle;
             resourceInputs["eauth"] = args?.eauth;
             resourceInputs["hostSettings"] = pulumi.output(args?.hostSettings ? pulumi.secret(args.hostSettings) : undefined).apply(JSON.stringify);
+            resourceInputs["hosts"] = args?.hosts;
             resourceInputs["insecure"] = pulumi.output(args?.insecure).apply(JSON.stringify);
             resourceInputs["masterConfig"] = args?.masterConfig;
             resourceInputs["maxImpact"] = args?.maxImpact;
             resourceInputs["password"] = args?.password ? pulumi.secret(args.password) : undefined;
+            resourceInputs["responseTimeout"] = args?.responseTimeout;
             resourceInputs["username"] = args?.username;
         }
         opts = pulumi.mergeOptions(utilities.resourceOptsDefaults(), opts);
@@ -73,6 +75,10 @@ export interface ProviderArgs {
      */
     hostSettings?: pulumi.Input<{[key: string]: any} | undefined>;
     /**
+     * A Salt compound target for the minions that can hold guests. Only those are asked when a guest is placed, listed or searched for. By default those that have the host package and a driver. Environment: `SALT_HOSTS`.
+     */
+    hosts?: pulumi.Input<string | undefined>;
+    /**
      * Accept any certificate from salt-api, and plain HTTP.
      */
     insecure?: pulumi.Input<boolean | undefined>;
@@ -88,6 +94,10 @@ export interface ProviderArgs {
      * That user's password. Environment: `SALTAPI_PASS`.
      */
     password?: pulumi.Input<string | undefined>;
+    /**
+     * How long a minion may take to begin a job. By default `30s`. Environment: `SALT_RESPONSE_TIMEOUT`.
+     */
+    responseTimeout?: pulumi.Input<string | undefined>;
     /**
      * The salt-api user. Environment: `SALTAPI_USER`.
      */

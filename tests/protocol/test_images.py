@@ -94,7 +94,7 @@ def test_an_image_from_salts_file_server(declare, lab, settings):
 
 def test_what_is_no_plain_disk_is_refused(declare, lab, local, tmp_path):
     subprocess.run(["qemu-img", "create", "-qfqcow2", "-Fqcow2", "-b", lab.image, tmp_path / "overlay"], check=True)
-    (tmp_path / "packed").write_bytes(gzip.compress(bytes(2**20)))
+    (tmp_path / "packed").write_bytes(gzip.compress(gzip.compress(bytes(2**20))))
     (tmp_path / "page").write_text("<!DOCTYPE html>" + " " * 1000)
     (tmp_path / "empty").touch()
     reasons = {"overlay": "depends on another", "packed": "compressed", "page": "web page", "empty": "too short"}

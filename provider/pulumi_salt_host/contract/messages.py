@@ -91,6 +91,8 @@ class Facts(TypedDict, total=False):
     sizeless: bool
     # By MAC.
     addresses: dict[str, list[str]]
+    # Then `addresses` has only what its host knows.
+    agentSilent: bool
     # Sizes that it has no limit on. They read as the host's.
     unlimited: list[str]
     # Each group's name with its stack's, by `spread` and `together`.
@@ -136,6 +138,8 @@ class Intent(TypedDict, total=False):
     adoptedKey: str
     # The key of the `minion` among the assumed values.
     assumedKey: str
+    # The master's major version, for `minion.install`.
+    saltSeries: str
     # What `flavor` and `image` are in a cloud, however they are spelt.
     flavorName: str
     imageId: str
@@ -265,3 +269,4 @@ class Hello(TypedDict):
     # Those of them that are enrolled guests.
     guests: list[str]
     installation: dict[str, str]
+    hasSyndics: bool

@@ -216,6 +216,7 @@ class GuestProperties(TypedDict, total=False):
     minionId: str
     sshHostKeys: list[str]
     minionGrains: dict[str, str]
+    imageSums: str
 
 
 class SnapshotProperties(TypedDict, total=False):

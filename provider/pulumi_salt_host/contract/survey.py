@@ -1,6 +1,6 @@
 """What a minion tells of itself and all that it runs. Sizes are in MiB."""
 
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 from pulumi_salt_host.contract.messages import HostDescription
 from pulumi_salt_host.contract.properties import PowerState
@@ -67,3 +67,15 @@ class Targeted(TypedDict):
     expression: str
     # By what the master remembers of them.
     minions: list[str]
+
+
+class KnownHosts(TypedDict):
+    """By what the master remembers of its minions."""
+
+    hosts: list[str]
+    # Those that are not known to hold guests, and whose system could.
+    others: list[str]
+
+
+# What `pulumi-salt doctor` prints: a mark, and a sentence with the cure.
+Finding = tuple[Literal["ok", "note", "FAIL"], str]

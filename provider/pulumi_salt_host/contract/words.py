@@ -6,6 +6,13 @@ import re
 from collections.abc import Iterable
 
 MINION_ID = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,252}"
+SERVE_THE_PACKAGE = (
+    "Run `pulumi-salt install` as root on the master or, for gitfs, commit what `pulumi-salt install --to DIR` writes"
+)
+BEHIND_SYNDICS = (
+    "Minions behind a syndic cannot be hosts through this master, which lacks their keys. "
+    "Give them a provider whose apiUrl is the syndic's own master."
+)
 
 
 def format_size(mib: int) -> str:
@@ -23,6 +30,15 @@ def nearest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the known names that are most like this one."""
     matches = difflib.get_close_matches(name, sorted(known), n=3, cutoff=0)
     return f"The nearest: {quoted(matches)}." if matches else "There is none at all."
+
+
+def as_checksum(digest: str) -> str:
+    """With the name of the algorithm that gives so many hex digits."""
+    return f"sha{len(digest) * 4}:{digest}"
+
+
+def algorithm_of(checksum: str) -> str:
+    return checksum.partition(":")[0]
 
 
 def hostname(name: str) -> str:

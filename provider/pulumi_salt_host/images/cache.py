@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Protocol, TypedDict
 
+from pulumi_salt_host.contract.properties import GuestProperties
 from pulumi_salt_host.files import file_name, locked, read_json, write_json
-from pulumi_salt_host.images.reading import Inspect, Reading
+from pulumi_salt_host.images.checksums import expected_checksum
+from pulumi_salt_host.images.reading import ImageKind, Reading
 from pulumi_salt_host.images.sources import Source, source_of
 from pulumi_salt_host.site import Site
 from pulumi_salt_host.task import Task
@@ -34,14 +36,15 @@ class Storage(Protocol):
 
 
 class ImageCache:
-    def __init__(self, site: Site, storage: Storage, inspect: Inspect) -> None:
-        self._inspect = inspect
+    def __init__(self, site: Site, storage: Storage, kind: ImageKind) -> None:
+        self._kind = kind
         self._site = site
         self._storage = storage
         self._folder = site.state_folder / "images"
 
-    def obtain(self, image: str, checksum: str | None, pool: str, user: str, task: Task) -> CachedImage:
-        source = source_of(image, self._site)
+    def obtain(self, image: str, wanted: GuestProperties, pool: str, user: str, task: Task) -> CachedImage:
+        """`wanted` has its checksum, if any."""
+        source, checksum = source_of(image, self._site), expected_checksum(wanted, image, self._site)
         version = checksum or source.version()
         with task.lock(f"image {pool} {version}", "waiting for the image, which another guest is fetching"):
             return self.claim(version, pool, user) or self._fetch(source, checksum, version, pool, user, task)
@@ -91,7 +94,7 @@ class ImageCache:
         task.report("fetching the image")
         with source.open() as content:
             write_json(self._file(entry), entry)
-            reading = Reading(content, checksum, self._inspect, task)
+            reading = Reading(content, checksum, self._kind, self._site, task)
             self._storage.store(path, reading.chunks())
         entry.update({"digest": reading.digest, "diskFormat": reading.image.format, "size": reading.image.size})
         write_json(self._file(entry), entry)

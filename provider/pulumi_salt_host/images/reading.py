@@ -1,45 +1,67 @@
-"""Reads an image once, checking it on the way."""
+"""Reads an image once, checking and unpacking it on the way."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from dataclasses import dataclass
 
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.properties import GuestProperties
-from pulumi_salt_host.images.formats import HEAD_BYTES, MIB, DiskImage
+from pulumi_salt_host.contract.words import algorithm_of
+from pulumi_salt_host.images.checksums import expected_checksum
+from pulumi_salt_host.images.formats import HEAD_BYTES, MIB, DiskImage, inspect_archive, inspect_image
 from pulumi_salt_host.images.sources import Content, source_of
+from pulumi_salt_host.images.unpacking import Chunks, Unpacker
 from pulumi_salt_host.site import Site
 from pulumi_salt_host.task import Task
 
-# From its first bytes, its length and its label. It raises for what cannot be used.
-Inspect = Callable[[bytes, int, str], DiskImage]
+
+@dataclass(frozen=True)
+class ImageKind:
+    unpack: Callable[[Unpacker, Chunks], Chunks]
+    inspect: Callable[[bytes, int, str], DiskImage]
+    """From its first bytes, its length and its label, once it is unpacked. It raises for what cannot be used."""
+
+
+DISKS = ImageKind(Unpacker.disk_for_qemu, inspect_image)
+ARCHIVES = ImageKind(Unpacker.as_it_is, inspect_archive)
 
 
 class Reading:
     """`digest` and `image` are set once `chunks` has ended without an error."""
 
     digest: str
+    """Of the file as it is published."""
     image: DiskImage
 
-    def __init__(self, content: Content, checksum: str | None, inspect: Inspect, task: Task) -> None:
-        self._inspect = inspect
+    def __init__(self, content: Content, checksum: str | None, kind: ImageKind, site: Site, task: Task) -> None:
+        self.unpacker = Unpacker(content.label, site.state_folder, task)
+        self._kind = kind
         self._content = content
         self._checksum = checksum
         self._task = task
 
-    def chunks(self) -> Iterator[bytes]:
-        content, sha256, head, received = self._content, hashlib.sha256(), b"", 0
-        for chunk in content.chunks():
+    def chunks(self) -> Chunks:
+        label, head, length = self._content.label, b"", 0
+        for chunk in self._kind.unpack(self.unpacker, self._checked()):
             if not head:
                 head = chunk[:HEAD_BYTES]
-                self._inspect(head, 0, content.label)
-            sha256.update(chunk)
+                self._kind.inspect(head, 0, label)
+            length += len(chunk)
+            self._task.checkpoint()
+            yield chunk
+        self.image = self._kind.inspect(head, length, label)
+
+    def _checked(self) -> Chunks:
+        content, algorithm, received = self._content, algorithm_of(self._checksum or "sha256"), 0
+        digest = hashlib.new(algorithm)
+        for chunk in content.chunks():
+            digest.update(chunk)
             received += len(chunk)
             done = f"{100 * received // content.length}%" if content.length else f"{received // MIB}MiB"
             self._task.report(f"fetching the image: {done}")
             self._task.checkpoint()
             yield chunk
-        self.image = self._inspect(head, received, content.label)
-        self.digest = f"sha256:{sha256.hexdigest()}"
+        self.digest = f"{algorithm}:{digest.hexdigest()}"
         if self._checksum not in (None, self.digest):
             raise HostError(
                 Code.INVALID,
@@ -48,10 +70,11 @@ class Reading:
             )
 
 
-def read_through(wanted: GuestProperties, site: Site, inspect: Inspect, task: Task) -> DiskImage:
+def read_through(wanted: GuestProperties, site: Site, kind: ImageKind, task: Task) -> DiskImage:
     """At its source, since our copy goes with the last guest that uses it."""
+    checksum = expected_checksum(wanted, wanted["image"], site)
     with source_of(wanted["image"], site).open() as content:
-        reading = Reading(content, wanted.get("imageChecksum"), inspect, task)
+        reading = Reading(content, checksum, kind, site, task)
         for _ in reading.chunks():
             pass
     return reading.image

@@ -4,16 +4,17 @@ import base64
 import http.client
 import os
 import posixpath
+import ssl
 import stat
 import tempfile
 import threading
 import urllib.error
 import urllib.parse
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import BinaryIO, Protocol
+from typing import Any, BinaryIO, Protocol
 
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.files import make_folder
@@ -22,7 +23,7 @@ from pulumi_salt_host.site import Site
 _SILENCE_SECONDS = 60
 _CHUNK_BYTES = 1024**2
 # Salt's file client is not safe for threads.
-_FILE_CLIENT = threading.Lock()
+FILE_CLIENT = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -80,20 +81,51 @@ class _File:
             yield Content(file, os.fstat(descriptor).st_size, self.label)
 
 
-def _web_opener() -> urllib.request.OpenerDirector:
+def _proxies(opts: Mapping[str, Any], server: str) -> dict[str, str] | None:
+    """Salt's own settings for the web. None leaves it to the environment."""
+    if not (opts.get("proxy_host") and opts.get("proxy_port")):
+        return None
+    if urllib.request.proxy_bypass_environment(server, {"no": ",".join(opts.get("no_proxy") or [])}):  # type: ignore[attr-defined]
+        return {}
+    user, password = (urllib.parse.quote(str(opts.get(f"proxy_{key}") or ""), "") for key in ("username", "password"))
+    login = f"{user}:{password}@" if user else ""
+    return dict.fromkeys(("http", "https"), f"http://{login}{opts['proxy_host']}:{opts['proxy_port']}")
+
+
+class _ProxyHandler(urllib.request.BaseHandler):
+    """Chooses for each request, since a redirect may lead to a server that `no_proxy` treats otherwise."""
+
+    handler_order = urllib.request.ProxyHandler.handler_order
+
+    def __init__(self, opts: Mapping[str, Any]) -> None:
+        self._opts = opts
+
+    def http_open(self, request: urllib.request.Request) -> Any:
+        handler = urllib.request.ProxyHandler(_proxies(self._opts, request.host))
+        handler.add_parent(self.parent)
+        open_through_proxy = getattr(handler, f"{request.type}_open", None)
+        return open_through_proxy and open_through_proxy(request)
+
+    https_open = http_open
+
+
+def _web_opener(opts: Mapping[str, Any]) -> urllib.request.OpenerDirector:
     """The usual one also opens `file:` and `data:`, and follows a redirect to `ftp:`."""
-    opener = urllib.request.OpenerDirector()
+    opener, trust = urllib.request.OpenerDirector(), ssl.create_default_context()
+    if opts.get("ca_bundle"):
+        trust.load_verify_locations(opts["ca_bundle"])
     for handler in (
-        *(urllib.request.ProxyHandler, urllib.request.HTTPHandler, urllib.request.HTTPSHandler),
-        *(urllib.request.HTTPRedirectHandler, urllib.request.HTTPErrorProcessor),
-        *(urllib.request.HTTPDefaultErrorHandler, urllib.request.UnknownHandler),
+        *(_ProxyHandler(opts), urllib.request.HTTPHandler(), urllib.request.HTTPSHandler(context=trust)),
+        *(urllib.request.HTTPRedirectHandler(), urllib.request.HTTPErrorProcessor()),
+        *(urllib.request.HTTPDefaultErrorHandler(), urllib.request.UnknownHandler()),
     ):
-        opener.add_handler(handler())
+        opener.add_handler(handler)
     return opener
 
 
 class _Web:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, site: Site) -> None:
+        self._opts = site.opts
         parts = urllib.parse.urlsplit(url)
         if parts.scheme not in ("http", "https"):
             raise HostError(Code.INVALID, "image: give an http://, https:// or salt:// URL, or a path on the host")
@@ -122,7 +154,7 @@ class _Web:
             login = base64.b64encode(urllib.parse.unquote_to_bytes(self._credentials)).decode()
             request.add_unredirected_header("Authorization", f"Basic {login}")
         try:
-            response: http.client.HTTPResponse = _web_opener().open(request, timeout=_SILENCE_SECONDS)
+            response: http.client.HTTPResponse = _web_opener(self._opts).open(request, timeout=_SILENCE_SECONDS)
         except (OSError, ValueError, http.client.HTTPException) as error:
             reason = error.reason if type(error) is urllib.error.URLError else error
             raise HostError(Code.FAILED, f"image: the host cannot fetch {self.label}: {reason}") from None
@@ -137,7 +169,7 @@ class _SaltFile:
         self._site = site
 
     def version(self) -> str:
-        with _FILE_CLIENT:
+        with FILE_CLIENT:
             found = self._site.salt["cp.hash_file"](self.label)
         if not found:
             raise self._missing()
@@ -147,7 +179,7 @@ class _SaltFile:
     def open(self) -> Iterator[Content]:
         # Not through the minion's cache, which would keep a second copy for good.
         with tempfile.TemporaryDirectory(dir=make_folder(self._site.state_folder / "downloads")) as folder:
-            with _FILE_CLIENT:
+            with FILE_CLIENT:
                 path = self._site.salt["cp.get_file"](self.label, os.path.join(folder, "image"))
             if not path:
                 raise self._missing()
@@ -162,6 +194,6 @@ def source_of(image: str, site: Site) -> Source:
     if image.startswith("/"):
         return _File(image)
     try:
-        return _SaltFile(image, site) if image.lower().startswith("salt://") else _Web(image)
+        return _SaltFile(image, site) if image.lower().startswith("salt://") else _Web(image, site)
     except ValueError as error:
         raise HostError(Code.INVALID, f"image: that is not a URL ({error})") from None

@@ -15,7 +15,7 @@ from pulumi_salt_host.contract.messages import (
     Intent,
 )
 from pulumi_salt_host.contract.properties import GuestProperties, PowerState
-from pulumi_salt_host.contract.words import format_size
+from pulumi_salt_host.contract.words import algorithm_of, format_size
 from pulumi_salt_host.plan.changes import Change, Kind
 from pulumi_salt_host.plan.disks import disk_changes, resize
 from pulumi_salt_host.plan.nics import nic_changes, with_told
@@ -67,7 +67,9 @@ def _scalars(live: Properties, wanted: Properties, filled: list[str]) -> Iterato
 
 def _image(live: Properties, wanted: Properties, unrecorded: list[str]) -> Iterator[Change]:
     differing = [name for name in IMAGE_PROPERTIES if name in wanted and wanted[name] != live.get(name, {})]
-    has_checksums = "imageChecksum" in wanted and "imageChecksum" in live
+    # Sums of two algorithms cannot be compared.
+    algorithms = [algorithm_of(side["imageChecksum"]) for side in (wanted, live) if "imageChecksum" in side]
+    has_checksums = len(algorithms) == 2 and algorithms[0] == algorithms[1]
     if has_checksums and "imageChecksum" not in differing:
         differing = [name for name in differing if name != "image"]
     if not differing:

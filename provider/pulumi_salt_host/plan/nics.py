@@ -1,5 +1,6 @@
 """Differences between NICs, which are matched by what they are and not by their place in a list."""
 
+import ipaddress
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, cast
 
@@ -42,6 +43,16 @@ def match_nics(live: list[GuestNic], wanted: list[GuestNic]) -> list[GuestNic | 
 def addressing(nic: Mapping[str, object]) -> dict[str, str]:
     settings = {key: str(nic[key]) for key in ADDRESS_KEYS if key in nic}
     return settings or {"ipv4": "dhcp"}
+
+
+def static_addresses(nic: Mapping[str, object]) -> list[ipaddress.IPv4Interface | ipaddress.IPv6Interface]:
+    return [ipaddress.ip_interface(str(nic[key])) for key in ("ipv4", "ipv6") if nic.get(key, "dhcp") != "dhcp"]
+
+
+def is_off_link(gateway: str, address: str) -> bool:
+    """Whether the gateway lies outside the address's subnet, as for a /32, and so needs a route of its own."""
+    router = ipaddress.ip_address(gateway)
+    return router not in ipaddress.ip_interface(address).network and not (router.version == 6 and router.is_link_local)
 
 
 def _merged(live: GuestNic, wanted: GuestNic) -> GuestNic:

@@ -19,6 +19,8 @@ _TYPES: dict[str, tuple[type[Model], ...]] = {
     "SnapshotProperties": (Snapshot, SnapshotOutputs),
     "EsxiHostProperties": (EsxiHost, EsxiHostOutputs),
 }
+# What the provider makes of an input. An older host refuses it, where it would ignore a part of the intent.
+_DERIVED = {"GuestProperties": ["imageSums: str"]}
 
 
 def _annotation(shape: Shape) -> str:
@@ -31,6 +33,7 @@ def _annotation(shape: Shape) -> str:
 
 def _typed_dict(name: str, *models: type[Model]) -> str:
     fields = [f"    {p.name}: {_annotation(p.shape)}\n" for m in models for p in properties_of(m).values()]
+    fields += [f"    {field}\n" for field in _DERIVED.get(name, ())]
     return f"\n\nclass {name}(TypedDict, total=False):\n{''.join(fields)}"
 
 

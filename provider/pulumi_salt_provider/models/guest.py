@@ -16,8 +16,8 @@ from pulumi_salt_provider.models.choices import (
 from pulumi_salt_provider.models.minion import GuestMinion
 from pulumi_salt_provider.models.scalars import (
     Address,
-    Checksum,
     Duration,
+    ImageChecksum,
     Integer,
     Ipv4Address,
     Ipv4Setting,
@@ -148,8 +148,10 @@ class Guest(Model):
     """What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host. On
     ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name."""
 
-    image_checksum: Annotated[Checksum | None, GovernedBy.IMAGE_POLICY] = None
-    """`sha256:` and the image's digest. When given it is the image's identity: another mirror is no change."""
+    image_checksum: Annotated[ImageChecksum | None, GovernedBy.IMAGE_POLICY] = None
+    """The SHA-256 or SHA-512 sum of the file as it is published, in hex, with or without `sha256:` or `sha512:`.
+    It is then the image's identity, so another mirror is no change. It may also be the URL of a file of sums, which
+    the host reads only when it fetches the image."""
 
     nics: Annotated[Annotated[list[GuestNic], AfterValidator(_distinct_nics)] | None, Field(max_length=32)] = None
     """Network interfaces, in any order. If this is left out, a new virtual machine gets one on the network

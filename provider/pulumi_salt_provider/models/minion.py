@@ -46,7 +46,8 @@ class GuestMinionInstall(Model):
     """Installs Salt with its bootstrap script, in a guest that has none. The guest needs curl or wget."""
 
     version: Annotated[str, matching(r"latest|[0-9]{4}(\.[0-9]+)?", 'give a version, such as "3008.4"')] | None = None
-    """Such as `3008` or `3008.4`. By default the latest. Salt that is already there is left as it is."""
+    """Such as `3008`, `3008.4` or `latest`. By default the master's major version, since Salt supports no minion
+    that is newer than its master. Salt that is already there is left as it is."""
 
     script_url: Annotated[Line, matching(r"https?://\S+", "give an http:// or https:// URL", str.strip)] | None = None
     """Where the guest fetches the script. By default the Salt project's latest release of it."""
@@ -71,7 +72,7 @@ class GuestMinion(Model):
     """Further settings for its config."""
 
     install: GuestMinionInstall | None = None
-    """Installs Salt if the guest has none. `{}` takes the latest."""
+    """Installs Salt if the guest has none. `{}` takes the master's major version."""
 
     highstate: bool | None = None
     """Whether to apply the highstate each time that the provider has started or restarted it. By default false."""

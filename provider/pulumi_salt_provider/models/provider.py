@@ -1,8 +1,16 @@
 from typing import Annotated, Any
 
+from pydantic import AfterValidator
+
 from pulumi_salt_provider.models.base import Mark, Model
 from pulumi_salt_provider.models.choices import Impact
-from pulumi_salt_provider.models.scalars import Line, matching
+from pulumi_salt_provider.models.scalars import Duration, Line, matching
+
+
+def _at_least_a_second(seconds: int) -> int:
+    if not seconds:
+        raise ValueError('give a second or more, such as "30s"')
+    return seconds
 
 
 class ProviderSettings(Model):
@@ -43,6 +51,13 @@ class ProviderSettings(Model):
     host_settings: Annotated[dict[str, Any] | None, Mark.SECRET] = None
     """For embedded Salt: what a minion has under `pulumi:` in its pillar or config. Environment:
     `SALT_HOST_SETTINGS`, the path of a YAML file."""
+
+    hosts: Line | None = None
+    """A Salt compound target for the minions that can hold guests. Only those are asked when a guest is placed,
+    listed or searched for. By default those that have the host package and a driver. Environment: `SALT_HOSTS`."""
+
+    response_timeout: Annotated[Duration, AfterValidator(_at_least_a_second)] | None = None
+    """How long a minion may take to begin a job. By default `30s`. Environment: `SALT_RESPONSE_TIMEOUT`."""
 
     max_impact: Impact | None = None
     """The most that an update may do, for resources that do not set their own."""

@@ -10,6 +10,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field, Strict
 
+from pulumi_salt_host.contract.words import as_checksum
 from pulumi_salt_provider.models.base import Mark
 
 MIB = 1024**2
@@ -129,6 +130,18 @@ def _cidr_or_dhcp(version: int, example: str) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _image_checksum(value: str) -> str:
+    value = value.strip()
+    if re.fullmatch(r"(?i:https?|salt)://\S.*", value):
+        return value
+    found = re.fullmatch(r"(?:sha-?(256|512)[:=]\s*)?([0-9a-f]{128}|[0-9a-f]{64})", value.lower())
+    if not found or found[1] not in (None, str(len(found[2]) * 4)):
+        raise ValueError(
+            "give the 64 hex digits of a SHA-256 sum, the 128 of a SHA-512 sum, or the URL of a file of sums"
+        )
+    return as_checksum(found[2])
+
+
 def without_windows_marks(value: str) -> str:
     return value.removeprefix("\ufeff").replace("\r\n", "\n")
 
@@ -155,6 +168,7 @@ Mac = Annotated[
         lambda value: value.strip().lower().replace("-", ":"),
     ),
 ]
+ImageChecksum = Annotated[str, Field(max_length=4096), AfterValidator(_image_checksum)]
 Checksum = Annotated[
     str, matching(r"sha256:[0-9a-f]{64}", 'give "sha256:" and 64 hex digits', lambda value: value.strip().lower())
 ]

@@ -47,6 +47,8 @@ type providerArgs struct {
 	Eauth *string `pulumi:"eauth"`
 	// For embedded Salt: what a minion has under `pulumi:` in its pillar or config. Environment: `SALT_HOST_SETTINGS`, the path of a YAML file.
 	HostSettings map[string]interface{} `pulumi:"hostSettings"`
+	// A Salt compound target for the minions that can hold guests. Only those are asked when a guest is placed, listed or searched for. By default those that have the host package and a driver. Environment: `SALT_HOSTS`.
+	Hosts *string `pulumi:"hosts"`
 	// Accept any certificate from salt-api, and plain HTTP.
 	Insecure *bool `pulumi:"insecure"`
 	// The master's config file, to run on the master itself. Environment: `SALT_MASTER_CONFIG`.
@@ -55,6 +57,8 @@ type providerArgs struct {
 	MaxImpact *Impact `pulumi:"maxImpact"`
 	// That user's password. Environment: `SALTAPI_PASS`.
 	Password *string `pulumi:"password"`
+	// How long a minion may take to begin a job. By default `30s`. Environment: `SALT_RESPONSE_TIMEOUT`.
+	ResponseTimeout *string `pulumi:"responseTimeout"`
 	// The salt-api user. Environment: `SALTAPI_USER`.
 	Username *string `pulumi:"username"`
 }
@@ -69,6 +73,8 @@ type ProviderArgs struct {
 	Eauth pulumi.StringPtrInput
 	// For embedded Salt: what a minion has under `pulumi:` in its pillar or config. Environment: `SALT_HOST_SETTINGS`, the path of a YAML file.
 	HostSettings pulumi.MapInput
+	// A Salt compound target for the minions that can hold guests. Only those are asked when a guest is placed, listed or searched for. By default those that have the host package and a driver. Environment: `SALT_HOSTS`.
+	Hosts pulumi.StringPtrInput
 	// Accept any certificate from salt-api, and plain HTTP.
 	Insecure pulumi.BoolPtrInput
 	// The master's config file, to run on the master itself. Environment: `SALT_MASTER_CONFIG`.
@@ -77,6 +83,8 @@ type ProviderArgs struct {
 	MaxImpact ImpactPtrInput
 	// That user's password. Environment: `SALTAPI_PASS`.
 	Password pulumi.StringPtrInput
+	// How long a minion may take to begin a job. By default `30s`. Environment: `SALT_RESPONSE_TIMEOUT`.
+	ResponseTimeout pulumi.StringPtrInput
 	// The salt-api user. Environment: `SALTAPI_USER`.
 	Username pulumi.StringPtrInput
 }

@@ -2228,7 +2228,7 @@ type GuestMinion struct {
 	Highstate *bool `pulumi:"highstate"`
 	// Its minion id. By default the name that the guest has when it is enrolled.
 	Id *string `pulumi:"id"`
-	// Installs Salt if the guest has none. `{}` takes the latest.
+	// Installs Salt if the guest has none. `{}` takes the master's major version.
 	Install *GuestMinionInstall `pulumi:"install"`
 	// The master's addresses, as the guest reaches them. By default those that its host uses.
 	Masters []string `pulumi:"masters"`
@@ -2255,7 +2255,7 @@ type GuestMinionArgs struct {
 	Highstate pulumi.BoolPtrInput `pulumi:"highstate"`
 	// Its minion id. By default the name that the guest has when it is enrolled.
 	Id pulumi.StringPtrInput `pulumi:"id"`
-	// Installs Salt if the guest has none. `{}` takes the latest.
+	// Installs Salt if the guest has none. `{}` takes the master's major version.
 	Install GuestMinionInstallPtrInput `pulumi:"install"`
 	// The master's addresses, as the guest reaches them. By default those that its host uses.
 	Masters pulumi.StringArrayInput `pulumi:"masters"`
@@ -2359,7 +2359,7 @@ func (o GuestMinionOutput) Id() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v GuestMinion) *string { return v.Id }).(pulumi.StringPtrOutput)
 }
 
-// Installs Salt if the guest has none. `{}` takes the latest.
+// Installs Salt if the guest has none. `{}` takes the master's major version.
 func (o GuestMinionOutput) Install() GuestMinionInstallPtrOutput {
 	return o.ApplyT(func(v GuestMinion) *GuestMinionInstall { return v.Install }).(GuestMinionInstallPtrOutput)
 }
@@ -2433,7 +2433,7 @@ func (o GuestMinionPtrOutput) Id() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// Installs Salt if the guest has none. `{}` takes the latest.
+// Installs Salt if the guest has none. `{}` takes the master's major version.
 func (o GuestMinionPtrOutput) Install() GuestMinionInstallPtrOutput {
 	return o.ApplyT(func(v *GuestMinion) *GuestMinionInstall {
 		if v == nil {
@@ -2459,7 +2459,7 @@ type GuestMinionInstall struct {
 	ScriptChecksum *string `pulumi:"scriptChecksum"`
 	// Where the guest fetches the script. By default the Salt project's latest release of it.
 	ScriptUrl *string `pulumi:"scriptUrl"`
-	// Such as `3008` or `3008.4`. By default the latest. Salt that is already there is left as it is.
+	// Such as `3008`, `3008.4` or `latest`. By default the master's major version, since Salt supports no minion that is newer than its master. Salt that is already there is left as it is.
 	Version *string `pulumi:"version"`
 }
 
@@ -2480,7 +2480,7 @@ type GuestMinionInstallArgs struct {
 	ScriptChecksum pulumi.StringPtrInput `pulumi:"scriptChecksum"`
 	// Where the guest fetches the script. By default the Salt project's latest release of it.
 	ScriptUrl pulumi.StringPtrInput `pulumi:"scriptUrl"`
-	// Such as `3008` or `3008.4`. By default the latest. Salt that is already there is left as it is.
+	// Such as `3008`, `3008.4` or `latest`. By default the master's major version, since Salt supports no minion that is newer than its master. Salt that is already there is left as it is.
 	Version pulumi.StringPtrInput `pulumi:"version"`
 }
 
@@ -2572,7 +2572,7 @@ func (o GuestMinionInstallOutput) ScriptUrl() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v GuestMinionInstall) *string { return v.ScriptUrl }).(pulumi.StringPtrOutput)
 }
 
-// Such as `3008` or `3008.4`. By default the latest. Salt that is already there is left as it is.
+// Such as `3008`, `3008.4` or `latest`. By default the master's major version, since Salt supports no minion that is newer than its master. Salt that is already there is left as it is.
 func (o GuestMinionInstallOutput) Version() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v GuestMinionInstall) *string { return v.Version }).(pulumi.StringPtrOutput)
 }
@@ -2621,7 +2621,7 @@ func (o GuestMinionInstallPtrOutput) ScriptUrl() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// Such as `3008` or `3008.4`. By default the latest. Salt that is already there is left as it is.
+// Such as `3008`, `3008.4` or `latest`. By default the master's major version, since Salt supports no minion that is newer than its master. Salt that is already there is left as it is.
 func (o GuestMinionInstallPtrOutput) Version() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *GuestMinionInstall) *string {
 		if v == nil {

@@ -51,7 +51,7 @@ type VirtualMachine struct {
 	Hotplug pulumi.BoolPtrOutput `pulumi:"hotplug"`
 	// What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name.
 	Image pulumi.StringPtrOutput `pulumi:"image"`
-	// `sha256:` and the image's digest. When given it is the image's identity: another mirror is no change.
+	// The SHA-256 or SHA-512 sum of the file as it is published, in hex, with or without `sha256:` or `sha512:`. It is then the image's identity, so another mirror is no change. It may also be the URL of a file of sums, which the host reads only when it fetches the image.
 	ImageChecksum pulumi.StringPtrOutput `pulumi:"imageChecksum"`
 	// How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`.
 	ImageUpdatePolicy ImageUpdatePolicyPtrOutput `pulumi:"imageUpdatePolicy"`
@@ -189,7 +189,7 @@ type virtualMachineArgs struct {
 	Hotplug *bool `pulumi:"hotplug"`
 	// What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name.
 	Image *string `pulumi:"image"`
-	// `sha256:` and the image's digest. When given it is the image's identity: another mirror is no change.
+	// The SHA-256 or SHA-512 sum of the file as it is published, in hex, with or without `sha256:` or `sha512:`. It is then the image's identity, so another mirror is no change. It may also be the URL of a file of sums, which the host reads only when it fetches the image.
 	ImageChecksum *string `pulumi:"imageChecksum"`
 	// How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`.
 	ImageUpdatePolicy *ImageUpdatePolicy `pulumi:"imageUpdatePolicy"`
@@ -273,7 +273,7 @@ type VirtualMachineArgs struct {
 	Hotplug pulumi.BoolPtrInput
 	// What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name.
 	Image pulumi.StringPtrInput
-	// `sha256:` and the image's digest. When given it is the image's identity: another mirror is no change.
+	// The SHA-256 or SHA-512 sum of the file as it is published, in hex, with or without `sha256:` or `sha512:`. It is then the image's identity, so another mirror is no change. It may also be the URL of a file of sums, which the host reads only when it fetches the image.
 	ImageChecksum pulumi.StringPtrInput
 	// How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`.
 	ImageUpdatePolicy ImageUpdatePolicyPtrInput
@@ -445,7 +445,7 @@ func (o VirtualMachineOutput) Image() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.StringPtrOutput { return v.Image }).(pulumi.StringPtrOutput)
 }
 
-// `sha256:` and the image's digest. When given it is the image's identity: another mirror is no change.
+// The SHA-256 or SHA-512 sum of the file as it is published, in hex, with or without `sha256:` or `sha512:`. It is then the image's identity, so another mirror is no change. It may also be the URL of a file of sums, which the host reads only when it fetches the image.
 func (o VirtualMachineOutput) ImageChecksum() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.StringPtrOutput { return v.ImageChecksum }).(pulumi.StringPtrOutput)
 }

@@ -55,6 +55,17 @@ Object.defineProperty(exports, "hostSettings", {
 });
 
 /**
+ * A Salt compound target for the minions that can hold guests. Only those are asked when a guest is placed, listed or searched for. By default those that have the host package and a driver. Environment: `SALT_HOSTS`.
+ */
+export declare const hosts: string | undefined;
+Object.defineProperty(exports, "hosts", {
+    get() {
+        return __config.get("hosts");
+    },
+    enumerable: true,
+});
+
+/**
  * Accept any certificate from salt-api, and plain HTTP.
  */
 export declare const insecure: boolean | undefined;
@@ -94,6 +105,17 @@ export declare const password: string | undefined;
 Object.defineProperty(exports, "password", {
     get() {
         return __config.get("password");
+    },
+    enumerable: true,
+});
+
+/**
+ * How long a minion may take to begin a job. By default `30s`. Environment: `SALT_RESPONSE_TIMEOUT`.
+ */
+export declare const responseTimeout: string | undefined;
+Object.defineProperty(exports, "responseTimeout", {
+    get() {
+        return __config.get("responseTimeout");
     },
     enumerable: true,
 });

@@ -225,7 +225,7 @@ export interface GuestMinionArgs {
      */
     id?: pulumi.Input<string | undefined>;
     /**
-     * Installs Salt if the guest has none. `{}` takes the latest.
+     * Installs Salt if the guest has none. `{}` takes the master's major version.
      */
     install?: pulumi.Input<inputs.GuestMinionInstallArgs | undefined>;
     /**
@@ -247,7 +247,7 @@ export interface GuestMinionInstallArgs {
      */
     scriptUrl?: pulumi.Input<string | undefined>;
     /**
-     * Such as `3008` or `3008.4`. By default the latest. Salt that is already there is left as it is.
+     * Such as `3008`, `3008.4` or `latest`. By default the master's major version, since Salt supports no minion that is newer than its master. Salt that is already there is left as it is.
      */
     version?: pulumi.Input<string | undefined>;
 }

@@ -417,7 +417,7 @@ export interface GuestMinion {
      */
     id?: string;
     /**
-     * Installs Salt if the guest has none. `{}` takes the latest.
+     * Installs Salt if the guest has none. `{}` takes the master's major version.
      */
     install?: outputs.GuestMinionInstall;
     /**
@@ -439,7 +439,7 @@ export interface GuestMinionInstall {
      */
     scriptUrl?: string;
     /**
-     * Such as `3008` or `3008.4`. By default the latest. Salt that is already there is left as it is.
+     * Such as `3008`, `3008.4` or `latest`. By default the master's major version, since Salt supports no minion that is newer than its master. Salt that is already there is left as it is.
      */
     version?: string;
 }

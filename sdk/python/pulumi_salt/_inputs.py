@@ -882,7 +882,7 @@ class GuestMinionArgsDict(TypedDict):
     """
     install: NotRequired[pulumi.Input[Optional['GuestMinionInstallArgsDict']]]
     """
-    Installs Salt if the guest has none. `{}` takes the latest.
+    Installs Salt if the guest has none. `{}` takes the master's major version.
     """
     masters: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
@@ -905,7 +905,7 @@ class GuestMinionArgs:
         :param pulumi.Input[Mapping[str, Any]] grains: Grains for its config.
         :param pulumi.Input[_builtins.bool] highstate: Whether to apply the highstate each time that the provider has started or restarted it. By default false.
         :param pulumi.Input[_builtins.str] id: Its minion id. By default the name that the guest has when it is enrolled.
-        :param pulumi.Input['GuestMinionInstallArgs'] install: Installs Salt if the guest has none. `{}` takes the latest.
+        :param pulumi.Input['GuestMinionInstallArgs'] install: Installs Salt if the guest has none. `{}` takes the master's major version.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] masters: The master's addresses, as the guest reaches them. By default those that its host uses.
         """
         if config is not None:
@@ -973,7 +973,7 @@ class GuestMinionArgs:
     @pulumi.getter
     def install(self) -> pulumi.Input[Optional['GuestMinionInstallArgs']]:
         """
-        Installs Salt if the guest has none. `{}` takes the latest.
+        Installs Salt if the guest has none. `{}` takes the master's major version.
         """
         return pulumi.get(self, "install")
 
@@ -1008,7 +1008,7 @@ class GuestMinionInstallArgsDict(TypedDict):
     """
     version: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    Such as `3008` or `3008.4`. By default the latest. Salt that is already there is left as it is.
+    Such as `3008`, `3008.4` or `latest`. By default the master's major version, since Salt supports no minion that is newer than its master. Salt that is already there is left as it is.
     """
 
 @pulumi.input_type
@@ -1022,7 +1022,7 @@ class GuestMinionInstallArgs:
 
         :param pulumi.Input[_builtins.str] script_checksum: `sha256:` and the script's digest. Another script is not run.
         :param pulumi.Input[_builtins.str] script_url: Where the guest fetches the script. By default the Salt project's latest release of it.
-        :param pulumi.Input[_builtins.str] version: Such as `3008` or `3008.4`. By default the latest. Salt that is already there is left as it is.
+        :param pulumi.Input[_builtins.str] version: Such as `3008`, `3008.4` or `latest`. By default the master's major version, since Salt supports no minion that is newer than its master. Salt that is already there is left as it is.
         """
         if script_checksum is not None:
             pulumi.set(__self__, "script_checksum", script_checksum)
@@ -1059,7 +1059,7 @@ class GuestMinionInstallArgs:
     @pulumi.getter
     def version(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        Such as `3008` or `3008.4`. By default the latest. Salt that is already there is left as it is.
+        Such as `3008`, `3008.4` or `latest`. By default the master's major version, since Salt supports no minion that is newer than its master. Salt that is already there is left as it is.
         """
         return pulumi.get(self, "version")
 

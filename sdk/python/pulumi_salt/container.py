@@ -74,7 +74,7 @@ class ContainerArgs:
         :param pulumi.Input[_builtins.str] host: The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt. If this is left out, a minion with room is chosen.
         :param pulumi.Input['HostUpdatePolicy'] host_update_policy: How a change of host is made. By default `MIGRATE`, which only libvirt can.
         :param pulumi.Input[_builtins.str] image: What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name.
-        :param pulumi.Input[_builtins.str] image_checksum: `sha256:` and the image's digest. When given it is the image's identity: another mirror is no change.
+        :param pulumi.Input[_builtins.str] image_checksum: The SHA-256 or SHA-512 sum of the file as it is published, in hex, with or without `sha256:` or `sha512:`. It is then the image's identity, so another mirror is no change. It may also be the URL of a file of sums, which the host reads only when it fetches the image.
         :param pulumi.Input['ImageUpdatePolicy'] image_update_policy: How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] lxc_config: Lines for the end of its config, such as `lxc.environment = LANG=C`.
         :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for.
@@ -331,7 +331,7 @@ class ContainerArgs:
     @pulumi.getter(name="imageChecksum")
     def image_checksum(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        `sha256:` and the image's digest. When given it is the image's identity: another mirror is no change.
+        The SHA-256 or SHA-512 sum of the file as it is published, in hex, with or without `sha256:` or `sha512:`. It is then the image's identity, so another mirror is no change. It may also be the URL of a file of sums, which the host reads only when it fetches the image.
         """
         return pulumi.get(self, "image_checksum")
 
@@ -667,7 +667,7 @@ class Container(pulumi.CustomResource):
         :param pulumi.Input[_builtins.str] host: The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt. If this is left out, a minion with room is chosen.
         :param pulumi.Input['HostUpdatePolicy'] host_update_policy: How a change of host is made. By default `MIGRATE`, which only libvirt can.
         :param pulumi.Input[_builtins.str] image: What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name.
-        :param pulumi.Input[_builtins.str] image_checksum: `sha256:` and the image's digest. When given it is the image's identity: another mirror is no change.
+        :param pulumi.Input[_builtins.str] image_checksum: The SHA-256 or SHA-512 sum of the file as it is published, in hex, with or without `sha256:` or `sha512:`. It is then the image's identity, so another mirror is no change. It may also be the URL of a file of sums, which the host reads only when it fetches the image.
         :param pulumi.Input['ImageUpdatePolicy'] image_update_policy: How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] lxc_config: Lines for the end of its config, such as `lxc.environment = LANG=C`.
         :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for.
@@ -992,7 +992,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter(name="imageChecksum")
     def image_checksum(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        `sha256:` and the image's digest. When given it is the image's identity: another mirror is no change.
+        The SHA-256 or SHA-512 sum of the file as it is published, in hex, with or without `sha256:` or `sha512:`. It is then the image's identity, so another mirror is no change. It may also be the URL of a file of sums, which the host reads only when it fetches the image.
         """
         return pulumi.get(self, "image_checksum")
 

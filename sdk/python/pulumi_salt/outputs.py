@@ -1241,7 +1241,7 @@ class GuestMinion(dict):
         :param Mapping[str, Any] grains: Grains for its config.
         :param _builtins.bool highstate: Whether to apply the highstate each time that the provider has started or restarted it. By default false.
         :param _builtins.str id: Its minion id. By default the name that the guest has when it is enrolled.
-        :param 'GuestMinionInstall' install: Installs Salt if the guest has none. `{}` takes the latest.
+        :param 'GuestMinionInstall' install: Installs Salt if the guest has none. `{}` takes the master's major version.
         :param Sequence[_builtins.str] masters: The master's addresses, as the guest reaches them. By default those that its host uses.
         """
         if config is not None:
@@ -1293,7 +1293,7 @@ class GuestMinion(dict):
     @pulumi.getter
     def install(self) -> Optional['outputs.GuestMinionInstall']:
         """
-        Installs Salt if the guest has none. `{}` takes the latest.
+        Installs Salt if the guest has none. `{}` takes the master's major version.
         """
         return pulumi.get(self, "install")
 
@@ -1339,7 +1339,7 @@ class GuestMinionInstall(dict):
 
         :param _builtins.str script_checksum: `sha256:` and the script's digest. Another script is not run.
         :param _builtins.str script_url: Where the guest fetches the script. By default the Salt project's latest release of it.
-        :param _builtins.str version: Such as `3008` or `3008.4`. By default the latest. Salt that is already there is left as it is.
+        :param _builtins.str version: Such as `3008`, `3008.4` or `latest`. By default the master's major version, since Salt supports no minion that is newer than its master. Salt that is already there is left as it is.
         """
         if script_checksum is not None:
             pulumi.set(__self__, "script_checksum", script_checksum)
@@ -1368,7 +1368,7 @@ class GuestMinionInstall(dict):
     @pulumi.getter
     def version(self) -> Optional[_builtins.str]:
         """
-        Such as `3008` or `3008.4`. By default the latest. Salt that is already there is left as it is.
+        Such as `3008`, `3008.4` or `latest`. By default the master's major version, since Salt supports no minion that is newer than its master. Salt that is already there is left as it is.
         """
         return pulumi.get(self, "version")
 

@@ -24,10 +24,12 @@ class ProviderArgs:
                  ca_bundle: pulumi.Input[Optional[_builtins.str]] = None,
                  eauth: pulumi.Input[Optional[_builtins.str]] = None,
                  host_settings: pulumi.Input[Optional[Mapping[str, Any]]] = None,
+                 hosts: pulumi.Input[Optional[_builtins.str]] = None,
                  insecure: pulumi.Input[Optional[_builtins.bool]] = None,
                  master_config: pulumi.Input[Optional[_builtins.str]] = None,
                  max_impact: pulumi.Input[Optional['Impact']] = None,
                  password: pulumi.Input[Optional[_builtins.str]] = None,
+                 response_timeout: pulumi.Input[Optional[_builtins.str]] = None,
                  username: pulumi.Input[Optional[_builtins.str]] = None):
         """
         The set of arguments for constructing a Provider resource.
@@ -36,10 +38,12 @@ class ProviderArgs:
         :param pulumi.Input[_builtins.str] ca_bundle: A PEM file of the authorities that salt-api's certificate is checked against. By default the system's. Environment: `SALTAPI_CA_BUNDLE`.
         :param pulumi.Input[_builtins.str] eauth: Salt's external authentication system. By default `pam`. Environment: `SALTAPI_EAUTH`.
         :param pulumi.Input[Mapping[str, Any]] host_settings: For embedded Salt: what a minion has under `pulumi:` in its pillar or config. Environment: `SALT_HOST_SETTINGS`, the path of a YAML file.
+        :param pulumi.Input[_builtins.str] hosts: A Salt compound target for the minions that can hold guests. Only those are asked when a guest is placed, listed or searched for. By default those that have the host package and a driver. Environment: `SALT_HOSTS`.
         :param pulumi.Input[_builtins.bool] insecure: Accept any certificate from salt-api, and plain HTTP.
         :param pulumi.Input[_builtins.str] master_config: The master's config file, to run on the master itself. Environment: `SALT_MASTER_CONFIG`.
         :param pulumi.Input['Impact'] max_impact: The most that an update may do, for resources that do not set their own.
         :param pulumi.Input[_builtins.str] password: That user's password. Environment: `SALTAPI_PASS`.
+        :param pulumi.Input[_builtins.str] response_timeout: How long a minion may take to begin a job. By default `30s`. Environment: `SALT_RESPONSE_TIMEOUT`.
         :param pulumi.Input[_builtins.str] username: The salt-api user. Environment: `SALTAPI_USER`.
         """
         if api_url is not None:
@@ -50,6 +54,8 @@ class ProviderArgs:
             pulumi.set(__self__, "eauth", eauth)
         if host_settings is not None:
             pulumi.set(__self__, "host_settings", host_settings)
+        if hosts is not None:
+            pulumi.set(__self__, "hosts", hosts)
         if insecure is not None:
             pulumi.set(__self__, "insecure", insecure)
         if master_config is not None:
@@ -58,6 +64,8 @@ class ProviderArgs:
             pulumi.set(__self__, "max_impact", max_impact)
         if password is not None:
             pulumi.set(__self__, "password", password)
+        if response_timeout is not None:
+            pulumi.set(__self__, "response_timeout", response_timeout)
         if username is not None:
             pulumi.set(__self__, "username", username)
 
@@ -111,6 +119,18 @@ class ProviderArgs:
 
     @_builtins.property
     @pulumi.getter
+    def hosts(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        A Salt compound target for the minions that can hold guests. Only those are asked when a guest is placed, listed or searched for. By default those that have the host package and a driver. Environment: `SALT_HOSTS`.
+        """
+        return pulumi.get(self, "hosts")
+
+    @hosts.setter
+    def hosts(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "hosts", value)
+
+    @_builtins.property
+    @pulumi.getter
     def insecure(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
         Accept any certificate from salt-api, and plain HTTP.
@@ -158,6 +178,18 @@ class ProviderArgs:
         pulumi.set(self, "password", value)
 
     @_builtins.property
+    @pulumi.getter(name="responseTimeout")
+    def response_timeout(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        How long a minion may take to begin a job. By default `30s`. Environment: `SALT_RESPONSE_TIMEOUT`.
+        """
+        return pulumi.get(self, "response_timeout")
+
+    @response_timeout.setter
+    def response_timeout(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "response_timeout", value)
+
+    @_builtins.property
     @pulumi.getter
     def username(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
@@ -180,10 +212,12 @@ class Provider(pulumi.ProviderResource):
                  ca_bundle: pulumi.Input[Optional[_builtins.str]] = None,
                  eauth: pulumi.Input[Optional[_builtins.str]] = None,
                  host_settings: pulumi.Input[Optional[Mapping[str, Any]]] = None,
+                 hosts: pulumi.Input[Optional[_builtins.str]] = None,
                  insecure: pulumi.Input[Optional[_builtins.bool]] = None,
                  master_config: pulumi.Input[Optional[_builtins.str]] = None,
                  max_impact: pulumi.Input[Optional['Impact']] = None,
                  password: pulumi.Input[Optional[_builtins.str]] = None,
+                 response_timeout: pulumi.Input[Optional[_builtins.str]] = None,
                  username: pulumi.Input[Optional[_builtins.str]] = None,
                  __props__=None):
         """
@@ -195,10 +229,12 @@ class Provider(pulumi.ProviderResource):
         :param pulumi.Input[_builtins.str] ca_bundle: A PEM file of the authorities that salt-api's certificate is checked against. By default the system's. Environment: `SALTAPI_CA_BUNDLE`.
         :param pulumi.Input[_builtins.str] eauth: Salt's external authentication system. By default `pam`. Environment: `SALTAPI_EAUTH`.
         :param pulumi.Input[Mapping[str, Any]] host_settings: For embedded Salt: what a minion has under `pulumi:` in its pillar or config. Environment: `SALT_HOST_SETTINGS`, the path of a YAML file.
+        :param pulumi.Input[_builtins.str] hosts: A Salt compound target for the minions that can hold guests. Only those are asked when a guest is placed, listed or searched for. By default those that have the host package and a driver. Environment: `SALT_HOSTS`.
         :param pulumi.Input[_builtins.bool] insecure: Accept any certificate from salt-api, and plain HTTP.
         :param pulumi.Input[_builtins.str] master_config: The master's config file, to run on the master itself. Environment: `SALT_MASTER_CONFIG`.
         :param pulumi.Input['Impact'] max_impact: The most that an update may do, for resources that do not set their own.
         :param pulumi.Input[_builtins.str] password: That user's password. Environment: `SALTAPI_PASS`.
+        :param pulumi.Input[_builtins.str] response_timeout: How long a minion may take to begin a job. By default `30s`. Environment: `SALT_RESPONSE_TIMEOUT`.
         :param pulumi.Input[_builtins.str] username: The salt-api user. Environment: `SALTAPI_USER`.
         """
         ...
@@ -229,10 +265,12 @@ class Provider(pulumi.ProviderResource):
                  ca_bundle: pulumi.Input[Optional[_builtins.str]] = None,
                  eauth: pulumi.Input[Optional[_builtins.str]] = None,
                  host_settings: pulumi.Input[Optional[Mapping[str, Any]]] = None,
+                 hosts: pulumi.Input[Optional[_builtins.str]] = None,
                  insecure: pulumi.Input[Optional[_builtins.bool]] = None,
                  master_config: pulumi.Input[Optional[_builtins.str]] = None,
                  max_impact: pulumi.Input[Optional['Impact']] = None,
                  password: pulumi.Input[Optional[_builtins.str]] = None,
+                 response_timeout: pulumi.Input[Optional[_builtins.str]] = None,
                  username: pulumi.Input[Optional[_builtins.str]] = None,
                  __props__=None):
         opts = pulumi.ResourceOptions.merge(_utilities.get_resource_opts_defaults(), opts)
@@ -247,10 +285,12 @@ class Provider(pulumi.ProviderResource):
             __props__.__dict__["ca_bundle"] = ca_bundle
             __props__.__dict__["eauth"] = eauth
             __props__.__dict__["host_settings"] = pulumi.Output.secret(host_settings).apply(pulumi.runtime.to_json) if host_settings is not None else None
+            __props__.__dict__["hosts"] = hosts
             __props__.__dict__["insecure"] = pulumi.Output.from_input(insecure).apply(pulumi.runtime.to_json) if insecure is not None else None
             __props__.__dict__["master_config"] = master_config
             __props__.__dict__["max_impact"] = max_impact
             __props__.__dict__["password"] = None if password is None else pulumi.Output.secret(password)
+            __props__.__dict__["response_timeout"] = response_timeout
             __props__.__dict__["username"] = username
         super(Provider, __self__).__init__(
             'salt',

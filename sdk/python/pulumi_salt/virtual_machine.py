@@ -81,7 +81,7 @@ class VirtualMachineArgs:
         :param pulumi.Input['HostUpdatePolicy'] host_update_policy: How a change of host is made. By default `MIGRATE`, which only libvirt can.
         :param pulumi.Input[_builtins.bool] hotplug: Whether hardware may change while it runs. By default true; false makes each such change a `REBOOT`.
         :param pulumi.Input[_builtins.str] image: What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name.
-        :param pulumi.Input[_builtins.str] image_checksum: `sha256:` and the image's digest. When given it is the image's identity: another mirror is no change.
+        :param pulumi.Input[_builtins.str] image_checksum: The SHA-256 or SHA-512 sum of the file as it is published, in hex, with or without `sha256:` or `sha512:`. It is then the image's identity, so another mirror is no change. It may also be the URL of a file of sums, which the host reads only when it fetches the image.
         :param pulumi.Input['ImageUpdatePolicy'] image_update_policy: How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`.
         :param pulumi.Input[_builtins.str] key_name: On Nova: the key pair for the image's default user. Changing it needs a replacement.
         :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for.
@@ -383,7 +383,7 @@ class VirtualMachineArgs:
     @pulumi.getter(name="imageChecksum")
     def image_checksum(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        `sha256:` and the image's digest. When given it is the image's identity: another mirror is no change.
+        The SHA-256 or SHA-512 sum of the file as it is published, in hex, with or without `sha256:` or `sha512:`. It is then the image's identity, so another mirror is no change. It may also be the URL of a file of sums, which the host reads only when it fetches the image.
         """
         return pulumi.get(self, "image_checksum")
 
@@ -738,7 +738,7 @@ class VirtualMachine(pulumi.CustomResource):
         :param pulumi.Input['HostUpdatePolicy'] host_update_policy: How a change of host is made. By default `MIGRATE`, which only libvirt can.
         :param pulumi.Input[_builtins.bool] hotplug: Whether hardware may change while it runs. By default true; false makes each such change a `REBOOT`.
         :param pulumi.Input[_builtins.str] image: What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name.
-        :param pulumi.Input[_builtins.str] image_checksum: `sha256:` and the image's digest. When given it is the image's identity: another mirror is no change.
+        :param pulumi.Input[_builtins.str] image_checksum: The SHA-256 or SHA-512 sum of the file as it is published, in hex, with or without `sha256:` or `sha512:`. It is then the image's identity, so another mirror is no change. It may also be the URL of a file of sums, which the host reads only when it fetches the image.
         :param pulumi.Input['ImageUpdatePolicy'] image_update_policy: How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`.
         :param pulumi.Input[_builtins.str] key_name: On Nova: the key pair for the image's default user. Changing it needs a replacement.
         :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for.
@@ -1100,7 +1100,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="imageChecksum")
     def image_checksum(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        `sha256:` and the image's digest. When given it is the image's identity: another mirror is no change.
+        The SHA-256 or SHA-512 sum of the file as it is published, in hex, with or without `sha256:` or `sha512:`. It is then the image's identity, so another mirror is no change. It may also be the URL of a file of sums, which the host reads only when it fetches the image.
         """
         return pulumi.get(self, "image_checksum")
 

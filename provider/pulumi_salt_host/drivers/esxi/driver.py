@@ -96,7 +96,7 @@ class EsxiDriver:
         if is_disk_path(wanted["image"]):
             check_root_size(intent, size_of_source(Datastores(self.session), wanted["image"]))
         else:
-            with fetched(wanted["image"], wanted.get("imageChecksum"), self.site, task) as image:
+            with fetched(wanted["image"], wanted, self.site, task) as image:
                 check_root_size(intent, image.size)
 
     def guest(self, record: Record, task: Task) -> EsxiGuest:

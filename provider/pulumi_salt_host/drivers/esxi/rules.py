@@ -29,7 +29,7 @@ def limits(wanted: GuestProperties, is_new: bool) -> Iterator[tuple[str, str]]:
             yield name, reason
     if not is_disk_path(wanted.get("image", "")):
         yield from ((name, f'{cure}, or "[DATASTORE] PATH.vmdk"') for name, cure in image_limits(wanted))
-    elif "imageChecksum" in wanted:
+    elif wanted.keys() & {"imageChecksum", "imageSums"}:
         yield "imageChecksum", "a disk on a datastore has none; remove it"
     if len(wanted.get("name", "")) > _LONGEST_NAME:
         yield "name", f"ESXi takes at most {_LONGEST_NAME} characters; shorten it"

@@ -59,7 +59,7 @@ class Volumes(OwnVolumes):
             self._task.report("copying the image")
             self._datastores.copy(guest["image"], volume["path"])
         else:
-            with fetched(guest["image"], wanted.get("imageChecksum"), self._site, self._task) as image:
+            with fetched(guest["image"], wanted, self._site, self._task) as image:
                 check_root_size(intent, size := image.size)
                 self._task.report("uploading the image")
                 self._datastores.upload(_upload_path(volume), image.file, image.length)

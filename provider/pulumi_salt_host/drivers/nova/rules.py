@@ -19,7 +19,6 @@ _MOST_USER_DATA = 49_149
 _BY_FLAVOR = "on Nova the flavor and the image decide that; remove it"
 _UNSUPPORTED = {
     **dict.fromkeys(("maxVcpus", "maxMemory", "cpuModel", "firmware", "storagePool"), _BY_FLAVOR),
-    "imageChecksum": "on Nova an image goes by its id or name; remove it",
     "autostart": "the cloud decides that; remove it",
     "dns": "the cloud's subnets decide that; remove it",
     "sshKeys": "Nova takes a key pair; give keyName",
@@ -31,6 +30,8 @@ _NO_ADDRESSES = "the cloud gives a NIC its MAC, VLAN and addresses; give only na
 
 def limits(wanted: GuestProperties, is_new: bool) -> Iterator[tuple[str, str]]:
     yield from ((name, reason) for name, reason in _UNSUPPORTED.items() if name in wanted)
+    if wanted.keys() & {"imageChecksum", "imageSums"}:
+        yield "imageChecksum", "on Nova an image goes by its id or name; remove it"
     if is_new and "flavor" not in wanted:
         yield "flavor", "on Nova sizes come from a flavor; give one"
     if is_fetched(wanted.get("image", "")):

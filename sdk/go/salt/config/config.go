@@ -31,6 +31,11 @@ func GetHostSettings(ctx *pulumi.Context) string {
 	return config.Get(ctx, "salt:hostSettings")
 }
 
+// A Salt compound target for the minions that can hold guests. Only those are asked when a guest is placed, listed or searched for. By default those that have the host package and a driver. Environment: `SALT_HOSTS`.
+func GetHosts(ctx *pulumi.Context) string {
+	return config.Get(ctx, "salt:hosts")
+}
+
 // Accept any certificate from salt-api, and plain HTTP.
 func GetInsecure(ctx *pulumi.Context) bool {
 	return config.GetBool(ctx, "salt:insecure")
@@ -49,6 +54,11 @@ func GetMaxImpact(ctx *pulumi.Context) string {
 // That user's password. Environment: `SALTAPI_PASS`.
 func GetPassword(ctx *pulumi.Context) string {
 	return config.Get(ctx, "salt:password")
+}
+
+// How long a minion may take to begin a job. By default `30s`. Environment: `SALT_RESPONSE_TIMEOUT`.
+func GetResponseTimeout(ctx *pulumi.Context) string {
+	return config.Get(ctx, "salt:responseTimeout")
 }
 
 // The salt-api user. Environment: `SALTAPI_USER`.

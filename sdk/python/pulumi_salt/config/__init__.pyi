@@ -35,6 +35,11 @@ hostSettings: Optional[str]
 For embedded Salt: what a minion has under `pulumi:` in its pillar or config. Environment: `SALT_HOST_SETTINGS`, the path of a YAML file.
 """
 
+hosts: Optional[str]
+"""
+A Salt compound target for the minions that can hold guests. Only those are asked when a guest is placed, listed or searched for. By default those that have the host package and a driver. Environment: `SALT_HOSTS`.
+"""
+
 insecure: Optional[bool]
 """
 Accept any certificate from salt-api, and plain HTTP.
@@ -53,6 +58,11 @@ The most that an update may do, for resources that do not set their own.
 password: Optional[str]
 """
 That user's password. Environment: `SALTAPI_PASS`.
+"""
+
+responseTimeout: Optional[str]
+"""
+How long a minion may take to begin a job. By default `30s`. Environment: `SALT_RESPONSE_TIMEOUT`.
 """
 
 username: Optional[str]

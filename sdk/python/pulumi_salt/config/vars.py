@@ -50,6 +50,13 @@ class _ExportableConfig(types.ModuleType):
         return __config__.get('hostSettings')
 
     @_builtins.property
+    def hosts(self) -> Optional[str]:
+        """
+        A Salt compound target for the minions that can hold guests. Only those are asked when a guest is placed, listed or searched for. By default those that have the host package and a driver. Environment: `SALT_HOSTS`.
+        """
+        return __config__.get('hosts')
+
+    @_builtins.property
     def insecure(self) -> Optional[bool]:
         """
         Accept any certificate from salt-api, and plain HTTP.
@@ -76,6 +83,13 @@ class _ExportableConfig(types.ModuleType):
         That user's password. Environment: `SALTAPI_PASS`.
         """
         return __config__.get('password')
+
+    @_builtins.property
+    def response_timeout(self) -> Optional[str]:
+        """
+        How long a minion may take to begin a job. By default `30s`. Environment: `SALT_RESPONSE_TIMEOUT`.
+        """
+        return __config__.get('responseTimeout')
 
     @_builtins.property
     def username(self) -> Optional[str]:

@@ -1,4 +1,4 @@
-"""Runs the host's programs. `python3-lxc` cannot be imported from a onedir minion."""
+"""Runs the host's programs. A onedir minion cannot import the system's Python modules, such as `python3-lxc`."""
 
 import os
 import signal
