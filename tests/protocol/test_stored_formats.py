@@ -1,4 +1,7 @@
-"""What format 1 stored opens whole. The files in format_1/ were written by that release, and never change."""
+"""What earlier releases stored opens whole. The files in format_1*/ were written by the product, and never change.
+
+format_1_stock_guests/ has what format 1 gained later: SHA-512 sums, a URL of sums, and three keys of a record.
+"""
 
 import json
 import os
@@ -9,18 +12,24 @@ import pytest
 import yaml
 from pyVmomi import vim
 
+from lab import master
 from pulumi_salt_host.drivers.lxc.limits import cgroup_version
 from pulumi_salt_host.files import file_name
 from support.engine import Managed
 from support.master import accepted_keys, api_settings
 
-STORED = Path(__file__).with_name("format_1")
+in_each_shape = pytest.mark.parametrize("samples", ["format_1", "format_1_stock_guests"], indirect=True)
 
 
 @pytest.fixture
-def restore(local, lxc):
+def samples(request):
+    return Path(__file__).with_name(getattr(request, "param", "format_1"))
+
+
+@pytest.fixture
+def restore(samples, local, lxc):
     def write(name, target=None):
-        text = (STORED / name).read_text().replace("/POOL", local.pool_path).replace("/LXC", str(lxc.path))
+        text = (samples / name).read_text().replace("/POOL", local.pool_path).replace("/LXC", str(lxc.path))
         if target:
             target.parent.mkdir(parents=True, exist_ok=True)
             target.write_text(text)
@@ -37,7 +46,8 @@ def stored(restore, settings, tmp_path):
         resource.id, resource.inputs, resource.outputs = entry["id"], entry["inputs"], entry["outputs"]
         return resource
 
-    restore("flavors.json", tmp_path / "state/flavors.json")
+    (tmp_path / "state").mkdir()
+    shutil.copy(Path(__file__).with_name("format_1") / "flavors.json", tmp_path / "state")
     return load
 
 
@@ -57,6 +67,7 @@ def test_a_virtual_machine(stored, restore, lab, local, tmp_path):
     assert local.files() == {kept}
 
 
+@in_each_shape
 def test_a_container(stored, restore, lxc, tmp_path):
     box = stored("Container")
     restore("container-record.json", tmp_path / f"state/guests/lxc-{file_name(str(lxc.path))}/{box.id}.json")
@@ -133,10 +144,11 @@ def test_an_esxi_host(stored, esxi, endpoint_settings):
 
 
 @pytest.mark.full
-def test_an_enrolled_machine_in_groups_and_the_masters_ledger(lab, hypervisors):
+@in_each_shape
+def test_an_enrolled_machine_and_the_masters_ledger(samples, lab, hypervisors):
     kvm, keys = hypervisors["kvm1"], Path("/etc/salt/pki/master")
     state, record, xml, ledger = (
-        (STORED / name).read_text().replace("/POOL", kvm.pool_path)
+        (samples / name).read_text().replace("/POOL", kvm.pool_path)
         for name in ("enrolled-state.json", "enrolled-record.json", "enrolled.xml", "minion-keys.json")
     )
     entry = json.loads(state)["VirtualMachine"]
@@ -148,8 +160,12 @@ def test_an_enrolled_machine_in_groups_and_the_masters_ledger(lab, hypervisors):
     for volume in json.loads(record)["volumes"]:
         shutil.copy(lab.image, volume["path"])
     kvm.connection.defineXML(xml).setAutostart(True)
-    (keys / "pulumi-salt/minion-keys.json").write_text(ledger)
-    (keys / "minions/enrolled").write_text(json.loads(ledger)["keys"]["enrolled"]["key"])
+    for name, text in {
+        "pulumi-salt/minion-keys.json": ledger,
+        "minions/enrolled": json.loads(ledger)["keys"]["enrolled"]["key"],
+    }.items():
+        (keys / name).write_text(text)
+        shutil.chown(keys / name, master.USER, master.USER)
     assert "enrolled" in accepted_keys()
 
     assert vm.settled()

@@ -40,7 +40,7 @@ nocloud.load_cmdline_data = lambda *_: False
 nocloud.dmi.read_dmi_data = lambda *_: None
 network_state.get_interfaces_by_mac = net.get_interfaces_by_mac = lambda: json.loads(sys.argv[2])
 assert source._get_data()
-for config in (source.userdata_raw, source.vendordata_raw):
+for config in (source.userdata_raw, util.load_yaml(source.vendordata_raw, allowed=(list,))[0]["content"]):
     validate_cloudconfig_schema(util.load_yaml(config), get_schema(), strict=True)
 state = network_state.parse_net_config_data(source.network_config)
 print(json.dumps({

@@ -1,16 +1,15 @@
 """What cloud-init's NoCloud source reads: hostname, keys, addresses, user data and the minion's files."""
 
-import base64
-import posixpath
+import ipaddress
 from typing import Any
 
 import yaml
 
+from pulumi_salt_host.cloudinit.boot_hook import boot_hook
 from pulumi_salt_host.cloudinit.iso import make_iso
 from pulumi_salt_host.contract.properties import GuestDns, GuestNic, GuestProperties
 from pulumi_salt_host.contract.words import hostname
-from pulumi_salt_host.guests.enrolment import START_SCRIPT
-from pulumi_salt_host.plan.nics import addressing
+from pulumi_salt_host.plan.nics import addressing, is_off_link
 
 # Padded, so that a seed can be written over while a guest has it in its drive.
 _SIZE_MULTIPLE = 1024**2
@@ -35,23 +34,17 @@ def _interface(nic: GuestNic, dns: GuestDns) -> dict[str, Any]:
     for version in (4, 6):
         if gateway := settings.get(f"ipv{version}Gateway"):
             interface[f"gateway{version}"] = gateway
+            if is_off_link(gateway, settings[f"ipv{version}"]):
+                route = {"to": str(ipaddress.ip_network(gateway)), "scope": "link"}
+                interface.setdefault("routes", []).append(route | {"via": "0.0.0.0" if version == 4 else "::"})
     if any(dns.values()):
         interface["nameservers"] = {"addresses": dns.get("servers", []), "search": dns.get("searchDomains", [])}
     return interface
 
 
-def _vendor_data(minion_files: dict[str, str]) -> bytes:
+def _vendor_data(guest: GuestProperties, minion_files: dict[str, str]) -> bytes:
     settings = b"#cloud-config\n" + _yaml(_VENDOR_DATA)
-    if not minion_files:
-        return settings
-    # A boot hook runs at each boot before the minion starts, and no key in the user's data displaces it.
-    hook = ["#!/bin/sh", "umask 077"]
-    for name, text in minion_files.items():
-        encoded = base64.b64encode(text.encode()).decode()
-        hook += [f"mkdir -p /etc/{posixpath.dirname(name)}", f"echo {encoded} | base64 -d >/etc/{name}"]
-    # Installing has to wait for the end of the boot.
-    hook.append(f"install -D -m 700 /etc/{START_SCRIPT} /var/lib/cloud/scripts/per-boot/pulumi-salt\n")
-    parts = {"text/cloud-config": settings.decode(), "text/cloud-boothook": "\n".join(hook)}
+    parts = {"text/cloud-config": settings.decode(), "text/cloud-boothook": boot_hook(guest, minion_files)}
     return b"#cloud-config-archive\n" + _yaml([{"type": kind, "content": text} for kind, text in parts.items()])
 
 
@@ -64,7 +57,7 @@ def seed_files(guest: GuestProperties, instance: str, user_data: str, minion_fil
         "meta-data": _yaml(meta_data),
         "network-config": _yaml({"version": 2, "ethernets": interfaces}),
         "user-data": (user_data or "#cloud-config\n{}\n").encode(),
-        "vendor-data": _vendor_data(minion_files),
+        "vendor-data": _vendor_data(guest, minion_files),
     }
 
 

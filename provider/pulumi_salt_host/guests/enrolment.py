@@ -108,8 +108,8 @@ def outlasting_rebuild(record: Record, site: Site) -> Iterator[None]:
         raise
 
 
-def _install_steps(install: GuestMinionInstall) -> str:
-    version = install.get("version", "latest")
+def _install_steps(install: GuestMinionInstall, usual_version: str) -> str:
+    version = install.get("version", usual_version)
     return _INSTALL.format(
         url=shlex.quote(install.get("scriptUrl", BOOTSTRAP_URL)),
         digest=shlex.quote(install.get("scriptChecksum", "").removeprefix("sha256:")),
@@ -128,9 +128,10 @@ def files_in_etc(record: Record) -> dict[str, str]:
         config["master"] = masters if len(masters) > 1 else masters[0]
     if "grains" in minion:
         config["grains"] = minion["grains"]
+    install = _install_steps(minion["install"], record.get("saltSeries", "latest")) if "install" in minion else ""
     files = {
         CONFIG: "# Written by pulumi-salt, which overwrites it.\n" + yaml.safe_dump(config),
-        START_SCRIPT: _HEAD + (_install_steps(minion["install"]) if "install" in minion else "") + _START,
+        START_SCRIPT: _HEAD + install + _START,
     }
     if private := record["minionKey"].get("private"):
         files |= {PRIVATE_KEY: private, PUBLIC_KEY: record["minionKey"]["public"]}

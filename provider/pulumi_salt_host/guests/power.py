@@ -5,6 +5,7 @@ import time
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.properties import GuestProperties, PowerState
 from pulumi_salt_host.guests.driver import Guest
+from pulumi_salt_host.plan.nics import static_addresses
 from pulumi_salt_host.task import Task
 
 SHUTDOWN_SECONDS = 120
@@ -66,14 +67,16 @@ def wait_for_address(guest: Guest, task: Task) -> None:
         properties = guest.view()["properties"]
         if properties["powerState"] != "RUNNING":
             raise HostError(Code.FAILED, "it stopped before it had an IP address (waitForIp)")
-        return bool(properties["ipAddresses"])
+        # A static address is known before the guest has booted.
+        is_static = any(map(static_addresses, properties["nics"]))
+        return bool(properties["ipAddresses"] and (not is_static or guest.signs_of_life()))
 
     seconds = task.timeout or ADDRESS_SECONDS
     if not task.wait("waiting for an IP address", has_address, seconds, harmless=True):
         raise HostError(
             Code.TIMEOUT,
             f"it had no IP address after {seconds:g}s (waitForIp). Check that it boots and gets one. "
-            "A virtual machine needs a lease from libvirt, or the guest agent",
+            "A virtual machine needs a static address, a lease from libvirt, or the guest agent",
         )
 
 

@@ -38,6 +38,8 @@ def record_assumptions(record: Record, intent: Intent) -> Intent:
     # The old secrets are there until the change has been made.
     record["secretPaths"] += [path for path in intent["secretPaths"] if path not in record["secretPaths"]]
     record_membership(record, intent)
+    if "saltSeries" in intent:
+        record["saltSeries"] = intent["saltSeries"]
     return {**intent, "assumed": {}, "unrecorded": [n for n in intent.get("unrecorded", []) if n not in assumed]}
 
 

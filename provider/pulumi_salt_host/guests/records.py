@@ -110,6 +110,12 @@ class Record(TypedDict, total=False):
     diskNames: dict[str, str]
     # Of the name and addresses that the guest was last told.
     seedDigest: str
+    # It has booted from a cloud-init disk that brings added CPUs and memory online.
+    onlinesGrowth: bool
+    # A container's system is told its static addresses, since the provider made its root or chose them.
+    setsAddresses: bool
+    # The master's major version, for a guest that installs Salt and names none.
+    saltSeries: str
     # A container's folder, while its config may still name that.
     renamedFrom: str
     secretPaths: list[list[str]]

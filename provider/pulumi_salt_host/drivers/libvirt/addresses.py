@@ -1,19 +1,23 @@
 """A running guest's IP addresses, from whoever knows them."""
 
 import ipaddress
-from collections.abc import Iterator
-
-import libvirt
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
 
 from pulumi_salt_host.contract.properties import GuestNic
-from pulumi_salt_host.plan.nics import addressing
+from pulumi_salt_host.drivers.libvirt.bindings import libvirt
+from pulumi_salt_host.drivers.libvirt.deadlines import Unanswered
+from pulumi_salt_host.drivers.libvirt.domain import Domain
+from pulumi_salt_host.plan.nics import addressing, static_addresses
+
+_AGENT = libvirt.VIR_DOMAIN_INTERFACE_ADDRESSES_SRC_AGENT
+_LEASE = libvirt.VIR_DOMAIN_INTERFACE_ADDRESSES_SRC_LEASE
+_ARP = libvirt.VIR_DOMAIN_INTERFACE_ADDRESSES_SRC_ARP
 
 
-def _ask(domain: libvirt.virDomain, source: int) -> Iterator[tuple[str, str]]:
-    try:
-        interfaces = domain.interfaceAddresses(source)
-    except libvirt.libvirtError:
-        return
+def _pairs(interfaces: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Each address with its MAC."""
     for interface in interfaces.values():
         for entry in interface["addrs"] or []:
             try:
@@ -24,16 +28,33 @@ def _ask(domain: libvirt.virDomain, source: int) -> Iterator[tuple[str, str]]:
                 yield (interface["hwaddr"] or "").lower(), str(address)
 
 
-def addresses_by_mac(domain: libvirt.virDomain, nics: list[GuestNic], has_agent: bool) -> dict[str, list[str]]:
-    """The guest's own word comes first: a lease outlives the address that it gave."""
-    if has_agent:
-        pairs = list(_ask(domain, libvirt.VIR_DOMAIN_INTERFACE_ADDRESSES_SRC_AGENT))
-    else:
-        leasing = {nic["mac"] for nic in nics if "dhcp" in addressing(nic).values()}
-        pairs = [p for p in _ask(domain, libvirt.VIR_DOMAIN_INTERFACE_ADDRESSES_SRC_LEASE) if p[0] in leasing]
-        if unknown := {nic["mac"] for nic in nics} - {mac for mac, _ in pairs}:
-            pairs += [p for p in _ask(domain, libvirt.VIR_DOMAIN_INTERFACE_ADDRESSES_SRC_ARP) if p[0] in unknown]
+def _by_mac(pairs: list[tuple[str, str]], nics: list[GuestNic]) -> dict[str, list[str]]:
     return {
         nic["mac"]: sorted({address for mac, address in pairs if mac == nic["mac"]}, key=lambda a: (":" in a, a))
         for nic in nics
     }
+
+
+def told_by_agent(domain: Domain, nics: list[GuestNic]) -> dict[str, list[str]] | None:
+    """By MAC. None if it does not tell."""
+    try:
+        told = domain.ask("agent", lambda handle: handle.interfaceAddresses(_AGENT))
+    except (libvirt.libvirtError, Unanswered):
+        return None
+    return _by_mac(list(_pairs(told)), nics)
+
+
+def known_to_host(domain: Domain, nics: list[GuestNic]) -> dict[str, list[str]]:
+    """By MAC: the static addresses that the guest was given, and its leases, or else what the ARP table has."""
+
+    def ask(source: int, macs: set[str]) -> list[tuple[str, str]]:
+        with suppress(libvirt.libvirtError):
+            return [pair for pair in _pairs(domain.handle.interfaceAddresses(source)) if pair[0] in macs]
+        return []
+
+    leasing = {nic["mac"] for nic in nics if "dhcp" in addressing(nic).values()}
+    pairs = ask(_LEASE, leasing) if leasing else []
+    if unknown := leasing - {mac for mac, _ in pairs}:
+        pairs += ask(_ARP, unknown)
+    pairs += [(nic["mac"], str(address.ip)) for nic in nics for address in static_addresses(nic)]
+    return _by_mac(pairs, nics)

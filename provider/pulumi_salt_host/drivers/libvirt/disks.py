@@ -4,12 +4,11 @@ import os
 import stat
 from xml.etree.ElementTree import Element
 
-import libvirt
-
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.messages import EPHEMERAL_DISK, ROOT_DISK
 from pulumi_salt_host.contract.properties import VirtualMachineDisk
 from pulumi_salt_host.drivers.libvirt import template
+from pulumi_salt_host.drivers.libvirt.bindings import libvirt
 from pulumi_salt_host.drivers.libvirt.definition import Definition
 from pulumi_salt_host.drivers.libvirt.domain import Domain
 from pulumi_salt_host.drivers.libvirt.hypervisor import Hypervisor

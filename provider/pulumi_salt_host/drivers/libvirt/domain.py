@@ -3,17 +3,19 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 from xml.etree.ElementTree import Element
-
-import libvirt
 
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.properties import PowerState
+from pulumi_salt_host.drivers.libvirt.bindings import libvirt
+from pulumi_salt_host.drivers.libvirt.deadlines import Deadlines, Party, Unanswered
 from pulumi_salt_host.drivers.libvirt.definition import Definition
-from pulumi_salt_host.drivers.libvirt.markup import render
+from pulumi_salt_host.drivers.libvirt.markup import parse, render
 from pulumi_salt_host.task import Task
 
+T = TypeVar("T")
 LIVE, CONFIG = libvirt.VIR_DOMAIN_AFFECT_LIVE, libvirt.VIR_DOMAIN_AFFECT_CONFIG
 RELEASE_SECONDS = 60
 _DEFAULT_NVRAM = "/var/lib/libvirt/qemu/nvram/{}_VARS.fd"
@@ -38,8 +40,13 @@ def look_up(find: Callable[[str], Any], key: str) -> Any:
 
 
 class Domain:
-    def __init__(self, handle: libvirt.virDomain) -> None:
+    def __init__(self, handle: libvirt.virDomain, deadlines: Deadlines) -> None:
         self.handle = handle
+        self._deadlines = deadlines
+
+    def ask(self, party: Party, call: Callable[[libvirt.virDomain], T]) -> T:
+        """Raises Unanswered after some seconds."""
+        return self._deadlines.call(self.handle.UUIDString(), party, call)
 
     def require_definition(self) -> None:
         if not self.handle.isPersistent():
@@ -82,12 +89,26 @@ class Domain:
 
     def config(self) -> Definition:
         """What the next boot gets. With its passwords, which an edit would otherwise drop."""
-        return Definition(self.handle.XMLDesc(libvirt.VIR_DOMAIN_XML_INACTIVE | libvirt.VIR_DOMAIN_XML_SECURE))
+        return self._definition(libvirt.VIR_DOMAIN_XML_INACTIVE | libvirt.VIR_DOMAIN_XML_SECURE)
 
     def live(self) -> Definition:
         if not self.is_active() and self.handle.hasManagedSaveImage():
             return Definition(self.handle.managedSaveGetXMLDesc())
-        return Definition(self.handle.XMLDesc())
+        return self._definition(0)
+
+    def _definition(self, flags: int) -> Definition:
+        """Newer libvirt, such as 11, tells none while any client's call waits for its QEMU. Its files still do."""
+        if self.handle.ID() != -1:
+            try:
+                return Definition(self.ask("qemu", lambda handle: handle.XMLDesc(flags)))
+            except Unanswered:
+                with suppress(OSError):
+                    folder = "/etc/libvirt/qemu" if flags & libvirt.VIR_DOMAIN_XML_INACTIVE else "/run/libvirt/qemu"
+                    stored = parse(Path(folder, f"{self.handle.name()}.xml").read_text("utf-8"))
+                    for domain in stored.iter("domain"):
+                        if domain.findtext("uuid") == self.handle.UUIDString():
+                            return Definition(render(domain))
+        return Definition(self.handle.XMLDesc(flags))
 
     @contextmanager
     def editing(self) -> Iterator[Definition]:
@@ -138,8 +159,11 @@ class Domain:
 
     def ask_to_stop(self) -> None:
         # It may be stopping already. Whoever asks watches the power state.
-        with suppress(libvirt.libvirtError):
-            self.handle.shutdown()
+        with suppress(libvirt.libvirtError, Unanswered):
+            try:
+                self.ask("agent", lambda handle: handle.shutdown())
+            except Unanswered:
+                self.ask("qemu", lambda handle: handle.shutdownFlags(libvirt.VIR_DOMAIN_SHUTDOWN_ACPI_POWER_BTN))
 
     def cut_power(self) -> None:
         try:
@@ -157,8 +181,8 @@ class Domain:
 class StoppedDomain(Domain):
     """One that a listing has just shown to be shut off, which spares asking for what the listing told."""
 
-    def __init__(self, handle: libvirt.virDomain, autostart: bool) -> None:
-        super().__init__(handle)
+    def __init__(self, handle: libvirt.virDomain, deadlines: Deadlines, autostart: bool) -> None:
+        super().__init__(handle, deadlines)
         self._autostart = autostart
 
     def is_active(self) -> bool:

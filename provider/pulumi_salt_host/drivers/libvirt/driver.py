@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-import libvirt
-
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.messages import GuestView, HostDescription, Intent
 from pulumi_salt_host.contract.properties import GuestProperties
 from pulumi_salt_host.contract.survey import Capacity
+from pulumi_salt_host.drivers.libvirt.bindings import libvirt
 from pulumi_salt_host.drivers.libvirt.domain import StoppedDomain, look_up
 from pulumi_salt_host.drivers.libvirt.guest import LibvirtGuest
 from pulumi_salt_host.drivers.libvirt.hypervisor import Hypervisor
@@ -17,13 +16,12 @@ from pulumi_salt_host.drivers.libvirt.rules import RULES
 from pulumi_salt_host.drivers.libvirt.view import read_guest
 from pulumi_salt_host.guests.records import FileRecords, Record, Records, new_record
 from pulumi_salt_host.guests.volumes import check_root_size
-from pulumi_salt_host.images.formats import inspect_image
-from pulumi_salt_host.images.reading import read_through
+from pulumi_salt_host.images.reading import DISKS, read_through
 from pulumi_salt_host.site import Site, fingerprint
 from pulumi_salt_host.task import Task
 
-# So that a guest whose agent hangs holds up no other. libvirt serves five calls of a client at once.
-_READERS = 4
+# So that guests whose agents hang are waited for side by side. libvirt has 20 workers for all its clients.
+_READERS = 8
 _STOPPED = libvirt.VIR_CONNECT_LIST_DOMAINS_SHUTOFF | libvirt.VIR_CONNECT_LIST_DOMAINS_NO_MANAGEDSAVE
 
 
@@ -67,7 +65,7 @@ class LibvirtDriver:
                 # It may have been deleted since the listing.
                 with suppress(libvirt.libvirtError):
                     if handle := stopped.get(guest_id):
-                        domain = StoppedDomain(handle, guest_id in autostarted)
+                        domain = StoppedDomain(handle, self._hypervisor.deadlines, guest_id in autostarted)
                         return guest_id, read_guest(domain, known, self._hypervisor.storage), record
                 guest = self.guest(known, task)
                 return (guest_id, guest.view(), record) if guest.exists() else None
@@ -86,7 +84,7 @@ class LibvirtDriver:
         return str(found.UUIDString()) if found else None
 
     def check_image(self, intent: Intent, task: Task) -> None:
-        check_root_size(intent, read_through(intent["wanted"], self.site, inspect_image, task).size)
+        check_root_size(intent, read_through(intent["wanted"], self.site, DISKS, task).size)
 
     def guest(self, record: Record, task: Task) -> LibvirtGuest:
         return LibvirtGuest(self._hypervisor, self.records, record, task)
@@ -99,4 +97,4 @@ class LibvirtDriver:
         return HostError(Code.FAILED, str(error)) if isinstance(error, OSError) else None
 
     def close(self) -> None:
-        self._hypervisor.connection.close()
+        self._hypervisor.close()

@@ -4,12 +4,11 @@ from collections.abc import Collection
 from contextlib import suppress
 from functools import cached_property
 
-import libvirt
-
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.messages import EPHEMERAL_DISK, ROOT_DISK, GuestView, Intent
 from pulumi_salt_host.contract.properties import PowerState
 from pulumi_salt_host.drivers.libvirt import obstacles, pending, resizing, settings, sizing, template
+from pulumi_salt_host.drivers.libvirt.bindings import libvirt
 from pulumi_salt_host.drivers.libvirt.disks import Disks
 from pulumi_salt_host.drivers.libvirt.domain import Domain, look_up
 from pulumi_salt_host.drivers.libvirt.hypervisor import Hypervisor
@@ -41,7 +40,7 @@ class LibvirtGuest:
 
     @cached_property
     def _domain(self) -> Domain:
-        return Domain(self._hypervisor.connection.lookupByUUIDString(self.record["id"]))
+        return Domain(self._hypervisor.connection.lookupByUUIDString(self.record["id"]), self._hypervisor.deadlines)
 
     @property
     def snapshots(self) -> Snapshots:
@@ -53,7 +52,7 @@ class LibvirtGuest:
 
     def exists(self) -> bool:
         if handle := look_up(self._hypervisor.connection.lookupByUUIDString, self.record["id"]):
-            Domain(handle).require_definition()
+            Domain(handle, self._hypervisor.deadlines).require_definition()
         return handle is not None
 
     def view(self) -> GuestView:
@@ -124,8 +123,10 @@ class LibvirtGuest:
                     sizing.set_cpu_model(config, change.after)
             case Kind.VCPUS_GROW if domain.is_active():
                 resizing.add_vcpus(domain, change.after)
+                self._note_offline("CPUs", "chcpu --enable")
             case Kind.MEMORY_GROW if domain.is_active():
                 resizing.add_memory(domain, change.after, self._task)
+                self._note_offline("memory", "chmem --enable")
             case Kind.HEADROOM | Kind.VCPUS_GROW | Kind.VCPUS_SHRINK | Kind.MEMORY_GROW | Kind.MEMORY_SHRINK:
                 resizing.resize_stopped(domain, intent["wanted"], is_ours="owner" in self.record)
             case Kind.NIC_ADD:
@@ -184,6 +185,14 @@ class LibvirtGuest:
         return self._domain.power_state()
 
     def start(self, paused: bool) -> None:
+        if (
+            "onlinesGrowth" not in self.record
+            and self._volumes.named("seed", "seed")
+            and self.power_state() == "STOPPED"
+        ):
+            self.publish_settings()
+            self.record["onlinesGrowth"] = True
+            self._records.save(self.record)
         self._domain.start(paused)
 
     def pause(self) -> None:
@@ -244,6 +253,13 @@ class LibvirtGuest:
         kept |= retained
         self._volumes.delete(doomed)
         self._task.notes += [f'disk "{name}" is kept at {path}' for path, name in kept.items()]
+
+    def _note_offline(self, what: str, command: str) -> None:
+        if "onlinesGrowth" not in self.record:
+            self._task.notes.append(
+                f"it has not booted with the provider's rule that brings added {what} online. "
+                f"If its system does not do that by itself, run `{command}` in it, or restart it"
+            )
 
     def _keep_running_state(self, name: str) -> None:
         domain = self._domain

@@ -5,21 +5,18 @@ import subprocess
 from functools import cached_property
 from pathlib import Path
 
-import libvirt
-
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.properties import GuestNic
 from pulumi_salt_host.contract.words import nearest
+from pulumi_salt_host.drivers.libvirt.bindings import libvirt
+from pulumi_salt_host.drivers.libvirt.deadlines import Deadlines
 from pulumi_salt_host.drivers.libvirt.markup import attribute, parse
 from pulumi_salt_host.drivers.libvirt.sizing import CPU_MODES
 from pulumi_salt_host.drivers.libvirt.storage import Storage
 from pulumi_salt_host.drivers.libvirt.usage import Usage
 from pulumi_salt_host.images.cache import ImageCache
-from pulumi_salt_host.images.formats import inspect_image
+from pulumi_salt_host.images.reading import DISKS
 from pulumi_salt_host.site import Site
-
-# Or libvirt prints every error, also those that are handled.
-libvirt.registerErrorHandler(lambda *_: None, None)
 
 
 class Hypervisor:
@@ -37,10 +34,15 @@ class Hypervisor:
                 f"libvirt does not answer at {self.uri} ({error}). Start it, or set pulumi:libvirt:uri",
             ) from None
         self.storage = Storage(self.connection)
-        self.images = ImageCache(site, self.storage, inspect_image)
+        self.images = ImageCache(site, self.storage, DISKS)
+        self.deadlines = Deadlines(self.uri)
+
+    def close(self) -> None:
+        self.deadlines.close()
+        self.connection.close()
 
     def usage(self) -> Usage:
-        return Usage(self.connection, self.uri, self.storage)
+        return Usage(self.connection, self.uri, self.storage, self.deadlines)
 
     def accelerator(self) -> str:
         capabilities = parse(self.connection.getCapabilities())

@@ -7,11 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypedDict
 
-import libvirt
-
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.words import quoted
 from pulumi_salt_host.drivers.libvirt import settings, transfer
+from pulumi_salt_host.drivers.libvirt.bindings import libvirt
 from pulumi_salt_host.drivers.libvirt.definition import Definition, Disk
 from pulumi_salt_host.drivers.libvirt.domain import Domain, look_up
 from pulumi_salt_host.drivers.libvirt.hypervisor import Hypervisor
@@ -176,10 +175,10 @@ class Migration:
 
     def _domain(self) -> Domain | None:
         handle = look_up(self._hypervisor.connection.lookupByUUIDString, self._record["id"])
-        return handle and Domain(handle)
+        return handle and Domain(handle, self._hypervisor.deadlines)
 
     def _required_domain(self) -> Domain:
-        return Domain(self._hypervisor.connection.lookupByUUIDString(self._record["id"]))
+        return Domain(self._hypervisor.connection.lookupByUUIDString(self._record["id"]), self._hypervisor.deadlines)
 
     def _check(self, domain: Domain) -> None:
         config, live = domain.config(), domain.live()

@@ -2,11 +2,10 @@
 
 import hashlib
 
-import libvirt
-
 from pulumi_salt_host.cloudinit.seed import seed_files, seed_image
 from pulumi_salt_host.contract.concealing import is_secret
 from pulumi_salt_host.contract.properties import GuestProperties
+from pulumi_salt_host.drivers.libvirt.bindings import libvirt
 from pulumi_salt_host.drivers.libvirt.definition import METADATA_NAMESPACE, Definition
 from pulumi_salt_host.drivers.libvirt.domain import CONFIG, LIVE, Domain
 from pulumi_salt_host.drivers.libvirt.markup import element, render

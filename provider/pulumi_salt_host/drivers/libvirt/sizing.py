@@ -1,15 +1,18 @@
 """Edits the sizes in a domain's saved definition."""
 
+import itertools
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
 from pulumi_salt_host.contract.properties import GuestProperties
 from pulumi_salt_host.drivers.libvirt.definition import Definition, mib
-from pulumi_salt_host.drivers.libvirt.markup import child, drop, element
+from pulumi_salt_host.drivers.libvirt.markup import attribute, child, drop, element
 
 _MEMORY_SLOTS = 16
 # More need an IOMMU in the guest.
 _MOST_VCPUS = 255
+# QEMU gives a guest 40 address bits, whatever its host has. An eighth of that space is left for PCI and memory slots.
+_ADDRESS_BITS = 40
 CPU_MODES = ("host-model", "host-passthrough", "maximum")
 
 
@@ -29,6 +32,14 @@ class Sizes:
 NO_SIZES = Sizes(0, 0, 0, 0, 0)
 
 
+def _addressable(bits: int) -> int:
+    return (1 << bits - 20) * 7 // 8
+
+
+def _bits_for(memory: int) -> int:
+    return next(bits for bits in itertools.count(_ADDRESS_BITS) if memory <= _addressable(bits))
+
+
 def resized(before: Sizes, wanted: GuestProperties, is_ours: bool) -> Sizes:
     """A machine of ours that outgrows its headroom gets more. Another keeps the shape that it has."""
     vcpus, memory = wanted.get("vcpus", before.vcpus), wanted.get("memory", before.memory)
@@ -36,7 +47,8 @@ def resized(before: Sizes, wanted: GuestProperties, is_ours: bool) -> Sizes:
     plugged = min(plugged, wanted.get("maxMemory", plugged))
     if is_ours and wanted.get("hotplug") is not False:
         max_vcpus = before.max_vcpus if vcpus <= before.max_vcpus else min(max(16, 4 * vcpus), _MOST_VCPUS)
-        max_memory = before.max_memory if plugged <= before.max_memory else max(64 * 1024, 4 * plugged)
+        more = min(max(64 * 1024, 4 * plugged), _addressable(_bits_for(plugged)))
+        max_memory = before.max_memory if plugged <= before.max_memory else more
     else:
         max_vcpus = before.max_vcpus if before.vcpus < before.max_vcpus else 0
         max_memory = before.max_memory if before.plugged_memory < before.max_memory else 0
@@ -78,12 +90,20 @@ def set_vcpus(domain: Definition, vcpus: int, limit: int) -> None:
     drop(domain.root, "vcpus")
 
 
+def _widen_addresses(domain: Definition, bits: int) -> None:
+    if bits > _ADDRESS_BITS and attribute(domain.root, "cpu", "mode") != "host-passthrough":
+        width = child(child(domain.root, "cpu"), "maxphysaddr")
+        if width.get("mode") != "passthrough" and int(width.get("bits", 0)) < bits:
+            width.attrib.update(mode="emulate", bits=str(bits))
+
+
 def set_memory(domain: Definition, memory: int, plugged: int, limit: int) -> None:
     """Memory that was added as modules becomes plain memory, which frees their slots."""
     root = domain.root
     if (memory, plugged, limit) == (domain.memory, domain.plugged_memory, domain.max_memory):
         return
     drop(domain.devices, "memory[@model='dimm']")
+    _widen_addresses(domain, _bits_for(limit))
     plain = plugged - sum(mib(size.text) for size in domain.devices.findall("memory/target/size"))
     _set_size(root, "memory", plugged)
     _set_size(root, "currentMemory", memory)
@@ -112,3 +132,4 @@ def set_cpu_model(domain: Definition, model: str) -> None:
     cpu.attrib = {"mode": model if model in CPU_MODES else "custom"}
     if model not in CPU_MODES:
         cpu.append(element("model", model, fallback="forbid"))
+    _widen_addresses(domain, _bits_for(domain.max_memory))

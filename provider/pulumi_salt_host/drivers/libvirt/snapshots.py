@@ -2,11 +2,10 @@
 
 from typing import Any
 
-import libvirt
-
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.properties import SnapshotProperties
 from pulumi_salt_host.contract.words import nearest
+from pulumi_salt_host.drivers.libvirt.bindings import libvirt
 from pulumi_salt_host.drivers.libvirt.definition import Disk
 from pulumi_salt_host.drivers.libvirt.domain import Domain
 from pulumi_salt_host.drivers.libvirt.markup import attribute, child, element, parse, render

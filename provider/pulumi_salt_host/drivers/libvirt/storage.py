@@ -9,17 +9,17 @@ import secrets
 import shutil
 import subprocess
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
-
-import libvirt
 
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.survey import Pool
 from pulumi_salt_host.contract.words import nearest
+from pulumi_salt_host.drivers.libvirt.bindings import libvirt
 from pulumi_salt_host.drivers.libvirt.definition import Disk
 from pulumi_salt_host.drivers.libvirt.markup import attribute, element, parse, render
-from pulumi_salt_host.images.formats import HEAD_BYTES, MIB
+from pulumi_salt_host.images.formats import HEAD_BYTES, MIB, in_mib, qcow2_size
 
 _POOLS_OF_FILES = (
     libvirt.VIR_CONNECT_LIST_STORAGE_POOLS_DIR
@@ -141,6 +141,16 @@ class Storage:
             head += chunk
         stream.finish()
         return head
+
+    def size_in_file(self, path: str, disk_format: str) -> int | None:
+        """As a guest sees it, without asking the QEMU that has it."""
+        with suppress(OSError):
+            if disk_format == "qcow2":
+                return qcow2_size(self.head(path))
+            if disk_format == "raw":
+                with open(path, "rb") as file:
+                    return in_mib(file.seek(0, os.SEEK_END))
+        return None
 
     def write(self, path: str, chunks: Iterable[bytes]) -> None:
         """Over a volume, from its start. Through libvirt only if need be: an upload refreshes the pool."""

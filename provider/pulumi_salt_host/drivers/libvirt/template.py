@@ -78,7 +78,8 @@ def _system(wanted: GuestProperties, nvram: str) -> Element:
     if wanted.get("firmware") == "UEFI":
         system.set("firmware", "efi")
         # Left to choose, libvirt enforces Secure Boot, and unsigned images never start.
-        system.append(element("firmware", element("feature", name="secure-boot", enabled="no")))
+        # Some hosts have no firmware without it, but all have one without keys, which enforces nothing.
+        system.append(element("firmware", element("feature", name="enrolled-keys", enabled="no")))
         # By default the file is found by the domain's name, and a rename would lose it.
         system.append(element("nvram", nvram))
     return system

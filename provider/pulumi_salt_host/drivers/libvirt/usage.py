@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 
-import libvirt
-
+from pulumi_salt_host.drivers.libvirt.bindings import libvirt
+from pulumi_salt_host.drivers.libvirt.deadlines import Deadlines
 from pulumi_salt_host.drivers.libvirt.definition import Definition
+from pulumi_salt_host.drivers.libvirt.domain import Domain
 from pulumi_salt_host.drivers.libvirt.storage import Storage
 from pulumi_salt_host.images.formats import backing_file
 
@@ -22,7 +23,8 @@ _last_scans: dict[str, tuple[float, Users]] = {}
 class Usage:
     """As it is when first asked."""
 
-    def __init__(self, connection: libvirt.virConnect, uri: str, storage: Storage) -> None:
+    def __init__(self, connection: libvirt.virConnect, uri: str, storage: Storage, deadlines: Deadlines) -> None:
+        self._deadlines = deadlines
         self._uri = uri
         self._connection = connection
         self._storage = storage
@@ -60,11 +62,11 @@ class Usage:
         return users
 
     def _definitions(self) -> Iterator[Definition]:
-        for domain in self._connection.listAllDomains():
+        for handle in self._connection.listAllDomains():
             try:
-                yield Definition(domain.XMLDesc(libvirt.VIR_DOMAIN_XML_INACTIVE))
-                if domain.ID() != -1:
-                    yield Definition(domain.XMLDesc())
+                yield (domain := Domain(handle, self._deadlines)).config()
+                if handle.ID() != -1:
+                    yield domain.live()
             except libvirt.libvirtError as error:
                 if error.get_error_code() != libvirt.VIR_ERR_NO_DOMAIN:
                     raise

@@ -3,11 +3,11 @@
 import os
 from typing import cast
 
-import libvirt
-
 from pulumi_salt_host.contract.messages import EPHEMERAL_DISK, ROOT_DISK, Facts, GuestView
 from pulumi_salt_host.contract.properties import GuestNic, GuestProperties, VirtualMachineDisk
-from pulumi_salt_host.drivers.libvirt.addresses import addresses_by_mac
+from pulumi_salt_host.drivers.libvirt.addresses import known_to_host, told_by_agent
+from pulumi_salt_host.drivers.libvirt.bindings import libvirt
+from pulumi_salt_host.drivers.libvirt.deadlines import Unanswered
 from pulumi_salt_host.drivers.libvirt.definition import Definition, nic_of
 from pulumi_salt_host.drivers.libvirt.domain import Domain
 from pulumi_salt_host.drivers.libvirt.layout import Slot, layout
@@ -20,9 +20,13 @@ _HOT_PLUG_BUSES = ("virtio", "scsi", "usb")
 
 
 def disk_size(domain: Domain, slot: Slot, storage: Storage) -> int | None:
-    """None if a stopped guest's disk is out of reach."""
+    """None if it is out of reach, and no QEMU tells."""
     try:
+        if domain.is_active():
+            return in_mib(domain.ask("qemu", lambda handle: handle.blockInfo(slot.disk.target))[0])
         return in_mib(domain.handle.blockInfo(slot.disk.target)[0])
+    except Unanswered:
+        return storage.size_in_file(slot.path, slot.disk.format)
     except libvirt.libvirtError:
         if domain.is_active():
             raise
@@ -83,11 +87,14 @@ def read_guest(domain: Domain, record: Record, storage: Storage) -> GuestView:
     is_active = domain.is_active()
     slots, nics = layout(live, record, storage), nics_of(live, record)
     has_agent = live.agent_connected and power_state == "RUNNING"
-    addresses = addresses_by_mac(domain.handle, nics, has_agent) if is_active else {}
+    disks = _disks(domain, slots, storage)
+    # The guest's own word comes first: a lease outlives the address that it gave.
+    told = told_by_agent(domain, nics) if has_agent else None
+    addresses = known_to_host(domain, nics) if is_active and told is None else told or {}
     properties: GuestProperties = {
         **origin_of(slots[ROOT_DISK].volume if ROOT_DISK in slots else None, record).get("declared", {}),
         **record["properties"],
-        **_disks(domain, slots, storage),
+        **disks,
         "name": config.name,
         "driver": record["driver"],
         "powerState": power_state,
@@ -116,6 +123,8 @@ def read_guest(domain: Domain, record: Record, storage: Storage) -> GuestView:
         "freeMemorySlots": live.free_memory_slots,
         "ballooned": max(0, live.plugged_memory - live.memory),
     }
+    if has_agent and told is None:
+        facts["agentSilent"] = True
     if "owedPower" in record:
         facts["owedPower"] = record["owedPower"]
     return {"id": record["id"], "properties": properties, "facts": facts}

@@ -39,7 +39,7 @@ class Volumes(OwnVolumes):
         if not checksum and guest["image"] == before.get("image") and "imageChecksum" in before:
             # The same image as before, even if its source has changed or gone.
             image = images.claim(before["imageChecksum"], pool, volume["path"])
-        image = image or images.obtain(guest["image"], checksum, pool, volume["path"], self._task)
+        image = image or images.obtain(guest["image"], wanted, pool, volume["path"], self._task)
         check_root_size(intent, image["size"])
         size = max(image["size"], before.get("rootDiskSize", 0), wanted.get("rootDiskSize", 0))
         self._storage.make(volume["path"], "qcow2", size, (image["path"], image["diskFormat"]))
