@@ -16,10 +16,10 @@ from pulumi_salt_host.drivers.lxc.archives import POOL
 from pulumi_salt_host.drivers.lxc.config import Config
 from pulumi_salt_host.drivers.lxc.host import SHARED, LxcHost
 from pulumi_salt_host.drivers.lxc.owners import IdMap
-from pulumi_salt_host.drivers.lxc.programs import run
 from pulumi_salt_host.drivers.lxc.root import Root
 from pulumi_salt_host.guests.records import Origin
 from pulumi_salt_host.images.formats import MIB
+from pulumi_salt_host.programs import run
 from pulumi_salt_host.task import Task
 
 USER_NAMESPACE = f"lxc.include = {SHARED}/config/userns.conf"
@@ -97,7 +97,7 @@ class Builder:
         return system_lines(config)
 
     def _unpack(self, wanted: GuestProperties, user: str) -> str:
-        archive = self._host.images.obtain(wanted["image"], wanted.get("imageChecksum"), POOL, user, self._task)
+        archive = self._host.images.obtain(wanted["image"], wanted, POOL, user, self._task)
         self._tree.mkdir(parents=True)
         self._tree.chmod(0o755)
         options = ("--numeric-owner", "--same-permissions", "--xattrs", "--xattrs-include=*")

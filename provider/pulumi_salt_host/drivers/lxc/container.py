@@ -10,7 +10,7 @@ from pathlib import Path
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.properties import PowerState
 from pulumi_salt_host.drivers.lxc.config import Config
-from pulumi_salt_host.drivers.lxc.programs import run
+from pulumi_salt_host.programs import run
 
 _STATES: dict[str, PowerState] = {"STOPPED": "STOPPED", "FROZEN": "PAUSED", "FREEZING": "PAUSED"}
 _CAUSES_SHOWN = 3

@@ -14,8 +14,8 @@ from pulumi_salt_host.drivers.lxc.rules import RULES
 from pulumi_salt_host.drivers.lxc.view import read_guest
 from pulumi_salt_host.files import file_name
 from pulumi_salt_host.guests.records import FileRecords, Record, Records, new_record
-from pulumi_salt_host.images.formats import MIB, inspect_archive
-from pulumi_salt_host.images.reading import read_through
+from pulumi_salt_host.images.formats import MIB
+from pulumi_salt_host.images.reading import ARCHIVES, read_through
 from pulumi_salt_host.site import Site, fingerprint, machine_memory, machine_threads
 from pulumi_salt_host.task import Task
 
@@ -71,7 +71,7 @@ class LxcDriver:
     def check_image(self, intent: Intent, task: Task) -> None:
         wanted = intent["wanted"]
         if "image" in wanted:
-            read_through(wanted, self._host.site, inspect_archive, task)
+            read_through(wanted, self._host.site, ARCHIVES, task)
         if "cloneFrom" in wanted and self._host.stopped_source(wanted["cloneFrom"]).name == wanted["name"]:
             raise HostError(Code.INVALID, "cloneFrom: that is the container itself; name another")
 

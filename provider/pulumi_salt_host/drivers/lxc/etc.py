@@ -4,6 +4,7 @@ import hashlib
 import os
 import secrets
 import stat
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -26,7 +27,7 @@ def files_for(name: str, dns: GuestDns | None, minion_files: dict[str, str]) -> 
     return files | {path: (text.removesuffix("\n").split("\n"), ("",)) for path, text in minion_files.items()}
 
 
-def digest(files: Files) -> str:
+def digest(files: object) -> str:
     return hashlib.sha256(repr(files).encode()).hexdigest()
 
 
@@ -43,16 +44,17 @@ def _lines_of(etc: int, name: str) -> list[str]:
     return []
 
 
-def _open_folder(tree: Path, folders: list[str]) -> int:
+def _open_folder(tree: Path, folders: list[str], may_make: bool = True) -> int:
     """Those under /etc are made if need be, for its owner alone."""
     flags = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
     parent = os.open(tree / "etc", flags)
     for name in folders:
         try:
             with suppress(FileExistsError):
-                owner = os.fstat(parent)
-                os.mkdir(name, 0o700, dir_fd=parent)
-                os.chown(name, owner.st_uid, owner.st_gid, dir_fd=parent, follow_symlinks=False)
+                if may_make:
+                    owner = os.fstat(parent)
+                    os.mkdir(name, 0o700, dir_fd=parent)
+                    os.chown(name, owner.st_uid, owner.st_gid, dir_fd=parent, follow_symlinks=False)
             inner = os.open(name, flags, dir_fd=parent)
         finally:
             os.close(parent)
@@ -60,7 +62,28 @@ def _open_folder(tree: Path, folders: list[str]) -> int:
     return parent
 
 
-def write(tree: Path, path: str, lines: list[str], in_place_of: tuple[str, ...]) -> None:
+def _look(tree: Path, folders: list[str], look: Callable[[int], list[str]]) -> list[str] | None:
+    try:
+        folder = _open_folder(tree, folders, may_make=False)
+    except OSError:
+        return None
+    try:
+        return look(folder)
+    finally:
+        os.close(folder)
+
+
+def names_in(tree: Path, folder: str) -> list[str] | None:
+    """None if it has no such folder."""
+    return _look(tree, folder.split("/"), os.listdir)
+
+
+def read(tree: Path, path: str) -> list[str]:
+    *folders, name = path.split("/")
+    return _look(tree, folders, lambda folder: _lines_of(folder, name)) or []
+
+
+def write(tree: Path, path: str, lines: list[str], in_place_of: tuple[str, ...], mode: int | None = None) -> None:
     """Keeps the lines that begin otherwise. It follows no link, since the container's root may have made it."""
     *folders, name = path.split("/")
     try:
@@ -71,7 +94,7 @@ def write(tree: Path, path: str, lines: list[str], in_place_of: tuple[str, ...])
     try:
         with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=etc), "w") as file:
             os.fchown(file.fileno(), owner.st_uid, owner.st_gid)
-            os.fchmod(file.fileno(), 0o600 if folders else 0o644)
+            os.fchmod(file.fileno(), mode or (0o600 if folders else 0o644))
             kept = [line for line in _lines_of(etc, name) if not line.startswith(in_place_of)]
             file.writelines(f"{line}\n" for line in kept + lines)
         os.replace(temporary, name, src_dir_fd=etc, dst_dir_fd=etc)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.drivers.lxc.mounts import unescape
-from pulumi_salt_host.drivers.lxc.programs import run
+from pulumi_salt_host.programs import run
 from pulumi_salt_host.task import Task
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2

@@ -9,12 +9,11 @@ from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.messages import GuestView, Intent
 from pulumi_salt_host.contract.properties import GuestProperties, PowerState
 from pulumi_salt_host.contract.words import quoted
-from pulumi_salt_host.drivers.lxc import etc, folders, identity, limits, mounts, profiles, settings
+from pulumi_salt_host.drivers.lxc import etc, folders, identity, limits, mounts, network_files, nics, profiles, settings
 from pulumi_salt_host.drivers.lxc.config import Config
 from pulumi_salt_host.drivers.lxc.container import Container, check_config
 from pulumi_salt_host.drivers.lxc.host import LxcHost
 from pulumi_salt_host.drivers.lxc.owners import IdMap
-from pulumi_salt_host.drivers.lxc.programs import run
 from pulumi_salt_host.drivers.lxc.root import Root
 from pulumi_salt_host.drivers.lxc.roots import Roots
 from pulumi_salt_host.drivers.lxc.snapshots import Snapshots
@@ -25,6 +24,7 @@ from pulumi_salt_host.guests.records import Record, Records
 from pulumi_salt_host.plan.changes import Change, Kind
 from pulumi_salt_host.plan.differences import assumed_properties
 from pulumi_salt_host.plan.planner import Plan
+from pulumi_salt_host.programs import run
 from pulumi_salt_host.task import Task
 
 
@@ -68,6 +68,8 @@ class LxcGuest:
         if "rootDiskSize" in wanted and "rootDiskSize" not in intent.get("filled", []) and store != "LOOP":
             raise HostError(Code.INVALID, "rootDiskSize: only the backingStore LOOP has a size; set that, or remove it")
         ids = self._ids_for(wanted)
+        if ids.ranges and (reason := self._host.closed_to_unprivileged()):
+            raise HostError(Code.INVALID, f"unprivileged: {reason} on the host")
         config = settings.new_config(self._host.defaults, wanted, ids, record)
         self._check_settings(wanted, folder)
         staged = self._roots.workspace / "new"
@@ -85,6 +87,7 @@ class LxcGuest:
         for name in ("cpuShares", "networkProfile", "dns"):
             if name in wanted:
                 cast(dict[str, Any], record["properties"])[name] = cast(dict[str, Any], wanted)[name]
+        record["setsAddresses"] = True
         self._records.save(record)
         staged.rename(folder)
 
@@ -125,6 +128,9 @@ class LxcGuest:
 
     def apply(self, change: Change, intent: Intent) -> None:
         container, remembered = self._container, self.record["properties"]
+        # Until then its owner may have set them inside it, with more than we know of.
+        if change.kind in (Kind.NIC_ADDRESS, Kind.NETWORK_PROFILE):
+            self.record["setsAddresses"] = True
         if change.property in limits.NAMES:
             value = cast(dict[str, Any], intent["wanted"])[change.property]
             if change.property == "memory" and container.power_state() != "STOPPED":
@@ -155,13 +161,18 @@ class LxcGuest:
                 remembered.pop("networkProfile", None)
 
     def rebuild(self) -> None:
+        self.record["setsAddresses"] = True
         self._roots.swap(self._container, Path(self.record["volumes"][-1]["path"]))
 
     def publish_settings(self) -> None:
         container, files = self._container, self._files_in_etc()
         identity.mark(container.folder, self.record["id"], container.name)
-        if etc.digest(files) == self.record.get("seedDigest"):
+        static = nics.static_by_name(container.config(), self.record) if "setsAddresses" in self.record else {}
+        if (digest := etc.digest([files, static] if static else files)) == self.record.get("seedDigest"):
             return
+        if static:
+            with container.editing() as config:
+                nics.spell_broadcasts_out(config)
         pid = container.status()[1]
         stopped = None if pid else Root.required(container.config(), "dns").mounted(self._roots.workspace)
         with stopped or nullcontext(Path(f"/proc/{pid}/root")) as tree:
@@ -172,7 +183,9 @@ class LxcGuest:
                     etc.remove(tree, name)
             for name, (lines, in_place_of) in files.items():
                 etc.write(tree, name, lines, in_place_of)
-        self.record["seedDigest"] = etc.digest(files)
+            if "setsAddresses" in self.record:
+                network_files.write(tree, static, self.record["properties"].get("dns", {}))
+        self.record["seedDigest"] = digest
         self._records.save(self.record)
 
     def start_minion(self) -> None:

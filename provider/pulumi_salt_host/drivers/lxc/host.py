@@ -1,6 +1,8 @@
 """One LXC path, and what the host offers to its containers."""
 
+import os
 import shutil
+import stat
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -12,10 +14,10 @@ from pulumi_salt_host.drivers.lxc import identity, mounts
 from pulumi_salt_host.drivers.lxc.archives import Archives
 from pulumi_salt_host.drivers.lxc.config import Config
 from pulumi_salt_host.drivers.lxc.container import Container
-from pulumi_salt_host.drivers.lxc.programs import run
 from pulumi_salt_host.drivers.lxc.root import Root
 from pulumi_salt_host.images.cache import ImageCache
-from pulumi_salt_host.images.formats import inspect_archive
+from pulumi_salt_host.images.reading import ARCHIVES
+from pulumi_salt_host.programs import run
 from pulumi_salt_host.site import Site
 
 SHARED = Path("/usr/share/lxc")
@@ -31,7 +33,7 @@ class LxcHost:
         if not (self.path.is_absolute() and self.path.is_dir()):
             code = Code.UNREACHABLE if chosen else Code.NO_DRIVER
             raise HostError(code, f"it has no LXC path {self.path}; make or mount that, or set pulumi:lxc:path")
-        self.images = ImageCache(site, Archives(site.state_folder), inspect_archive)
+        self.images = ImageCache(site, Archives(site.state_folder), ARCHIVES)
 
     @cached_property
     def defaults(self) -> Config:
@@ -46,6 +48,16 @@ class LxcHost:
     def workspace(self, guest_id: str) -> Path:
         """Beside the containers, so that a rename brings in what was made there."""
         return self.path / ".pulumi-salt" / guest_id
+
+    def closed_to_unprivileged(self) -> str | None:
+        """An unprivileged container's root is a stranger to the host, and has to pass through each folder."""
+        path = self.path.resolve()
+        for folder in (path, *path.parents):
+            if not (folder.stat().st_mode & stat.S_IXOTH or "system.posix_acl_access" in os.listxattr(folder)):
+                return (
+                    f"an unprivileged container cannot start, since it may not enter {folder}. Run `chmod o+x {folder}`"
+                )
+        return None
 
     def templates(self) -> list[str]:
         return sorted(path.name.removeprefix("lxc-") for path in SHARED.glob("templates/lxc-*"))

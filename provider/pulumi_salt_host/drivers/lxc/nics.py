@@ -12,8 +12,9 @@ from typing import Any, cast
 from pulumi_salt_host.contract.errors import HostError
 from pulumi_salt_host.contract.properties import GuestNic
 from pulumi_salt_host.drivers.lxc.config import Config, split
-from pulumi_salt_host.drivers.lxc.programs import run
 from pulumi_salt_host.guests.records import Record
+from pulumi_salt_host.plan.nics import static_addresses
+from pulumi_salt_host.programs import run
 
 _KEYS = {
     "bridge": "link",
@@ -62,6 +63,21 @@ def nics_of(config: Config, record: Record) -> dict[int, GuestNic]:
         for number, nic in written.items()
         if nic.keys() & {"bridge", "mac"} and config.get(f"lxc.net.{number}.type") not in ("empty", "none")
     }
+
+
+def static_by_name(config: Config, record: Record) -> dict[str, GuestNic]:
+    """Those with a static address, by their names in the container."""
+    found = nics_of(config, record)
+    return {config.get(f"lxc.net.{n}.name") or f"eth{n}": nic for n, nic in found.items() if static_addresses(nic)}
+
+
+def spell_broadcasts_out(config: Config) -> None:
+    """LXC 5.0 works out a wrong one, on which networkd gives the interface up."""
+    for key in (f"lxc.net.{number}.ipv4.address" for number in _numbers(config)):
+        with suppress(ValueError):
+            (written,) = config.values(key)
+            network = ipaddress.IPv4Interface(written).network
+            config.set(key, f"{written} {network.broadcast_address if network.num_addresses > 2 else '0.0.0.0'}")
 
 
 def put(config: Config, record: Record, number: int, nic: GuestNic) -> None:

@@ -10,8 +10,8 @@ from pathlib import Path
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.properties import BackingStore
 from pulumi_salt_host.drivers.lxc.config import Config
-from pulumi_salt_host.drivers.lxc.programs import run
 from pulumi_salt_host.images.formats import MIB
+from pulumi_salt_host.programs import run
 
 KEY = "lxc.rootfs.path"
 _UNUSED_TAIL = 8

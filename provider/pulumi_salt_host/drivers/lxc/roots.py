@@ -12,11 +12,11 @@ from pulumi_salt_host.drivers.lxc.config import Config
 from pulumi_salt_host.drivers.lxc.container import Container
 from pulumi_salt_host.drivers.lxc.host import LxcHost
 from pulumi_salt_host.drivers.lxc.owners import IdMap
-from pulumi_salt_host.drivers.lxc.programs import run
 from pulumi_salt_host.drivers.lxc.root import Root
 from pulumi_salt_host.drivers.lxc.view import swapped_in
 from pulumi_salt_host.files import make_folder
 from pulumi_salt_host.guests.records import Origin, Record, Records, Volume
+from pulumi_salt_host.programs import run
 from pulumi_salt_host.task import Task
 
 
