@@ -1,6 +1,5 @@
 """Files that survive a crash and two writers."""
 
-import fcntl
 import hashlib
 import json
 import os
@@ -68,6 +67,9 @@ def write_file(path: Path, content: bytes, mode: int = 0o600) -> None:
 
 
 def _try_lock(path: Path) -> int | None:
+    # Only now: the plugin imports this module too, and Windows has no fcntl.
+    import fcntl
+
     descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

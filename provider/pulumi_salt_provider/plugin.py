@@ -18,8 +18,16 @@ _FINISH_SECONDS = 3600
 
 def _exit_with(parent: int) -> None:
     """A CLI that is killed leaves its plugins behind, and they would go on changing hosts."""
-    while os.getppid() == parent:
-        time.sleep(_WATCH_SECONDS)
+    if sys.platform == "win32":
+        import psutil
+
+        # An orphan keeps its parent's id there. That parent may be a launcher of pip's, which stays for us.
+        launchers = ("python", "pulumi-resource-salt", "cmd")
+        above = (each for each in psutil.Process().parents() if not each.name().lower().startswith(launchers))
+        next(above, psutil.Process(parent)).wait()
+    else:
+        while os.getppid() == parent:
+            time.sleep(_WATCH_SECONDS)
     os._exit(1)
 
 
@@ -42,8 +50,12 @@ async def _serve(engine_address: str) -> None:
     server = grpc.aio.server(options=limits)
     provider_pb2_grpc.add_ResourceProviderServicer_to_server(Servicer(engine_address), server)
     port = server.add_insecure_port("127.0.0.1:0")
-    interrupted = asyncio.Event()
-    asyncio.get_running_loop().add_signal_handler(signal.SIGINT, interrupted.set)
+    interrupted, loop = asyncio.Event(), asyncio.get_running_loop()
+    try:
+        loop.add_signal_handler(signal.SIGINT, interrupted.set)
+    except NotImplementedError:
+        # On Windows Ctrl-C reaches every process of the console, and the engine ends a plugin by other means.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
     await server.start()
     print(port, flush=True)
     # The engine ends a plugin so. Ctrl-C comes as a Cancel.

@@ -61,7 +61,7 @@ def test_a_container_joins_and_its_key_goes_with_it(lab, api_stack, lxcs, states
     states.write_text(MARK + FAIL)
     with served(script) as (url, asked), recorded_events() as events:
         checksum = "sha256:" + hashlib.sha256(script.encode()).hexdigest()
-        install = {"version": "3008", "script_url": url, "script_checksum": checksum}
+        install = {"script_url": url, "script_checksum": checksum}
         minion = {"grains": {"role": "007"}, "config": CONFIG, "highstate": True, "install": install}
         api_stack.declare("Container", "box", name="box", template="busybox", mounts=mounts, minion=minion)
         said = api_stack.up(fails=True)

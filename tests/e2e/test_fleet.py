@@ -61,6 +61,7 @@ def test_fifty_machines_cost_few_jobs_and_a_slow_one_delays_no_other(lab, stack,
     # One host is down: its machines stay, and the other's are refreshed and updated.
     before = stack.state()
     kvm1.virsh("setvcpus", before["vm0"]["id"], 3, "--config")
+    stack.environment["SALT_RESPONSE_TIMEOUT"] = "8s"
     with lab.stopped("kvm2", "salt-minion"):
         assert 'host "kvm2": the minion did not answer' in stack.refresh(fails=True)
         after = stack.state()

@@ -7,7 +7,7 @@ import pytest
 
 from pulumi_salt_provider.resources.guests.writing import Writing
 from support.engine import Failed, Managed
-from support.master import accepted_keys, wait_for_minions
+from support.master import IMPATIENT, accepted_keys, wait_for_minions
 
 DATA = [{"name": "data", "size": "64MiB", "deletionPolicy": "DELETE"}]
 
@@ -90,6 +90,7 @@ def test_a_stopped_machine_moves_and_its_old_host_knows_where(lab, managed, kvm1
     for path in kvm1.machine(vm.id).disks().values():
         qemu_io(path, "write -P 7 60M 4k")
     unaware = vm.fork()
+    unaware.settings |= IMPATIENT
     vm.up(host="kvm2")
     after = kvm2.machine(vm.id)
     assert (kvm1.guests(), kvm1.files(), after.power_state()) == ({}, set(), "STOPPED")

@@ -1,11 +1,8 @@
-"""Other versions of Salt, and other ways of installing the host package, each in a lab of its own."""
-
-import os
-import subprocess
+"""Other versions of Salt, libvirt and LXC, and other ways to install the host package, each in a lab of its own."""
 
 import pytest
 
-from lab.checkout import ROOT
+from support.own_lab import run_in_lab
 
 LIFECYCLE = ["tests/e2e/test_lifecycle.py", "-k", "api"]
 
@@ -27,6 +24,14 @@ LIFECYCLE = ["tests/e2e/test_lifecycle.py", "-k", "api"]
     ids=["3006-lifecycle", "extension-doctor", "3007-lifecycle", "extension-lifecycle", "3006-fleet", "3006-esxi"],
 )
 def test_it_passes_there(salt, command):
-    lab = [ROOT / "tests/lab/run", "fleet", "esxi", "--", *command]
-    done = subprocess.run(lab, cwd=ROOT, env=os.environ | {"LAB_SALT": salt}, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+    run_in_lab(["fleet", "esxi"], command, LAB_SALT=salt)
+
+
+@pytest.mark.full
+def test_the_protocol_tests_pass_on_debian_13():
+    without_libvirt_or_lxc = "esxi or nova or flavors or secrets or cgroup_v2 or stored_formats"
+    script = (
+        "libvirtd --version | grep ' 11\\.' && lxc-ls --version | grep '^6\\.' && "
+        f"pytest -p no:cacheprovider tests/protocol -m 'not full' -k 'not ({without_libvirt_or_lxc})'"
+    )
+    run_in_lab(["embedded", "fleet"], ["sh", "-c", script], LAB_DEBIAN="trixie")

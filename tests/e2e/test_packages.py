@@ -9,6 +9,7 @@ import pytest
 
 from lab.checkout import ROOT, TOOLS
 from pulumi_salt_host import __version__
+from support.servers import web_server
 from support.shell import shell
 from support.stack import without_master
 
@@ -53,6 +54,15 @@ def test_the_plugin_archive_which_names_a_missing_extra(run, local):
     assert "pulumi-salt-provider[libvirt]" in run("pulumi preview || exit 1", code=1)
     run(f"home/plugins/resource-salt-v{__version__}/venv/bin/pip install -q libvirt-python")
     assert runs_the_quickstart(run, local)
+
+
+def test_a_fresh_runner_fetches_the_plugin_from_where_its_sdk_says(run):
+    published = TOOLS / "published"
+    run(f"pip install -q --force-reinstall --no-deps {published / SDK.name}")
+    with web_server(published, port=8099) as server:
+        run("unset PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION; pulumi preview || true")
+    assert server.asked == [f"/pulumi-resource-salt-v{__version__}-linux-amd64.tar.gz"]
+    assert "pulumi-salt-provider[libvirt]" in run("pulumi preview || exit 1", code=1)
 
 
 def test_the_checkout_in_the_project_file(run, local):

@@ -6,7 +6,7 @@ import pytest
 
 from support.engine import Failed, Managed
 from support.hypervisor import power_events
-from support.master import api_settings, command, grain, json_from, wait_for_minions
+from support.master import IMPATIENT, api_settings, command, grain, json_from, wait_for_minions
 
 HOSTS = ("kvm1", "kvm2")
 
@@ -60,7 +60,9 @@ def test_groups_hold_across_runs_and_only_a_host_that_answers_is_drained(lab, ma
         assert first.settled()
 
     with lab.stopped("kvm2", "salt-minion"):
-        assert not first.preview().changes
+        impatient = first.fork()
+        impatient.settings |= IMPATIENT
+        assert not impatient.preview().changes
     wait_for_minions("kvm2")
     with pytest.raises(Failed, match='"kvm1", "kvm2": it does not match the target'):
         first.preview()

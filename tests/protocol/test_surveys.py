@@ -7,7 +7,7 @@ import pytest
 
 from pulumi_salt_provider.models.scalars import parse_size
 from support.engine import provider
-from support.master import api_settings, wait_for_minions
+from support.master import IMPATIENT, api_settings, salt, wait_for_minions
 
 ZONES = [
     {
@@ -73,14 +73,23 @@ def test_smartos_is_listed(vmadm, settings):
 
 
 def test_a_silent_minion_is_named_if_it_is_meant(lab):
-    with lab.stopped("kvm2", "salt-minion"), provider(api_settings(username="reader")) as run:
+    with lab.stopped("kvm2", "salt-minion"), provider(api_settings(username="reader") | IMPATIENT) as run:
         found = run.invoke("getMinions", grains=["id"])
         assert ([minion["grains"] for minion in found["minions"]], found["silent"]) == (
             [{"id": "kvm1"}, {"id": "lxc1"}],
             ["kvm2"],
         )
+        assert "Run `pulumi-salt install mail1`" in found["failed"]["mail1"]
         assert (run.invoke("getHosts", target="kvm*")["silent"], run.invoke("getHosts", target="lxc*")["silent"]) == (
             ["kvm2"],
             [],
         )
     wait_for_minions("kvm2")
+
+
+def test_a_minion_without_the_package_is_listed_too(lab):
+    assert "is not available" in salt("mail1", "pulumi_host.read")
+    with provider(api_settings()) as run:
+        found = run.invoke("getMinions", target="*1 and not kvm1", grains=["id", "none"])
+    assert {minion["id"]: minion["grains"] for minion in found["minions"]} == {m: {"id": m} for m in ("lxc1", "mail1")}
+    assert (found["silent"], found["failed"]) == ([], {})

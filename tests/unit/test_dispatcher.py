@@ -28,9 +28,7 @@ KEY = rsa.generate_private_key(65537, 2048)
 PEM = serialization.Encoding.PEM
 PRIVATE = KEY.private_bytes(PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
 PUBLIC = KEY.public_key().public_bytes(PEM, serialization.PublicFormat.SubjectPublicKeyInfo).decode()
-HASTY = Patience(
-    ping=0.1, first_read=0.5, first_inventory=0.5, first_write=0.5, repeat=0.5, read=3, write=3, pause=0.01
-)
+HASTY = Patience(response=1.5, repeat=0.5, read=3, write=3, pause=0.01)
 FLAVORS = {"big": {"vcpus": 8}}
 LONG = base64.b64encode(random.Random(1).randbytes(400_000)).decode()
 
@@ -45,6 +43,7 @@ class LossySalt:
             Master({"pki_dir": folder, "pulumi_flavors": FLAVORS}),
         )
         self.loses = lambda tag: False
+        self.misses, self.delay = lambda: False, 0
         self.answer = None
         self.gate = threading.Event()
         self._answerer = Answerer(self._perform, lambda: PRIVATE, Spool(folder), self._emit)
@@ -61,9 +60,9 @@ class LossySalt:
             answer = self.answer or self._answerer.answer(arguments["request"])
             self._deliver("salt/job/1/ret/kvm1", {"fun_args": [arguments], "return": answer})
 
-        if function != "test.ping":
-            self.jobs.append(arguments["request"])
-            threading.Thread(target=job, daemon=True).start()
+        self.jobs.append(arguments["request"])
+        if not self.misses():
+            threading.Timer(self.delay, job).start()
 
     def _perform(self, item, on_progress):
         if item["operation"] == "hello":
@@ -146,8 +145,27 @@ def test_a_dead_minion_is_waited_for_once(salt):
                 await dispatcher.read("kvm1", "echo")
 
     salt.loses = lambda tag: True
-    run(salt, scenario, HASTY)
-    assert len(salt.jobs) == 1
+    run(salt, scenario, replace(HASTY, read=0))
+    assert len({request["job"] for request in salt.jobs}) == 1
+
+
+def test_a_minion_that_is_heard_again_is_asked_again(salt):
+    async def scenario(dispatcher):
+        with pytest.raises(HostError, match="raise responseTimeout"):
+            await dispatcher.write("kvm1", "echo")
+        salt.misses = lambda: False
+        salt._listener("salt/job/2/ret/kvm1", {"id": "kvm1"})
+        return await dispatcher.read("kvm1", "echo", text="back")
+
+    salt.misses = lambda: True
+    assert run(salt, scenario, HASTY) == {"text": "back"}
+
+
+@pytest.mark.parametrize(("missed", "delay"), [(1, 0), (2, 0), (0, 1.2)], ids=["missed", "missed-twice", "slow"])
+def test_a_minion_that_misses_a_job_or_is_slow_to_begin_each_is_not_dead(salt, missed, delay):
+    salt.misses, salt.delay = lambda: len(salt.jobs) <= missed, delay
+    patience = replace(HASTY, response=10)
+    assert run(salt, lambda dispatcher: dispatcher.read("kvm1", "echo", text="a"), patience) == {"text": "a"}
 
 
 @pytest.mark.parametrize(
@@ -167,7 +185,7 @@ def test_a_job_that_keeps_dying_is_given_up(salt):
     # Each job's first heartbeat arrives before the next job is sent.
     heard = set()
     salt.loses = lambda tag: tag in heard or heard.add(tag)
-    run(salt, scenario, replace(HASTY, first_write=30, write=30, repeat=1))
+    run(salt, scenario, replace(HASTY, response=30, write=30, repeat=1))
     salt.gate.set()
     assert len(salt.jobs) >= 5
 

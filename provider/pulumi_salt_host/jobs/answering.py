@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -24,6 +25,7 @@ class Answerer:
     private_key: Callable[[], bytes]
     spool: Spool
     emit: Callable[[str, Event], Any]
+    wrong_key_cure: str = "Check that `salt-key --finger` on the master and `salt-call key.finger` on the minion agree"
 
     def answer(self, request: Request | None) -> Envelope:
         """Without a request it tells only its versions."""
@@ -52,8 +54,7 @@ class Answerer:
         except (ValueError, InvalidTag, OSError) as error:
             raise HostError(
                 Code.FAILED,
-                f"it cannot open the request with its key ({error!r}). Check that `salt-key --finger` on the "
-                "master and `salt-call key.finger` on the minion agree",
+                f"it cannot open the request with its key ({error!r}). {self.wrong_key_cure}",
             ) from None
         numbers = itertools.count()
 
@@ -69,7 +70,8 @@ class Answerer:
         pages = paginate(seal.close(run_batch(items, self.perform, send)))
         if len(pages) == 1:
             return {"body": pages[0]}
-        names = [f"{request['job']}/{index}" for index in range(len(pages))]
+        # Not by the job's id alone, which a repeat has too.
+        names = [f"{request['job']}/{uuid.uuid4().hex}" for _ in pages]
         for name, page in zip(names, pages, strict=True):
             self.spool.put(name, page)
         return {"pages": names}

@@ -4,18 +4,20 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.messages import Item
 from pulumi_salt_host.contract.wire import Envelope, Request
 from pulumi_salt_host.jobs.answering import Answerer
 from pulumi_salt_host.jobs.operations import Operations, by_name
 from pulumi_salt_host.jobs.screening import screen_for_master
 from pulumi_salt_host.jobs.spool import Spool
-from pulumi_salt_host.master import catalog, keys, minion_keys, targets
+from pulumi_salt_host.master import catalog, health, hosts, keys, minion_keys, targets
 from pulumi_salt_host.master.master import Master
 
 _OPERATIONS = Operations(
     reads=by_name(
-        keys.hello, catalog.list_flavors, catalog.sealed_flavors, minion_keys.list_minion_keys, targets.resolve_target
+        *(keys.hello, catalog.list_flavors, catalog.sealed_flavors, minion_keys.list_minion_keys),
+        *(targets.resolve_target, hosts.list_hosts, health.check_health),
     ),
     writes=by_name(
         *(catalog.create_flavor, catalog.confirm_flavor, catalog.update_flavor, catalog.delete_flavor),
@@ -30,7 +32,11 @@ def answer(request: Request | None, may_write: bool, opts: Mapping[str, Any]) ->
     def perform(item: Item, on_progress: Callable[[str], None]) -> Any:
         operation = _OPERATIONS.find(item, may_write)
         screen_for_master(item["arguments"])
-        return operation(master, **item["arguments"])
+        try:
+            return operation(master, **item["arguments"])
+        except PermissionError as error:
+            cure = "Run `pulumi-salt install` as root on the master, which gives the runner its files back"
+            raise HostError(Code.FAILED, f"its user may not use {error.filename}. {cure}") from None
 
     return Answerer(
         perform,
@@ -38,4 +44,8 @@ def answer(request: Request | None, may_write: bool, opts: Mapping[str, Any]) ->
         spool=Spool(Path(opts["cachedir"], "pulumi-salt-pages")),
         # Its caller waits for the envelope.
         emit=lambda tag, event: None,
+        wrong_key_cure=(
+            "If several masters answer at one apiUrl, give the URL of one, or set pulumi_state_dir on each to a folder "
+            "that they share"
+        ),
     ).answer(request)

@@ -13,8 +13,8 @@ from pulumi_salt_host.drivers.esxi.host import operations as esxi_hosts
 from pulumi_salt_host.drivers.nova import flavors as cloud_flavors
 from pulumi_salt_host.guests import moves, snapshots
 from pulumi_salt_host.guests import operations as guests
-from pulumi_salt_host.installation import installation
-from pulumi_salt_host.jobs import surveying
+from pulumi_salt_host.installation import installation, installed_extension
+from pulumi_salt_host.jobs import health, surveying
 from pulumi_salt_host.jobs.answering import Answerer
 from pulumi_salt_host.jobs.opening import opened
 from pulumi_salt_host.jobs.operations import Operations, by_name, outdated
@@ -33,10 +33,17 @@ def cancel(site: Site, task: Task, items: list[str]) -> None:
 
 
 def about(site: Site, task: Task) -> dict[str, str]:
-    return installation()
+    return installation() | {"extension": installed_extension()}
 
 
-_SITE_READS = (about, surveying.list_endpoints, surveying.matches, surveying.survey, surveying.survey_minion)
+_SITE_READS = (
+    about,
+    health.check_health,
+    surveying.list_endpoints,
+    surveying.matches,
+    surveying.survey,
+    surveying.survey_minion,
+)
 _OPERATIONS = Operations(
     reads=by_name(
         *_SITE_READS,

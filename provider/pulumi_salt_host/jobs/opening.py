@@ -11,7 +11,6 @@ from pulumi_salt_host.jobs.operations import outdated
 from pulumi_salt_host.site import Site
 
 _CLIENTS = {
-    "libvirt": "gcc, pkg-config and libvirt-dev, then libvirt-python",
     "esxi": "pyvmomi",
     "nova": "openstacksdk",
 }

@@ -37,4 +37,5 @@ def hello(master: Master) -> Hello:
         "minions": accepted,
         "guests": guests,
         "installation": installation(),
+        "hasSyndics": bool(master.opts.get("order_masters")),
     }

@@ -1,5 +1,6 @@
 """The keys of enrolled guests. A ledger says which are ours, and no other is overwritten or deleted."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -45,6 +46,10 @@ class _Store:
 
     def delete(self, minion: str, key: str) -> None:
         if places := [place for place, found in self.find(minion).items() if is_same_key(found, key)]:
+            for path in (Path(self._opts["pki_dir"], place, minion) for place in places):
+                # Salt 3008 changes a key's mode before it removes it, and so fails on one that root has copied in.
+                if path.is_file() and os.geteuid() not in (0, path.stat().st_uid):
+                    path.unlink()
             self._keys.delete_key(match_dict={place: [minion] for place in places})
             if any(is_same_key(found, key) for found in self.find(minion).values()):
                 raise HostError(Code.FAILED, f'Salt reported success, but still has the key of "{minion}"')

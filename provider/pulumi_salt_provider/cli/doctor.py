@@ -3,23 +3,22 @@
 import asyncio
 import json
 from collections.abc import AsyncIterator, Mapping
-from typing import Literal
 
 from pulumi_salt_host import __version__
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.messages import HostDescription
+from pulumi_salt_host.contract.survey import Finding
 from pulumi_salt_host.contract.wire import APPLY, READ
+from pulumi_salt_host.contract.words import quoted
 from pulumi_salt_host.drivers import FAMILIES
 from pulumi_salt_host.installation import source_digest
 from pulumi_salt_host.plan.fit import misfits
 from pulumi_salt_provider.cli.progress import progress
-from pulumi_salt_provider.cli.targets import chosen_hosts
+from pulumi_salt_provider.cli.targets import Discovery, discover_hosts
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
 
-Finding = tuple[Literal["ok", "note", "FAIL"], str]
 
-
-def package_finding(installation: Mapping[str, str]) -> Finding:
+def _package_finding(installation: Mapping[str, str]) -> Finding:
     versions = f"package {installation['version']}, Salt {installation['salt']}, Python {installation['python']}"
     if installation["digest"] == source_digest():
         return "ok", versions
@@ -53,15 +52,28 @@ def _driver_findings(host: HostDescription) -> list[Finding]:
     ]
 
 
+async def _health(dispatcher: Dispatcher, target: str | None) -> list[Finding]:
+    try:
+        return [(mark, text) for mark, text in await dispatcher.read(target, "check_health")]
+    except HostError as error:
+        # An older package is reported as such.
+        return [] if error.code is Code.INCOMPATIBLE else [("FAIL", error.message)]
+
+
 async def _master(dispatcher: Dispatcher) -> AsyncIterator[Finding]:
-    yield package_finding((await dispatcher.hello())["installation"])
+    yield _package_finding((await dispatcher.hello())["installation"])
     yield "ok", f"flavors in the catalog: {len((await dispatcher.read(None, 'list_flavors'))['flavors'])}"
     yield await _rights(dispatcher, None, "list_flavors")
+    for finding in await _health(dispatcher, None):
+        yield finding
+    await dispatcher.channel.listen()
 
 
-async def _host(dispatcher: Dispatcher, host: str, is_named: bool) -> AsyncIterator[Finding]:
-    yield package_finding(await dispatcher.read(host, "about"))
+async def _host(dispatcher: Dispatcher, host: str) -> AsyncIterator[Finding]:
+    yield _package_finding(await dispatcher.read(host, "about"))
     yield await _rights(dispatcher, host, "about")
+    for finding in await _health(dispatcher, host):
+        yield finding
     missing, endpoints = [], await dispatcher.read(host, "list_endpoints")
     for driver in FAMILIES:
         try:
@@ -72,9 +84,11 @@ async def _host(dispatcher: Dispatcher, host: str, is_named: bool) -> AsyncItera
                 missing.append(f"no driver {driver}: {error.message}")
             else:
                 yield "FAIL", error.message
-    # Most minions of a fleet are no hypervisors.
+    if (len(missing) < len(FAMILIES) or endpoints) and host not in await dispatcher.likely_hosts(with_guests=True):
+        cure = "Add it to hosts" if dispatcher.host_target else f"Run `pulumi-salt install {host}`"
+        yield "note", f"it is not asked when a guest is placed, listed or searched for. {cure}"
     for reason in missing:
-        yield "FAIL" if is_named and len(missing) == len(FAMILIES) and not endpoints else "note", reason
+        yield "FAIL" if len(missing) == len(FAMILIES) and not endpoints else "note", reason
     for name, driver in endpoints.items():
         try:
             for mark, text in _driver_findings(await dispatcher.read(f"{name}@{host}", "describe", driver=driver)):
@@ -112,14 +126,18 @@ def _print(master: list[Finding], hosts: dict[str, list[Finding]], as_json: bool
 
 
 async def doctor(dispatcher: Dispatcher, patterns: list[str], as_json: bool) -> bool:
-    is_embedded, hosts = dispatcher.adapter.is_embedded, []
+    is_embedded, discovery = dispatcher.adapter.is_embedded, Discovery([])
     with progress("checking the master and the hosts"):
         master = [] if is_embedded else await _examine(_master(dispatcher))
         try:
-            hosts = await chosen_hosts(dispatcher, patterns)
+            discovery = await discover_hosts(dispatcher, patterns)
         except HostError:
             if _is_well(master):
                 raise
-        found = await asyncio.gather(*(_examine(_host(dispatcher, h, is_embedded or bool(patterns))) for h in hosts))
+        hosts = discovery.hosts
+        found = await asyncio.gather(*(_examine(_host(dispatcher, h)) for h in hosts))
+    if unchecked := discovery.silent + discovery.unasked:
+        reason = "did not answer" if discovery.silent else "were not asked, for want of the right to file.find"
+        master.append(("note", f"minions that may be hosts {reason}; name them to check them: {quoted(unchecked)}"))
     _print(master, dict(zip(hosts, found, strict=True)), as_json)
     return all(map(_is_well, [master, *found]))

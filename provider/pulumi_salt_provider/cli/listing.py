@@ -14,7 +14,7 @@ from pulumi_salt_host.contract.survey import DriverSurvey
 from pulumi_salt_host.contract.words import format_size
 from pulumi_salt_provider.cli.reading import read_pulumi_json
 from pulumi_salt_provider.cli.tables import table
-from pulumi_salt_provider.cli.targets import chosen_hosts
+from pulumi_salt_provider.cli.targets import named_hosts
 from pulumi_salt_provider.errors import ProviderError
 from pulumi_salt_provider.fleet.placement import stack_of
 from pulumi_salt_provider.fleet.survey import Answers, Survey
@@ -110,7 +110,7 @@ async def list_guests(
     dispatcher: Dispatcher, patterns: list[str], orphans: list[str] | None, import_file: str | None, as_json: bool
 ) -> bool:
     exports = Exports.read(orphans) if orphans else None
-    answers = await Survey(dispatcher).hosts(minions=await chosen_hosts(dispatcher, patterns) if patterns else None)
+    answers = await Survey(dispatcher).hosts(minions=await named_hosts(dispatcher, patterns) if patterns else None)
     guests, leftovers = list(guests_in(answers.found)), []
     silent = answers.silent
     if exports:

@@ -4,19 +4,21 @@ import argparse
 import asyncio
 import os
 import sys
+from pathlib import Path
 from typing import NoReturn
 
 from pulumi_salt_host import __version__
 from pulumi_salt_host.contract.errors import HostError
 from pulumi_salt_host.plan.rules import Impact
 from pulumi_salt_provider.cli.doctor import doctor
-from pulumi_salt_provider.cli.install import install
+from pulumi_salt_provider.cli.install import install, write_to
 from pulumi_salt_provider.cli.listing import list_guests
 from pulumi_salt_provider.cli.progress import progress
 from pulumi_salt_provider.cli.summary import Verdict, summary
 from pulumi_salt_provider.errors import ProviderError
-from pulumi_salt_provider.transport.choice import VARIABLES, make_adapter
-from pulumi_salt_provider.transport.dispatcher import Dispatcher
+from pulumi_salt_provider.models.provider import ProviderSettings
+from pulumi_salt_provider.models.validation import validate
+from pulumi_salt_provider.transport.choice import VARIABLES, make_dispatcher
 
 # The password comes only from the environment, since every user of a machine can see arguments.
 _OPTIONS = {
@@ -25,6 +27,8 @@ _OPTIONS = {
     "eauth": ("--eauth", "Salt's external authentication system"),
     "caBundle": ("--ca-bundle", "a PEM file to check salt-api's certificate against"),
     "masterConfig": ("--master-config", "the master's config file, to run on the master itself"),
+    "hosts": ("--hosts", "a Salt target for the minions that can hold guests"),
+    "responseTimeout": ("--response-timeout", "how long a minion may take to begin a job, such as 30s"),
 }
 
 
@@ -39,7 +43,7 @@ def _parser() -> argparse.ArgumentParser:
     printing = _Parser(add_help=False)
     printing.add_argument("--json", action="store_true", help="print JSON")
     common = _Parser(add_help=False, parents=[printing])
-    common.add_argument("hosts", nargs="*", metavar="HOST", help="minion ids or globs; by default all minions")
+    common.add_argument("patterns", nargs="*", metavar="HOST", help="minion ids or globs; by default all hosts")
     for name, (flag, text) in _OPTIONS.items():
         common.add_argument(flag, dest=name, metavar="VALUE", help=f"{text} (default: ${VARIABLES[name]})")
     common.add_argument("--insecure", action="store_true", default=None, help="accept any certificate, and http://")
@@ -50,7 +54,8 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
     installing = commands.add_parser("install", parents=[common], help="put the host package on the master and sync it")
-    installing.add_argument("--saltenv", default="base", help="the file server's environment (default: base)")
+    installing.add_argument("--saltenv", help="only this environment of the file server (default: all of file_roots)")
+    installing.add_argument("--to", type=Path, metavar="DIR", help="only write the files there, for a git repository")
     commands.add_parser("doctor", parents=[common], help="check each host, and say how to mend what is missing")
     listing = commands.add_parser("list", parents=[common], help="show the fleet's guests with their owners")
     listing.add_argument(
@@ -81,19 +86,22 @@ def _parser() -> argparse.ArgumentParser:
 
 async def _ask_salt(arguments: argparse.Namespace) -> bool:
     settings = {name: value for name in (*_OPTIONS, "insecure") if (value := getattr(arguments, name)) is not None}
-    adapter = make_adapter(settings, os.environ)
+    dispatcher = make_dispatcher(validate(ProviderSettings, settings), os.environ)
     if arguments.command == "install":
-        return await install(adapter, arguments.hosts, arguments.saltenv, arguments.json)
+        return await install(dispatcher, arguments.patterns, arguments.saltenv, arguments.json)
     if arguments.command == "list":
         options = arguments.orphans, arguments.import_file, arguments.json
         with progress("asking the hosts"):
-            return await list_guests(Dispatcher(adapter), arguments.hosts, *options)
-    return await doctor(Dispatcher(adapter), arguments.hosts, arguments.json)
+            return await list_guests(dispatcher, arguments.patterns, *options)
+    return await doctor(dispatcher, arguments.patterns, arguments.json)
 
 
 def _run(arguments: argparse.Namespace) -> int:
     if arguments.command == "summary":
         return summary(arguments.file, Impact.__members__.get(arguments.max_impact), arguments.json)
+    if arguments.command == "install" and arguments.to:
+        write_to(arguments.to, arguments.json)
+        return 0
     return 0 if asyncio.run(_ask_salt(arguments)) else 1
 
 

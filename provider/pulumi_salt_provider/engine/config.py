@@ -20,8 +20,7 @@ from pulumi_salt_provider.models.validation import validate
 from pulumi_salt_provider.resources.base import Services
 from pulumi_salt_provider.resources.claims import Claims
 from pulumi_salt_provider.resources.values import Values
-from pulumi_salt_provider.transport.choice import chosen_way, make_adapter
-from pulumi_salt_provider.transport.dispatcher import Dispatcher
+from pulumi_salt_provider.transport.choice import chosen_way, make_dispatcher
 
 _ENGINE_KEYS = ("version", "pluginDownloadURL")
 
@@ -37,7 +36,7 @@ def settings_of(config: Values) -> dict[str, Any]:
 
 
 def make_services(settings: dict[str, Any], engine_address: str, updates_after_import: bool) -> Services:
-    dispatcher = Dispatcher(make_adapter(settings, os.environ))
+    dispatcher = make_dispatcher(settings, os.environ)
     limit = Impact[settings["maxImpact"]] if "maxImpact" in settings else None
     by_family = {family: Hosts(dispatcher, family) for family in FAMILIES}
     hosts = {driver: by_family[family] for driver, family in FAMILY.items()}

@@ -8,7 +8,7 @@ from pulumi_salt_host.contract.properties import GuestProperties
 from pulumi_salt_host.contract.words import quoted
 from pulumi_salt_provider.errors import ProviderError
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
-from pulumi_salt_provider.transport.salt_functions import SaltFunctions
+from pulumi_salt_provider.transport.salt_functions import SaltFunctions, public_host_keys
 
 JOINED_OUTPUTS = ("sshHostKeys", "minionGrains")
 _GRAINS = ("os", "os_family", "kernel", "cpuarch", "machine_id")
@@ -60,7 +60,7 @@ class Joining:
         grains = {name: job["return"] for name, job in zip(_GRAINS, jobs, strict=True) if not job.get("retcode")}
         outputs["minionGrains"] = {name: str(value) for name, value in grains.items() if value}
         keys = await self._mapping("ssh.host_keys", private=False, certs=False)
-        outputs["sshHostKeys"] = [key.strip() for name, key in sorted(keys.items()) if name.endswith(".pub")]
+        outputs["sshHostKeys"] = public_host_keys(keys)
         if failure:
             raise ProviderError(f'minion "{self._minion}": {failure}')
 

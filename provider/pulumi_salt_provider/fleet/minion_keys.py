@@ -22,6 +22,10 @@ class Keys:
     async def is_accepted(self, minion: str, key: str) -> bool:
         return is_same_key(await self._dispatcher.key_of(minion), key)
 
+    async def salt_series(self) -> str:
+        """The master's major version. Salt supports no minion that is newer."""
+        return (await self._dispatcher.hello())["installation"]["salt"].partition(".")[0]
+
     async def adoptable(self, minion: str) -> str | None:
         """An accepted key that no guest of ours has."""
         return None if minion in (await self._keys())["ours"] else await self._dispatcher.key_of(minion)

@@ -1,12 +1,13 @@
 """Asks many minions at once, and notes which stay silent."""
 
 import asyncio
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.survey import DriverSurvey, MinionSurvey, Targeted
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
+from pulumi_salt_provider.transport.salt_functions import ask_all, public_host_keys
 
 T = TypeVar("T")
 # Each is a job that the master publishes to every minion.
@@ -18,6 +19,7 @@ class Answers(Generic[T]):
     found: dict[str, T] = field(default_factory=dict)
     silent: list[str] = field(default_factory=list)
     failed: dict[str, str] = field(default_factory=dict)
+    without_package: set[str] = field(default_factory=set)
 
 
 class Survey:
@@ -32,7 +34,7 @@ class Survey:
     ) -> Answers[list[DriverSurvey]]:
         """By host, without those that have no driver."""
         if minions is None:
-            minions = await (self._dispatcher.hosts() if target else self._dispatcher.likely_hosts())
+            minions = await self._dispatcher.likely_hosts(with_guests=bool(target))
         answers: Answers[list[DriverSurvey]] = await self._ask(minions, target, "survey", endpoints=endpoints)
         by_minion, answers.found = answers.found, {}
         for minion, surveys in by_minion.items():
@@ -50,7 +52,32 @@ class Survey:
         return await asyncio.shield(self._first)
 
     async def minions(self, target: str | None, grains: list[str]) -> Answers[MinionSurvey]:
-        return await self._ask(await self._dispatcher.hosts(), target, "survey_minion", grains=grains)
+        answers = await self._ask(await self._dispatcher.hosts(), target, "survey_minion", grains=grains)
+        if others := sorted(answers.without_package & answers.failed.keys()):
+            try:
+                found = await self._survey_with_salt(others, grains)
+            except HostError as error:
+                if error.code is not Code.FORBIDDEN:
+                    raise
+                cure = "it lacks the host package. Run `pulumi-salt install {}`, or mend this: {}"
+                answers.failed |= {minion: cure.format(minion, error.message) for minion in others}
+            else:
+                answers.found = dict(sorted((answers.found | found).items()))
+                answers.silent = sorted({*answers.silent, *others} - found.keys())
+                answers.failed = {minion: why for minion, why in answers.failed.items() if minion not in others}
+        return answers
+
+    async def _survey_with_salt(self, minions: list[str], grains: list[str]) -> dict[str, MinionSurvey]:
+        """Only hosts need the package. One grain at a time, since these returns are not sealed."""
+        channel = self._dispatcher.channel
+        keys = await ask_all(channel, minions, "ssh.host_keys", private=False, certs=False)
+        found: dict[str, MinionSurvey] = {m: {"grains": {}, "sshHostKeys": public_host_keys(keys[m])} for m in keys}
+        for name in grains:
+            values = await ask_all(channel, list(found), "grains.get", key=name, default=None) if found else {}
+            found = {minion: found[minion] for minion in values}
+            for minion, value in values.items():
+                found[minion]["grains"] |= {} if value is None else {name: value}
+        return found
 
     async def matches(self, host: str, target: str) -> bool:
         """By the minion's own word, since what the master remembers of it may be old."""
@@ -84,6 +111,7 @@ class Survey:
                     answers.silent.append(minion)
                 else:
                     answers.failed[minion] = error.message.removeprefix(f'host "{minion}": ')
+                    answers.without_package |= {minion} if error.code is Code.INCOMPATIBLE else set()
             else:
                 answers.found |= {} if answer is None else {minion: answer}
 
@@ -92,4 +120,4 @@ class Survey:
             meant = (await self._resolve(target))["minions"]
             answers.silent = [minion for minion in answers.silent if minion in meant]
             answers.failed = {minion: reason for minion, reason in answers.failed.items() if minion in meant}
-        return Answers(dict(sorted(answers.found.items())), sorted(answers.silent), answers.failed)
+        return replace(answers, found=dict(sorted(answers.found.items())), silent=sorted(answers.silent))

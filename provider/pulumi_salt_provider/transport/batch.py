@@ -18,6 +18,10 @@ from pulumi_salt_provider.transport.channel import Channel, Job, Silence
 _MOST_DEATHS = 4
 
 
+class NoAnswer(HostError):
+    """From a minion, while its master answers."""
+
+
 @dataclass(frozen=True)
 class Call:
     item: Item
@@ -71,9 +75,9 @@ class Batch:
                 if isinstance(error, HostError) and error.code is not Code.UNREACHABLE:
                     raise
                 silent = time.monotonic() - max([self._began, *(job.heard_at or 0 for job in self._jobs)])
-                limit = patience.write if self._function == APPLY else patience.read
+                limit = max(patience.response, patience.write if self._function == APPLY else patience.read)
                 # A master that has answered before may be restarting.
-                may_return = self._channel.has_heard(self._target if isinstance(error, Silence) else None)
+                may_return = self.is_heard if isinstance(error, Silence) else self._channel.has_heard(None)
                 self._deaths += isinstance(error, Silence) and bool(self._jobs[-1].heard_at)
                 if silent > limit or not may_return or self._deaths > _MOST_DEATHS:
                     raise error if isinstance(error, HostError) else self._no_answer(silent) from None
@@ -81,10 +85,10 @@ class Batch:
 
     def _no_answer(self, seconds: float) -> HostError:
         outcome = " The change may still be under way; run this again to finish it." if self.is_heard else ""
-        return HostError(
+        return NoAnswer(
             Code.UNREACHABLE,
-            f"the minion did not answer for {seconds:.0f}s. Check that it runs and reaches the master "
-            f"(`pulumi-salt doctor`).{outcome}",
+            f"the minion did not answer for {seconds:.0f}s. Check that it runs and is connected to this master "
+            f"(`pulumi-salt doctor`). If it is only slow, raise responseTimeout.{outcome}",
         )
 
     async def _send(self, items: list[Item]) -> None:

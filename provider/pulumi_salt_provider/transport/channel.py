@@ -10,7 +10,7 @@ from typing import Any, cast
 
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.messages import as_error
-from pulumi_salt_host.contract.wire import APPLY, EVENT_PREFIX, PROTOCOL, Envelope, Event, Request
+from pulumi_salt_host.contract.wire import EVENT_PREFIX, PROTOCOL, Envelope, Event, Request
 from pulumi_salt_provider.transport.adapter import Adapter
 
 _TICK_SECONDS = 0.1
@@ -20,15 +20,11 @@ _TICK_SECONDS = 0.1
 class Patience:
     """Seconds of silence. A job that runs sends a heartbeat every two."""
 
-    # For a minion that has not been heard in this process. A ping tells a dead one from one that is
-    # still looking for a function that it lacks.
-    ping: float = 1.5
-    first_read: float = 10
-    # A refresh waits this long for each host that is down.
-    first_inventory: float = 4
-    first_write: float = 20
-    # For one that has.
+    # Until a job begins.
+    response: float = 30
+    # Until it is published again: a minion misses jobs while it connects, and after the master has rotated its key.
     repeat: float = 12
+    # In all, once it has begun, or while a master that has answered before is down.
     read: float = 30
     write: float = 120
     pause: float = 1
@@ -75,14 +71,14 @@ class Channel:
         self.adapter = adapter
         self.patience = patience
         self._jobs: dict[str, Job] = {}
-        self._heard: set[str | None] = set()
+        self._heard: dict[str | None, float] = {}
         self._watchers: dict[str, list[dict[str, Mapping[str, Any]]]] = {}
         self._listening = False
         self._last_event = 0.0
         self._connecting = asyncio.Lock()
 
-    def has_heard(self, target: str | None) -> bool:
-        return target in self._heard
+    def has_heard(self, target: str | None, since: float = 0) -> bool:
+        return self._heard.get(target, -1) >= since
 
     def open_job(self, target: str | None, on_event: Callable[[Event], None]) -> Job:
         job = Job(uuid.uuid4().hex, target, on_event, asyncio.get_running_loop().create_future())
@@ -114,40 +110,34 @@ class Channel:
             answer = await self.adapter.run(function, request)
             self._hear(job)
         else:
-            await self.listen()
-            await self.adapter.publish(job.target, function, {"request": request})
-            answer = await self._await_return(job, job.target, self._first_wait(function, request))
+            answer = await self._await_return(job, job.target, function, request)
         return _envelope(answer, function)
 
-    def _first_wait(self, function: str, request: Request) -> float:
-        if function == APPLY:
-            return self.patience.first_write
-        is_inventory = request.get("operations") == ["inventory"]
-        return self.patience.first_inventory if is_inventory else self.patience.first_read
+    async def _await_return(self, job: Job, minion: str, function: str, request: Request) -> Any:
+        """Each repeat has the same id, so that the answer to any of them will do."""
 
-    async def _await_return(self, job: Job, minion: str, first_wait: float) -> Any:
-        patience, published, pinged = self.patience, time.monotonic(), False
+        async def publish() -> float:
+            await self.listen()
+            await self.adapter.publish([minion], function, {"request": request})
+            return time.monotonic()
+
+        patience, first = self.patience, await publish()
+        # Each repeat costs a slow minion a process, so they come ever more seldom.
+        next_repeat = min(patience.repeat, patience.response / 2)
         while not (await asyncio.wait([job.returned], timeout=_TICK_SECONDS))[0]:
-            silent = time.monotonic() - (job.heard_at or published)
-            if self.adapter.is_embedded:
+            silent = time.monotonic() - (job.heard_at or first)
+            if self.adapter.is_embedded or silent < (patience.repeat if job.heard_at else next_repeat):
                 continue
-            if self.has_heard(minion):
-                if silent > patience.repeat:
-                    # A firewall may have dropped the stream without a word.
-                    self._listening &= time.monotonic() - self._last_event < patience.repeat
-                    raise Silence
-            elif silent > first_wait:
+            # A firewall may have dropped the stream without a word.
+            self._listening &= time.monotonic() - self._last_event < patience.repeat
+            if job.heard_at or silent >= patience.response:
                 raise Silence
-            elif silent > patience.ping and not pinged:
-                pinged = True
-                # The ACL need not allow it.
-                with suppress(HostError):
-                    await self.adapter.publish(minion, "test.ping", {})
+            next_repeat = min(2 * next_repeat, patience.response)
+            await publish()
         return job.returned.result()
 
     def _hear(self, job: Job) -> None:
-        job.heard_at = time.monotonic()
-        self._heard.add(job.target)
+        job.heard_at = self._heard[job.target] = time.monotonic()
 
     def _on_event(self, tag: str, data: Mapping[str, Any]) -> None:
         """Any minion can put anything on the bus."""
@@ -159,7 +149,7 @@ class Channel:
                     self._hear(job)
                     job.on_event(data["data"])
             elif tag.startswith("salt/job/") and tag.endswith(f"/ret/{data['id']}"):
-                self._heard.add(data["id"])
+                self._heard[data["id"]] = time.monotonic()
                 for returns in self._watchers.get(data["id"], []):
                     returns[tag.split("/")[2]] = data
                 job = self._jobs[data["fun_args"][0]["request"]["job"]]

@@ -8,6 +8,8 @@ from pulumi_salt_provider.errors import InvalidInputs
 from pulumi_salt_provider.models.provider import ProviderSettings
 from pulumi_salt_provider.models.validation import validate
 from pulumi_salt_provider.transport.adapter import Adapter
+from pulumi_salt_provider.transport.channel import Patience
+from pulumi_salt_provider.transport.dispatcher import Dispatcher
 from pulumi_salt_provider.transport.embedded import EmbeddedAdapter
 
 VARIABLES = {
@@ -17,6 +19,8 @@ VARIABLES = {
     "eauth": "SALTAPI_EAUTH",
     "caBundle": "SALTAPI_CA_BUNDLE",
     "masterConfig": "SALT_MASTER_CONFIG",
+    "hosts": "SALT_HOSTS",
+    "responseTimeout": "SALT_RESPONSE_TIMEOUT",
 }
 _HOST_SETTINGS = "SALT_HOST_SETTINGS"
 # Each of these chooses a way. Among variables, the first wins.
@@ -46,8 +50,23 @@ def _from_file(environment: Mapping[str, str]) -> Any:
     return content
 
 
+def _inherited(environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: environment[variable] for name, variable in VARIABLES.items() if environment.get(variable)}
+
+
+def _only(values: Mapping[str, Any], *names: str) -> dict[str, Any]:
+    return {name: values[name] for name in names if name in values}
+
+
+def make_dispatcher(settings: Mapping[str, Any], environment: Mapping[str, str]) -> Dispatcher:
+    """`settings` are validated already."""
+    values = validate(ProviderSettings, _only(_inherited(environment), "hosts", "responseTimeout")) | dict(settings)
+    patience = Patience(response=values.get("responseTimeout", Patience.response))
+    return Dispatcher(make_adapter(settings, environment), patience, values.get("hosts"))
+
+
 def make_adapter(settings: Mapping[str, Any], environment: Mapping[str, str]) -> Adapter:
-    inherited = {name: environment[variable] for name, variable in VARIABLES.items() if environment.get(variable)}
+    inherited = _inherited(environment)
     way = chosen_way(settings) or next((name for name in _WAYS if name in inherited), "hostSettings")
     if way == "hostSettings":
         return EmbeddedAdapter(settings["hostSettings"] if way in settings else _from_file(environment))
@@ -59,7 +78,9 @@ def make_adapter(settings: Mapping[str, Any], environment: Mapping[str, str]) ->
 
     from pulumi_salt_provider.transport.salt_api import SaltApi, SaltApiAdapter
 
-    values = validate(ProviderSettings, values)
+    values = validate(
+        ProviderSettings, _only(values, "apiUrl", "username", "password", "eauth", "caBundle", "insecure")
+    )
     for name in ("username", "password"):
         if name not in values:
             raise InvalidInputs((name, f"salt-api needs it; set it, or {VARIABLES[name]}"))

@@ -10,10 +10,11 @@ from typing import Any
 
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.messages import Catalog, Hello, Item, as_error
+from pulumi_salt_host.contract.survey import KnownHosts
 from pulumi_salt_host.contract.wire import APPLY, READ, KeyAgreement
-from pulumi_salt_host.contract.words import nearest
+from pulumi_salt_host.contract.words import BEHIND_SYNDICS, nearest
 from pulumi_salt_provider.transport.adapter import Adapter
-from pulumi_salt_provider.transport.batch import Batch, Call
+from pulumi_salt_provider.transport.batch import Batch, Call, NoAnswer
 from pulumi_salt_provider.transport.channel import Channel, Patience
 from pulumi_salt_provider.transport.embedded import LOCAL
 
@@ -43,13 +44,16 @@ def _named(target: str | None, error: HostError) -> HostError:
 class Dispatcher:
     """A target is a minion's id, or None for the runner."""
 
-    def __init__(self, adapter: Adapter, patience: Patience | None = None) -> None:
+    def __init__(self, adapter: Adapter, patience: Patience | None = None, host_target: str | None = None) -> None:
         self.adapter = adapter
+        self.host_target = host_target
+        """The setting `hosts`."""
         self.channel = Channel(adapter, patience or Patience())
         self.is_cancelled = False
         """Whether the engine has asked for all work to end."""
         self._lanes: dict[tuple[str | None, str], _Lane] = {}
         self._hello: asyncio.Task[Hello] | None = None
+        self._known_hosts: asyncio.Task[KnownHosts] | None = None
         self._silent: dict[str | None, tuple[float, HostError]] = {}
         self._writing: dict[str, str] = {}
         self._background: set[asyncio.Task[Any]] = set()
@@ -57,10 +61,25 @@ class Dispatcher:
     async def hosts(self) -> list[str]:
         return sorted(await self._minions())
 
-    async def likely_hosts(self) -> list[str]:
-        """Without enrolled guests, or each search would cost a job for each guest."""
-        guests = set(() if self.adapter.is_embedded else (await self.hello()).get("guests", ()))
-        return [host for host in await self.hosts() if host not in guests]
+    async def likely_hosts(self, with_guests: bool = False) -> list[str]:
+        """The minions that can hold guests. An enrolled guest counts only if asked for, or if `hosts` names it."""
+        if self.adapter.is_embedded:
+            return [LOCAL]
+        self._known_hosts = self._known_hosts or self._spawn(self.read_known_hosts())
+        hosts = (await asyncio.shield(self._known_hosts))["hosts"]
+        guests = set(() if with_guests or self.host_target else (await self.hello()).get("guests", ()))
+        return [host for host in hosts if host not in guests]
+
+    async def read_known_hosts(self) -> KnownHosts:
+        try:
+            known: KnownHosts = await self.read(None, "list_hosts", target=self.host_target)
+        except HostError as error:
+            if error.code is not Code.INCOMPATIBLE or self.host_target:
+                raise
+            # An older runner lacks it.
+            return {"hosts": await self.hosts(), "others": []}
+        minions = await self._minions()
+        return {"hosts": [host for host in known["hosts"] if host in minions], "others": known["others"]}
 
     async def _minions(self) -> Collection[str]:
         return [LOCAL] if self.adapter.is_embedded else (await self.hello())["minions"]
@@ -93,7 +112,8 @@ class Dispatcher:
                 f'no master is set, so the only host is "{LOCAL}", not "{host}". '
                 "Set apiUrl (SALTAPI_URL) or masterConfig (SALT_MASTER_CONFIG)",
             )
-        raise HostError(Code.INVALID, f'the master has accepted no minion "{host}". {nearest(host, known)}')
+        syndics = f" {BEHIND_SYNDICS}" if (await self.hello()).get("hasSyndics") else ""
+        raise HostError(Code.INVALID, f'the master has accepted no minion "{host}". {nearest(host, known)}{syndics}')
 
     async def hello(self) -> Hello:
         return await asyncio.shield(self._greet())
@@ -132,9 +152,10 @@ class Dispatcher:
             await self.hello()
         if function == APPLY and target is not None and item["operation"] != "cancel":
             self._writing[item["id"]] = target
+        reading = _READ_SECONDS + self.channel.patience.response
         # The host keeps the time limit where it safely can. This is for a host that hangs.
         limit = 2 * item["timeout"] + _GRACE_SECONDS if item["timeout"] else None
-        limit = limit or (_READ_SECONDS if function == READ and item["operation"] != "check_image" else None)
+        limit = limit or (reading if function == READ and item["operation"] != "check_image" else None)
         try:
             return await asyncio.wait_for(self._call(target, function, item, on_progress), limit)
         except asyncio.TimeoutError:
@@ -185,15 +206,13 @@ class Dispatcher:
 
     async def _run(self, target: str | None, function: str, lane: _Lane, calls: list[Call]) -> None:
         try:
-            # Or each resource on a dead host would wait in its turn.
-            if (silent := self._silent.get(target)) and time.monotonic() < silent[0]:
-                raise silent[1]
+            self._fail_if_silent(target)
             lane.running.append(batch := Batch(self.channel, target, function, self._public_key(target), calls))
             try:
                 await batch.run()
             except HostError as error:
                 if error.code is Code.UNREACHABLE:
-                    self._silent[target] = (time.monotonic() + self.channel.patience.read, error)
+                    self._silent[target] = (time.monotonic(), error)
                 raise
             finally:
                 lane.running.remove(batch)
@@ -201,6 +220,14 @@ class Dispatcher:
             for call in calls:
                 if not call.outcome.done():
                     call.outcome.set_exception(error)
+
+    def _fail_if_silent(self, target: str | None) -> None:
+        """Or each resource on a dead host would wait in its turn. A master gets another chance after a while."""
+        if target in self._silent:
+            since, error = self._silent[target]
+            holds = isinstance(error, NoAnswer) or time.monotonic() - since < self.channel.patience.read
+            if holds and not self.channel.has_heard(target, since):
+                raise error
 
     def _public_key(self, target: str | None) -> str | None:
         """None only for the first call, which fetches the keys, and inside this process."""

@@ -35,7 +35,7 @@ class EmbeddedAdapter:
 
         self._deliver = deliver
 
-    async def publish(self, minion: str, function: str, arguments: Mapping[str, Any]) -> str:
+    async def publish(self, minions: list[str], function: str, arguments: Mapping[str, Any]) -> str:
         call = await self._function(0, function)
 
         def job() -> None:

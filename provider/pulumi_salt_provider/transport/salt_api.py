@@ -3,7 +3,8 @@
 import asyncio
 import json
 import ssl
-from collections.abc import Mapping
+import time
+from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,15 +13,17 @@ import httpx
 
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.wire import READ, Request
-from pulumi_salt_provider.transport.adapter import Listener
+from pulumi_salt_provider.transport.adapter import REQUEST_SECONDS, SYNC_SECONDS, Listener, NotWritable
 from pulumi_salt_provider.transport.bundling import Bundler, Low
 
-# salt-api never answers while its master is down.
-REQUEST_SECONDS = 20
-_SYNC_SECONDS = 180
 _RECONNECT_SECONDS = 0.5
+_FIRST_LINE_SECONDS = 10
 # Only reads, since a job of a bundle that fails may be published twice.
 _BUNDLED = (READ, "test.ping")
+_PAM_CURE = (
+    ". A master that runs as `salt` refuses every local user until it may read /etc/shadow: run "
+    "`usermod --append --groups shadow salt` there, then restart salt-master and salt-api"
+)
 _AUTHENTICATION_ERRORS = ("EauthAuthenticationError", "TokenAuthenticationError", "AuthorizationError")
 
 
@@ -32,6 +35,12 @@ class SaltApi:
     eauth: str
     ca_bundle: str | None
     insecure: bool
+
+
+@dataclass(frozen=True)
+class _Events:
+    response: httpx.Response
+    lines: AsyncIterator[str]
 
 
 class _Refused(Exception):
@@ -60,12 +69,16 @@ class SaltApiAdapter:
         self._logging_in = asyncio.Lock()
         self._stream: asyncio.Task[None] | None = None
         self._reads = Bundler(self._publish_together)
+        self._buffering: tuple[float, HostError] | None = None
+        """Until when it holds, or each host would wait in its turn."""
 
     async def listen(self, listener: Listener) -> None:
-        response = await self._open_events()
+        if self._buffering and time.monotonic() < self._buffering[0]:
+            raise self._buffering[1]
+        events = await self._open_events()
         if self._stream:
             self._stream.cancel()
-        self._stream = asyncio.create_task(self._follow(response, listener))
+        self._stream = asyncio.create_task(self._follow(events, listener))
 
     async def close(self) -> None:
         """salt-api keeps a thread for each stream."""
@@ -73,11 +86,11 @@ class SaltApiAdapter:
             self._stream.cancel()
         await self._http.aclose()
 
-    async def publish(self, minion: str, function: str, arguments: Mapping[str, Any]) -> str:
-        low = {"client": "local_async", "tgt": [minion], "tgt_type": "list", "fun": function, "kwarg": arguments}
+    async def publish(self, minions: list[str], function: str, arguments: Mapping[str, Any]) -> str:
+        low = {"client": "local_async", "tgt": minions, "tgt_type": "list", "fun": function, "kwarg": arguments}
         answer = await self._reads.call(low) if function in _BUNDLED else None
         if answer is None:
-            answer = await self.call(low, f"{function} on {minion}")
+            answer = await self.call(low, f"{function} on {minions[0] if len(minions) == 1 else 'the minions'}")
         if not (isinstance(answer, dict) and answer.get("jid")):
             raise HostError(Code.UNREACHABLE, "the master did not publish the job; check that its key is accepted")
         return str(answer["jid"])
@@ -95,9 +108,9 @@ class SaltApiAdapter:
         low = {"client": "runner", "fun": function, "kwarg": {"request": request}}
         return await self.call(low, f"the runner {function}")
 
-    async def run_any(self, function: str, **arguments: Any) -> Any:
+    async def run_any(self, function: str, /, **arguments: Any) -> Any:
         low = {"client": "runner", "fun": function, "kwarg": arguments}
-        return await self.call(low, f"the runner {function}", _SYNC_SECONDS)
+        return await self.call(low, f"the runner {function}", SYNC_SECONDS)
 
     async def write_files(self, files: Mapping[str, str], saltenv: str) -> None:
         for path, text in files.items():
@@ -106,7 +119,7 @@ class SaltApiAdapter:
             said = answer["data"]["return"] if isinstance(answer, dict) else answer
             # It reports success also when it refuses, and so only its words tell.
             if not str(said).startswith("Wrote data"):
-                raise HostError(Code.FAILED, f"the master did not write {path} under its file_roots: {said}")
+                raise NotWritable(f"the master did not write to its file_roots ({str(said).strip().splitlines()[-1]})")
 
     async def call(self, low: Low, right: str, seconds: float = REQUEST_SECONDS) -> Any:
         token = await self._login(stale="")
@@ -133,7 +146,7 @@ class SaltApiAdapter:
                     raise HostError(
                         Code.FORBIDDEN,
                         f'salt-api at {api.url} refused the login of "{api.username}" with eauth "{api.eauth}"; '
-                        "check username, password and eauth",
+                        f"check username, password and eauth{_PAM_CURE if api.eauth == 'pam' else ''}",
                     ) from None
             return self._token
 
@@ -188,29 +201,51 @@ class SaltApiAdapter:
             reason = f"cannot be reached ({error or type(error).__name__}); check apiUrl, and that salt-api runs"
         raise HostError(Code.UNREACHABLE, f"salt-api at {url} {reason}")
 
-    async def _open_events(self) -> httpx.Response:
-        token = ""
-        for _ in range(2):
-            token = await self._login(stale=token)
-            response = await self._send("GET", "/events", None, token, REQUEST_SECONDS)
-            if response.status_code != httpx.codes.OK:
-                await response.aclose()
-            with suppress(_Refused):
-                self._check_status(response)
-                return response
-        raise HostError(Code.FORBIDDEN, f'salt-api does not let "{self._api.username}" read /events')
+    async def _start_events(self, token: str) -> _Events:
+        """salt-api sends its first line at once."""
+        response = await self._send("GET", "/events", None, token, REQUEST_SECONDS)
+        try:
+            self._check_status(response)
+            await anext(lines := response.aiter_lines(), None)
+        except BaseException as error:
+            await response.aclose()
+            if isinstance(error, httpx.HTTPError):
+                raise HostError(Code.UNREACHABLE, f"salt-api at {self._api.url} broke /events off; try again") from None
+            raise
+        return _Events(response, lines)
 
-    async def _follow(self, response: httpx.Response | None, listener: Listener) -> None:
+    async def _open_events(self) -> _Events:
+        """Each try follows a login, which tells a master that is down from a stream that is held back."""
+        token, refusals, silences = "", 0, 0
+        while refusals < 2 and silences < 2:
+            token = await self._login(stale=token)
+            try:
+                return await asyncio.wait_for(self._start_events(token), _FIRST_LINE_SECONDS)
+            except _Refused:
+                refusals += 1
+            except asyncio.TimeoutError:
+                silences += 1
+        if refusals > silences:
+            raise HostError(Code.FORBIDDEN, f'salt-api does not let "{self._api.username}" read /events')
+        error = HostError(
+            Code.FAILED,
+            f"salt-api at {self._api.url} answers, but nothing arrives from /events, so a proxy in front of it "
+            "holds the stream back. In nginx, set `proxy_buffering off;` for that location",
+        )
+        self._buffering = (time.monotonic() + REQUEST_SECONDS, error)
+        raise error
+
+    async def _follow(self, events: _Events | None, listener: Listener) -> None:
         """What is missed while it reconnects is asked for again by the dispatcher."""
         while True:
             with suppress(httpx.HTTPError, HostError):
-                response = response or await self._open_events()
-                async for line in response.aiter_lines():
+                events = events or await self._open_events()
+                async for line in events.lines:
                     if line.startswith("data: "):
                         with suppress(ValueError, KeyError):
                             event = json.loads(line.removeprefix("data: "))
                             listener(event["tag"], event["data"])
-            if response:
-                await response.aclose()
-            response = None
+            if events:
+                await events.response.aclose()
+            events = None
             await asyncio.sleep(_RECONNECT_SECONDS)

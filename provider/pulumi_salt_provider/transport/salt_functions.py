@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from typing import Any
 
 from pulumi_salt_host.contract.errors import Code, HostError
@@ -13,6 +14,24 @@ _PING_SECONDS = (1.0, 5.0)
 _ASK_AFTER_SECONDS = 15
 _SILENCE_SECONDS = 300
 _TRIES = 3
+
+
+def public_host_keys(told: Any) -> list[str]:
+    """From what `ssh.host_keys` returns. A minion without `ssh` returns an error's text."""
+    keys = told if isinstance(told, dict) else {}
+    return [key.strip() for name, key in sorted(keys.items()) if name.endswith(".pub")]
+
+
+async def ask_all(channel: Channel, minions: list[str], function: str, **arguments: Any) -> dict[str, Any]:
+    """In one job. A minion that stays silent is missing from the answer."""
+    with ExitStack() as watches:
+        returns = {minion: watches.enter_context(channel.watching(minion)) for minion in minions}
+        await channel.listen()
+        job = await channel.adapter.publish(minions, function, arguments)
+        end = time.monotonic() + channel.patience.response
+        while time.monotonic() < end and not all(job in each for each in returns.values()):
+            await asyncio.sleep(_TICK_SECONDS)
+    return {minion: each[job]["return"] for minion, each in returns.items() if job in each}
 
 
 class SaltFunctions:
@@ -36,7 +55,7 @@ class SaltFunctions:
                 pause = min(pause * 1.5, max(_PING_SECONDS[1], (time.monotonic() - began) / 5))
         return False
 
-    async def run(self, function: str, **arguments: Any) -> Mapping[str, Any]:
+    async def run(self, function: str, /, **arguments: Any) -> Mapping[str, Any]:
         """Its `return`, `retcode` and `jid`. It is run again if it is lost, so it must bear that."""
         with self._channel.watching(self._minion) as returns:
             for _ in range(_TRIES):
@@ -60,11 +79,11 @@ class SaltFunctions:
             questions.append(await self._publish("saltutil.find_job", jid=job))
         return True
 
-    async def _publish(self, function: str, **arguments: Any) -> str:
+    async def _publish(self, function: str, /, **arguments: Any) -> str:
         """Empty while the master cannot be reached: it may be restarting."""
         try:
             await self._channel.listen()
-            return await self._channel.adapter.publish(self._minion, function, arguments)
+            return await self._channel.adapter.publish([self._minion], function, arguments)
         except HostError as error:
             if error.code is not Code.UNREACHABLE:
                 raise

@@ -19,6 +19,8 @@ _SETTLED_BY_HOST = ("nics", "disks", "dns", "mounts", "minion")
 def of_new_guest(inputs: Values) -> Values:
     open_names = {*_SETTLED_BY_HOST, *({"name", "rootDiskSize"} & set(filled(inputs)))}
     known = {name: value for name, value in state.wanted_of(inputs).items() if name not in open_names}
+    if known.pop("imageSums", None):
+        open_names.add("imageChecksum")
     outputs = state.outputs_of(cast(GuestProperties, known), {}, inputs, None)
     return Values(
         outputs.public | dict.fromkeys(inputs.unknown | (open_names & inputs.plain.keys()), UNKNOWN),

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from pulumi_salt_host.contract.errors import HostError
 from pulumi_salt_host.contract.messages import IMAGE_PROPERTIES
+from pulumi_salt_host.contract.properties import GuestMinion
 from pulumi_salt_host.contract.wire import READ
-from pulumi_salt_host.contract.words import minion_id
+from pulumi_salt_host.contract.words import minion_id, quoted
 from pulumi_salt_host.drivers import REMOTE
 from pulumi_salt_host.plan.changes import Kind
 from pulumi_salt_host.plan.differences import with_assumed
@@ -137,6 +138,8 @@ class GuestResource:
         wanted, host = state.wanted_of(inputs), await self._siting.of_new_guest(step, inputs)
         if "minion" in wanted and (minion := state.minion_id_of(wanted)):
             await self._services.keys.require_free(minion, step.urn, self._deleted_first.get(step.urn))
+        if "minion" in wanted and host:
+            await self._warn_of_masters(step, wanted["minion"], host)
         if step.urn not in self._deleted_first or not host or inputs.unknown & {*IMAGE_PROPERTIES}:
             return
         # The old guest is deleted before the new one is tried.
@@ -145,6 +148,14 @@ class GuestResource:
             await self._services.dispatcher.call(host, READ, item, step.status)
         except HostError as error:
             raise InvalidInputs(("image", f"the new guest could not be made: {error.message}")) from None
+
+    async def _warn_of_masters(self, step: Step, minion: GuestMinion, host: str) -> None:
+        if "masters" not in minion and len(masters := (await self._hosts.describe(host))["masters"]) > 1:
+            step.tell(
+                "warning",
+                f"it gets its host's masters {quoted(masters)}, and its key is accepted only on the one that the "
+                "provider reaches. Accept it on the others with salt-key, or give minion.masters",
+            )
 
     async def _check_update(self, step: Step, old: Stored, news: Values, ahead: Outlook) -> None:
         """What Check cannot know, since it does not get the outputs."""

@@ -41,7 +41,11 @@ _DERIVED: dict[str, tuple[Path, ...]] = {
 
 
 def wanted_of(inputs: Values) -> GuestProperties:
-    return cast(GuestProperties, inputs.typed(AnyGuest))
+    wanted = inputs.typed(AnyGuest)
+    # A file of sums may change, so it is no part of the image's identity, as a checksum is.
+    if "://" in wanted.get("imageChecksum", ""):
+        wanted["imageSums"] = wanted.pop("imageChecksum")
+    return cast(GuestProperties, wanted)
 
 
 def stored_view(old: Stored) -> GuestView:
@@ -135,13 +139,16 @@ def live_properties(view: GuestView, host: str, inputs: Values, old: Stored | No
     macs = dict.fromkeys(nic.get("mac", "") for nic in nics)
     # Only its minion can tell these.
     joined = cast(GuestProperties, {name: value for name, value in before.items() if name in JOINED_OUTPUTS})
+    found = [address for mac in macs for address in addresses.get(mac, [])]
+    if view["facts"].get("agentSilent") and before.get("nics") == nics:
+        found = before["ipAddresses"] or found
     return {
         **joined,
         **live,
         "host": host,
         "nics": nics,
         "macAddresses": [mac for mac in macs if mac],
-        "ipAddresses": [address for mac in macs for address in addresses.get(mac, [])],
+        "ipAddresses": found,
     }
 
 
@@ -162,7 +169,7 @@ def _derived(outputs: Values, inputs: Values) -> set[Path]:
 
 
 def outputs_of(live: GuestProperties, facts: Mapping[str, Any], inputs: Values, old: Stored | None) -> Values:
-    notes = {name: value for name, value in facts.items() if name not in ("addresses", "secretPaths")}
+    notes = {name: value for name, value in facts.items() if name not in ("addresses", "agentSilent", "secretPaths")}
     plain = respelt(AnyGuest, live, inputs) | settings_of(inputs) | {FACTS: notes}
     if "flavor" in facts and facts["flavor"] != inputs.plain.get(FLAVOR_NAME):
         plain["flavor"] = facts["flavor"]

@@ -43,7 +43,7 @@ class Writing:
         self._last_request = ""
 
     async def create(self, host: str, inputs: Values) -> tuple[str, Values]:
-        step, intent = self._step, state.intent_of(self._step.urn, inputs)
+        step, intent = self._step, await self._with_salt_series(state.intent_of(self._step.urn, inputs))
         forerunners = []
         if "minion" in intent["wanted"]:
             forerunners = await self._services.keys.forerunners(step.urn, str(state.minion_id_of(intent["wanted"])))
@@ -68,7 +68,7 @@ class Writing:
         return guest_id, _outputs(result, host, inputs, None)
 
     async def update(self, old: Stored, news: Values, ahead: Outlook) -> Values:
-        intent, is_away, turn = ahead.intent, bool(old.facts.get("away")), None
+        intent, is_away, turn = await self._with_salt_series(ahead.intent), bool(old.facts.get("away")), None
         if group := intent["groups"].get("spread"):
             member = Member(group, old.id, self._step.name, is_away, ahead.plan.impact > Impact.LIVE)
             turn = self._services.rolling.updating(member, self._step.status)
@@ -94,6 +94,11 @@ class Writing:
         if "minion" in outputs or "minion" in old.inputs.plain:
             known = {outputs["minionId"]: old.facts["minionKey"]} if "minionId" in outputs else {}
             await self._services.keys.delete(old.id, known)
+
+    async def _with_salt_series(self, intent: Intent) -> Intent:
+        if "install" not in intent["wanted"].get("minion", {}):
+            return intent
+        return {**intent, "saltSeries": await self._services.keys.salt_series()}
 
     async def _bring_to_host(self, old: Stored, ahead: Outlook) -> tuple[str, GuestView | None]:
         """With the guest as it is there, if that is not the host that the state has."""

@@ -1,0 +1,58 @@
+"""What `pulumi-salt doctor` can learn only on a minion."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from pulumi_salt_host.contract.errors import HostError
+from pulumi_salt_host.contract.survey import Finding
+from pulumi_salt_host.contract.words import SERVE_THE_PACKAGE, quoted
+from pulumi_salt_host.drivers.lxc.host import LxcHost
+from pulumi_salt_host.images.sources import FILE_CLIENT
+from pulumi_salt_host.installation import is_synced, running_digest
+from pulumi_salt_host.site import Site
+from pulumi_salt_host.task import Task
+
+
+def _removal(site: Site) -> Iterator[Finding]:
+    """A highstate syncs the environments that its top file matches, and removes what those lack."""
+    with FILE_CLIENT:
+        top = site.salt["state.show_top"]()
+        environments = list(top) if isinstance(top, dict) and top else ["base"]
+        served = [site.salt["cp.get_file_str"]("salt://_modules/pulumi_host.py", saltenv=e) for e in environments]
+    if not (any(served) and all(running_digest() in text for text in served if text)):
+        yield (
+            "FAIL",
+            (
+                f"its next highstate would remove or replace the package, since the file server lacks this one "
+                f"in {quoted(environments)}. {SERVE_THE_PACKAGE}"
+            ),
+        )
+
+
+def _masters(site: Site) -> list[str]:
+    """From its files, since a job sees only the master that sent it."""
+    import salt.config
+
+    if not site.opts.get("multimaster") or site.only_driver:
+        return []
+    masters = salt.config.minion_config(site.opts["conf_file"], minion_id=site.opts["id"])["master"]
+    return masters if isinstance(masters, list) else [masters]
+
+
+def _findings(site: Site) -> Iterator[Finding]:
+    if is_synced(site.opts):
+        yield from _removal(site)
+    masters = _masters(site)
+    if len(masters) > 1 and site.opts.get("master_type") == "failover":
+        cure = "Remove master_type from its config, so that it connects to all"
+        yield "note", f"it fails over between masters, and answers only while it is connected to this one. {cure}"
+    if len(masters) > 1:
+        cure = "Flavors and the keys of guests are kept on one, so always reach that one"
+        yield "note", f"it has the masters {quoted(masters)}. {cure}"
+    with suppress(HostError):
+        if not site.only_driver and (reason := LxcHost(site).closed_to_unprivileged()):
+            yield "note", reason
+
+
+def check_health(site: Site, task: Task) -> list[Finding]:
+    return list(_findings(site))

@@ -1,0 +1,46 @@
+import pytest
+
+from pulumi_salt_host.master.health import check_health
+from pulumi_salt_host.master.hosts import sort_minions
+from pulumi_salt_host.master.master import Master
+
+LINUX = {"kernel": "Linux"}
+HOST = (LINUX | {"pulumi_drivers": ["libvirt"]}, {})
+
+
+@pytest.mark.parametrize(
+    ("cached", "is_host", "may_become_one"),
+    [
+        (HOST, True, False),
+        ((LINUX | {"pulumi_drivers": []}, {}), False, True),
+        ((LINUX, {}), False, True),
+        ((LINUX, {"pulumi": "text"}), False, True),
+        (({"kernel": "Windows"}, {}), False, False),
+        (({"kernel": "SunOS", "os": "SmartOS"}, {}), True, False),
+        ((LINUX, {"pulumi": {"endpoints": {"esx1": {}}}}), True, False),
+        (({"kernel": "proxy"}, {"proxy": {"proxytype": "pulumi_esxi"}}), True, False),
+        (({"kernel": "proxy"}, {"proxy": {"proxytype": "junos"}}), False, False),
+        (({}, {}), True, True),
+    ],
+)
+def test_which_minions_are_hosts(cached, is_host, may_become_one):
+    known = sort_minions({"kvm1": HOST, "it": cached})
+    assert ("it" in known["hosts"], "it" in known["others"]) == (is_host, may_become_one)
+
+
+def test_before_any_minion_has_the_grain_each_linux_minion_is_asked():
+    assert sort_minions({"a": (LINUX, {}), "b": ({"kernel": "Windows"}, {})})["hosts"] == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "marks"),
+    [
+        ({}, []),
+        ({"cluster_id": "a"}, ["FAIL"]),
+        ({"cluster_id": "a", "pulumi_state_dir": "/shared"}, []),
+        ({"minion_data_cache": False}, ["note"]),
+    ],
+)
+def test_what_doctor_finds_in_a_masters_config(settings, marks, tmp_path):
+    usual = {"minion_data_cache": True, "pki_dir": str(tmp_path), "extension_modules": str(tmp_path)}
+    assert [mark for mark, _ in check_health(Master(usual | settings))] == marks
