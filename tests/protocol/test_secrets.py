@@ -1,14 +1,17 @@
 """What the engine gets to see of secrets: in the state, in lines and in errors."""
 
 import json
+import re
 import shutil
 
 import pytest
 
+from pulumi_salt_provider.engine.scrubbing import scrub
 from pulumi_salt_provider.models.registry import RESOURCES
 from support import markers
 from support.engine import SIGNATURE, Failed, Managed, provider, secret
 from support.markers import MARKER, WORD
+from support.servers import web_server
 
 
 def in_clear(value):
@@ -152,3 +155,24 @@ def test_no_refusal_tells_a_secret_text(lab, local, lxc, esxi, endpoint_settings
                     refusals.append(str(failure))
     assert any("[secret]" in refusal for refusal in refusals)
     assert [text for text in (*refusals, *(line for _, line in run.lines)) if MARKER.search(text)] == []
+
+
+def test_no_part_of_a_secret_url_is_told(declare, tmp_path):
+    with web_server(tmp_path) as server, pytest.raises(Failed, match="404") as failure:
+        declare(image=secret(f"{server.url}/hunter2 token/disk.qcow2?key=hunter3")).up()
+    assert re.findall(rf"hunter|disk\.qcow2|127\.0|{server.server_port}", str(failure.value)) == []
+
+
+def test_the_beginning_of_a_long_secret_name_is_not_told(declare, local):
+    with pytest.raises(Failed) as failure:
+        declare(name=secret("секретное" * 7), powerState="RUNNING", maxVcpus=300).up()
+    assert "секрет" not in str(failure.value), failure.value
+    assert (
+        scrub("cannot open domain-1-секретноесек\ufffd/log", [], ["секретное" * 7])
+        == "cannot open domain-1-[secret]\ufffd/log"
+    )
+
+
+def test_secret_template_options_get_a_warning(container):
+    told = container(templateOptions={"password": secret("hunter2")}).preview()
+    assert "templateOptions is marked secret, but cannot be kept so" in told.text

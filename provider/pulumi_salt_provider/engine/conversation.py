@@ -47,7 +47,7 @@ class Conversation:
         return values
 
     def scrub(self, message: str) -> str:
-        return scrub(message, self._secrets | self._secret_names)
+        return scrub(message, self._secrets, self._secret_names)
 
     def tell(self, kind: Literal["status", "info", "warning"], message: str) -> None:
         self._shows_status = kind == "status" and bool(message)

@@ -3,10 +3,10 @@
 import html
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from pulumi_salt_host.contract.words import format_size, hostname
 from pulumi_salt_provider.errors import InvalidInputs
@@ -18,6 +18,8 @@ from pulumi_salt_provider.resources.values import Path, Values
 _HIDDEN = "[secret]"
 # Hiding a shorter text would garble messages, and so give it away.
 _SHORTEST_HIDDEN = 3
+_SHORTEST_BEGINNING = 6
+_URL = re.compile(r"\w+://(?:([^/]*)@)?([^/?#]*)([^?#]*)\??([^#]*).*")
 _NUMBER = re.compile(r"(?<![\w.:/-])\d+(?![\w/-]|[.:]\w)")
 _MAC = re.compile(r"[0-9a-f]{2}([:-][0-9a-f]{2}){5}")
 _WITH_PREFIX_LENGTH = re.compile(r"([0-9a-f.:]+)/\d+")
@@ -68,12 +70,27 @@ def _spellings(text: str) -> Iterator[str]:
         yield mac[0].replace("-", ":")
     if address := _WITH_PREFIX_LENGTH.fullmatch(text):
         yield address[1]
+    if url := _URL.fullmatch(text.strip()):
+        login, server, path, query = url.groups("")
+        parts = (*login.split(":"), server, server.rpartition(":")[0], path, path.rpartition("/")[2], query)
+        values = (pair.partition("=")[2] for pair in query.split("&"))
+        yield from (form for part in (*parts, *values) for form in (part, quote(part, "%/"), unquote(part)))
 
 
-def scrub(message: str, secrets: Iterable[str | int]) -> str:
-    known = set(secrets)
+def _without_beginnings(message: str, text: str) -> str:
+    """libvirt and the kernel cut a long name short, even inside a character."""
+    while len(text) > _SHORTEST_BEGINNING and (start := message.find(text[:_SHORTEST_BEGINNING])) >= 0:
+        length = max(end for end in range(len(text) + 1) if message.startswith(text[:end], start))
+        message = message[:start] + _HIDDEN + message[start + length :]
+    return message
+
+
+def scrub(message: str, secrets: Iterable[str | int], names: Collection[str] = ()) -> str:
+    known = {*secrets, *names}
     texts = {spelling for secret in known if isinstance(secret, str) for spelling in _spellings(secret)}
     numbers = {str(secret) for secret in known if str(secret).isdigit()}
     for text in sorted(texts, key=len, reverse=True):
         message = message.replace(text, _HIDDEN) if len(text) >= _SHORTEST_HIDDEN else message
+    for name in (name for name in names if name[:_SHORTEST_BEGINNING] not in _HIDDEN):
+        message = _without_beginnings(message, name)
     return _NUMBER.sub(lambda found: _HIDDEN if found[0] in numbers else found[0], message)

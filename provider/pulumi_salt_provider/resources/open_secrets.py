@@ -28,6 +28,8 @@ def _reasons(inputs: Values) -> Iterator[tuple[str, str]]:
         yield "placement.target", "Salt's matcher logs it at debug level"
     if _is_secret(inputs, "image") and str(inputs.plain["image"]).lower().startswith("salt://"):
         yield "image", "Salt's file server logs and caches a salt:// file by its path"
+    if _is_secret(inputs, "templateOptions"):
+        yield "templateOptions", "a template takes them as arguments, which any user of the host can read while it runs"
     if _is_secret(inputs, "guest") and re.fullmatch(_UUID, str(inputs.plain["guest"])):
         yield "guest", "a guest's id is part of the snapshot's, and Pulumi keeps ids in clear"
 
