@@ -17,7 +17,9 @@ seen = {}
 
 
 def perform(operation, **arguments):
-    return operation(driver, Task(uuid.uuid4().hex, None, site.state_folder, lambda status: None), **arguments)
+    return operation(
+        driver, Task({"id": uuid.uuid4().hex, "timeout": None}, site.state_folder, lambda status: None), **arguments
+    )
 
 
 def change(impact="LIVE", **wanted):

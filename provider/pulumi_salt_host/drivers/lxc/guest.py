@@ -101,6 +101,8 @@ class LxcGuest:
         self._check_settings(
             cast(GuestProperties, {name: wanted[name] for name in changed & wanted.keys()}), container.folder
         )
+        if changed & {"memory", "lxcConfig"} and "memory" in wanted:
+            limits.check_swap(wanted.get("lxcConfig", container.config().raw), wanted["memory"])
         if "memory" in changed and not plan.stops and container.power_state() != "STOPPED":
             self._check_memory(wanted["memory"])
         for change in plan.changes(Kind.NETWORK_PROFILE):

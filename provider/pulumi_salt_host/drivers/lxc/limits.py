@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 from pulumi_salt_host.contract.errors import Code, HostError
@@ -15,6 +16,7 @@ from pulumi_salt_host.images.formats import MIB, in_mib
 from pulumi_salt_host.site import machine_memory, machine_threads
 
 NAMES = ("vcpus", "memory", "cpuset", "cpuShares")
+_MEMORY, _WITH_SWAP = "memory.limit_in_bytes", "memory.memsw.limit_in_bytes"
 _PERIOD = 100_000
 _NO_LIMIT = 2**60
 # What it uses may grow between our look and the change.
@@ -40,7 +42,7 @@ def _files(name: str, value: Any, version: int) -> dict[str, str]:
     if name == "cpuShares":
         return {"cpu.weight": str(_weight(value))} if version == 2 else {"cpu.shares": str(value)}
     if name == "memory":
-        return {"memory.max" if version == 2 else "memory.limit_in_bytes": str(value * MIB)}
+        return {"memory.max" if version == 2 else _MEMORY: str(value * MIB)}
     if version == 2:
         return {"cpu.max": f"{value * _PERIOD} {_PERIOD}"}
     return {"cpu.cfs_period_us": str(_PERIOD), "cpu.cfs_quota_us": str(value * _PERIOD)}
@@ -132,9 +134,37 @@ def check_cpuset(cpuset: str) -> None:
         raise HostError(Code.INVALID, f"cpuset: the host has the CPUs {online}; choose among those")
 
 
+def check_swap(raw: list[str], size: int) -> None:
+    """The program's own line comes last, and so cannot be raised for it."""
+    most = _parse("memory", lambda file: Config(raw).get(_prefix(1) + _WITH_SWAP), 1, None)
+    if cgroup_version() == 1 and most is not None and most < size:
+        raise HostError(
+            Code.REFUSED, f"memory: it could not start, since lxcConfig has a lower {_WITH_SWAP}; raise that"
+        )
+
+
+def _raised_swap_limit(get: Callable[[str], str | None], size: int) -> dict[str, str]:
+    """On cgroup v1 it covers memory and swap, and must not be below the memory. The room for swap stays."""
+    before, with_swap = _parse("memory", get, 1, None), _parse("memory", lambda _: get(_WITH_SWAP), 1, None)
+    if with_swap is None or size <= (before or with_swap):
+        return {}
+    return {_WITH_SWAP: str(int((size + max(0, with_swap - (before or with_swap))) * MIB))}
+
+
 def change(container: Container, name: str, value: Any) -> None:
+    has_swap_limit = name == "memory" and cgroup_version() == 1
     if container.power_state() != "STOPPED":
-        for file, text in _files(name, value, cgroup_version()).items():
+        files = _files(name, value, cgroup_version())
+        # The kernel may not account for swap.
+        with suppress(HostError):
+            files = (_raised_swap_limit(partial(container.lxc, "cgroup"), value) if has_swap_limit else {}) | files
+        for file, text in files.items():
             container.lxc("cgroup", file, text)
     with container.editing() as config:
+        raised = _raised_swap_limit(lambda file: config.get(_prefix(1) + file), value) if has_swap_limit else {}
         configure(config, name, value)
+        if has_swap_limit and (limit := raised.get(_WITH_SWAP) or config.get(_prefix(1) + _WITH_SWAP)):
+            # LXC writes them in their order, and the kernel refuses this one while memory has no limit.
+            config.drop(lambda key, _: key in (_prefix(1) + _MEMORY, _prefix(1) + _WITH_SWAP))
+            configure(config, name, value)
+            config.set(_prefix(1) + _WITH_SWAP, limit)

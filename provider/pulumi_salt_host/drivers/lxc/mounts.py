@@ -42,12 +42,12 @@ def mount_of(key: str, entry: str) -> ContainerMount | None:
 
 
 def mounts_of(config: Config) -> list[ContainerMount]:
-    return [mount for line in config.lines if (mount := mount_of(*split(line)))]
+    return [mount for line in config.loaded if (mount := mount_of(*split(line)))]
 
 
 def sources(config: Config) -> Iterator[Path]:
     """Of every bind mount, whoever wrote it."""
-    entries = [value for key, value in map(split, config.lines + config.raw) if key == KEY]
+    entries = [value for key, value in map(split, config.loaded + config.raw) if key == KEY]
     if (fstab := config.get("lxc.mount.fstab")) and os.path.isfile(fstab):
         entries += Path(fstab).read_text(errors="replace").splitlines()
     return (Path(mount["source"]).resolve() for mount in map(_bound, entries) if mount)
@@ -62,7 +62,7 @@ def check(mounts: list[ContainerMount], folder: Path) -> None:
 
 
 def replace(config: Config, mounts: list[ContainerMount]) -> None:
-    lines = {str(sorted(mount.items())): line for line in config.lines if (mount := mount_of(*split(line)))}
+    lines = {str(sorted(mount.items())): line for line in config.loaded if (mount := mount_of(*split(line)))}
     config.drop(lambda key, entry: mount_of(key, entry) is not None)
     # A mount comes after the one that it lies in.
     for mount in sorted(mounts, key=lambda mount: mount["target"]):

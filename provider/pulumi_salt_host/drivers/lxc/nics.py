@@ -28,7 +28,7 @@ _KEYS = {
 
 
 def _numbers(config: Config) -> list[int]:
-    return sorted({int(m[1]) for line in config.lines if (m := re.match(r"lxc\.net\.(\d+)\.", split(line)[0]))})
+    return sorted({int(m[1]) for line in config.loaded if (m := re.match(r"lxc\.net\.(\d+)\.", split(line)[0]))})
 
 
 def _parsed(name: str, text: str) -> object:
