@@ -45,7 +45,7 @@ test-full: setup tools $(DEBIAN) $(DAEMONS) $(MIDDLE_SALT) $(LANGUAGES) $(WHEELH
 	scripts/test -m "not soak"
 
 soak: setup tools
-	tests/lab/run embedded fleet esxi -- pytest -m soak tests/faults
+	tests/lab/run embedded fleet esxi nova -- pytest -m soak tests/faults
 
 bench: setup tools .tools/salt/3007/bin/salt $(ANSIBLE)
 	tests/lab/run fleet -- python -m bench $(ROWS)

@@ -1,6 +1,9 @@
 import base64
 import itertools
 import os
+import shutil
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -102,3 +105,30 @@ def nova(lab):
     cloud = Nova(next(host for host in lab.hosts.values() if host.get("driver") == "nova"))
     yield cloud
     cloud.clear()
+
+
+@pytest.fixture
+def kvm1(hypervisors):
+    return hypervisors["kvm1"]
+
+
+@pytest.fixture
+def kvm2(hypervisors):
+    return hypervisors["kvm2"]
+
+
+@pytest.fixture
+def shared_pool(lab, kvm1, kvm2):
+    """The folder of the pool "shared", which both have. QEMU could not enter pytest's own folders."""
+    folder = Path(tempfile.mkdtemp(dir=lab.folder))
+    folder.chmod(0o755)
+    for host in (kvm1, kvm2):
+        host.connection.storagePoolDefineXML(
+            f'<pool type="dir"><name>shared</name><target><path>{folder}</path></target></pool>'
+        ).create()
+        host.virsh("pool-autostart", "shared")
+    yield folder
+    for host in (kvm1, kvm2):
+        host.virsh("pool-destroy", "shared")
+        host.virsh("pool-undefine", "shared")
+    shutil.rmtree(folder)

@@ -13,6 +13,8 @@ servers = [
         image=config.require("image"),
         # They keep no data, so a new image may wipe them.
         image_update_policy=salt.ImageUpdatePolicy.REBUILD,
+        # A backup of each is then one file, which needs no image.
+        root_disk_mode=salt.RootDiskMode.FULL,
         wait_for_ip=True,
     )
     for number in range(config.get_int("count") or 2)

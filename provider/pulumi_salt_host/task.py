@@ -1,11 +1,13 @@
 """One item of a batch while it runs: its progress, its notes, and the limits on its waits."""
 
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+from pulumi_salt_host.contract.clock import require_in_time
 from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.contract.messages import Item, Known
 from pulumi_salt_host.files import file_name, locked, make_folder
 
 _CANCEL_MARK_SECONDS = 24 * 3600
@@ -25,11 +27,13 @@ def cancel(state_folder: Path, item_id: str) -> None:
 
 
 class Task:
-    def __init__(
-        self, item_id: str, timeout: float | None, state_folder: Path, on_progress: Callable[[str], None]
-    ) -> None:
-        self.id = item_id
-        self.timeout = timeout
+    def __init__(self, item: Item, state_folder: Path, on_progress: Callable[[str], None]) -> None:
+        self.id = item["id"]
+        self.timeout = timeout = item["timeout"]
+        self.known: Known = item.get("known", {})
+        self.peers = item.get("peers")
+        """None if there are no other hosts to ask."""
+        self._begin_by = item.get("deadline")
         self.notes: list[str] = []
         self._deadline = time.monotonic() + timeout if timeout else None
         self._state_folder = state_folder
@@ -63,9 +67,15 @@ class Task:
             pause = min(pause * 1.5, 0.5)
         return True
 
-    def lock(self, subject: str, status: str) -> AbstractContextManager[None]:
+    @contextmanager
+    def lock(self, subject: str, status: str) -> Iterator[None]:
+        """A write begins when it has its first."""
+
         def on_wait() -> None:
             self.report(status)
             self.checkpoint()
 
-        return locked(self._state_folder, subject, on_wait)
+        with locked(self._state_folder, subject, on_wait):
+            require_in_time(self._begin_by)
+            self._begin_by = None
+            yield

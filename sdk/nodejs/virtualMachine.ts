@@ -190,6 +190,10 @@ export class VirtualMachine extends pulumi.CustomResource {
      */
     declare public readonly restoreSnapshot: pulumi.Output<string | undefined>;
     /**
+     * On libvirt, `LINKED` (the default) makes the root disk a thin overlay of the image, and `FULL` a copy that depends on nothing. Setting `FULL` copies the image in while it runs. A full disk stays so until a rebuild.
+     */
+    declare public readonly rootDiskMode: pulumi.Output<enums.RootDiskMode | undefined>;
+    /**
      * The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size.
      */
     declare public readonly rootDiskSize: pulumi.Output<string | undefined>;
@@ -275,6 +279,7 @@ export class VirtualMachine extends pulumi.CustomResource {
             resourceInputs["placement"] = args?.placement;
             resourceInputs["powerState"] = args?.powerState;
             resourceInputs["restoreSnapshot"] = args?.restoreSnapshot;
+            resourceInputs["rootDiskMode"] = args?.rootDiskMode;
             resourceInputs["rootDiskSize"] = args?.rootDiskSize;
             resourceInputs["schedulerHints"] = args?.schedulerHints;
             resourceInputs["securityGroups"] = args?.securityGroups;
@@ -327,6 +332,7 @@ export class VirtualMachine extends pulumi.CustomResource {
             resourceInputs["placement"] = undefined /*out*/;
             resourceInputs["powerState"] = undefined /*out*/;
             resourceInputs["restoreSnapshot"] = undefined /*out*/;
+            resourceInputs["rootDiskMode"] = undefined /*out*/;
             resourceInputs["rootDiskSize"] = undefined /*out*/;
             resourceInputs["schedulerHints"] = undefined /*out*/;
             resourceInputs["securityGroups"] = undefined /*out*/;
@@ -468,6 +474,10 @@ export interface VirtualMachineArgs {
      * Setting or changing it reverts the guest and all its disks to that snapshot. Removing it does nothing.
      */
     restoreSnapshot?: pulumi.Input<string | undefined>;
+    /**
+     * On libvirt, `LINKED` (the default) makes the root disk a thin overlay of the image, and `FULL` a copy that depends on nothing. Setting `FULL` copies the image in while it runs. A full disk stays so until a rebuild.
+     */
+    rootDiskMode?: pulumi.Input<enums.RootDiskMode | undefined>;
     /**
      * The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size.
      */

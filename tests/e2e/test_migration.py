@@ -13,26 +13,6 @@ DATA = [{"name": "data", "size": "64MiB", "deletionPolicy": "DELETE"}]
 
 
 @pytest.fixture
-def kvm1(hypervisors):
-    return hypervisors["kvm1"]
-
-
-@pytest.fixture
-def kvm2(hypervisors):
-    return hypervisors["kvm2"]
-
-
-@pytest.fixture
-def shared_pool(kvm1, kvm2, tmp_path):
-    (folder := tmp_path / "shared").mkdir()
-    xml = f'<pool type="dir"><name>shared</name><target><path>{folder}</path></target></pool>'
-    pools = [host.connection.storagePoolCreateXML(xml) for host in (kvm1, kvm2)]
-    yield folder
-    for pool in pools:
-        pool.destroy()
-
-
-@pytest.fixture
 def crash_after(monkeypatch):
     """The provider gets no further than that step, as if it were killed."""
     write = Writing._write

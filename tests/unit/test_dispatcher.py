@@ -5,14 +5,17 @@ import base64
 import json
 import random
 import threading
+import time
 import zlib
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
+from pulumi_salt_host.contract import clock
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.wire import KeyAgreement, Seal
 from pulumi_salt_host.jobs.answering import Answerer
@@ -120,7 +123,7 @@ def test_slow_items_hold_up_no_other_in_their_job_or_a_later_one(salt):
     assert run(salt, scenario) == [{}] * 5
 
 
-def test_a_lost_answer_is_asked_for_again_under_the_same_id(salt):
+def test_a_lost_answer_is_asked_for_again_and_its_write_is_not_repeated(salt):
     async def scenario(dispatcher):
         await dispatcher.read("kvm1", "echo")
         salt.performed.clear()
@@ -128,7 +131,49 @@ def test_a_lost_answer_is_asked_for_again_under_the_same_id(salt):
         return await dispatcher.write("kvm1", "echo", text="once")
 
     assert run(salt, scenario, HASTY) == {"text": "once"}
-    assert (len(salt.performed) > 1, len(set(salt.performed))) == (True, 1)
+    assert (len(salt.jobs) > 2, len(salt.performed)) == (True, 1)
+
+
+@pytest.mark.parametrize("operation", ["echo", "fail"])
+def test_a_copy_of_a_write_that_comes_after_a_later_one_does_nothing(salt, operation):
+    async def scenario(dispatcher):
+        await asyncio.gather(dispatcher.write("kvm1", operation), return_exceptions=True)
+        first = salt.jobs[-1]
+        await dispatcher.write("kvm1", "echo")
+        performed = list(salt.performed)
+        salt._answerer.answer(first)
+        return performed
+
+    assert run(salt, scenario) == salt.performed
+
+
+@pytest.mark.parametrize("ahead", [-1e6, 1e6])
+def test_a_write_that_was_given_up_does_not_start_whatever_its_hosts_clocks_say(salt, monkeypatch, ahead):
+    shifted = SimpleNamespace(monotonic=lambda: time.monotonic() + ahead, time=lambda: time.time() - ahead)
+    monkeypatch.setattr(clock, "time", shifted)
+
+    async def scenario(dispatcher):
+        await dispatcher.write("kvm1", "echo")
+        salt.performed.clear()
+        salt.jobs.clear()
+        salt.misses = lambda: True
+        with pytest.raises(HostError, match="may still be under way"):
+            await dispatcher.write("kvm1", "echo")
+        for request in salt.jobs:
+            salt._answerer.answer(request)
+
+    run(salt, scenario, HASTY)
+    assert (bool(salt.jobs), salt.performed) == (True, [])
+
+
+def test_a_write_that_expired_while_its_sender_waits_is_sent_again(salt):
+    async def scenario(dispatcher):
+        await dispatcher.read("kvm1", "echo")
+        # As if that answer had been long on its way.
+        dispatcher.channel.clocks["kvm1"] = clock.later(dispatcher.channel.clocks["kvm1"], -60)
+        return await dispatcher.write("kvm1", "echo", text="late")
+
+    assert (run(salt, scenario), len(salt.jobs), len(salt.performed)) == ({"text": "late"}, 3, 2)
 
 
 def test_long_messages_arrive_whole_and_sealed_without_events(salt):
@@ -185,7 +230,7 @@ def test_a_job_that_keeps_dying_is_given_up(salt):
     # Each job's first heartbeat arrives before the next job is sent.
     heard = set()
     salt.loses = lambda tag: tag in heard or heard.add(tag)
-    run(salt, scenario, replace(HASTY, response=30, write=30, repeat=1))
+    run(salt, scenario, replace(HASTY, response=3, write=30, repeat=1))
     salt.gate.set()
     assert len(salt.jobs) >= 5
 

@@ -41,6 +41,7 @@ BY_DEFAULT = {
     Kind.DISK_DELETE: WIPE,
     Kind.DISK_ADD: HOT_PLUG,
     Kind.DISK_RENAME: RESTART,
+    Kind.ROOT_COPY: LIVE,
     Kind.IMAGE: WIPE,
     Kind.USER_DATA: REPLACE,
     Kind.METADATA: LIVE,
@@ -78,7 +79,7 @@ ON_NOVA = {
     **ON_ESXI,
     **dict.fromkeys([*SIZES, Kind.RESTORE, Kind.DNS, Kind.SSH_KEYS, Kind.AUTOSTART, Kind.FIRMWARE], REFUSED),
     **dict.fromkeys([Kind.MINION, Kind.MINION_STEPS, Kind.NIC_RELINK, Kind.NIC_ADDRESS], REFUSED),
-    **dict.fromkeys([Kind.STORAGE_POOL, Kind.DISK_DELETE], REFUSED),
+    **dict.fromkeys([Kind.STORAGE_POOL, Kind.DISK_DELETE, Kind.ROOT_COPY], REFUSED),
     **{Kind.FLAVOR: RESTART, Kind.SECURITY_GROUPS: LIVE, Kind.LAUNCH: REPLACE, Kind.NIC_ADD: HOT_PLUG},
 }
 HARDWARE = [kind for kind, impacts in BY_DEFAULT.items() if impacts == HOT_PLUG]

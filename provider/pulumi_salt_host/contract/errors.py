@@ -1,6 +1,7 @@
 """Failures that cross from a host to the provider. Code decides on the code, people read the message."""
 
 from enum import Enum
+from typing import Any
 
 
 class Code(str, Enum):
@@ -17,6 +18,9 @@ class Code(str, Enum):
     FORBIDDEN = "forbidden"
     TIMEOUT = "timeout"
     CANCELLED = "cancelled"
+    # After these two, nothing has changed, and the provider sends the same request again.
+    EXPIRED = "expired"
+    SHARED = "shared"
     FAILED = "failed"
 
     @classmethod
@@ -26,7 +30,8 @@ class Code(str, Enum):
 
 
 class HostError(Exception):
-    def __init__(self, code: Code, message: str) -> None:
+    def __init__(self, code: Code, message: str, details: Any = None) -> None:
         super().__init__(message)
+        self.details = details
         self.code = code
         self.message = message

@@ -25,20 +25,76 @@ ORIGIN_PROPERTIES = (*IMAGE_PROPERTIES, "userData")
 TOLD_PROPERTIES = ("restoreSnapshot", "dns", "sshKeys", "minion")
 
 
-class Failure(TypedDict):
+class _Details(TypedDict, total=False):
+    details: Any
+
+
+class Failure(_Details):
     code: str
     message: str
 
 
 def as_failure(error: HostError) -> Failure:
-    return {"code": error.code.value, "message": error.message}
+    failure: Failure = {"code": error.code.value, "message": error.message}
+    return {**failure, "details": error.details} if error.details else failure
 
 
 def as_error(failure: Failure) -> HostError:
-    return HostError(Code(failure["code"]), failure["message"])
+    return HostError(Code(failure["code"]), failure["message"], failure.get("details"))
 
 
-class Item(TypedDict):
+class SharedFile(TypedDict):
+    """Enough to know it on another host, which may mount its folder elsewhere."""
+
+    path: str
+    inode: int
+    size: int
+
+
+class FileUser(TypedDict):
+    description: str
+    guestId: str | None
+    isUp: bool
+
+
+class FileUse(TypedDict):
+    """What one host knows of a file that it can reach."""
+
+    machine: str
+    users: list[FileUser]
+
+
+class PeerAnswers(TypedDict):
+    # For each file that was asked about, by path: the hosts that can reach it.
+    files: dict[str, dict[str, FileUse]]
+    # Why each other host did not tell.
+    silent: dict[str, str]
+
+
+class Known(TypedDict, total=False):
+    """What one entry of a stack's state says of a guest. It may be old."""
+
+    # The path of each data disk, by name.
+    disks: dict[str, str]
+    rootKey: str
+    entry: str
+    resource: str
+    # The names that its stack has had.
+    stacks: list[str]
+    # For a create: the id of a guest that an earlier one made, and could not hand to the engine.
+    undelivered: str
+
+
+class _Safeguards(TypedDict, total=False):
+    """The first release's package ignores these."""
+
+    # A write does not begin after this reading of its host's clocks.
+    deadline: list[float]
+    peers: PeerAnswers
+    known: Known
+
+
+class Item(_Safeguards):
     """One operation of a batch. It keeps its id when it is sent again."""
 
     id: str
@@ -59,6 +115,7 @@ class Report(TypedDict, total=False):
 
     progress: dict[str, str]
     outcomes: dict[str, Outcome]
+    clocks: list[float]
 
 
 class Facts(TypedDict, total=False):
@@ -74,6 +131,15 @@ class Facts(TypedDict, total=False):
     # It has a cloud-init disk of ours.
     seeded: bool
     ownDisks: list[str]
+    # Tells its root disk's file from another, without its path, which may hold a secret name.
+    rootKey: str
+    # The files under a disk that another tool has put an overlay on, by disk.
+    lowerFiles: dict[str, list[str]]
+    # Its cloud-init disk is missing, or not in a drive.
+    seedLost: bool
+    # The URN of the resource that last wrote it.
+    owner: str
+    threadsPerCore: int
     # Disks on a bus without hot-plug.
     fixedDisks: list[str]
     freePorts: int
@@ -160,6 +226,8 @@ class WriteResult(TypedDict, total=False):
     notes: list[str]
     # Other guests that were made for the same resource: their names by id.
     twins: dict[str, str]
+    # A deletion that left the guest to another entry of its stack.
+    keptBecause: str
 
 
 class Inventory(TypedDict):
@@ -171,6 +239,7 @@ class Inventory(TypedDict):
     movedTo: dict[str, str]
     # A guest that is not listed may exist all the same.
     mayOmit: bool
+    driver: str
 
 
 class CloudCatalog(TypedDict):

@@ -11,6 +11,7 @@ GuestDeletionPolicy = Literal["DELETE", "SNAPSHOT"]
 Impact = Literal["LIVE", "REBOOT", "WIPE", "REPLACE"]
 BackingStore = Literal["DIR", "LOOP", "OVERLAY"]
 Firmware = Literal["BIOS", "UEFI"]
+RootDiskMode = Literal["LINKED", "FULL"]
 UserDataUpdatePolicy = Literal["REPLACE", "REBUILD", "IGNORE"]
 DiskDeletionPolicy = Literal["RETAIN", "DELETE"]
 EsxiHostLockdownMode = Literal["DISABLED", "NORMAL", "STRICT"]
@@ -197,6 +198,7 @@ class GuestProperties(TypedDict, total=False):
     unprivileged: bool
     ephemeralDiskSize: int
     firmware: Firmware
+    rootDiskMode: RootDiskMode
     userData: str
     sshKeys: list[str]
     userDataUpdatePolicy: UserDataUpdatePolicy

@@ -75,6 +75,8 @@ class KnownHosts(TypedDict):
     hosts: list[str]
     # Those that are not known to hold guests, and whose system could.
     others: list[str]
+    # By host, as far as its grain tells.
+    drivers: dict[str, list[str]]
 
 
 # What `pulumi-salt doctor` prints: a mark, and a sentence with the cure.

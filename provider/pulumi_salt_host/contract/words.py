@@ -32,6 +32,15 @@ def nearest(name: str, known: Iterable[str]) -> str:
     return f"The nearest: {quoted(matches)}." if matches else "There is none at all."
 
 
+def stack_of(urn: str) -> str:
+    return "::".join(urn.removeprefix("urn:pulumi:").split("::")[:2])
+
+
+def described(urn: str) -> str:
+    stack, _, project = stack_of(urn).partition("::")
+    return f'"{urn.split("::", 3)[-1]}" of the stack {project}/{stack}'
+
+
 def as_checksum(digest: str) -> str:
     """With the name of the algorithm that gives so many hex digits."""
     return f"sha{len(digest) * 4}:{digest}"

@@ -187,7 +187,9 @@ class Convergence:
         self._driver.records.save(record)
 
     def _change_all_but_disk_sizes(self, plan: Plan) -> None:
-        later = (*POWER_KINDS, *REBUILD_KINDS, Kind.DISK_GROW)
+        later: tuple[Kind, ...] = (*POWER_KINDS, *REBUILD_KINDS, Kind.DISK_GROW)
+        # A new root disk is whole already.
+        later += (Kind.ROOT_COPY,) if plan.changes(*REBUILD_KINDS) else ()
         for change in (step.change for step in plan.steps if step.change.kind not in later):
             self._apply(change)
         if plan.changes(*REBUILD_KINDS):

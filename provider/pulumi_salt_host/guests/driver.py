@@ -1,10 +1,10 @@
 """What a driver does. Order, policies, identity and repair are the same for all, and are not its business."""
 
 from collections.abc import Collection, Iterator
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from pulumi_salt_host.contract.errors import HostError
-from pulumi_salt_host.contract.messages import GuestView, HostDescription, Intent
+from pulumi_salt_host.contract.messages import FileUse, GuestView, HostDescription, Intent, SharedFile
 from pulumi_salt_host.contract.properties import GuestProperties, PowerState, SnapshotProperties
 from pulumi_salt_host.contract.survey import Capacity
 from pulumi_salt_host.guests.records import Record, Records
@@ -102,6 +102,13 @@ class Guest(Protocol):
 
     def delete(self, disposable: Collection[str]) -> None:
         """Also finishes the deletion of a guest that no longer exists."""
+
+
+@runtime_checkable
+class SharesFiles(Protocol):
+    """A driver whose guests' files other hosts may reach."""
+
+    def file_users(self, files: list[SharedFile]) -> dict[str, FileUse]: ...
 
 
 class Driver(Protocol):

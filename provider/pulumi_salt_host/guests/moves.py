@@ -10,7 +10,8 @@ from pulumi_salt_host.contract.messages import Ceiling, Intent, MoveStatus, Writ
 from pulumi_salt_host.contract.wire import Seal
 from pulumi_salt_host.guests.converge import Convergence
 from pulumi_salt_host.guests.driver import Driver, Guest
-from pulumi_salt_host.guests.operations import existing_guest, for_provider, guest_lock
+from pulumi_salt_host.guests.locking import existing_guest, guest_lock
+from pulumi_salt_host.guests.operations import for_provider
 from pulumi_salt_host.guests.records import Record, new_record
 from pulumi_salt_host.plan.fit import misfits
 from pulumi_salt_host.task import Task

@@ -1,28 +1,32 @@
 """Creating, reading, updating and deleting guests, with the rules of identity."""
 
 import uuid
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
 
 from pulumi_salt_host.contract.concealing import conceal
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.messages import (
     Ceiling,
     Facts,
+    FileUse,
     GuestView,
     HostDescription,
     Intent,
     Inventory,
+    SharedFile,
     WriteResult,
     as_failure,
 )
 from pulumi_salt_host.contract.properties import GuestProperties
+from pulumi_salt_host.contract.words import described
 from pulumi_salt_host.drivers import LIMITS, LISTS_MAY_OMIT
 from pulumi_salt_host.guests import enrolment, power
+from pulumi_salt_host.guests.consent import consented, heed_state
 from pulumi_salt_host.guests.converge import Convergence
-from pulumi_salt_host.guests.driver import Driver, Guest
+from pulumi_salt_host.guests.driver import Driver, Guest, SharesFiles
+from pulumi_salt_host.guests.locking import existing_guest, guest_lock
+from pulumi_salt_host.guests.ownership import reason_to_keep
 from pulumi_salt_host.guests.recording import record_membership
-from pulumi_salt_host.guests.records import Record, new_record
+from pulumi_salt_host.guests.records import Record, new_record, owner_of
 from pulumi_salt_host.plan.fit import misfits, with_defaults
 from pulumi_salt_host.task import Task
 
@@ -36,6 +40,8 @@ def for_provider(driver: Driver, view: GuestView, record: Record | None) -> Gues
         return {**view, "facts": facts}
     if "unconfirmedBy" in record:
         facts["unconfirmed"] = True
+    if owner := owner_of(record):
+        facts["owner"] = owner
     if record.get("groups"):
         facts["groups"] = record["groups"]
     if record.get("away"):
@@ -51,24 +57,6 @@ def for_provider(driver: Driver, view: GuestView, record: Record | None) -> Gues
     return {"id": view["id"], "properties": properties, "facts": facts}
 
 
-def guest_lock(task: Task, guest_id: str) -> AbstractContextManager[None]:
-    return task.lock(f"guest {guest_id}", "waiting for another operation on it")
-
-
-@contextmanager
-def existing_guest(driver: Driver, task: Task, guest_id: str, despite_move: bool = True) -> Iterator[Guest]:
-    with guest_lock(task, guest_id):
-        record = driver.records.load(guest_id)
-        if record and "move" in record and not despite_move:
-            raise HostError(Code.MOVING, f'a move between here and "{record["move"]["peer"]}" was cut short')
-        guest = driver.guest(record or new_record(guest_id, driver.name), task)
-        if not guest.exists():
-            raise HostError(Code.ABSENT, "the host no longer has this guest. Run `pulumi refresh`")
-        if record is None:
-            guest.adopt()
-        yield guest
-
-
 def describe(driver: Driver, task: Task) -> HostDescription:
     return driver.describe()
 
@@ -78,14 +66,26 @@ def check_image(driver: Driver, task: Task, intent: Intent) -> None:
 
 
 def inventory(driver: Driver, task: Task) -> Inventory:
-    found: Inventory = {"machine": driver.machine, "guests": {}, "unreadable": {}, "movedTo": {}, "mayOmit": False}
+    found: Inventory = {
+        "machine": driver.machine,
+        "driver": driver.name,
+        "guests": {},
+        "unreadable": {},
+        "movedTo": {},
+        "mayOmit": driver.name in LISTS_MAY_OMIT,
+    }
     for guest_id, view, record in driver.inventory(task):
         if isinstance(view, HostError):
             found["unreadable"][guest_id] = as_failure(view)
         else:
             found["guests"][guest_id] = for_provider(driver, view, record)
-    found["movedTo"], found["mayOmit"] = driver.records.forwarded(), driver.name in LISTS_MAY_OMIT
+    found["movedTo"] = driver.records.forwarded()
     return found
+
+
+def file_users(driver: Driver, task: Task, files: list[SharedFile]) -> dict[str, FileUse]:
+    """Of another host's files, those that this one reaches too."""
+    return driver.file_users(files) if isinstance(driver, SharesFiles) else {}
 
 
 def require_absence(driver: Driver, task: Task, guest_id: str) -> None:
@@ -103,7 +103,11 @@ def _converge(driver: Driver, guest: Guest, task: Task, intent: Intent, ceiling:
             convergence.run()
         except Exception as error:
             failure = driver.explain(error)
-            if failure is None or not (convergence.has_begun or "unconfirmedBy" in record):
+            if (
+                failure is None
+                or failure.code is Code.SHARED
+                or not (convergence.has_begun or "unconfirmedBy" in record)
+            ):
                 raise
             result["failure"] = as_failure(failure)
         record["lastRequest"], record["lastResult"] = task.id, {**result, "notes": task.notes}
@@ -143,8 +147,10 @@ def _resume(driver: Driver, task: Task, guest_id: str, intent: Intent) -> WriteR
 def _define(driver: Driver, task: Task, record: Record, intent: Intent) -> Guest:
     name = intent["wanted"]["name"]
     with task.lock(f"name {driver.machine} {name}", "waiting for another create of that name"):
-        if driver.id_of(name):
-            raise HostError(Code.CONFLICT, f'the host already has a guest named "{name}"')
+        if other := driver.id_of(name):
+            owner = next((owner_of(its) for its in driver.records.readable() if its["id"] == other), "")
+            whose = f", which belongs to {described(owner)}" if owner else ""
+            raise HostError(Code.CONFLICT, f'the host already has a guest named "{name}"{whose}')
         driver.records.save(record)
         guest = driver.guest(record, task)
         try:
@@ -181,9 +187,21 @@ def _make(driver: Driver, task: Task, owner: str, intent: Intent) -> WriteResult
         return result
 
 
+def _reopen(driver: Driver, task: Task, guest_id: str, owner: str) -> None:
+    """It was confirmed, but its id never reached the engine."""
+    with guest_lock(task, guest_id):
+        record = driver.records.load(guest_id)
+        if record and owner_of(record) == owner and "importedAs" not in record and "unconfirmedBy" not in record:
+            # As if it had run, so that it is never discarded.
+            record.update({"unconfirmedBy": task.id, "started": True})
+            driver.records.save(record)
+
+
 def create(driver: Driver, task: Task, owner: str, intent: Intent) -> WriteResult:
     """The guest stays unconfirmed. Only such a guest is ever taken up by another create."""
     with task.lock(f"owner {owner}", "waiting for an earlier create of it"):
+        if "undelivered" in task.known:
+            _reopen(driver, task, task.known["undelivered"], owner)
         own = list(driver.records.readable(owner))
         resumed = (_resume(driver, task, r["id"], intent) for r in own if "unconfirmedBy" in r)
         result = next(filter(None, resumed), None) or _make(driver, task, owner, intent)
@@ -247,6 +265,8 @@ def update(
         _require_as_expected(guest, task, was_up)
         guest.record.pop("unconfirmedBy", None)
         guest.record.pop("deleting", None)
+        intent["disposable"] = consented(intent.get("disposable", []), guest.record, task.known)
+        ceiling["wipes"] = consented(ceiling["wipes"], guest.record, task.known)
         return _converge(driver, guest, task, intent, ceiling)
 
 
@@ -265,6 +285,8 @@ def delete(
     despite_move: bool = False,
 ) -> WriteResult:
     with existing_guest(driver, task, guest_id, despite_move) as guest:
+        if reason := reason_to_keep(guest.record, task.known):
+            return {"keptBecause": reason}
         _require_as_expected(guest, task, was_up)
         guest.check_deletion()
         task.checkpoint()
@@ -272,7 +294,7 @@ def delete(
         power.stop(guest, task, power.shutdown_seconds(settings, task), force=True)
         if settings.get("deletionPolicy") == "SNAPSHOT":
             _keep_image(guest, task)
-        _discard(driver, guest, disposable)
+        _discard(driver, guest, consented(disposable, guest.record, task.known))
     return {"notes": task.notes}
 
 
@@ -287,7 +309,12 @@ def delete_remains(
             guest = driver.guest(record, task)
             if guest.exists():
                 raise HostError(Code.CONFLICT, "the guest has come back; run this again")
+            if reason := reason_to_keep(record, task.known):
+                return {"keptBecause": reason}
+            heed_state(record, task.known)
+            if isinstance(driver, SharesFiles):
+                guest.check_deletion()
             if settings.get("deletionPolicy") == "SNAPSHOT" and not record.get("deleting"):
                 _keep_image(guest, task)
-            _discard(driver, guest, disposable)
+            _discard(driver, guest, consented(disposable, record, task.known))
     return {"notes": task.notes}

@@ -4,6 +4,7 @@ from typing import Any, cast
 
 from pulumi_salt_host.contract.messages import IMAGE_PROPERTIES, ORIGIN_PROPERTIES, SOURCES, TOLD_PROPERTIES, Intent
 from pulumi_salt_host.contract.properties import PowerState
+from pulumi_salt_host.contract.words import stack_of
 from pulumi_salt_host.guests import enrolment
 from pulumi_salt_host.guests.records import Record
 from pulumi_salt_host.plan.changes import Change, Kind
@@ -15,6 +16,8 @@ RECORDED_KINDS = (Kind.RECORD, Kind.DNS, Kind.SSH_KEYS, Kind.MINION, Kind.MINION
 
 def record_membership(record: Record, intent: Intent) -> None:
     if "resource" in intent:
+        if "importedAs" in record and stack_of(record["importedAs"]["resource"]) != stack_of(intent["resource"]):
+            del record["importedAs"]
         record.update({"resource": intent["resource"], "groups": intent.get("groups", {})})
 
 

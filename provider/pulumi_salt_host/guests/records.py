@@ -46,6 +46,12 @@ class Volume(TypedDict, total=False):
     origin: Origin
     # By which a container's new root is known once it is swapped in.
     inode: int
+    # Where it was before its moves, as an old state may have it.
+    formerPaths: list[str]
+    # What other tools have put on top of it, the newest first.
+    overlays: list[str]
+    # The file system that its folder was on, to tell a deleted file from one that is not mounted.
+    mount: str
 
 
 class MinionKey(TypedDict, total=False):
@@ -77,6 +83,11 @@ class Move(TypedDict, total=False):
     previous: "Record"
 
 
+class Heir(TypedDict):
+    entry: str
+    resource: str
+
+
 class Record(TypedDict, total=False):
     format: int
     id: str
@@ -84,6 +95,8 @@ class Record(TypedDict, total=False):
     owner: str
     # The URN of the last write, which an alias or an import makes differ from the owner's.
     resource: str
+    # Another entry of that stack, which the older ones leave the guest to.
+    importedAs: Heir
     groups: dict[str, str]
     away: bool
     minionKey: MinionKey
@@ -139,6 +152,11 @@ def new_record(guest_id: str, driver: str) -> Record:
         "volumes": [],
         "secretPaths": [],
     }
+
+
+def owner_of(record: Record) -> str:
+    """Empty if it has none."""
+    return record.get("resource", record.get("owner", ""))
 
 
 class Records(Protocol):

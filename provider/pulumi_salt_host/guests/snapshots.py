@@ -7,7 +7,7 @@ from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.messages import SnapshotList
 from pulumi_salt_host.contract.properties import SnapshotProperties
 from pulumi_salt_host.guests.driver import Driver, Guest
-from pulumi_salt_host.guests.operations import existing_guest
+from pulumi_salt_host.guests.locking import existing_guest
 from pulumi_salt_host.guests.records import Record, new_record
 from pulumi_salt_host.task import Task
 

@@ -80,5 +80,5 @@ class OwnVolumes(ABC):
             if volume.get("provisional") or (volume["name"] in disposable if is_data else volume["role"] != "export"):
                 doomed.append(volume)
             elif is_data:
-                kept[volume["path"]] = volume["name"]
+                kept[[*volume.get("overlays", []), volume["path"]][0]] = volume["name"]
         return doomed, kept

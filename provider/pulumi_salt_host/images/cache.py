@@ -1,10 +1,16 @@
 """Our own copy of each image. A copy lasts as long as something depends on it."""
 
+import hashlib
+import os
+import stat
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Protocol, TypedDict
 
+from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.properties import GuestProperties
+from pulumi_salt_host.contract.words import algorithm_of, as_checksum
 from pulumi_salt_host.files import file_name, locked, read_json, write_json
 from pulumi_salt_host.images.checksums import expected_checksum
 from pulumi_salt_host.images.reading import ImageKind, Reading
@@ -25,6 +31,8 @@ class CachedImage(TypedDict, total=False):
     digest: str
     diskFormat: str
     size: int
+    # Its file's length and time of change, by which a write to it is seen.
+    stamp: str
 
 
 class Storage(Protocol):
@@ -33,6 +41,39 @@ class Storage(Protocol):
     def exists(self, path: str) -> bool: ...
     def store(self, path: str, chunks: Iterable[bytes]) -> None: ...
     def delete(self, path: str) -> None: ...
+
+
+def _stamp(path: str) -> str:
+    with suppress(PermissionError):
+        status = os.stat(path)
+        return f"{status.st_size} {status.st_mtime_ns}"
+    return ""
+
+
+def _make_read_only(path: str) -> None:
+    """`virsh blockcommit` writes into the lowest file of a chain, unless it is told another."""
+    with suppress(PermissionError, FileNotFoundError):
+        if (mode := stat.S_IMODE(os.stat(path).st_mode)) & 0o222:
+            os.chmod(path, mode & ~0o222)
+
+
+@contextmanager
+def _flocked(path: str, exclusive: bool) -> Iterator[bool]:
+    """On the copy itself, which all hosts on its pool see. False if it is wanted alone and another has it."""
+    import fcntl
+
+    with ExitStack() as stack:
+        is_free = True
+        try:
+            # NFS gives an exclusive lock only to a writer.
+            file = stack.enter_context(open(path, "r+b" if exclusive and os.access(path, os.W_OK) else "rb"))
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB if exclusive else fcntl.LOCK_SH)
+        except BlockingIOError:
+            is_free = False
+        except OSError:
+            # It is gone or closed to this user, or its file system has no locks.
+            pass
+        yield is_free
 
 
 class ImageCache:
@@ -58,6 +99,7 @@ class ImageCache:
                     and (version == entry["digest"] or file_name(version) == entry["version"])
                     and self._storage.pool_of(entry["path"]) == pool
                     and self._storage.exists(entry["path"])
+                    and self._is_unchanged(entry)
                 ):
                     entry["users"].append(user)
                     write_json(self._file(entry), entry)
@@ -80,10 +122,38 @@ class ImageCache:
                 if user in entry["users"]:
                     entry["users"].remove(user)
                     write_json(self._file(entry), entry)
-                is_reachable = self._storage.pool_of(entry["path"]) is not None
-                if not entry["users"] and is_reachable and not is_used(entry["path"]):
-                    self._storage.delete(entry["path"])
-                    self._file(entry).unlink()
+                if not entry["users"] and self._storage.pool_of(entry["path"]) is not None:
+                    with _flocked(entry["path"], exclusive=True) as is_free:
+                        if is_free and not is_used(entry["path"]):
+                            self._storage.delete(entry["path"])
+                            self._file(entry).unlink()
+
+    @contextmanager
+    def held(self, entry: CachedImage) -> Iterator[None]:
+        """Until a disk names it, since another host on its pool does not see our entry."""
+        with _flocked(entry["path"], exclusive=False):
+            if not self._storage.exists(entry["path"]):
+                raise HostError(Code.FAILED, "image: another host deleted its copy just now; run this again")
+            yield
+
+    def protect_all(self) -> None:
+        """The first release left its copies open to writes."""
+        for entry in self._entries():
+            if entry and "digest" in entry and "stamp" not in entry:
+                _make_read_only(entry["path"])
+
+    def _is_unchanged(self, entry: CachedImage) -> bool:
+        """A QEMU that runs as root can write it all the same."""
+        path = entry["path"]
+        if "stamp" not in entry and os.access(path, os.R_OK):
+            _make_read_only(path)
+            digest = hashlib.new(algorithm_of(entry["digest"]))
+            with open(path, "rb") as file:
+                for chunk in iter(lambda: file.read(1024**2), b""):
+                    digest.update(chunk)
+            entry["stamp"] = _stamp(path) if as_checksum(digest.hexdigest()) == entry["digest"] else "changed"
+            write_json(self._file(entry), entry)
+        return entry.get("stamp", _stamp(path)) == _stamp(path)
 
     def _fetch(
         self, source: Source, checksum: str | None, version: str, pool: str, user: str, task: Task
@@ -97,6 +167,8 @@ class ImageCache:
             reading = Reading(content, checksum, self._kind, self._site, task)
             self._storage.store(path, reading.chunks())
         entry.update({"digest": reading.digest, "diskFormat": reading.image.format, "size": reading.image.size})
+        _make_read_only(path)
+        entry["stamp"] = _stamp(path)
         write_json(self._file(entry), entry)
         return entry
 

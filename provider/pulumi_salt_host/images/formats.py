@@ -11,7 +11,7 @@ from pulumi_salt_host.contract.errors import Code, HostError
 HEAD_BYTES = 64 * 1024
 MIB = 1024**2
 _SECTOR = 512
-_QCOW2 = b"QFI\xfb"
+QCOW2 = b"QFI\xfb"
 _EXTERNAL_DATA_FILE = 1 << 2
 GZIP, XZ, BZIP2 = b"\x1f\x8b", b"\xfd7zXZ", b"BZh"
 # The second is how pzstd begins.
@@ -67,7 +67,7 @@ def vmdk_size(file: IO[bytes], label: str, cure: str) -> int:
 
 
 def backing_file(head: bytes) -> str | None:
-    if not head.startswith(_QCOW2) or len(head) < 20:
+    if not head.startswith(QCOW2) or len(head) < 20:
         return None
     offset, length = struct.unpack_from(">QI", head, 8)
     return os.fsdecode(head[offset : offset + length]) if offset else None
@@ -75,7 +75,7 @@ def backing_file(head: bytes) -> str | None:
 
 def disk_format(head: bytes, subject: str) -> str:
     """Refuses an image that names other files: a guest could read any file of the host through it."""
-    if not head.startswith(_QCOW2):
+    if not head.startswith(QCOW2):
         return "raw"
     version, backing, encryption, features = struct.unpack_from(">4xIQ16xI36xQ", head.ljust(80, b"\0"))
     if backing or encryption or (version >= 3 and features & _EXTERNAL_DATA_FILE):

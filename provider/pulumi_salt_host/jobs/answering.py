@@ -67,7 +67,7 @@ class Answerer:
             except Exception:
                 _log.exception("cannot send an event; the job's return will carry its news")
 
-        pages = paginate(seal.close(run_batch(items, self.perform, send)))
+        pages = paginate(seal.close(run_batch(items, self.perform, send, self.spool)))
         if len(pages) == 1:
             return {"body": pages[0]}
         # Not by the job's id alone, which a repeat has too.

@@ -7,8 +7,11 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
+from pulumi_salt_host.contract.clock import read_clocks
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.messages import Item, Outcome, Report, as_failure
+from pulumi_salt_host.jobs.once import run_once
+from pulumi_salt_host.jobs.spool import Spool
 
 REPORT_SECONDS = 0.2
 HEARTBEAT_SECONDS = 2
@@ -30,14 +33,17 @@ def _outcome(item: Item, perform: Perform, on_progress: Callable[[str], None]) -
         return {"failure": as_failure(HostError(Code.FAILED, message))}
 
 
-def run_batch(items: list[Item], perform: Perform, send: Callable[[Report], None]) -> Report:
+def run_batch(items: list[Item], perform: Perform, send: Callable[[Report], None], spool: Spool) -> Report:
     """`send` is called from this thread alone. What it returns holds every outcome again."""
     outcomes: dict[str, Outcome] = {}
     progress: dict[str, str] = {}
     all_done = threading.Event()
 
     def run(item: Item) -> None:
-        outcomes[item["id"]] = _outcome(item, perform, lambda status: progress.update({item["id"]: status}))
+        def on_progress(status: str) -> None:
+            progress[item["id"]] = status
+
+        outcomes[item["id"]] = run_once(item, spool, lambda: _outcome(item, perform, on_progress))
         if len(outcomes) == len(items):
             all_done.set()
 
@@ -49,7 +55,7 @@ def run_batch(items: list[Item], perform: Perform, send: Callable[[Report], None
         finished = {name: outcome for name, outcome in outcomes.copy().items() if name not in reported}
         news = {name: progress.pop(name) for name in list(progress)}
         if finished or news or time.monotonic() >= next_heartbeat:
-            send({"progress": news, "outcomes": finished})
+            send({"progress": news, "outcomes": finished, "clocks": read_clocks()})
             reported.update(finished)
             next_heartbeat = time.monotonic() + HEARTBEAT_SECONDS
-    return {"outcomes": outcomes}
+    return {"outcomes": outcomes, "clocks": read_clocks()}

@@ -1,7 +1,9 @@
 """What `pulumi-salt doctor` can learn only on a minion."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 
 from pulumi_salt_host.contract.errors import HostError
 from pulumi_salt_host.contract.survey import Finding
@@ -49,6 +51,10 @@ def _findings(site: Site) -> Iterator[Finding]:
     if len(masters) > 1:
         cure = "Flavors and the keys of guests are kept on one, so always reach that one"
         yield "note", f"it has the masters {quoted(masters)}. {cure}"
+    with suppress(OSError):
+        if re.search(r'(?m)^\s*user\s*=\s*"(root|\+0)"', Path("/etc/libvirt/qemu.conf").read_text()):
+            cure = "Remove `user` from /etc/libvirt/qemu.conf, or give each machine rootDiskMode: FULL"
+            yield "note", f"QEMU runs as root, so `virsh blockcommit` can write into an image that guests share. {cure}"
     with suppress(HostError):
         if not site.only_driver and (reason := LxcHost(site).closed_to_unprivileged()):
             yield "note", reason

@@ -11,7 +11,7 @@ from pulumi_salt_host.contract.properties import GuestProperties
 from pulumi_salt_host.contract.wire import Envelope, Request
 from pulumi_salt_host.drivers.esxi.host import operations as esxi_hosts
 from pulumi_salt_host.drivers.nova import flavors as cloud_flavors
-from pulumi_salt_host.guests import moves, snapshots
+from pulumi_salt_host.guests import moves, ownership, snapshots
 from pulumi_salt_host.guests import operations as guests
 from pulumi_salt_host.installation import installation, installed_extension
 from pulumi_salt_host.jobs import health, surveying
@@ -52,6 +52,7 @@ _OPERATIONS = Operations(
         guests.inventory,
         guests.require_absence,
         guests.check_image,
+        guests.file_users,
         snapshots.list_snapshots,
     ),
     writes=by_name(
@@ -59,7 +60,7 @@ _OPERATIONS = Operations(
         *esxi_hosts.WRITES,
         *cloud_flavors.WRITES,
         *(guests.create, guests.finish_create, guests.confirm, guests.update, guests.delete, guests.delete_remains),
-        *(guests.minion_key, guests.note_return),
+        *(guests.minion_key, guests.note_return, ownership.note_import, ownership.disown),
         *(moves.begin_move, moves.receive_guest, moves.send_guest, moves.move_status, moves.let_go, moves.keep_guest),
         *(snapshots.create_snapshot, snapshots.confirm_snapshot, snapshots.update_snapshot, snapshots.delete_snapshot),
     ),
@@ -68,7 +69,7 @@ _OPERATIONS = Operations(
 
 def _perform(site: Site, may_write: bool, item: Item, on_progress: Callable[[str], None]) -> Any:
     operation, arguments = _OPERATIONS.find(item, may_write), item["arguments"]
-    task = Task(item["id"], item["timeout"], site.state_folder, on_progress)
+    task = Task(item, site.state_folder, on_progress)
     if operation in (cancel, *_SITE_READS):
         return operation(site, task, **arguments)
     # A property from a newer provider must not be ignored.

@@ -8,7 +8,7 @@ from pulumi_salt_host.contract.messages import GuestView
 from pulumi_salt_host.contract.survey import DriverSurvey, GuestSummary, MinionSurvey, Remains
 from pulumi_salt_host.drivers import smartos
 from pulumi_salt_host.guests.driver import Driver
-from pulumi_salt_host.guests.records import Record
+from pulumi_salt_host.guests.records import Record, owner_of
 from pulumi_salt_host.jobs.opening import opened
 from pulumi_salt_host.site import Site
 from pulumi_salt_host.task import Task
@@ -24,10 +24,6 @@ def matches(site: Site, task: Task, target: str) -> bool:
 def list_endpoints(site: Site, task: Task) -> dict[str, str]:
     """Each one's driver."""
     return {name: str(given.get("driver")) for name, given in site.endpoints.items()}
-
-
-def _owner(record: Record) -> str:
-    return record.get("resource") or record.get("owner", "")
 
 
 def _summary(driver: Driver, view: GuestView, record: Record) -> GuestSummary:
@@ -46,7 +42,7 @@ def _summary(driver: Driver, view: GuestView, record: Record) -> GuestSummary:
         "unconfirmed": "unconfirmedBy" in record,
         "away": record.get("away", False),
     }
-    if owner := _owner(record):
+    if owner := owner_of(record):
         summary["owner"] = owner
     if "minion" in properties:
         summary["minionId"] = properties["minion"]["id"]
@@ -56,7 +52,7 @@ def _summary(driver: Driver, view: GuestView, record: Record) -> GuestSummary:
 def _remains(record: Record) -> Remains:
     move, paths = record.get("move"), [volume["path"] for volume in record["volumes"]]
     paths = move.get("private", []) if move else paths
-    return {"id": record["id"], "owner": _owner(record), "paths": paths, "isFromMove": bool(move)}
+    return {"id": record["id"], "owner": owner_of(record), "paths": paths, "isFromMove": bool(move)}
 
 
 def _survey_of(driver: Driver, task: Task) -> DriverSurvey:

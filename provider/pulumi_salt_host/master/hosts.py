@@ -32,7 +32,8 @@ def sort_minions(minions: Mapping[str, Cached]) -> KnownHosts:
     # A package from before the grain does not tell.
     if not any(GRAIN in grains for grains, _ in minions.values()):
         hosts += others
-    return {"hosts": sorted({*hosts, *unknown}), "others": sorted(others)}
+    drivers = {minion: minions[minion][0][GRAIN] for minion in hosts if GRAIN in minions[minion][0]}
+    return {"hosts": sorted({*hosts, *unknown}), "others": sorted(others), "drivers": drivers}
 
 
 def list_hosts(master: Master, target: str | None) -> KnownHosts:
@@ -42,7 +43,7 @@ def list_hosts(master: Master, target: str | None) -> KnownHosts:
     if target:
         if not (matching := resolve_target(master, target)["minions"]):
             raise HostError(Code.INVALID, f'hosts: no minion matches "{target}"; correct it, or leave it out')
-        return {"hosts": matching, "others": []}
+        return {"hosts": matching, "others": [], "drivers": {}}
     opts = dict(master.opts)
     with salt.key.Key(opts) as keys:
         accepted = keys.list_keys().get("minions", [])

@@ -40,6 +40,7 @@ class Kind(Enum):
     DISK_ADD = "a disk is added"
     MOUNTS = "`mounts` changes"
     LXC_CONFIG = "`lxcConfig` changes"
+    ROOT_COPY = "`rootDiskMode` becomes `FULL`"
     IMAGE = "the image, or another source of the root, changes"
     USER_DATA = "`userData` changes"
     METADATA = "`metadata` changes"
@@ -72,6 +73,7 @@ KINDS_OF_PROPERTY: dict[str, tuple[Kind, ...]] = {
     "memory": (Kind.MEMORY_GROW, Kind.MEMORY_SHRINK),
     "rootDiskSize": (Kind.DISK_GROW,),
     "ephemeralDiskSize": (Kind.DISK_GROW, Kind.DISK_ADD, Kind.DISK_DELETE),
+    "rootDiskMode": (Kind.ROOT_COPY,),
     "storagePool": (Kind.STORAGE_POOL,),
     **dict.fromkeys(IMAGE_PROPERTIES, (Kind.IMAGE,)),
     "userData": (Kind.USER_DATA,),

@@ -63,6 +63,7 @@ MACHINE_RULES: Rules = {
     Kind.DISK_DETACH: Rule(Impact.LIVE, hardware=True, obstacle=not_hot_pluggable),
     Kind.DISK_DELETE: Rule(Impact.WIPE, "its data is lost", hardware=True),
     Kind.DISK_ADD: Rule(Impact.LIVE, hardware=True),
+    Kind.ROOT_COPY: Rule(Impact.LIVE, "the image is copied into its root disk"),
     Kind.IMAGE: _REBUILD,
     Kind.USER_DATA: _REBUILD,
     Kind.SECURITY_GROUPS: refused(_ONLY_NOVA),

@@ -65,6 +65,18 @@ def _scalars(live: Properties, wanted: Properties, filled: list[str]) -> Iterato
             yield _change(grow if wanted[name] > live[name] else shrink, name, live[name], wanted[name])
 
 
+def _with_topology(change: Change, live: Properties, facts: Facts) -> Change:
+    """Says so if the new number of CPUs does not fit the cores or threads that its owner has set."""
+    if change.property not in ("vcpus", "maxVcpus"):
+        return change
+    if change.after % facts.get("coresPerSocket", 1):
+        return replace(change, summary=f"{change.summary}, with one core in each socket")
+    is_new_limit = change.property == "maxVcpus" or not live["vcpus"] < live.get("maxVcpus", 0) >= change.after
+    if is_new_limit and change.after % facts.get("threadsPerCore", 1):
+        return replace(change, summary=f"{change.summary}, with one thread in each core")
+    return change
+
+
 def _image(live: Properties, wanted: Properties, unrecorded: list[str]) -> Iterator[Change]:
     differing = [name for name in IMAGE_PROPERTIES if name in wanted and wanted[name] != live.get(name, {})]
     # Sums of two algorithms cannot be compared.
@@ -176,7 +188,7 @@ def assumed_properties(view: GuestView, intent: Intent) -> GuestProperties:
 
 def differences(view: GuestView, intent: Intent) -> Iterator[Change]:
     live, wanted, filled = assumed_properties(view, intent), intent["wanted"], intent.get("filled", [])
-    yield from _scalars(live, wanted, filled)
+    yield from (_with_topology(change, live, view["facts"]) for change in _scalars(live, wanted, filled))
     yield from _cloud(live, view["facts"], intent)
     for change in _recorded(live, wanted, intent.get("unrecorded", [])):
         is_respelt = change.kind is Kind.IMAGE and view["facts"].get("imageId", "") == intent.get("imageId")
@@ -188,6 +200,10 @@ def differences(view: GuestView, intent: Intent) -> Iterator[Change]:
         yield from resize(name, disk, before, after, minimum=name in filled)
     if view["facts"].get("sizeless") and "rootDiskSize" in wanted and "rootDiskSize" not in filled:
         yield Change(Kind.DISK_LIMIT, "rootDiskSize", "rootDiskSize is given")
+    # The first release did not tell the mode. On ESXi every disk is full.
+    mode = live.get("rootDiskMode", "LINKED" if live.get("driver") == "libvirt" and "rootDiskSize" in live else None)
+    if wanted.get("rootDiskMode") == "FULL" and mode == "LINKED":
+        yield _change(Kind.ROOT_COPY, "rootDiskMode", "LINKED", "FULL")
     yield from _container_lists(live, wanted)
     if "nics" in wanted:
         yield from nic_changes(live.get("nics", []), wanted["nics"])

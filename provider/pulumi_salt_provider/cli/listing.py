@@ -11,12 +11,11 @@ from typing import Any
 
 from pulumi_salt_host.contract.messages import MinionKeys
 from pulumi_salt_host.contract.survey import DriverSurvey
-from pulumi_salt_host.contract.words import format_size
+from pulumi_salt_host.contract.words import format_size, stack_of
 from pulumi_salt_provider.cli.reading import read_pulumi_json
 from pulumi_salt_provider.cli.tables import table
 from pulumi_salt_provider.cli.targets import named_hosts
 from pulumi_salt_provider.errors import ProviderError
-from pulumi_salt_provider.fleet.placement import stack_of
 from pulumi_salt_provider.fleet.survey import Answers, Survey
 from pulumi_salt_provider.models.fleet import FleetGuest
 from pulumi_salt_provider.models.tokens import token

@@ -10,6 +10,7 @@ from typing import NoReturn
 from pulumi_salt_host import __version__
 from pulumi_salt_host.contract.errors import HostError
 from pulumi_salt_host.plan.rules import Impact
+from pulumi_salt_provider.cli.disown import disown
 from pulumi_salt_provider.cli.doctor import doctor
 from pulumi_salt_provider.cli.install import install, write_to
 from pulumi_salt_provider.cli.listing import list_guests
@@ -42,11 +43,12 @@ class _Parser(argparse.ArgumentParser):
 def _parser() -> argparse.ArgumentParser:
     printing = _Parser(add_help=False)
     printing.add_argument("--json", action="store_true", help="print JSON")
-    common = _Parser(add_help=False, parents=[printing])
-    common.add_argument("patterns", nargs="*", metavar="HOST", help="minion ids or globs; by default all hosts")
+    reaching = _Parser(add_help=False)
     for name, (flag, text) in _OPTIONS.items():
-        common.add_argument(flag, dest=name, metavar="VALUE", help=f"{text} (default: ${VARIABLES[name]})")
-    common.add_argument("--insecure", action="store_true", default=None, help="accept any certificate, and http://")
+        reaching.add_argument(flag, dest=name, metavar="VALUE", help=f"{text} (default: ${VARIABLES[name]})")
+    reaching.add_argument("--insecure", action="store_true", default=None, help="accept any certificate, and http://")
+    common = _Parser(add_help=False, parents=[printing, reaching])
+    common.add_argument("patterns", nargs="*", metavar="HOST", help="minion ids or globs; by default all hosts")
 
     parser = _Parser(
         prog="pulumi-salt", description="Prepares and checks a fleet for the provider, and sums previews up."
@@ -73,6 +75,8 @@ def _parser() -> argparse.ArgumentParser:
         metavar="PATH",
         help="write the orphans, or else the guests that no stack has, for `pulumi import --file` (default: print)",
     )
+    disowning = commands.add_parser("disown", parents=[reaching], help="let any stack that has a guest delete it")
+    disowning.add_argument("guest", metavar="HOST/NAME", help="the guest, as for an import")
     summing = commands.add_parser(
         "summary",
         parents=[printing],
@@ -89,6 +93,9 @@ async def _ask_salt(arguments: argparse.Namespace) -> bool:
     dispatcher = make_dispatcher(validate(ProviderSettings, settings), os.environ)
     if arguments.command == "install":
         return await install(dispatcher, arguments.patterns, arguments.saltenv, arguments.json)
+    if arguments.command == "disown":
+        await disown(dispatcher, arguments.guest)
+        return True
     if arguments.command == "list":
         options = arguments.orphans, arguments.import_file, arguments.json
         with progress("asking the hosts"):

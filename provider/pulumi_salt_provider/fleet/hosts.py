@@ -2,14 +2,26 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, TypeVar
 
-from pulumi_salt_host.contract.errors import HostError
-from pulumi_salt_host.contract.messages import GuestView, HostDescription, Inventory
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.contract.messages import (
+    FileUse,
+    GuestView,
+    HostDescription,
+    Inventory,
+    Item,
+    PeerAnswers,
+    SharedFile,
+)
+from pulumi_salt_host.contract.wire import APPLY
+from pulumi_salt_host.contract.words import quoted
+from pulumi_salt_host.drivers import REMOTE
 from pulumi_salt_provider.errors import ProviderError
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
 
+T = TypeVar("T")
 Located = tuple[str, GuestView]
 
 
@@ -43,7 +55,7 @@ class Hosts:
         self._answers.pop((host, "inventory"), None)
 
     async def find(self, guest_id: str, host: str, machine: str | None, was_up: bool = False) -> Located | None:
-        """None only if it is absent: its own host says so, and no other that answers has it."""
+        """None only if it is absent: its own host says so, and so does each other that could have it."""
         if not await self._dispatcher.has_host(host) and (moved := await self.elsewhere(guest_id, host)):
             return moved
         inventory = await self.inventory(host)
@@ -78,18 +90,53 @@ class Hosts:
         return found if found and _is_up(found) else None
 
     async def elsewhere(self, guest_id: str, host: str) -> Located | None:
-        others = await self._answering(other for other in await self._dispatcher.likely_hosts() if other != host)
+        """A copy that runs is surely the guest. Anything less takes the word of every host."""
+        others, silent = await self._from_each(await self._peers_of(host), self.inventory)
         found = [located for other, inventory in others.items() if (located := _in(inventory, other, guest_id))]
-        return self._only(list(filter(_is_up, found)) or found, guest_id)
+        running = list(filter(_is_up, found))
+        if silent and not running and not await self._is_remote(host):
+            raise ProviderError(
+                f"it may have been moved to {quoted(silent)}, so nothing is done to it. {next(iter(silent.values()))} "
+                "If that host is gone for good, delete its key with salt-key, or leave it out of the setting hosts."
+            )
+        return self._only(running or found, guest_id)
+
+    async def write(self, host: str, item: Item, on_progress: Callable[[str], None]) -> Any:
+        """A host that may share a file with others has them asked before it deletes or attaches that."""
+        if not self._dispatcher.adapter.is_embedded:
+            item["peers"] = {"files": {}, "silent": {}}
+        while True:
+            try:
+                return await self._dispatcher.call(host, APPLY, item, on_progress)
+            except HostError as error:
+                if error.code is not Code.SHARED:
+                    raise
+                on_progress("asking the other hosts who uses its files")
+                item["peers"] = await self._ask_peers(host, error.details, item["peers"])
+
+    async def _ask_peers(self, host: str, files: list[SharedFile], earlier: PeerAnswers) -> PeerAnswers:
+        """Which other hosts reach these files of that host's, and who uses them there."""
+
+        async def ask(peer: str) -> dict[str, FileUse]:
+            uses: dict[str, FileUse] = await self._dispatcher.read(peer, "file_users", driver=self._driver, files=files)
+            return uses
+
+        answers, silent = await self._from_each(await self._peers_of(host), ask)
+        paths = (file["path"] for file in files)
+        found = {path: {peer: uses[path] for peer, uses in answers.items() if path in uses} for path in paths}
+        return {"files": earlier["files"] | found, "silent": earlier["silent"] | silent}
+
+    async def _peers_of(self, host: str) -> list[str]:
+        return [other for other in await self._dispatcher.hosts_with(self._driver) if other != host]
+
+    async def _is_remote(self, host: str) -> bool:
+        """No minion's own hypervisor can have a guest of such a host."""
+        return await self._dispatcher.has_host(host) and (await self.inventory(host)).get("driver") in REMOTE
 
     async def named(self, import_id: str) -> Located:
         """By `HOST/NAME`, or by a name that only one host has. An id serves as a name."""
         host, _, name = import_id.rpartition("/")
-        inventories = (
-            {host: await self.inventory(host)}
-            if host
-            else await self._answering(await self._dispatcher.likely_hosts(), True)
-        )
+        inventories = {host: await self.inventory(host)} if host else await self._answering()
         found = [(place, view) for place, each in inventories.items() for view in self._by_name(place, each)[name]]
         if located := self._only(found, name):
             return located
@@ -114,20 +161,24 @@ class Hosts:
             raise ProviderError(f'several hosts have the guest "{name}": {hosts}. Name it as HOST/NAME, or keep one')
         return found[0] if found else None
 
-    async def _answering(self, hosts: Iterable[str], needs_one: bool = False) -> dict[str, Inventory]:
-        errors: list[HostError] = []
-
-        async def ask(host: str) -> tuple[str, Inventory] | None:
-            try:
-                return host, await self.inventory(host)
-            except HostError as error:
-                errors.append(error)
-                return None
-
-        answers = dict(filter(None, await asyncio.gather(*map(ask, hosts))))
-        if needs_one and errors and not answers:
-            raise errors[0]
+    async def _answering(self) -> dict[str, Inventory]:
+        answers, silent = await self._from_each(await self._peers_of(""), self.inventory)
+        if silent and not answers:
+            raise ProviderError(next(iter(silent.values())))
         return answers
+
+    @staticmethod
+    async def _from_each(hosts: list[str], ask: Callable[[str], Awaitable[T]]) -> tuple[dict[str, T], dict[str, str]]:
+        """The answers, and why each other host that may have this driver gave none."""
+        answers, silent = {}, {}
+        for host, answer in zip(hosts, await asyncio.gather(*map(ask, hosts), return_exceptions=True), strict=True):
+            if not isinstance(answer, BaseException):
+                answers[host] = answer
+            elif not isinstance(answer, HostError):
+                raise answer
+            elif answer.code is not Code.NO_DRIVER:
+                silent[host] = f"{answer.message.rstrip('.')}."
+        return answers, silent
 
     async def _once(self, host: str, operation: str) -> Any:
         if (host, operation) not in self._answers:

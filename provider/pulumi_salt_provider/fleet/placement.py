@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from pulumi_salt_host.contract.words import format_size, quoted
+from pulumi_salt_host.contract.words import format_size, quoted, stack_of
 from pulumi_salt_provider.errors import InvalidInputs
 
 # So that containers without a limit do not all go to one host.
@@ -37,10 +37,6 @@ class Candidate:
 def groups_of(urn: str, placement: Mapping[str, object]) -> dict[str, str]:
     """Their names begin with the stack's, since other stacks share the hosts."""
     return {name: f"{stack_of(urn)}::{placement[name]}" for name in ("spread", "together") if name in placement}
-
-
-def stack_of(urn: str) -> str:
-    return "::".join(urn.removeprefix("urn:pulumi:").split("::")[:2])
 
 
 def group_name(group: str) -> str:

@@ -18,7 +18,7 @@ _GUEST: dict[str, Any] = {
     **{"name": "web", "host": "kvm1", "storagePool": "default", "firmware": "BIOS", "cpuModel": "host-model"},
     **{"vcpus": 2, "maxVcpus": 16, "memory": 1024, "maxMemory": 65536, "rootDiskSize": 1024},
     **{"image": "/a", "imageChecksum": "sha256:a", "ephemeralDiskSize": 1024, "autostart": True, "nics": [_NIC]},
-    "minion": {"id": "web"},
+    **{"minion": {"id": "web"}, "rootDiskMode": "LINKED"},
     **{"schedulerHints": {}, "availabilityZone": "nova"},
     "disks": [_DISK | {"path": "/data"}, _SCRATCH | {"path": "/scratch"}],
 }
@@ -54,6 +54,7 @@ EXAMPLES: dict[Kind, dict[str, Any]] = {
     Kind.DISK_DELETE: {"disks": [_DISK]},
     Kind.DISK_ADD: {"disks": [_DISK, _SCRATCH, {"name": "more", "size": 1}]},
     Kind.DISK_RENAME: {"disks": [{"name": "other", "path": "/data"}, _SCRATCH]},
+    Kind.ROOT_COPY: {"rootDiskMode": "FULL"},
     Kind.IMAGE: {"image": "/b"},
     Kind.USER_DATA: {"userData": "new"},
     Kind.METADATA: {"metadata": {"a": "b"}},

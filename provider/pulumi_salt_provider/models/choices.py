@@ -31,6 +31,13 @@ class Firmware(Choice):
     UEFI = "UEFI"
 
 
+class RootDiskMode(Choice):
+    """Whether a root disk needs its host's copy of the image."""
+
+    LINKED = "LINKED"
+    FULL = "FULL"
+
+
 class FlavorUpdatePolicy(Choice):
     """How a change of size is made."""
 

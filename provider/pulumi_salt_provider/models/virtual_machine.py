@@ -4,7 +4,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field, model_validator
 
 from pulumi_salt_provider.models.base import GovernedBy, Mark, Model
-from pulumi_salt_provider.models.choices import DiskDeletionPolicy, Firmware, UserDataUpdatePolicy
+from pulumi_salt_provider.models.choices import DiskDeletionPolicy, Firmware, RootDiskMode, UserDataUpdatePolicy
 from pulumi_salt_provider.models.guest import Guest
 from pulumi_salt_provider.models.scalars import Integer, Line, Size, SizeOrZero, matching, without_windows_marks
 
@@ -75,6 +75,10 @@ class VirtualMachine(Guest):
 
     firmware: Firmware | None = None
     """`BIOS` for a new machine if this is left out. Changing it needs a replacement."""
+
+    root_disk_mode: RootDiskMode | None = None
+    """On libvirt, `LINKED` (the default) makes the root disk a thin overlay of the image, and `FULL` a copy that
+    depends on nothing. Setting `FULL` copies the image in while it runs. A full disk stays so until a rebuild."""
 
     user_data: Annotated[
         Annotated[str, AfterValidator(without_windows_marks)] | None,

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, runtime_checkable
 
 from pulumi_salt_host.plan.rules import Impact
 from pulumi_salt_provider.errors import ProviderError
@@ -97,6 +97,13 @@ class PartialFailure(ProviderError):
         super().__init__(message)
         self.id = resource_id
         self.outputs = outputs
+
+
+@runtime_checkable
+class KnowsEntries(Protocol):
+    """A resource whose host must hear of an import, and of an entry that leaves the state without a deletion."""
+
+    async def note_entry(self, step: Step, stored: Stored, is_present: bool) -> None: ...
 
 
 class Resource(Protocol):

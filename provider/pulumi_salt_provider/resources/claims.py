@@ -28,7 +28,7 @@ def _is_held(path: Path) -> bool:
         return True
 
 
-def _own_folder() -> Path:
+def own_folder() -> Path:
     if not hasattr(os, "geteuid"):
         # On Windows each user has a temporary folder.
         (folder := Path(tempfile.gettempdir(), "pulumi-salt")).mkdir(exist_ok=True)
@@ -62,7 +62,7 @@ class Claims:
 
     @cached_property
     def _own_file(self) -> Path:
-        folder = _own_folder()
+        folder = own_folder()
         with FileLock(folder / "guard"):
             for run in folder.glob("run-*"):
                 if not any(map(_is_held, run.glob("*.lock"))):

@@ -6,8 +6,17 @@ from dataclasses import replace
 
 from pulumi_salt_host.plan.rules import Impact
 from pulumi_salt_provider.errors import ProviderError
-from pulumi_salt_provider.resources import open_secrets
-from pulumi_salt_provider.resources.base import FACTS, STATE_FORMAT, Difference, PartialFailure, Resource, Step, Stored
+from pulumi_salt_provider.resources import open_secrets, undelivered
+from pulumi_salt_provider.resources.base import (
+    FACTS,
+    STATE_FORMAT,
+    Difference,
+    KnowsEntries,
+    PartialFailure,
+    Resource,
+    Step,
+    Stored,
+)
 from pulumi_salt_provider.resources.claims import Claims
 from pulumi_salt_provider.resources.naming import Naming
 from pulumi_salt_provider.resources.values import Values
@@ -34,6 +43,7 @@ class Lifecycle:
 
     async def diff(self, step: Step, old: Stored, news: Values, ignored: Collection[str]) -> Difference:
         checked = step.urn in self._checked
+        undelivered.forget(step.urn, old.id)
         difference = await self._resource.diff(step, old, news, ignored, checked)
         if checked:
             self._claims.claim(old.id, old.facts["entry"])
@@ -50,8 +60,11 @@ class Lifecycle:
         try:
             resource_id, outputs = await self._resource.create(step, inputs)
         except PartialFailure as failure:
+            self._claims.claim(failure.id, entry)
             failure.outputs = _stamped(failure.outputs, entry)
             raise
+        # A forced replacement may have taken the old guest up, which the engine would now delete.
+        self._claims.claim(resource_id, entry)
         return resource_id, _stamped(outputs, entry)
 
     async def read(self, step: Step, old: Stored) -> Stored | None:
@@ -60,6 +73,8 @@ class Lifecycle:
         else:
             entry, found = secrets.token_hex(8), await self._resource.adopt(step, old.id)
             self._claims.claim(found.id, entry)
+            if isinstance(self._resource, KnowsEntries):
+                await self._resource.note_entry(step, replace(found, outputs=_stamped(found.outputs, entry)), True)
         return found and replace(found, outputs=_stamped(found.outputs, entry))
 
     async def update(self, step: Step, old: Stored, news: Values, ignored: Collection[str], preview: bool) -> Values:
@@ -75,5 +90,7 @@ class Lifecycle:
         if self._claims.entries(old.id) - {old.facts["entry"]}:
             # A refusal would only put it off: the engine tries again at the next `up`.
             step.tell("warning", "not deleted, since another entry of this stack stands for the same thing")
+            if isinstance(self._resource, KnowsEntries):
+                await self._resource.note_entry(step, old, False)
         else:
             await self._resource.delete(step, old)

@@ -1,6 +1,7 @@
 """Requests that travel in one job, sent again in a new job until each has its answer."""
 
 import asyncio
+import math
 import time
 import zlib
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 
 from cryptography.exceptions import InvalidTag
 
+from pulumi_salt_host.contract.clock import later
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.messages import Item, Outcome, Report
 from pulumi_salt_host.contract.wire import APPLY, Envelope, Event, Request, Seal, paginate
@@ -27,6 +29,8 @@ class Call:
     item: Item
     outcome: "asyncio.Future[Outcome]"
     on_progress: Callable[[str], None]
+    ends_at: float = math.inf
+    """When its caller gives up."""
 
 
 class Batch:
@@ -42,6 +46,7 @@ class Batch:
         self._jobs: list[Job] = []
         self._began = time.monotonic()
         self._deaths = 0
+        self._may_begin_until = 0.0
 
     @property
     def is_heard(self) -> bool:
@@ -80,11 +85,15 @@ class Batch:
                 may_return = self.is_heard if isinstance(error, Silence) else self._channel.has_heard(None)
                 self._deaths += isinstance(error, Silence) and bool(self._jobs[-1].heard_at)
                 if silent > limit or not may_return or self._deaths > _MOST_DEATHS:
-                    raise error if isinstance(error, HostError) else self._no_answer(silent) from None
+                    # A request may still be on its way.
+                    await asyncio.sleep(self._may_begin_until - time.monotonic())
+                    raise self._given_up(error, silent) from None
                 await asyncio.sleep(patience.pause)
 
-    def _no_answer(self, seconds: float) -> HostError:
-        outcome = " The change may still be under way; run this again to finish it." if self.is_heard else ""
+    def _given_up(self, error: Exception, seconds: float) -> HostError:
+        outcome = " The change may still be under way; run this again to finish it." if self._function == APPLY else ""
+        if isinstance(error, HostError):
+            return HostError(error.code, error.message + (outcome and f".{outcome}"))
         return NoAnswer(
             Code.UNREACHABLE,
             f"the minion did not answer for {seconds:.0f}s. Check that it runs and is connected to this master "
@@ -92,7 +101,7 @@ class Batch:
         )
 
     async def _send(self, items: list[Item]) -> None:
-        *earlier, last = paginate(self._seal.close(items))
+        *earlier, last = paginate(self._seal.close(list(map(self._with_deadline, items))))
         request: Request = {"operations": sorted({item["operation"] for item in items}), "body": last}
         if self._key:
             request["key"] = self._key
@@ -119,7 +128,17 @@ class Batch:
         self._jobs.append(job := self._channel.open_job(self._target, on_event))
         return await self._channel.exchange(job, self._function, request)
 
+    def _with_deadline(self, item: Item) -> Item:
+        """A cancellation is welcome at any time."""
+        ahead = self._channel.clocks.get(self._target)
+        if self._function != APPLY or not ahead or self._channel.adapter.is_embedded or item["operation"] == "cancel":
+            return item
+        until = min(time.monotonic() + self._channel.patience.response, self._calls[item["id"]].ends_at)
+        self._may_begin_until = max(self._may_begin_until, until)
+        return {**item, "deadline": later(ahead, until)}
+
     def _absorb(self, report: Report) -> None:
+        self._channel.clocks[self._target] = later(report.get("clocks", []), -time.monotonic())
         for item_id, outcome in report.get("outcomes", {}).items():
             if not self._calls[item_id].outcome.done():
                 self._calls[item_id].outcome.set_result(outcome)

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, cast
 
+from pulumi_salt_host.contract.clock import Reading
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.messages import as_error
 from pulumi_salt_host.contract.wire import EVENT_PREFIX, PROTOCOL, Envelope, Event, Request
@@ -72,6 +73,8 @@ class Channel:
         self.patience = patience
         self._jobs: dict[str, Job] = {}
         self._heard: dict[str | None, float] = {}
+        self.clocks: dict[str | None, Reading] = {}
+        """How far each target's clocks are at least ahead of our monotonic one. Empty for an older package."""
         self._watchers: dict[str, list[dict[str, Mapping[str, Any]]]] = {}
         self._listening = False
         self._last_event = 0.0

@@ -1,6 +1,7 @@
 """Gathers the requests that wait for a host into one job, and keeps few jobs in flight."""
 
 import asyncio
+import math
 import time
 import uuid
 from collections.abc import Callable, Collection, Coroutine
@@ -9,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.messages import Catalog, Hello, Item, as_error
+from pulumi_salt_host.contract.messages import Catalog, Hello, Item, Outcome, as_error
 from pulumi_salt_host.contract.survey import KnownHosts
 from pulumi_salt_host.contract.wire import APPLY, READ, KeyAgreement
 from pulumi_salt_host.contract.words import BEHIND_SYNDICS, nearest
@@ -23,6 +24,7 @@ _GATHER_SECONDS = (0.03, 0.3)
 _MOST_ITEMS = 100
 _READ_SECONDS = 300
 _GRACE_SECONDS = 15
+_MOST_EXPIRIES = 10
 
 
 @dataclass
@@ -38,7 +40,7 @@ def _unheeded(status: str) -> None:
 
 def _named(target: str | None, error: HostError) -> HostError:
     place = "the master" if target is None else f'host "{target}"'
-    return HostError(error.code, f"{place}: {error.message}")
+    return HostError(error.code, f"{place}: {error.message}", error.details)
 
 
 class Dispatcher:
@@ -56,6 +58,7 @@ class Dispatcher:
         self._known_hosts: asyncio.Task[KnownHosts] | None = None
         self._silent: dict[str | None, tuple[float, HostError]] = {}
         self._writing: dict[str, str] = {}
+        self._clock_reads: dict[str, asyncio.Task[Any]] = {}
         self._background: set[asyncio.Task[Any]] = set()
 
     async def hosts(self) -> list[str]:
@@ -70,6 +73,12 @@ class Dispatcher:
         guests = set(() if with_guests or self.host_target else (await self.hello()).get("guests", ()))
         return [host for host in hosts if host not in guests]
 
+    async def hosts_with(self, driver: str) -> list[str]:
+        """The likely hosts, without those whose grain says that they lack it."""
+        hosts = await self.likely_hosts()
+        drivers = (await self._known_hosts).get("drivers", {}) if self._known_hosts else {}
+        return [host for host in hosts if driver in drivers.get(host, [driver])]
+
     async def read_known_hosts(self) -> KnownHosts:
         try:
             known: KnownHosts = await self.read(None, "list_hosts", target=self.host_target)
@@ -77,9 +86,9 @@ class Dispatcher:
             if error.code is not Code.INCOMPATIBLE or self.host_target:
                 raise
             # An older runner lacks it.
-            return {"hosts": await self.hosts(), "others": []}
+            return {"hosts": await self.hosts(), "others": [], "drivers": {}}
         minions = await self._minions()
-        return {"hosts": [host for host in known["hosts"] if host in minions], "others": known["others"]}
+        return {**known, "hosts": [host for host in known["hosts"] if host in minions]}
 
     async def _minions(self) -> Collection[str]:
         return [LOCAL] if self.adapter.is_embedded else (await self.hello())["minions"]
@@ -151,19 +160,31 @@ class Dispatcher:
         if not self.adapter.is_embedded:
             await self.hello()
         if function == APPLY and target is not None and item["operation"] != "cancel":
+            await self._learn_clocks(target)
             self._writing[item["id"]] = target
         reading = _READ_SECONDS + self.channel.patience.response
         # The host keeps the time limit where it safely can. This is for a host that hangs.
         limit = 2 * item["timeout"] + _GRACE_SECONDS if item["timeout"] else None
         limit = limit or (reading if function == READ and item["operation"] != "check_image" else None)
         try:
-            return await asyncio.wait_for(self._call(target, function, item, on_progress), limit)
+            return await asyncio.wait_for(self._call(target, function, item, on_progress, limit), limit)
         except asyncio.TimeoutError:
             self.cancel([item["id"]])
             message = f"{item['operation']} has not ended after {limit:g}s, and may still be under way"
             raise _named(target, HostError(Code.TIMEOUT, message)) from None
         finally:
             self._writing.pop(item["id"], None)
+
+    async def _learn_clocks(self, minion: str) -> None:
+        """Any answer tells them. So no write is ever sent to a minion that has been silent all along."""
+        if self.adapter.is_embedded or minion in self.channel.clocks:
+            return
+        if minion not in self._clock_reads or self._clock_reads[minion].done():
+            self._clock_reads[minion] = self._spawn(self._call(minion, READ, new_item("about", {}), _unheeded))
+        try:
+            await asyncio.shield(self._clock_reads[minion])
+        except HostError as error:
+            raise HostError(error.code, f"{error.message.rstrip('.')}. Nothing was changed.") from None
 
     def cancel(self, item_ids: list[str] | None = None) -> None:
         """Asks hosts to stop those writes, or all, at the next safe point."""
@@ -176,15 +197,28 @@ class Dispatcher:
         for item_id in self._writing.keys() & (self._writing if item_ids is None else item_ids):
             self._spawn(ask(self._writing.pop(item_id), item_id))
 
-    async def _call(self, target: str | None, function: str, item: Item, on_progress: Callable[[str], None]) -> Any:
-        call = Call(item, asyncio.get_running_loop().create_future(), on_progress)
+    async def _outcome(self, target: str | None, function: str, call: Call) -> Outcome:
         lane = self._lanes.setdefault((target, function), _Lane())
         lane.waiting.append(call)
         if not lane.is_gathering:
             lane.is_gathering = True
             self._spawn(self._gather(target, function, lane))
+        return await call.outcome
+
+    async def _call(
+        self,
+        target: str | None,
+        function: str,
+        item: Item,
+        on_progress: Callable[[str], None],
+        limit: float | None = None,
+    ) -> Any:
+        loop, ends_at = asyncio.get_running_loop(), time.monotonic() + (limit or math.inf)
         try:
-            outcome = await call.outcome
+            for _ in range(_MOST_EXPIRIES):
+                outcome = await self._outcome(target, function, Call(item, loop.create_future(), on_progress, ends_at))
+                if "failure" not in outcome or outcome["failure"]["code"] != Code.EXPIRED:
+                    break
             if "failure" in outcome:
                 raise as_error(outcome["failure"])
         except HostError as error:

@@ -2022,6 +2022,172 @@ func (in *powerStatePtr) ToPowerStatePtrOutputWithContext(ctx context.Context) P
 	return pulumi.ToOutputWithContext(ctx, in).(PowerStatePtrOutput)
 }
 
+// Whether a root disk needs its host's copy of the image.
+type RootDiskMode string
+
+const (
+	RootDiskModeLinked = RootDiskMode("LINKED")
+	RootDiskModeFull   = RootDiskMode("FULL")
+)
+
+func (RootDiskMode) ElementType() reflect.Type {
+	return reflect.TypeOf((*RootDiskMode)(nil)).Elem()
+}
+
+func (e RootDiskMode) ToRootDiskModeOutput() RootDiskModeOutput {
+	return pulumi.ToOutput(e).(RootDiskModeOutput)
+}
+
+func (e RootDiskMode) ToRootDiskModeOutputWithContext(ctx context.Context) RootDiskModeOutput {
+	return pulumi.ToOutputWithContext(ctx, e).(RootDiskModeOutput)
+}
+
+func (e RootDiskMode) ToRootDiskModePtrOutput() RootDiskModePtrOutput {
+	return e.ToRootDiskModePtrOutputWithContext(context.Background())
+}
+
+func (e RootDiskMode) ToRootDiskModePtrOutputWithContext(ctx context.Context) RootDiskModePtrOutput {
+	return RootDiskMode(e).ToRootDiskModeOutputWithContext(ctx).ToRootDiskModePtrOutputWithContext(ctx)
+}
+
+func (e RootDiskMode) ToStringOutput() pulumi.StringOutput {
+	return pulumi.ToOutput(pulumi.String(e)).(pulumi.StringOutput)
+}
+
+func (e RootDiskMode) ToStringOutputWithContext(ctx context.Context) pulumi.StringOutput {
+	return pulumi.ToOutputWithContext(ctx, pulumi.String(e)).(pulumi.StringOutput)
+}
+
+func (e RootDiskMode) ToStringPtrOutput() pulumi.StringPtrOutput {
+	return pulumi.String(e).ToStringPtrOutputWithContext(context.Background())
+}
+
+func (e RootDiskMode) ToStringPtrOutputWithContext(ctx context.Context) pulumi.StringPtrOutput {
+	return pulumi.String(e).ToStringOutputWithContext(ctx).ToStringPtrOutputWithContext(ctx)
+}
+
+type RootDiskModeOutput struct{ *pulumi.OutputState }
+
+func (RootDiskModeOutput) ElementType() reflect.Type {
+	return reflect.TypeOf((*RootDiskMode)(nil)).Elem()
+}
+
+func (o RootDiskModeOutput) ToRootDiskModeOutput() RootDiskModeOutput {
+	return o
+}
+
+func (o RootDiskModeOutput) ToRootDiskModeOutputWithContext(ctx context.Context) RootDiskModeOutput {
+	return o
+}
+
+func (o RootDiskModeOutput) ToRootDiskModePtrOutput() RootDiskModePtrOutput {
+	return o.ToRootDiskModePtrOutputWithContext(context.Background())
+}
+
+func (o RootDiskModeOutput) ToRootDiskModePtrOutputWithContext(ctx context.Context) RootDiskModePtrOutput {
+	return o.ApplyTWithContext(ctx, func(_ context.Context, v RootDiskMode) *RootDiskMode {
+		return &v
+	}).(RootDiskModePtrOutput)
+}
+
+func (o RootDiskModeOutput) ToStringOutput() pulumi.StringOutput {
+	return o.ToStringOutputWithContext(context.Background())
+}
+
+func (o RootDiskModeOutput) ToStringOutputWithContext(ctx context.Context) pulumi.StringOutput {
+	return o.ApplyTWithContext(ctx, func(_ context.Context, e RootDiskMode) string {
+		return string(e)
+	}).(pulumi.StringOutput)
+}
+
+func (o RootDiskModeOutput) ToStringPtrOutput() pulumi.StringPtrOutput {
+	return o.ToStringPtrOutputWithContext(context.Background())
+}
+
+func (o RootDiskModeOutput) ToStringPtrOutputWithContext(ctx context.Context) pulumi.StringPtrOutput {
+	return o.ApplyTWithContext(ctx, func(_ context.Context, e RootDiskMode) *string {
+		v := string(e)
+		return &v
+	}).(pulumi.StringPtrOutput)
+}
+
+type RootDiskModePtrOutput struct{ *pulumi.OutputState }
+
+func (RootDiskModePtrOutput) ElementType() reflect.Type {
+	return reflect.TypeOf((**RootDiskMode)(nil)).Elem()
+}
+
+func (o RootDiskModePtrOutput) ToRootDiskModePtrOutput() RootDiskModePtrOutput {
+	return o
+}
+
+func (o RootDiskModePtrOutput) ToRootDiskModePtrOutputWithContext(ctx context.Context) RootDiskModePtrOutput {
+	return o
+}
+
+func (o RootDiskModePtrOutput) Elem() RootDiskModeOutput {
+	return o.ApplyT(func(v *RootDiskMode) RootDiskMode {
+		if v != nil {
+			return *v
+		}
+		var ret RootDiskMode
+		return ret
+	}).(RootDiskModeOutput)
+}
+
+func (o RootDiskModePtrOutput) ToStringPtrOutput() pulumi.StringPtrOutput {
+	return o.ToStringPtrOutputWithContext(context.Background())
+}
+
+func (o RootDiskModePtrOutput) ToStringPtrOutputWithContext(ctx context.Context) pulumi.StringPtrOutput {
+	return o.ApplyTWithContext(ctx, func(_ context.Context, e *RootDiskMode) *string {
+		if e == nil {
+			return nil
+		}
+		v := string(*e)
+		return &v
+	}).(pulumi.StringPtrOutput)
+}
+
+// RootDiskModeInput is an input type that accepts values of the RootDiskMode enum
+// A concrete instance of `RootDiskModeInput` can be one of the following:
+//
+//	RootDiskModeLinked
+//	RootDiskModeFull
+type RootDiskModeInput interface {
+	pulumi.Input
+
+	ToRootDiskModeOutput() RootDiskModeOutput
+	ToRootDiskModeOutputWithContext(context.Context) RootDiskModeOutput
+}
+
+var rootDiskModePtrType = reflect.TypeOf((**RootDiskMode)(nil)).Elem()
+
+type RootDiskModePtrInput interface {
+	pulumi.Input
+
+	ToRootDiskModePtrOutput() RootDiskModePtrOutput
+	ToRootDiskModePtrOutputWithContext(context.Context) RootDiskModePtrOutput
+}
+
+type rootDiskModePtr string
+
+func RootDiskModePtr(v string) RootDiskModePtrInput {
+	return (*rootDiskModePtr)(&v)
+}
+
+func (*rootDiskModePtr) ElementType() reflect.Type {
+	return rootDiskModePtrType
+}
+
+func (in *rootDiskModePtr) ToRootDiskModePtrOutput() RootDiskModePtrOutput {
+	return pulumi.ToOutput(in).(RootDiskModePtrOutput)
+}
+
+func (in *rootDiskModePtr) ToRootDiskModePtrOutputWithContext(ctx context.Context) RootDiskModePtrOutput {
+	return pulumi.ToOutputWithContext(ctx, in).(RootDiskModePtrOutput)
+}
+
 // How a change of user data is made.
 type UserDataUpdatePolicy string
 
@@ -2215,6 +2381,8 @@ func init() {
 	pulumi.RegisterInputType(reflect.TypeOf((*ImpactPtrInput)(nil)).Elem(), Impact("LIVE"))
 	pulumi.RegisterInputType(reflect.TypeOf((*PowerStateInput)(nil)).Elem(), PowerState("RUNNING"))
 	pulumi.RegisterInputType(reflect.TypeOf((*PowerStatePtrInput)(nil)).Elem(), PowerState("RUNNING"))
+	pulumi.RegisterInputType(reflect.TypeOf((*RootDiskModeInput)(nil)).Elem(), RootDiskMode("LINKED"))
+	pulumi.RegisterInputType(reflect.TypeOf((*RootDiskModePtrInput)(nil)).Elem(), RootDiskMode("LINKED"))
 	pulumi.RegisterInputType(reflect.TypeOf((*UserDataUpdatePolicyInput)(nil)).Elem(), UserDataUpdatePolicy("REPLACE"))
 	pulumi.RegisterInputType(reflect.TypeOf((*UserDataUpdatePolicyPtrInput)(nil)).Elem(), UserDataUpdatePolicy("REPLACE"))
 	pulumi.RegisterOutputType(BackingStoreOutput{})
@@ -2241,6 +2409,8 @@ func init() {
 	pulumi.RegisterOutputType(ImpactPtrOutput{})
 	pulumi.RegisterOutputType(PowerStateOutput{})
 	pulumi.RegisterOutputType(PowerStatePtrOutput{})
+	pulumi.RegisterOutputType(RootDiskModeOutput{})
+	pulumi.RegisterOutputType(RootDiskModePtrOutput{})
 	pulumi.RegisterOutputType(UserDataUpdatePolicyOutput{})
 	pulumi.RegisterOutputType(UserDataUpdatePolicyPtrOutput{})
 }

@@ -87,6 +87,8 @@ type VirtualMachine struct {
 	PowerState PowerStatePtrOutput `pulumi:"powerState"`
 	// Setting or changing it reverts the guest and all its disks to that snapshot. Removing it does nothing.
 	RestoreSnapshot pulumi.StringPtrOutput `pulumi:"restoreSnapshot"`
+	// On libvirt, `LINKED` (the default) makes the root disk a thin overlay of the image, and `FULL` a copy that depends on nothing. Setting `FULL` copies the image in while it runs. A full disk stays so until a rebuild.
+	RootDiskMode RootDiskModePtrOutput `pulumi:"rootDiskMode"`
 	// The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size.
 	RootDiskSize pulumi.StringPtrOutput `pulumi:"rootDiskSize"`
 	// On Nova: hints for the scheduler, such as `group`. Changing them needs a replacement.
@@ -217,6 +219,8 @@ type virtualMachineArgs struct {
 	PowerState *PowerState `pulumi:"powerState"`
 	// Setting or changing it reverts the guest and all its disks to that snapshot. Removing it does nothing.
 	RestoreSnapshot *string `pulumi:"restoreSnapshot"`
+	// On libvirt, `LINKED` (the default) makes the root disk a thin overlay of the image, and `FULL` a copy that depends on nothing. Setting `FULL` copies the image in while it runs. A full disk stays so until a rebuild.
+	RootDiskMode *RootDiskMode `pulumi:"rootDiskMode"`
 	// The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size.
 	RootDiskSize *string `pulumi:"rootDiskSize"`
 	// On Nova: hints for the scheduler, such as `group`. Changing them needs a replacement.
@@ -301,6 +305,8 @@ type VirtualMachineArgs struct {
 	PowerState PowerStatePtrInput
 	// Setting or changing it reverts the guest and all its disks to that snapshot. Removing it does nothing.
 	RestoreSnapshot pulumi.StringPtrInput
+	// On libvirt, `LINKED` (the default) makes the root disk a thin overlay of the image, and `FULL` a copy that depends on nothing. Setting `FULL` copies the image in while it runs. A full disk stays so until a rebuild.
+	RootDiskMode RootDiskModePtrInput
 	// The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size.
 	RootDiskSize pulumi.StringPtrInput
 	// On Nova: hints for the scheduler, such as `group`. Changing them needs a replacement.
@@ -533,6 +539,11 @@ func (o VirtualMachineOutput) PowerState() PowerStatePtrOutput {
 // Setting or changing it reverts the guest and all its disks to that snapshot. Removing it does nothing.
 func (o VirtualMachineOutput) RestoreSnapshot() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.StringPtrOutput { return v.RestoreSnapshot }).(pulumi.StringPtrOutput)
+}
+
+// On libvirt, `LINKED` (the default) makes the root disk a thin overlay of the image, and `FULL` a copy that depends on nothing. Setting `FULL` copies the image in while it runs. A full disk stays so until a rebuild.
+func (o VirtualMachineOutput) RootDiskMode() RootDiskModePtrOutput {
+	return o.ApplyT(func(v *VirtualMachine) RootDiskModePtrOutput { return v.RootDiskMode }).(RootDiskModePtrOutput)
 }
 
 // The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size.

@@ -19,6 +19,7 @@ __all__ = [
     'ImageUpdatePolicy',
     'Impact',
     'PowerState',
+    'RootDiskMode',
     'UserDataUpdatePolicy',
 ]
 
@@ -141,6 +142,15 @@ class PowerState(_builtins.str, Enum):
     RUNNING = "RUNNING"
     STOPPED = "STOPPED"
     PAUSED = "PAUSED"
+
+
+@pulumi.type_token("salt:index:RootDiskMode")
+class RootDiskMode(_builtins.str, Enum):
+    """
+    Whether a root disk needs its host's copy of the image.
+    """
+    LINKED = "LINKED"
+    FULL = "FULL"
 
 
 @pulumi.type_token("salt:index:UserDataUpdatePolicy")

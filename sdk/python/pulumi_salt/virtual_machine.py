@@ -52,6 +52,7 @@ class VirtualMachineArgs:
                  placement: pulumi.Input[Optional['GuestPlacementArgs']] = None,
                  power_state: pulumi.Input[Optional['PowerState']] = None,
                  restore_snapshot: pulumi.Input[Optional[_builtins.str]] = None,
+                 root_disk_mode: pulumi.Input[Optional['RootDiskMode']] = None,
                  root_disk_size: pulumi.Input[Optional[_builtins.str]] = None,
                  scheduler_hints: pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]] = None,
                  security_groups: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
@@ -95,6 +96,7 @@ class VirtualMachineArgs:
         :param pulumi.Input['GuestPlacementArgs'] placement: Which hosts may be chosen for it, and its groups.
         :param pulumi.Input['PowerState'] power_state: Whether it runs. A new guest is `RUNNING` if this is left out.
         :param pulumi.Input[_builtins.str] restore_snapshot: Setting or changing it reverts the guest and all its disks to that snapshot. Removing it does nothing.
+        :param pulumi.Input['RootDiskMode'] root_disk_mode: On libvirt, `LINKED` (the default) makes the root disk a thin overlay of the image, and `FULL` a copy that depends on nothing. Setting `FULL` copies the image in while it runs. A full disk stays so until a rebuild.
         :param pulumi.Input[_builtins.str] root_disk_size: The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size.
         :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] scheduler_hints: On Nova: hints for the scheduler, such as `group`. Changing them needs a replacement.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] security_groups: On Nova: the names of its security groups, in any order. By default the project's `default`.
@@ -166,6 +168,8 @@ class VirtualMachineArgs:
             pulumi.set(__self__, "power_state", power_state)
         if restore_snapshot is not None:
             pulumi.set(__self__, "restore_snapshot", restore_snapshot)
+        if root_disk_mode is not None:
+            pulumi.set(__self__, "root_disk_mode", root_disk_mode)
         if root_disk_size is not None:
             pulumi.set(__self__, "root_disk_size", root_disk_size)
         if scheduler_hints is not None:
@@ -548,6 +552,18 @@ class VirtualMachineArgs:
         pulumi.set(self, "restore_snapshot", value)
 
     @_builtins.property
+    @pulumi.getter(name="rootDiskMode")
+    def root_disk_mode(self) -> pulumi.Input[Optional['RootDiskMode']]:
+        """
+        On libvirt, `LINKED` (the default) makes the root disk a thin overlay of the image, and `FULL` a copy that depends on nothing. Setting `FULL` copies the image in while it runs. A full disk stays so until a rebuild.
+        """
+        return pulumi.get(self, "root_disk_mode")
+
+    @root_disk_mode.setter
+    def root_disk_mode(self, value: pulumi.Input[Optional['RootDiskMode']]):
+        pulumi.set(self, "root_disk_mode", value)
+
+    @_builtins.property
     @pulumi.getter(name="rootDiskSize")
     def root_disk_size(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
@@ -704,6 +720,7 @@ class VirtualMachine(pulumi.CustomResource):
                  placement: pulumi.Input[Optional[Union['GuestPlacementArgs', 'GuestPlacementArgsDict', 'outputs.GuestPlacement']]] = None,
                  power_state: pulumi.Input[Optional['PowerState']] = None,
                  restore_snapshot: pulumi.Input[Optional[_builtins.str]] = None,
+                 root_disk_mode: pulumi.Input[Optional['RootDiskMode']] = None,
                  root_disk_size: pulumi.Input[Optional[_builtins.str]] = None,
                  scheduler_hints: pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]] = None,
                  security_groups: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
@@ -752,6 +769,7 @@ class VirtualMachine(pulumi.CustomResource):
         :param pulumi.Input[Union['GuestPlacementArgs', 'GuestPlacementArgsDict', 'outputs.GuestPlacement']] placement: Which hosts may be chosen for it, and its groups.
         :param pulumi.Input['PowerState'] power_state: Whether it runs. A new guest is `RUNNING` if this is left out.
         :param pulumi.Input[_builtins.str] restore_snapshot: Setting or changing it reverts the guest and all its disks to that snapshot. Removing it does nothing.
+        :param pulumi.Input['RootDiskMode'] root_disk_mode: On libvirt, `LINKED` (the default) makes the root disk a thin overlay of the image, and `FULL` a copy that depends on nothing. Setting `FULL` copies the image in while it runs. A full disk stays so until a rebuild.
         :param pulumi.Input[_builtins.str] root_disk_size: The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size.
         :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] scheduler_hints: On Nova: hints for the scheduler, such as `group`. Changing them needs a replacement.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] security_groups: On Nova: the names of its security groups, in any order. By default the project's `default`.
@@ -819,6 +837,7 @@ class VirtualMachine(pulumi.CustomResource):
                  placement: pulumi.Input[Optional[Union['GuestPlacementArgs', 'GuestPlacementArgsDict', 'outputs.GuestPlacement']]] = None,
                  power_state: pulumi.Input[Optional['PowerState']] = None,
                  restore_snapshot: pulumi.Input[Optional[_builtins.str]] = None,
+                 root_disk_mode: pulumi.Input[Optional['RootDiskMode']] = None,
                  root_disk_size: pulumi.Input[Optional[_builtins.str]] = None,
                  scheduler_hints: pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]] = None,
                  security_groups: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
@@ -868,6 +887,7 @@ class VirtualMachine(pulumi.CustomResource):
             __props__.__dict__["placement"] = placement
             __props__.__dict__["power_state"] = power_state
             __props__.__dict__["restore_snapshot"] = restore_snapshot
+            __props__.__dict__["root_disk_mode"] = root_disk_mode
             __props__.__dict__["root_disk_size"] = root_disk_size
             __props__.__dict__["scheduler_hints"] = scheduler_hints
             __props__.__dict__["security_groups"] = security_groups
@@ -941,6 +961,7 @@ class VirtualMachine(pulumi.CustomResource):
         __props__.__dict__["placement"] = None
         __props__.__dict__["power_state"] = None
         __props__.__dict__["restore_snapshot"] = None
+        __props__.__dict__["root_disk_mode"] = None
         __props__.__dict__["root_disk_size"] = None
         __props__.__dict__["scheduler_hints"] = None
         __props__.__dict__["security_groups"] = None
@@ -1239,6 +1260,14 @@ class VirtualMachine(pulumi.CustomResource):
         Setting or changing it reverts the guest and all its disks to that snapshot. Removing it does nothing.
         """
         return pulumi.get(self, "restore_snapshot")
+
+    @_builtins.property
+    @pulumi.getter(name="rootDiskMode")
+    def root_disk_mode(self) -> pulumi.Output[Optional['RootDiskMode']]:
+        """
+        On libvirt, `LINKED` (the default) makes the root disk a thin overlay of the image, and `FULL` a copy that depends on nothing. Setting `FULL` copies the image in while it runs. A full disk stays so until a rebuild.
+        """
+        return pulumi.get(self, "root_disk_mode")
 
     @_builtins.property
     @pulumi.getter(name="rootDiskSize")

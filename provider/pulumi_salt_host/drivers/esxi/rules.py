@@ -27,6 +27,8 @@ def limits(wanted: GuestProperties, is_new: bool) -> Iterator[tuple[str, str]]:
     for name, reason in (("maxVcpus", _NO_HEADROOM), ("maxMemory", _NO_HEADROOM), ("cpuModel", _NO_CPU_MODEL)):
         if name in wanted:
             yield name, reason
+    if wanted.get("rootDiskMode") == "LINKED":
+        yield "rootDiskMode", "on ESXi a root disk is always a full copy; remove it"
     if not is_disk_path(wanted.get("image", "")):
         yield from ((name, f'{cure}, or "[DATASTORE] PATH.vmdk"') for name, cure in image_limits(wanted))
     elif wanted.keys() & {"imageChecksum", "imageSums"}:
@@ -62,6 +64,7 @@ def _no_memory_hot_add(situation: Situation, change: Change) -> str | None:
 
 RULES: Rules = {
     **MACHINE_RULES,
+    Kind.ROOT_COPY: Rule(Impact.LIVE, "a root disk on ESXi is full already"),
     Kind.RENAME: Rule(Impact.LIVE, "its hostname follows at its next boot"),
     Kind.CPU_MODEL: refused(_NO_CPU_MODEL),
     Kind.HEADROOM: refused(_NO_HEADROOM),

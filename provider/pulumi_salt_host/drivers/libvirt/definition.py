@@ -40,6 +40,16 @@ class Disk:
         return any(attribute(self.element, "source", kind) for kind in ("file", "dev", "volume"))
 
     @property
+    def is_read_only(self) -> bool:
+        return self.element.find("readonly") is not None
+
+    @property
+    def is_this_guests_alone(self) -> bool:
+        is_removable = attribute(self.element, "target", "removable") == "on"
+        is_marked = any(self.element.find(mark) is not None for mark in ("readonly", "shareable", "transient"))
+        return not (is_marked or is_removable or self.element.get("device") == "lun")
+
+    @property
     def boot_order(self) -> float:
         return float(attribute(self.element, "boot", "order") or "inf")
 

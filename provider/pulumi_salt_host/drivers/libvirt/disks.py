@@ -1,5 +1,6 @@
 """Changes to a guest's disks."""
 
+import math
 import os
 import stat
 from xml.etree.ElementTree import Element
@@ -13,7 +14,7 @@ from pulumi_salt_host.drivers.libvirt.definition import Definition
 from pulumi_salt_host.drivers.libvirt.domain import Domain
 from pulumi_salt_host.drivers.libvirt.hypervisor import Hypervisor
 from pulumi_salt_host.drivers.libvirt.layout import Slot, layout
-from pulumi_salt_host.drivers.libvirt.markup import child
+from pulumi_salt_host.drivers.libvirt.markup import child, drop
 from pulumi_salt_host.drivers.libvirt.view import disk_size
 from pulumi_salt_host.drivers.libvirt.volumes import Volumes
 from pulumi_salt_host.guests.records import Record, Volume
@@ -44,6 +45,10 @@ class Disks:
             raise HostError(Code.INVALID, f"disks: {path} is neither a file nor a block device; give a disk")
         if user := self._hypervisor.usage().user_of(path):
             raise HostError(Code.INVALID, f"disks: {user} uses {path}; remove it there first")
+        self._hypervisor.sharing.ask([path], self._task)
+        for host, other in self._hypervisor.sharing.users(path, self._task):
+            if other["isUp"]:
+                raise HostError(Code.INVALID, f'disks: {other["description"]} on "{host}" runs with {path}; stop it')
         disk_format(self._storage.head(path), f"disks: {path}")
 
     def device(self, disk: VirtualMachineDisk, *definitions: Definition) -> tuple[Element, Volume | None]:
@@ -59,7 +64,7 @@ class Disks:
         blank: Volume = {"role": "ephemeral"} if name == EPHEMERAL_DISK else {"role": "data", "name": name}
         volume = self._volumes.named(name, blank["role"])
         if volume:
-            self._volumes.require_reach(volume["path"])
+            self._volumes.require_reach(volume)
         if volume and (not self._storage.exists(volume["path"]) or self._hypervisor.usage().user_of(volume["path"])):
             self._task.notes.append(
                 f'the earlier disk "{name}", {volume["path"]}, is gone or in use, and is left alone'
@@ -85,14 +90,16 @@ class Disks:
         slot = self.slots(domain.live())[name]
 
         def find(definition: Definition) -> Element | None:
-            return next((d.element for d in definition.disks if self._storage.path_of(d) == slot.path), None)
+            return next((d.element for d in definition.disks if self._storage.path_of(d) == slot.top), None)
 
-        domain.detach(f'disk "{name}"', find, self._task)
+        # Once for each target that it is on.
+        while find(domain.live()) is not None or find(domain.config()) is not None:
+            domain.detach(f'disk "{name}"', find, self._task)
         self._record["borrowed"] = [path for path in self._record.get("borrowed", []) if path != slot.path]
-        if delete and slot.volume:
+        if delete and slot.volume and slot.disk.is_this_guests_alone:
             self._volumes.delete([slot.volume])
             return
-        self._task.notes.append(f'disk "{name}" is kept at {slot.path}')
+        self._task.notes.append(f'disk "{name}" is kept at {slot.top}')
         if slot.volume:
             self._volumes.give_up(slot.volume)
 
@@ -111,4 +118,19 @@ class Disks:
         if domain.is_active():
             domain.handle.blockResize(slot.disk.target, size * MIB, libvirt.VIR_DOMAIN_BLOCK_RESIZE_BYTES)
         else:
-            self._storage.grow(slot.path, slot.disk.format, size)
+            self._storage.grow(slot.top, slot.disk.format, size)
+
+    def flatten_root(self, domain: Domain) -> None:
+        slot = self.slots(domain.live())[ROOT_DISK]
+        if not domain.is_active():
+            self._storage.flatten(slot.top)
+        else:
+            # An earlier run's job goes on without it.
+            if not domain.handle.blockJobInfo(slot.disk.target):
+                domain.handle.blockPull(slot.disk.target)
+            status = "copying the image into its root disk"
+            self._task.wait(status, lambda: not domain.handle.blockJobInfo(slot.disk.target), math.inf, harmless=True)
+        with domain.editing() as config:
+            root = self.slots(config)[ROOT_DISK]
+            if self._storage.chain(root.disk) == [root.top]:
+                drop(root.disk.element, "backingStore")

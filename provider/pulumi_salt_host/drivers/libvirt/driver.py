@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.messages import GuestView, HostDescription, Intent
+from pulumi_salt_host.contract.messages import FileUse, GuestView, HostDescription, Intent, SharedFile
 from pulumi_salt_host.contract.properties import GuestProperties
 from pulumi_salt_host.contract.survey import Capacity
 from pulumi_salt_host.drivers.libvirt.bindings import libvirt
@@ -17,7 +17,7 @@ from pulumi_salt_host.drivers.libvirt.view import read_guest
 from pulumi_salt_host.guests.records import FileRecords, Record, Records, new_record
 from pulumi_salt_host.guests.volumes import check_root_size
 from pulumi_salt_host.images.reading import DISKS, read_through
-from pulumi_salt_host.site import Site, fingerprint
+from pulumi_salt_host.site import Site
 from pulumi_salt_host.task import Task
 
 # So that guests whose agents hang are waited for side by side. libvirt has 20 workers for all its clients.
@@ -34,7 +34,7 @@ class LibvirtDriver:
     def __init__(self, site: Site) -> None:
         self.site = site
         self._hypervisor = Hypervisor(site)
-        self.machine = fingerprint(self._hypervisor.uri)
+        self.machine = self._hypervisor.machine
         self.records: Records = FileRecords(site.state_folder, self.name)
 
     def describe(self) -> HostDescription:
@@ -75,6 +75,7 @@ class LibvirtDriver:
         def listed(flags: int) -> dict[str, libvirt.virDomain]:
             return {domain.UUIDString(): domain for domain in self._hypervisor.connection.listAllDomains(flags)}
 
+        self._hypervisor.images.protect_all()
         ids, stopped, autostarted = map(listed, (0, _STOPPED, libvirt.VIR_CONNECT_LIST_DOMAINS_AUTOSTART))
         with ThreadPoolExecutor(_READERS) as readers:
             yield from filter(None, readers.map(read, ids))
@@ -85,6 +86,9 @@ class LibvirtDriver:
 
     def check_image(self, intent: Intent, task: Task) -> None:
         check_root_size(intent, read_through(intent["wanted"], self.site, DISKS, task).size)
+
+    def file_users(self, files: list[SharedFile]) -> dict[str, FileUse]:
+        return self._hypervisor.sharing.answer(files, self._hypervisor.usage())
 
     def guest(self, record: Record, task: Task) -> LibvirtGuest:
         return LibvirtGuest(self._hypervisor, self.records, record, task)

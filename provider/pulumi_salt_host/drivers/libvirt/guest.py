@@ -12,13 +12,17 @@ from pulumi_salt_host.drivers.libvirt.bindings import libvirt
 from pulumi_salt_host.drivers.libvirt.disks import Disks
 from pulumi_salt_host.drivers.libvirt.domain import Domain, look_up
 from pulumi_salt_host.drivers.libvirt.hypervisor import Hypervisor
+from pulumi_salt_host.drivers.libvirt.layout import Slot
 from pulumi_salt_host.drivers.libvirt.markup import attribute, child, render
 from pulumi_salt_host.drivers.libvirt.migration import Migration
 from pulumi_salt_host.drivers.libvirt.nics import Nics
+from pulumi_salt_host.drivers.libvirt.seed import mend_seed, write_seed
 from pulumi_salt_host.drivers.libvirt.snapshots import Snapshots
 from pulumi_salt_host.drivers.libvirt.view import read_guest
 from pulumi_salt_host.drivers.libvirt.volumes import Volumes
+from pulumi_salt_host.guests.consent import is_adopted, root_key
 from pulumi_salt_host.guests.records import Record, Records, Volume
+from pulumi_salt_host.guests.volumes import disk_name
 from pulumi_salt_host.plan.changes import REBUILD_KINDS, Change, Kind
 from pulumi_salt_host.plan.differences import assumed_properties
 from pulumi_salt_host.plan.planner import Plan
@@ -88,16 +92,21 @@ class LibvirtGuest:
             record["properties"]["sshKeys"] = wanted["sshKeys"]
         seed = self._volumes.make_blank({"role": "seed"}, name, pool, 0)
         template.add_seed_drive(domain, seed["path"])
-        settings.write_seed(seed["path"], domain, record, self._storage)
+        write_seed(seed["path"], domain, record, self._storage)
         self._records.save(record)
         self._hypervisor.connection.defineXMLFlags(render(domain.root), libvirt.VIR_DOMAIN_DEFINE_VALIDATE)
 
     def adopt(self) -> None:
-        if root := self._disks.slots(self._domain.live()).get(ROOT_DISK):
-            self.record["volumes"].append({"role": "root", "path": root.path})
+        if (root := self._disks.slots(self._domain.live()).get(ROOT_DISK)) and root.disk.is_this_guests_alone:
+            path = next((path for path in root.chain if root_key(path) == self._task.known.get("rootKey")), root.path)
+            self.record["volumes"].append({"role": "root", "path": path})
 
     def prepare(self, plan: Plan, intent: Intent) -> None:
         obstacles.check_plan(plan, self._domain, self._hypervisor, self._disks)
+        slots = self._disks.slots(self._domain.live())
+        self._volumes.follow(slots.values())
+        self._require_disks(slots, plan, intent)
+        self._volumes.ask_peers([volume for volume in self.record["volumes"] if disk_name(volume) in plan.wipes])
         if not plan.changes(*REBUILD_KINDS):
             return
         before = assumed_properties(self.view(), intent)
@@ -147,6 +156,8 @@ class LibvirtGuest:
                 self._disks.rename(domain, change.before["path"], change.after["name"])
             case Kind.DISK_GROW:
                 self._disks.grow(domain, change.disk, change.after)
+            case Kind.ROOT_COPY:
+                self._disks.flatten_root(domain)
             case Kind.METADATA:
                 settings.store_metadata(domain, change.after, self.record, self._records)
             case Kind.AUTOSTART:
@@ -161,17 +172,17 @@ class LibvirtGuest:
             slots = self._disks.slots(config)
             for name in (ROOT_DISK, EPHEMERAL_DISK):
                 if name in slots and (staged := self._volumes.named(name, name, provisional=True)):
-                    template.set_source(slots[name].disk.element, staged["path"], "qcow2")
-                    if slots[name].volume is None:
-                        self._task.notes.append(f"{slots[name].path} is kept, since it is not ours")
+                    for disk in (d for d in config.disks if self._storage.path_of(d) == slots[name].top):
+                        template.set_source(disk.element, staged["path"], "qcow2")
+                    if not self._owns(slots[name]):
+                        self._task.notes.append(f"{slots[name].top} is kept, since it is not ours")
             if seed := self._volumes.named("seed", "seed", provisional=True):
                 template.add_seed_drive(config, seed["path"])
 
     def publish_settings(self) -> None:
         settings.keep_secrets_apart(self._domain, self.record, self._records)
         if seed := self._volumes.named("seed", "seed"):
-            settings.write_seed(seed["path"], self._domain.config(), self.record, self._storage)
-            self._records.save(self.record)
+            mend_seed(seed, self._domain, self.record, self._storage)
 
     def start_minion(self) -> None:
         """cloud-init does."""
@@ -179,20 +190,17 @@ class LibvirtGuest:
     def tidy(self) -> None:
         if any(volume.get("provisional") for volume in self.record["volumes"]):
             drives = [*self._domain.live().drives, *self._domain.config().drives]
-            self._volumes.tidy({self._storage.path_of(drive) for drive in drives})
+            self._volumes.tidy({path for drive in drives for path in self._storage.chain(drive)})
 
     def power_state(self) -> PowerState:
         return self._domain.power_state()
 
     def start(self, paused: bool) -> None:
-        if (
-            "onlinesGrowth" not in self.record
-            and self._volumes.named("seed", "seed")
-            and self.power_state() == "STOPPED"
-        ):
-            self.publish_settings()
-            self.record["onlinesGrowth"] = True
-            self._records.save(self.record)
+        if (seed := self._volumes.named("seed", "seed")) and self.power_state() == "STOPPED":
+            mend_seed(seed, self._domain, self.record, self._storage)
+            if "onlinesGrowth" not in self.record:
+                self.record["onlinesGrowth"] = True
+                self._records.save(self.record)
         self._domain.start(paused)
 
     def pause(self) -> None:
@@ -220,15 +228,18 @@ class LibvirtGuest:
 
     def check_deletion(self) -> None:
         for volume in self.record["volumes"]:
-            self._volumes.require_reach(volume["path"])
+            self._volumes.require_reach(volume)
+        if self.exists():
+            self._volumes.follow(self._disks.slots(self._domain.config()).values())
+        self._volumes.ask_peers(self.record["volumes"])
 
     def export_image(self) -> str:
         if self.record.get("deleting") and (done := self._volumes.named("export", "export")):
             return done["path"]
         if self.exists() and (slot := self._disks.slots(self._domain.config()).get(ROOT_DISK)):
-            name, path, disk_format = self._domain.config().name, slot.path, slot.disk.format
+            name, path, disk_format = self._domain.config().name, slot.top, slot.disk.format
         elif root := self._volumes.named(ROOT_DISK, "root"):
-            name, path = self.record["id"], root["path"]
+            name, path = self.record["id"], [*root.get("overlays", []), root["path"]][0]
             disk_format = "qcow2" if self._storage.head(path).startswith(b"QFI\xfb") else "raw"
         else:
             raise HostError(Code.REFUSED, "deletionPolicy: it has no root disk to keep an image of; set DELETE")
@@ -245,14 +256,38 @@ class LibvirtGuest:
             if self._domain.is_active():
                 raise HostError(Code.FAILED, "something started it again before it was deleted; run this again")
             slots = self._disks.slots(self._domain.config())
-            kept = {slot.path: name for name, slot in slots.items() if slot.volume is None}
+            self._volumes.follow(slots.values())
+            kept = {slot.top: name for name, slot in slots.items() if not self._owns(slot)}
+            if (root := slots.get(ROOT_DISK)) and root.volume and is_adopted(root.volume, self.record):
+                root.volume["provisional"] = True
+            self._volumes.save()
             self._domain.undefine()
             if self.exists():
                 raise HostError(Code.FAILED, "libvirt reported success, but still has the guest")
+        # Such a name is not of our making, so another file may have taken it since the guest let go of it.
+        for volume in [v for v in self.record["volumes"] if is_adopted(v, self.record) and not v.get("provisional")]:
+            kept |= {volume["path"]: ROOT_DISK} if self._storage.exists(volume["path"]) else {}
+            self._volumes.give_up(volume)
         doomed, retained = self._volumes.at_deletion(disposable)
         kept |= retained
         self._volumes.delete(doomed)
         self._task.notes += [f'disk "{name}" is kept at {path}' for path, name in kept.items()]
+
+    def _owns(self, slot: Slot) -> bool:
+        """One that its definition marks as not this guest's alone is given up."""
+        if slot.volume in self.record["volumes"] and not slot.disk.is_this_guests_alone:
+            self._volumes.give_up(slot.volume)
+        return slot.volume in self.record["volumes"]
+
+    def _require_disks(self, slots: dict[str, Slot], plan: Plan, intent: Intent) -> None:
+        """The planner sees no size, and so no change, where a disk's file is missing."""
+        wanted = intent["wanted"]
+        sized = {disk["name"] for disk in wanted.get("disks", []) if "size" in disk}
+        sized |= {name for name in (ROOT_DISK, EPHEMERAL_DISK) if wanted.get(f"{name}DiskSize")}
+        for name in () if self._domain.is_active() else sorted(sized & slots.keys() - plan.wipes):
+            if slots[name].volume and not self._storage.exists(slots[name].top):
+                cure = "Put it back, or remove the disk from the program" if name != ROOT_DISK else "Put it back"
+                raise HostError(Code.FAILED, f'the file of its disk "{name}", {slots[name].top}, is missing. {cure}')
 
     def _note_offline(self, what: str, command: str) -> None:
         if "onlinesGrowth" not in self.record:

@@ -11,12 +11,13 @@ from pulumi_salt_host.contract.words import nearest
 from pulumi_salt_host.drivers.libvirt.bindings import libvirt
 from pulumi_salt_host.drivers.libvirt.deadlines import Deadlines
 from pulumi_salt_host.drivers.libvirt.markup import attribute, parse
+from pulumi_salt_host.drivers.libvirt.sharing import Sharing
 from pulumi_salt_host.drivers.libvirt.sizing import CPU_MODES
 from pulumi_salt_host.drivers.libvirt.storage import Storage
 from pulumi_salt_host.drivers.libvirt.usage import Usage
 from pulumi_salt_host.images.cache import ImageCache
 from pulumi_salt_host.images.reading import DISKS
-from pulumi_salt_host.site import Site
+from pulumi_salt_host.site import Site, fingerprint
 
 
 class Hypervisor:
@@ -36,6 +37,8 @@ class Hypervisor:
         self.storage = Storage(self.connection)
         self.images = ImageCache(site, self.storage, DISKS)
         self.deadlines = Deadlines(self.uri)
+        self.machine = fingerprint(self.uri)
+        self.sharing = Sharing(self.storage, site.state_folder, self.machine)
 
     def close(self) -> None:
         self.deadlines.close()

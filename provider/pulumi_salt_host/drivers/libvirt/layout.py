@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from pulumi_salt_host.contract.messages import EPHEMERAL_DISK, ROOT_DISK
 from pulumi_salt_host.drivers.libvirt.definition import Definition, Disk
+from pulumi_salt_host.drivers.libvirt.markup import attribute
 from pulumi_salt_host.drivers.libvirt.storage import Storage
 from pulumi_salt_host.guests.records import Record, Volume
 from pulumi_salt_host.guests.volumes import disk_name
@@ -16,18 +17,50 @@ _DISK_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.+-]{0,19}")
 class Slot:
     disk: Disk
     path: str
+    """The file that it is known by."""
     volume: Volume | None
     """If it is ours."""
+    chain: list[str]
+    """The file that the guest writes, then those under it. For a file of ours it may end early."""
+
+    @property
+    def top(self) -> str:
+        return self.chain[0]
+
+    @property
+    def overlays(self) -> list[str]:
+        """What external snapshots have put on top of it."""
+        return self.chain[: self.chain.index(self.path)]
+
+
+def _slots(domain: Definition, record: Record, storage: Storage) -> list[Slot]:
+    own = {volume["path"]: volume for volume in record["volumes"] if volume["role"] not in ("seed", "export")}
+    # One file may be on several targets, for multipath.
+    tops = {storage.path_of(disk): disk for disk in reversed(domain.disks)}
+    known, slots = {*own, *record.get("borrowed", [])} - tops.keys(), []
+    for disk in domain.disks:
+        if tops[top := storage.path_of(disk)].element is disk.element:
+            chain = [top] if top in own else storage.chain(disk)
+            path = top if top in record.get("borrowed", []) else next((p for p in chain if p in known), top)
+            known.discard(path)
+            slots.append(Slot(disk, path, own.get(path), chain))
+    return slots
+
+
+def _may_be_root(slot: Slot, record: Record) -> bool:
+    """A medium or a data disk must never pass for the root disk, which a rebuild swaps and a deletion takes."""
+    is_medium = slot.disk.is_read_only or attribute(slot.disk.element, "target", "removable") == "on"
+    serial = slot.disk.serial
+    made_as_data = serial != ROOT_DISK and re.search(rf"-{re.escape(serial)}-[0-9a-f]{{8}}\.qcow2$", slot.path)
+    return not (is_medium or made_as_data or slot.volume or slot.path in record.get("borrowed", []))
 
 
 def layout(domain: Definition, record: Record, storage: Storage) -> dict[str, Slot]:
     """By name, with `root` and `ephemeral`. A disk that is not ours goes by its serial, else its device."""
-    own = {volume["path"]: volume for volume in record["volumes"] if volume["role"] not in ("seed", "export")}
-    slots = [Slot(disk, path, own.get(path)) for disk in domain.disks for path in [storage.path_of(disk)]]
+    slots = _slots(domain, record, storage)
     named = {disk_name(slot.volume): slot for slot in slots if slot.volume}
     others = [slot for slot in slots if slot not in named.values()]
-    # A disk that the program attached must never pass for the root disk, which a rebuild swaps.
-    candidates = [slot for slot in others if slot.path not in record.get("borrowed", [])]
+    candidates = [slot for slot in others if _may_be_root(slot, record)]
     if ROOT_DISK not in named and candidates:
         root = min(candidates, key=lambda slot: (slot.disk.serial != ROOT_DISK, slot.disk.boot_order))
         if root.disk.serial != EPHEMERAL_DISK:

@@ -9,12 +9,14 @@ from typing import Any, TypedDict
 
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.words import quoted
-from pulumi_salt_host.drivers.libvirt import settings, transfer
+from pulumi_salt_host.drivers.libvirt import transfer
 from pulumi_salt_host.drivers.libvirt.bindings import libvirt
 from pulumi_salt_host.drivers.libvirt.definition import Definition, Disk
 from pulumi_salt_host.drivers.libvirt.domain import Domain, look_up
 from pulumi_salt_host.drivers.libvirt.hypervisor import Hypervisor
+from pulumi_salt_host.drivers.libvirt.layout import layout
 from pulumi_salt_host.drivers.libvirt.markup import render
+from pulumi_salt_host.drivers.libvirt.seed import mend_seed, write_seed
 from pulumi_salt_host.drivers.libvirt.volumes import Volumes
 from pulumi_salt_host.guests.records import Record
 from pulumi_salt_host.task import Task
@@ -52,7 +54,10 @@ class Migration:
     def describe(self) -> dict[str, Any]:
         domain = self._required_domain()
         self._check(domain)
+        if seed := self._volumes.named("seed", "seed"):
+            mend_seed(seed, domain, self._record, self._storage)
         config, nvram = domain.config(), domain.nvram()
+        lower = [slot.path for slot in layout(config, self._record, self._storage).values() if slot.overlays]
         files = [self._file(domain, drive) for drive in self._local_drives(config, domain.live())]
         paths = [file["path"] for file in files] + ([nvram] if nvram else [])
         folders = {os.path.dirname(path) for path in paths if not path.startswith("/dev/")}
@@ -67,8 +72,9 @@ class Migration:
             "isActive": domain.is_active(),
             "autostart": bool(domain.handle.autostart()),
             "files": files,
+            "underOverlays": lower,
             "nvram": nvram and {"path": nvram, "pool": self._storage.pool_of(nvram), "content": _encoded(nvram)},
-            "images": {path: entry for path in paths if (entry := self._hypervisor.images.used_by(path))},
+            "images": {path: entry for path in paths + lower if (entry := self._hypervisor.images.used_by(path))},
         }
 
     def receive(self, described: dict[str, Any]) -> dict[str, Any]:
@@ -78,8 +84,10 @@ class Migration:
         pools = {file["path"]: self._pool_for(file, is_ours=file["path"] in volumes) for file in copied}
         self._make_way(config, described["isActive"])
 
-        self._record["volumes"] = [volumes[file["path"]] for file in files if file["path"] in volumes]
-        for path in volumes.keys() - {file["path"] for file in files}:
+        # Those under an overlay have stayed with it, or the move was refused.
+        attached = [file["path"] for file in files] + described.get("underOverlays", [])
+        self._record["volumes"] = [volumes[path] for path in attached if path in volumes]
+        for path in volumes.keys() - attached:
             del volumes[path]
             if self._storage.exists(path):
                 self._task.notes.append(f"{path} is kept, since the guest no longer has it")
@@ -89,7 +97,9 @@ class Migration:
             pool = next(iter(pools.values()), self._hypervisor.default_pool)
             paths[nvram["path"]] = self._storage.new_path(pool, config.name, "nvram")
         for old, volume in volumes.items():
-            volume["path"] = paths.get(old, old)
+            if old in paths:
+                volume.update({"path": paths[old], "formerPaths": [*volume.get("formerPaths", [])[-9:], old]})
+            volume.pop("mount", None)
         self._move.update({"private": list(paths.values()), "autostart": described["autostart"]})
         self._volumes.save()
 
@@ -99,7 +109,7 @@ class Migration:
             shape = (file["format"], file["size"]) if takes_blocks else ("raw", 0)
             self._storage.make_exact(paths[file["path"]], *shape)
             if volumes[file["path"]]["role"] == "seed":
-                settings.write_seed(paths[file["path"]], config, self._record, self._storage)
+                write_seed(paths[file["path"]], config, self._record, self._storage)
         if nvram and nvram["path"] in paths:
             self._storage.store(paths[nvram["path"]], [base64.b64decode(nvram["content"])])
         for user in described["images"].keys() - paths.keys():
@@ -159,6 +169,8 @@ class Migration:
 
     def let_go(self) -> None:
         private, volumes = self._move.get("private", []), self._record["volumes"]
+        if self._move["isSource"]:
+            self._volumes.ask_peers([volume for volume in volumes if volume["path"] in private])
         if domain := self._domain():
             if domain.is_active():
                 raise HostError(Code.CONFLICT, "it runs on both hosts; stop the copy that is not wanted")
@@ -169,7 +181,7 @@ class Migration:
         self._volumes.delete([volume for volume in volumes if volume["path"] in private or volume.get("provisional")])
         for volume in volumes:
             if volume["role"] == "root":
-                self._hypervisor.images.release(volume["path"], self._hypervisor.usage().user_of)
+                self._volumes.release_image(volume["path"], self._hypervisor.usage().user_of)
             elif self._move["isSource"] and volume["path"] not in self._move["shape"]:
                 self._task.notes.append(f"{volume['path']} is kept, since the guest no longer had it")
 

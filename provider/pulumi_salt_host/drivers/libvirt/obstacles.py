@@ -30,6 +30,10 @@ def check_plan(plan: Plan, domain: Domain, hypervisor: Hypervisor, disks: Disks)
         _refuse_if_held(change.property, "a rebuild", snapshots.holding())
         if ROOT_DISK not in slots:
             raise HostError(Code.REFUSED, f"{change.property}: it has no root disk to rebuild; replace it")
+    if plan.changes(Kind.ROOT_COPY) and not plan.changes(*REBUILD_KINDS):
+        _refuse_if_held("rootDiskMode", "copying its image in", snapshots.holding())
+        if slots[ROOT_DISK].overlays:
+            raise HostError(Code.REFUSED, "rootDiskMode: its root disk has an external snapshot; commit that first")
     for change in plan.changes(Kind.DISK_DETACH, Kind.DISK_DELETE):
         _refuse_if_held(change.property, f'removing disk "{change.disk}"', snapshots.holding(slots[change.disk].path))
     for change in plan.changes(Kind.DISK_ADD):

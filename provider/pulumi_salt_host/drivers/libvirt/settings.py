@@ -1,28 +1,11 @@
-"""What a guest is told or labelled with: its cloud-init disk and its metadata."""
+"""A guest's metadata."""
 
-import hashlib
-
-from pulumi_salt_host.cloudinit.seed import seed_files, seed_image
 from pulumi_salt_host.contract.concealing import is_secret
-from pulumi_salt_host.contract.properties import GuestProperties
 from pulumi_salt_host.drivers.libvirt.bindings import libvirt
-from pulumi_salt_host.drivers.libvirt.definition import METADATA_NAMESPACE, Definition
+from pulumi_salt_host.drivers.libvirt.definition import METADATA_NAMESPACE
 from pulumi_salt_host.drivers.libvirt.domain import CONFIG, LIVE, Domain
 from pulumi_salt_host.drivers.libvirt.markup import element, render
-from pulumi_salt_host.drivers.libvirt.storage import Storage
-from pulumi_salt_host.drivers.libvirt.view import nics_of
-from pulumi_salt_host.guests.enrolment import files_in_etc
 from pulumi_salt_host.guests.records import Record, Records
-
-
-def write_seed(path: str, config: Definition, record: Record, storage: Storage) -> None:
-    origin = record["origin"]
-    guest: GuestProperties = {**record["properties"], "name": config.name, "nics": nics_of(config, record)}
-    content = (guest, origin["instance"], origin["seededUserData"], files_in_etc(record))
-    digest = hashlib.sha256(repr([path, seed_files(*content)]).encode()).hexdigest()
-    if digest != record.get("seedDigest"):
-        storage.write(path, [seed_image(*content)])
-        record["seedDigest"] = digest
 
 
 def current_metadata(domain: Domain, record: Record) -> dict[str, str]:

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
 from pulumi_salt_host.contract.properties import GuestProperties
+from pulumi_salt_host.contract.words import cpu_list
 from pulumi_salt_host.drivers.libvirt.definition import Definition, mib
 from pulumi_salt_host.drivers.libvirt.markup import attribute, child, drop, element
 
 _MEMORY_SLOTS = 16
+_MODULES = "memory[@model='dimm']/target"
 # More need an IOMMU in the guest.
 _MOST_VCPUS = 255
 # QEMU gives a guest 40 address bits, whatever its host has. An eighth of that space is left for PCI and memory slots.
@@ -68,22 +70,37 @@ def _set_size(parent: Element, tag: str, size: int) -> Element:
     return found
 
 
+def _spread_cpus(cells: list[Element], before: int, after: int) -> None:
+    """Each CPU that stays keeps its cell."""
+    for index, cell in enumerate(cells):
+        ranges = ([*map(int, part.split("-"))] for part in cell.attrib.pop("cpus", "").split(",") if part)
+        cpus = [cpu for ends in ranges for cpu in range(ends[0], ends[-1] + 1) if cpu < after]
+        cpus += range(*(before + max(0, after - before) * place // len(cells) for place in (index, index + 1)))
+        if cpus:
+            cell.set("cpus", cpu_list(",".join(map(str, cpus))))
+
+
+def _spread_memory(cells: list[Element], sizes: list[int], total: int) -> None:
+    """In proportion, so that no cell shrinks while the whole grows."""
+    sizes = sizes if any(sizes) else [1] * len(sizes)
+    change, ends = total - sum(sizes), list(itertools.accumulate(sizes, initial=0))
+    for index, cell in enumerate(cells):
+        first, last = (change * end // ends[-1] for end in ends[index : index + 2])
+        cell.attrib.update(memory=str((sizes[index] + last - first) * 1024), unit="KiB")
+
+
 def set_vcpus(domain: Definition, vcpus: int, limit: int) -> None:
     if (vcpus, limit) == (domain.vcpus, domain.max_vcpus) and domain.root.find("vcpu") is not None:
         return
     if limit != domain.max_vcpus:
         for topology in domain.root.findall("cpu/topology"):
-            per_socket = domain.max_vcpus // int(topology.attrib["sockets"])
+            per_socket, threads = domain.max_vcpus // int(topology.attrib["sockets"]), int(topology.attrib["threads"])
             if limit % per_socket:
-                topology.attrib = {"sockets": "1", "cores": str(limit), "threads": "1"}
+                threads = 1 if limit % threads else threads
+                topology.attrib = {"sockets": "1", "cores": str(limit // threads), "threads": str(threads)}
             else:
                 topology.set("sockets", str(limit // per_socket))
-        cells = domain.root.findall("cpu/numa/cell")
-        for index, cell in enumerate(cells):
-            first, end = (limit * place // len(cells) for place in (index, index + 1))
-            cell.attrib.pop("cpus", None)
-            if first < end:
-                cell.set("cpus", f"{first}-{end - 1}")
+        _spread_cpus(domain.root.findall("cpu/numa/cell"), domain.max_vcpus, limit)
     count = child(domain.root, "vcpu")
     count.text = str(limit)
     count.set("current", str(vcpus))
@@ -102,6 +119,7 @@ def set_memory(domain: Definition, memory: int, plugged: int, limit: int) -> Non
     root = domain.root
     if (memory, plugged, limit) == (domain.memory, domain.plugged_memory, domain.max_memory):
         return
+    modules = [(int(m.findtext("node", "0")), mib(m.findtext("size"))) for m in domain.devices.findall(_MODULES)]
     drop(domain.devices, "memory[@model='dimm']")
     _widen_addresses(domain, _bits_for(limit))
     plain = plugged - sum(mib(size.text) for size in domain.devices.findall("memory/target/size"))
@@ -116,9 +134,8 @@ def set_memory(domain: Definition, memory: int, plugged: int, limit: int) -> Non
         # QEMU refuses slots with no room.
         drop(root, "maxMemory")
     cells = root.findall("cpu/numa/cell")
-    for index, cell in enumerate(cells):
-        share = plain * (index + 1) // len(cells) - plain * index // len(cells)
-        cell.attrib.update(memory=str(share * 1024), unit="KiB")
+    sizes = [mib(c.get("memory")) + sum(size for node, size in modules if node == n) for n, c in enumerate(cells)]
+    _spread_memory(cells, sizes, plain)
 
 
 def set_sizes(domain: Definition, sizes: Sizes) -> None:

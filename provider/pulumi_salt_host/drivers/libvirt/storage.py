@@ -7,10 +7,12 @@ import os
 import re
 import secrets
 import shutil
+import stat
 import subprocess
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from pulumi_salt_host.contract.errors import Code, HostError
@@ -19,7 +21,8 @@ from pulumi_salt_host.contract.words import nearest
 from pulumi_salt_host.drivers.libvirt.bindings import libvirt
 from pulumi_salt_host.drivers.libvirt.definition import Disk
 from pulumi_salt_host.drivers.libvirt.markup import attribute, element, parse, render
-from pulumi_salt_host.images.formats import HEAD_BYTES, MIB, in_mib, qcow2_size
+from pulumi_salt_host.images.formats import HEAD_BYTES, MIB, QCOW2, backing_file, in_mib, qcow2_size
+from pulumi_salt_host.mounts import Mounts
 
 _POOLS_OF_FILES = (
     libvirt.VIR_CONNECT_LIST_STORAGE_POOLS_DIR
@@ -56,6 +59,7 @@ def _qemu_img(*arguments: str) -> None:
 class Storage:
     def __init__(self, connection: libvirt.virConnect) -> None:
         self._connection = connection
+        self.mounts = Mounts()
 
     @cached_property
     def folders(self) -> dict[str, str]:
@@ -67,6 +71,22 @@ class Storage:
         """The name of the inactive pool that each is of."""
         inactive = self._folders(libvirt.VIR_CONNECT_LIST_STORAGE_POOLS_INACTIVE)
         return {folder: name for name, folder in inactive.items() if folder not in self.folders.values()}
+
+    def require_reach(self, path: str, mount: str | None) -> None:
+        """A file that cannot be seen must not pass for one that is deleted. `mount` is where it was last seen."""
+        folder = os.path.dirname(path)
+        if pool := self.inactive_folders.get(folder):
+            raise HostError(Code.FAILED, f'the pool "{pool}" holds {path} and is not active; start it')
+        if not path.startswith("/") or self.exists(path):
+            return
+        pool = self.pool_of(path)
+        is_elsewhere = mount not in (None, self.mounts.identity(folder)) or (pool and self._is_unmounted(pool))
+        if is_elsewhere or self.mounts.is_missing(folder):
+            raise HostError(
+                Code.FAILED,
+                f"{path} cannot be seen, since the file system that holds it is not mounted. Mount it; if it is gone "
+                "for good, put an empty file at that path",
+            )
 
     def pools(self) -> list[Pool]:
         sizes = {name: self._room(name, folder) for name, folder in sorted(self.folders.items())}
@@ -91,6 +111,8 @@ class Storage:
                 Code.INVALID,
                 f'storagePool: the host has no active pool of files "{pool}". {nearest(pool, self.folders)}',
             )
+        if self.mounts.is_missing(self.folders[pool]) or self._is_unmounted(pool):
+            raise HostError(Code.FAILED, f'the file system of the pool "{pool}" is not mounted; mount it')
         safe_stem = re.sub(r"[^A-Za-z0-9_.-]", "_", stem)[-100:].lstrip(".")
         return f"{self.folders[pool]}/{safe_stem}-{secrets.token_hex(4)}.{extension}"
 
@@ -121,9 +143,37 @@ class Storage:
             return os.path.exists(path)
         return self.volume(path) is not None
 
+    def may_be_a_disk(self, path: str) -> bool:
+        try:
+            return stat.S_IFMT(os.stat(path).st_mode) in (stat.S_IFREG, stat.S_IFBLK)
+        except PermissionError:
+            return True
+
+    def chain(self, disk: Disk) -> list[str]:
+        """Its own file first, then those that it lies on."""
+        path = self.path_of(disk)
+        return self.chain_of(path) if disk.format == "qcow2" and path.startswith("/") else [path]
+
+    def chain_of(self, path: str) -> list[str]:
+        paths = [path]
+        with suppress(OSError):
+            while self.may_be_a_disk(paths[-1]) and (name := backing_file(self.head(paths[-1]))):
+                if (path := os.path.normpath(os.path.join(os.path.dirname(paths[-1]), name))) in paths:
+                    break
+                paths.append(path)
+        return paths
+
     def make(self, path: str, disk_format: str, size: int, backing: tuple[str, str] | None = None) -> None:
         """`backing` is a path and its format."""
         self._pool_for(path).createXML(_volume_xml(path, disk_format, size * MIB, backing))
+
+    def make_again(self, path: str) -> None:
+        """An empty file where one has been deleted. The pool may still list it, and would refuse the name."""
+        if os.access(os.path.dirname(path), os.W_OK):
+            Path(path).touch(0o600)
+        else:
+            self.delete(path)
+            self.make(path, "raw", 0)
 
     def make_exact(self, path: str, disk_format: str, size_in_bytes: int) -> None:
         self._pool_for(path).createXML(_volume_xml(path, disk_format, size_in_bytes))
@@ -173,6 +223,23 @@ class Storage:
         self.make(path, "raw", 0)
         self.write(path, chunks)
 
+    def fill(self, path: str, image: str, image_format: str, size: int) -> None:
+        """A new qcow2 volume gets the image's content, through a reflink where the file system has those."""
+        if not os.access(path, os.W_OK):
+            raise HostError(Code.INVALID, f"rootDiskMode: FULL needs a user who may write {path}; run as root")
+        reflink = ["cp", "--reflink=always", image, path]
+        # qcow2 of version 2 cannot grow once it has a snapshot.
+        if (
+            not self.head(image).startswith(QCOW2 + b"\0\0\0\3")
+            or subprocess.run(reflink, capture_output=True).returncode
+        ):
+            _qemu_img("convert", *(["-C"] if image_format == "raw" else []), "-f", image_format, "-Oqcow2", image, path)
+        _qemu_img("resize", "-f", "qcow2", path, str(size * MIB))
+
+    def flatten(self, path: str) -> None:
+        """Of a stopped guest. It keeps its backing file until it has all of that's data."""
+        _qemu_img("rebase", "-f", "qcow2", "-b", "", path)
+
     def grow(self, path: str, disk_format: str, size: int) -> None:
         """A disk that no running guest has. Both ways refuse to shrink it."""
         if volume := self._volume_in_format(path, disk_format):
@@ -192,6 +259,15 @@ class Storage:
             volume.delete()
         elif os.path.isfile(path):
             os.unlink(path)
+
+    def _is_unmounted(self, pool: str) -> bool:
+        """For the kinds of pool that libvirt mounts itself."""
+        return pool in self._mounting_pools and not self.mounts.is_mount_point(self.folders[pool])
+
+    @cached_property
+    def _mounting_pools(self) -> set[str]:
+        kinds = _POOLS_OF_FILES & ~libvirt.VIR_CONNECT_LIST_STORAGE_POOLS_DIR
+        return {pool.name() for pool in self._connection.listAllStoragePools(kinds)}
 
     def _folders(self, state: int) -> dict[str, str]:
         pools = self._connection.listAllStoragePools(_POOLS_OF_FILES | state)

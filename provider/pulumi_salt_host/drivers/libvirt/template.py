@@ -36,6 +36,11 @@ def disk_device(path: str, serial: str, target: str, disk_format: str, is_block:
     return disk
 
 
+def seed_source(path: str) -> Element:
+    """A machine whose CD has been deleted still starts, as when its host does."""
+    return element("source", file=path, startupPolicy="optional")
+
+
 def add_seed_drive(domain: Definition, path: str) -> None:
     """On virtio-scsi, since cloud kernels have no SATA driver."""
     index = 1 + max((int(c.attrib["index"]) for c in domain.devices.findall("controller[@type='scsi']")), default=-1)
@@ -43,7 +48,7 @@ def add_seed_drive(domain: Definition, path: str) -> None:
     drive = element(
         "disk",
         element("driver", name="qemu", type="raw"),
-        element("source", file=path),
+        seed_source(path),
         element("target", dev=free_target("sd", [drive.target for drive in domain.drives]), bus="scsi"),
         element("readonly"),
         element("address", type="drive", controller=index, bus=0, target=0, unit=0),

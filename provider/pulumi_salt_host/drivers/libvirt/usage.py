@@ -5,17 +5,33 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
+from xml.etree.ElementTree import Element
 
 from pulumi_salt_host.drivers.libvirt.bindings import libvirt
 from pulumi_salt_host.drivers.libvirt.deadlines import Deadlines
-from pulumi_salt_host.drivers.libvirt.definition import Definition
+from pulumi_salt_host.drivers.libvirt.definition import Disk
 from pulumi_salt_host.drivers.libvirt.domain import Domain
+from pulumi_salt_host.drivers.libvirt.markup import parse
 from pulumi_salt_host.drivers.libvirt.storage import Storage
-from pulumi_salt_host.images.formats import backing_file
+from pulumi_salt_host.images.references import files_named_by, paths_in
 
-# By file: each user's name, and its path if it is an overlay.
-Users = dict[str, list[tuple[str, str | None]]]
+# Words for people and other programs, which QEMU never opens.
+_NOTES = ("metadata", "description", "title")
+
+
+@dataclass(frozen=True)
+class User:
+    description: str
+    guest_id: str | None = None
+    is_up: bool = False
+    overlay: str | None = None
+    """Its path, if the user is a file."""
+
+
+Users = dict[str, list[User]]
 _scanning = threading.Lock()
 _last_scans: dict[str, tuple[float, Users]] = {}
 
@@ -30,14 +46,13 @@ class Usage:
         self._storage = storage
 
     def user_of(self, path: str) -> str | None:
-        """A domain that has it, or a file that is an overlay of it."""
-        return next((name for name, user in self._users.get(os.path.realpath(path), []) if self._remains(user)), None)
-
-    def _remains(self, overlay: str | None) -> bool:
-        return overlay is None or self._storage.exists(overlay)
+        for user in self.by_file.get(os.path.realpath(path), []):
+            if user.overlay is None or self._storage.exists(user.overlay):
+                return user.description
+        return None
 
     @cached_property
-    def _users(self) -> Users:
+    def by_file(self) -> Users:
         """A scan reads every guest. One that began after the question answers it as well as a new one."""
         asked, uri = time.monotonic(), self._uri
         with _scanning:
@@ -47,29 +62,52 @@ class Usage:
 
     def _scan(self) -> Users:
         users: Users = {}
-        unread = list(self._pool_files())
-        for domain in self._definitions():
-            for path in map(self._storage.path_of, domain.drives):
-                users.setdefault(os.path.realpath(path), []).append((f'the guest "{domain.name}"', None))
-                unread.append(path)
-        read = set()
-        while unread:
-            path = unread.pop()
-            if path not in read and (backing := self._backing(path)):
-                users.setdefault(os.path.realpath(backing), []).append((path, path))
-                unread.append(backing)
-            read.add(path)
+        named: dict[str, set[str]] = {}
+        overlays = ((User(path, overlay=path), self._named_by(path, named)) for path in self._pool_files())
+        for user, paths in (*self._guests(), *self._loop_devices(), *overlays):
+            unread, reached = list(paths), set()
+            while unread:
+                if (path := unread.pop()) not in reached:
+                    reached.add(path)
+                    unread += self._named_by(path, named)
+            for path in {os.path.realpath(path) for path in reached}:
+                users.setdefault(path, []).append(user)
         return users
 
-    def _definitions(self) -> Iterator[Definition]:
+    def _guests(self) -> Iterator[tuple[User, set[str]]]:
+        with_snapshots, saved = (
+            {handle.UUIDString() for handle in self._connection.listAllDomains(flag)}
+            for flag in (libvirt.VIR_CONNECT_LIST_DOMAINS_HAS_SNAPSHOT, libvirt.VIR_CONNECT_LIST_DOMAINS_MANAGEDSAVE)
+        )
         for handle in self._connection.listAllDomains():
+            domain, guest_id, is_up = Domain(handle, self._deadlines), handle.UUIDString(), handle.ID() != -1
             try:
-                yield (domain := Domain(handle, self._deadlines)).config()
-                if handle.ID() != -1:
-                    yield domain.live()
+                config = domain.config()
+                documents = [config.root, *([domain.live().root] if is_up or guest_id in saved else [])]
+                for snapshot in handle.listAllSnapshots() if guest_id in with_snapshots else ():
+                    documents.append(parse(snapshot.getXMLDesc()))
             except libvirt.libvirtError as error:
                 if error.get_error_code() != libvirt.VIR_ERR_NO_DOMAIN:
                     raise
+            else:
+                paths = {path for document in documents for path in self._paths_in(document)}
+                yield User(f'the guest "{config.name}"', guest_id, is_up), paths
+
+    def _paths_in(self, element: Element) -> Iterator[str]:
+        """Anywhere, since libvirt has dozens of places for one, and QEMU's own arguments have more."""
+        for text in (element.text or "", *element.attrib.values()):
+            if "/" in text:
+                yield from paths_in(text)
+        for child in element:
+            if child.tag == "source" and "volume" in child.attrib:
+                yield self._storage.path_of(Disk(element))
+            if child.tag not in _NOTES:
+                yield from self._paths_in(child)
+
+    def _loop_devices(self) -> Iterator[tuple[User, set[str]]]:
+        for file in Path("/sys/block").glob("loop*/loop/backing_file"):
+            with suppress(OSError):
+                yield User(f"/dev/{file.parents[1].name}"), {file.read_text().strip()}
 
     def _pool_files(self) -> Iterator[str]:
         for pool, folder in self._storage.folders.items():
@@ -81,9 +119,11 @@ class Usage:
                 names = self._connection.storagePoolLookupByName(pool).listVolumes()
             yield from (f"{folder}/{name}" for name in names)
 
-    def _backing(self, path: str) -> str | None:
-        # It may be gone by now, or be no file at all.
-        with suppress(OSError):
-            if backing := backing_file(self._storage.head(path)):
-                return os.path.join(os.path.dirname(path), backing)
-        return None
+    def _named_by(self, path: str, named: dict[str, set[str]]) -> set[str]:
+        if path not in named:
+            named[path] = set()
+            # It may be gone by now. Reading a terminal or a pipe would never end.
+            with suppress(OSError):
+                if self._storage.may_be_a_disk(path):
+                    named[path] = set(map(os.path.normpath, files_named_by(path, self._storage.head(path))))
+        return named[path]

@@ -11,7 +11,9 @@ from pulumi_salt_host.drivers.libvirt.deadlines import Unanswered
 from pulumi_salt_host.drivers.libvirt.definition import Definition, nic_of
 from pulumi_salt_host.drivers.libvirt.domain import Domain
 from pulumi_salt_host.drivers.libvirt.layout import Slot, layout
+from pulumi_salt_host.drivers.libvirt.markup import attribute
 from pulumi_salt_host.drivers.libvirt.storage import Storage
+from pulumi_salt_host.guests.consent import root_key
 from pulumi_salt_host.guests.records import Record
 from pulumi_salt_host.guests.volumes import origin_of
 from pulumi_salt_host.images.formats import in_mib
@@ -26,12 +28,14 @@ def disk_size(domain: Domain, slot: Slot, storage: Storage) -> int | None:
             return in_mib(domain.ask("qemu", lambda handle: handle.blockInfo(slot.disk.target))[0])
         return in_mib(domain.handle.blockInfo(slot.disk.target)[0])
     except Unanswered:
-        return storage.size_in_file(slot.path, slot.disk.format)
+        return storage.size_in_file(slot.top, slot.disk.format)
     except libvirt.libvirtError:
         if domain.is_active():
             raise
     # Without QEMU, libvirt tells the size of a disk only if the definition gives its path.
-    volume = storage.volume(slot.path) if slot.disk.element.get("type") == "volume" else None
+    volume = storage.volume(slot.top) if slot.disk.element.get("type") == "volume" else None
+    if slot.volume and not volume and os.path.dirname(slot.path) not in storage.inactive_folders:
+        storage.require_reach(slot.path, slot.volume.get("mount"))
     return in_mib(volume.info()[1]) if volume else None
 
 
@@ -123,6 +127,16 @@ def read_guest(domain: Domain, record: Record, storage: Storage) -> GuestView:
         "freeMemorySlots": live.free_memory_slots,
         "ballooned": max(0, live.plugged_memory - live.memory),
     }
+    if root := slots.get(ROOT_DISK):
+        facts["rootKey"] = root_key(root.path)
+        properties["rootDiskMode"] = "FULL" if storage.chain(root.disk)[-1] == root.path else "LINKED"
+    if lower := {name: slot.chain[1:] for name, slot in slots.items() if slot.chain[1:] and not slot.volume}:
+        facts["lowerFiles"] = lower
+    seeds = [v["path"] for v in record["volumes"] if v["role"] == "seed" and not v.get("provisional")]
+    if seeds and not (seeds[-1] in map(storage.path_of, config.drives) and storage.exists(seeds[-1])):
+        facts["seedLost"] = True
+    if (threads := int(attribute(config.root, "cpu/topology", "threads") or 1)) > 1:
+        facts["threadsPerCore"] = threads
     if has_agent and told is None:
         facts["agentSilent"] = True
     if "owedPower" in record:

@@ -1,11 +1,13 @@
 """A machine's own volumes in libvirt's pools."""
 
 import os
+from collections.abc import Callable, Collection
 
 from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.contract.messages import Intent
 from pulumi_salt_host.contract.properties import GuestProperties
 from pulumi_salt_host.drivers.libvirt.hypervisor import Hypervisor
+from pulumi_salt_host.drivers.libvirt.layout import Slot
 from pulumi_salt_host.guests.records import Record, Records, Volume
 from pulumi_salt_host.guests.volumes import OwnVolumes, check_root_size, disk_name, new_origin
 from pulumi_salt_host.task import Task
@@ -21,6 +23,7 @@ class Volumes(OwnVolumes):
     def enter(self, volume: Volume, guest_name: str, pool: str) -> Volume:
         extension = "iso" if volume["role"] == "seed" else "qcow2"
         volume["path"] = self._storage.new_path(pool, f"{guest_name}-{disk_name(volume)}", extension)
+        self._note_mount(volume)
         self._record["volumes"].append(volume)
         self.save()
         return volume
@@ -42,28 +45,76 @@ class Volumes(OwnVolumes):
         image = image or images.obtain(guest["image"], wanted, pool, volume["path"], self._task)
         check_root_size(intent, image["size"])
         size = max(image["size"], before.get("rootDiskSize", 0), wanted.get("rootDiskSize", 0))
-        self._storage.make(volume["path"], "qcow2", size, (image["path"], image["diskFormat"]))
+        is_full = wanted.get("rootDiskMode") == "FULL"
+        with images.held(image):
+            self._storage.make(volume["path"], "qcow2", size, None if is_full else (image["path"], image["diskFormat"]))
+            if is_full:
+                self._task.report("copying the image")
+                self._storage.fill(volume["path"], image["path"], image["diskFormat"], size)
         volume["origin"] = new_origin(guest, image["digest"])
         self.save()
         return volume
 
+    def follow(self, slots: Collection[Slot]) -> None:
+        """Notes what has become of each disk, while the definition still tells."""
+        for slot in slots:
+            if slot.volume:
+                slot.volume.pop("overlays", None)
+                if slot.overlays:
+                    slot.volume["overlays"] = slot.overlays
+        for volume in self._record["volumes"]:
+            if self._storage.exists(volume["path"]):
+                self._note_mount(volume)
+
+    def ask_peers(self, volumes: Collection[Volume]) -> None:
+        """About all that deleting them may take."""
+        paths = {path for volume in volumes for path in (volume["path"], *volume.get("overlays", []))}
+        images = [self._hypervisor.images.used_by(volume["path"]) for volume in volumes if volume["role"] == "root"]
+        self._hypervisor.sharing.ask(paths | {image["path"] for image in images if image}, self._task)
+        for host, user in (found for path in paths for found in self._hypervisor.sharing.users(path, self._task)):
+            if user["guestId"] == self._record["id"] and user["isUp"] and "move" not in self._record:
+                raise HostError(Code.STOPPED, f'it runs on "{host}" now, from the same disks. Run `pulumi refresh`')
+
     def delete(self, volumes: list[Volume]) -> None:
         usage = self._hypervisor.usage()
+
+        def user_of(path: str) -> str | None:
+            # A stopped definition that a migration left behind is this very guest.
+            elsewhere = (
+                f'{user["description"]} on "{host}"'
+                for host, user in self._hypervisor.sharing.users(path, self._task)
+                if user["guestId"] != self._record["id"] or user["isUp"] or "move" in self._record
+            )
+            return usage.user_of(path) or next(elsewhere, None)
+
         for volume in volumes:
-            path = volume["path"]
-            self.require_reach(path)
-            if user := usage.user_of(path):
-                self._task.notes.append(f"{path} is kept, since {user} uses it")
-            else:
+            self.require_reach(volume)
+            for path in (*self._overlays_of(volume), volume["path"]):
+                if user := user_of(path):
+                    self._task.notes.append(f"{path} is kept, since {user} uses it")
+                    continue
                 self._storage.delete(path)
                 if not path.startswith("/") or self._storage.exists(path):
                     self._task.notes.append(f"{path} is kept, since it is in no storage pool and is no file")
             if volume["role"] == "root":
-                self._hypervisor.images.release(path, usage.user_of)
+                self.release_image(volume["path"], user_of)
             self.give_up(volume)
 
-    def require_reach(self, path: str) -> None:
-        """A file that cannot be seen must not pass for one that is deleted."""
-        folder = os.path.dirname(path)
-        if pool := self._storage.inactive_folders.get(folder):
-            raise HostError(Code.FAILED, f'the pool "{pool}" holds {path} and is not active; start it')
+    def release_image(self, root: str, user_of: Callable[[str], str | None]) -> None:
+        def is_used(path: str) -> bool:
+            is_unasked = not self._hypervisor.sharing.is_settled(path, self._task)
+            # Another host may have built on it since the last scan.
+            return bool(is_unasked or user_of(path) or self._hypervisor.usage().user_of(path))
+
+        self._hypervisor.images.release(root, is_used)
+
+    def require_reach(self, volume: Volume) -> None:
+        self._storage.require_reach(volume["path"], volume.get("mount"))
+
+    def _overlays_of(self, volume: Volume) -> list[str]:
+        """Those that still lie on it. Another file may have taken the name of one."""
+        return [path for path in volume.get("overlays", []) if volume["path"] in self._storage.chain_of(path)]
+
+    def _note_mount(self, volume: Volume) -> None:
+        if mount := self._storage.mounts.identity(os.path.dirname(volume["path"])):
+            volume["mount"] = mount

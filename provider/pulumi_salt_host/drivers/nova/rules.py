@@ -20,6 +20,7 @@ _BY_FLAVOR = "on Nova the flavor and the image decide that; remove it"
 _UNSUPPORTED = {
     **dict.fromkeys(("maxVcpus", "maxMemory", "cpuModel", "firmware", "storagePool"), _BY_FLAVOR),
     "autostart": "the cloud decides that; remove it",
+    "rootDiskMode": "the cloud decides that; remove it",
     "dns": "the cloud's subnets decide that; remove it",
     "sshKeys": "Nova takes a key pair; give keyName",
     "minion": "a server cannot be enrolled; set Salt up in userData",
@@ -89,6 +90,7 @@ RULES: Rules = {
     **MACHINE_RULES,
     **dict.fromkeys((*RESIZE_KINDS, Kind.DISK_GROW), _WITH_FLAVOR),
     **dict.fromkeys((Kind.HEADROOM, Kind.CPU_MODEL, Kind.FIRMWARE, Kind.STORAGE_POOL), refused(_BY_FLAVOR)),
+    Kind.ROOT_COPY: refused(_UNSUPPORTED["rootDiskMode"]),
     **dict.fromkeys((Kind.MINION, Kind.MINION_STEPS), refused(_UNSUPPORTED["minion"])),
     **dict.fromkeys((Kind.IMAGE, Kind.USER_DATA), _REBUILD),
     Kind.FLAVOR: Rule(Impact.REBOOT, "Nova restarts it to resize it", hardware=True, refusal=_smaller_disk),

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 from pulumi_salt_host.contract.concealing import reveal
 from pulumi_salt_host.contract.messages import GuestView, Intent
+from pulumi_salt_host.contract.words import described, stack_of
 from pulumi_salt_host.drivers import LIMITS, RULES
 from pulumi_salt_host.plan.changes import Change, Kind
 from pulumi_salt_host.plan.consent import allows, objections
 from pulumi_salt_host.plan.disks import match_disks
 from pulumi_salt_host.plan.planner import DEFAULT_POLICIES, Plan, Step, plan_change
 from pulumi_salt_host.plan.rules import Impact
-from pulumi_salt_provider.fleet.placement import group_name, stack_of
+from pulumi_salt_provider.fleet.placement import group_name
 from pulumi_salt_provider.resources.base import Difference, Stored
 from pulumi_salt_provider.resources.guests.state import (
     FLAVOR_ID,
@@ -32,6 +33,7 @@ _LOOSE_ENDS = {
     "away": "it is awaited, since it was not back at the end of the last run",
     "moving": "a move that was cut short is tidied up",
     "keyMissing": "its minion key is accepted again",
+    "seedLost": "its cloud-init CD is put back",
 }
 
 
@@ -165,6 +167,12 @@ def _rolling_note(ahead: Outlook, secret: Collection[str]) -> str:
     return f". Rolled: one guest of {group} at a time"
 
 
+def _takeover_note(ahead: Outlook, old: Stored) -> str:
+    owner = old.facts.get("owner")
+    is_foreign = owner and stack_of(owner) != stack_of(ahead.intent["resource"])
+    return f". This takes it over from {described(str(owner))}" if is_foreign and ahead.needs_host else ""
+
+
 def difference(
     ahead: Outlook, old: Stored, news: Values, default_limit: Impact | None, checked: bool, must_match: bool
 ) -> Difference:
@@ -197,6 +205,8 @@ def difference(
         delete_first=bool(replaces) and _has_fixed_identity(intent_of(ahead.intent["resource"], news), news.unknown),
         has_work=ahead.needs_host,
         impact=whole.impact,
-        summary=whole.describe(secret) + _rolling_note(ahead, secret) if whole.steps else "",
+        summary=whole.describe(secret) + _rolling_note(ahead, secret) + _takeover_note(ahead, old)
+        if whole.steps
+        else "",
         objections=[] if is_undecided else refusals(ahead, default_limit, secret),
     )

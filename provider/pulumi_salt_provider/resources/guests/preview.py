@@ -44,6 +44,8 @@ def after_update(old: Stored, news: Values, ahead: Outlook) -> Values:
         unknown.add("ipAddresses")
     if plan.changes(*REBUILD_KINDS) or "image" in changed:
         unknown |= {"imageChecksum", "rootDiskSize"} - (wanted.keys() - set(filled(news)))
+    if plan.changes(*REBUILD_KINDS, Kind.HOST) and wanted.get("rootDiskMode") != "FULL":
+        unknown |= {"rootDiskMode"} & live.keys()
     if plan.changes(*RESIZE_KINDS) and (plan.stops or live["powerState"] == "STOPPED"):
         unknown |= {"maxVcpus", "maxMemory"} & live.keys() - wanted.keys()
     keeps_id = "minionId" in live and wanted.get("minion", {}).get("id") in (None, live["minionId"])

@@ -87,7 +87,7 @@ def refreshed(view: GuestView, host: str, old: Stored) -> Stored:
     return Stored(old.id, _live_inputs({**view, "properties": properties}, old, now), outputs)
 
 
-def imported(view: GuestView, host: str) -> Stored:
+def imported(view: GuestView, host: str, stack: str) -> Stored:
     live = {k: v for k, v in state.live_properties(view, host, Values(), None).items() if k not in ORIGIN_PROPERTIES}
     given: dict[str, Any] = {
         name: live[name] for name in _IMPORTED if live.get(name) or (name in live and name in ("autostart", "nics"))
@@ -104,5 +104,5 @@ def imported(view: GuestView, host: str) -> Stored:
     if secret & {("name",), ("storagePool",)} and any("path" in disk for disk in given.get("disks", [])):
         secret |= {("disks",)}
     inputs = Values(to_text(AnyGuest, given), secret)
-    facts = {**view["facts"], "unrecorded": list(ORIGIN_PROPERTIES)}
+    facts = {**view["facts"], "unrecorded": list(ORIGIN_PROPERTIES), "stack": stack}
     return Stored(view["id"], inputs, state.outputs_of(cast(GuestProperties, live), facts, inputs, None))

@@ -7,7 +7,7 @@ from pulumi_salt_host.contract.errors import HostError
 from pulumi_salt_host.contract.messages import IMAGE_PROPERTIES
 from pulumi_salt_host.contract.properties import GuestMinion
 from pulumi_salt_host.contract.wire import READ
-from pulumi_salt_host.contract.words import minion_id, quoted
+from pulumi_salt_host.contract.words import described, minion_id, quoted, stack_of
 from pulumi_salt_host.drivers import REMOTE
 from pulumi_salt_host.plan.changes import Kind
 from pulumi_salt_host.plan.differences import with_assumed
@@ -31,6 +31,8 @@ class GuestResource:
         self._services = services
         self._siting = Siting(kind, services)
         self._imported: set[str] = set()
+        # Imported here, while their guests belong to other resources of this stack.
+        self._renamed: set[str] = set()
         self._findings: dict[str, Findings] = {}
         # The id of the guest that goes before its replacement is made, by URN.
         self._deleted_first: dict[str, str] = {}
@@ -88,7 +90,20 @@ class GuestResource:
         if view["facts"].get("unconfirmed"):
             raise ProviderError("its create was cut short; run `pulumi up` in the stack that made it")
         self._imported.add(step.urn)
-        return reading.imported(view, host)
+        if (owner := view["facts"].get("owner")) and stack_of(owner) != stack_of(step.urn):
+            step.tell(
+                "warning",
+                f"it belongs to {described(owner)}. This stack cannot delete it until it has taken it over with an "
+                f"update, or with `pulumi-salt disown {host}/{view['id']}`",
+            )
+        elif owner and owner != step.urn:
+            self._renamed.add(step.urn)
+        return reading.imported(view, host, stack_of(step.urn))
+
+    async def note_entry(self, step: Step, stored: Stored, is_present: bool) -> None:
+        """With `--target`, the engine deletes a guest's older entry without a word of this one."""
+        if not is_present or step.urn in self._renamed:
+            await Writing(self._kind, self._services, step).note_entry(stored, is_present)
 
     def preview_update(self, step: Step, old: Stored, news: Values, ignored: Collection[str]) -> Values:
         return preview.after_update(old, news, self._outlook(step, old, news, ignored))

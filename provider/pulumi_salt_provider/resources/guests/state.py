@@ -4,9 +4,17 @@ from collections.abc import Collection, Mapping
 from typing import Any, cast
 
 from pulumi_salt_host.contract.concealing import concealed_paths, reveal
-from pulumi_salt_host.contract.messages import ORIGIN_PROPERTIES, SIZES, TOLD_PROPERTIES, Facts, GuestView, Intent
+from pulumi_salt_host.contract.messages import (
+    ORIGIN_PROPERTIES,
+    SIZES,
+    TOLD_PROPERTIES,
+    Facts,
+    GuestView,
+    Intent,
+    Known,
+)
 from pulumi_salt_host.contract.properties import GuestProperties, VirtualMachineDisk
-from pulumi_salt_host.contract.words import minion_id
+from pulumi_salt_host.contract.words import minion_id, stack_of
 from pulumi_salt_host.plan.changes import Kind
 from pulumi_salt_host.plan.disks import match_disks
 from pulumi_salt_host.plan.nics import match_nics, only_told
@@ -25,6 +33,7 @@ FLAVOR_ID = "__flavorId"
 FLAVOR_NAME, IMAGE_ID = "__flavorName", "__imageId"
 SETTINGS = marked(AnyGuest, Mark.SETTING)
 REMEMBERED = (*ORIGIN_PROPERTIES, *TOLD_PROPERTIES)
+_PASSING_FACTS = ("addresses", "agentSilent", "lowerFiles", "secretPaths")
 _FOLLOWERS = {"image": "imageChecksum", "template": "templateOptions"}
 # What would give a secret input away.
 _DERIVED: dict[str, tuple[Path, ...]] = {
@@ -127,6 +136,12 @@ def _disks(
     return disks
 
 
+def _under_overlays(disk: VirtualMachineDisk, facts: Facts, known: Collection[str | None]) -> VirtualMachineDisk:
+    """A host that has no record of a disk cannot tell it from the overlay of an external snapshot."""
+    files = (disk["path"], *facts.get("lowerFiles", {}).get(disk["name"], []))
+    return {**disk, "path": next((path for path in files if path in known), disk["path"])}
+
+
 def live_properties(view: GuestView, host: str, inputs: Values, old: Stored | None) -> GuestProperties:
     """As the host has them, with what only the program and the state know."""
     wanted = wanted_of(inputs)
@@ -135,6 +150,8 @@ def live_properties(view: GuestView, host: str, inputs: Values, old: Stored | No
     nics = _in_order(live["nics"], match_nics(live["nics"], wanted.get("nics", [])))
     addresses = view["facts"].get("addresses", {})
     if "disks" in live:
+        paths = {disk.get("path") for disk in wanted.get("disks", []) + before.get("disks", [])}
+        live["disks"] = [_under_overlays(disk, view["facts"], paths) for disk in live["disks"]]
         live["disks"] = _disks(live["disks"], wanted.get("disks", []), before.get("disks", []))
     macs = dict.fromkeys(nic.get("mac", "") for nic in nics)
     # Only its minion can tell these.
@@ -168,8 +185,29 @@ def _derived(outputs: Values, inputs: Values) -> set[Path]:
     return derived | ({("minionId",)} if ("minion", "id") in derived or outputs.hides(("minion", "id")) else set())
 
 
+def _with_lasting(facts: dict[str, Any], old: Stored | None) -> dict[str, Any]:
+    """`stack` is the one that this entry was last written or imported in. Only another's ownership is news."""
+    before = old.facts if old else {}
+    facts = {name: before[name] for name in ("stack", "rootKey") if name in before} | facts
+    # Without a record, its host can only guess.
+    if "rootKey" in before and not facts.get("recorded"):
+        facts["rootKey"] = before["rootKey"]
+    if "owner" in facts and facts.get("stack") in (None, stack_of(facts["owner"])):
+        del facts["owner"]
+    return facts
+
+
+def known_of(urn: str, old: Stored) -> Known:
+    disks = old.outputs.plain.get("disks", [])
+    known: Known = {"disks": {d["name"]: d["path"] for d in disks if "path" in d}, "resource": urn}
+    if "stack" in old.facts:
+        known["stacks"] = [old.facts["stack"], stack_of(urn)]
+    return cast(Known, known | {name: old.facts[name] for name in ("entry", "rootKey") if name in old.facts})
+
+
 def outputs_of(live: GuestProperties, facts: Mapping[str, Any], inputs: Values, old: Stored | None) -> Values:
-    notes = {name: value for name, value in facts.items() if name not in ("addresses", "agentSilent", "secretPaths")}
+    notes = {name: value for name, value in facts.items() if name not in _PASSING_FACTS}
+    notes = _with_lasting(notes, old)
     plain = respelt(AnyGuest, live, inputs) | settings_of(inputs) | {FACTS: notes}
     if "flavor" in facts and facts["flavor"] != inputs.plain.get(FLAVOR_NAME):
         plain["flavor"] = facts["flavor"]

@@ -1,16 +1,17 @@
 """One create, update or deletion of a guest, across its hosts and the master."""
 
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.messages import GuestView, Intent, LedgerEntry, WriteResult, as_failure
-from pulumi_salt_host.contract.wire import APPLY
+from pulumi_salt_host.contract.messages import GuestView, Intent, Known, LedgerEntry, WriteResult, as_failure
+from pulumi_salt_host.contract.words import stack_of
 from pulumi_salt_host.plan.rules import Impact
 from pulumi_salt_provider.errors import ProviderError
 from pulumi_salt_provider.fleet.joining import Joining
 from pulumi_salt_provider.fleet.moving import Mover
 from pulumi_salt_provider.fleet.rolling import Member
+from pulumi_salt_provider.resources import undelivered
 from pulumi_salt_provider.resources.base import PartialFailure, Services, Step, Stored
 from pulumi_salt_provider.resources.guests import state
 from pulumi_salt_provider.resources.guests.diff import Outlook
@@ -19,15 +20,21 @@ from pulumi_salt_provider.resources.values import Values
 from pulumi_salt_provider.transport.dispatcher import new_item
 
 
+class _Kept(Exception):
+    """Its host has left the guest to another entry of the stack."""
+
+
 def _fail(result: WriteResult, error: HostError | ProviderError) -> None:
     result.setdefault("failure", as_failure(HostError(Code.FAILED, str(error))))
 
 
-def _outputs(result: WriteResult, host: str, inputs: Values, old: Stored | None) -> Values:
+def _outputs(result: WriteResult, host: str, urn: str, inputs: Values, old: Stored | None) -> Values:
     view, failure = result["guest"], result.get("failure")
     live = state.live_properties(view, host, inputs, old)
     unrecorded = [name for name in (old.facts.get("unrecorded", []) if old else []) if name not in live]
-    facts = {**view["facts"], "unrecorded": unrecorded} | ({"unfinished": True} if failure else {})
+    facts = {**view["facts"], "unrecorded": unrecorded, "stack": stack_of(urn)} | (
+        {"unfinished": True} if failure else {}
+    )
     outputs = state.outputs_of(live, facts, inputs, old)
     if failure:
         raise PartialFailure(failure["message"], view["id"], outputs)
@@ -41,12 +48,15 @@ class Writing:
         self._hosts = services.hosts[kind.driver]
         self._step = step
         self._last_request = ""
+        self._known: Known = {}
 
     async def create(self, host: str, inputs: Values) -> tuple[str, Values]:
         step, intent = self._step, await self._with_salt_series(state.intent_of(self._step.urn, inputs))
         forerunners = []
         if "minion" in intent["wanted"]:
             forerunners = await self._services.keys.forerunners(step.urn, str(state.minion_id_of(intent["wanted"])))
+        if earlier := undelivered.noted(step.urn):
+            self._known = {"undelivered": earlier}
         try:
             result: WriteResult = await self._write(host, "create", owner=step.urn, intent=intent)
         except HostError as error:
@@ -63,11 +73,16 @@ class Writing:
                 request = self._last_request
         await self._await_return(host, result, intent)
         # From here on no other create takes it up. Without this, the id must not reach the engine.
+        undelivered.note(step.urn, guest_id)
         await self._services.dispatcher.write(host, "confirm", driver=self._driver, guest_id=guest_id, request=request)
+        # A second Ctrl-C may come before the engine has saved it.
+        if not self._services.dispatcher.is_cancelled:
+            undelivered.forget(step.urn, guest_id)
         result["guest"]["facts"].pop("unconfirmed", None)
-        return guest_id, _outputs(result, host, inputs, None)
+        return guest_id, _outputs(result, host, step.urn, inputs, None)
 
     async def update(self, old: Stored, news: Values, ahead: Outlook) -> Values:
+        self._known = state.known_of(self._step.urn, old)
         intent, is_away, turn = await self._with_salt_series(ahead.intent), bool(old.facts.get("away")), None
         if group := intent["groups"].get("spread"):
             member = Member(group, old.id, self._step.name, is_away, ahead.plan.impact > Impact.LIVE)
@@ -86,14 +101,30 @@ class Writing:
                 _fail(result, error)
             await self._accept_key(host, result, [])
             await self._await_return(host, result, intent)
-            return _outputs(result, host, news, old)
+            return _outputs(result, host, self._step.urn, news, old)
 
     async def delete(self, old: Stored) -> None:
-        await self._delete_guest(old)
-        outputs = old.outputs.plain
+        self._known, outputs = state.known_of(self._step.urn, old), old.outputs.plain
+        try:
+            await self._delete_guest(old)
+        except _Kept as reason:
+            self._step.tell("warning", str(reason))
+            return
         if "minion" in outputs or "minion" in old.inputs.plain:
             known = {outputs["minionId"]: old.facts["minionKey"]} if "minionId" in outputs else {}
             await self._services.keys.delete(old.id, known)
+
+    async def note_entry(self, stored: Stored, is_present: bool) -> None:
+        told = {
+            "guest_id": stored.id,
+            "entry": stored.facts["entry"],
+            "resource": self._step.urn if is_present else None,
+        }
+        try:
+            await self._write(stored.outputs.plain["host"], "note_import", **told)
+        except HostError as error:
+            if is_present and error.code is not Code.FORBIDDEN:
+                raise
 
     async def _with_salt_series(self, intent: Intent) -> Intent:
         if "install" not in intent["wanted"].get("minion", {}):
@@ -185,6 +216,11 @@ class Writing:
                 raise
             elif found := await self._hosts.find(old.id, host, old.facts["machine"]):
                 await self._delete_on(found[0], **arguments)
+                # After a migration by hand, only the host that it has left knows which files are its own.
+                with suppress(HostError):
+                    await self._write(
+                        host, "delete_remains", machine=old.facts["machine"], **arguments | {"settings": {}}
+                    )
             else:
                 await self._write(host, "delete_remains", machine=old.facts["machine"], **arguments)
 
@@ -244,12 +280,14 @@ class Writing:
 
     async def _write(self, host: str, operation: str, /, **arguments: Any) -> Any:
         item = new_item(operation, {"driver": self._driver, **arguments}, self._step.timeout)
-        self._last_request = item["id"]
+        self._last_request, item["known"] = item["id"], self._known
         try:
-            result = await self._services.dispatcher.call(host, APPLY, item, self._step.status)
+            result = await self._hosts.write(host, item, self._step.status)
         finally:
             self._hosts.note_write(host)
         if isinstance(result, dict):
+            if "keptBecause" in result:
+                raise _Kept(result["keptBecause"])
             for note in result.get("notes", []):
                 self._step.tell("info", note)
             if failure := result.get("failure"):

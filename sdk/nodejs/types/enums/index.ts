@@ -134,6 +134,16 @@ export const PowerState = {
  */
 export type PowerState = (typeof PowerState)[keyof typeof PowerState];
 
+export const RootDiskMode = {
+    Linked: "LINKED",
+    Full: "FULL",
+} as const;
+
+/**
+ * Whether a root disk needs its host's copy of the image.
+ */
+export type RootDiskMode = (typeof RootDiskMode)[keyof typeof RootDiskMode];
+
 export const UserDataUpdatePolicy = {
     Replace: "REPLACE",
     Rebuild: "REBUILD",

@@ -1,0 +1,25 @@
+"""`pulumi-salt disown`: says that the stack which last wrote a guest has given it up."""
+
+from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.contract.words import described
+from pulumi_salt_host.drivers import FAMILIES
+from pulumi_salt_provider.errors import ProviderError
+from pulumi_salt_provider.fleet.hosts import Hosts
+from pulumi_salt_provider.transport.dispatcher import Dispatcher
+
+
+async def disown(dispatcher: Dispatcher, import_id: str) -> None:
+    found, errors = {}, []
+    for driver in FAMILIES:
+        try:
+            found[driver] = await Hosts(dispatcher, driver).named(import_id)
+        except (HostError, ProviderError) as error:
+            errors.append(error)
+    if not found:
+        raise min(errors, key=lambda error: isinstance(error, HostError) and error.code is Code.NO_DRIVER)
+    if len(found) > 1:
+        raise ProviderError(f'both a virtual machine and a container are named "{import_id}"; give HOST/ID')
+    ((driver, (host, view)),) = found.items()
+    if owner := view["facts"].get("owner"):
+        await dispatcher.write(host, "disown", driver=driver, guest_id=view["id"])
+    print(f"It no longer belongs to {described(owner)}." if owner else "It belongs to no stack.")
