@@ -4,17 +4,17 @@ import os
 import signal
 import subprocess
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
 from support.hypervisor import wait_until
-from support.master import wait_for_minions
+from support.master import frozen, minion_process, on_host, wait_for_minions
 
 MINIONS = ("kvm1", "kvm2", "lxc1")
 TIME_LIMIT = 45
-ON_MINIONS = ("vm", "box", "esx", "snapshot", "settings")
+ON_MINIONS = ("vm", "shared", "box", "esx", "server", "snapshot", "settings")
 # By name: the fault, and the kinds of resource that it can reach.
 FAULTS = {}
 
@@ -77,7 +77,7 @@ def kill_the_minions(world, wires, clis):
     yield
 
 
-@fault("vm", "esx", "snapshot", "settings")
+@fault("vm", "shared", "esx", "snapshot", "settings")
 def kill_the_hypervisor_daemons(world, wires, clis):
     for host in ("kvm1", "kvm2"):
         world.lab.kill(host, "libvirtd")
@@ -141,6 +141,34 @@ def expire_the_token(world, wires, clis):
 def drop_the_answers(world, wires, clis):
     wires.mute(wires.held())
     wires.release()
+    yield
+
+
+def stall(world, wires, processes):
+    with ExitStack() as stack:
+        for process in processes:
+            stack.enter_context(frozen(process))
+        wires.release()
+        time.sleep(world.rng.uniform(5, 60))
+
+
+@fault(*ON_MINIONS)
+def stall_the_minions(world, wires, clis):
+    stall(world, wires, [*(minion_process(world.lab, minion) for minion in MINIONS), *wires.jobs()])
+    yield
+
+
+@fault()
+def stall_the_master(world, wires, clis):
+    stall(world, wires, [psutil.Process(int(Path("/var/run/salt-master.pid").read_text()))])
+    yield
+    wait_for_minions(*MINIONS)
+
+
+@fault("vm", "shared", "snapshot")
+def stall_libvirt(world, wires, clis):
+    pids = (on_host(world.lab, host, "/run/libvirtd.pid").read_text() for host in ("kvm1", "kvm2"))
+    stall(world, wires, [psutil.Process(int(pid)) for pid in pids])
     yield
 
 

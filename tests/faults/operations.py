@@ -1,11 +1,11 @@
 """Each operation that a fault can strike: what is there before, what is asked for, and what must be true after."""
 
 import json
-import subprocess
 from dataclasses import dataclass
 
 from pyVmomi import vim
 
+from support.disks import qemu_io
 from support.stack import ref
 
 DATA = [{"name": "data", "size": "8MiB", "deletion_policy": "DELETE"}, {"name": "kept", "size": "8MiB"}]
@@ -13,16 +13,13 @@ ABRUPT = {"shutdown_timeout": "0s", "force_stop": True, "image_update_policy": "
 # How often each writes its record before it is confirmed, or its key accepted. A tripwire that is never reached
 # fails its test.
 WRITES = {
-    **{"vm-create": 14, "vm-resize": 8, "vm-rebuild": 11, "vm-migrate": 15, "vm-delete": 4},
+    **{"vm-create": 12, "vm-resize": 6, "vm-rebuild": 9, "vm-migrate": 15, "vm-delete": 4},
+    **{"shared-rebuild": 9, "shared-migrate": 8, "shared-delete": 4},
+    **{"server-create": 2, "server-resize": 2, "server-rebuild": 2, "server-delete": 1},
     **{"box-create": 12, "box-resize": 6, "box-rebuild": 9, "box-delete": 1},
     **{"esx-create": 10, "esx-resize": 3, "esx-rebuild": 7, "esx-delete": 1},
     **{"snapshot-create": 1, "flavor-create": 1, "settings-create": 1},
 }
-
-
-def qemu_io(path, *arguments):
-    done = subprocess.run(["qemu-io", "-f", "qcow2", *arguments, path], capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
 
 
 @dataclass
@@ -89,6 +86,29 @@ class Machine(Operation):
             is_new = self.verb == "create" or (self.verb, name) == ("rebuild", "root")
             qemu_io(path, "-rU", "-c", f"read -P {0 if is_new else 7} 1M 4k")
         return None
+
+
+class SharedMachine(Machine):
+    def declare(self):
+        super().declare()
+        self.stack.change(self.name, storage_pool="shared")
+
+
+class Server(Operation):
+    def declare(self):
+        given = {"host": "cloud1@kvm1", "image": "debian", "flavor": "m1.tiny", "image_update_policy": "REBUILD"}
+        self.stack.declare("VirtualMachine", self.name, **given, **self.naming())
+
+    def change(self):
+        return {"flavor": "m1.small"} if self.verb == "resize" else {"image": "alpine"}
+
+    def check(self, before, after):
+        if self.verb != "delete":
+            server = self.world.nova.server(after["id"])
+            flavor = "m1.small" if self.verb == "resize" else "m1.tiny"
+            assert (server["status"], server["flavor"]["original_name"]) == ("ACTIVE", flavor)
+            is_rebuilt = bool(before) and server["image"]["id"] != before["outputs"]["__facts"]["imageId"]
+            assert is_rebuilt == (self.verb == "rebuild")
 
 
 class Box(Operation):
@@ -172,4 +192,13 @@ class Settings(Operation):
         assert self.world.time_servers() == ["new"]
 
 
-KINDS = {"vm": Machine, "box": Box, "esx": EsxiMachine, "snapshot": Snapshot, "flavor": Flavor, "settings": Settings}
+KINDS = {
+    "vm": Machine,
+    "shared": SharedMachine,
+    "server": Server,
+    "box": Box,
+    "esx": EsxiMachine,
+    "snapshot": Snapshot,
+    "flavor": Flavor,
+    "settings": Settings,
+}

@@ -28,7 +28,8 @@ QUICK = "kill_the_cli_and_the_jobs"
 
 
 class World:
-    def __init__(self, lab, hypervisors, lxc, esxi, new_stack, folder):
+    def __init__(self, lab, hypervisors, lxc, esxi, nova, shared_pool, new_stack, folder):
+        self.nova, self.shared_pool = nova, shared_pool
         self.lab, self.lxc, self.esxi, self.folder = lab, lxc, esxi, folder
         self.hypervisors = {host: hypervisors[host] for host in ("kvm1", "kvm2")}
         self.stacks = self.staying, self.leaving = new_stack("api"), new_stack("api")
@@ -48,11 +49,14 @@ class World:
 
     def guests(self):
         """The ids of machines and the names of containers, once for each host that has one."""
-        machines = [found for host in (*self.hypervisors.values(), self.esxi) for found in host.guests().values()]
+        machines = [
+            found for host in (*self.hypervisors.values(), self.esxi, self.nova) for found in host.guests().values()
+        ]
         return sorted([*machines, *self.lxc.names()])
 
     def files(self):
         files = {path for host in (*self.hypervisors.values(), self.esxi) for path in host.files()}
+        files |= set(map(str, self.shared_pool.iterdir()))
         return {path.replace("-flat.vmdk", ".vmdk") for path in files} | self.lxc.files()
 
     def time_servers(self):
@@ -73,8 +77,8 @@ class World:
 
 
 @pytest.fixture
-def world(lab, hypervisors, lxcs, esxi, new_stack, tmp_path):
-    yield (made := World(lab, hypervisors, lxcs["lxc1"], esxi, new_stack, tmp_path))
+def world(lab, hypervisors, lxcs, esxi, nova, shared_pool, new_stack, tmp_path):
+    yield (made := World(lab, hypervisors, lxcs["lxc1"], esxi, nova, shared_pool, new_stack, tmp_path))
     # What a round that fails leaves on the master would fail the next.
     for path in [*(KEYS / name for name in accepted_keys()), made.catalog]:
         path.unlink(missing_ok=True)
@@ -120,6 +124,7 @@ def strike(world, name, operations, rng):
 )
 def test_nothing_is_lost(world, bystander, record_property, name, copies):
     rng, operations = random.Random(f"{SEED} {name} {copies}"), []
+    world.rng = rng
     for kind, _, verb in (key.partition("-") for key in WRITES):
         for copy in range(copies if kind == "vm" else 1) if kind in FAULTS[name][1] else ():
             operations.append(KINDS[kind](world, f"{kind}-{verb}-{copy}", verb, is_named=rng.random() < 0.5))

@@ -18,6 +18,7 @@ from pathlib import Path
 WIRES = Path(os.environ["LAB_TRIPWIRES"])
 RECORDS = re.compile(r"/guests/[^/]+/[^/]+\.json$|/flavors\.json$|/esxi-hosts/.*\.json$")
 CARRIED = re.compile(rb"pulumiSalt\.record</key><value[^>]*>([^<]+)")
+IN_METADATA = re.compile(rb'"pulumi-salt[^"]\d+": "([^"]+)"')
 
 
 def count(wire):
@@ -31,7 +32,11 @@ def count(wire):
 def lose_the_answer():
     """The job runs to its end, and nothing that it says arrives."""
     seal = sys.modules["pulumi_salt_host.contract.wire"].Seal
-    seal.close = lambda self, report: "lost" if "progress" in report else os._exit(0)
+
+    def close(self, content, original=seal.close):
+        return "lost" if "progress" in content else os._exit(0) if "outcomes" in content else original(self, content)
+
+    seal.close = close
 
 
 def hold(wire):
@@ -72,4 +77,12 @@ def request(self, method, url, body=None, *more, original=http.client.HTTPConnec
         original(self, method, url, body, *more, **options)
 
 
-os.replace, http.client.HTTPConnection.request = replace, request
+def send(self, data, original=http.client.HTTPConnection.send):
+    """For Nova, whose client has a `request` of its own."""
+    if isinstance(data, bytes) and (parts := IN_METADATA.findall(data)) and WIRES.exists():
+        guarded(zlib.decompress(base64.b64decode(b"".join(parts))).decode(), lambda: original(self, data))
+    else:
+        original(self, data)
+
+
+os.replace, http.client.HTTPConnection.request, http.client.HTTPConnection.send = replace, request, send
