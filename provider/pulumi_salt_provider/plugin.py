@@ -44,7 +44,7 @@ async def _serve(engine_address: str) -> None:
     import grpc
     from pulumi.runtime.proto import provider_pb2_grpc
 
-    from pulumi_salt_provider.engine.servicer import Servicer
+    from pulumi_salt_provider.rpc.servicer import Servicer
 
     limits = [(f"grpc.max_{direction}_message_length", _MESSAGE_BYTES) for direction in ("send", "receive")]
     server = grpc.aio.server(options=limits)

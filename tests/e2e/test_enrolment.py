@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from lab import checkout, master
-from pulumi_salt_host.contract.keys import new_key_pair
+from pulumi_salt_host.protocol.keys import new_key_pair
 from support.engine import Failed, Managed, provider
 from support.guest_minion import CONFIG, salt_mounts, served
 from support.master import KEYS, accepted_keys, api_settings, files_with, recorded_events, salt

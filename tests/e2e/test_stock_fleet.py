@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from lab import checkout, master
-from pulumi_salt_host.contract.errors import HostError
+from pulumi_salt_host.protocol.errors import HostError
 from pulumi_salt_provider.transport.choice import make_dispatcher
 from support.engine import Failed, Managed, provider
 from support.hypervisor import wait_until

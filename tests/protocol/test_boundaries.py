@@ -11,10 +11,10 @@ from contextlib import closing
 
 import pytest
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.keys import new_key_pair
-from pulumi_salt_host.contract.wire import Seal
-from pulumi_salt_host.drivers.esxi.rules import is_disk_path
+from pulumi_salt_host.drivers.esxi.declaration import is_disk_path
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.keys import new_key_pair
+from pulumi_salt_host.protocol.wire import Seal
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
 from pulumi_salt_provider.transport.embedded import EmbeddedAdapter
 from support.engine import Failed

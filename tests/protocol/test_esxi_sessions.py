@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from pulumi_salt_host.contract.errors import HostError
+from pulumi_salt_host.protocol.errors import HostError
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
 from pulumi_salt_provider.transport.embedded import EmbeddedAdapter
 from support.engine import Failed, Managed

@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.wire import APPLY, READ
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.wire import APPLY, READ
 from pulumi_salt_provider.transport.dispatcher import Dispatcher, new_item
 from pulumi_salt_provider.transport.embedded import EmbeddedAdapter
 

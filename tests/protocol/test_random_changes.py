@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from pulumi_salt_host.contract.messages import LAUNCH_PROPERTIES
 from pulumi_salt_host.plan.changes import KINDS_OF_PROPERTY
+from pulumi_salt_host.protocol.messages import LAUNCH_PROPERTIES
 from pulumi_salt_provider.models.scalars import parse_size
 from pulumi_salt_provider.models.shapes import properties_of
 from pulumi_salt_provider.models.virtual_machine import VirtualMachine

@@ -6,8 +6,8 @@ import shutil
 
 import pytest
 
-from pulumi_salt_provider.engine.scrubbing import scrub
 from pulumi_salt_provider.models.registry import RESOURCES
+from pulumi_salt_provider.rpc.scrubbing import scrub
 from support import markers
 from support.engine import SIGNATURE, Failed, Managed, provider, secret
 from support.markers import MARKER, WORD

@@ -3,7 +3,7 @@
 import pytest
 
 from lab import checkout
-from pulumi_salt_host.cloudinit.boot_hook import boot_hook
+from pulumi_salt_host.guests.cloudinit.boot_hook import boot_hook
 from support.hypervisor import wait_until
 from support.shell import shell
 

@@ -13,8 +13,8 @@ import yaml
 from pyVmomi import vim
 
 from lab import master
+from pulumi_salt_host.core.files import file_name
 from pulumi_salt_host.drivers.lxc.limits import cgroup_version
-from pulumi_salt_host.files import file_name
 from support.engine import Managed
 from support.master import accepted_keys, api_settings
 

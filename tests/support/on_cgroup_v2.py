@@ -5,13 +5,13 @@ import subprocess
 import uuid
 from pathlib import Path
 
-from pulumi_salt_host.contract.errors import HostError
+from pulumi_salt_host.core.context import MinionContext
+from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.lxc.driver import LxcDriver
 from pulumi_salt_host.guests import operations
-from pulumi_salt_host.site import Site
-from pulumi_salt_host.task import Task
+from pulumi_salt_host.protocol.errors import HostError
 
-site = Site({}, {}, lambda key: None, bytes)
+site = MinionContext({}, {}, lambda key: None, bytes)
 driver = LxcDriver(site)
 seen = {}
 

@@ -1,8 +1,8 @@
 import pytest
 from pydantic import TypeAdapter
 
-from pulumi_salt_host.contract.errors import HostError
-from pulumi_salt_host.images.checksums import find_in_sums
+from pulumi_salt_host.protocol.errors import HostError
+from pulumi_salt_host.storage.checksums import find_in_sums
 from pulumi_salt_provider.models.scalars import ImageChecksum
 
 SHORT, OTHER, LONG = "a" * 64, "b" * 64, "c" * 128

@@ -7,8 +7,8 @@ import subprocess
 import pytest
 
 from lab.checkout import TOOLS
-from pulumi_salt_host.cloudinit.guestinfo import guestinfo
-from pulumi_salt_host.cloudinit.seed import seed_image
+from pulumi_salt_host.guests.cloudinit.guestinfo import guestinfo
+from pulumi_salt_host.guests.cloudinit.seed import seed_image
 
 KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIOMqqnkVzrm0SdG6UOoqKLsabgH5C9okWi0dh2l9GKJl ann: #1 {x}"
 USER_DATA = "#cloud-config\nruncmd:\n  - echo 'ü 🙂'\n"

@@ -15,14 +15,14 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from pulumi_salt_host.contract import clock
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.wire import KeyAgreement, Seal
-from pulumi_salt_host.jobs.answering import Answerer
-from pulumi_salt_host.jobs.operations import Operations, by_name
-from pulumi_salt_host.jobs.spool import Spool
-from pulumi_salt_host.master.catalog import list_flavors, sealed_flavors
-from pulumi_salt_host.master.master import Master
+from pulumi_salt_host.protocol import clock
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.wire import KeyAgreement, Seal
+from pulumi_salt_host.salt.answering import Answerer
+from pulumi_salt_host.salt.master.catalog import list_flavors, sealed_flavors
+from pulumi_salt_host.salt.master.master import Master
+from pulumi_salt_host.salt.operations import Operations, by_name
+from pulumi_salt_host.salt.spool import Spool
 from pulumi_salt_provider.transport.bundling import Bundler
 from pulumi_salt_provider.transport.channel import Patience
 from pulumi_salt_provider.transport.dispatcher import Dispatcher

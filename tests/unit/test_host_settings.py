@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from pulumi_salt_host.contract.merging import merged
+from pulumi_salt_host.drivers.esxi.host.differences import differences, dotted, effective, remembered, restoration
 from pulumi_salt_host.drivers.esxi.host.journal import Journal
-from pulumi_salt_host.drivers.esxi.host.rules import Judge, OptionLimits, Surroundings, needs_maintenance
-from pulumi_salt_host.plan.host_settings import differences, dotted, effective, remembered, restoration
+from pulumi_salt_host.drivers.esxi.host.rules import Judge, OptionLimits, Preconditions, needs_maintenance
+from pulumi_salt_host.protocol.merging import merged
 
 LIVE = {
     "maintenanceMode": False,
@@ -31,7 +31,7 @@ LIVE = {
     "vsan": {"enabled": False},
 }
 TYPES = {"A.Long": "integer", "A.Flag": "boolean", "A.Text": "string", "A.Fixed": "integer", "A.Level": "string"}
-IDLE = Surroundings(
+IDLE = Preconditions(
     address="192.0.2.7",
     interfaces={"vmk0": "Management", "vmk1": "nfs"},
     management=["vmk0"],
@@ -124,7 +124,7 @@ def test_impact(wanted, around, impact, maintenance):
         ({"virtualSwitches": {"lan": {"uplinks": []}}}, BUSY, 'stop "shop" first'),
         ({"maintenanceMode": True}, BUSY, 'stop "shop" first'),
         ({"firewallRulesets": {"vSphereClient": {"allowedAddresses": ["::/0"]}}}, IDLE, "sees us as 192.0.2.7"),
-        ({"firewallRulesets": {"vSphereClient": {"allowedAddresses": ["::1"]}}}, Surroundings(), "does not tell"),
+        ({"firewallRulesets": {"vSphereClient": {"allowedAddresses": ["::1"]}}}, Preconditions(), "does not tell"),
         ({"services": {"hostd": {"running": False}}}, IDLE, "our own access"),
         ({"advancedSettings": {"A.Long": "true"}}, IDLE, "a whole number"),
         ({"advancedSettings": {"A.Long": "-1"}}, IDLE, "from 0 to 86400"),

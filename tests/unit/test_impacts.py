@@ -4,7 +4,7 @@ import pytest
 
 from pulumi_salt_host.drivers import RULES
 from pulumi_salt_host.plan.changes import KINDS_OF_PROPERTY, Kind
-from pulumi_salt_provider.generate.impact_table import EXAMPLES, POWER_STATES, cell, judged
+from pulumi_salt_provider.codegen.impact_table import EXAMPLES, POWER_STATES, cell, judged
 from pulumi_salt_provider.models.any_guest import AnyGuest
 from pulumi_salt_provider.models.base import Mark
 from pulumi_salt_provider.models.container import Container

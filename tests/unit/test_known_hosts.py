@@ -1,8 +1,8 @@
 import pytest
 
-from pulumi_salt_host.master.health import check_health
-from pulumi_salt_host.master.hosts import sort_minions
-from pulumi_salt_host.master.master import Master
+from pulumi_salt_host.salt.master.health import check_health
+from pulumi_salt_host.salt.master.hosts import sort_minions
+from pulumi_salt_host.salt.master.master import Master
 
 LINUX = {"kernel": "Linux"}
 HOST = (LINUX | {"pulumi_drivers": ["libvirt"]}, {})

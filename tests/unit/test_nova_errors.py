@@ -6,8 +6,8 @@ import keystoneauth1.exceptions
 import keystoneauth1.session
 import pytest
 
-from pulumi_salt_host.contract.errors import Code
 from pulumi_salt_host.drivers.nova.cloud import explain
+from pulumi_salt_host.protocol.errors import Code
 
 
 def test_a_lost_connection_is_told_with_its_address_but_not_the_name_that_was_searched_for():

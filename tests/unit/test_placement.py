@@ -22,7 +22,7 @@ NEW = Tenant("new", memory=1024)
         (NEW, [A, B], [Tenant("x", "a", memory=512)], "b"),
         (NEW, [A, B], [Tenant("x", "a", vcpus=2), Tenant("y", "b", vcpus=1)], "b"),
         (NEW, [A, replace(B, memory=8192)], [Tenant("x", "b", memory=2048)], "b"),
-        (NEW, [replace(A, obstacle="no"), B], [Tenant("x", "b", memory=3072)], "b"),
+        (NEW, [replace(A, problem="no"), B], [Tenant("x", "b", memory=3072)], "b"),
         (NEW, [A, B], [Tenant("new", "a"), Tenant("x", "b", memory=2048)], "b"),
         (replace(NEW, host="b"), [A, B], [Tenant("x", "b", memory=2048)], "b"),
         (replace(NEW, groups=SPREAD), [A, B], [Tenant("x", "a", groups=SPREAD), Tenant("y", "b", memory=999)], "b"),
@@ -31,7 +31,7 @@ NEW = Tenant("new", memory=1024)
         # The first of a group to leave a drained host.
         (
             replace(NEW, host="a", groups=TOGETHER),
-            [replace(A, obstacle="no"), B],
+            [replace(A, problem="no"), B],
             [Tenant("x", "a", groups=TOGETHER)],
             "b",
         ),
@@ -42,7 +42,7 @@ def test_the_choice(guest, candidates, tenants, host):
 
 
 def test_each_hosts_reason_is_given():
-    candidates = [A, B, Candidate("c", obstacle="it does not answer"), Candidate("d", obstacle="it does not answer")]
+    candidates = [A, B, Candidate("c", problem="it does not answer"), Candidate("d", problem="it does not answer")]
     with pytest.raises(InvalidInputs) as raised:
         choose(
             replace(NEW, groups=SPREAD), candidates, [Tenant("x", "a", groups=SPREAD), Tenant("y", "b", memory=3584)]

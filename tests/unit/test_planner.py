@@ -6,7 +6,7 @@ import random
 import pytest
 
 from pulumi_salt_host.drivers import RULES
-from pulumi_salt_host.plan.consent import objections
+from pulumi_salt_host.plan.consent import problems
 from pulumi_salt_host.plan.nics import match_nics
 from pulumi_salt_host.plan.planner import plan_change
 from pulumi_salt_host.plan.rules import Impact
@@ -59,7 +59,7 @@ def test_no_data_is_lost_unless_the_program_says_so(pairs):
     plans = [plan(live, wanted) for live, wanted in pairs]
     losing = [found for found in plans if found.impact > Impact.REBOOT]
     assert losing
-    assert all(objections(found, None) for found in losing)
+    assert all(problems(found, None) for found in losing)
 
 
 def test_a_stopped_guest_is_never_rebooted(pairs):

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 
 import pytest
 
-from pulumi_salt_host.contract.errors import HostError
+from pulumi_salt_host.protocol.errors import HostError
 from pulumi_salt_provider.transport import salt_functions
 from pulumi_salt_provider.transport.salt_functions import SaltFunctions
 

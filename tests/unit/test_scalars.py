@@ -2,9 +2,9 @@ import random
 
 import pytest
 
-from pulumi_salt_host.contract.words import format_size
-from pulumi_salt_provider.engine.schema import package_schema
+from pulumi_salt_host.protocol.words import format_size
 from pulumi_salt_provider.models.scalars import parse_duration, parse_size
+from pulumi_salt_provider.rpc.schema import package_schema
 
 
 @pytest.mark.parametrize(

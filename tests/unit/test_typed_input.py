@@ -5,8 +5,8 @@ import time
 import pytest
 
 from pulumi_salt_host.drivers.esxi.access import stored_password
-from pulumi_salt_host.master.catalog import list_flavors
-from pulumi_salt_host.master.master import Master
+from pulumi_salt_host.salt.master.catalog import list_flavors
+from pulumi_salt_host.salt.master.master import Master
 from pulumi_salt_provider.errors import InvalidInputs
 from pulumi_salt_provider.models.base import Choice
 from pulumi_salt_provider.models.provider import ProviderSettings

@@ -1,9 +1,9 @@
 """Each driver's rules. The code that acts is imported only where it runs, since it needs its client."""
 
-from pulumi_salt_host.drivers.esxi import rules as esxi_rules
-from pulumi_salt_host.drivers.libvirt import rules as libvirt_rules
-from pulumi_salt_host.drivers.lxc import rules as lxc_rules
-from pulumi_salt_host.drivers.nova import rules as nova_rules
+from pulumi_salt_host.drivers.esxi import declaration as esxi_rules
+from pulumi_salt_host.drivers.libvirt import declaration as libvirt_rules
+from pulumi_salt_host.drivers.lxc import declaration as lxc_rules
+from pulumi_salt_host.drivers.nova import declaration as nova_rules
 from pulumi_salt_host.plan.rules import Limits, Rules
 
 _MODULES = {"libvirt": libvirt_rules, "lxc": lxc_rules, "esxi": esxi_rules, "nova": nova_rules}

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.survey import DriverSurvey, GuestSummary
-from pulumi_salt_host.site import machine_memory, machine_threads
+from pulumi_salt_host.core.context import machine_memory, machine_threads
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.survey import DriverSurvey, GuestSummary
 
 _MACHINE_BRANDS = ("kvm", "bhyve")
 _UP = ("running", "stopping", "shutting_down")

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Protocol
 
-from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.guests.records import FORMAT, Record
+from pulumi_salt_host.protocol.errors import Code, HostError
 
 
 def packed(record: Record) -> str:

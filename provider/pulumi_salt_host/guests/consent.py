@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from pulumi_salt_host.contract.messages import Known
-from pulumi_salt_host.files import file_name
+from pulumi_salt_host.core.files import file_name
 from pulumi_salt_host.guests.records import Record, Volume
+from pulumi_salt_host.protocol.messages import Known
 
 
 def root_key(path: str) -> str:

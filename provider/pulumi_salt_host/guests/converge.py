@@ -3,20 +3,20 @@
 from contextlib import suppress
 from typing import cast
 
-from pulumi_salt_host.contract.concealing import concealed_paths, reveal, secret_paths_after
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.messages import Ceiling, Intent
-from pulumi_salt_host.contract.properties import GuestProperties, PowerState
+from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers import LIMITS
 from pulumi_salt_host.guests import enrolment, power, recording
 from pulumi_salt_host.guests.driver import Driver, Guest
 from pulumi_salt_host.plan.changes import POWER_KINDS, REBUILD_KINDS, RESIZE_KINDS, Change, Kind
-from pulumi_salt_host.plan.consent import objections
+from pulumi_salt_host.plan.consent import problems
 from pulumi_salt_host.plan.differences import target_power
-from pulumi_salt_host.plan.fit import misfits
+from pulumi_salt_host.plan.fit import host_problems
 from pulumi_salt_host.plan.planner import Plan, plan_change
 from pulumi_salt_host.plan.rules import Impact
-from pulumi_salt_host.task import Task
+from pulumi_salt_host.protocol.concealing import concealed_paths, reveal, secret_paths_after
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.messages import Ceiling, Intent
+from pulumi_salt_host.protocol.properties import GuestProperties, PowerState
 
 COMEBACK_SECONDS = 120
 # These can keep a guest from booting, and can be taken back.
@@ -90,7 +90,7 @@ class Convergence:
                 f"the preview said {self._ceiling['impact']}, but the guest is not as the state has it, and "
                 f"needs {excess.describe(secret)}. {outcome}Run `pulumi refresh`, then preview again",
             )
-        if refusals := objections(plan, Impact.REPLACE, secret):
+        if refusals := problems(plan, Impact.REPLACE, secret):
             raise HostError(Code.REFUSED, f"{' '.join(refusals)} {outcome}Run `pulumi refresh`")
         return plan
 
@@ -100,13 +100,13 @@ class Convergence:
             raise HostError(Code.INVALID, f"{name}: {reason}")
         minions = [change.after for change in plan.changes(Kind.MINION)] or [record["properties"].get("minion")]
         if minions[0] is not None and (is_rebuilt or plan.changes(Kind.MINION)):
-            enrolment.check_masters(record, minions[0], self._driver.site, is_rebuilt)
+            enrolment.check_masters(record, minions[0], self._driver.context, is_rebuilt)
         new: GuestProperties = {
             "nics": [change.after for change in plan.changes(Kind.NIC_ADD, Kind.NIC_RELINK)],
             "disks": [change.after for change in plan.changes(Kind.DISK_ADD)],
         }
         if new["nics"] or new["disks"]:
-            for name, reason in misfits(new, self._driver.describe()):
+            for name, reason in host_problems(new, self._driver.describe()):
                 raise HostError(Code.INVALID, f"{name}: {reason}")
 
     def _carry_out(self, plan: Plan) -> None:
@@ -194,7 +194,7 @@ class Convergence:
             self._apply(change)
         if plan.changes(*REBUILD_KINDS):
             self._task.report("rebuilding")
-            with enrolment.outlasting_rebuild(self._guest.record, self._driver.site):
+            with enrolment.outlasting_rebuild(self._guest.record, self._driver.context):
                 self._driver.records.save(self._guest.record)
                 self._guest.rebuild()
             self._guest.tidy()
@@ -209,7 +209,7 @@ class Convergence:
         self._task.report(f"changing {change.property}")
         if change.kind in recording.RECORDED_KINDS:
             name = self._guest.view()["properties"]["name"]
-            recording.record_change(self._guest.record, self._intent, change, name, self._driver.site)
+            recording.record_change(self._guest.record, self._intent, change, name, self._driver.context)
         else:
             self._guest.apply(change, self._intent)
         self._driver.records.save(self._guest.record)

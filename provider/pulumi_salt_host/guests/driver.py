@@ -3,16 +3,16 @@
 from collections.abc import Collection, Iterator
 from typing import Any, Protocol, runtime_checkable
 
-from pulumi_salt_host.contract.errors import HostError
-from pulumi_salt_host.contract.messages import FileUse, GuestView, HostDescription, Intent, SharedFile
-from pulumi_salt_host.contract.properties import GuestProperties, PowerState, SnapshotProperties
-from pulumi_salt_host.contract.survey import Capacity
+from pulumi_salt_host.core.context import MinionContext
+from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.guests.records import Record, Records
 from pulumi_salt_host.plan.changes import Change
 from pulumi_salt_host.plan.planner import Plan
 from pulumi_salt_host.plan.rules import Rules
-from pulumi_salt_host.site import Site
-from pulumi_salt_host.task import Task
+from pulumi_salt_host.protocol.errors import HostError
+from pulumi_salt_host.protocol.messages import FileUse, GuestView, HostDescription, Intent, SharedFile
+from pulumi_salt_host.protocol.properties import GuestProperties, PowerState, SnapshotProperties
+from pulumi_salt_host.protocol.survey import Capacity
 
 
 class Snapshots(Protocol):
@@ -114,9 +114,9 @@ class SharesFiles(Protocol):
 class Driver(Protocol):
     name: str
     rules: Rules
-    machine: str
+    host_fingerprint: str
     records: Records
-    site: Site
+    context: MinionContext
 
     def describe(self) -> HostDescription: ...
     def capacity(self) -> Capacity: ...

@@ -6,12 +6,12 @@ from contextlib import contextmanager
 
 import yaml
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.properties import GuestMinion, GuestMinionInstall
-from pulumi_salt_host.contract.words import minion_id
+from pulumi_salt_host.core.context import MinionContext
 from pulumi_salt_host.guests.records import Record
 from pulumi_salt_host.plan.fit import NO_MASTERS
-from pulumi_salt_host.site import Site
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.properties import GuestMinion, GuestMinionInstall
+from pulumi_salt_host.protocol.words import minion_id
 
 BOOTSTRAP_URL = "https://github.com/saltstack/salt-bootstrap/releases/latest/download/bootstrap-salt.sh"
 # Under /etc.
@@ -64,26 +64,26 @@ fi
 def public_key(record: Record) -> str:
     if "minionKey" not in record:
         # Only now: most jobs make no key.
-        from pulumi_salt_host.contract.keys import new_key_pair
+        from pulumi_salt_host.protocol.keys import new_key_pair
 
         private, public = new_key_pair(_KEY_BITS)
         record["minionKey"] = {"private": private, "public": public}
     return record["minionKey"]["public"]
 
 
-def check_masters(record: Record, minion: GuestMinion, site: Site, is_rebuilt: bool) -> None:
+def check_masters(record: Record, minion: GuestMinion, context: MinionContext, is_rebuilt: bool) -> None:
     has_its_own = "private" not in record.get("minionKey", {"private": ""}) and not is_rebuilt
-    if not ("masters" in minion or site.masters or has_its_own):
+    if not ("masters" in minion or context.masters or has_its_own):
         raise HostError(Code.INVALID, f"minion: {NO_MASTERS}")
 
 
-def enrol(record: Record, minion: GuestMinion, name: str, site: Site) -> None:
+def enrol(record: Record, minion: GuestMinion, name: str, context: MinionContext) -> None:
     public_key(record)
     record["minionKey"].pop("untouched", None)
     usual: GuestMinion = {"id": minion_id(name)}
     # A guest whose key was adopted has a config of its own too.
     if "private" in record["minionKey"]:
-        usual["masters"] = list(site.masters)
+        usual["masters"] = list(context.masters)
     record["properties"]["minion"] = {**usual, **minion}
 
 
@@ -93,14 +93,14 @@ def adopt(record: Record, minion: GuestMinion, name: str, key: str) -> None:
 
 
 @contextmanager
-def outlasting_rebuild(record: Record, site: Site) -> Iterator[None]:
+def outlasting_rebuild(record: Record, context: MinionContext) -> Iterator[None]:
     """An adopted key is lost with the disk that holds it, and not before."""
     minion = record["properties"].get("minion")
     if not minion or "private" in record["minionKey"]:
         yield
         return
     adopted = record.pop("minionKey")
-    enrol(record, minion, minion["id"], site)
+    enrol(record, minion, minion["id"], context)
     try:
         yield
     except Exception:

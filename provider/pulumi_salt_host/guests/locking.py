@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.guests.consent import heed_state
 from pulumi_salt_host.guests.driver import Driver, Guest
 from pulumi_salt_host.guests.records import new_record
-from pulumi_salt_host.task import Task
+from pulumi_salt_host.protocol.errors import Code, HostError
 
 
 def guest_lock(task: Task, guest_id: str) -> AbstractContextManager[None]:

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.messages import Ceiling, Intent, MoveStatus, WriteResult
-from pulumi_salt_host.contract.wire import Seal
+from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.guests.converge import Convergence
 from pulumi_salt_host.guests.driver import Driver, Guest
 from pulumi_salt_host.guests.locking import existing_guest, guest_lock
 from pulumi_salt_host.guests.operations import for_provider
 from pulumi_salt_host.guests.records import Record, new_record
-from pulumi_salt_host.plan.fit import misfits
-from pulumi_salt_host.task import Task
+from pulumi_salt_host.plan.fit import host_problems
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.messages import Ceiling, Intent, MoveStatus, WriteResult
+from pulumi_salt_host.protocol.wire import Seal
 
 
 @contextmanager
@@ -58,10 +58,10 @@ def _merged(sent: Record, previous: Record | None) -> Record:
 
 
 def receive_guest(driver: Driver, task: Task, guest_id: str, source: str, handover: dict[str, Any]) -> dict[str, Any]:
-    seal = Seal.as_recipient(handover["key"], driver.site.private_key()) if handover["key"] else Seal()
+    seal = Seal.as_recipient(handover["key"], driver.context.private_key()) if handover["key"] else Seal()
     content = seal.open(handover["body"])
     sent: Record = content["record"]
-    for name, reason in misfits({"nics": content["nics"]}, driver.describe()):
+    for name, reason in host_problems({"nics": content["nics"]}, driver.describe()):
         raise HostError(Code.REFUSED, f"{name}: {reason}")
     with _maybe_guest(driver, task, guest_id) as here:
         earlier = here.record.get("move", {})

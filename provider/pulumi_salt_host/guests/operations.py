@@ -2,9 +2,20 @@
 
 import uuid
 
-from pulumi_salt_host.contract.concealing import conceal
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.messages import (
+from pulumi_salt_host.core.task import Task
+from pulumi_salt_host.drivers import LIMITS, LISTS_MAY_OMIT
+from pulumi_salt_host.guests import enrolment, power
+from pulumi_salt_host.guests.consent import consented, heed_state
+from pulumi_salt_host.guests.converge import Convergence
+from pulumi_salt_host.guests.driver import Driver, Guest, SharesFiles
+from pulumi_salt_host.guests.locking import existing_guest, guest_lock
+from pulumi_salt_host.guests.ownership import reason_to_keep
+from pulumi_salt_host.guests.recording import record_membership
+from pulumi_salt_host.guests.records import Record, new_record, owner_of
+from pulumi_salt_host.plan.fit import host_problems, with_defaults
+from pulumi_salt_host.protocol.concealing import conceal
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.messages import (
     Ceiling,
     Facts,
     FileUse,
@@ -16,26 +27,15 @@ from pulumi_salt_host.contract.messages import (
     WriteResult,
     as_failure,
 )
-from pulumi_salt_host.contract.properties import GuestProperties
-from pulumi_salt_host.contract.words import described
-from pulumi_salt_host.drivers import LIMITS, LISTS_MAY_OMIT
-from pulumi_salt_host.guests import enrolment, power
-from pulumi_salt_host.guests.consent import consented, heed_state
-from pulumi_salt_host.guests.converge import Convergence
-from pulumi_salt_host.guests.driver import Driver, Guest, SharesFiles
-from pulumi_salt_host.guests.locking import existing_guest, guest_lock
-from pulumi_salt_host.guests.ownership import reason_to_keep
-from pulumi_salt_host.guests.recording import record_membership
-from pulumi_salt_host.guests.records import Record, new_record, owner_of
-from pulumi_salt_host.plan.fit import misfits, with_defaults
-from pulumi_salt_host.task import Task
+from pulumi_salt_host.protocol.properties import GuestProperties
+from pulumi_salt_host.protocol.words import described
 
 # A guest from a create that was cut short may be in use by now, so resuming it loses no data.
 _RESUME_CEILING: Ceiling = {"impact": "REBOOT", "wipes": [], "removes": None}
 
 
 def for_provider(driver: Driver, view: GuestView, record: Record | None) -> GuestView:
-    facts: Facts = {**view["facts"], "machine": driver.machine, "recorded": "lastRequest" in (record or {})}
+    facts: Facts = {**view["facts"], "machine": driver.host_fingerprint, "recorded": "lastRequest" in (record or {})}
     if record is None:
         return {**view, "facts": facts}
     if "unconfirmedBy" in record:
@@ -67,7 +67,7 @@ def check_image(driver: Driver, task: Task, intent: Intent) -> None:
 
 def inventory(driver: Driver, task: Task) -> Inventory:
     found: Inventory = {
-        "machine": driver.machine,
+        "machine": driver.host_fingerprint,
         "driver": driver.name,
         "guests": {},
         "unreadable": {},
@@ -146,7 +146,7 @@ def _resume(driver: Driver, task: Task, guest_id: str, intent: Intent) -> WriteR
 
 def _define(driver: Driver, task: Task, record: Record, intent: Intent) -> Guest:
     name = intent["wanted"]["name"]
-    with task.lock(f"name {driver.machine} {name}", "waiting for another create of that name"):
+    with task.lock(f"name {driver.host_fingerprint} {name}", "waiting for another create of that name"):
         if other := driver.id_of(name):
             owner = next((owner_of(its) for its in driver.records.readable() if its["id"] == other), "")
             whose = f", which belongs to {described(owner)}" if owner else ""
@@ -164,7 +164,7 @@ def _define(driver: Driver, task: Task, record: Record, intent: Intent) -> Guest
 def _make(driver: Driver, task: Task, owner: str, intent: Intent) -> WriteResult:
     description = driver.describe()
     wanted = with_defaults({**driver.profile_of(intent["wanted"]), **intent["wanted"]}, description)
-    for name, reason in (*LIMITS[driver.name](wanted, True), *misfits(wanted, description)):
+    for name, reason in (*LIMITS[driver.name](wanted, True), *host_problems(wanted, description)):
         raise HostError(Code.INVALID, f"{name}: {reason}")
     record = new_record(str(uuid.uuid4()), driver.name)
     record.update({"owner": owner, "unconfirmedBy": task.id, "owedPower": wanted["powerState"]})
@@ -302,7 +302,7 @@ def delete_remains(
     driver: Driver, task: Task, guest_id: str, machine: str, settings: GuestProperties, disposable: list[str]
 ) -> WriteResult:
     """For a guest that no host has. Until the provider knows that, another host may be using its disks."""
-    if machine != driver.machine:
+    if machine != driver.host_fingerprint:
         raise HostError(Code.CONFLICT, "another machine answers under this host's name")
     with guest_lock(task, guest_id):
         if record := driver.records.load(guest_id):

@@ -1,12 +1,12 @@
 """One guest has one owner: the resource that last wrote it, or the one of that stack that has imported it since."""
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.messages import Known
-from pulumi_salt_host.contract.words import described, stack_of
+from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.guests.driver import Driver
 from pulumi_salt_host.guests.locking import existing_guest
 from pulumi_salt_host.guests.records import Record, owner_of
-from pulumi_salt_host.task import Task
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.messages import Known
+from pulumi_salt_host.protocol.words import described, stack_of
 
 
 def reason_to_keep(record: Record, known: Known) -> str | None:

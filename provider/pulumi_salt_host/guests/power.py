@@ -2,11 +2,11 @@
 
 import time
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.properties import GuestProperties, PowerState
+from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.guests.driver import Guest
 from pulumi_salt_host.plan.nics import static_addresses
-from pulumi_salt_host.task import Task
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.properties import GuestProperties, PowerState
 
 SHUTDOWN_SECONDS = 120
 ADDRESS_SECONDS = 300

@@ -2,14 +2,14 @@
 
 from typing import Any, cast
 
-from pulumi_salt_host.contract.messages import IMAGE_PROPERTIES, ORIGIN_PROPERTIES, SOURCES, TOLD_PROPERTIES, Intent
-from pulumi_salt_host.contract.properties import PowerState
-from pulumi_salt_host.contract.words import stack_of
+from pulumi_salt_host.core.context import MinionContext
 from pulumi_salt_host.guests import enrolment
 from pulumi_salt_host.guests.records import Record
 from pulumi_salt_host.plan.changes import Change, Kind
 from pulumi_salt_host.plan.planner import Plan
-from pulumi_salt_host.site import Site
+from pulumi_salt_host.protocol.messages import IMAGE_PROPERTIES, ORIGIN_PROPERTIES, SOURCES, TOLD_PROPERTIES, Intent
+from pulumi_salt_host.protocol.properties import PowerState
+from pulumi_salt_host.protocol.words import stack_of
 
 RECORDED_KINDS = (Kind.RECORD, Kind.DNS, Kind.SSH_KEYS, Kind.MINION, Kind.MINION_STEPS)
 
@@ -61,10 +61,10 @@ def record_absence(record: Record, intent: Intent, plan: Plan, target: PowerStat
         record["away"] = True
 
 
-def record_change(record: Record, intent: Intent, change: Change, guest_name: str, site: Site) -> None:
+def record_change(record: Record, intent: Intent, change: Change, guest_name: str, context: MinionContext) -> None:
     name, wanted = change.property, cast(dict[str, Any], intent["wanted"])
     if change.kind is Kind.MINION:
-        enrolment.enrol(record, change.after, guest_name, site)
+        enrolment.enrol(record, change.after, guest_name, context)
     elif change.kind is not Kind.RECORD:
         cast(dict[str, Any], record["properties"])[name] = change.after
     elif name == "minion":

@@ -9,10 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal, Protocol, TypedDict
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.messages import WriteResult
-from pulumi_salt_host.contract.properties import GuestNic, GuestProperties, PowerState
-from pulumi_salt_host.files import read_json, write_json
+from pulumi_salt_host.core.files import read_json, write_json
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.messages import WriteResult
+from pulumi_salt_host.protocol.properties import GuestNic, GuestProperties, PowerState
 
 FORMAT = 1
 _NOTE_SECONDS = 90 * 24 * 3600

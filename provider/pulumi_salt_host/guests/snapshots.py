@@ -3,13 +3,13 @@
 import uuid
 from collections.abc import Sequence
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.messages import SnapshotList
-from pulumi_salt_host.contract.properties import SnapshotProperties
+from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.guests.driver import Driver, Guest
 from pulumi_salt_host.guests.locking import existing_guest
 from pulumi_salt_host.guests.records import Record, new_record
-from pulumi_salt_host.task import Task
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.messages import SnapshotList
+from pulumi_salt_host.protocol.properties import SnapshotProperties
 
 
 def _guest_id(driver: Driver, id_or_name: str) -> str:
@@ -31,7 +31,7 @@ def _listed(driver: Driver, guest: Guest, record: Record, snapshots: list[Snapsh
         "guestId": guest.record["id"],
         "guestName": name,
         "driver": driver.name,
-        "machine": driver.machine,
+        "machine": driver.host_fingerprint,
         "snapshots": snapshots,
         "secret": record.get("snapshotSecrets", {}),
         "hasSecretGuestName": ["name"] in record["secretPaths"],

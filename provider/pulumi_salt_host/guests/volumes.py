@@ -4,11 +4,11 @@ import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.messages import Intent
-from pulumi_salt_host.contract.properties import GuestProperties
-from pulumi_salt_host.contract.words import format_size
 from pulumi_salt_host.guests.records import Origin, Record, Records, Volume
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.messages import Intent
+from pulumi_salt_host.protocol.properties import GuestProperties
+from pulumi_salt_host.protocol.words import format_size
 
 
 def disk_name(volume: Volume) -> str:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
-from pulumi_salt_host.contract.messages import IMAGE_PROPERTIES, LAUNCH_PROPERTIES
+from pulumi_salt_host.protocol.messages import IMAGE_PROPERTIES, LAUNCH_PROPERTIES
 
 
 class Kind(Enum):

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.messages import CloudCatalog
-from pulumi_salt_host.contract.properties import GuestProperties
-from pulumi_salt_host.contract.words import nearest
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.messages import CloudCatalog
+from pulumi_salt_host.protocol.properties import GuestProperties
+from pulumi_salt_host.protocol.words import nearest
 
 
 def id_in(names: Mapping[str, str], given: str, what: str) -> str:
@@ -22,7 +22,7 @@ def flavor_names(catalog: CloudCatalog) -> dict[str, str]:
     return {flavor["flavorId"]: flavor["name"] for flavor in catalog["flavors"]}
 
 
-def cloud_misfits(wanted: GuestProperties, catalog: CloudCatalog) -> Iterator[tuple[str, str]]:
+def cloud_problems(wanted: GuestProperties, catalog: CloudCatalog) -> Iterator[tuple[str, str]]:
     sought = [("image", catalog["images"], wanted.get("image"), "image")]
     sought += [("keyName", {name: name for name in catalog["keyPairs"]}, wanted.get("keyName"), "key pair")]
     sought += [("nics", catalog["networks"], nic.get("network"), "network") for nic in wanted.get("nics", [])]

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from pulumi_salt_host.contract.concealing import is_concealed
-from pulumi_salt_host.contract.messages import LAUNCH_PROPERTIES
-from pulumi_salt_host.contract.properties import GuestProperties
 from pulumi_salt_host.plan.changes import REBUILD_KINDS, Change, Kind
 from pulumi_salt_host.plan.rules import Impact, Rule, Rules, Situation, reboot, refused
+from pulumi_salt_host.protocol.concealing import is_concealed
+from pulumi_salt_host.protocol.messages import LAUNCH_PROPERTIES
+from pulumi_salt_host.protocol.properties import GuestProperties
 
 _ONLY_NOVA = "only Nova has that; remove it"
 
@@ -60,7 +60,7 @@ MACHINE_RULES: Rules = {
     Kind.SSH_KEYS: Rule(Impact.LIVE, "cloud-init installs them only at first boot, so after a rebuild"),
     Kind.MINION: reboot("cloud-init gives the minion its config at boot", _no_seed),
     Kind.MINION_STEPS: Rule(Impact.LIVE),
-    Kind.DISK_DETACH: Rule(Impact.LIVE, hardware=True, obstacle=not_hot_pluggable),
+    Kind.DISK_DETACH: Rule(Impact.LIVE, hardware=True, reboot_reason=not_hot_pluggable),
     Kind.DISK_DELETE: Rule(Impact.WIPE, "its data is lost", hardware=True),
     Kind.DISK_ADD: Rule(Impact.LIVE, hardware=True),
     Kind.ROOT_COPY: Rule(Impact.LIVE, "the image is copied into its root disk"),

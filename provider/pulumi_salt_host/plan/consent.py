@@ -25,7 +25,7 @@ def _cure(step: Step, limit: Impact | None) -> str:
     return f"The program does not allow that: {raise_limit}, or take the change back."
 
 
-def objections(plan: Plan, limit: Impact | None, secret: Collection[str] = ()) -> list[str]:
+def problems(plan: Plan, limit: Impact | None, secret: Collection[str] = ()) -> list[str]:
     """A sentence for each known change that cannot be made, or that the program does not allow."""
     steps = [step for step in plan.steps if not step.change.unknown]
     if any(step.impact is Impact.REPLACE and allows(step, limit) for step in steps):

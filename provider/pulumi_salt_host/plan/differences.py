@@ -4,7 +4,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, cast
 
-from pulumi_salt_host.contract.messages import (
+from pulumi_salt_host.plan.changes import Change, Kind
+from pulumi_salt_host.plan.disks import disk_changes, resize
+from pulumi_salt_host.plan.nics import nic_changes, with_told
+from pulumi_salt_host.protocol.messages import (
     EPHEMERAL_DISK,
     IMAGE_PROPERTIES,
     ROOT_DISK,
@@ -14,11 +17,8 @@ from pulumi_salt_host.contract.messages import (
     GuestView,
     Intent,
 )
-from pulumi_salt_host.contract.properties import GuestProperties, PowerState
-from pulumi_salt_host.contract.words import algorithm_of, format_size
-from pulumi_salt_host.plan.changes import Change, Kind
-from pulumi_salt_host.plan.disks import disk_changes, resize
-from pulumi_salt_host.plan.nics import nic_changes, with_told
+from pulumi_salt_host.protocol.properties import GuestProperties, PowerState
+from pulumi_salt_host.protocol.words import algorithm_of, format_size
 
 Properties = Mapping[str, Any]
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Iterator
 
-from pulumi_salt_host.contract.messages import EPHEMERAL_DISK
-from pulumi_salt_host.contract.properties import VirtualMachineDisk
-from pulumi_salt_host.contract.words import format_size
 from pulumi_salt_host.plan.changes import Change, Kind
+from pulumi_salt_host.protocol.messages import EPHEMERAL_DISK
+from pulumi_salt_host.protocol.properties import VirtualMachineDisk
+from pulumi_salt_host.protocol.words import format_size
 
 
 def match_disks(live: list[VirtualMachineDisk], wanted: list[VirtualMachineDisk]) -> list[VirtualMachineDisk | None]:

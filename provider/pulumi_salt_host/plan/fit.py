@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
-from pulumi_salt_host.contract.messages import HostDescription
-from pulumi_salt_host.contract.properties import GuestNic, GuestProperties
-from pulumi_salt_host.contract.words import nearest
-from pulumi_salt_host.plan.cloud_names import cloud_misfits
+from pulumi_salt_host.plan.cloud_names import cloud_problems
+from pulumi_salt_host.protocol.messages import HostDescription
+from pulumi_salt_host.protocol.properties import GuestNic, GuestProperties
+from pulumi_salt_host.protocol.words import nearest
 
 NO_MASTERS = "its host reaches the master over loopback, which a guest cannot; give minion.masters."
 
 
-def _nic_misfits(nic: GuestNic, host: HostDescription) -> Iterator[str]:
+def _nic_problems(nic: GuestNic, host: HostDescription) -> Iterator[str]:
     if "network" in nic and host["driver"] == "lxc":
         yield f"a container joins a bridge; give bridge in place of network. {nearest(nic['network'], host['bridges'])}"
         return
@@ -24,10 +24,10 @@ def _nic_misfits(nic: GuestNic, host: HostDescription) -> Iterator[str]:
             yield f'the {kind} "{name}" cannot tag VLANs; remove vlan, or use one that can.'
 
 
-def misfits(wanted: GuestProperties, host: HostDescription) -> Iterator[tuple[str, str]]:
+def host_problems(wanted: GuestProperties, host: HostDescription) -> Iterator[tuple[str, str]]:
     """Each property that names what the host lacks, with the reason."""
     if "cloud" in host:
-        yield from cloud_misfits(wanted, host["cloud"])
+        yield from cloud_problems(wanted, host["cloud"])
         return
     pools = [("storagePool", wanted.get("storagePool"))]
     pools += [("disks", disk.get("storagePool")) for disk in wanted.get("disks", [])]
@@ -40,7 +40,7 @@ def misfits(wanted: GuestProperties, host: HostDescription) -> Iterator[tuple[st
     if "minion" in wanted and "masters" not in wanted["minion"] and host.get("masters") == []:
         yield "minion", NO_MASTERS
     for nic in wanted.get("nics", []):
-        for reason in _nic_misfits(nic, host):
+        for reason in _nic_problems(nic, host):
             yield "nics", reason
 
 

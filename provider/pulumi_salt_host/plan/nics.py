@@ -4,8 +4,8 @@ import ipaddress
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, cast
 
-from pulumi_salt_host.contract.properties import GuestNic
 from pulumi_salt_host.plan.changes import Change, Kind
+from pulumi_salt_host.protocol.properties import GuestNic
 
 ADDRESS_KEYS = ("ipv4", "ipv4Gateway", "ipv6", "ipv6Gateway")
 

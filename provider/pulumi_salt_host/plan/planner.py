@@ -7,12 +7,12 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
-from pulumi_salt_host.contract import properties
-from pulumi_salt_host.contract.messages import EPHEMERAL_DISK, ROOT_DISK, Ceiling, GuestView, Intent
-from pulumi_salt_host.contract.properties import GOVERNED_BY, GuestProperties
 from pulumi_salt_host.plan.changes import KINDS_OF_PROPERTY, REBUILD_KINDS, Change, Kind
 from pulumi_salt_host.plan.differences import assumed_properties, differences
 from pulumi_salt_host.plan.rules import Impact, Rule, Rules, Situation
+from pulumi_salt_host.protocol import properties
+from pulumi_salt_host.protocol.messages import EPHEMERAL_DISK, ROOT_DISK, Ceiling, GuestView, Intent
+from pulumi_salt_host.protocol.properties import GOVERNED_BY, GuestProperties
 
 DEFAULT_POLICIES = {
     "flavorUpdatePolicy": "RESIZE",
@@ -107,7 +107,7 @@ def _stop_reason(rule: Rule, situation: Situation, change: Change) -> str | None
     resumes = any(other.kind is Kind.START for other in situation.changes)
     if situation.live["powerState"] == "PAUSED" and not resumes:
         return "a paused guest cannot take it"
-    return None if change.unknown else rule.obstacle(situation, change)
+    return None if change.unknown else rule.reboot_reason(situation, change)
 
 
 def _wipes(change: Change, policy: str | None, live: GuestProperties) -> tuple[str, ...]:

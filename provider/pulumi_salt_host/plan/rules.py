@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
-from pulumi_salt_host.contract.messages import Facts
-from pulumi_salt_host.contract.properties import GuestProperties
 from pulumi_salt_host.plan.changes import Change, Kind
+from pulumi_salt_host.protocol.messages import Facts
+from pulumi_salt_host.protocol.properties import GuestProperties
 
 
 class Impact(IntEnum):
@@ -24,25 +24,25 @@ class Situation:
     changes: Sequence[Change]
 
 
-Objection = Callable[[Situation, Change], str | None]
+Judge = Callable[[Situation, Change], str | None]
 
 
-def _no_objection(situation: Situation, change: Change) -> None:
+def _nothing(situation: Situation, change: Change) -> None:
     return None
 
 
 @dataclass(frozen=True)
 class Rule:
     impact: Impact
-    """On a running guest, if there is no obstacle."""
+    """On a running guest, unless there is a reason to reboot it."""
     reason: str = ""
     stops: bool = False
     """The guest is stopped for it."""
     hardware: bool = False
     """A guest that is paused, or has `hotplug` off, is stopped for it."""
-    obstacle: Objection = _no_objection
+    reboot_reason: Judge = _nothing
     """Why this guest must be stopped for it."""
-    refusal: Objection = _no_objection
+    refusal: Judge = _nothing
     """Why it cannot be done, and the cure."""
 
 
@@ -51,7 +51,7 @@ Rules = Mapping[Kind, Rule]
 Limits = Callable[[GuestProperties, bool], Iterator[tuple[str, str]]]
 
 
-def reboot(reason: str, refusal: Objection = _no_objection) -> Rule:
+def reboot(reason: str, refusal: Judge = _nothing) -> Rule:
     return Rule(Impact.REBOOT, reason, stops=True, refusal=refusal)
 
 

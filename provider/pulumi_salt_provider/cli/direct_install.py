@@ -4,8 +4,8 @@ import base64
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.wire import PAGE_CHARACTERS
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.wire import PAGE_CHARACTERS
 from pulumi_salt_provider.cli.synced_files import extension_wheel, runner_archive
 from pulumi_salt_provider.transport.adapter import Administered
 from pulumi_salt_provider.transport.salt_functions import SaltFunctions

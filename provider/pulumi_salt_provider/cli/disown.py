@@ -1,8 +1,8 @@
 """`pulumi-salt disown`: says that the stack which last wrote a guest has given it up."""
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.words import described
 from pulumi_salt_host.drivers import FAMILIES
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.words import described
 from pulumi_salt_provider.errors import ProviderError
 from pulumi_salt_provider.fleet.hosts import Hosts
 from pulumi_salt_provider.transport.dispatcher import Dispatcher

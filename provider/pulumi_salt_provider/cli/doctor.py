@@ -5,14 +5,14 @@ import json
 from collections.abc import AsyncIterator, Mapping
 
 from pulumi_salt_host import __version__
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.messages import HostDescription
-from pulumi_salt_host.contract.survey import Finding
-from pulumi_salt_host.contract.wire import APPLY, READ
-from pulumi_salt_host.contract.words import quoted
+from pulumi_salt_host.core.installation import source_digest
 from pulumi_salt_host.drivers import FAMILIES
-from pulumi_salt_host.installation import source_digest
-from pulumi_salt_host.plan.fit import misfits
+from pulumi_salt_host.plan.fit import host_problems
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.messages import HostDescription
+from pulumi_salt_host.protocol.survey import Finding
+from pulumi_salt_host.protocol.wire import APPLY, READ
+from pulumi_salt_host.protocol.words import quoted
 from pulumi_salt_provider.cli.progress import progress
 from pulumi_salt_provider.cli.targets import Discovery, discover_hosts
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
@@ -48,7 +48,7 @@ def _driver_findings(host: HostDescription) -> list[Finding]:
     listed = "".join(f"; {kind}: {', '.join(names)}" for kind, names in offered.items() if names)
     findings: list[Finding] = [("ok", f"driver {host['driver']}{listed}")]
     return findings + [
-        ("note", f"a guest must give {name}, since {reason}") for name, reason in misfits(host["defaults"], host)
+        ("note", f"a guest must give {name}, since {reason}") for name, reason in host_problems(host["defaults"], host)
     ]
 
 

@@ -10,9 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from pulumi_salt_host import __version__
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.words import SERVE_THE_PACKAGE, quoted
-from pulumi_salt_host.installation import extension_version, source_digest
+from pulumi_salt_host.core.installation import extension_version, source_digest
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.words import SERVE_THE_PACKAGE, quoted
 from pulumi_salt_provider.cli.direct_install import install_extension, install_runner
 from pulumi_salt_provider.cli.progress import progress
 from pulumi_salt_provider.cli.synced_files import synced_files

@@ -9,18 +9,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pulumi_salt_host.contract.messages import MinionKeys
-from pulumi_salt_host.contract.survey import DriverSurvey
-from pulumi_salt_host.contract.words import format_size, stack_of
+from pulumi_salt_host.protocol.messages import MinionKeys
+from pulumi_salt_host.protocol.survey import DriverSurvey
+from pulumi_salt_host.protocol.words import format_size, stack_of
 from pulumi_salt_provider.cli.reading import read_pulumi_json
 from pulumi_salt_provider.cli.tables import table
 from pulumi_salt_provider.cli.targets import named_hosts
 from pulumi_salt_provider.errors import ProviderError
 from pulumi_salt_provider.fleet.survey import Answers, Survey
+from pulumi_salt_provider.framework.values import to_text
 from pulumi_salt_provider.models.fleet import FleetGuest
 from pulumi_salt_provider.models.tokens import token
 from pulumi_salt_provider.resources.fleet_functions import as_listed, guests_in
-from pulumi_salt_provider.resources.values import to_text
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
 
 

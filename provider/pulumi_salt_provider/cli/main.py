@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from pulumi_salt_host import __version__
-from pulumi_salt_host.contract.errors import HostError
 from pulumi_salt_host.plan.rules import Impact
+from pulumi_salt_host.protocol.errors import HostError
 from pulumi_salt_provider.cli.disown import disown
 from pulumi_salt_provider.cli.doctor import doctor
 from pulumi_salt_provider.cli.install import install, write_to

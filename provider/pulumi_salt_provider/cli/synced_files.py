@@ -6,7 +6,7 @@ import io
 import zipfile
 from collections.abc import Mapping
 
-from pulumi_salt_host.installation import EXTENSION, extension_version, source_digest, source_files
+from pulumi_salt_host.core.installation import EXTENSION, extension_version, source_digest, source_files
 
 _PACKAGE = "pulumi_salt_host"
 _LOADERS = ("modules/pulumi_host.py", "runners/pulumi_host.py", "proxy/pulumi_esxi.py")

@@ -3,7 +3,7 @@
 import fnmatch
 from dataclasses import dataclass, field
 
-from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
 from pulumi_salt_provider.transport.salt_functions import ask_all
 

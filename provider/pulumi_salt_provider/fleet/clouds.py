@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from pulumi_salt_host.contract.errors import HostError
-from pulumi_salt_host.contract.messages import Catalog, CloudCatalog
 from pulumi_salt_host.plan.cloud_names import id_in
+from pulumi_salt_host.protocol.errors import HostError
+from pulumi_salt_host.protocol.messages import Catalog, CloudCatalog
 from pulumi_salt_provider.errors import InvalidInputs, ProviderError
 from pulumi_salt_provider.fleet.flavors import Flavors, KnownFlavor, has_secret_name
 from pulumi_salt_provider.fleet.hosts import Hosts

@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic.alias_generators import to_camel
 
-from pulumi_salt_host.contract.messages import Catalog
-from pulumi_salt_host.contract.words import nearest
+from pulumi_salt_host.protocol.messages import Catalog
+from pulumi_salt_host.protocol.words import nearest
 from pulumi_salt_provider.errors import InvalidInputs, ProviderError
 from pulumi_salt_provider.models.flavor import FlavorSizes
 from pulumi_salt_provider.models.validation import validate

@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.messages import (
+from pulumi_salt_host.drivers import REMOTE
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.messages import (
     FileUse,
     GuestView,
     HostDescription,
@@ -15,9 +16,8 @@ from pulumi_salt_host.contract.messages import (
     PeerAnswers,
     SharedFile,
 )
-from pulumi_salt_host.contract.wire import APPLY
-from pulumi_salt_host.contract.words import quoted
-from pulumi_salt_host.drivers import REMOTE
+from pulumi_salt_host.protocol.wire import APPLY
+from pulumi_salt_host.protocol.words import quoted
 from pulumi_salt_provider.errors import ProviderError
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
 

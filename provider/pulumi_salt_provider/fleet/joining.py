@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from pulumi_salt_host.contract.properties import GuestProperties
-from pulumi_salt_host.contract.words import quoted
+from pulumi_salt_host.protocol.properties import GuestProperties
+from pulumi_salt_host.protocol.words import quoted
 from pulumi_salt_provider.errors import ProviderError
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
 from pulumi_salt_provider.transport.salt_functions import SaltFunctions, public_host_keys

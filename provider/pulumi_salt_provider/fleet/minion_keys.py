@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
 
-from pulumi_salt_host.contract.errors import HostError
-from pulumi_salt_host.contract.keys import is_same_key
-from pulumi_salt_host.contract.messages import LedgerEntry, MinionKeys
+from pulumi_salt_host.protocol.errors import HostError
+from pulumi_salt_host.protocol.keys import is_same_key
+from pulumi_salt_host.protocol.messages import LedgerEntry, MinionKeys
 from pulumi_salt_provider.errors import InvalidInputs, ProviderError
 from pulumi_salt_provider.fleet.hosts import Hosts
 from pulumi_salt_provider.transport.dispatcher import Dispatcher

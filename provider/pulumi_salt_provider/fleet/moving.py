@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, Literal, Protocol
 
-from pulumi_salt_host.contract.errors import HostError
-from pulumi_salt_host.contract.messages import Ceiling, Intent, MoveStatus
+from pulumi_salt_host.protocol.errors import HostError
+from pulumi_salt_host.protocol.messages import Ceiling, Intent, MoveStatus
 from pulumi_salt_provider.errors import ProviderError
 from pulumi_salt_provider.fleet.hosts import Located
 from pulumi_salt_provider.transport.dispatcher import Dispatcher

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from pulumi_salt_host.contract.words import format_size, quoted, stack_of
+from pulumi_salt_host.protocol.words import format_size, quoted, stack_of
 from pulumi_salt_provider.errors import InvalidInputs
 
 # So that containers without a limit do not all go to one host.
@@ -31,7 +31,7 @@ class Candidate:
     host: str
     vcpus: int = 0
     memory: int = 0
-    obstacle: str | None = None
+    problem: str | None = None
 
 
 def groups_of(urn: str, placement: Mapping[str, object]) -> dict[str, str]:
@@ -44,8 +44,8 @@ def group_name(group: str) -> str:
 
 
 def _obstacle(guest: Tenant, candidate: Candidate, tenants: Sequence[Tenant], partners: Sequence[Tenant]) -> str | None:
-    if candidate.obstacle:
-        return candidate.obstacle
+    if candidate.problem:
+        return candidate.problem
     if partners and all(partner.host != candidate.host for partner in partners):
         return f'the together group "{group_name(guest.groups["together"])}" is on "{partners[0].host}"'
     for tenant in tenants:
@@ -77,7 +77,7 @@ def choose(guest: Tenant, candidates: Sequence[Candidate], tenants: Sequence[Ten
     for tenant in tenants:
         by_host.setdefault(tenant.host, []).append(tenant)
     # Partners on a host that is being drained will follow.
-    drained = [candidate.host for candidate in candidates if candidate.host == guest.host and candidate.obstacle]
+    drained = [candidate.host for candidate in candidates if candidate.host == guest.host and candidate.problem]
     partners = [tenant for tenant in tenants if guest.shares("together", tenant) and tenant.host not in drained]
     obstacles = {c.host: _obstacle(guest, c, by_host[c.host], partners) for c in candidates}
 

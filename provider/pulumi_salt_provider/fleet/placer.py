@@ -4,14 +4,14 @@ import asyncio
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from pulumi_salt_host.contract.errors import HostError
-from pulumi_salt_host.contract.messages import HostDescription
-from pulumi_salt_host.contract.survey import DriverSurvey, GuestSummary
+from pulumi_salt_host.protocol.errors import HostError
+from pulumi_salt_host.protocol.messages import HostDescription
+from pulumi_salt_host.protocol.survey import DriverSurvey, GuestSummary
 from pulumi_salt_provider.fleet.placement import Candidate, Tenant, choose
 from pulumi_salt_provider.fleet.survey import Survey
 
 # Why a host cannot have a guest, from what it offers and the guests that it has.
-Misfit = Callable[[HostDescription, set[str]], str | None]
+HostCheck = Callable[[HostDescription, set[str]], str | None]
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Placer:
     async def silent(self) -> list[str]:
         return (await self._survey.at_first_sight()).silent
 
-    async def place(self, urn: str, guest: Tenant, target: str | None, misfit: Misfit) -> str:
+    async def place(self, urn: str, guest: Tenant, target: str | None, problem_with: HostCheck) -> str:
         """From then on it counts on that host."""
         answers, surveys = await self._survey.at_first_sight(), await self._surveys()
         usable = {host: survey for host, survey in surveys if survey["driver"] == guest.driver and "capacity" in survey}
@@ -61,11 +61,11 @@ class Placer:
         tenants = list(self._tenants(surveys, without=urn))
         reasons = dict.fromkeys(answers.found, f"it has no driver {guest.driver}") | answers.failed
         reasons |= dict.fromkeys(answers.silent, "it does not answer")
-        candidates = [Candidate(host, obstacle=reason) for host, reason in reasons.items() if host not in usable]
+        candidates = [Candidate(host, problem=reason) for host, reason in reasons.items() if host not in usable]
         for host, survey in usable.items():
             names = {t.name for t in tenants if t.host == host} | {known["id"] for known in survey["guests"]}
-            obstacle = mismatches[host] or misfit(survey["description"], names)
-            candidates.append(Candidate(host, survey["capacity"]["vcpus"], survey["capacity"]["memory"], obstacle))
+            problem = mismatches[host] or problem_with(survey["description"], names)
+            candidates.append(Candidate(host, survey["capacity"]["vcpus"], survey["capacity"]["memory"], problem))
         host = choose(replace(guest, host=self.host_of(urn) or ""), candidates, tenants)
         self.note(urn, replace(guest, host=host))
         return host

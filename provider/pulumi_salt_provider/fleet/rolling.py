@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
-from pulumi_salt_host.contract.survey import GuestSummary
+from pulumi_salt_host.protocol.survey import GuestSummary
 from pulumi_salt_provider.errors import ProviderError
 from pulumi_salt_provider.fleet.placement import group_name
 from pulumi_salt_provider.fleet.survey import Survey

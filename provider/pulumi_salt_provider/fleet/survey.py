@@ -4,8 +4,8 @@ import asyncio
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.survey import DriverSurvey, MinionSurvey, Targeted
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.survey import DriverSurvey, MinionSurvey, Targeted
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
 from pulumi_salt_provider.transport.salt_functions import ask_all, public_host_keys
 

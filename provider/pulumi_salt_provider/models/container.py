@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from pulumi_salt_host.contract.words import cpu_list
+from pulumi_salt_host.protocol.words import cpu_list
 from pulumi_salt_provider.models.base import GovernedBy, Mark, Model
 from pulumi_salt_provider.models.choices import BackingStore
 from pulumi_salt_provider.models.guest import Guest

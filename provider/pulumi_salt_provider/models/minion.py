@@ -3,7 +3,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from pulumi_salt_host.contract.words import MINION_ID
+from pulumi_salt_host.protocol.words import MINION_ID
 from pulumi_salt_provider.models.base import Model
 from pulumi_salt_provider.models.scalars import Checksum, Line, matching
 

@@ -10,7 +10,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field, Strict
 
-from pulumi_salt_host.contract.words import as_checksum
+from pulumi_salt_host.protocol.words import as_checksum
 from pulumi_salt_provider.models.base import Mark
 
 MIB = 1024**2

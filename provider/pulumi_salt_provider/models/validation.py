@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from pulumi_salt_host.contract.words import nearest
+from pulumi_salt_host.protocol.words import nearest
 from pulumi_salt_provider.errors import InvalidInputs
 from pulumi_salt_provider.models.base import Model
 from pulumi_salt_provider.models.shapes import properties_of

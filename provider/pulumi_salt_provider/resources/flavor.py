@@ -4,18 +4,16 @@ import uuid
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.messages import SIZES, StoredFlavor
-from pulumi_salt_host.contract.words import nearest
-from pulumi_salt_host.drivers.nova.rules import SECRECY_SPEC
+from pulumi_salt_host.drivers.nova.declaration import SECRECY_SPEC
 from pulumi_salt_host.plan.rules import Impact
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.messages import SIZES, StoredFlavor
+from pulumi_salt_host.protocol.words import nearest
 from pulumi_salt_provider.errors import InvalidInputs, ProviderError
 from pulumi_salt_provider.fleet.flavors import Flavors
-from pulumi_salt_provider.models.flavor import Flavor, GetFlavor, GetFlavors
-from pulumi_salt_provider.models.shapes import properties_of
-from pulumi_salt_provider.resources.base import FACTS, Difference, Services, Step, Stored
-from pulumi_salt_provider.resources.naming import Naming, filled, with_name
-from pulumi_salt_provider.resources.values import (
+from pulumi_salt_provider.framework.naming import Naming, filled, with_name
+from pulumi_salt_provider.framework.resource import FACTS, Difference, Request, Services, Stored
+from pulumi_salt_provider.framework.values import (
     UNKNOWN,
     Path,
     Values,
@@ -25,6 +23,8 @@ from pulumi_salt_provider.resources.values import (
     to_text,
     with_secrets,
 )
+from pulumi_salt_provider.models.flavor import Flavor, GetFlavor, GetFlavors
+from pulumi_salt_provider.models.shapes import properties_of
 
 _GIB = 1024
 
@@ -77,22 +77,24 @@ class FlavorResource:
         # Where each checked resource is, for the previews that follow.
         self._places: dict[str, Flavors] = {}
 
-    async def check(self, step: Step, news: Values, olds: Values, naming: Naming) -> Values:
-        inputs = with_name(step.name, news, olds, naming)
+    async def check(self, request: Request, news: Values, olds: Values, naming: Naming) -> Values:
+        inputs = with_name(request.name, news, olds, naming)
         wanted = inputs.typed(Flavor)
         if "host" in inputs.plain:
             _check_for_nova(wanted)
         if "host" not in inputs.unknown:
-            self._places[step.urn] = await _flavors_at(self._services, wanted.get("host"))
+            self._places[request.urn] = await _flavors_at(self._services, wanted.get("host"))
         return inputs
 
-    async def diff(self, step: Step, old: Stored, news: Values, ignored: Collection[str], checked: bool) -> Difference:
+    async def diff(
+        self, request: Request, old: Stored, news: Values, ignored: Collection[str], checked: bool
+    ) -> Difference:
         live = to_mib(Flavor, old.outputs.public)
         changed = [name for name, value in _wanted(news, ignored).items() if value != live.get(name)]
         changed += ["host"] if "host" in live.keys() - news.plain.keys() else []
         # Nova cannot change a flavor.
         replaces = [name for name in changed if name in ("name", *SIZES) and "host" in live]
-        if "host" in changed and not await self._is_same_cloud(step, old):
+        if "host" in changed and not await self._is_same_cloud(request, old):
             replaces.append("host")
         changed += sorted(news.exposed_in(old.outputs) - set(changed))
         hidden = news.secret | old.outputs.secret | news.unknown | {"description", "extraSpecs"}
@@ -106,27 +108,27 @@ class FlavorResource:
             return Difference(changed, summary=f"LIVE: {'; '.join(parts)}" if parts else "")
         summary, limit = f"REPLACE: {'; '.join(parts)}: a new flavor takes its place", self._services.max_impact
         is_allowed = limit in (None, Impact.REPLACE) or set(replaces) <= news.unknown
-        objections = [] if is_allowed else [f"{summary}. That is above the provider's maxImpact."]
-        if "host" not in replaces and step.urn in self._places:
-            self._places[step.urn].note_change(old.id, None)
+        problems = [] if is_allowed else [f"{summary}. That is above the provider's maxImpact."]
+        if "host" not in replaces and request.urn in self._places:
+            self._places[request.urn].note_change(old.id, None)
         keeps_its_name = not filled(news) and not {"name", "host"} & set(replaces)
-        return Difference(changed, replaces, keeps_its_name, False, Impact.REPLACE, summary, objections)
+        return Difference(changed, replaces, keeps_its_name, False, Impact.REPLACE, summary, problems)
 
-    def preview_create(self, step: Step, inputs: Values) -> Values:
+    def preview_create(self, request: Request, inputs: Values) -> Values:
         self._foresee(
-            step, f"new {step.urn}", {"ephemeralDiskSize": 0} if "host" in inputs.plain else {}, _to_keep(inputs)
+            request, f"new {request.urn}", {"ephemeralDiskSize": 0} if "host" in inputs.plain else {}, _to_keep(inputs)
         )
         return Values(inputs.public | dict.fromkeys(filled(inputs), UNKNOWN), inputs.secret_paths)
 
-    async def create(self, step: Step, inputs: Values) -> tuple[str, Values]:
+    async def create(self, request: Request, inputs: Values) -> tuple[str, Values]:
         flavor_id, wanted, host = str(uuid.uuid4()), _to_keep(inputs), inputs.plain.get("host")
         try:
             stored: StoredFlavor = await self._write(
-                host, "create_flavor", flavor_id=flavor_id, owner=step.urn, wanted=wanted
+                host, "create_flavor", flavor_id=flavor_id, owner=request.urn, wanted=wanted
             )
         except HostError as error:
             if error.code is Code.CONFLICT:
-                command = step.import_command("/".join(filter(None, (host, wanted["name"]))))
+                command = request.import_command("/".join(filter(None, (host, wanted["name"]))))
                 raise ProviderError(f"{error.message}. Give another name, or take it over: {command}") from None
             raise
         if host:
@@ -137,7 +139,7 @@ class FlavorResource:
         (await _flavors_at(self._services, host)).note_change(flavor_id, dict(stored["flavor"]))
         return flavor_id, _outputs(stored["flavor"], stored["machine"], inputs)
 
-    async def read(self, step: Step, old: Stored) -> Stored | None:
+    async def read(self, request: Request, old: Stored) -> Stored | None:
         flavors = await _flavors_at(self._services, old.outputs.plain.get("host"))
         machine = (await flavors.catalog())["machine"]
         found = next((flavor for flavor in await flavors.in_catalog() if flavor["flavorId"] == old.id), None)
@@ -153,7 +155,7 @@ class FlavorResource:
         notes = {name: value for name, value in old.inputs.plain.items() if name not in old.inputs.public}
         return Stored(old.id, Values(live_inputs | notes, old.inputs.secret_paths), outputs)
 
-    async def adopt(self, step: Step, import_id: str) -> Stored:
+    async def adopt(self, request: Request, import_id: str) -> Stored:
         host, _, name = import_id.rpartition("/")
         place = await _flavors_at(self._services, host)
         flavors = await place.in_catalog()
@@ -164,13 +166,13 @@ class FlavorResource:
         names = [flavor["name"] for flavor in flavors if ("name",) not in _secrets(flavor)]
         raise ProviderError(f'the {place.source} has no flavor "{name}". {nearest(name, names)}')
 
-    def preview_update(self, step: Step, old: Stored, news: Values, ignored: Collection[str]) -> Values:
+    def preview_update(self, request: Request, old: Stored, news: Values, ignored: Collection[str]) -> Values:
         flavor = to_mib(Flavor, old.outputs.public) | _wanted(news, ignored)
         outputs = _outputs(flavor, old.facts["machine"], news, old)
-        self._foresee(step, old.id, flavor, {"secretPaths": outputs.listed_secrets})
+        self._foresee(request, old.id, flavor, {"secretPaths": outputs.listed_secrets})
         return outputs
 
-    async def update(self, step: Step, old: Stored, news: Values, ignored: Collection[str]) -> Values:
+    async def update(self, request: Request, old: Stored, news: Values, ignored: Collection[str]) -> Values:
         host = news.plain.get("host")
         stored: StoredFlavor = await self._write(
             host, "update_flavor", flavor_id=old.id, wanted=_to_keep(news, ignored)
@@ -178,17 +180,17 @@ class FlavorResource:
         (await _flavors_at(self._services, host)).note_change(old.id, dict(stored["flavor"]))
         return _outputs(stored["flavor"], stored["machine"], news, old)
 
-    async def delete(self, step: Step, old: Stored) -> None:
+    async def delete(self, request: Request, old: Stored) -> None:
         host = old.outputs.plain.get("host")
         await self._write(host, "delete_flavor", flavor_id=old.id, machine=old.facts["machine"])
         (await _flavors_at(self._services, host)).note_change(old.id, None)
 
-    def _foresee(self, step: Step, flavor_id: str, flavor: dict[str, Any], more: dict[str, Any]) -> None:
-        if step.urn in self._places:
-            self._places[step.urn].note_change(flavor_id, flavor | more)
+    def _foresee(self, request: Request, flavor_id: str, flavor: dict[str, Any], more: dict[str, Any]) -> None:
+        if request.urn in self._places:
+            self._places[request.urn].note_change(flavor_id, flavor | more)
 
-    async def _is_same_cloud(self, step: Step, old: Stored) -> bool:
-        place = self._places.get(step.urn)
+    async def _is_same_cloud(self, request: Request, old: Stored) -> bool:
+        place = self._places.get(request.urn)
         return bool(place and place.source == "cloud" and (await place.catalog())["machine"] == old.facts["machine"])
 
     async def _write(self, host: str | None, operation: str, **arguments: Any) -> Any:

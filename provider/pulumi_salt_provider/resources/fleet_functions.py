@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
-from pulumi_salt_host.contract.errors import HostError
-from pulumi_salt_host.contract.survey import DriverSurvey
+from pulumi_salt_host.protocol.errors import HostError
+from pulumi_salt_host.protocol.survey import DriverSurvey
 from pulumi_salt_provider.fleet.survey import Answers
+from pulumi_salt_provider.framework.resource import Services
+from pulumi_salt_provider.framework.values import Values, as_paths, to_text
 from pulumi_salt_provider.models.fleet import FleetGuest, GetGuests, GetHosts, GetMinions, GuestList, HostList
 from pulumi_salt_provider.models.shapes import properties_of
-from pulumi_salt_provider.resources.base import Services
-from pulumi_salt_provider.resources.values import Values, as_paths, to_text
 
 # The inputs that a listed guest gives away.
 _LISTED_INPUTS = {"name", "powerState", "vcpus", "memory", "nics", "minion"}

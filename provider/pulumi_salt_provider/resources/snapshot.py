@@ -5,17 +5,17 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.messages import SnapshotList
-from pulumi_salt_host.contract.wire import APPLY
-from pulumi_salt_host.contract.words import nearest
 from pulumi_salt_host.drivers import FAMILIES
 from pulumi_salt_host.plan.rules import Impact
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.messages import SnapshotList
+from pulumi_salt_host.protocol.wire import APPLY
+from pulumi_salt_host.protocol.words import nearest
 from pulumi_salt_provider.errors import InvalidInputs, ProviderError
+from pulumi_salt_provider.framework.naming import Naming, filled, with_name
+from pulumi_salt_provider.framework.resource import FACTS, Difference, Request, Services, Stored
+from pulumi_salt_provider.framework.values import UNKNOWN, Values, as_paths, with_secrets
 from pulumi_salt_provider.models.snapshot import Snapshot
-from pulumi_salt_provider.resources.base import FACTS, Difference, Services, Step, Stored
-from pulumi_salt_provider.resources.naming import Naming, filled, with_name
-from pulumi_salt_provider.resources.values import UNKNOWN, Values, as_paths, with_secrets
 from pulumi_salt_provider.transport.dispatcher import new_item
 
 _GUEST_ID = "__guestId"
@@ -58,8 +58,8 @@ class SnapshotResource:
         self._services = services
         self._dispatcher = services.dispatcher
 
-    async def check(self, step: Step, news: Values, olds: Values, naming: Naming) -> Values:
-        inputs = with_name(step.name, news, olds, naming)
+    async def check(self, request: Request, news: Values, olds: Values, naming: Naming) -> Values:
+        inputs = with_name(request.name, news, olds, naming)
         wanted = inputs.typed(Snapshot)
         if "name" in inputs.secret:
             raise InvalidInputs(("name", "it is part of the id, which is never secret; give a plain one"))
@@ -69,7 +69,7 @@ class SnapshotResource:
             except HostError as error:
                 raise InvalidInputs(("host", error.message)) from None
         if not olds.plain:
-            step.tell("info", "a guest that runs is paused while its snapshot is taken")
+            request.tell("info", "a guest that runs is paused while its snapshot is taken")
         elif wanted.keys() >= {"host", "guest"} and wanted["guest"] != olds.plain.get("guest"):
             # It may be the same guest under a new name. In a preview, the host does not know that name yet.
             with suppress(HostError):
@@ -77,7 +77,9 @@ class SnapshotResource:
                 return Values(inputs.plain | {_GUEST_ID: found["guestId"]}, inputs.secret_paths)
         return inputs
 
-    async def diff(self, step: Step, old: Stored, news: Values, ignored: Collection[str], checked: bool) -> Difference:
+    async def diff(
+        self, request: Request, old: Stored, news: Values, ignored: Collection[str], checked: bool
+    ) -> Difference:
         live = old.outputs.plain
         wanted = news.typed(Snapshot) | dict.fromkeys(news.unknown, UNKNOWN)
         if wanted["guest"] in (live["guestId"], old.facts["guestName"]):
@@ -94,40 +96,40 @@ class SnapshotResource:
             changed += sorted(news.secret - old.outputs.secret - set(changed))
             return Difference(changed, summary=f"LIVE: {', '.join(changed)} changes" if changed else "")
         summary = f"REPLACE: {', '.join(replaces)} changes: a new snapshot is taken, and the old one is lost"
-        limit, objections = self._services.max_impact, []
+        limit, problems = self._services.max_impact, []
         if limit is not None and limit < Impact.REPLACE and set(replaces) - news.unknown:
-            objections = [f"{summary}. That is above the provider's maxImpact {limit.name}."]
+            problems = [f"{summary}. That is above the provider's maxImpact {limit.name}."]
         keeps_its_id = replaces == ["includeMemory"] and not filled(news)
-        return Difference(changed, replaces, keeps_its_id, False, Impact.REPLACE, summary, objections)
+        return Difference(changed, replaces, keeps_its_id, False, Impact.REPLACE, summary, problems)
 
-    def preview_create(self, step: Step, inputs: Values) -> Values:
+    def preview_create(self, request: Request, inputs: Values) -> Values:
         return Values(inputs.public | dict.fromkeys(filled(inputs), UNKNOWN), inputs.secret_paths)
 
-    async def create(self, step: Step, inputs: Values) -> tuple[str, Values]:
+    async def create(self, request: Request, inputs: Values) -> tuple[str, Values]:
         wanted = inputs.typed(Snapshot)
         host, name = wanted["host"], wanted["name"]
         driver = (await self._listed(host, wanted["guest"]))["driver"]
         try:
             listed = await self._write(
-                step, host, driver, "create_snapshot", owner=step.urn, wanted=wanted, **_secrecy(inputs.secret)
+                request, host, driver, "create_snapshot", owner=request.urn, wanted=wanted, **_secrecy(inputs.secret)
             )
         except HostError as error:
             if error.code is Code.CONFLICT:
-                command = step.import_command(f"{host}/{wanted['guest']}/{name}")
+                command = request.import_command(f"{host}/{wanted['guest']}/{name}")
                 raise ProviderError(f"{error.message}. Give another name, or take it over: {command}") from None
             raise
         await self._dispatcher.write(host, "confirm_snapshot", driver=driver, guest_id=listed["guestId"], name=name)
         stored = _written(host, listed, inputs, Values())
         return stored.id, stored.outputs
 
-    async def read(self, step: Step, old: Stored) -> Stored | None:
+    async def read(self, request: Request, old: Stored) -> Stored | None:
         guest_id, name = old.id.split("/", 1)
         if not (host := await self._host_of(old)):
             return None
         listed = await self._dispatcher.read(host, "list_snapshots", driver=old.facts["driver"], guest=guest_id)
         return _stored(host, listed, name, old.inputs, old.outputs)
 
-    async def adopt(self, step: Step, import_id: str) -> Stored:
+    async def adopt(self, request: Request, import_id: str) -> Stored:
         host, _, rest = import_id.partition("/")
         guest, _, name = rest.partition("/")
         if not name:
@@ -138,15 +140,15 @@ class SnapshotResource:
         names = [snapshot["name"] for snapshot in listed["snapshots"]]
         raise ProviderError(f'the guest has no snapshot "{name}". {nearest(name, names)}')
 
-    def preview_update(self, step: Step, old: Stored, news: Values, ignored: Collection[str]) -> Values:
+    def preview_update(self, request: Request, old: Stored, news: Values, ignored: Collection[str]) -> Values:
         given = {name: value for name, value in news.public.items() if name not in filled(news)}
         return with_secrets(old.outputs.plain | given, news, old.outputs)
 
-    async def update(self, step: Step, old: Stored, news: Values, ignored: Collection[str]) -> Values:
+    async def update(self, request: Request, old: Stored, news: Values, ignored: Collection[str]) -> Values:
         (guest_id, name), wanted = old.id.split("/", 1), news.typed(Snapshot)
         description = wanted.get("description", old.outputs.plain["description"])
         listed = await self._write(
-            step,
+            request,
             wanted["host"],
             old.facts["driver"],
             "update_snapshot",
@@ -157,17 +159,17 @@ class SnapshotResource:
         )
         return _written(wanted["host"], listed, news, old.outputs).outputs
 
-    async def delete(self, step: Step, old: Stored) -> None:
+    async def delete(self, request: Request, old: Stored) -> None:
         (guest_id, name), host = old.id.split("/", 1), old.outputs.plain["host"]
         driver = old.facts["driver"]
         try:
-            await self._write(step, host, driver, "delete_snapshot", guest_id=guest_id, name=name)
+            await self._write(request, host, driver, "delete_snapshot", guest_id=guest_id, name=name)
         except HostError as error:
             if error.code is not Code.ABSENT:
                 raise
             self._services.hosts[driver].note_write(host)
             if moved_to := await self._host_of(old):
-                await self._write(step, moved_to, driver, "delete_snapshot", guest_id=guest_id, name=name)
+                await self._write(request, moved_to, driver, "delete_snapshot", guest_id=guest_id, name=name)
 
     async def _listed(self, host: str, guest: str) -> SnapshotList:
         """Under whichever driver has the guest."""
@@ -188,7 +190,7 @@ class SnapshotResource:
         )
         return found[0] if found else None
 
-    async def _write(self, step: Step, host: str, driver: str, operation: str, **arguments: Any) -> SnapshotList:
-        item = new_item(operation, {"driver": driver, **arguments}, step.timeout)
-        listed: SnapshotList = await self._dispatcher.call(host, APPLY, item, step.status)
+    async def _write(self, request: Request, host: str, driver: str, operation: str, **arguments: Any) -> SnapshotList:
+        item = new_item(operation, {"driver": driver, **arguments}, request.timeout)
+        listed: SnapshotList = await self._dispatcher.call(host, APPLY, item, request.status)
         return listed

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
-from pulumi_salt_host.contract.wire import Request
+from pulumi_salt_host.protocol.wire import Request
 
 T = TypeVar("T")
 # A master that is down never answers.

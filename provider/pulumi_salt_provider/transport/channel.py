@@ -8,10 +8,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, cast
 
-from pulumi_salt_host.contract.clock import Reading
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.messages import as_error
-from pulumi_salt_host.contract.wire import EVENT_PREFIX, PROTOCOL, Envelope, Event, Request
+from pulumi_salt_host.protocol.clock import Reading
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.messages import as_error
+from pulumi_salt_host.protocol.wire import EVENT_PREFIX, PROTOCOL, Envelope, Event, Request
 from pulumi_salt_provider.transport.adapter import Adapter
 
 _TICK_SECONDS = 0.1

@@ -9,11 +9,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.messages import Catalog, Hello, Item, Outcome, as_error
-from pulumi_salt_host.contract.survey import KnownHosts
-from pulumi_salt_host.contract.wire import APPLY, READ, KeyAgreement
-from pulumi_salt_host.contract.words import BEHIND_SYNDICS, nearest
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.messages import Catalog, Hello, Item, Outcome, as_error
+from pulumi_salt_host.protocol.survey import KnownHosts
+from pulumi_salt_host.protocol.wire import APPLY, READ, KeyAgreement
+from pulumi_salt_host.protocol.words import BEHIND_SYNDICS, nearest
 from pulumi_salt_provider.transport.adapter import Adapter
 from pulumi_salt_provider.transport.batch import Batch, Call, NoAnswer
 from pulumi_salt_provider.transport.channel import Channel, Patience

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from pulumi_salt_host import loaders
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.wire import READ, Request
-from pulumi_salt_host.files import make_folder
-from pulumi_salt_host.site import default_state_folder
+from pulumi_salt_host.core.context import default_state_folder
+from pulumi_salt_host.core.files import make_folder
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.wire import READ, Request
 from pulumi_salt_provider.transport.adapter import Listener, Worker
 
 LOCAL = "local"
@@ -70,7 +70,7 @@ class EmbeddedAdapter:
         import salt.config
         import salt.loader
 
-        from pulumi_salt_host.jobs.on_minion import EMIT
+        from pulumi_salt_host.salt.on_minion import EMIT
 
         state_folder = make_folder(Path(self._settings.get("state_dir") or default_state_folder()))
         cache = make_folder(state_folder / "salt")

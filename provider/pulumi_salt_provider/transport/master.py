@@ -10,9 +10,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.wire import Request
-from pulumi_salt_host.master.master import Master
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.wire import Request
+from pulumi_salt_host.salt.master.master import Master
 from pulumi_salt_provider.transport.adapter import REQUEST_SECONDS, SYNC_SECONDS, Listener, NotWritable, Worker
 
 T = TypeVar("T")

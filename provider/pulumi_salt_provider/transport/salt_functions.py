@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any
 
-from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_provider.transport.channel import Channel
 
 _TICK_SECONDS = 0.1

@@ -31,7 +31,7 @@ def count(wire):
 
 def lose_the_answer():
     """The job runs to its end, and nothing that it says arrives."""
-    seal = sys.modules["pulumi_salt_host.contract.wire"].Seal
+    seal = sys.modules["pulumi_salt_host.protocol.wire"].Seal
 
     def close(self, content, original=seal.close):
         return "lost" if "progress" in content else os._exit(0) if "outcomes" in content else original(self, content)

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from typing import Any
 from xml.etree import ElementTree
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.words import nearest
-from pulumi_salt_host.site import Site
+from pulumi_salt_host.core.context import MinionContext
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.words import nearest
 
 _TRUST_KEYS = ("thumbprint", "ca_bundle", "insecure")
 _KEYS = (
@@ -51,14 +51,14 @@ def _trust(settings: Mapping[str, Any]) -> ssl.SSLContext:
             return ssl.create_default_context(cafile=settings.get("ca_bundle"))
         except OSError as error:
             raise HostError(Code.INVALID, f"ca_bundle: cannot use it ({error}); give a PEM file") from None
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if given == ["thumbprint"]:
-        context = pinned = _Pinned(ssl.PROTOCOL_TLS_CLIENT)
+        trust = pinned = _Pinned(ssl.PROTOCOL_TLS_CLIENT)
         pinned.digits = re.sub(r"[:\s]", "", str(settings["thumbprint"])).upper()
         if len(pinned.digits) not in _HASHES:
             raise HostError(Code.INVALID, "thumbprint: give the certificate's SHA-256 or SHA-1 digest in hex")
-    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    return context
+    trust.check_hostname, trust.verify_mode = False, ssl.CERT_NONE
+    return trust
 
 
 def stored_password(path: str, server: str, username: str) -> str:
@@ -76,10 +76,10 @@ def stored_password(path: str, server: str, username: str) -> str:
     raise HostError(Code.INVALID, f'credstore: {path} has no entry for "{username}" on "{server}"; add one')
 
 
-def _password(site: Site, key: str) -> str | None:
-    given = site.settings["esxi"].get(key)
+def _password(context: MinionContext, key: str) -> str | None:
+    given = context.settings["esxi"].get(key)
     if isinstance(given, str) and given.startswith("sdb://"):
-        found = site.salt["sdb.get"](given)
+        found = context.salt["sdb.get"](given)
         if found in (None, given):
             raise HostError(Code.INVALID, f"{key}: {given} has no value; check its profile")
         given = found
@@ -99,8 +99,8 @@ class Access:
     trust: ssl.SSLContext
 
     @classmethod
-    def of(cls, site: Site) -> "Access":
-        settings = site.settings["esxi"]
+    def of(cls, context: MinionContext) -> "Access":
+        settings = context.settings["esxi"]
         # A proxy's settings hold Salt's own too.
         for key in () if "proxytype" in settings else sorted(map(str, settings.keys() - set(_KEYS))):
             raise HostError(Code.INVALID, f'it has no setting "{key}". {nearest(key, _KEYS)}')
@@ -111,9 +111,9 @@ class Access:
             address = None
         if not address or place.path.strip("/") or place.username:
             raise HostError(Code.INVALID, 'address: give the host as "NAME" or "NAME:PORT"')
-        username, password = str(settings.get("username", "root")), _password(site, "password")
+        username, password = str(settings.get("username", "root")), _password(context, "password")
         if password is None and "credstore" not in settings:
             raise HostError(Code.INVALID, "its settings need password or credstore")
         if password is None:
             password = stored_password(settings["credstore"], address, username)
-        return cls(address, port, username, password, _password(site, "next_password"), _trust(settings))
+        return cls(address, port, username, password, _password(context, "next_password"), _trust(settings))

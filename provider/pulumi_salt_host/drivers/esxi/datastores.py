@@ -7,10 +7,10 @@ from typing import IO, Any
 
 from pyVmomi import vim
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.survey import Pool
 from pulumi_salt_host.drivers.esxi.session import Session
-from pulumi_salt_host.images.formats import MIB, in_mib
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.survey import Pool
+from pulumi_salt_host.storage.formats import MIB, in_mib
 
 _Browser = vim.host.DatastoreBrowser
 _THIN = {"diskType": "thin", "adapterType": "lsiLogic"}

@@ -5,9 +5,9 @@ from typing import Any
 
 from pyVmomi import vim
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.properties import GuestNic
 from pulumi_salt_host.drivers.esxi.machine import Machine, escaped
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.properties import GuestNic
 
 _Device = vim.vm.device
 # The controller itself has unit 7.

@@ -1,16 +1,16 @@
 """Changes to a machine's disks."""
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.messages import EPHEMERAL_DISK, ROOT_DISK
-from pulumi_salt_host.contract.properties import VirtualMachineDisk
+from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.esxi import devices
 from pulumi_salt_host.drivers.esxi.datastores import Datastores, datastore_of, folder_of
+from pulumi_salt_host.drivers.esxi.inventory import Machines
 from pulumi_salt_host.drivers.esxi.machine import Machine
-from pulumi_salt_host.drivers.esxi.machines import Machines
 from pulumi_salt_host.drivers.esxi.view import size_of
 from pulumi_salt_host.drivers.esxi.volumes import Volumes, lasting_folder
 from pulumi_salt_host.guests.records import Record, Volume
-from pulumi_salt_host.task import Task
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.messages import EPHEMERAL_DISK, ROOT_DISK
+from pulumi_salt_host.protocol.properties import VirtualMachineDisk
 
 
 class Disks:

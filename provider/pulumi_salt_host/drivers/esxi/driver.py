@@ -6,26 +6,26 @@ from typing import Any
 
 from pyVmomi import vim
 
-from pulumi_salt_host.contract.errors import HostError
-from pulumi_salt_host.contract.messages import GuestView, HostDescription, Intent
-from pulumi_salt_host.contract.properties import GuestProperties
-from pulumi_salt_host.contract.survey import Capacity
+from pulumi_salt_host.core.context import MinionContext
+from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.esxi.access import Access
 from pulumi_salt_host.drivers.esxi.datastores import Datastores
+from pulumi_salt_host.drivers.esxi.declaration import RULES, is_disk_path
 from pulumi_salt_host.drivers.esxi.faults import explain
 from pulumi_salt_host.drivers.esxi.guest import EsxiGuest
 from pulumi_salt_host.drivers.esxi.images import fetched
+from pulumi_salt_host.drivers.esxi.inventory import Machines, twins, unreadable
 from pulumi_salt_host.drivers.esxi.machine import unescaped
-from pulumi_salt_host.drivers.esxi.machines import Machines, twins, unreadable
-from pulumi_salt_host.drivers.esxi.rules import RULES, is_disk_path
 from pulumi_salt_host.drivers.esxi.session import Session
 from pulumi_salt_host.drivers.esxi.view import read_guest
 from pulumi_salt_host.drivers.esxi.volumes import size_of_source
 from pulumi_salt_host.guests.records import Record, Records, new_record
 from pulumi_salt_host.guests.volumes import check_root_size
-from pulumi_salt_host.images.formats import MIB
-from pulumi_salt_host.site import Site
-from pulumi_salt_host.task import Task
+from pulumi_salt_host.protocol.errors import HostError
+from pulumi_salt_host.protocol.messages import GuestView, HostDescription, Intent
+from pulumi_salt_host.protocol.properties import GuestProperties
+from pulumi_salt_host.protocol.survey import Capacity
+from pulumi_salt_host.storage.formats import MIB
 
 _GRAINS = {"manufacturer": "hardware.systemInfo.vendor", "productname": "hardware.systemInfo.model"}
 
@@ -34,11 +34,11 @@ class EsxiDriver:
     name = "esxi"
     rules = RULES
 
-    def __init__(self, site: Site) -> None:
-        self.site = site
-        self._settings = site.settings["esxi"]
-        self.session = site.connections.shared(f"esxi {self._settings!r}", lambda: Session(Access.of(site)))
-        self.machine = self.session.uuid
+    def __init__(self, context: MinionContext) -> None:
+        self.context = context
+        self._settings = context.settings["esxi"]
+        self.session = context.connections.shared(f"esxi {self._settings!r}", lambda: Session(Access.of(context)))
+        self.host_fingerprint = self.session.uuid
         self._machines = Machines(self.session)
         self.records: Records = self._machines
 
@@ -48,13 +48,13 @@ class EsxiDriver:
         pool = self._settings.get("datastore") or (pools[0] if len(pools) == 1 else "datastore1")
         return {
             "driver": self.name,
-            "machine": self.machine,
+            "machine": self.host_fingerprint,
             "defaults": {"storagePool": pool, "nics": [{"network": self._settings.get("network", "VM Network")}]},
             "templates": [],
             "pools": pools,
             "networks": {unescaped(network["name"]): False for _, network in networks if network},
             "bridges": {},
-            "masters": list(self.site.masters),
+            "masters": list(self.context.masters),
         }
 
     def capacity(self) -> Capacity:
@@ -67,7 +67,7 @@ class EsxiDriver:
         hardware = self.session.read(self.session.host, *_GRAINS.values())
         return {
             **{"os": "ESXi", "os_family": "VMware", "kernel": "VMkernel", "osfullname": about.fullName},
-            **{"osrelease": about.version, "osbuild": about.build, "uuid": self.machine},
+            **{"osrelease": about.version, "osbuild": about.build, "uuid": self.host_fingerprint},
             **{"num_cpus": int(capacity["vcpus"]), "mem_total": int(capacity["memory"])},
             **{name: hardware.get(path, "") for name, path in _GRAINS.items()},
         }
@@ -96,11 +96,11 @@ class EsxiDriver:
         if is_disk_path(wanted["image"]):
             check_root_size(intent, size_of_source(Datastores(self.session), wanted["image"]))
         else:
-            with fetched(wanted["image"], wanted, self.site, task) as image:
+            with fetched(wanted["image"], wanted, self.context, task) as image:
                 check_root_size(intent, image.size)
 
     def guest(self, record: Record, task: Task) -> EsxiGuest:
-        return EsxiGuest(self.site, self.session, self._machines, record, task)
+        return EsxiGuest(self.context, self.session, self._machines, record, task)
 
     def explain(self, error: Exception) -> HostError | None:
         return explain(error)

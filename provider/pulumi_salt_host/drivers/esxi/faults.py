@@ -4,7 +4,7 @@ import http.client
 
 from pyVmomi import vim, vmodl
 
-from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.protocol.errors import Code, HostError
 
 
 def explain(error: Exception) -> HostError | None:

@@ -6,21 +6,19 @@ from typing import Any
 
 from pyVmomi import vim
 
-from pulumi_salt_host.cloudinit.guestinfo import guestinfo
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.messages import EPHEMERAL_DISK, ROOT_DISK, GuestView, Intent
-from pulumi_salt_host.contract.properties import GuestNic, GuestProperties, PowerState
-from pulumi_salt_host.contract.words import hostname, quoted
+from pulumi_salt_host.core.context import MinionContext
+from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.esxi import devices
 from pulumi_salt_host.drivers.esxi.datastores import Datastores, datastore_of, folder_of
 from pulumi_salt_host.drivers.esxi.disks import Disks
+from pulumi_salt_host.drivers.esxi.inventory import Machines, as_options, unreadable
 from pulumi_salt_host.drivers.esxi.machine import RECORD_KEY, Machine, Slot, escaped
-from pulumi_salt_host.drivers.esxi.machines import Machines, as_options, unreadable
 from pulumi_salt_host.drivers.esxi.session import Session
 from pulumi_salt_host.drivers.esxi.snapshots import Snapshots
 from pulumi_salt_host.drivers.esxi.view import nics_of, read_guest, rounded_memory
 from pulumi_salt_host.drivers.esxi.volumes import Volumes, lasting_folder
 from pulumi_salt_host.guests.carried_records import packed
+from pulumi_salt_host.guests.cloudinit.guestinfo import guestinfo
 from pulumi_salt_host.guests.driver import Migration
 from pulumi_salt_host.guests.enrolment import files_in_etc
 from pulumi_salt_host.guests.records import Record
@@ -28,8 +26,10 @@ from pulumi_salt_host.plan.changes import REBUILD_KINDS, Change, Kind
 from pulumi_salt_host.plan.differences import assumed_properties
 from pulumi_salt_host.plan.nics import only_told
 from pulumi_salt_host.plan.planner import Plan
-from pulumi_salt_host.site import Site
-from pulumi_salt_host.task import Task
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.messages import EPHEMERAL_DISK, ROOT_DISK, GuestView, Intent
+from pulumi_salt_host.protocol.properties import GuestNic, GuestProperties, PowerState
+from pulumi_salt_host.protocol.words import hostname, quoted
 
 # It can hot-add CPUs and memory, and has drivers for the paravirtual devices.
 _GUEST_ID = "other3xLinux64Guest"
@@ -37,14 +37,16 @@ _HELD_BY_SNAPSHOTS = (*REBUILD_KINDS, Kind.DISK_GROW, Kind.DISK_DETACH, Kind.DIS
 
 
 class EsxiGuest:
-    def __init__(self, site: Site, session: Session, machines: Machines, record: Record, task: Task) -> None:
+    def __init__(
+        self, context: MinionContext, session: Session, machines: Machines, record: Record, task: Task
+    ) -> None:
         self.record = record
-        self._settings = site.settings["esxi"]
+        self._settings = context.settings["esxi"]
         self._session = session
         self._machines = machines
         self._task = task
         self._datastores = Datastores(session)
-        self._volumes = Volumes(site, machines, self._datastores, record, task)
+        self._volumes = Volumes(context, machines, self._datastores, record, task)
         self._disks = Disks(machines, self._datastores, self._volumes, record, task)
 
     @property

@@ -6,15 +6,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.properties import GuestProperties
-from pulumi_salt_host.images.checksums import expected_checksum
-from pulumi_salt_host.images.formats import VMDK, DiskImage, in_mib, vmdk_size
-from pulumi_salt_host.images.reading import ImageKind, Reading
-from pulumi_salt_host.images.sources import source_of
-from pulumi_salt_host.images.unpacking import Unpacker
-from pulumi_salt_host.site import Site
-from pulumi_salt_host.task import Task
+from pulumi_salt_host.core.context import MinionContext
+from pulumi_salt_host.core.task import Task
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.properties import GuestProperties
+from pulumi_salt_host.storage.checksums import expected_checksum
+from pulumi_salt_host.storage.formats import VMDK, DiskImage, in_mib, vmdk_size
+from pulumi_salt_host.storage.image_reading import ImageKind, Reading
+from pulumi_salt_host.storage.image_sources import source_of
+from pulumi_salt_host.storage.unpacking import Unpacker
 
 _CONVERT = "convert it with `qemu-img convert -O vmdk -o subformat=streamOptimized`"
 
@@ -35,11 +35,11 @@ def _inspect(head: bytes, length: int, label: str) -> DiskImage:
 
 
 @contextmanager
-def fetched(image: str, wanted: GuestProperties, site: Site, task: Task) -> Iterator[Fetched]:
+def fetched(image: str, wanted: GuestProperties, context: MinionContext, task: Task) -> Iterator[Fetched]:
     """Through a file on the minion, so that the host gets nothing that is not checked. `wanted` has its checksum."""
-    checksum = expected_checksum(wanted, image, site)
-    with source_of(image, site).open() as content:
-        reading = Reading(content, checksum, ImageKind(Unpacker.disk, _inspect), site, task)
+    checksum = expected_checksum(wanted, image, context)
+    with source_of(image, context).open() as content:
+        reading = Reading(content, checksum, ImageKind(Unpacker.disk, _inspect), context, task)
         with reading.unpacker.spooled(reading.chunks()) as disk:
             length = os.fstat(disk.fileno()).st_size
             yield Fetched(disk, length, vmdk_size(disk, content.label, _CONVERT), reading.digest)

@@ -6,11 +6,11 @@ from typing import Any
 
 from pyVmomi import vim
 
-from pulumi_salt_host.contract.messages import ROOT_DISK
-from pulumi_salt_host.contract.properties import PowerState
 from pulumi_salt_host.guests.carried_records import unpacked
 from pulumi_salt_host.guests.records import Record, Volume
 from pulumi_salt_host.guests.volumes import disk_name
+from pulumi_salt_host.protocol.messages import ROOT_DISK
+from pulumi_salt_host.protocol.properties import PowerState
 
 RECORD_KEY = "pulumiSalt.record"
 PATHS = (

@@ -11,9 +11,9 @@ from typing import IO, Any, TypeVar
 
 from pyVmomi import SoapAdapter, vim, vmodl
 
-from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.drivers.esxi.access import Access, thumbprint_of
 from pulumi_salt_host.drivers.esxi.faults import explain
+from pulumi_salt_host.protocol.errors import Code, HostError
 
 T = TypeVar("T")
 Found = list[tuple[Any, dict[str, Any]]]

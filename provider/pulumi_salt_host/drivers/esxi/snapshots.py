@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.properties import SnapshotProperties
-from pulumi_salt_host.contract.words import nearest
 from pulumi_salt_host.drivers.esxi.machine import Machine, escaped, unescaped
 from pulumi_salt_host.drivers.esxi.session import Session
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.properties import SnapshotProperties
+from pulumi_salt_host.protocol.words import nearest
 
 
 def _flattened(trees: list[Any]) -> Iterator[Any]:

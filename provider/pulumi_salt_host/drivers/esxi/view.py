@@ -4,13 +4,13 @@ import ipaddress
 
 from pyVmomi import vim
 
-from pulumi_salt_host.contract.messages import EPHEMERAL_DISK, ROOT_DISK, Facts, GuestView
-from pulumi_salt_host.contract.properties import GuestNic, GuestProperties
 from pulumi_salt_host.drivers.esxi.datastores import datastore_of
 from pulumi_salt_host.drivers.esxi.machine import Machine, Slot, unescaped
 from pulumi_salt_host.guests.records import Record
 from pulumi_salt_host.guests.volumes import origin_of
-from pulumi_salt_host.images.formats import in_mib
+from pulumi_salt_host.protocol.messages import EPHEMERAL_DISK, ROOT_DISK, Facts, GuestView
+from pulumi_salt_host.protocol.properties import GuestNic, GuestProperties
+from pulumi_salt_host.storage.formats import in_mib
 
 _MEMORY_UNIT = 4
 

@@ -2,18 +2,18 @@
 
 import secrets
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.messages import Intent
-from pulumi_salt_host.contract.properties import GuestProperties
-from pulumi_salt_host.contract.words import hostname
+from pulumi_salt_host.core.context import MinionContext
+from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.esxi.datastores import Datastores
+from pulumi_salt_host.drivers.esxi.declaration import is_disk_path
 from pulumi_salt_host.drivers.esxi.images import fetched
-from pulumi_salt_host.drivers.esxi.machines import Machines
-from pulumi_salt_host.drivers.esxi.rules import is_disk_path
+from pulumi_salt_host.drivers.esxi.inventory import Machines
 from pulumi_salt_host.guests.records import Record, Volume
 from pulumi_salt_host.guests.volumes import OwnVolumes, check_root_size, disk_name, new_origin
-from pulumi_salt_host.site import Site
-from pulumi_salt_host.task import Task
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.messages import Intent
+from pulumi_salt_host.protocol.properties import GuestProperties
+from pulumi_salt_host.protocol.words import hostname
 
 
 def lasting_folder(datastore: str) -> str:
@@ -32,9 +32,11 @@ def _upload_path(volume: Volume) -> str:
 
 
 class Volumes(OwnVolumes):
-    def __init__(self, site: Site, machines: Machines, datastores: Datastores, record: Record, task: Task) -> None:
+    def __init__(
+        self, context: MinionContext, machines: Machines, datastores: Datastores, record: Record, task: Task
+    ) -> None:
         super().__init__(machines, record)
-        self._site = site
+        self._context = context
         self._machines = machines
         self._datastores = datastores
         self._task = task
@@ -59,7 +61,7 @@ class Volumes(OwnVolumes):
             self._task.report("copying the image")
             self._datastores.copy(guest["image"], volume["path"])
         else:
-            with fetched(guest["image"], wanted, self._site, self._task) as image:
+            with fetched(guest["image"], wanted, self._context, self._task) as image:
                 check_root_size(intent, size := image.size)
                 self._task.report("uploading the image")
                 self._datastores.upload(_upload_path(volume), image.file, image.length)

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from pulumi_salt_host.contract.properties import GuestNic
 from pulumi_salt_host.drivers.libvirt.bindings import libvirt
 from pulumi_salt_host.drivers.libvirt.deadlines import Unanswered
 from pulumi_salt_host.drivers.libvirt.domain import Domain
 from pulumi_salt_host.plan.nics import addressing, static_addresses
+from pulumi_salt_host.protocol.properties import GuestNic
 
 _AGENT = libvirt.VIR_DOMAIN_INTERFACE_ADDRESSES_SRC_AGENT
 _LEASE = libvirt.VIR_DOMAIN_INTERFACE_ADDRESSES_SRC_LEASE

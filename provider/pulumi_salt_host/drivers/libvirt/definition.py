@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
-from pulumi_salt_host.contract.properties import Firmware, GuestNic
 from pulumi_salt_host.drivers.libvirt.markup import attribute, child, parse
+from pulumi_salt_host.protocol.properties import Firmware, GuestNic
 
 METADATA_NAMESPACE = "urn:pulumi-salt:metadata:1"
 AGENT_CHANNEL = "org.qemu.guest_agent.0"

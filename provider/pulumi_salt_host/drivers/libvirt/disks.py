@@ -5,9 +5,7 @@ import os
 import stat
 from xml.etree.ElementTree import Element
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.messages import EPHEMERAL_DISK, ROOT_DISK
-from pulumi_salt_host.contract.properties import VirtualMachineDisk
+from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.libvirt import template
 from pulumi_salt_host.drivers.libvirt.bindings import libvirt
 from pulumi_salt_host.drivers.libvirt.definition import Definition
@@ -18,8 +16,10 @@ from pulumi_salt_host.drivers.libvirt.markup import child, drop
 from pulumi_salt_host.drivers.libvirt.view import disk_size
 from pulumi_salt_host.drivers.libvirt.volumes import Volumes
 from pulumi_salt_host.guests.records import Record, Volume
-from pulumi_salt_host.images.formats import MIB, disk_format
-from pulumi_salt_host.task import Task
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.messages import EPHEMERAL_DISK, ROOT_DISK
+from pulumi_salt_host.protocol.properties import VirtualMachineDisk
+from pulumi_salt_host.storage.formats import MIB, disk_format
 
 
 class Disks:

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 from xml.etree.ElementTree import Element
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.properties import PowerState
+from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.libvirt.bindings import libvirt
 from pulumi_salt_host.drivers.libvirt.deadlines import Deadlines, Party, Unanswered
 from pulumi_salt_host.drivers.libvirt.definition import Definition
 from pulumi_salt_host.drivers.libvirt.markup import parse, render
-from pulumi_salt_host.task import Task
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.properties import PowerState
 
 T = TypeVar("T")
 LIVE, CONFIG = libvirt.VIR_DOMAIN_AFFECT_LIVE, libvirt.VIR_DOMAIN_AFFECT_CONFIG

@@ -4,21 +4,21 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.messages import FileUse, GuestView, HostDescription, Intent, SharedFile
-from pulumi_salt_host.contract.properties import GuestProperties
-from pulumi_salt_host.contract.survey import Capacity
+from pulumi_salt_host.core.context import MinionContext
+from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.libvirt.bindings import libvirt
+from pulumi_salt_host.drivers.libvirt.declaration import RULES
 from pulumi_salt_host.drivers.libvirt.domain import StoppedDomain, look_up
 from pulumi_salt_host.drivers.libvirt.guest import LibvirtGuest
 from pulumi_salt_host.drivers.libvirt.hypervisor import Hypervisor
-from pulumi_salt_host.drivers.libvirt.rules import RULES
 from pulumi_salt_host.drivers.libvirt.view import read_guest
 from pulumi_salt_host.guests.records import FileRecords, Record, Records, new_record
 from pulumi_salt_host.guests.volumes import check_root_size
-from pulumi_salt_host.images.reading import DISKS, read_through
-from pulumi_salt_host.site import Site
-from pulumi_salt_host.task import Task
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.messages import FileUse, GuestView, HostDescription, Intent, SharedFile
+from pulumi_salt_host.protocol.properties import GuestProperties
+from pulumi_salt_host.protocol.survey import Capacity
+from pulumi_salt_host.storage.image_reading import DISKS, read_through
 
 # So that guests whose agents hang are waited for side by side. libvirt has 20 workers for all its clients.
 _READERS = 8
@@ -31,22 +31,22 @@ class LibvirtDriver:
     name = "libvirt"
     rules = RULES
 
-    def __init__(self, site: Site) -> None:
-        self.site = site
-        self._hypervisor = Hypervisor(site)
-        self.machine = self._hypervisor.machine
-        self.records: Records = FileRecords(site.state_folder, self.name)
+    def __init__(self, context: MinionContext) -> None:
+        self.context = context
+        self._hypervisor = Hypervisor(context)
+        self.host_fingerprint = self._hypervisor.host_fingerprint
+        self.records: Records = FileRecords(context.state_folder, self.name)
 
     def describe(self) -> HostDescription:
         return {
             "driver": self.name,
-            "machine": self.machine,
+            "machine": self.host_fingerprint,
             "defaults": {"storagePool": self._hypervisor.default_pool, "nics": [{"network": "default"}]},
             "templates": [],
             "pools": sorted(self._hypervisor.storage.folders),
             "networks": self._hypervisor.networks(),
             "bridges": self._hypervisor.bridges(),
-            "masters": list(self.site.masters),
+            "masters": list(self.context.masters),
         }
 
     def capacity(self) -> Capacity:
@@ -85,7 +85,7 @@ class LibvirtDriver:
         return str(found.UUIDString()) if found else None
 
     def check_image(self, intent: Intent, task: Task) -> None:
-        check_root_size(intent, read_through(intent["wanted"], self.site, DISKS, task).size)
+        check_root_size(intent, read_through(intent["wanted"], self.context, DISKS, task).size)
 
     def file_users(self, files: list[SharedFile]) -> dict[str, FileUse]:
         return self._hypervisor.sharing.answer(files, self._hypervisor.usage())

@@ -4,10 +4,8 @@ from collections.abc import Collection
 from contextlib import suppress
 from functools import cached_property
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.messages import EPHEMERAL_DISK, ROOT_DISK, GuestView, Intent
-from pulumi_salt_host.contract.properties import PowerState
-from pulumi_salt_host.drivers.libvirt import obstacles, pending, resizing, settings, sizing, template
+from pulumi_salt_host.core.task import Task
+from pulumi_salt_host.drivers.libvirt import pending, preconditions, resizing, settings, sizing, template
 from pulumi_salt_host.drivers.libvirt.bindings import libvirt
 from pulumi_salt_host.drivers.libvirt.disks import Disks
 from pulumi_salt_host.drivers.libvirt.domain import Domain, look_up
@@ -26,7 +24,9 @@ from pulumi_salt_host.guests.volumes import disk_name
 from pulumi_salt_host.plan.changes import REBUILD_KINDS, Change, Kind
 from pulumi_salt_host.plan.differences import assumed_properties
 from pulumi_salt_host.plan.planner import Plan
-from pulumi_salt_host.task import Task
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.messages import EPHEMERAL_DISK, ROOT_DISK, GuestView, Intent
+from pulumi_salt_host.protocol.properties import PowerState
 
 _PACKETS_FROM_GUEST = 5
 
@@ -102,7 +102,7 @@ class LibvirtGuest:
             self.record["volumes"].append({"role": "root", "path": path})
 
     def prepare(self, plan: Plan, intent: Intent) -> None:
-        obstacles.check_plan(plan, self._domain, self._hypervisor, self._disks)
+        preconditions.check_plan(plan, self._domain, self._hypervisor, self._disks)
         slots = self._disks.slots(self._domain.live())
         self._volumes.follow(slots.values())
         self._require_disks(slots, plan, intent)

@@ -5,9 +5,7 @@ import subprocess
 from functools import cached_property
 from pathlib import Path
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.properties import GuestNic
-from pulumi_salt_host.contract.words import nearest
+from pulumi_salt_host.core.context import MinionContext, fingerprint
 from pulumi_salt_host.drivers.libvirt.bindings import libvirt
 from pulumi_salt_host.drivers.libvirt.deadlines import Deadlines
 from pulumi_salt_host.drivers.libvirt.markup import attribute, parse
@@ -15,14 +13,16 @@ from pulumi_salt_host.drivers.libvirt.sharing import Sharing
 from pulumi_salt_host.drivers.libvirt.sizing import CPU_MODES
 from pulumi_salt_host.drivers.libvirt.storage import Storage
 from pulumi_salt_host.drivers.libvirt.usage import Usage
-from pulumi_salt_host.images.cache import ImageCache
-from pulumi_salt_host.images.reading import DISKS
-from pulumi_salt_host.site import Site, fingerprint
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.properties import GuestNic
+from pulumi_salt_host.protocol.words import nearest
+from pulumi_salt_host.storage.image_cache import ImageCache
+from pulumi_salt_host.storage.image_reading import DISKS
 
 
 class Hypervisor:
-    def __init__(self, site: Site) -> None:
-        self.settings = settings = site.settings.get("libvirt") or {}
+    def __init__(self, context: MinionContext) -> None:
+        self.settings = settings = context.settings.get("libvirt") or {}
         self.uri: str = settings.get("uri") or "qemu:///system"
         self.default_pool: str = settings.get("pool") or "default"
         try:
@@ -35,10 +35,10 @@ class Hypervisor:
                 f"libvirt does not answer at {self.uri} ({error}). Start it, or set pulumi:libvirt:uri",
             ) from None
         self.storage = Storage(self.connection)
-        self.images = ImageCache(site, self.storage, DISKS)
+        self.images = ImageCache(context, self.storage, DISKS)
         self.deadlines = Deadlines(self.uri)
-        self.machine = fingerprint(self.uri)
-        self.sharing = Sharing(self.storage, site.state_folder, self.machine)
+        self.host_fingerprint = fingerprint(self.uri)
+        self.sharing = Sharing(self.storage, context.state_folder, self.host_fingerprint)
 
     def close(self) -> None:
         self.deadlines.close()

@@ -3,12 +3,12 @@
 import re
 from dataclasses import dataclass
 
-from pulumi_salt_host.contract.messages import EPHEMERAL_DISK, ROOT_DISK
 from pulumi_salt_host.drivers.libvirt.definition import Definition, Disk
 from pulumi_salt_host.drivers.libvirt.markup import attribute
 from pulumi_salt_host.drivers.libvirt.storage import Storage
 from pulumi_salt_host.guests.records import Record, Volume
 from pulumi_salt_host.guests.volumes import disk_name
+from pulumi_salt_host.protocol.messages import EPHEMERAL_DISK, ROOT_DISK
 
 _DISK_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.+-]{0,19}")
 

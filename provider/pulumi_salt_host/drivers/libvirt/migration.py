@@ -7,8 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypedDict
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.words import quoted
+from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.libvirt import transfer
 from pulumi_salt_host.drivers.libvirt.bindings import libvirt
 from pulumi_salt_host.drivers.libvirt.definition import Definition, Disk
@@ -19,7 +18,8 @@ from pulumi_salt_host.drivers.libvirt.markup import render
 from pulumi_salt_host.drivers.libvirt.seed import mend_seed, write_seed
 from pulumi_salt_host.drivers.libvirt.volumes import Volumes
 from pulumi_salt_host.guests.records import Record
-from pulumi_salt_host.task import Task
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.words import quoted
 
 # The one kind of device path that means the same disk on every host.
 _UNIQUE_DEVICES = "/dev/disk/by-id/"

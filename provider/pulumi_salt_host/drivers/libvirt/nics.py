@@ -5,14 +5,14 @@ import time
 from typing import cast
 from xml.etree.ElementTree import Element
 
-from pulumi_salt_host.contract.properties import GuestNic
+from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.libvirt import template
 from pulumi_salt_host.drivers.libvirt.domain import LIVE, Domain
 from pulumi_salt_host.drivers.libvirt.hypervisor import Hypervisor
 from pulumi_salt_host.drivers.libvirt.markup import child, render
 from pulumi_salt_host.guests.records import Record, Records
 from pulumi_salt_host.plan.nics import ADDRESS_KEYS
-from pulumi_salt_host.task import Task
+from pulumi_salt_host.protocol.properties import GuestNic
 
 _UNPLUGGED_SECONDS = 1
 

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from xml.etree.ElementTree import Element
 
-from pulumi_salt_host.contract.messages import EPHEMERAL_DISK, ROOT_DISK
 from pulumi_salt_host.drivers.libvirt.definition import Definition
 from pulumi_salt_host.drivers.libvirt.disks import Disks
 from pulumi_salt_host.drivers.libvirt.domain import Domain
 from pulumi_salt_host.drivers.libvirt.markup import drop
 from pulumi_salt_host.drivers.libvirt.view import links
+from pulumi_salt_host.protocol.messages import EPHEMERAL_DISK, ROOT_DISK
 
 
 def _mirror(config: Definition, saved: Mapping[object, Element], running: Mapping[object, Element]) -> None:

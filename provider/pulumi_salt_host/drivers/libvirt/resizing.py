@@ -1,10 +1,10 @@
 """Changes to a guest's CPUs and memory."""
 
-from pulumi_salt_host.contract.properties import GuestProperties
+from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.libvirt import sizing, template
 from pulumi_salt_host.drivers.libvirt.domain import LIVE, Domain
 from pulumi_salt_host.drivers.libvirt.markup import render
-from pulumi_salt_host.task import Task
+from pulumi_salt_host.protocol.properties import GuestProperties
 
 _BALLOON_SECONDS = 30
 

@@ -3,16 +3,16 @@
 import os
 from contextlib import suppress
 
-from pulumi_salt_host.cloudinit.seed import seed_image
-from pulumi_salt_host.contract.properties import GuestProperties
 from pulumi_salt_host.drivers.libvirt import template
 from pulumi_salt_host.drivers.libvirt.definition import Definition
 from pulumi_salt_host.drivers.libvirt.domain import Domain
 from pulumi_salt_host.drivers.libvirt.markup import drop
 from pulumi_salt_host.drivers.libvirt.storage import Storage
 from pulumi_salt_host.drivers.libvirt.view import nics_of
+from pulumi_salt_host.guests.cloudinit.seed import seed_image
 from pulumi_salt_host.guests.enrolment import files_in_etc
 from pulumi_salt_host.guests.records import Record, Volume
+from pulumi_salt_host.protocol.properties import GuestProperties
 
 
 def _holds(path: str, content: bytes) -> bool:

@@ -1,11 +1,11 @@
 """A guest's metadata."""
 
-from pulumi_salt_host.contract.concealing import is_secret
 from pulumi_salt_host.drivers.libvirt.bindings import libvirt
 from pulumi_salt_host.drivers.libvirt.definition import METADATA_NAMESPACE
 from pulumi_salt_host.drivers.libvirt.domain import CONFIG, LIVE, Domain
 from pulumi_salt_host.drivers.libvirt.markup import element, render
 from pulumi_salt_host.guests.records import Record, Records
+from pulumi_salt_host.protocol.concealing import is_secret
 
 
 def current_metadata(domain: Domain, record: Record) -> dict[str, str]:

@@ -5,13 +5,13 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.messages import FileUse, FileUser, SharedFile
-from pulumi_salt_host.contract.words import quoted
+from pulumi_salt_host.core.files import file_name, read_json, write_json
+from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.libvirt.storage import Storage
 from pulumi_salt_host.drivers.libvirt.usage import Usage
-from pulumi_salt_host.files import file_name, read_json, write_json
-from pulumi_salt_host.task import Task
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.messages import FileUse, FileUser, SharedFile
+from pulumi_salt_host.protocol.words import quoted
 
 FORMAT = 1
 
@@ -33,7 +33,7 @@ class Sharing:
     def __init__(self, storage: Storage, state_folder: Path, machine: str) -> None:
         self._storage = storage
         self._folder = state_folder / "folders"
-        self._machine = machine
+        self._host_fingerprint = machine
 
     def answer(self, files: list[SharedFile], usage: Usage) -> dict[str, FileUse]:
         used: dict[str, set[str]] = {}
@@ -51,7 +51,7 @@ class Sharing:
                     for user in usage.by_file.get(path, [])
                     if user.overlay is None or os.path.dirname(os.path.realpath(user.overlay)) != os.path.dirname(path)
                 ]
-                found[file["path"]] = {"machine": self._machine, "users": users}
+                found[file["path"]] = {"machine": self._host_fingerprint, "users": users}
                 for path in paths:
                     self._note_sharing(os.path.dirname(path))
         return found
@@ -87,7 +87,7 @@ class Sharing:
     def _uses(self, path: str, task: Task) -> list[tuple[str, FileUse]]:
         uses = task.peers["files"].get(path, {}) if task.peers else {}
         # An endpoint's own minion may reach the very same libvirt.
-        return [(host, use) for host, use in uses.items() if use["machine"] != self._machine]
+        return [(host, use) for host, use in uses.items() if use["machine"] != self._host_fingerprint]
 
     def _is_shared(self, path: str) -> bool:
         folder = os.path.dirname(os.path.realpath(path))

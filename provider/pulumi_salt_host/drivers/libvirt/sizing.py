@@ -4,10 +4,10 @@ import itertools
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
-from pulumi_salt_host.contract.properties import GuestProperties
-from pulumi_salt_host.contract.words import cpu_list
 from pulumi_salt_host.drivers.libvirt.definition import Definition, mib
 from pulumi_salt_host.drivers.libvirt.markup import attribute, child, drop, element
+from pulumi_salt_host.protocol.properties import GuestProperties
+from pulumi_salt_host.protocol.words import cpu_list
 
 _MEMORY_SLOTS = 16
 _MODULES = "memory[@model='dimm']/target"

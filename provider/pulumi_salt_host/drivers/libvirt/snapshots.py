@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.properties import SnapshotProperties
-from pulumi_salt_host.contract.words import nearest
 from pulumi_salt_host.drivers.libvirt.bindings import libvirt
 from pulumi_salt_host.drivers.libvirt.definition import Disk
 from pulumi_salt_host.drivers.libvirt.domain import Domain
 from pulumi_salt_host.drivers.libvirt.markup import attribute, child, element, parse, render
 from pulumi_salt_host.drivers.libvirt.storage import Storage
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.properties import SnapshotProperties
+from pulumi_salt_host.protocol.words import nearest
 
 
 class Snapshots:

@@ -15,14 +15,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.survey import Pool
-from pulumi_salt_host.contract.words import nearest
 from pulumi_salt_host.drivers.libvirt.bindings import libvirt
 from pulumi_salt_host.drivers.libvirt.definition import Disk
 from pulumi_salt_host.drivers.libvirt.markup import attribute, element, parse, render
-from pulumi_salt_host.images.formats import HEAD_BYTES, MIB, QCOW2, backing_file, in_mib, qcow2_size
-from pulumi_salt_host.mounts import Mounts
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.survey import Pool
+from pulumi_salt_host.protocol.words import nearest
+from pulumi_salt_host.storage.formats import HEAD_BYTES, MIB, QCOW2, backing_file, in_mib, qcow2_size
+from pulumi_salt_host.storage.mounts import Mounts
 
 _POOLS_OF_FILES = (
     libvirt.VIR_CONNECT_LIST_STORAGE_POOLS_DIR

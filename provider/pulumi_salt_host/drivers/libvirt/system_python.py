@@ -9,8 +9,8 @@ import threading
 from concurrent.futures import Future
 from typing import IO, Any, cast
 
-from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.drivers.libvirt import system_python_server as server
+from pulumi_salt_host.protocol.errors import Code, HostError
 
 # The second is EL 8's.
 PYTHONS = ("/usr/bin/python3", "/usr/libexec/platform-python")

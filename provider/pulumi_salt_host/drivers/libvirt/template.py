@@ -5,10 +5,10 @@ import string
 from collections.abc import Collection
 from xml.etree.ElementTree import Element
 
-from pulumi_salt_host.contract.properties import GuestNic, GuestProperties
 from pulumi_salt_host.drivers.libvirt import sizing
 from pulumi_salt_host.drivers.libvirt.definition import AGENT_CHANNEL, Definition
 from pulumi_salt_host.drivers.libvirt.markup import drop, element, render
+from pulumi_salt_host.protocol.properties import GuestNic, GuestProperties
 
 # libvirt gives q35 one spare port for hot-plug unless more are defined.
 _SPARE_PORTS = 8

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from typing import Any
 
-from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.libvirt import template
 from pulumi_salt_host.drivers.libvirt.bindings import libvirt
 from pulumi_salt_host.drivers.libvirt.definition import Definition, Disk
@@ -15,8 +15,8 @@ from pulumi_salt_host.drivers.libvirt.domain import Domain
 from pulumi_salt_host.drivers.libvirt.markup import child, render
 from pulumi_salt_host.drivers.libvirt.storage import STREAM_BYTES, Storage
 from pulumi_salt_host.drivers.libvirt.volumes import Volumes
-from pulumi_salt_host.images.formats import backing_file
-from pulumi_salt_host.task import Task
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.storage.formats import backing_file
 
 _LIVE = (
     libvirt.VIR_MIGRATE_LIVE

@@ -16,7 +16,7 @@ from pulumi_salt_host.drivers.libvirt.definition import Disk
 from pulumi_salt_host.drivers.libvirt.domain import Domain
 from pulumi_salt_host.drivers.libvirt.markup import parse
 from pulumi_salt_host.drivers.libvirt.storage import Storage
-from pulumi_salt_host.images.references import files_named_by, paths_in
+from pulumi_salt_host.storage.references import files_named_by, paths_in
 
 # Words for people and other programs, which QEMU never opens.
 _NOTES = ("metadata", "description", "title")

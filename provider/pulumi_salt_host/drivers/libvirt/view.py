@@ -3,8 +3,6 @@
 import os
 from typing import cast
 
-from pulumi_salt_host.contract.messages import EPHEMERAL_DISK, ROOT_DISK, Facts, GuestView
-from pulumi_salt_host.contract.properties import GuestNic, GuestProperties, VirtualMachineDisk
 from pulumi_salt_host.drivers.libvirt.addresses import known_to_host, told_by_agent
 from pulumi_salt_host.drivers.libvirt.bindings import libvirt
 from pulumi_salt_host.drivers.libvirt.deadlines import Unanswered
@@ -16,7 +14,9 @@ from pulumi_salt_host.drivers.libvirt.storage import Storage
 from pulumi_salt_host.guests.consent import root_key
 from pulumi_salt_host.guests.records import Record
 from pulumi_salt_host.guests.volumes import origin_of
-from pulumi_salt_host.images.formats import in_mib
+from pulumi_salt_host.protocol.messages import EPHEMERAL_DISK, ROOT_DISK, Facts, GuestView
+from pulumi_salt_host.protocol.properties import GuestNic, GuestProperties, VirtualMachineDisk
+from pulumi_salt_host.storage.formats import in_mib
 
 _HOT_PLUG_BUSES = ("virtio", "scsi", "usb")
 

@@ -3,14 +3,14 @@
 import os
 from collections.abc import Callable, Collection
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.messages import Intent
-from pulumi_salt_host.contract.properties import GuestProperties
+from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.libvirt.hypervisor import Hypervisor
 from pulumi_salt_host.drivers.libvirt.layout import Slot
 from pulumi_salt_host.guests.records import Record, Records, Volume
 from pulumi_salt_host.guests.volumes import OwnVolumes, check_root_size, disk_name, new_origin
-from pulumi_salt_host.task import Task
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.messages import Intent
+from pulumi_salt_host.protocol.properties import GuestProperties
 
 
 class Volumes(OwnVolumes):

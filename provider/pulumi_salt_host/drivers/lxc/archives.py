@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Iterable
 from pathlib import Path
 
-from pulumi_salt_host.files import make_folder
+from pulumi_salt_host.core.files import make_folder
 
 POOL = "archives"
 

@@ -7,10 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import cast
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.messages import ORIGIN_PROPERTIES
-from pulumi_salt_host.contract.properties import GuestProperties
-from pulumi_salt_host.contract.words import format_size
+from pulumi_salt_host.core.programs import run
+from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.lxc import folders, mounts
 from pulumi_salt_host.drivers.lxc.archives import POOL
 from pulumi_salt_host.drivers.lxc.config import Config
@@ -18,9 +16,11 @@ from pulumi_salt_host.drivers.lxc.host import SHARED, LxcHost
 from pulumi_salt_host.drivers.lxc.owners import IdMap
 from pulumi_salt_host.drivers.lxc.root import Root
 from pulumi_salt_host.guests.records import Origin
-from pulumi_salt_host.images.formats import MIB
-from pulumi_salt_host.programs import run
-from pulumi_salt_host.task import Task
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.messages import ORIGIN_PROPERTIES
+from pulumi_salt_host.protocol.properties import GuestProperties
+from pulumi_salt_host.protocol.words import format_size
+from pulumi_salt_host.storage.formats import MIB
 
 USER_NAMESPACE = f"lxc.include = {SHARED}/config/userns.conf"
 _LEAST_LOOP = 1024

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from pulumi_salt_host.files import write_file
+from pulumi_salt_host.core.files import write_file
 
 _BEGIN, _END = "# pulumi-salt: lxcConfig", "# pulumi-salt: end of lxcConfig"
 _INCLUDE = "lxc.include"

@@ -7,10 +7,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.properties import PowerState
+from pulumi_salt_host.core.programs import run
 from pulumi_salt_host.drivers.lxc.config import Config
-from pulumi_salt_host.programs import run
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.properties import PowerState
 
 _STATES: dict[str, PowerState] = {"STOPPED": "STOPPED", "FROZEN": "PAUSED", "FREEZING": "PAUSED"}
 _CAUSES_SHOWN = 3

@@ -3,46 +3,46 @@
 import shutil
 from collections.abc import Iterator
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.messages import GuestView, HostDescription, Intent
-from pulumi_salt_host.contract.properties import GuestProperties
-from pulumi_salt_host.contract.survey import Capacity, Pool
+from pulumi_salt_host.core.context import MinionContext, fingerprint, machine_memory, machine_threads
+from pulumi_salt_host.core.files import file_name
+from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.lxc import identity, nics, profiles
+from pulumi_salt_host.drivers.lxc.declaration import RULES
 from pulumi_salt_host.drivers.lxc.guest import LxcGuest
 from pulumi_salt_host.drivers.lxc.host import LxcHost
-from pulumi_salt_host.drivers.lxc.rules import RULES
 from pulumi_salt_host.drivers.lxc.view import read_guest
-from pulumi_salt_host.files import file_name
 from pulumi_salt_host.guests.records import FileRecords, Record, Records, new_record
-from pulumi_salt_host.images.formats import MIB
-from pulumi_salt_host.images.reading import ARCHIVES, read_through
-from pulumi_salt_host.site import Site, fingerprint, machine_memory, machine_threads
-from pulumi_salt_host.task import Task
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.messages import GuestView, HostDescription, Intent
+from pulumi_salt_host.protocol.properties import GuestProperties
+from pulumi_salt_host.protocol.survey import Capacity, Pool
+from pulumi_salt_host.storage.formats import MIB
+from pulumi_salt_host.storage.image_reading import ARCHIVES, read_through
 
 
 class LxcDriver:
     name = "lxc"
     rules = RULES
 
-    def __init__(self, site: Site) -> None:
-        self.site = site
-        self._host = LxcHost(site)
+    def __init__(self, context: MinionContext) -> None:
+        self.context = context
+        self._host = LxcHost(context)
         path = self._host.path.resolve()
         # With its birth, since an empty mount point must not pass for the file system that belongs there.
-        self.machine = fingerprint(f"{path} {identity.births(path)[path]}")
-        self.records: Records = FileRecords(site.state_folder, f"{self.name}-{file_name(str(path))}")
+        self.host_fingerprint = fingerprint(f"{path} {identity.births(path)[path]}")
+        self.records: Records = FileRecords(context.state_folder, f"{self.name}-{file_name(str(path))}")
 
     def describe(self) -> HostDescription:
         usual = nics.nics_of(self._host.defaults, new_record("", self.name)).values()
         return {
             "driver": self.name,
-            "machine": self.machine,
+            "machine": self.host_fingerprint,
             "defaults": {"nics": [{"bridge": nic["bridge"]} for nic in usual if "bridge" in nic]},
             "pools": [],
             "networks": {},
             "bridges": self._host.bridges(),
             "templates": self._host.templates(),
-            "masters": list(self.site.masters),
+            "masters": list(self.context.masters),
         }
 
     def capacity(self) -> Capacity:
@@ -51,10 +51,10 @@ class LxcDriver:
         return {"vcpus": machine_threads(), "memory": machine_memory(), "pools": [pool]}
 
     def profile_of(self, wanted: GuestProperties) -> GuestProperties:
-        found = profiles.container_profile(self._host.site, wanted)
+        found = profiles.container_profile(self._host.context, wanted)
         network = wanted.get("networkProfile") or found.get("networkProfile")
         if network and "nics" not in wanted:
-            found["nics"] = profiles.network_profile(self._host.site, network)
+            found["nics"] = profiles.network_profile(self._host.context, network)
         return found
 
     def inventory(self, task: Task) -> Iterator[tuple[str, GuestView | HostError, Record | None]]:
@@ -71,7 +71,7 @@ class LxcDriver:
     def check_image(self, intent: Intent, task: Task) -> None:
         wanted = intent["wanted"]
         if "image" in wanted:
-            read_through(wanted, self._host.site, ARCHIVES, task)
+            read_through(wanted, self._host.context, ARCHIVES, task)
         if "cloneFrom" in wanted and self._host.stopped_source(wanted["cloneFrom"]).name == wanted["name"]:
             raise HostError(Code.INVALID, "cloneFrom: that is the container itself; name another")
 

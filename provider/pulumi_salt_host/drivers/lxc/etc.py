@@ -8,9 +8,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.properties import GuestDns
-from pulumi_salt_host.contract.words import hostname
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.properties import GuestDns
+from pulumi_salt_host.protocol.words import hostname
 
 # By name: the lines to write, and how those begin that they replace.
 Files = dict[str, tuple[list[str], tuple[str, ...]]]

@@ -4,10 +4,10 @@ import ctypes
 import os
 from pathlib import Path
 
-from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.core.programs import run
+from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.lxc.mounts import unescape
-from pulumi_salt_host.programs import run
-from pulumi_salt_host.task import Task
+from pulumi_salt_host.protocol.errors import Code, HostError
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 

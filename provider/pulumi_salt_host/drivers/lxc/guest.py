@@ -5,17 +5,15 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, cast
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.messages import GuestView, Intent
-from pulumi_salt_host.contract.properties import GuestProperties, PowerState
-from pulumi_salt_host.contract.words import quoted
+from pulumi_salt_host.core.programs import run
+from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.lxc import etc, folders, identity, limits, mounts, network_files, nics, profiles, settings
 from pulumi_salt_host.drivers.lxc.config import Config
 from pulumi_salt_host.drivers.lxc.container import Container, check_config
 from pulumi_salt_host.drivers.lxc.host import LxcHost
 from pulumi_salt_host.drivers.lxc.owners import IdMap
 from pulumi_salt_host.drivers.lxc.root import Root
-from pulumi_salt_host.drivers.lxc.roots import Roots
+from pulumi_salt_host.drivers.lxc.root_lifecycle import Roots
 from pulumi_salt_host.drivers.lxc.snapshots import Snapshots
 from pulumi_salt_host.drivers.lxc.view import read_guest
 from pulumi_salt_host.guests import enrolment
@@ -24,8 +22,10 @@ from pulumi_salt_host.guests.records import Record, Records
 from pulumi_salt_host.plan.changes import Change, Kind
 from pulumi_salt_host.plan.differences import assumed_properties
 from pulumi_salt_host.plan.planner import Plan
-from pulumi_salt_host.programs import run
-from pulumi_salt_host.task import Task
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.messages import GuestView, Intent
+from pulumi_salt_host.protocol.properties import GuestProperties, PowerState
+from pulumi_salt_host.protocol.words import quoted
 
 
 class LxcGuest:
@@ -106,7 +106,7 @@ class LxcGuest:
         if "memory" in changed and not plan.stops and container.power_state() != "STOPPED":
             self._check_memory(wanted["memory"])
         for change in plan.changes(Kind.NETWORK_PROFILE):
-            for nic in profiles.network_profile(self._host.site, change.after):
+            for nic in profiles.network_profile(self._host.context, change.after):
                 if nic.get("bridge") not in self._host.bridges():
                     raise HostError(
                         Code.INVALID, f'networkProfile: the host has no bridge "{nic.get("bridge")}"; make it'
@@ -154,7 +154,7 @@ class LxcGuest:
             remembered["metadata"] = change.after
         elif change.kind is Kind.NETWORK_PROFILE:
             with container.editing() as config:
-                settings.replace_nics(config, self.record, profiles.network_profile(self._host.site, change.after))
+                settings.replace_nics(config, self.record, profiles.network_profile(self._host.context, change.after))
             remembered["networkProfile"] = change.after
         else:
             with container.editing() as config:

@@ -8,32 +8,32 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.words import nearest
+from pulumi_salt_host.core.context import MinionContext
+from pulumi_salt_host.core.programs import run
 from pulumi_salt_host.drivers.lxc import identity, mounts
 from pulumi_salt_host.drivers.lxc.archives import Archives
 from pulumi_salt_host.drivers.lxc.config import Config
 from pulumi_salt_host.drivers.lxc.container import Container
 from pulumi_salt_host.drivers.lxc.root import Root
-from pulumi_salt_host.images.cache import ImageCache
-from pulumi_salt_host.images.reading import ARCHIVES
-from pulumi_salt_host.programs import run
-from pulumi_salt_host.site import Site
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.words import nearest
+from pulumi_salt_host.storage.image_cache import ImageCache
+from pulumi_salt_host.storage.image_reading import ARCHIVES
 
 SHARED = Path("/usr/share/lxc")
 
 
 class LxcHost:
-    def __init__(self, site: Site) -> None:
+    def __init__(self, context: MinionContext) -> None:
         if not shutil.which("lxc-start"):
             raise HostError(Code.NO_DRIVER, "it has no LXC; install the package lxc there")
-        self.site = site
-        chosen = (site.settings.get("lxc") or {}).get("path")
+        self.context = context
+        chosen = (context.settings.get("lxc") or {}).get("path")
         self.path = Path(chosen or run("lxc-config", "lxc.lxcpath"))
         if not (self.path.is_absolute() and self.path.is_dir()):
             code = Code.UNREACHABLE if chosen else Code.NO_DRIVER
             raise HostError(code, f"it has no LXC path {self.path}; make or mount that, or set pulumi:lxc:path")
-        self.images = ImageCache(site, Archives(site.state_folder), ARCHIVES)
+        self.images = ImageCache(context, Archives(context.state_folder), ARCHIVES)
 
     @cached_property
     def defaults(self) -> Config:

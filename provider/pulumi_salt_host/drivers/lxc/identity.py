@@ -8,9 +8,9 @@ import uuid
 from contextlib import suppress
 from pathlib import Path
 
-from pulumi_salt_host.contract.errors import HostError
-from pulumi_salt_host.files import read_json, write_json
-from pulumi_salt_host.programs import run
+from pulumi_salt_host.core.files import read_json, write_json
+from pulumi_salt_host.core.programs import run
+from pulumi_salt_host.protocol.errors import HostError
 
 FORMAT = 1
 MARKER = "pulumi-salt.json"

@@ -8,12 +8,12 @@ from fractions import Fraction
 from functools import partial
 from typing import Any
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.words import cpu_list, format_size
+from pulumi_salt_host.core.context import machine_memory, machine_threads
 from pulumi_salt_host.drivers.lxc.config import Config
 from pulumi_salt_host.drivers.lxc.container import Container
-from pulumi_salt_host.images.formats import MIB, in_mib
-from pulumi_salt_host.site import machine_memory, machine_threads
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.words import cpu_list, format_size
+from pulumi_salt_host.storage.formats import MIB, in_mib
 
 NAMES = ("vcpus", "memory", "cpuset", "cpuShares")
 _MEMORY, _WITH_SWAP = "memory.limit_in_bytes", "memory.memsw.limit_in_bytes"

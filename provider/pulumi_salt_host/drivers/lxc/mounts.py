@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.properties import ContainerMount
 from pulumi_salt_host.drivers.lxc.config import Config, split
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.properties import ContainerMount
 
 KEY = "lxc.mount.entry"
 # Templates bind these at their own places. They are part of the system, and no mounts of the program's.

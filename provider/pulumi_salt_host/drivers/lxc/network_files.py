@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from pulumi_salt_host.contract.properties import GuestDns, GuestNic
 from pulumi_salt_host.drivers.lxc import etc
 from pulumi_salt_host.plan.nics import addressing, is_off_link, static_addresses
+from pulumi_salt_host.protocol.properties import GuestDns, GuestNic
 
 # Of several files that match an interface, networkd takes the first by name.
 _PREFIX = "00-pulumi-salt-"

@@ -9,12 +9,12 @@ from contextlib import suppress
 from itertools import count
 from typing import Any, cast
 
-from pulumi_salt_host.contract.errors import HostError
-from pulumi_salt_host.contract.properties import GuestNic
+from pulumi_salt_host.core.programs import run
 from pulumi_salt_host.drivers.lxc.config import Config, split
 from pulumi_salt_host.guests.records import Record
 from pulumi_salt_host.plan.nics import static_addresses
-from pulumi_salt_host.programs import run
+from pulumi_salt_host.protocol.errors import HostError
+from pulumi_salt_host.protocol.properties import GuestNic
 
 _KEYS = {
     "bridge": "link",

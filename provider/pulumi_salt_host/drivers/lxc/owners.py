@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.drivers.lxc.config import Config
+from pulumi_salt_host.protocol.errors import Code, HostError
 
 KEY = "lxc.idmap"
 _CAPABILITIES = "security.capability"

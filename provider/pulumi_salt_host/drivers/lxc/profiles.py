@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any, cast, get_args
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.messages import SOURCES
-from pulumi_salt_host.contract.properties import BackingStore, GuestNic, GuestProperties
-from pulumi_salt_host.contract.words import cpu_list, nearest
-from pulumi_salt_host.site import Site
+from pulumi_salt_host.core.context import MinionContext
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.messages import SOURCES
+from pulumi_salt_host.protocol.properties import BackingStore, GuestNic, GuestProperties
+from pulumi_salt_host.protocol.words import cpu_list, nearest
 
 _STORES = {"overlayfs": "OVERLAY"} | {store.lower(): store for store in get_args(BackingStore)}
 
@@ -36,8 +36,8 @@ _CONTAINER_KEYS: dict[str, tuple[str, Any]] = {
 _NIC_KEYS = {"link": "bridge", "hwaddr": "mac", "mac": "mac", "ipv4": "ipv4", "ipv6": "ipv6", "gateway": "ipv4Gateway"}
 
 
-def _find(site: Site, name: str, kind: str, wanted: str) -> Mapping[str, Any]:
-    known = site.option(f"lxc.{kind}") or {}
+def _find(context: MinionContext, name: str, kind: str, wanted: str) -> Mapping[str, Any]:
+    known = context.option(f"lxc.{kind}") or {}
     if not isinstance(known.get(wanted), Mapping):
         raise HostError(Code.INVALID, f'{name}: the host has no lxc.{kind} "{wanted}". {nearest(wanted, known)}')
     return cast(Mapping[str, Any], known[wanted])
@@ -47,9 +47,9 @@ def _unsupported(name: str, key: str, value: object) -> HostError:
     return HostError(Code.INVALID, f"{name}: its `{key}: {value}` is not supported; use a profile without it")
 
 
-def network_profile(site: Site, name: str) -> list[GuestNic]:
+def network_profile(context: MinionContext, name: str) -> list[GuestNic]:
     nics = []
-    for _, given in sorted(_find(site, "networkProfile", "network_profile", name).items()):
+    for _, given in sorted(_find(context, "networkProfile", "network_profile", name).items()):
         for key, value in given.items():
             if (key not in _NIC_KEYS and (key, value) not in (("type", "veth"), ("flags", "up"))) or "\n" in str(value):
                 raise _unsupported("networkProfile", key, value)
@@ -58,11 +58,11 @@ def network_profile(site: Site, name: str) -> list[GuestNic]:
     return nics
 
 
-def container_profile(site: Site, wanted: GuestProperties) -> GuestProperties:
+def container_profile(context: MinionContext, wanted: GuestProperties) -> GuestProperties:
     """What the program leaves to its profile."""
     found: dict[str, Any] = {}
     for key, value in (
-        _find(site, "profile", "container_profile", wanted["profile"]).items() if "profile" in wanted else ()
+        _find(context, "profile", "container_profile", wanted["profile"]).items() if "profile" in wanted else ()
     ):
         try:
             name, convert = _CONTAINER_KEYS[key]

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.properties import BackingStore
+from pulumi_salt_host.core.programs import run
 from pulumi_salt_host.drivers.lxc.config import Config
-from pulumi_salt_host.images.formats import MIB
-from pulumi_salt_host.programs import run
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.properties import BackingStore
+from pulumi_salt_host.storage.formats import MIB
 
 KEY = "lxc.rootfs.path"
 _UNUSED_TAIL = 8

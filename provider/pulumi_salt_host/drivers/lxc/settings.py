@@ -2,12 +2,12 @@
 
 from typing import Any, cast
 
-from pulumi_salt_host.contract.properties import GuestNic, GuestProperties
 from pulumi_salt_host.drivers.lxc import building, limits, mounts, nics
 from pulumi_salt_host.drivers.lxc.config import Config
 from pulumi_salt_host.drivers.lxc.owners import IdMap
 from pulumi_salt_host.guests.records import Record
 from pulumi_salt_host.plan.changes import Change, Kind
+from pulumi_salt_host.protocol.properties import GuestNic, GuestProperties
 
 
 def new_config(defaults: Config, wanted: GuestProperties, ids: IdMap, record: Record) -> Config:

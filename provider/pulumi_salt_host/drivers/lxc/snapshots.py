@@ -9,14 +9,14 @@ from contextlib import AbstractContextManager
 from itertools import count
 from pathlib import Path
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.properties import SnapshotProperties
-from pulumi_salt_host.contract.words import nearest
+from pulumi_salt_host.core.files import make_folder, write_file
 from pulumi_salt_host.drivers.lxc import folders, root
 from pulumi_salt_host.drivers.lxc.config import Config
 from pulumi_salt_host.drivers.lxc.container import Container
 from pulumi_salt_host.drivers.lxc.root import Root
-from pulumi_salt_host.files import make_folder, write_file
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.properties import SnapshotProperties
+from pulumi_salt_host.protocol.words import nearest
 
 _NAME = "pulumi-salt.name"
 

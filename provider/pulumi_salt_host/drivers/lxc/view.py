@@ -2,12 +2,12 @@
 
 from typing import Any, cast
 
-from pulumi_salt_host.contract.messages import Facts, GuestView
-from pulumi_salt_host.contract.properties import GuestProperties
 from pulumi_salt_host.drivers.lxc import limits, mounts, nics, owners
 from pulumi_salt_host.drivers.lxc.container import Container
 from pulumi_salt_host.drivers.lxc.root import Root
 from pulumi_salt_host.guests.records import Record, Volume
+from pulumi_salt_host.protocol.messages import Facts, GuestView
+from pulumi_salt_host.protocol.properties import GuestProperties
 
 
 def swapped_in(record: Record, root: Root | None) -> Volume | None:

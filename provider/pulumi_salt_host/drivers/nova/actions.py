@@ -4,11 +4,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from pulumi_salt_host.contract.errors import Code, HostError
+from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.nova.cloud import Cloud
 from pulumi_salt_host.drivers.nova.servers import Server, Servers
 from pulumi_salt_host.guests.records import Record
-from pulumi_salt_host.task import Task
+from pulumi_salt_host.protocol.errors import Code, HostError
 
 HARD_REBOOT = "Try `openstack server reboot --hard`"
 _WORK_SECONDS = 3600

@@ -1,8 +1,8 @@
 """What a cloud offers, read once for each job."""
 
-from pulumi_salt_host.contract.messages import CloudCatalog
 from pulumi_salt_host.drivers.nova.cloud import WITH_PROXIES, Cloud
 from pulumi_salt_host.drivers.nova.flavors import as_flavor
+from pulumi_salt_host.protocol.messages import CloudCatalog
 
 
 class Catalog:

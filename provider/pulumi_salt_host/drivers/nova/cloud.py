@@ -9,10 +9,10 @@ import keystoneauth1.exceptions
 import openstack
 import urllib3
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.words import nearest
+from pulumi_salt_host.core.files import file_name
 from pulumi_salt_host.drivers.nova.quiet import quiet_clients
-from pulumi_salt_host.files import file_name
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.words import nearest
 
 # OpenStack Rocky: flavors have descriptions and list their extra specs, and a rebuild takes user data.
 _VERSION = "2.61"

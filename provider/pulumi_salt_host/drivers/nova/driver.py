@@ -3,49 +3,49 @@
 import re
 from collections.abc import Iterator
 
-from pulumi_salt_host.contract.errors import HostError
-from pulumi_salt_host.contract.messages import CloudCatalog, GuestView, HostDescription, Intent
-from pulumi_salt_host.contract.properties import GuestProperties
-from pulumi_salt_host.contract.survey import Capacity
+from pulumi_salt_host.core.context import MinionContext
+from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.nova.catalog import Catalog
 from pulumi_salt_host.drivers.nova.cloud import Cloud, explain
+from pulumi_salt_host.drivers.nova.declaration import RULES
 from pulumi_salt_host.drivers.nova.guest import NovaGuest
-from pulumi_salt_host.drivers.nova.rules import RULES
 from pulumi_salt_host.drivers.nova.servers import Servers
 from pulumi_salt_host.drivers.nova.view import read_guest
 from pulumi_salt_host.guests.records import Record, Records, new_record
 from pulumi_salt_host.plan.cloud_names import id_in
-from pulumi_salt_host.site import Site
-from pulumi_salt_host.task import Task
+from pulumi_salt_host.protocol.errors import HostError
+from pulumi_salt_host.protocol.messages import CloudCatalog, GuestView, HostDescription, Intent
+from pulumi_salt_host.protocol.properties import GuestProperties
+from pulumi_salt_host.protocol.survey import Capacity
 
 
 class NovaDriver:
     name = "nova"
     rules = RULES
 
-    def __init__(self, site: Site) -> None:
-        self.site = site
-        self._settings = site.settings["nova"]
-        self.cloud = site.connections.shared(f"nova {self._settings!r}", lambda: Cloud(self._settings))
-        self.machine = self.cloud.identity
+    def __init__(self, context: MinionContext) -> None:
+        self.context = context
+        self._settings = context.settings["nova"]
+        self.cloud = context.connections.shared(f"nova {self._settings!r}", lambda: Cloud(self._settings))
+        self.host_fingerprint = self.cloud.identity
         self._servers = Servers(self.cloud)
         self.records: Records = self._servers
 
     def catalog(self) -> CloudCatalog:
-        return self.site.connections.shared(f"catalog {self.machine}", lambda: Catalog(self.cloud)).content
+        return self.context.connections.shared(f"catalog {self.host_fingerprint}", lambda: Catalog(self.cloud)).content
 
     def describe(self) -> HostDescription:
         networks = list(self.catalog()["networks"].values())
         usual = self._settings.get("network") or (networks[0] if len(networks) == 1 else "default")
         return {
             "driver": self.name,
-            "machine": self.machine,
+            "machine": self.host_fingerprint,
             "defaults": {"nics": [{"network": usual}]},
             "templates": [],
             "pools": [],
             "networks": dict.fromkeys(networks, False),
             "bridges": {},
-            "masters": list(self.site.masters),
+            "masters": list(self.context.masters),
             "cloud": self.catalog(),
         }
 

@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING, Any
 
-from pulumi_salt_host.contract.concealing import secret_paths_after
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.messages import KeptFlavor, StoredFlavor
-from pulumi_salt_host.drivers.nova.rules import SECRECY_SPEC
-from pulumi_salt_host.files import file_name
-from pulumi_salt_host.task import Task
+from pulumi_salt_host.core.files import file_name
+from pulumi_salt_host.core.task import Task
+from pulumi_salt_host.drivers.nova.declaration import SECRECY_SPEC
+from pulumi_salt_host.protocol.concealing import secret_paths_after
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.messages import KeptFlavor, StoredFlavor
 
 if TYPE_CHECKING:
     from pulumi_salt_host.drivers.nova.driver import NovaDriver
@@ -39,7 +39,10 @@ def _all(driver: "NovaDriver") -> dict[str, KeptFlavor]:
 
 
 def _stored(driver: "NovaDriver", flavor_id: str) -> StoredFlavor:
-    return {"machine": driver.machine, "flavor": as_flavor(driver.cloud.call("GET", "flavors", flavor_id)["flavor"])}
+    return {
+        "machine": driver.host_fingerprint,
+        "flavor": as_flavor(driver.cloud.call("GET", "flavors", flavor_id)["flavor"]),
+    }
 
 
 def create_flavor(driver: "NovaDriver", task: Task, flavor_id: str, owner: str, wanted: KeptFlavor) -> None:
@@ -84,7 +87,7 @@ def update_flavor(driver: "NovaDriver", task: Task, flavor_id: str, wanted: Kept
 def delete_flavor(driver: "NovaDriver", task: Task, flavor_id: str, machine: str) -> None:
     if flavor_id in _all(driver):
         driver.cloud.call("DELETE", "flavors", flavor_id)
-    elif machine != driver.machine:
+    elif machine != driver.host_fingerprint:
         raise HostError(Code.CONFLICT, "this is not the cloud that has the flavor; reach the one that does")
 
 

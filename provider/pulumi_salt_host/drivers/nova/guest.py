@@ -6,10 +6,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any
 
-from pulumi_salt_host.contract.concealing import is_concealed, reveal
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.messages import CloudCatalog, GuestView, Intent
-from pulumi_salt_host.contract.properties import GuestNic, GuestProperties, PowerState
+from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.nova.actions import HARD_REBOOT, Actions
 from pulumi_salt_host.drivers.nova.cloud import WITH_PROXIES, Cloud, NotFound
 from pulumi_salt_host.drivers.nova.servers import Server, Servers, as_metadata
@@ -21,7 +18,10 @@ from pulumi_salt_host.plan.cloud_names import flavor_names, id_in
 from pulumi_salt_host.plan.differences import assumed_properties
 from pulumi_salt_host.plan.nics import only_told
 from pulumi_salt_host.plan.planner import Plan
-from pulumi_salt_host.task import Task
+from pulumi_salt_host.protocol.concealing import is_concealed, reveal
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.messages import CloudCatalog, GuestView, Intent
+from pulumi_salt_host.protocol.properties import GuestNic, GuestProperties, PowerState
 
 _WAKING = {"stopped": "os-start", "paused": "unpause", "suspended": "resume", "shelved": "unshelve"}
 _WAKING["shelved_offloaded"] = "unshelve"

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from pulumi_salt_host.contract.concealing import conceal
-from pulumi_salt_host.contract.properties import PowerState
 from pulumi_salt_host.drivers.nova.cloud import Cloud, NotFound
-from pulumi_salt_host.drivers.nova.rules import LONGEST_VALUE, RECORD_PREFIX
+from pulumi_salt_host.drivers.nova.declaration import LONGEST_VALUE, RECORD_PREFIX
 from pulumi_salt_host.guests.carried_records import CarriedRecords, packed, unpacked
 from pulumi_salt_host.guests.records import Record
+from pulumi_salt_host.protocol.concealing import conceal
+from pulumi_salt_host.protocol.properties import PowerState
 
 _PARTS = f"{RECORD_PREFIX}parts"
 _POWER: dict[int, PowerState] = {1: "RUNNING", 3: "PAUSED", 7: "PAUSED"}

@@ -2,11 +2,11 @@
 
 import ipaddress
 
-from pulumi_salt_host.contract.messages import Facts, GuestView
-from pulumi_salt_host.contract.properties import GuestNic, GuestProperties, PowerState
 from pulumi_salt_host.drivers.nova.flavors import GIB
 from pulumi_salt_host.drivers.nova.servers import Server
 from pulumi_salt_host.guests.records import Origin, Record
+from pulumi_salt_host.protocol.messages import Facts, GuestView
+from pulumi_salt_host.protocol.properties import GuestNic, GuestProperties, PowerState
 
 
 def origin_of(server: Server, record: Record) -> Origin:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pulumi_salt_host.jobs import on_minion
+from pulumi_salt_host.salt import on_minion
 
 
 def _answer(request: Any, may_write: bool) -> object:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pulumi_salt_host.jobs import on_proxy
+from pulumi_salt_host.salt import on_proxy
 
 __proxyenabled__ = ["pulumi_esxi"]
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pulumi_salt_host.jobs import on_master
+from pulumi_salt_host.salt import on_master
 
 
 def read(request: Any = None) -> object:

@@ -5,14 +5,14 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from pulumi_salt_host.contract.esxi import HostIntent, HostView, Memory, Settings
-from pulumi_salt_host.contract.merging import merged
-from pulumi_salt_host.plan.host_settings import at, flatten, is_same, normalized, restorable, within
+from pulumi_salt_host.drivers.esxi.host.differences import at, flatten, is_same, normalized, restorable, within
+from pulumi_salt_host.drivers.esxi.host.messages import HostIntent, HostView, Memory, Settings
+from pulumi_salt_host.protocol.merging import merged
+from pulumi_salt_provider.framework.resource import FACTS, Stored
+from pulumi_salt_provider.framework.values import Path, Values, as_paths, to_text, with_secrets
 from pulumi_salt_provider.models.base import Mark
 from pulumi_salt_provider.models.esxi_host import EsxiHost, EsxiHostOutputs
 from pulumi_salt_provider.models.shapes import marked
-from pulumi_salt_provider.resources.base import FACTS, Stored
-from pulumi_salt_provider.resources.values import Path, Values, as_paths, to_text, with_secrets
 
 STEERING = ("host", *marked(EsxiHost, Mark.SETTING))
 _SECRET = frozenset((name,) for name in marked(EsxiHost, Mark.SECRET))

@@ -2,21 +2,21 @@
 
 from typing import Any
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.messages import SIZES, HostDescription
-from pulumi_salt_host.contract.properties import GuestProperties
 from pulumi_salt_host.drivers import FAMILY, LIMITS
-from pulumi_salt_host.plan.fit import misfits, with_defaults
+from pulumi_salt_host.plan.fit import host_problems, with_defaults
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.messages import SIZES, HostDescription
+from pulumi_salt_host.protocol.properties import GuestProperties
 from pulumi_salt_provider.errors import InvalidInputs, ProviderError
 from pulumi_salt_provider.fleet.flavors import has_secret_name
+from pulumi_salt_provider.framework.naming import FILLED, filled
+from pulumi_salt_provider.framework.resource import Services
+from pulumi_salt_provider.framework.values import UNKNOWN, Values, as_paths, to_text
 from pulumi_salt_provider.models.any_guest import AnyGuest
 from pulumi_salt_provider.models.shapes import properties_of
-from pulumi_salt_provider.resources.base import Services
 from pulumi_salt_provider.resources.guests import in_cloud
 from pulumi_salt_provider.resources.guests.kinds import GuestKind
 from pulumi_salt_provider.resources.guests.state import FLAVOR_ID, wanted_of
-from pulumi_salt_provider.resources.naming import FILLED, filled
-from pulumi_salt_provider.resources.values import UNKNOWN, Values, as_paths, to_text
 
 
 async def _flavor(services: Services, inputs: Values, olds: Values, is_in_cloud: bool) -> dict[str, Any]:
@@ -66,12 +66,12 @@ def check_whole(kind: GuestKind, inputs: Values, is_new: bool, is_embedded: bool
         raise InvalidInputs(*failures)
 
 
-def new_guest_misfits(inputs: Values, description: HostDescription) -> list[tuple[str, str]]:
+def new_guest_problems(inputs: Values, description: HostDescription) -> list[tuple[str, str]]:
     wanted = wanted_of(inputs)
     # A profile may give others than the host's usual NICs.
     if not inputs.plain.keys() & {"profile", "networkProfile"}:
         wanted = with_defaults(wanted, description)
-    found = (*LIMITS[description["driver"]](wanted, True), *misfits(wanted, description))
+    found = (*LIMITS[description["driver"]](wanted, True), *host_problems(wanted, description))
     return [failure for failure in found if failure[0] not in inputs.unknown]
 
 
@@ -92,8 +92,8 @@ async def check_host(services: Services, kind: GuestKind, host: str, inputs: Val
         }
         if "template" in wanted and before.get("template") not in (None, wanted["template"]):
             new["template"] = wanted["template"]
-        failures = list(misfits(new, await hosts.describe(host))) if any(new.values()) else []
+        failures = list(host_problems(new, await hosts.describe(host))) if any(new.values()) else []
     else:
-        failures = new_guest_misfits(inputs, await hosts.describe(host))
+        failures = new_guest_problems(inputs, await hosts.describe(host))
     if failures:
         raise InvalidInputs(*failures)

@@ -3,17 +3,19 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from pulumi_salt_host.contract.concealing import reveal
-from pulumi_salt_host.contract.messages import GuestView, Intent
-from pulumi_salt_host.contract.words import described, stack_of
 from pulumi_salt_host.drivers import LIMITS, RULES
 from pulumi_salt_host.plan.changes import Change, Kind
-from pulumi_salt_host.plan.consent import allows, objections
+from pulumi_salt_host.plan.consent import allows, problems
 from pulumi_salt_host.plan.disks import match_disks
 from pulumi_salt_host.plan.planner import DEFAULT_POLICIES, Plan, Step, plan_change
 from pulumi_salt_host.plan.rules import Impact
+from pulumi_salt_host.protocol.concealing import reveal
+from pulumi_salt_host.protocol.messages import GuestView, Intent
+from pulumi_salt_host.protocol.words import described, stack_of
 from pulumi_salt_provider.fleet.placement import group_name
-from pulumi_salt_provider.resources.base import Difference, Stored
+from pulumi_salt_provider.framework.naming import filled
+from pulumi_salt_provider.framework.resource import Difference, Stored
+from pulumi_salt_provider.framework.values import Values
 from pulumi_salt_provider.resources.guests.state import (
     FLAVOR_ID,
     SETTINGS,
@@ -23,8 +25,6 @@ from pulumi_salt_provider.resources.guests.state import (
     stored_view,
     wanted_of,
 )
-from pulumi_salt_provider.resources.naming import filled
-from pulumi_salt_provider.resources.values import Values
 
 # No host has these, so none needs to know that they are secret.
 _STATE_ONLY = {"host", *SETTINGS} - {"placement"}
@@ -49,7 +49,7 @@ class Findings:
 
 
 @dataclass(frozen=True)
-class Outlook:
+class UpdatePlan:
     view: GuestView
     intent: Intent
     plan: Plan
@@ -89,7 +89,7 @@ def _changed_groups(old: Stored, intent: Intent) -> bool:
     return before != intent["groups"] and bool(intent["groups"] or were_ours)
 
 
-def outlook(urn: str, old: Stored, news: Values, ignored: Collection[str], findings: Findings) -> Outlook:
+def update_plan(urn: str, old: Stored, news: Values, ignored: Collection[str], findings: Findings) -> UpdatePlan:
     view, intent = stored_view(old), intent_of(urn, news, old, ignored)
     if findings.new_way:
         view["properties"]["host"] = findings.new_way
@@ -117,7 +117,7 @@ def outlook(urn: str, old: Stored, news: Values, ignored: Collection[str], findi
     if "placement" not in news.unknown and _changed_groups(old, intent):
         loose_ends["placement"] = notes.setdefault("placement", "its groups change")
     needs_host = bool(plan.steps or loose_ends or old.facts.get("unfinished") or secrecy - _STATE_ONLY)
-    return Outlook(view, intent, plan, notes, needs_host, newly_kept)
+    return UpdatePlan(view, intent, plan, notes, needs_host, newly_kept)
 
 
 def limit_of(intent: Intent, default: Impact | None) -> Impact | None:
@@ -125,8 +125,8 @@ def limit_of(intent: Intent, default: Impact | None) -> Impact | None:
     return Impact[own] if own else default
 
 
-def refusals(ahead: Outlook, default_limit: Impact | None, secret: Collection[str]) -> list[str]:
-    found = objections(ahead.plan, limit_of(ahead.intent, default_limit), secret)
+def refusals(ahead: UpdatePlan, default_limit: Impact | None, secret: Collection[str]) -> list[str]:
+    found = problems(ahead.plan, limit_of(ahead.intent, default_limit), secret)
     if ahead.plan.impact is Impact.REPLACE:
         return found + [
             f"{name}: the old guest would be deleted under its old policy; change this in an `up` of its own first."
@@ -158,7 +158,7 @@ def _has_fixed_identity(intent: Intent, unknown: Collection[str]) -> bool:
     )
 
 
-def _rolling_note(ahead: Outlook, secret: Collection[str]) -> str:
+def _rolling_note(ahead: UpdatePlan, secret: Collection[str]) -> str:
     if "spread" not in ahead.intent["groups"] or ahead.plan.impact is Impact.LIVE:
         return ""
     group = "its group" if "placement" in secret else f'the group "{group_name(ahead.intent["groups"]["spread"])}"'
@@ -167,14 +167,14 @@ def _rolling_note(ahead: Outlook, secret: Collection[str]) -> str:
     return f". Rolled: one guest of {group} at a time"
 
 
-def _takeover_note(ahead: Outlook, old: Stored) -> str:
+def _takeover_note(ahead: UpdatePlan, old: Stored) -> str:
     owner = old.facts.get("owner")
     is_foreign = owner and stack_of(owner) != stack_of(ahead.intent["resource"])
     return f". This takes it over from {described(str(owner))}" if is_foreign and ahead.needs_host else ""
 
 
 def difference(
-    ahead: Outlook, old: Stored, news: Values, default_limit: Impact | None, checked: bool, must_match: bool
+    ahead: UpdatePlan, old: Stored, news: Values, default_limit: Impact | None, checked: bool, must_match: bool
 ) -> Difference:
     secret = news.secret | old.outputs.secret
     plan, limit = ahead.plan, limit_of(ahead.intent, default_limit)
@@ -208,5 +208,5 @@ def difference(
         summary=whole.describe(secret) + _rolling_note(ahead, secret) + _takeover_note(ahead, old)
         if whole.steps
         else "",
-        objections=[] if is_undecided else refusals(ahead, default_limit, secret),
+        problems=[] if is_undecided else refusals(ahead, default_limit, secret),
     )

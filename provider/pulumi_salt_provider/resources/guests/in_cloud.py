@@ -3,15 +3,15 @@
 from contextlib import suppress
 from typing import Any, cast
 
-from pulumi_salt_host.contract.errors import HostError
-from pulumi_salt_host.contract.messages import SIZES, CloudCatalog
-from pulumi_salt_host.contract.properties import GuestProperties
-from pulumi_salt_host.plan.cloud_names import cloud_misfits, id_in
+from pulumi_salt_host.plan.cloud_names import cloud_problems, id_in
+from pulumi_salt_host.protocol.errors import HostError
+from pulumi_salt_host.protocol.messages import SIZES, CloudCatalog
+from pulumi_salt_host.protocol.properties import GuestProperties
 from pulumi_salt_provider.errors import InvalidInputs, ProviderError
+from pulumi_salt_provider.framework.resource import Services
+from pulumi_salt_provider.framework.values import Values, to_mib
 from pulumi_salt_provider.models.any_guest import AnyGuest
-from pulumi_salt_provider.resources.base import Services
 from pulumi_salt_provider.resources.guests.state import FLAVOR_ID, FLAVOR_NAME, IMAGE_ID, wanted_of
-from pulumi_salt_provider.resources.values import Values, to_mib
 
 
 async def cloud_of(services: Services, inputs: Values, olds: Values) -> CloudCatalog | None:
@@ -49,7 +49,7 @@ def resolved(inputs: Values, olds: Values, cloud: CloudCatalog, flavor_name: obj
     """Only what is new must still exist: a server outlives its image and its key pair."""
     wanted, plain = wanted_of(inputs), inputs.plain | {FLAVOR_NAME: flavor_name}
     new = {name: value for name, value in wanted.items() if name != "nics" and value != olds.plain.get(name)}
-    if failures := list(cloud_misfits(cast(GuestProperties, new), cloud)):
+    if failures := list(cloud_problems(cast(GuestProperties, new), cloud)):
         raise InvalidInputs(*failures)
     with suppress(HostError):
         plain[IMAGE_ID] = id_in(cloud["images"], wanted.get("image", ""), "image")

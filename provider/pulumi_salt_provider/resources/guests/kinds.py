@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from pulumi_salt_host.contract.messages import SOURCES
+from pulumi_salt_host.protocol.messages import SOURCES
+from pulumi_salt_provider.framework.naming import filled
+from pulumi_salt_provider.framework.values import Values
 from pulumi_salt_provider.models.container import Container
 from pulumi_salt_provider.models.guest import Guest
 from pulumi_salt_provider.models.virtual_machine import VirtualMachine
 from pulumi_salt_provider.resources.guests.state import wanted_of
-from pulumi_salt_provider.resources.naming import filled
-from pulumi_salt_provider.resources.values import Values
 
 
 @dataclass(frozen=True)

@@ -2,14 +2,14 @@
 
 from typing import Any, cast
 
-from pulumi_salt_host.contract.properties import GuestProperties
 from pulumi_salt_host.plan.changes import POWER_KINDS, REBUILD_KINDS, RESIZE_KINDS, Kind
+from pulumi_salt_host.protocol.properties import GuestProperties
 from pulumi_salt_provider.fleet.joining import JOINED_OUTPUTS
-from pulumi_salt_provider.resources.base import Stored
+from pulumi_salt_provider.framework.naming import filled
+from pulumi_salt_provider.framework.resource import Stored
+from pulumi_salt_provider.framework.values import UNKNOWN, Values
 from pulumi_salt_provider.resources.guests import state
-from pulumi_salt_provider.resources.guests.diff import Outlook
-from pulumi_salt_provider.resources.naming import filled
-from pulumi_salt_provider.resources.values import UNKNOWN, Values
+from pulumi_salt_provider.resources.guests.diff import UpdatePlan
 
 _NIC_KINDS = (Kind.NIC_ADD, Kind.NIC_REMOVE, Kind.NIC_RELINK, Kind.NIC_ADDRESS, Kind.NETWORK_PROFILE)
 # The host has the last word on these.
@@ -28,7 +28,7 @@ def of_new_guest(inputs: Values) -> Values:
     )
 
 
-def after_update(old: Stored, news: Values, ahead: Outlook) -> Values:
+def after_update(old: Stored, news: Values, ahead: UpdatePlan) -> Values:
     plan, wanted = ahead.plan, cast(dict[str, Any], ahead.intent["wanted"])
     changed = {step.change.property for step in plan.steps}
     live = {**ahead.view["properties"], **{name: wanted[name] for name in changed if name in wanted}}

@@ -2,18 +2,18 @@
 
 from typing import Any, cast
 
-from pulumi_salt_host.contract.concealing import concealed_paths
-from pulumi_salt_host.contract.messages import ORIGIN_PROPERTIES, SIZES, GuestView
-from pulumi_salt_host.contract.properties import GuestProperties
 from pulumi_salt_host.plan.changes import Kind
 from pulumi_salt_host.plan.differences import differences
 from pulumi_salt_host.plan.disks import match_disks
 from pulumi_salt_host.plan.nics import match_nics, with_told
+from pulumi_salt_host.protocol.concealing import concealed_paths
+from pulumi_salt_host.protocol.messages import ORIGIN_PROPERTIES, SIZES, GuestView
+from pulumi_salt_host.protocol.properties import GuestProperties
+from pulumi_salt_provider.framework.naming import filled
+from pulumi_salt_provider.framework.resource import Stored
+from pulumi_salt_provider.framework.values import Values, as_paths, to_text
 from pulumi_salt_provider.models.any_guest import AnyGuest
-from pulumi_salt_provider.resources.base import Stored
 from pulumi_salt_provider.resources.guests import state
-from pulumi_salt_provider.resources.naming import filled
-from pulumi_salt_provider.resources.values import Values, as_paths, to_text
 
 # Headroom is left out, so that a program that starts from these can outgrow it.
 _IMPORTED = (

@@ -3,24 +3,24 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from pulumi_salt_host.contract.errors import HostError
-from pulumi_salt_host.contract.messages import IMAGE_PROPERTIES
-from pulumi_salt_host.contract.properties import GuestMinion
-from pulumi_salt_host.contract.wire import READ
-from pulumi_salt_host.contract.words import described, minion_id, quoted, stack_of
 from pulumi_salt_host.drivers import REMOTE
 from pulumi_salt_host.plan.changes import Kind
 from pulumi_salt_host.plan.differences import with_assumed
 from pulumi_salt_host.plan.rules import Impact
+from pulumi_salt_host.protocol.errors import HostError
+from pulumi_salt_host.protocol.messages import IMAGE_PROPERTIES
+from pulumi_salt_host.protocol.properties import GuestMinion
+from pulumi_salt_host.protocol.wire import READ
+from pulumi_salt_host.protocol.words import described, minion_id, quoted, stack_of
 from pulumi_salt_provider.errors import InvalidInputs, ProviderError
-from pulumi_salt_provider.resources.base import Difference, Services, Step, Stored
+from pulumi_salt_provider.framework.naming import Naming, with_name
+from pulumi_salt_provider.framework.resource import Difference, Request, Services, Stored
+from pulumi_salt_provider.framework.values import Values
 from pulumi_salt_provider.resources.guests import check, diff, preview, reading, state
-from pulumi_salt_provider.resources.guests.diff import Findings, Outlook
+from pulumi_salt_provider.resources.guests.diff import Findings, UpdatePlan
 from pulumi_salt_provider.resources.guests.kinds import GuestKind
-from pulumi_salt_provider.resources.guests.siting import Siting, moving_misfits
+from pulumi_salt_provider.resources.guests.scheduling import Scheduling, moving_problems
 from pulumi_salt_provider.resources.guests.writing import Writing
-from pulumi_salt_provider.resources.naming import Naming, with_name
-from pulumi_salt_provider.resources.values import Values
 from pulumi_salt_provider.transport.dispatcher import new_item
 
 
@@ -29,7 +29,7 @@ class GuestResource:
         self._kind = kind
         self._hosts = services.hosts[kind.driver]
         self._services = services
-        self._siting = Siting(kind, services)
+        self._scheduling = Scheduling(kind, services)
         self._imported: set[str] = set()
         # Imported here, while their guests belong to other resources of this stack.
         self._renamed: set[str] = set()
@@ -37,45 +37,47 @@ class GuestResource:
         # The id of the guest that goes before its replacement is made, by URN.
         self._deleted_first: dict[str, str] = {}
 
-    async def check(self, step: Step, news: Values, olds: Values, naming: Naming) -> Values:
+    async def check(self, request: Request, news: Values, olds: Values, naming: Naming) -> Values:
         services = self._services
-        inputs = await check.fill_in(services, self._kind, with_name(step.name, news, olds, naming), olds)
+        inputs = await check.fill_in(services, self._kind, with_name(request.name, news, olds, naming), olds)
         check.check_whole(self._kind, inputs, not olds.plain, services.dispatcher.adapter.is_embedded)
         wanted = state.wanted_of(inputs)
         if "host" in wanted:
             await check.check_host(services, self._kind, wanted["host"], inputs, olds)
         if inputs.plain.get(state.FLAVOR_ID) != olds.plain.get(state.FLAVOR_ID):
             for reason in self._kind.unused_sizes(inputs):
-                step.tell("warning", reason)
+                request.tell("warning", reason)
         if not olds.plain:
-            await self._check_new_guest(step, inputs)
+            await self._check_new_guest(request, inputs)
         return inputs
 
-    async def diff(self, step: Step, old: Stored, news: Values, ignored: Collection[str], checked: bool) -> Difference:
+    async def diff(
+        self, request: Request, old: Stored, news: Values, ignored: Collection[str], checked: bool
+    ) -> Difference:
         if checked:
-            self._findings[step.urn] = await self._ask_fleet(step, old, news, ignored)
-        ahead = self._outlook(step, old, news, ignored)
-        must_match = step.urn in self._imported and not self._services.updates_after_import
+            self._findings[request.urn] = await self._ask_fleet(request, old, news, ignored)
+        ahead = self._update_plan(request, old, news, ignored)
+        must_match = request.urn in self._imported and not self._services.updates_after_import
         found = diff.difference(ahead, old, news, self._services.max_impact, checked, must_match)
         if found.delete_first:
-            self._deleted_first[step.urn] = old.id
+            self._deleted_first[request.urn] = old.id
         if not checked or ahead.plan.impact is Impact.REPLACE:
             return found
-        if not found.objections:
-            await self._check_update(step, old, news, ahead)
-        if self._findings[step.urn].destination:
+        if not found.problems:
+            await self._check_update(request, old, news, ahead)
+        if self._findings[request.urn].destination:
             return replace(found, summary=f"{found.summary}. Its host no longer matches placement.target")
         return found
 
-    def preview_create(self, step: Step, inputs: Values) -> Values:
+    def preview_create(self, request: Request, inputs: Values) -> Values:
         return preview.of_new_guest(inputs)
 
-    async def create(self, step: Step, inputs: Values) -> tuple[str, Values]:
-        host = inputs.plain.get("host") or self._services.placer.host_of(step.urn)
-        host = host or await self._siting.of_new_guest(step, inputs)
-        return await Writing(self._kind, self._services, step).create(str(host), inputs)
+    async def create(self, request: Request, inputs: Values) -> tuple[str, Values]:
+        host = inputs.plain.get("host") or self._services.placer.host_of(request.urn)
+        host = host or await self._scheduling.of_new_guest(request, inputs)
+        return await Writing(self._kind, self._services, request).create(str(host), inputs)
 
-    async def read(self, step: Step, old: Stored) -> Stored | None:
+    async def read(self, request: Request, old: Stored) -> Stored | None:
         found = await self._hosts.find(old.id, old.outputs.plain["host"], old.facts["machine"], state.was_up(old))
         if not found:
             return None
@@ -85,31 +87,31 @@ class GuestResource:
             view = {**view, "facts": {**view["facts"], "keyMissing": True}}
         return reading.refreshed(view, host, old)
 
-    async def adopt(self, step: Step, import_id: str) -> Stored:
+    async def adopt(self, request: Request, import_id: str) -> Stored:
         host, view = await self._hosts.named(import_id)
         if view["facts"].get("unconfirmed"):
             raise ProviderError("its create was cut short; run `pulumi up` in the stack that made it")
-        self._imported.add(step.urn)
-        if (owner := view["facts"].get("owner")) and stack_of(owner) != stack_of(step.urn):
-            step.tell(
+        self._imported.add(request.urn)
+        if (owner := view["facts"].get("owner")) and stack_of(owner) != stack_of(request.urn):
+            request.tell(
                 "warning",
                 f"it belongs to {described(owner)}. This stack cannot delete it until it has taken it over with an "
                 f"update, or with `pulumi-salt disown {host}/{view['id']}`",
             )
-        elif owner and owner != step.urn:
-            self._renamed.add(step.urn)
-        return reading.imported(view, host, stack_of(step.urn))
+        elif owner and owner != request.urn:
+            self._renamed.add(request.urn)
+        return reading.imported(view, host, stack_of(request.urn))
 
-    async def note_entry(self, step: Step, stored: Stored, is_present: bool) -> None:
+    async def note_entry(self, request: Request, stored: Stored, is_present: bool) -> None:
         """With `--target`, the engine deletes a guest's older entry without a word of this one."""
-        if not is_present or step.urn in self._renamed:
-            await Writing(self._kind, self._services, step).note_entry(stored, is_present)
+        if not is_present or request.urn in self._renamed:
+            await Writing(self._kind, self._services, request).note_entry(stored, is_present)
 
-    def preview_update(self, step: Step, old: Stored, news: Values, ignored: Collection[str]) -> Values:
-        return preview.after_update(old, news, self._outlook(step, old, news, ignored))
+    def preview_update(self, request: Request, old: Stored, news: Values, ignored: Collection[str]) -> Values:
+        return preview.after_update(old, news, self._update_plan(request, old, news, ignored))
 
-    async def update(self, step: Step, old: Stored, news: Values, ignored: Collection[str]) -> Values:
-        ahead = self._outlook(step, old, news, ignored)
+    async def update(self, request: Request, old: Stored, news: Values, ignored: Collection[str]) -> Values:
+        ahead = self._update_plan(request, old, news, ignored)
         old = replace(
             old, outputs=replace(old.outputs, plain={**old.outputs.plain, "host": ahead.view["properties"]["host"]})
         )
@@ -118,25 +120,25 @@ class GuestResource:
         if ahead.plan.impact is Impact.REPLACE:
             raise ProviderError(f"an update cannot do this: {ahead.plan.describe(news.secret | old.outputs.secret)}")
         if ahead.needs_host:
-            return await Writing(self._kind, self._services, step).update(old, news, ahead)
+            return await Writing(self._kind, self._services, request).update(old, news, ahead)
         live = with_assumed(state.live_properties(ahead.view, old.outputs.plain["host"], news, old), state.assumed(old))
         live["ipAddresses"] = ahead.view["properties"]["ipAddresses"]
         return state.outputs_of(live, old.facts, news, old)
 
-    async def delete(self, step: Step, old: Stored) -> None:
-        await Writing(self._kind, self._services, step).delete(old)
+    async def delete(self, request: Request, old: Stored) -> None:
+        await Writing(self._kind, self._services, request).delete(old)
 
-    def _outlook(self, step: Step, old: Stored, news: Values, ignored: Collection[str]) -> Outlook:
-        return diff.outlook(step.urn, old, news, ignored, self._findings.get(step.urn, Findings()))
+    def _update_plan(self, request: Request, old: Stored, news: Values, ignored: Collection[str]) -> UpdatePlan:
+        return diff.update_plan(request.urn, old, news, ignored, self._findings.get(request.urn, Findings()))
 
-    async def _ask_fleet(self, step: Step, old: Stored, news: Values, ignored: Collection[str]) -> Findings:
+    async def _ask_fleet(self, request: Request, old: Stored, news: Values, ignored: Collection[str]) -> Findings:
         wanted, left_alone = state.wanted_of(news), state.ignored_names(news, ignored)
         if old.facts.get("away"):
             groups = old.facts.get("groups", {})
             self._services.rolling.note_absence(
-                {"id": old.id, "name": step.name, "owner": step.urn, "groups": groups, "away": True}
+                {"id": old.id, "name": request.name, "owner": request.urn, "groups": groups, "away": True}
             )
-        destination = await self._siting.destination(step, old, news, "host" not in left_alone | news.unknown)
+        destination = await self._scheduling.destination(request, old, news, "host" not in left_alone | news.unknown)
         is_first = "minion" in wanted and "minion" not in {*old.outputs.plain, *left_alone}
         findings = Findings(destination, new_way=await self._new_way(old, wanted.get("host")))
         if not (is_first and old.facts.get("unrecorded")):
@@ -149,30 +151,30 @@ class GuestResource:
             return None
         return host if (await self._hosts.describe(host))["machine"] == old.facts["machine"] else None
 
-    async def _check_new_guest(self, step: Step, inputs: Values) -> None:
-        wanted, host = state.wanted_of(inputs), await self._siting.of_new_guest(step, inputs)
+    async def _check_new_guest(self, request: Request, inputs: Values) -> None:
+        wanted, host = state.wanted_of(inputs), await self._scheduling.of_new_guest(request, inputs)
         if "minion" in wanted and (minion := state.minion_id_of(wanted)):
-            await self._services.keys.require_free(minion, step.urn, self._deleted_first.get(step.urn))
+            await self._services.keys.require_free(minion, request.urn, self._deleted_first.get(request.urn))
         if "minion" in wanted and host:
-            await self._warn_of_masters(step, wanted["minion"], host)
-        if step.urn not in self._deleted_first or not host or inputs.unknown & {*IMAGE_PROPERTIES}:
+            await self._warn_of_masters(request, wanted["minion"], host)
+        if request.urn not in self._deleted_first or not host or inputs.unknown & {*IMAGE_PROPERTIES}:
             return
         # The old guest is deleted before the new one is tried.
-        item = new_item("check_image", {"driver": self._kind.driver, "intent": state.intent_of(step.urn, inputs)})
+        item = new_item("check_image", {"driver": self._kind.driver, "intent": state.intent_of(request.urn, inputs)})
         try:
-            await self._services.dispatcher.call(host, READ, item, step.status)
+            await self._services.dispatcher.call(host, READ, item, request.status)
         except HostError as error:
             raise InvalidInputs(("image", f"the new guest could not be made: {error.message}")) from None
 
-    async def _warn_of_masters(self, step: Step, minion: GuestMinion, host: str) -> None:
+    async def _warn_of_masters(self, request: Request, minion: GuestMinion, host: str) -> None:
         if "masters" not in minion and len(masters := (await self._hosts.describe(host))["masters"]) > 1:
-            step.tell(
+            request.tell(
                 "warning",
                 f"it gets its host's masters {quoted(masters)}, and its key is accepted only on the one that the "
                 "provider reaches. Accept it on the others with salt-key, or give minion.masters",
             )
 
-    async def _check_update(self, step: Step, old: Stored, news: Values, ahead: Outlook) -> None:
+    async def _check_update(self, request: Request, old: Stored, news: Values, ahead: UpdatePlan) -> None:
         """What Check cannot know, since it does not get the outputs."""
         live, wanted = ahead.view["properties"], ahead.intent["wanted"]
         if "host" not in news.plain and ahead.plan.steps:
@@ -185,7 +187,7 @@ class GuestResource:
                     f"it cannot migrate from {live['driver']} to {there['driver']}; set hostUpdatePolicy to REPLACE"
                 )
                 raise InvalidInputs(("host", reason))
-            if failures := moving_misfits(live, there):
+            if failures := moving_problems(live, there):
                 raise InvalidInputs(*((name, f"it moves with those it has, and {why}") for name, why in failures))
         if minion := state.new_minion_id(ahead.view, ahead.plan):
-            await self._services.keys.require_free(minion, step.urn, old.id)
+            await self._services.keys.require_free(minion, request.urn, old.id)

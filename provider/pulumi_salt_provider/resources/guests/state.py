@@ -3,8 +3,12 @@
 from collections.abc import Collection, Mapping
 from typing import Any, cast
 
-from pulumi_salt_host.contract.concealing import concealed_paths, reveal
-from pulumi_salt_host.contract.messages import (
+from pulumi_salt_host.plan.changes import Kind
+from pulumi_salt_host.plan.disks import match_disks
+from pulumi_salt_host.plan.nics import match_nics, only_told
+from pulumi_salt_host.plan.planner import Plan
+from pulumi_salt_host.protocol.concealing import concealed_paths, reveal
+from pulumi_salt_host.protocol.messages import (
     ORIGIN_PROPERTIES,
     SIZES,
     TOLD_PROPERTIES,
@@ -13,20 +17,16 @@ from pulumi_salt_host.contract.messages import (
     Intent,
     Known,
 )
-from pulumi_salt_host.contract.properties import GuestProperties, VirtualMachineDisk
-from pulumi_salt_host.contract.words import minion_id, stack_of
-from pulumi_salt_host.plan.changes import Kind
-from pulumi_salt_host.plan.disks import match_disks
-from pulumi_salt_host.plan.nics import match_nics, only_told
-from pulumi_salt_host.plan.planner import Plan
+from pulumi_salt_host.protocol.properties import GuestProperties, VirtualMachineDisk
+from pulumi_salt_host.protocol.words import minion_id, stack_of
 from pulumi_salt_provider.fleet.joining import JOINED_OUTPUTS
 from pulumi_salt_provider.fleet.placement import groups_of
+from pulumi_salt_provider.framework.naming import filled
+from pulumi_salt_provider.framework.resource import FACTS, Stored
+from pulumi_salt_provider.framework.values import Path, Values, as_paths, respelt, to_mib, with_secrets
 from pulumi_salt_provider.models.any_guest import AnyGuest
 from pulumi_salt_provider.models.base import Mark
 from pulumi_salt_provider.models.shapes import marked
-from pulumi_salt_provider.resources.base import FACTS, Stored
-from pulumi_salt_provider.resources.naming import filled
-from pulumi_salt_provider.resources.values import Path, Values, as_paths, respelt, to_mib, with_secrets
 
 FLAVOR_ID = "__flavorId"
 # Only for a machine in a cloud.

@@ -3,20 +3,20 @@
 from contextlib import nullcontext, suppress
 from typing import Any
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.messages import GuestView, Intent, Known, LedgerEntry, WriteResult, as_failure
-from pulumi_salt_host.contract.words import stack_of
 from pulumi_salt_host.plan.rules import Impact
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.messages import GuestView, Intent, Known, LedgerEntry, WriteResult, as_failure
+from pulumi_salt_host.protocol.words import stack_of
 from pulumi_salt_provider.errors import ProviderError
 from pulumi_salt_provider.fleet.joining import Joining
 from pulumi_salt_provider.fleet.moving import Mover
 from pulumi_salt_provider.fleet.rolling import Member
-from pulumi_salt_provider.resources import undelivered
-from pulumi_salt_provider.resources.base import PartialFailure, Services, Step, Stored
+from pulumi_salt_provider.framework import undelivered
+from pulumi_salt_provider.framework.resource import PartialFailure, Request, Services, Stored
+from pulumi_salt_provider.framework.values import Values
 from pulumi_salt_provider.resources.guests import state
-from pulumi_salt_provider.resources.guests.diff import Outlook
+from pulumi_salt_provider.resources.guests.diff import UpdatePlan
 from pulumi_salt_provider.resources.guests.kinds import GuestKind
-from pulumi_salt_provider.resources.values import Values
 from pulumi_salt_provider.transport.dispatcher import new_item
 
 
@@ -42,51 +42,51 @@ def _outputs(result: WriteResult, host: str, urn: str, inputs: Values, old: Stor
 
 
 class Writing:
-    def __init__(self, kind: GuestKind, services: Services, step: Step) -> None:
+    def __init__(self, kind: GuestKind, services: Services, request: Request) -> None:
         self._driver = kind.driver
         self._services = services
         self._hosts = services.hosts[kind.driver]
-        self._step = step
-        self._last_request = ""
+        self._request = request
+        self._last_item = ""
         self._known: Known = {}
 
     async def create(self, host: str, inputs: Values) -> tuple[str, Values]:
-        step, intent = self._step, await self._with_salt_series(state.intent_of(self._step.urn, inputs))
+        request, intent = self._request, await self._with_salt_series(state.intent_of(self._request.urn, inputs))
         forerunners = []
         if "minion" in intent["wanted"]:
-            forerunners = await self._services.keys.forerunners(step.urn, str(state.minion_id_of(intent["wanted"])))
-        if earlier := undelivered.noted(step.urn):
+            forerunners = await self._services.keys.forerunners(request.urn, str(state.minion_id_of(intent["wanted"])))
+        if earlier := undelivered.noted(request.urn):
             self._known = {"undelivered": earlier}
         try:
-            result: WriteResult = await self._write(host, "create", owner=step.urn, intent=intent)
+            result: WriteResult = await self._write(host, "create", owner=request.urn, intent=intent)
         except HostError as error:
             if error.code is Code.CONFLICT:
-                command = step.import_command(f"{host}/{intent['wanted']['name']}")
+                command = request.import_command(f"{host}/{intent['wanted']['name']}")
                 raise ProviderError(f"name: {error.message}. Give another name, or take it over: {command}") from None
             raise
-        guest_id, request = result["guest"]["id"], self._last_request
+        guest_id, item_id = result["guest"]["id"], self._last_item
         await self._warn_of_twins(host, result, was_placed="host" not in inputs.plain)
         if "minion" in intent["wanted"]:
             await self._accept_key(host, result, forerunners)
             if "failure" not in result:
-                result = await self._write(host, "finish_create", guest_id=guest_id, request=request, intent=intent)
-                request = self._last_request
+                result = await self._write(host, "finish_create", guest_id=guest_id, request=item_id, intent=intent)
+                item_id = self._last_item
         await self._await_return(host, result, intent)
         # From here on no other create takes it up. Without this, the id must not reach the engine.
-        undelivered.note(step.urn, guest_id)
-        await self._services.dispatcher.write(host, "confirm", driver=self._driver, guest_id=guest_id, request=request)
+        undelivered.note(request.urn, guest_id)
+        await self._services.dispatcher.write(host, "confirm", driver=self._driver, guest_id=guest_id, request=item_id)
         # A second Ctrl-C may come before the engine has saved it.
         if not self._services.dispatcher.is_cancelled:
-            undelivered.forget(step.urn, guest_id)
+            undelivered.forget(request.urn, guest_id)
         result["guest"]["facts"].pop("unconfirmed", None)
-        return guest_id, _outputs(result, host, step.urn, inputs, None)
+        return guest_id, _outputs(result, host, request.urn, inputs, None)
 
-    async def update(self, old: Stored, news: Values, ahead: Outlook) -> Values:
-        self._known = state.known_of(self._step.urn, old)
+    async def update(self, old: Stored, news: Values, ahead: UpdatePlan) -> Values:
+        self._known = state.known_of(self._request.urn, old)
         intent, is_away, turn = await self._with_salt_series(ahead.intent), bool(old.facts.get("away")), None
         if group := intent["groups"].get("spread"):
-            member = Member(group, old.id, self._step.name, is_away, ahead.plan.impact > Impact.LIVE)
-            turn = self._services.rolling.updating(member, self._step.status)
+            member = Member(group, old.id, self._request.name, is_away, ahead.plan.impact > Impact.LIVE)
+            turn = self._services.rolling.updating(member, self._request.status)
             intent = {**intent, "rolled": is_away or member.is_interrupted}
         async with turn or nullcontext():
             host, moved = await self._bring_to_host(old, ahead)
@@ -101,14 +101,14 @@ class Writing:
                 _fail(result, error)
             await self._accept_key(host, result, [])
             await self._await_return(host, result, intent)
-            return _outputs(result, host, self._step.urn, news, old)
+            return _outputs(result, host, self._request.urn, news, old)
 
     async def delete(self, old: Stored) -> None:
-        self._known, outputs = state.known_of(self._step.urn, old), old.outputs.plain
+        self._known, outputs = state.known_of(self._request.urn, old), old.outputs.plain
         try:
             await self._delete_guest(old)
         except _Kept as reason:
-            self._step.tell("warning", str(reason))
+            self._request.tell("warning", str(reason))
             return
         if "minion" in outputs or "minion" in old.inputs.plain:
             known = {outputs["minionId"]: old.facts["minionKey"]} if "minionId" in outputs else {}
@@ -118,7 +118,7 @@ class Writing:
         told = {
             "guest_id": stored.id,
             "entry": stored.facts["entry"],
-            "resource": self._step.urn if is_present else None,
+            "resource": self._request.urn if is_present else None,
         }
         try:
             await self._write(stored.outputs.plain["host"], "note_import", **told)
@@ -131,7 +131,7 @@ class Writing:
             return intent
         return {**intent, "saltSeries": await self._services.keys.salt_series()}
 
-    async def _bring_to_host(self, old: Stored, ahead: Outlook) -> tuple[str, GuestView | None]:
+    async def _bring_to_host(self, old: Stored, ahead: UpdatePlan) -> tuple[str, GuestView | None]:
         """With the guest as it is there, if that is not the host that the state has."""
         stated, mover = old.outputs.plain["host"], self._mover(old.id)
         wanted = ahead.intent["wanted"].get("host", stated)
@@ -149,7 +149,7 @@ class Writing:
             found = await mover.move(found[0], wanted, ahead.intent, ahead.plan.ceiling)
         return found[0], None if found[0] == stated else found[1]
 
-    async def _converge(self, host: str, old: Stored, intent: Intent, ahead: Outlook) -> WriteResult:
+    async def _converge(self, host: str, old: Stored, intent: Intent, ahead: UpdatePlan) -> WriteResult:
         live, keys = ahead.view["properties"], self._services.keys
         if "adoptedKey" in intent:
             minion = state.minion_id_of({"minion": intent["wanted"]["minion"], "name": live["name"]})
@@ -157,7 +157,7 @@ class Writing:
             if is_this_guest is False:
                 raise ProviderError(f'minion: "{minion}" is another machine, by its MACs; give another minion.id')
             if is_this_guest is None:
-                self._step.tell(
+                self._request.tell(
                     "warning",
                     f'"{minion}" did not prove to be this guest, yet its key is adopted and will be deleted with it',
                 )
@@ -178,7 +178,7 @@ class Writing:
                 _fail(result, error)
         return result
 
-    async def _update_on(self, host: str, old: Stored, intent: Intent, ahead: Outlook) -> WriteResult:
+    async def _update_on(self, host: str, old: Stored, intent: Intent, ahead: UpdatePlan) -> WriteResult:
         arguments = {"guest_id": old.id, "intent": intent, "ceiling": ahead.plan.ceiling, "was_up": state.was_up(old)}
         while True:
             try:
@@ -259,37 +259,37 @@ class Writing:
 
     async def _warn_of_twins(self, host: str, result: WriteResult, was_placed: bool) -> None:
         twins = {twin_id: (host, name) for twin_id, name in result["twins"].items()}
-        for other, twin in await self._services.placer.made_for(self._step.urn, self._driver) if was_placed else ():
+        for other, twin in await self._services.placer.made_for(self._request.urn, self._driver) if was_placed else ():
             twins |= {} if other == host else {twin["id"]: (other, twin["name"])}
         for twin_id, (place, name) in twins.items():
-            if not self._services.claims.entries(twin_id):
-                self._step.tell(
+            if not self._services.delete_guard.entries(twin_id):
+                self._request.tell(
                     "warning",
                     f'"{name}" on "{place}" was made for this resource too. Unless this run replaces it, no stack '
                     f"may have it: delete it by hand, or import it as {place}/{name}",
                 )
 
     def _entry(self, host: str, guest_id: str, key: str) -> LedgerEntry:
-        return {"key": key, "guest": guest_id, "host": host, "driver": self._driver, "resource": self._step.urn}
+        return {"key": key, "guest": guest_id, "host": host, "driver": self._driver, "resource": self._request.urn}
 
     def _joining(self, minion: str) -> Joining:
-        return Joining(self._services.dispatcher, minion, self._step.timeout, self._step.status)
+        return Joining(self._services.dispatcher, minion, self._request.timeout, self._request.status)
 
     def _mover(self, guest_id: str) -> Mover:
-        return Mover(self._services.dispatcher, self._write, lambda text: self._step.tell("warning", text), guest_id)
+        return Mover(self._services.dispatcher, self._write, lambda text: self._request.tell("warning", text), guest_id)
 
     async def _write(self, host: str, operation: str, /, **arguments: Any) -> Any:
-        item = new_item(operation, {"driver": self._driver, **arguments}, self._step.timeout)
-        self._last_request, item["known"] = item["id"], self._known
+        item = new_item(operation, {"driver": self._driver, **arguments}, self._request.timeout)
+        self._last_item, item["known"] = item["id"], self._known
         try:
-            result = await self._hosts.write(host, item, self._step.status)
+            result = await self._hosts.write(host, item, self._request.status)
         finally:
             self._hosts.note_write(host)
         if isinstance(result, dict):
             if "keptBecause" in result:
                 raise _Kept(result["keptBecause"])
             for note in result.get("notes", []):
-                self._step.tell("info", note)
+                self._request.tell("info", note)
             if failure := result.get("failure"):
                 failure["message"] = f'host "{host}": {failure["message"]}'
         return result

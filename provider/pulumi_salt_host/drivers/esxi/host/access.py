@@ -4,8 +4,8 @@ from typing import Any
 
 from pyVmomi import vim
 
-from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.drivers.esxi.host.managers import Managers
+from pulumi_salt_host.protocol.errors import Code, HostError
 
 _KEYS_FILE = "/host/ssh_root_authorized_keys"
 _FREE_EDITIONS = ("esxBasic", "esx.hypervisor")

@@ -3,21 +3,28 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.esxi import HostIntent, HostPlan, HostStep, HostView, HostWrite, Memory, Settings
-from pulumi_salt_host.contract.messages import as_failure
+from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.esxi.driver import EsxiDriver
-from pulumi_salt_host.drivers.esxi.host import access, maintenance, network
+from pulumi_salt_host.drivers.esxi.host import access, differences, maintenance, network
+from pulumi_salt_host.drivers.esxi.host.differences import Paths, at, dotted
 from pulumi_salt_host.drivers.esxi.host.journal import Journal
 from pulumi_salt_host.drivers.esxi.host.managers import Managers
+from pulumi_salt_host.drivers.esxi.host.messages import (
+    HostIntent,
+    HostPlan,
+    HostStep,
+    HostView,
+    HostWrite,
+    Memory,
+    Settings,
+)
+from pulumi_salt_host.drivers.esxi.host.preconditions import survey
 from pulumi_salt_host.drivers.esxi.host.reading import read_view
 from pulumi_salt_host.drivers.esxi.host.rules import Judge, needs_maintenance
 from pulumi_salt_host.drivers.esxi.host.sections import SECTIONS
-from pulumi_salt_host.drivers.esxi.host.surroundings import survey
-from pulumi_salt_host.plan import host_settings
-from pulumi_salt_host.plan.host_settings import Paths, at, differences, dotted
 from pulumi_salt_host.plan.rules import Impact
-from pulumi_salt_host.task import Task
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.messages import as_failure
 
 _SECRETS = ("licenseKey", "rootPassword")
 
@@ -34,7 +41,7 @@ class Convergence:
         self._managers = Managers(driver.session)
         self._task = task
         self._id = hardware_id
-        self._journal = Journal(driver.site.state_folder, hardware_id, owner)
+        self._journal = Journal(driver.context.state_folder, hardware_id, owner)
         self._has_password = False
 
     def plan(self, intent: HostIntent) -> HostPlan:
@@ -57,7 +64,7 @@ class Convergence:
                     f"{dotted(step['path'])} would now be {step['impact']}, since {step['reason']}. "
                     "Nothing was changed; refresh, and preview again",
                 )
-        memory = host_settings.remembered(memory, judge.live, wanted)
+        memory = differences.remembered(memory, judge.live, wanted)
         if judge.steps:
             self._journal.keep(memory, intent["memory"], wanted, judge.steps)
         failure = self._attempt(wanted, judge.steps, list(SECTIONS))
@@ -78,7 +85,7 @@ class Convergence:
     def restore(self, memory: Memory) -> None:
         memory = self._journal.recall(memory, {})
         view = self._read(memory["baseline"])
-        wanted = host_settings.normalized(host_settings.restoration(memory, view["settings"]), view["optionTypes"])
+        wanted = differences.normalized(differences.restoration(memory, view["settings"]), view["optionTypes"])
         judge = self._judge(view, wanted, memory, ())
         _refuse(replace(judge, is_restoring=True))
         # The old licence may be the free one, so it comes last.
@@ -99,7 +106,7 @@ class Convergence:
 
     def _look(self, intent: HostIntent) -> tuple[HostView, Settings, Memory]:
         view = self._read(intent["wanted"])
-        wanted = host_settings.effective(intent["wanted"], intent["held"], view["optionTypes"])
+        wanted = differences.effective(intent["wanted"], intent["held"], view["optionTypes"])
         login = self._session.access
         # The login has just proved it, and a host may refuse a password that it has had before.
         if login.username == "root" and {login.password, login.next_password} - {None} == {wanted.get("rootPassword")}:
@@ -110,7 +117,7 @@ class Convergence:
     def _judge(self, view: HostView, wanted: Settings, memory: Memory, held: Paths) -> Judge:
         # Maintenance mode that we still have to leave is not the host's own state.
         live = view["settings"] | ({"maintenanceMode": False} if self._journal.owes_exit else {})
-        steps = differences(live, wanted, memory["made"], held)
+        steps = differences.differences(live, wanted, memory["made"], held)
         return Judge(live, wanted, steps, survey(self._managers, view, wanted, steps), held)
 
     def _attempt(self, wanted: Settings, steps: Sequence[HostStep], order: Sequence[str]) -> HostError | None:
@@ -157,10 +164,10 @@ class Convergence:
         if name not in wanted:
             return
         live = SECTIONS[name].read(self._managers, wanted[name])
-        if steps := differences({name: live}, {name: wanted[name]}):
+        if steps := differences.differences({name: live}, {name: wanted[name]}):
             self._task.report(f"setting {name}")
             self._task.checkpoint()
-            changes = host_settings.nested({tuple(step["path"]): step["after"] for step in steps})
+            changes = differences.nested({tuple(step["path"]): step["after"] for step in steps})
             # Any write to dns that does not ask for DHCP turns it off.
             if name == "dns":
                 changes[name] = wanted[name]
@@ -172,7 +179,7 @@ class Convergence:
 
     def _unmet(self, view: HostView, wanted: Settings, memory: Memory, held: Paths) -> HostError | None:
         readable = {name: value for name, value in wanted.items() if name != "rootPassword"}
-        if left := differences(view["settings"], readable, memory["made"], held):
+        if left := differences.differences(view["settings"], readable, memory["made"], held):
             names = ", ".join(dotted(step["path"]) for step in left)
             return HostError(Code.FAILED, f"{names}: the host accepted the change, but reads back otherwise")
         return None

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from pulumi_salt_host.contract.esxi import Settings
 from pulumi_salt_host.drivers.esxi.host import options, services
+from pulumi_salt_host.drivers.esxi.host.differences import SYSLOG_OPTIONS
 from pulumi_salt_host.drivers.esxi.host.esxcli import esxcli
 from pulumi_salt_host.drivers.esxi.host.managers import Managers
+from pulumi_salt_host.drivers.esxi.host.messages import Settings
 from pulumi_salt_host.drivers.esxi.host.network import FIRST_INTERFACE
-from pulumi_salt_host.plan.host_settings import SYSLOG_OPTIONS
 
 _COLLECTOR_PORT = 6500
 

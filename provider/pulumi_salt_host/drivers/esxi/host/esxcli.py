@@ -4,8 +4,8 @@ from typing import Any
 from xml.etree import ElementTree
 from xml.sax.saxutils import escape
 
-from pulumi_salt_host.contract.errors import Code, HostError
 from pulumi_salt_host.drivers.esxi.session import Session
+from pulumi_salt_host.protocol.errors import Code, HostError
 
 
 def _element(name: str, text: str) -> str:

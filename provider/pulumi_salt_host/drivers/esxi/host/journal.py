@@ -7,11 +7,11 @@ from pathlib import Path
 
 from cryptography.exceptions import InvalidTag
 
-from pulumi_salt_host.contract.esxi import HostStep, Memory, Settings
-from pulumi_salt_host.contract.merging import merged
-from pulumi_salt_host.contract.wire import Seal
-from pulumi_salt_host.files import file_name, read_json, write_json
-from pulumi_salt_host.plan.host_settings import at, flatten, nested, restorable
+from pulumi_salt_host.core.files import file_name, read_json, write_json
+from pulumi_salt_host.drivers.esxi.host.differences import at, flatten, nested, restorable
+from pulumi_salt_host.drivers.esxi.host.messages import HostStep, Memory, Settings
+from pulumi_salt_host.protocol.merging import merged
+from pulumi_salt_host.protocol.wire import Seal
 
 _FORMAT = 1
 

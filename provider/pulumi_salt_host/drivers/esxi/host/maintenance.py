@@ -2,10 +2,10 @@
 
 from pyVmomi import vim
 
+from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.esxi.host.journal import Journal
 from pulumi_salt_host.drivers.esxi.host.reading import is_in_maintenance
 from pulumi_salt_host.drivers.esxi.session import Session
-from pulumi_salt_host.task import Task
 
 # A host waits for its virtual machines to stop, and one may have started since the plan.
 _SECONDS = 300

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from pulumi_salt_host.contract.esxi import HostIntent, HostPlan, HostView, HostWrite, Memory, Settings
-from pulumi_salt_host.contract.properties import EsxiHostProperties
+from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.esxi.host.journal import Journal
+from pulumi_salt_host.drivers.esxi.host.messages import HostIntent, HostPlan, HostView, HostWrite, Memory, Settings
 from pulumi_salt_host.drivers.esxi.host.secrecy import note_secrets, secret_paths
-from pulumi_salt_host.jobs.operations import outdated
 from pulumi_salt_host.plan.rules import Impact
-from pulumi_salt_host.task import Task
+from pulumi_salt_host.protocol.properties import EsxiHostProperties
+from pulumi_salt_host.salt.operations import outdated
 
 if TYPE_CHECKING:
     from pulumi_salt_host.drivers.esxi.driver import EsxiDriver
@@ -42,10 +42,10 @@ def read_host(
     if declared is None:
         return {
             **reading.read_for_import(host, found),
-            "secretPaths": secret_paths(driver.site.state_folder, driver.machine),
+            "secretPaths": secret_paths(driver.context.state_folder, driver.host_fingerprint),
         }
     _require_known(declared)
-    return reading.read_view(host, found, declared, Journal(driver.site.state_folder, found, owner).is_open)
+    return reading.read_view(host, found, declared, Journal(driver.context.state_folder, found, owner).is_open)
 
 
 def plan_host(driver: "EsxiDriver", task: Task, host_intent: HostIntent) -> HostPlan:
@@ -63,13 +63,13 @@ def apply_host(
     _require_known(host_intent["wanted"])
     with _locked(driver, task, hardware_id, host_intent["owner"]) as host:
         if secret := host_intent.get("secretPaths"):
-            note_secrets(driver.site.state_folder, driver.machine, secret)
+            note_secrets(driver.context.state_folder, driver.host_fingerprint, secret)
         return host.apply(host_intent, Impact[ceiling])
 
 
 def confirm_host(driver: "EsxiDriver", task: Task, hardware_id: str, owner: str) -> None:
     """The state is about to have all that the journal has."""
-    Journal(driver.site.state_folder, hardware_id, owner).close()
+    Journal(driver.context.state_folder, hardware_id, owner).close()
 
 
 def restore_host(driver: "EsxiDriver", task: Task, hardware_id: str, owner: str, memory: Memory) -> None:
@@ -80,7 +80,7 @@ def restore_host(driver: "EsxiDriver", task: Task, hardware_id: str, owner: str,
 
 def release_host(driver: "EsxiDriver", task: Task, hardware_id: str, owner: str) -> None:
     """Leaves the settings as they are, and ends what a write that was cut short still owes."""
-    if Journal(driver.site.state_folder, hardware_id, owner).is_open:
+    if Journal(driver.context.state_folder, hardware_id, owner).is_open:
         with _locked(driver, task, hardware_id, owner) as host:
             host.release()
 

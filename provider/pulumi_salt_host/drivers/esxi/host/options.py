@@ -6,8 +6,8 @@ from typing import Any
 
 from pyVmomi import vim
 
-from pulumi_salt_host.contract.esxi import Settings
 from pulumi_salt_host.drivers.esxi.host.managers import Managers
+from pulumi_salt_host.drivers.esxi.host.messages import Settings
 from pulumi_salt_host.drivers.esxi.host.rules import OptionLimits
 
 # A bool is an int too, so it comes first.

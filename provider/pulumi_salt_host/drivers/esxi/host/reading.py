@@ -2,13 +2,13 @@
 
 from pyVmomi import vim, vmodl
 
-from pulumi_salt_host.contract.errors import Code, HostError
-from pulumi_salt_host.contract.esxi import HostView, Settings, another_machine
-from pulumi_salt_host.contract.properties import EsxiHostDatastore, EsxiHostProperties
 from pulumi_salt_host.drivers.esxi.host import options
 from pulumi_salt_host.drivers.esxi.host.managers import Managers
+from pulumi_salt_host.drivers.esxi.host.messages import HostView, Settings, another_machine
 from pulumi_salt_host.drivers.esxi.host.sections import SECTIONS
 from pulumi_salt_host.drivers.esxi.session import Session
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.properties import EsxiHostDatastore, EsxiHostProperties
 
 _MIB = 1024**2
 _ALSO_IMPORTED = ("sshAuthorizedKeys", "syslog", "coreDump", "vmotion", "vsan")

@@ -4,10 +4,10 @@ import ipaddress
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from pulumi_salt_host.contract.esxi import HostStep, Settings
-from pulumi_salt_host.contract.merging import merged
-from pulumi_salt_host.contract.words import nearest, quoted
-from pulumi_salt_host.plan.host_settings import NETWORKS, TWINS, Paths, at, dotted, option_text, within
+from pulumi_salt_host.drivers.esxi.host.differences import NETWORKS, TWINS, Paths, at, dotted, option_text, within
+from pulumi_salt_host.drivers.esxi.host.messages import HostStep, Settings
+from pulumi_salt_host.protocol.merging import merged
+from pulumi_salt_host.protocol.words import nearest, quoted
 
 API_RULESET = "vSphereClient"
 _API_SERVICES = ("hostd", "rhttpproxy", "envoy")
@@ -25,7 +25,7 @@ class OptionLimits:
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class Preconditions:
     """What a plan depends on beyond the settings."""
 
     user: str = "root"
@@ -65,7 +65,7 @@ class Judge:
     live: Settings
     wanted: Settings
     steps: Sequence[HostStep]
-    around: Surroundings
+    around: Preconditions
     held: Paths = ()
     is_restoring: bool = False
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pulumi_salt_host.files import file_name, read_json, write_json
+from pulumi_salt_host.core.files import file_name, read_json, write_json
 
 _FORMAT = 1
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from pyVmomi import vim
 
-from pulumi_salt_host.contract.esxi import Settings
 from pulumi_salt_host.drivers.esxi.host.managers import Managers
+from pulumi_salt_host.drivers.esxi.host.messages import Settings
 
 # An empty list means anyone, so a ruleset that admits nobody reads as an address that nobody has.
 _NOBODY = ["0.0.0.0"]

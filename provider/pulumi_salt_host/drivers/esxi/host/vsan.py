@@ -4,8 +4,8 @@ from typing import Any
 
 from pyVmomi import vim
 
-from pulumi_salt_host.contract.esxi import Settings
 from pulumi_salt_host.drivers.esxi.host.managers import Managers
+from pulumi_salt_host.drivers.esxi.host.messages import Settings
 
 
 def _eligible_disks(managers: Managers) -> list[Any]:

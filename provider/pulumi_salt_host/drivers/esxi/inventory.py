@@ -1,0 +1,105 @@
+"""Finds and reconfigures the host's virtual machines, each of which carries its record."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pyVmomi import vim, vmodl
+
+from pulumi_salt_host.drivers.esxi.machine import PATHS, RECORD_KEY, Machine
+from pulumi_salt_host.drivers.esxi.session import Found, Session
+from pulumi_salt_host.guests.carried_records import CarriedRecords, packed
+from pulumi_salt_host.guests.records import Record
+from pulumi_salt_host.protocol.errors import Code, HostError
+
+_AUTOSTART = "config.autoStart"
+_PATHS = {vim.VirtualMachine: PATHS, vim.HostSystem: ("name", _AUTOSTART)}
+
+
+def as_options(values: Mapping[str, str]) -> list[Any]:
+    return [vim.option.OptionValue(key=key, value=value) for key, value in values.items()]
+
+
+def unreadable(machine: Machine) -> HostError:
+    state = machine.values.get("runtime.connectionState")
+    return HostError(Code.FAILED, f'the machine "{machine.name}" is {state}; mend its datastore, or unregister it')
+
+
+def twins(guest_id: str) -> HostError:
+    return HostError(Code.CONFLICT, f"several machines have the UUID {guest_id}; give the copy a new one")
+
+
+class Machines(CarriedRecords):
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._handles: dict[str, Any] = {}
+
+    def all(self) -> list[Machine]:
+        return self._machines(self._session.read_with_host("vm", _PATHS))
+
+    def find(self, guest_id: str) -> Machine | None:
+        if is_new_handle := guest_id not in self._handles:
+            found = self._session.content.searchIndex.FindAllByUuid(None, guest_id, True, False)
+            if len(found) > 1:
+                raise twins(guest_id)
+            if not found:
+                return None
+            self._handles[guest_id] = found[0]
+        targets = self._handles[guest_id], self._session.host
+        starts = [vmodl.query.PropertyCollector.ObjectSpec(obj=target) for target in targets]
+        try:
+            (machine,) = self._machines(self._session.retrieve(starts, _PATHS))
+        except vmodl.fault.ManagedObjectNotFound:
+            # It may have been registered anew.
+            del self._handles[guest_id]
+            return None if is_new_handle else self.find(guest_id)
+        if not machine.is_readable:
+            raise unreadable(machine)
+        return machine
+
+    def user_of(self, path: str, other_than: str) -> str | None:
+        for machine in self.all():
+            if machine.id != other_than and path in machine.disk_files:
+                return f'the machine "{machine.name}"'
+        return None
+
+    def reconfigure(self, machine: Machine, **changes: Any) -> None:
+        self._session.finish(machine.handle.Reconfigure(vim.vm.ConfigSpec(**changes)))
+
+    def set_options(self, machine: Machine, options: Mapping[str, str]) -> None:
+        known = machine.options
+        if changed := {key: value for key, value in options.items() if known.get(key) != value}:
+            self.reconfigure(machine, extraConfig=as_options(changed))
+
+    def set_autostart(self, machine: Machine, wanted: bool) -> None:
+        manager = vim.host.AutoStartManager
+        entry = manager.AutoPowerInfo(
+            key=machine.handle,
+            startAction="powerOn" if wanted else "none",
+            **dict.fromkeys(("startOrder", "startDelay", "stopDelay"), -1),
+            **dict.fromkeys(("stopAction", "waitForHeartbeat"), "systemDefault"),
+        )
+        # No machine starts by itself unless the host's own switch is on.
+        defaults = manager.SystemDefaults(enabled=True) if wanted else None
+        (handle,) = self._session.read(self._session.host, "configManager.autoStartManager").values()
+        handle.Reconfigure(manager.Config(defaults=defaults, powerInfo=[entry]))
+
+    def load(self, guest_id: str) -> Record | None:
+        machine = self.find(guest_id)
+        return machine.record() if machine else None
+
+    def save(self, record: Record) -> None:
+        if machine := self.find(record["id"]):
+            self.set_options(machine, {RECORD_KEY: packed(record)})
+
+    def carriers(self) -> list[Machine]:
+        return self.all()
+
+    def _machines(self, found: Found) -> list[Machine]:
+        autostart = next(values for target, values in found if isinstance(target, vim.HostSystem)).get(_AUTOSTART)
+        entries = autostart.powerInfo if autostart and autostart.defaults and autostart.defaults.enabled else []
+        started = [entry.key for entry in entries if entry.startAction.lower() == "poweron"]
+        return [
+            Machine(target, values, target in started)
+            for target, values in found
+            if isinstance(target, vim.VirtualMachine)
+        ]

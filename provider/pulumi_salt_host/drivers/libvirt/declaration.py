@@ -1,0 +1,59 @@
+"""What libvirt can change, and at what impact."""
+
+from collections.abc import Iterator
+
+from pulumi_salt_host.plan.changes import Change, Kind
+from pulumi_salt_host.plan.common_rules import MACHINE_RULES, image_limits, no_link, outside_clouds
+from pulumi_salt_host.plan.rules import Impact, Rule, Rules, Situation, reboot
+from pulumi_salt_host.protocol.properties import GuestProperties
+from pulumi_salt_host.protocol.words import format_size
+
+# Linux and Windows bring added memory online in whole blocks.
+MEMORY_BLOCK = 128
+
+
+def _beyond_vcpus(situation: Situation, change: Change) -> str | None:
+    limit = situation.live["maxVcpus"]
+    return f"that is beyond its headroom (maxVcpus {limit})" if change.after > limit else None
+
+
+def _beyond_memory(situation: Situation, change: Change) -> str | None:
+    limit = situation.live["maxMemory"]
+    added = change.after - change.before - situation.facts.get("ballooned", 0)
+    if added <= 0:
+        return None
+    if change.after > limit:
+        return f"that is beyond its headroom (maxMemory {format_size(limit)})"
+    if not situation.facts.get("freeMemorySlots"):
+        return "it has no free memory slot"
+    return f"only multiples of {MEMORY_BLOCK}MiB can be added while it runs" if added % MEMORY_BLOCK else None
+
+
+def _no_free_port(situation: Situation, change: Change) -> str | None:
+    needed = sum(other.kind in (Kind.NIC_ADD, Kind.DISK_ADD) for other in situation.changes)
+    return "it has too few free PCI ports" if needed > situation.facts.get("freePorts", 0) else None
+
+
+def _below_size(situation: Situation, change: Change) -> str | None:
+    size = {**situation.live, **situation.wanted}["vcpus" if change.property == "maxVcpus" else "memory"]
+    return "it is below the machine's size; raise it" if change.after < size else None
+
+
+def limits(wanted: GuestProperties, is_new: bool) -> Iterator[tuple[str, str]]:
+    yield from outside_clouds(wanted)
+    yield from image_limits(wanted)
+
+
+RULES: Rules = {
+    **MACHINE_RULES,
+    Kind.PENDING: Rule(Impact.LIVE, "its saved definition is put back"),
+    Kind.RENAME: reboot("a machine cannot be renamed while it runs"),
+    Kind.CPU_MODEL: reboot("the CPU model is set at start"),
+    Kind.HEADROOM: reboot("headroom is set at start", _below_size),
+    Kind.MEMORY_GROW: Rule(Impact.LIVE, hardware=True, reboot_reason=_beyond_memory),
+    Kind.VCPUS_GROW: Rule(Impact.LIVE, hardware=True, reboot_reason=_beyond_vcpus),
+    Kind.NIC_ADD: Rule(Impact.LIVE, hardware=True, reboot_reason=_no_free_port, refusal=no_link),
+    Kind.DISK_ADD: Rule(Impact.LIVE, hardware=True, reboot_reason=_no_free_port),
+    Kind.DISK_RENAME: reboot("a disk's serial is set at start"),
+    Kind.HOST: Rule(Impact.LIVE, "it is migrated"),
+}

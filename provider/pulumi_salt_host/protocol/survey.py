@@ -1,0 +1,83 @@
+"""What a minion tells of itself and all that it runs. Sizes are in MiB."""
+
+from typing import Any, Literal, TypedDict
+
+from pulumi_salt_host.protocol.messages import HostDescription
+from pulumi_salt_host.protocol.properties import PowerState
+
+
+class Pool(TypedDict):
+    name: str
+    size: int
+    free: int
+
+
+class Capacity(TypedDict):
+    vcpus: int
+    memory: int
+    pools: list[Pool]
+
+
+class GuestSummary(TypedDict, total=False):
+    id: str
+    name: str
+    kind: str
+    powerState: PowerState
+    vcpus: int
+    memory: int
+    ipAddresses: list[str]
+    macAddresses: list[str]
+    managed: bool
+    owner: str
+    minionId: str
+    groups: dict[str, str]
+    unconfirmed: bool
+    away: bool
+
+
+class Remains(TypedDict):
+    """Of a guest that the host no longer has, or not yet."""
+
+    id: str
+    owner: str
+    paths: list[str]
+    # Then the guest does not use them, even if another host has it.
+    isFromMove: bool
+
+
+class DriverSurvey(TypedDict, total=False):
+    driver: str
+    endpoint: str | None
+    # Why the rest is missing, or some guests.
+    problem: str
+    capacity: Capacity
+    guests: list[GuestSummary]
+    # Only where guests can be made.
+    description: HostDescription
+    remains: list[Remains]
+
+
+class MinionSurvey(TypedDict):
+    grains: dict[str, Any]
+    sshHostKeys: list[str]
+
+
+class Targeted(TypedDict):
+    # With its nodegroups written out, which only the master knows.
+    expression: str
+    # By what the master remembers of them.
+    minions: list[str]
+
+
+class KnownHosts(TypedDict):
+    """By what the master remembers of its minions."""
+
+    hosts: list[str]
+    # Those that are not known to hold guests, and whose system could.
+    others: list[str]
+    # By host, as far as its grain tells.
+    drivers: dict[str, list[str]]
+
+
+# What `pulumi-salt doctor` prints: a mark, and a sentence with the cure.
+Finding = tuple[Literal["ok", "note", "FAIL"], str]

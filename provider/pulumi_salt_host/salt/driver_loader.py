@@ -1,0 +1,48 @@
+"""Opens the driver that an item asks for."""
+
+import importlib
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+
+from pulumi_salt_host.core.context import MinionContext
+from pulumi_salt_host.drivers import FAMILY
+from pulumi_salt_host.guests.driver import Driver
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.salt.operations import outdated
+
+_CLIENTS = {
+    "esxi": "pyvmomi",
+    "nova": "openstacksdk",
+}
+
+
+def _open(context: MinionContext, asked: str) -> Driver:
+    name = context.only_driver or asked
+    if asked not in FAMILY:
+        raise outdated(f"the driver {asked}")
+    if asked not in (name, FAMILY[name]):
+        raise HostError(Code.NO_DRIVER, f"this needs the driver {asked}, not {name}")
+    if name != FAMILY[name] and not context.only_driver:
+        raise HostError(Code.NO_DRIVER, f"it is no {name} host; give one as ENDPOINT@MINION")
+    if not isinstance(context.settings.get(name) or {}, Mapping):
+        raise HostError(Code.INVALID, f"pulumi:{name} must map each setting to its value; check its YAML")
+    try:
+        module = importlib.import_module(f"pulumi_salt_host.drivers.{name}.driver")
+    except ModuleNotFoundError as error:
+        raise HostError(
+            Code.NO_DRIVER,
+            f"Salt's Python there has no module {error.name}. Install {_CLIENTS.get(name, 'it')} with `salt-pip`; "
+            f"for embedded Salt, install pulumi-salt-provider[{name}]",
+        ) from None
+    driver: Driver = getattr(module, f"{name.title()}Driver")(context)
+    return driver
+
+
+@contextmanager
+def opened(context: MinionContext, name: str, endpoint: str | None) -> Iterator[Driver]:
+    """Its client's errors leave as ours."""
+    with closing(_open(context.at_endpoint(endpoint) if endpoint else context, name)) as driver:
+        try:
+            yield driver
+        except Exception as error:
+            raise driver.explain(error) or error from None

@@ -1,0 +1,23 @@
+"""What only the master knows of a compound target."""
+
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.survey import Targeted
+from pulumi_salt_host.protocol.words import nearest
+from pulumi_salt_host.salt.master.master import Master
+
+
+def resolve_target(master: Master, target: str) -> Targeted:
+    import salt.utils.minions
+
+    groups = master.opts.get("nodegroups") or {}
+    words = []
+    for word in target.split():
+        if not word.startswith("N@"):
+            words.append(word)
+        elif (name := word.removeprefix("N@")) in groups:
+            words += ["(", *salt.utils.minions.nodegroup_comp(name, groups), ")"]
+        else:
+            raise HostError(Code.INVALID, f'target: it has no nodegroup "{name}". {nearest(name, groups)}')
+    expression = " ".join(words)
+    found = salt.utils.minions.CkMinions(dict(master.opts)).check_minions(expression, "compound")
+    return {"expression": expression, "minions": sorted(found["minions"])}

@@ -1,0 +1,144 @@
+"""The docs' table of impacts: what the planner says to one example of each kind of change."""
+
+from collections.abc import Iterator
+from typing import Any, get_args
+
+from pulumi_salt_host.drivers import RULES
+from pulumi_salt_host.plan.changes import Kind
+from pulumi_salt_host.plan.planner import DEFAULT_POLICIES, UNGOVERNED_KINDS, Step, plan_change, policy_name
+from pulumi_salt_host.protocol import properties
+from pulumi_salt_host.protocol.messages import GuestView, Intent
+from pulumi_salt_host.protocol.properties import PowerState
+
+POWER_STATES: tuple[PowerState, ...] = ("RUNNING", "PAUSED", "STOPPED")
+_NIC = {"name": "front", "network": "default", "mac": "52:54:00:00:00:01"}
+_DISK = {"name": "data", "size": 1024, "storagePool": "default"}
+_SCRATCH = {"name": "scratch", "size": 1024}
+_GUEST: dict[str, Any] = {
+    **{"name": "web", "host": "kvm1", "storagePool": "default", "firmware": "BIOS", "cpuModel": "host-model"},
+    **{"vcpus": 2, "maxVcpus": 16, "memory": 1024, "maxMemory": 65536, "rootDiskSize": 1024},
+    **{"image": "/a", "imageChecksum": "sha256:a", "ephemeralDiskSize": 1024, "autostart": True, "nics": [_NIC]},
+    **{"minion": {"id": "web"}, "rootDiskMode": "LINKED"},
+    **{"schedulerHints": {}, "availabilityZone": "nova"},
+    "disks": [_DISK | {"path": "/data"}, _SCRATCH | {"path": "/scratch"}],
+}
+_CONTAINER = {"mounts": [], "lxcConfig": [], "backingStore": "LOOP", "unprivileged": False, "ephemeralDiskSize": 0}
+EXAMPLES: dict[Kind, dict[str, Any]] = {
+    Kind.CPU_TUNING: {"cpuset": "0"},
+    Kind.NETWORK_PROFILE: {"networkProfile": "front"},
+    Kind.MOUNTS: {"mounts": [{"source": "/srv", "target": "/srv"}]},
+    Kind.LXC_CONFIG: {"lxcConfig": ["lxc.tty.max = 1"]},
+    Kind.DISK_LIMIT: {"rootDiskSize": 1024},
+    Kind.BACKING_STORE: {"backingStore": "DIR"},
+    Kind.PRIVILEGE: {"unprivileged": True},
+    Kind.RESTORE: {"restoreSnapshot": "safe"},
+    Kind.PENDING: {"vcpus": 2},
+    Kind.RECORD: {"userData": "first"},
+    Kind.RENAME: {"name": "www"},
+    Kind.CPU_MODEL: {"cpuModel": "Nehalem"},
+    Kind.HEADROOM: {"maxVcpus": 32},
+    Kind.MEMORY_GROW: {"memory": 2048},
+    Kind.MEMORY_SHRINK: {"memory": 512},
+    Kind.VCPUS_GROW: {"vcpus": 4},
+    Kind.VCPUS_SHRINK: {"vcpus": 1},
+    Kind.NIC_REMOVE: {"nics": []},
+    Kind.NIC_RELINK: {"nics": [{"mac": _NIC["mac"], "bridge": "other"}]},
+    Kind.NIC_ADD: {"nics": [_NIC, {"bridge": "other"}]},
+    Kind.NIC_RENAME: {"nics": [_NIC | {"name": "back"}]},
+    Kind.NIC_ADDRESS: {"nics": [_NIC | {"ipv4": "192.0.2.1/24"}]},
+    Kind.DNS: {"dns": {"servers": ["192.0.2.1"]}},
+    Kind.SSH_KEYS: {"sshKeys": ["key"]},
+    Kind.MINION: {"minion": {"grains": {"role": "web"}}},
+    Kind.MINION_STEPS: {"minion": {"highstate": True}},
+    Kind.DISK_DETACH: {"disks": [_SCRATCH]},
+    Kind.DISK_DELETE: {"disks": [_DISK]},
+    Kind.DISK_ADD: {"disks": [_DISK, _SCRATCH, {"name": "more", "size": 1}]},
+    Kind.DISK_RENAME: {"disks": [{"name": "other", "path": "/data"}, _SCRATCH]},
+    Kind.ROOT_COPY: {"rootDiskMode": "FULL"},
+    Kind.IMAGE: {"image": "/b"},
+    Kind.USER_DATA: {"userData": "new"},
+    Kind.METADATA: {"metadata": {"a": "b"}},
+    Kind.AUTOSTART: {"autostart": False},
+    Kind.START: {"powerState": "RUNNING"},
+    Kind.STOP: {"powerState": "STOPPED"},
+    Kind.PAUSE: {"powerState": "PAUSED"},
+    Kind.DISK_GROW: {"rootDiskSize": 2048},
+    Kind.DISK_SHRINK: {"rootDiskSize": 512},
+    Kind.DISK_MOVE: {"disks": [_DISK | {"storagePool": "fast"}, _SCRATCH]},
+    Kind.STORAGE_POOL: {"storagePool": "fast"},
+    Kind.FIRMWARE: {"firmware": "UEFI"},
+    Kind.FLAVOR: {"flavor": "large", "vcpus": 2},
+    Kind.SECURITY_GROUPS: {"securityGroups": ["web"]},
+    Kind.LAUNCH: {"keyName": "ann"},
+    Kind.HOST: {"host": "kvm2"},
+}
+_HEADER = """\
+# The impact of each change
+
+Generated from the drivers' rules by `make generate`. [Changes](changes.md) explains the words, the
+limits on `LIVE`, and which changes need consent. A policy in italics is the default.
+"""
+_TITLES = {
+    "libvirt": "Virtual machines on libvirt",
+    "esxi": "Virtual machines on ESXi",
+    "nova": "Virtual machines on Nova",
+    "lxc": "Containers",
+}
+_COLUMNS = "| Change | Policy | Running | Paused | Stopped | Why |\n| --- | --- | --- | --- | --- | --- |\n"
+
+
+def judged(wanted: Any, power: PowerState, kind: Kind | None = None, driver: str = "libvirt") -> Step | None:
+    """None if the guest is as wanted."""
+    live: Any = _GUEST | (_CONTAINER if driver == "lxc" else {}) | {"powerState": power}
+    view: GuestView = {"id": "", "properties": live, "facts": {"seeded": True, "freePorts": 8, "freeMemorySlots": 8}}
+    view["facts"].update({"ownDisks": ["data", "scratch"], "pending": ["vcpus"] if kind is Kind.PENDING else []})
+    view["facts"].update({"sizeless": kind is Kind.DISK_LIMIT, "hotAdd": ["vcpus", "memory"]})
+    if kind is Kind.NIC_ADD and driver in ("esxi", "nova"):
+        wanted = wanted | {"nics": [_NIC, {"network": "other"}]}
+    intent: Intent = {"wanted": wanted, "disposable": ["scratch"]}
+    if driver == "nova":
+        view["facts"].update({"flavor": "small", "imageId": "first"})
+    if "flavor" in wanted:
+        intent["flavorName"] = wanted["flavor"]
+    intent["unrecorded"] = ["userData"] if kind is Kind.RECORD else []
+    (step,) = plan_change(view, intent, RULES[driver]).steps or (None,)
+    return step
+
+
+def cell(step: Step | None) -> str:
+    return "" if step is None else "refused" if step.refusal else step.impact.name
+
+
+def _rows(kind: Kind, driver: str) -> Iterator[list[str]]:
+    def steps(policies: dict[str, str]) -> list[Step | None]:
+        return [judged(EXAMPLES[kind] | policies, power, kind, driver) for power in POWER_STATES]
+
+    change = next(filter(None, steps({}))).change
+    name = None if kind in UNGOVERNED_KINDS else policy_name(change)
+    for policy in get_args(getattr(properties, name[0].upper() + name[1:])) if name else [None]:
+        found = steps({name: str(policy)} if name else {})
+        if kind is Kind.PAUSE:
+            found[2] = None
+        shown = f"*{policy}*" if name and policy == DEFAULT_POLICIES[name] else policy
+        reason = next((step.reason for step in found if step and step.reason), "")
+        yield [kind.value, f"`{name}`: {shown}" if name else "", *map(cell, found), reason]
+
+
+def _overview() -> str:
+    def usual(kind: Kind, driver: str) -> str:
+        if kind not in RULES[driver]:
+            return ""
+        return next(filter(None, (cell(judged(EXAMPLES[kind], power, kind, driver)) for power in POWER_STATES)))
+
+    rows = [["Change", *_TITLES], ["---"] * (len(_TITLES) + 1)]
+    rows += [[kind.value, *(usual(kind, driver) for driver in _TITLES)] for kind in Kind]
+    lead = "On a running guest, under the default policies. An empty cell is a change that cannot occur there."
+    return f"\n## What each driver supports\n\n{lead}\n\n" + "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
+def impact_table() -> str:
+    parts = [_HEADER, _overview()]
+    for driver, title in _TITLES.items():
+        rows = (row for kind in Kind if kind in RULES[driver] for row in _rows(kind, driver))
+        parts += [f"\n## {title}\n\n{_COLUMNS}", *(f"| {' | '.join(row)} |\n" for row in rows)]
+    return "".join(parts)

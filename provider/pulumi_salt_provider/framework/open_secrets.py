@@ -1,0 +1,38 @@
+"""Inputs that Salt or Pulumi show, whatever the provider does."""
+
+import re
+from collections.abc import Iterator
+
+from pulumi_salt_provider.framework.values import Values
+
+# A minion's own grains tell these.
+_IN_GRAINS = (("name",), ("vcpus",), ("memory",), ("nics",), ("dns",), ("minion", "masters"), ("minion", "grains"))
+_UUID = r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
+
+
+def _is_secret(inputs: Values, *path: str) -> bool:
+    """In whole or in part."""
+    holder = inputs.plain if len(path) == 1 else inputs.plain.get(path[0])
+    is_given = isinstance(holder, dict) and path[-1] in holder
+    return is_given and (inputs.hides(path) or any(secret[: len(path)] == path for secret in inputs.secret_paths))
+
+
+def _reasons(inputs: Values) -> Iterator[tuple[str, str]]:
+    for path in (("host",), ("minion", "id")):
+        if _is_secret(inputs, *path):
+            yield ".".join(path), "Salt shows a minion's id with every job"
+    for told in _IN_GRAINS if "minion" in inputs.plain else ():
+        if _is_secret(inputs, *told):
+            yield ".".join(told), "an enrolled minion sends its grains to its master"
+    if _is_secret(inputs, "placement", "target"):
+        yield "placement.target", "Salt's matcher logs it at debug level"
+    if _is_secret(inputs, "image") and str(inputs.plain["image"]).lower().startswith("salt://"):
+        yield "image", "Salt's file server logs and caches a salt:// file by its path"
+    if _is_secret(inputs, "templateOptions"):
+        yield "templateOptions", "a template takes them as arguments, which any user of the host can read while it runs"
+    if _is_secret(inputs, "guest") and re.fullmatch(_UUID, str(inputs.plain["guest"])):
+        yield "guest", "a guest's id is part of the snapshot's, and Pulumi keeps ids in clear"
+
+
+def warnings(inputs: Values) -> list[str]:
+    return [f"{name} is marked secret, but cannot be kept so: {reason}" for name, reason in _reasons(inputs)]

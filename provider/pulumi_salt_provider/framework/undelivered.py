@@ -1,0 +1,29 @@
+"""Guests whose ids may not have reached the engine, noted on the machine that runs it.
+
+A host cannot tell such a guest from one that the stack has, and that `--replace` is about to make anew.
+"""
+
+from contextlib import suppress
+from pathlib import Path
+
+from pulumi_salt_host.core.files import file_name
+from pulumi_salt_provider.framework.delete_guard import own_folder
+
+
+def _note(urn: str) -> Path:
+    return own_folder() / f"undelivered-{file_name(urn)}"
+
+
+def note(urn: str, resource_id: str) -> None:
+    _note(urn).write_text(resource_id)
+
+
+def noted(urn: str) -> str | None:
+    with suppress(FileNotFoundError):
+        return _note(urn).read_text() or None
+    return None
+
+
+def forget(urn: str, resource_id: str) -> None:
+    if noted(urn) == resource_id:
+        _note(urn).unlink(missing_ok=True)

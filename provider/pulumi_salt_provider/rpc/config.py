@@ -1,0 +1,56 @@
+"""The provider's own settings, as the engine sends them."""
+
+import json
+import os
+from contextlib import suppress
+from typing import Any
+
+from pulumi_salt_host.drivers import FAMILIES, FAMILY
+from pulumi_salt_host.plan.rules import Impact
+from pulumi_salt_provider.fleet.clouds import Clouds
+from pulumi_salt_provider.fleet.flavors import Flavors
+from pulumi_salt_provider.fleet.hosts import Hosts
+from pulumi_salt_provider.fleet.minion_keys import Keys
+from pulumi_salt_provider.fleet.placer import Placer
+from pulumi_salt_provider.fleet.rolling import Rolling
+from pulumi_salt_provider.fleet.survey import Survey
+from pulumi_salt_provider.framework.delete_guard import DeleteGuard
+from pulumi_salt_provider.framework.resource import Services
+from pulumi_salt_provider.framework.values import Values
+from pulumi_salt_provider.models.provider import ProviderSettings
+from pulumi_salt_provider.models.validation import validate
+from pulumi_salt_provider.rpc.wire import from_marked
+from pulumi_salt_provider.transport.choice import chosen_way, make_dispatcher
+
+_ENGINE_KEYS = ("version", "pluginDownloadURL")
+
+
+def settings_of(config: Values) -> dict[str, Any]:
+    given = {name: value for name, value in config.public.items() if name not in _ENGINE_KEYS and value != ""}
+    # What has a structure may arrive as JSON.
+    if isinstance(given.get("hostSettings"), str):
+        with suppress(ValueError):
+            given |= from_marked({"hostSettings": json.loads(given["hostSettings"])}).plain
+    chosen_way(given)
+    return validate(ProviderSettings, given, Values(given).unknown)
+
+
+def make_services(settings: dict[str, Any], engine_address: str, updates_after_import: bool) -> Services:
+    dispatcher = make_dispatcher(settings, os.environ)
+    limit = Impact[settings["maxImpact"]] if "maxImpact" in settings else None
+    by_family = {family: Hosts(dispatcher, family) for family in FAMILIES}
+    hosts = {driver: by_family[family] for driver, family in FAMILY.items()}
+    survey = Survey(dispatcher)
+    return Services(
+        dispatcher,
+        hosts,
+        Flavors(dispatcher),
+        Clouds(dispatcher, hosts["nova"]),
+        survey,
+        Placer(survey),
+        Rolling(dispatcher, survey),
+        Keys(dispatcher, hosts),
+        DeleteGuard(engine_address),
+        limit,
+        updates_after_import,
+    )
