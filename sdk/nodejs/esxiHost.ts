@@ -10,6 +10,8 @@ import * as utilities from "./utilities";
 /**
  * The settings of a standalone ESXi host. Only those that are given are managed.
  *
+ * A change that interrupts the network of running virtual machines is `REBOOT`.
+ *
  * Its id is the hardware UUID. Import it by its `host`.
  */
 export class EsxiHost extends pulumi.CustomResource {
@@ -98,7 +100,7 @@ export class EsxiHost extends pulumi.CustomResource {
      */
     declare public readonly maintenanceMode: pulumi.Output<boolean | undefined>;
     /**
-     * The most that a change may do. One that interrupts the network of running virtual machines is `REBOOT`.
+     * The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
      */
     declare public readonly maxImpact: pulumi.Output<enums.Impact | undefined>;
     /**
@@ -258,7 +260,7 @@ export interface EsxiHostArgs {
      */
     maintenanceMode?: pulumi.Input<boolean | undefined>;
     /**
-     * The most that a change may do. One that interrupts the network of running virtual machines is `REBOOT`.
+     * The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
      */
     maxImpact?: pulumi.Input<enums.Impact | undefined>;
     /**

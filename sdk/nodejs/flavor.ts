@@ -2,6 +2,9 @@
 // *** Do not edit by hand unless you're certain you know what you are doing! ***
 
 import * as pulumi from "@pulumi/pulumi";
+import * as inputs from "./types/input";
+import * as outputs from "./types/output";
+import * as enums from "./types/enums";
 import * as utilities from "./utilities";
 
 /**
@@ -63,6 +66,10 @@ export class Flavor extends pulumi.CustomResource {
      */
     declare public readonly host: pulumi.Output<string | undefined>;
     /**
+     * The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+     */
+    declare public readonly maxImpact: pulumi.Output<enums.Impact | undefined>;
+    /**
      * Memory, such as `2GiB`.
      */
     declare public readonly memory: pulumi.Output<string>;
@@ -100,6 +107,7 @@ export class Flavor extends pulumi.CustomResource {
             resourceInputs["ephemeralDiskSize"] = args?.ephemeralDiskSize;
             resourceInputs["extraSpecs"] = args?.extraSpecs;
             resourceInputs["host"] = args?.host;
+            resourceInputs["maxImpact"] = args?.maxImpact;
             resourceInputs["memory"] = args?.memory;
             resourceInputs["name"] = args?.name;
             resourceInputs["rootDiskSize"] = args?.rootDiskSize;
@@ -109,6 +117,7 @@ export class Flavor extends pulumi.CustomResource {
             resourceInputs["ephemeralDiskSize"] = undefined /*out*/;
             resourceInputs["extraSpecs"] = undefined /*out*/;
             resourceInputs["host"] = undefined /*out*/;
+            resourceInputs["maxImpact"] = undefined /*out*/;
             resourceInputs["memory"] = undefined /*out*/;
             resourceInputs["name"] = undefined /*out*/;
             resourceInputs["rootDiskSize"] = undefined /*out*/;
@@ -139,6 +148,10 @@ export interface FlavorArgs {
      * A Nova endpoint, to make it in that cloud. There a change of name or size replaces it.
      */
     host?: pulumi.Input<string | undefined>;
+    /**
+     * The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+     */
+    maxImpact?: pulumi.Input<enums.Impact | undefined>;
     /**
      * Memory, such as `2GiB`.
      */

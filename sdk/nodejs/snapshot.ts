@@ -2,6 +2,9 @@
 // *** Do not edit by hand unless you're certain you know what you are doing! ***
 
 import * as pulumi from "@pulumi/pulumi";
+import * as inputs from "./types/input";
+import * as outputs from "./types/output";
+import * as enums from "./types/enums";
 import * as utilities from "./utilities";
 
 /**
@@ -67,6 +70,10 @@ export class Snapshot extends pulumi.CustomResource {
      */
     declare public readonly includeMemory: pulumi.Output<boolean>;
     /**
+     * The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+     */
+    declare public readonly maxImpact: pulumi.Output<enums.Impact | undefined>;
+    /**
      * The snapshot's name. By default the resource's name and a random suffix.
      */
     declare public readonly name: pulumi.Output<string>;
@@ -92,6 +99,7 @@ export class Snapshot extends pulumi.CustomResource {
             resourceInputs["guest"] = args?.guest;
             resourceInputs["host"] = args?.host;
             resourceInputs["includeMemory"] = args?.includeMemory;
+            resourceInputs["maxImpact"] = args?.maxImpact;
             resourceInputs["name"] = args?.name;
             resourceInputs["guestId"] = undefined /*out*/;
         } else {
@@ -100,6 +108,7 @@ export class Snapshot extends pulumi.CustomResource {
             resourceInputs["guestId"] = undefined /*out*/;
             resourceInputs["host"] = undefined /*out*/;
             resourceInputs["includeMemory"] = undefined /*out*/;
+            resourceInputs["maxImpact"] = undefined /*out*/;
             resourceInputs["name"] = undefined /*out*/;
         }
         opts = pulumi.mergeOptions(utilities.resourceOptsDefaults(), opts);
@@ -127,6 +136,10 @@ export interface SnapshotArgs {
      * Whether it holds the memory too. A virtual machine's does exactly when it is not stopped; a container's never.
      */
     includeMemory?: pulumi.Input<boolean | undefined>;
+    /**
+     * The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+     */
+    maxImpact?: pulumi.Input<enums.Impact | undefined>;
     /**
      * The snapshot's name. By default the resource's name and a random suffix.
      */

@@ -12,6 +12,7 @@ from bench.without_cli import import_preview_and_refresh
 from pulumi_salt_provider.transport.channel import Patience
 from pulumi_salt_provider.transport.choice import make_adapter
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
+from support import calls
 from support.master import salt, wait_for_minions
 
 HOSTS = ["kvm1", "kvm2"]
@@ -97,7 +98,7 @@ def others(fleet):
 
     async def inventory():
         dispatcher = Dispatcher(adapter := make_adapter({}, os.environ))
-        assert len((await dispatcher.read("kvm1", "inventory"))["guests"]) == 100
+        assert len((await calls.read(dispatcher, "kvm1", "inventory"))["guests"]) == 100
         await adapter.close()
 
     def full_info(minion):

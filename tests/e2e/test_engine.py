@@ -170,9 +170,25 @@ def test_the_checkout_loads_as_a_plugin(stack):
     assert stack.outputs()["found"]["vcpus"] == 1
 
 
+@pytest.mark.full
 def test_the_demo_runs(local):
     done = subprocess.run([ROOT / "examples/quickstart/demo"], capture_output=True, text=True, env=without_master())
     assert done.returncode == 0, done.stdout + done.stderr
     for line in ("LIVE: vcpus 1 → 2", "vcpus: 2 => 3", "REBOOT: vcpus 3 → 2", "3 deleted"):
         assert line in done.stdout
     assert (local.guests(), local.files()) == ({}, set())
+
+
+def test_delete_before_replace_waits_for_the_hosts_word(stack, local, lab):
+    machine = {"host": "local", "vcpus": 1, "memory": "64MiB", "image": lab.image, "power_state": "STOPPED"}
+    stack.declare("VirtualMachine", "web", {"delete_before_replace": True}, **machine, max_impact="REPLACE")
+    stack.declare("Snapshot", "safe", host="local", guest=ref("web.id"))
+    stack.up()
+    guests = local.guests()
+    stack.change("web", firmware="UEFI", image="/missing.qcow2")
+    assert "so it is not deleted" in stack.up(fails=True)
+    assert local.guests() == guests
+    stack.change("web", image=lab.image)
+    stack.up()
+    (new,) = local.guests().values()
+    assert (new in guests.values(), len(local.machine(new).domain.snapshotListNames())) == (False, 1)

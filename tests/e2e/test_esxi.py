@@ -126,3 +126,29 @@ def test_each_way_of_trusting_a_certificate(esxi, reach, way):
         with reach(way, trust) as place:
             (vm := machine(esxi, *place)).up()
         assert vm.id in esxi.guests().values()
+
+
+def test_a_machine_joins_a_port_group_that_the_same_program_adds(new_stack, esxi):
+    stack, host = new_stack("api"), "esx1@kvm1"
+    network = {"virtual_switches": {"lan": {}}, "port_groups": {"front": {"virtual_switch": "lan"}}}
+    stack.declare("EsxiHost", "host", host=host, **network, deletion_policy="RESTORE")
+    machine = {
+        "host": host,
+        "vcpus": 1,
+        "memory": "64MiB",
+        "image": esxi.description["image"],
+        "power_state": "STOPPED",
+    }
+    stack.declare("VirtualMachine", "web", {"depends_on": [ref("host")]}, **machine, nics=[{"network": "front"}])
+    assert stack.preview().steps == {"host": ["create"], "web": ["create"]}
+    stack.up()
+
+    stack.change("host", port_groups=network["port_groups"] | {"back": {"virtual_switch": "lan"}})
+    stack.change("web", nics=[{"network": "front"}, {"network": "bach"}])
+    assert 'no network "bach"' in stack.run("preview", fails=True)
+    stack.change("web", nics=[{"network": "front"}, {"network": "back"}])
+    assert stack.preview().steps == {"host": ["update"], "web": ["update"]}
+    stack.up()
+    devices = esxi.read(esxi.vm(stack.state()["web"]["id"]), "config.hardware.device")
+    assert [device.backing.deviceName for device in devices if hasattr(device, "macAddress")] == ["front", "back"]
+    stack.destroy()

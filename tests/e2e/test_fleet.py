@@ -14,6 +14,7 @@ import pytest
 
 from pulumi_salt_provider.transport.choice import make_adapter
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
+from support import calls
 from support.engine import Failed, Managed, provider
 from support.hypervisor import wait_until
 from support.master import api_settings, command, files_with, recorded_events, salt, wait_for_minions
@@ -73,6 +74,7 @@ def test_fifty_machines_cost_few_jobs_and_a_slow_one_delays_no_other(lab, stack,
     assert [(hypervisors[host].guests(), hypervisors[host].files()) for host in HOSTS] == [({}, set())] * 2
 
 
+@pytest.mark.full
 def test_a_master_that_restarts_during_a_create_leaves_one_guest(lab, stack, declare, hypervisors):
     kvm1 = hypervisors["kvm1"]
     declare("web", "kvm1", power_state="RUNNING", wait_for_ip=True)
@@ -118,6 +120,7 @@ def test_no_secret_is_in_clear_and_a_reader_can_only_read(lab, stack, declare, h
     stack.destroy()
 
 
+@pytest.mark.full
 def test_a_request_and_an_answer_of_over_a_mebibyte_arrive_whole(managed):
     rng = random.Random(1)
     metadata = {f"key{number}": base64.b64encode(rng.randbytes(45_000)).decode() for number in range(26)}
@@ -211,6 +214,7 @@ def test_insecure_accepts_any_certificate_and_flavors_come_from_the_config():
         assert run.invoke("getFlavor", name="lab.tiny")["source"] == "config"
 
 
+@pytest.mark.full
 def test_a_package_that_is_missing_or_stale_is_named_and_installed_again(lab, managed):
     synced = {host: lab.folder / "hosts" / host / "var/cache/salt/minion/extmods" for host in HOSTS}
     runners = Path("/var/cache/salt/master/extmods/runners")
@@ -250,6 +254,7 @@ def test_a_master_that_is_down_is_an_error_and_no_hang(lab, managed):
     assert vm.settled()
 
 
+@pytest.mark.full
 def test_a_hundred_new_machines_cost_at_most_fifty_jobs(stack, declare, hypervisors):
     for number in range(100):
         declare(f"vm{number}", "kvm1")
@@ -269,7 +274,9 @@ def test_reads_of_several_hosts_share_a_request_and_one_that_is_refused_fails_al
 
         await dispatcher.hello()
         adapter._http.event_hooks["request"].append(note)
-        answers = await asyncio.gather(*(dispatcher.read(host, "describe") for host in HOSTS), return_exceptions=True)
+        answers = await asyncio.gather(
+            *(calls.read(dispatcher, host, "describe") for host in HOSTS), return_exceptions=True
+        )
         await adapter.close()
         return answers, posts
 

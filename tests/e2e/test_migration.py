@@ -20,12 +20,12 @@ def crash_after(monkeypatch):
     def arm(last):
         done = []
 
-        async def until_then(self, host, operation, /, **arguments):
+        async def until_then(self, host, item):
             if last in done:
                 monkeypatch.undo()
                 raise Crash
-            done.append(operation)
-            return await write(self, host, operation, **arguments)
+            done.append(item["operation"])
+            return await write(self, host, item)
 
         monkeypatch.setattr(Writing, "_write", until_then)
         return pytest.raises(Exception, match="Crash")

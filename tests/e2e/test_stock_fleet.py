@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -14,6 +15,7 @@ import pytest
 from lab import checkout, master
 from pulumi_salt_host.protocol.errors import HostError
 from pulumi_salt_provider.transport.choice import make_dispatcher
+from support import calls
 from support.engine import Failed, Managed, provider
 from support.hypervisor import wait_until
 from support.manual import example
@@ -72,7 +74,7 @@ def test_a_stall_of_twenty_seconds_fails_nothing(lab, managed, hypervisors):
 def test_a_host_that_is_down_is_waited_for_once(lab):
     async def read_and_write():
         dispatcher = make_dispatcher(api_settings(responseTimeout=4), {})
-        for ask in (dispatcher.read, dispatcher.write) * 10:
+        for ask in (partial(calls.read, dispatcher), partial(calls.write, dispatcher)) * 10:
             with pytest.raises(HostError, match=r"did not answer for \ds.*raise responseTimeout"):
                 await ask("kvm2", "about")
         await dispatcher.adapter.close()

@@ -17,6 +17,7 @@ from pulumi_salt_host.protocol.keys import new_key_pair
 from pulumi_salt_host.protocol.wire import Seal
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
 from pulumi_salt_provider.transport.embedded import EmbeddedAdapter
+from support import calls
 from support.engine import Failed
 
 ID = "27859433-c586-455a-a8a1-209d9b98e2b6"
@@ -30,7 +31,7 @@ def send(settings):
         dispatcher = Dispatcher(EmbeddedAdapter(settings["hostSettings"]))
 
         def write(operation, /, target="local", **arguments):
-            return loop.run_until_complete(dispatcher.write(target, operation, **arguments))
+            return loop.run_until_complete(calls.write(dispatcher, target, operation, **arguments))
 
         yield write
 

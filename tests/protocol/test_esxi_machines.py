@@ -244,8 +244,8 @@ def test_a_refresh_costs_the_same_for_any_number_of_machines(made, esxi):
 @pytest.mark.parametrize(
     ("inputs", "message"),
     [
-        ({"maxVcpus": 4}, "maxVcpus: ESXi has no such limit"),
-        ({"cpuModel": "qemu64"}, "cpuModel: a standalone"),
+        ({"maxVcpus": 4}, "maxVcpus: only libvirt has that"),
+        ({"cpuModel": "qemu64"}, "cpuModel: only libvirt has that"),
         ({"nics": [{"bridge": "br0"}]}, "nics: a NIC on ESXi joins a port group"),
         ({"nics": [{"network": "VM Netwrk"}]}, 'The nearest: "VM Network"'),
         ({"storagePool": "none"}, 'no datastore "none"'),

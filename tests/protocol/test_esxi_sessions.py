@@ -7,6 +7,7 @@ import pytest
 from pulumi_salt_host.protocol.errors import HostError
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
 from pulumi_salt_provider.transport.embedded import EmbeddedAdapter
+from support import calls
 from support.engine import Failed, Managed
 from support.esxi import FREE_LICENSE
 
@@ -25,7 +26,7 @@ def vm(esxi, endpoint_settings):
 def read_in_one_job(settings, count):
     async def ask():
         dispatcher = Dispatcher(EmbeddedAdapter(settings["hostSettings"]))
-        reads = (dispatcher.read("esx1@local", "inventory", driver="libvirt") for _ in range(count))
+        reads = (calls.read(dispatcher, "esx1@local", "inventory", driver="libvirt") for _ in range(count))
         return await asyncio.gather(*reads, return_exceptions=True)
 
     return asyncio.run(ask())

@@ -5,8 +5,9 @@ import asyncio
 import pytest
 
 from pulumi_salt_host.protocol.errors import Code, HostError
-from pulumi_salt_host.protocol.wire import APPLY, READ
-from pulumi_salt_provider.transport.dispatcher import Dispatcher, new_item
+from pulumi_salt_host.protocol.operations import APPLY, READ
+from pulumi_salt_provider.transport.caller import new_item
+from pulumi_salt_provider.transport.dispatcher import Dispatcher
 from pulumi_salt_provider.transport.embedded import EmbeddedAdapter
 
 
@@ -47,11 +48,24 @@ def test_the_reading_function_cannot_write(made, send, local):
     assert (refusal.value.code, list(local.guests().values())) == (Code.FORBIDDEN, [vm.id])
 
 
-@pytest.mark.parametrize(
-    "item",
-    [new_item("teleport", {}), new_item("create", {"owner": "urn", "intent": {"wanted": {"colour": "red"}}})],
-    ids=["operation", "property"],
-)
-def test_what_a_newer_provider_asks_is_not_ignored(send, item):
-    with pytest.raises(HostError, match=r"too old for (teleport|colour).*pulumi-salt install"):
-        send(APPLY, item)
+def creating(**wanted):
+    return new_item("create", {"owner": "urn", "intent": {"wanted": wanted}})
+
+
+NEWER = {
+    "teleport": new_item("teleport", {}),
+    "inventory": new_item("inventory", {"colour": "red"}),
+    "colour": creating(colour="red"),
+    "disks.volume": creating(disks=[{"name": "data", "volume": "v"}]),
+    "minion.install.channel": creating(minion={"install": {"channel": "next"}}),
+    "that value of firmware": creating(firmware="COREBOOT"),
+    "quiesce": new_item("create_snapshot", {"owner": "urn", "wanted": {"guest": "web", "quiesce": True}}),
+    "swap": new_item("update_flavor", {"flavor_id": "1", "wanted": {"swap": 1}}),
+    "portGroups.teaming": new_item("plan_host", {"host_intent": {"wanted": {"portGroups": {"lan": {"teaming": 1}}}}}),
+}
+
+
+@pytest.mark.parametrize("what", NEWER)
+def test_what_a_newer_provider_asks_is_not_ignored(send, what):
+    with pytest.raises(HostError, match=rf"too old for {what}\. .*pulumi-salt install"):
+        send(APPLY, NEWER[what])

@@ -156,7 +156,7 @@ def test_names_are_looked_up_by_id_first_and_once_in_a_run(declare, nova, endpoi
         ({"keyName": "none"}, 'keyName: the cloud has no key pair "none"'),
         ({"nics": [{"network": "bak"}]}, 'nics: the cloud has no network "bak"'),
         ({"nics": [{"network": "back", "ipv4": "192.0.2.1/24"}]}, "nics: the cloud gives"),
-        ({"vcpus": 2}, "vcpus: on Nova only the flavor gives sizes"),
+        ({"vcpus": 2}, "vcpus: in a cloud only the flavor gives sizes"),
         ({"disks": [{"name": "a", "size": "1GiB"}]}, "disks: on Nova a disk is a volume"),
         ({"metadata": {"a": "x" * 256}}, "metadata: Nova takes values of at most 255"),
         ({"sshKeys": []}, "sshKeys: Nova takes a key pair"),

@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 from pulumi_salt_host.plan.changes import KINDS_OF_PROPERTY
-from pulumi_salt_host.protocol.messages import LAUNCH_PROPERTIES
 from pulumi_salt_provider.models.scalars import parse_size
 from pulumi_salt_provider.models.shapes import properties_of
 from pulumi_salt_provider.models.virtual_machine import VirtualMachine
@@ -123,8 +122,9 @@ def second_pool(local, tmp_path):
 
 def test_the_sequences_reach_every_property_that_can_change():
     reached = {name for seed in (0, 1) for names in properties_in(seed, CHANGES, OFTEN) for name in names}
-    # A machine cannot move, and a checksum changes with its image. The rest is Nova's.
-    left_out = {"host", "minion", "imageChecksum", "securityGroups", *LAUNCH_PROPERTIES}
+    # A machine cannot move, a checksum changes with its image, and a root becomes full only once. The rest is Nova's.
+    left_out = {"host", "minion", "imageChecksum", "rootDiskMode"}
+    left_out |= {"securityGroups", "keyName", "availabilityZone", "configDrive", "schedulerHints"}
     assert reached == (KINDS_OF_PROPERTY.keys() & properties_of(VirtualMachine).keys()) - left_out
 
 

@@ -109,7 +109,8 @@ def test_a_resize_that_does_not_boot_is_undone(booted):
 def test_a_resize_that_cannot_start_is_undone(made, blank_image):
     vm, machine = made(powerState="RUNNING", image=blank_image(), forceStop=True, shutdownTimeout="0s")
     with pytest.raises(Failed, match=r"did not come back.*old size"):
-        vm.up(memory="500TiB")
+        # More than the host can give, within the 40 address bits that QEMU has on any host.
+        vm.up(memory="890GiB")
     assert (machine.power_state(), machine.sizes()) == ("RUNNING", (1, 256))
     assert vm.outputs["maxMemory"] == "64GiB"
 

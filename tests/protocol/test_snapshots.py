@@ -32,7 +32,7 @@ def test_a_snapshot_changes_its_description_in_place(made, snapshot_of):
     assert snapshot.settled()
     assert not snapshot.preview(guest="web").changes
 
-    assert snapshot.up(name="safer").impact == "REPLACE"
+    assert snapshot.up(name="safer", maxImpact="REPLACE").impact == "REPLACE"
     assert machine.domain.snapshotListNames() == ["safer"]
     with pytest.raises(Failed, match="pulumi import salt:index:Snapshot"):
         snapshot_of(vm, name="safer")

@@ -30,6 +30,10 @@ from support.engine import UNKNOWN, Failed, provider, secret, to_dict, to_struct
         ({"nics": [{}]}, r"nics\[0\]: give network or bridge"),
         ({"disks": [{"name": "a", "size": "1G"}] * 2}, "disks: two disks have the same name"),
         ({"metadata": {"a": "\0"}}, "metadata.a: a host cannot store"),
+        ({"metadata": {"a": "\0", "b": UNKNOWN}}, "metadata.a: a host cannot store"),
+        ({"nics": [{"network": UNKNOWN}, {"network": UNKNOWN, "mac": "x"}]}, r"nics\[1\].mac: give a unicast"),
+        ({"nics": [{"network": UNKNOWN}, {"network": "lan"}]}, 'nics: the host has no network "lan"'),
+        ({"disks": [{"name": "a", "volume": UNKNOWN}]}, r"disks\[0\].volume: there is no such property"),
     ],
 )
 def test_bad_input_names_the_property_and_the_cure(declare, local, inputs, message):
@@ -44,7 +48,7 @@ def test_a_new_machine_previews_with_any_value_unknown(declare):
         outputs = declare(**program | {name: UNKNOWN}).preview().outputs
         assert (outputs[name], outputs["name"]) == (UNKNOWN, UNKNOWN if name == "name" else "web")
     outputs = declare(nics=[{"network": UNKNOWN}], metadata={"a": secret(UNKNOWN)}).preview().outputs
-    assert (outputs["name"], outputs["nics"], outputs["metadata"]) == (UNKNOWN, UNKNOWN, secret(UNKNOWN))
+    assert (outputs["name"], outputs["nics"], outputs["metadata"]) == (UNKNOWN, UNKNOWN, {"a": secret(UNKNOWN)})
 
 
 def test_an_unknown_is_told_as_its_worst_case_and_judged_when_known(made, blank_image):
@@ -54,6 +58,16 @@ def test_an_unknown_is_told_as_its_worst_case_and_judged_when_known(made, blank_
     assert not vm.preview(userData=UNKNOWN).replaces
     assert vm.preview(userData=UNKNOWN, maxImpact="REPLACE").replaces
     assert vm.preview(metadata={"a": UNKNOWN}).impact == "LIVE"
+
+
+def test_an_unknown_part_leaves_the_rest_of_its_property_known(made, blank_image):
+    data = {"name": "data", "size": "8MiB", "deletionPolicy": "DELETE"}
+    vm, _ = made(powerState="RUNNING", image=blank_image(), disks=[data], metadata={"a": "1"}, maxImpact="REBOOT")
+    assert vm.preview(disks=[data, {"name": "more", "path": UNKNOWN}]).text == 'LIVE: disk "more" is added, at worst'
+    assert vm.preview(nics=[{"network": "default"}, {"network": UNKNOWN}]).impact == "LIVE"
+    assert vm.preview(metadata={"a": "1", "b": UNKNOWN}).outputs["metadata"] == {"a": "1", "b": UNKNOWN}
+    with pytest.raises(Failed, match="a disk cannot shrink"):
+        vm.preview(disks=[data | {"size": "4MiB"}, {"name": "more", "size": UNKNOWN}])
 
 
 def test_a_diff_without_a_check_is_quiet_and_never_replaces(made, settings):

@@ -8,17 +8,18 @@ from pathlib import Path
 from pulumi_salt_host.core.context import MinionContext
 from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.lxc.driver import LxcDriver
+from pulumi_salt_host.drivers.registry import DRIVERS
 from pulumi_salt_host.guests import operations
 from pulumi_salt_host.protocol.errors import HostError
 
-site = MinionContext({}, {}, lambda key: None, bytes)
-driver = LxcDriver(site)
+context = MinionContext({}, {}, lambda key: None, bytes)
+driver = LxcDriver(context, DRIVERS["lxc"])
 seen = {}
 
 
 def perform(operation, **arguments):
     return operation(
-        driver, Task({"id": uuid.uuid4().hex, "timeout": None}, site.state_folder, lambda status: None), **arguments
+        driver, Task({"id": uuid.uuid4().hex, "timeout": None}, context.state_folder, lambda status: None), **arguments
     )
 
 

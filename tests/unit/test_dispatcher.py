@@ -17,15 +17,16 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 from pulumi_salt_host.protocol import clock
 from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.operations import find, operations_in
 from pulumi_salt_host.protocol.wire import KeyAgreement, Seal
 from pulumi_salt_host.salt.answering import Answerer
-from pulumi_salt_host.salt.master.catalog import list_flavors, sealed_flavors
+from pulumi_salt_host.salt.master import master
 from pulumi_salt_host.salt.master.master import Master
-from pulumi_salt_host.salt.operations import Operations, by_name
 from pulumi_salt_host.salt.spool import Spool
 from pulumi_salt_provider.transport.bundling import Bundler
 from pulumi_salt_provider.transport.channel import Patience
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
+from support import calls
 
 KEY = rsa.generate_private_key(65537, 2048)
 PEM = serialization.Encoding.PEM
@@ -42,7 +43,7 @@ class LossySalt:
     def __init__(self, folder):
         self.jobs, self.runs, self.performed, self.traffic = [], [], [], []
         self.runner, self._master = (
-            by_name(list_flavors, sealed_flavors),
+            operations_in(master),
             Master({"pki_dir": folder, "pulumi_flavors": FLAVORS}),
         )
         self.loses = lambda tag: False
@@ -71,7 +72,7 @@ class LossySalt:
         if item["operation"] == "hello":
             return {"key": PUBLIC, "minions": {"kvm1": PUBLIC}}
         if item["operation"].endswith("_flavors"):
-            return Operations(self.runner, {}).find(item, False)(self._master, **item["arguments"])
+            return find(self.runner, item, False)(self._master, None, **item["arguments"])
         self.performed.append(item["id"])
         if item["operation"] == "wait":
             self.gate.wait(30)
@@ -102,8 +103,8 @@ def run(salt, scenario, patience=None):
 
 def test_requests_that_wait_share_a_job_and_fail_alone(salt):
     async def scenario(dispatcher):
-        calls = [dispatcher.read("kvm1", "echo", number=number) for number in range(49)]
-        return await asyncio.gather(*calls, dispatcher.read("kvm1", "fail"), return_exceptions=True)
+        asked = [calls.read(dispatcher, "kvm1", "echo", number=number) for number in range(49)]
+        return await asyncio.gather(*asked, calls.read(dispatcher, "kvm1", "fail"), return_exceptions=True)
 
     *results, failure = run(salt, scenario)
     assert results == [{"number": number} for number in range(49)]
@@ -114,8 +115,8 @@ def test_slow_items_hold_up_no_other_in_their_job_or_a_later_one(salt):
     async def scenario(dispatcher):
         slow = []
         for _ in range(5):
-            slow.append(asyncio.create_task(dispatcher.write("kvm1", "wait")))
-            await dispatcher.write("kvm1", "echo")
+            slow.append(asyncio.create_task(calls.write(dispatcher, "kvm1", "wait")))
+            await calls.write(dispatcher, "kvm1", "echo")
         assert not any(task.done() for task in slow)
         salt.gate.set()
         return await asyncio.gather(*slow)
@@ -125,10 +126,10 @@ def test_slow_items_hold_up_no_other_in_their_job_or_a_later_one(salt):
 
 def test_a_lost_answer_is_asked_for_again_and_its_write_is_not_repeated(salt):
     async def scenario(dispatcher):
-        await dispatcher.read("kvm1", "echo")
+        await calls.read(dispatcher, "kvm1", "echo")
         salt.performed.clear()
         salt.loses = lambda tag: len(salt.jobs) < 3
-        return await dispatcher.write("kvm1", "echo", text="once")
+        return await calls.write(dispatcher, "kvm1", "echo", text="once")
 
     assert run(salt, scenario, HASTY) == {"text": "once"}
     assert (len(salt.jobs) > 2, len(salt.performed)) == (True, 1)
@@ -137,9 +138,9 @@ def test_a_lost_answer_is_asked_for_again_and_its_write_is_not_repeated(salt):
 @pytest.mark.parametrize("operation", ["echo", "fail"])
 def test_a_copy_of_a_write_that_comes_after_a_later_one_does_nothing(salt, operation):
     async def scenario(dispatcher):
-        await asyncio.gather(dispatcher.write("kvm1", operation), return_exceptions=True)
+        await asyncio.gather(calls.write(dispatcher, "kvm1", operation), return_exceptions=True)
         first = salt.jobs[-1]
-        await dispatcher.write("kvm1", "echo")
+        await calls.write(dispatcher, "kvm1", "echo")
         performed = list(salt.performed)
         salt._answerer.answer(first)
         return performed
@@ -153,12 +154,12 @@ def test_a_write_that_was_given_up_does_not_start_whatever_its_hosts_clocks_say(
     monkeypatch.setattr(clock, "time", shifted)
 
     async def scenario(dispatcher):
-        await dispatcher.write("kvm1", "echo")
+        await calls.write(dispatcher, "kvm1", "echo")
         salt.performed.clear()
         salt.jobs.clear()
         salt.misses = lambda: True
         with pytest.raises(HostError, match="may still be under way"):
-            await dispatcher.write("kvm1", "echo")
+            await calls.write(dispatcher, "kvm1", "echo")
         for request in salt.jobs:
             salt._answerer.answer(request)
 
@@ -168,17 +169,17 @@ def test_a_write_that_was_given_up_does_not_start_whatever_its_hosts_clocks_say(
 
 def test_a_write_that_expired_while_its_sender_waits_is_sent_again(salt):
     async def scenario(dispatcher):
-        await dispatcher.read("kvm1", "echo")
+        await calls.read(dispatcher, "kvm1", "echo")
         # As if that answer had been long on its way.
         dispatcher.channel.clocks["kvm1"] = clock.later(dispatcher.channel.clocks["kvm1"], -60)
-        return await dispatcher.write("kvm1", "echo", text="late")
+        return await calls.write(dispatcher, "kvm1", "echo", text="late")
 
     assert (run(salt, scenario), len(salt.jobs), len(salt.performed)) == ({"text": "late"}, 3, 2)
 
 
 def test_long_messages_arrive_whole_and_sealed_without_events(salt):
     salt.loses = lambda tag: "/ret/" not in tag
-    assert run(salt, lambda dispatcher: dispatcher.read("kvm1", "echo", text=LONG)) == {"text": LONG}
+    assert run(salt, lambda dispatcher: calls.read(dispatcher, "kvm1", "echo", text=LONG)) == {"text": LONG}
     assert max(map(len, salt.traffic)) < 200 * 1024
     assert "key" in next(request for request in salt.jobs if "body" in request)
 
@@ -187,7 +188,7 @@ def test_a_dead_minion_is_waited_for_once(salt):
     async def scenario(dispatcher):
         for _ in range(3):
             with pytest.raises(HostError, match='host "kvm1": the minion did not answer'):
-                await dispatcher.read("kvm1", "echo")
+                await calls.read(dispatcher, "kvm1", "echo")
 
     salt.loses = lambda tag: True
     run(salt, scenario, replace(HASTY, read=0))
@@ -197,10 +198,10 @@ def test_a_dead_minion_is_waited_for_once(salt):
 def test_a_minion_that_is_heard_again_is_asked_again(salt):
     async def scenario(dispatcher):
         with pytest.raises(HostError, match="raise responseTimeout"):
-            await dispatcher.write("kvm1", "echo")
+            await calls.write(dispatcher, "kvm1", "echo")
         salt.misses = lambda: False
         salt._listener("salt/job/2/ret/kvm1", {"id": "kvm1"})
-        return await dispatcher.read("kvm1", "echo", text="back")
+        return await calls.read(dispatcher, "kvm1", "echo", text="back")
 
     salt.misses = lambda: True
     assert run(salt, scenario, HASTY) == {"text": "back"}
@@ -210,7 +211,7 @@ def test_a_minion_that_is_heard_again_is_asked_again(salt):
 def test_a_minion_that_misses_a_job_or_is_slow_to_begin_each_is_not_dead(salt, missed, delay):
     salt.misses, salt.delay = lambda: len(salt.jobs) <= missed, delay
     patience = replace(HASTY, response=10)
-    assert run(salt, lambda dispatcher: dispatcher.read("kvm1", "echo", text="a"), patience) == {"text": "a"}
+    assert run(salt, lambda dispatcher: calls.read(dispatcher, "kvm1", "echo", text="a"), patience) == {"text": "a"}
 
 
 @pytest.mark.parametrize(
@@ -219,13 +220,13 @@ def test_a_minion_that_misses_a_job_or_is_slow_to_begin_each_is_not_dead(salt, m
 def test_what_is_no_envelope_of_ours_says_what_to_run(salt, answer):
     salt.answer = answer
     with pytest.raises(HostError, match="Run `pulumi-salt install`"):
-        run(salt, lambda dispatcher: dispatcher.read("kvm1", "echo"))
+        run(salt, lambda dispatcher: calls.read(dispatcher, "kvm1", "echo"))
 
 
 def test_a_job_that_keeps_dying_is_given_up(salt):
     async def scenario(dispatcher):
         with pytest.raises(HostError, match="may still be under way"):
-            await dispatcher.write("kvm1", "wait")
+            await calls.write(dispatcher, "kvm1", "wait")
 
     # Each job's first heartbeat arrives before the next job is sent.
     heard = set()
@@ -258,7 +259,7 @@ def test_the_catalog_comes_with_the_hello_where_it_can(salt, is_greeted, is_olde
 
 def test_only_the_asker_can_open_that_catalog(tmp_path):
     asker = KeyAgreement()
-    answer = sealed_flavors(Master({"pki_dir": tmp_path, "pulumi_flavors": FLAVORS}), asker.share)
+    answer = master.sealed_flavors(Master({"pki_dir": tmp_path, "pulumi_flavors": FLAVORS}), None, asker.share)
     assert asker.seal_with(answer["share"]).open(answer["body"])["configured"] == FLAVORS
     for seal in (Seal(), KeyAgreement().seal_with(answer["share"])):
         with pytest.raises((zlib.error, InvalidTag)):

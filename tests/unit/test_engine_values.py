@@ -5,7 +5,8 @@ import random
 import pytest
 from google.protobuf import json_format, struct_pb2
 
-from pulumi_salt_provider.framework.values import UNKNOWN, Values
+from pulumi_salt_host.plan.unknowns import UNKNOWN
+from pulumi_salt_provider.framework.values import Values
 from pulumi_salt_provider.rpc.wire import decode, encode, from_marked
 
 SCALARS = ("", "text", "\0 \u2603", 0, 7, -1.5, 2**40, True, False, None)

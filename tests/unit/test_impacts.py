@@ -2,7 +2,7 @@
 
 import pytest
 
-from pulumi_salt_host.drivers import RULES
+from pulumi_salt_host.drivers.registry import DRIVERS
 from pulumi_salt_host.plan.changes import KINDS_OF_PROPERTY, Kind
 from pulumi_salt_provider.codegen.impact_table import EXAMPLES, POWER_STATES, cell, judged
 from pulumi_salt_provider.models.any_guest import AnyGuest
@@ -19,12 +19,13 @@ WIPE = ["WIPE"] * 3
 REPLACE = ["REPLACE"] * 3
 REFUSED = ["refused"] * 3
 
+AT_LAUNCH = ("keyName", "availabilityZone", "configDrive", "schedulerHints")
 BY_DEFAULT = {
     Kind.RESTORE: WIPE,
     Kind.PENDING: LIVE,
     Kind.RECORD: LIVE,
     Kind.RENAME: RESTART,
-    Kind.CPU_MODEL: RESTART,
+    "cpuModel": RESTART,
     Kind.HEADROOM: RESTART,
     Kind.MEMORY_GROW: HOT_PLUG,
     Kind.MEMORY_SHRINK: RESTART,
@@ -45,42 +46,43 @@ BY_DEFAULT = {
     Kind.IMAGE: WIPE,
     Kind.USER_DATA: REPLACE,
     Kind.METADATA: LIVE,
-    Kind.AUTOSTART: LIVE,
+    "autostart": LIVE,
     Kind.START: ["", "LIVE", "LIVE"],
     Kind.STOP: ["REBOOT", "REBOOT", ""],
     Kind.PAUSE: ["REBOOT", "", "LIVE"],
     Kind.DISK_GROW: HOT_PLUG,
     Kind.DISK_SHRINK: REFUSED,
     Kind.DISK_MOVE: REFUSED,
-    Kind.STORAGE_POOL: REPLACE,
-    Kind.FIRMWARE: REPLACE,
+    "storagePool": REPLACE,
+    "firmware": REPLACE,
     Kind.HOST: LIVE,
     Kind.MINION: RESTART,
     Kind.MINION_STEPS: LIVE,
     Kind.SECURITY_GROUPS: REFUSED,
-    Kind.LAUNCH: REFUSED,
+    **dict.fromkeys(AT_LAUNCH, REFUSED),
 }
 ON_LXC = {
-    **{kind: BY_DEFAULT[kind] for kind in BY_DEFAULT.keys() & RULES["lxc"].keys()},
+    **{kind: BY_DEFAULT[kind] for kind in BY_DEFAULT.keys() & DRIVERS["lxc"].rules.keys()},
     **dict.fromkeys([Kind.MEMORY_GROW, Kind.MEMORY_SHRINK, Kind.VCPUS_GROW, Kind.VCPUS_SHRINK], LIVE),
-    **dict.fromkeys([Kind.CPU_TUNING, Kind.DNS], LIVE),
+    **dict.fromkeys(["cpuset", "cpuShares", Kind.DNS], LIVE),
     **dict.fromkeys([Kind.NIC_ADD, Kind.NIC_REMOVE, Kind.NIC_RELINK, Kind.NETWORK_PROFILE], RESTART),
     **dict.fromkeys([Kind.MOUNTS, Kind.LXC_CONFIG, Kind.DISK_GROW], RESTART),
-    **dict.fromkeys([Kind.BACKING_STORE, Kind.PRIVILEGE], REPLACE),
-    **dict.fromkeys([Kind.DISK_LIMIT, Kind.STORAGE_POOL, Kind.HOST], REFUSED),
+    **dict.fromkeys(["backingStore", "unprivileged"], REPLACE),
+    **dict.fromkeys([Kind.DISK_LIMIT, "storagePool", Kind.HOST], REFUSED),
 }
 ON_ESXI = {
     **{kind: impacts for kind, impacts in BY_DEFAULT.items() if kind is not Kind.PENDING},
     **dict.fromkeys([Kind.RENAME, Kind.DISK_RENAME], LIVE),
-    **dict.fromkeys([Kind.CPU_MODEL, Kind.HEADROOM, Kind.HOST], REFUSED),
+    **dict.fromkeys(["cpuModel", Kind.HEADROOM, Kind.HOST], REFUSED),
 }
 SIZES = (Kind.MEMORY_GROW, Kind.MEMORY_SHRINK, Kind.VCPUS_GROW, Kind.VCPUS_SHRINK, Kind.DISK_GROW, Kind.DISK_SHRINK)
 ON_NOVA = {
     **ON_ESXI,
-    **dict.fromkeys([*SIZES, Kind.RESTORE, Kind.DNS, Kind.SSH_KEYS, Kind.AUTOSTART, Kind.FIRMWARE], REFUSED),
+    **dict.fromkeys([*SIZES, Kind.RESTORE, Kind.DNS, Kind.SSH_KEYS, "autostart", "firmware"], REFUSED),
     **dict.fromkeys([Kind.MINION, Kind.MINION_STEPS, Kind.NIC_RELINK, Kind.NIC_ADDRESS], REFUSED),
-    **dict.fromkeys([Kind.STORAGE_POOL, Kind.DISK_DELETE, Kind.ROOT_COPY], REFUSED),
-    **{Kind.FLAVOR: RESTART, Kind.SECURITY_GROUPS: LIVE, Kind.LAUNCH: REPLACE, Kind.NIC_ADD: HOT_PLUG},
+    **dict.fromkeys(["storagePool", Kind.DISK_DELETE, Kind.ROOT_COPY], REFUSED),
+    **{Kind.FLAVOR: RESTART, Kind.SECURITY_GROUPS: LIVE, Kind.NIC_ADD: HOT_PLUG},
+    **dict.fromkeys(AT_LAUNCH, REPLACE),
 }
 HARDWARE = [kind for kind, impacts in BY_DEFAULT.items() if impacts == HOT_PLUG]
 # What each setting alters.
@@ -109,10 +111,6 @@ ALIKE = [
     (Kind.IMAGE, {"templateOptions": {"a": "b"}}),
     (Kind.IMAGE, {"cloneFrom": "base"}),
     (Kind.IMAGE, {"profile": "small"}),
-    (Kind.CPU_TUNING, {"cpuShares": 5}),
-    (Kind.LAUNCH, {"availabilityZone": "east"}),
-    (Kind.LAUNCH, {"configDrive": True}),
-    (Kind.LAUNCH, {"schedulerHints": {"group": "b"}}),
 ]
 
 
@@ -133,7 +131,7 @@ def test_every_change_under_every_policy_and_power_state(driver, model, usual, p
         expected[Kind.IMAGE] = REFUSED
     if policy == ("hotplug", False):
         expected |= {kind: REFUSED for kind in HARDWARE if usual.get(kind) == REFUSED}
-    assert usual.keys() == RULES[driver].keys()
+    assert usual.keys() == DRIVERS[driver].rules.keys()
     for kind, change in [*EXAMPLES.items(), *ALIKE]:
         if kind in usual and (change.keys() <= properties_of(model).keys()):
             found = [cell(judged(change | dict([policy]), power, kind, driver)) for power in POWER_STATES]
@@ -142,7 +140,7 @@ def test_every_change_under_every_policy_and_power_state(driver, model, usual, p
 
 def test_the_examples_reach_every_kind_and_every_property():
     changing = set(properties_of(AnyGuest)) - set(marked(AnyGuest, Mark.SETTING))
-    assert set(EXAMPLES) == set(Kind)
+    assert set(EXAMPLES) >= set(Kind) - {Kind.PROPERTY}
     assert (
         {name for _, change in [*EXAMPLES.items(), *ALIKE] for name in change} - {"flavor"}
         == changing
@@ -155,5 +153,18 @@ def test_the_examples_reach_every_kind_and_every_property():
     [({"vcpus": 17}, "maxVcpus 16"), ({"memory": 65664}, "maxMemory 64GiB"), ({"memory": 1100}, "multiples of 128MiB")],
 )
 def test_growth_that_cannot_be_plugged_in_is_a_reboot(change, reason):
-    step = judged(change, "RUNNING")
+    step = judged(change, "RUNNING", None, "libvirt")
     assert (cell(step), reason in step.reason) == ("REBOOT", True)
+
+
+def test_a_property_that_a_driver_lacks_is_refused_with_the_drivers_that_have_it():
+    def refusal(driver, name):
+        return dict(DRIVERS[driver].problems({name: "x"}, False)).get(name)
+
+    assert refusal("esxi", "cpuModel") == "only libvirt has that; remove it"
+    assert refusal("nova", "sshKeys") == "Nova takes a key pair; give keyName (only libvirt and ESXi have that)"
+    assert (refusal("libvirt", "keyName"), refusal("nova", "keyName")) == ("only Nova has that; remove it", None)
+    for name, driver in DRIVERS.items():
+        model = {"VirtualMachine": VirtualMachine, "Container": Container}[driver.guest_kind]
+        assert set(driver.supports) <= properties_of(model).keys(), name
+        assert not [cure for cure in driver.cures.values() if "no driver" in cure]

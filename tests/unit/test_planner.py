@@ -5,11 +5,12 @@ import random
 
 import pytest
 
-from pulumi_salt_host.drivers import RULES
+from pulumi_salt_host.drivers.registry import DRIVERS
 from pulumi_salt_host.plan.consent import problems
 from pulumi_salt_host.plan.nics import match_nics
 from pulumi_salt_host.plan.planner import plan_change
 from pulumi_salt_host.plan.rules import Impact
+from pulumi_salt_host.plan.unknowns import UNKNOWN
 
 FACTS = {"seeded": True, "freePorts": 8, "freeMemorySlots": 8, "ownDisks": list("abc")}
 CHOICES = {
@@ -33,10 +34,10 @@ def random_guest(rng):
     }
 
 
-def plan(live, wanted, unknown=(), **intent):
+def plan(live, wanted, unknown=None, **intent):
     disks = [disk | {"path": f"/{disk['name']}"} for disk in live["disks"]]
     view = {"id": "", "properties": live | {"maxVcpus": 32, "maxMemory": 4096, "disks": disks}, "facts": FACTS}
-    return plan_change(view, {"wanted": wanted, **intent}, RULES["libvirt"], unknown)
+    return plan_change(view, {"wanted": wanted, **intent}, DRIVERS["libvirt"].rules, unknown)
 
 
 @pytest.fixture(params=range(4))
@@ -69,8 +70,48 @@ def test_a_stopped_guest_is_never_rebooted(pairs):
 
 def test_an_unknown_is_told_as_no_less_than_it_comes_to(pairs):
     for live, wanted in pairs:
-        changed = [name for name in wanted if wanted[name] != live[name]]
+        changed = {name: UNKNOWN for name in wanted if wanted[name] != live[name]}
         assert plan(live, {}, changed, disposable=["a"]).impact >= plan(live, wanted, disposable=["a"]).impact
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_an_unknown_in_a_list_is_told_as_no_less_than_it_comes_to(seed):
+    rng = random.Random(seed)
+    for _ in range(500):
+        live, name = random_guest(rng), rng.choice(["disks", "nics"])
+        items = random_guest(rng)[name]
+        for item, path in zip(items, rng.sample("abcd", len(items)), strict=True):
+            # A file that the program also declares by its size could be known only from this guest's own outputs.
+            if (
+                name == "disks"
+                and path not in [other["name"] for other in items if other is not item]
+                and rng.random() < 0.5
+            ):
+                del item["size"]
+                item["path"] = f"/{path}"
+            if name == "nics":
+                item |= {"ipv4": "192.0.2.1/24"} if rng.random() < 0.3 else {}
+                item.pop("mac" if rng.random() < 0.5 else "", None)
+        hidden = [{key: UNKNOWN if rng.random() < 0.3 else value for key, value in item.items()} for item in items]
+        told, real = plan(live, {}, {name: hidden}, disposable=["a"]), plan(live, {name: items}, disposable=["a"])
+        assert told.impact >= real.impact, (live[name], hidden, items)
+        # The preview refuses only what is certain.
+        assert problems(real, Impact.LIVE) or not problems(told, Impact.LIVE), (live[name], hidden, items)
+
+
+@pytest.mark.parametrize(
+    ("name", "added", "line"),
+    [
+        ("disks", {"name": "new", "path": UNKNOWN}, 'LIVE: disk "new" is added, at worst'),
+        ("disks", {"name": "new", "size": UNKNOWN}, 'LIVE: disk "new" is added, at worst'),
+        ("nics", {"name": "new", "network": UNKNOWN}, 'LIVE: NIC "new" is added, at worst'),
+        ("nics", {"network": "y", "ipv4": UNKNOWN}, "REBOOT: nics[1].ipv4 is not known yet, at worst"),
+    ],
+)
+def test_an_unknown_in_a_new_item_says_nothing_of_the_others(name, added, line):
+    live = random_guest(random.Random(0)) | {"powerState": "RUNNING"}
+    live |= {"disks": [{"name": "a", "size": 8}], "nics": [{"mac": "1", "network": "x"}]}
+    assert plan(live, {}, {name: [*live[name], added]}, disposable=["a"]).describe().startswith(line)
 
 
 def test_a_plan_is_within_its_own_ceiling_and_above_that_of_doing_nothing(pairs):

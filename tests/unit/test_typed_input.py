@@ -5,8 +5,7 @@ import time
 import pytest
 
 from pulumi_salt_host.drivers.esxi.access import stored_password
-from pulumi_salt_host.salt.master.catalog import list_flavors
-from pulumi_salt_host.salt.master.master import Master
+from pulumi_salt_host.salt.master.master import Master, list_flavors
 from pulumi_salt_provider.errors import InvalidInputs
 from pulumi_salt_provider.models.base import Choice
 from pulumi_salt_provider.models.provider import ProviderSettings
@@ -110,7 +109,7 @@ def test_files_saved_on_windows(tmp_path):
     assert adapter._settings == {"libvirt": {"pool": "fast"}}
 
     config = salt.config.load_config(saved("pulumi_flavors:\n  small:\n    vcpus: 1\n    memory: 1GiB\n"), "UNSET")
-    catalog = list_flavors(Master(config | {"pki_dir": str(tmp_path)}))
+    catalog = list_flavors(Master(config | {"pki_dir": str(tmp_path)}), None)
     assert catalog["configured"] == {"small": {"vcpus": 1, "memory": "1GiB"}}
 
     # 0xDF is the mask for this server and user.

@@ -10,12 +10,12 @@ from typing import Any
 
 from pulumi_salt_host.core.connections import Connections
 from pulumi_salt_host.core.files import file_name
-from pulumi_salt_host.drivers import FAMILY
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.merging import merged
 from pulumi_salt_host.protocol.words import nearest
 
-PROXY_TYPE = "pulumi_esxi"
+# A proxy minion of ours has this and its driver's name as its proxytype.
+PROXY_PREFIX = "pulumi_"
 _LOOPBACK = re.compile(r"(localhost|127\.[\d.]+|\[?::1\]?)(:\d+)?$")
 
 
@@ -59,9 +59,9 @@ class MinionContext:
             opts=opts,
         )
         proxy = opts.get("proxy")
-        is_ours = isinstance(proxy, Mapping) and proxy.get("proxytype") == PROXY_TYPE
+        driver = str(proxy.get("proxytype")).partition(PROXY_PREFIX)[2] if isinstance(proxy, Mapping) else ""
         # Salt copies the pillar into a proxy's config once, at its start. A new password is only in the pillar.
-        return context._only("esxi", pillar.get("proxy") or proxy) if is_ours else context
+        return context._only(driver, pillar.get("proxy") or proxy) if driver else context
 
     @property
     def endpoints(self) -> Mapping[str, Mapping[str, Any]]:
@@ -73,9 +73,7 @@ class MinionContext:
     def at_endpoint(self, name: str) -> "MinionContext":
         if name not in self.endpoints:
             raise HostError(Code.INVALID, f'it has no "{name}" under pulumi:endpoints. {nearest(name, self.endpoints)}')
-        if (driver := str(self.endpoints[name].get("driver"))) not in FAMILY:
-            raise HostError(Code.INVALID, f'pulumi:endpoints:{name}: no driver "{driver}". {nearest(driver, FAMILY)}')
-        return self._only(driver, self.endpoints[name])
+        return self._only(str(self.endpoints[name].get("driver")), self.endpoints[name])
 
     def _only(self, driver: str, settings: Any) -> "MinionContext":
         return replace(self, settings={**self.settings, driver: settings}, only_driver=driver)

@@ -4,24 +4,27 @@ from contextlib import suppress
 from typing import cast
 
 from pulumi_salt_host.core.task import Task
-from pulumi_salt_host.drivers import LIMITS
 from pulumi_salt_host.guests import enrolment, power, recording
 from pulumi_salt_host.guests.driver import Driver, Guest
 from pulumi_salt_host.plan.changes import POWER_KINDS, REBUILD_KINDS, RESIZE_KINDS, Change, Kind
 from pulumi_salt_host.plan.consent import problems
 from pulumi_salt_host.plan.differences import target_power
-from pulumi_salt_host.plan.fit import host_problems
 from pulumi_salt_host.plan.planner import Plan, plan_change
 from pulumi_salt_host.plan.rules import Impact
 from pulumi_salt_host.protocol.concealing import concealed_paths, reveal, secret_paths_after
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import Ceiling, Intent
-from pulumi_salt_host.protocol.properties import GuestProperties, PowerState
+from pulumi_salt_host.protocol.properties import ON_CHANGE, GuestProperties, PowerState
 
 COMEBACK_SECONDS = 120
 # These can keep a guest from booting, and can be taken back.
-_UNDOABLE_KINDS = (*RESIZE_KINDS, Kind.HEADROOM, Kind.CPU_MODEL, Kind.MOUNTS, Kind.LXC_CONFIG)
-_UNDOABLE_PROPERTIES = ("vcpus", "memory", "maxVcpus", "maxMemory", "cpuModel", "mounts", "lxcConfig")
+_UNDOABLE_PROPERTIES = {"vcpus", "memory", "maxVcpus", "maxMemory", "mounts", "lxcConfig"}
+_UNDOABLE_PROPERTIES |= {name for name, (impact, _) in ON_CHANGE.items() if impact == "REBOOT"}
+
+
+def _undoable(plan: Plan) -> list[Change]:
+    changes = (step.change for step in plan.steps if step.change.kind is not Kind.PENDING)
+    return [change for change in changes if change.property in _UNDOABLE_PROPERTIES]
 
 
 class Convergence:
@@ -78,7 +81,7 @@ class Convergence:
         # A record that others can read holds only digests.
         view = self._guest.view()
         view["properties"] = reveal(view["properties"], intent["wanted"])
-        return plan_change(view, intent, self._driver.rules)
+        return plan_change(view, intent, self._driver.declaration.rules)
 
     def _plan(self) -> Plan:
         plan = self._plan_freely(self._intent)
@@ -96,7 +99,7 @@ class Convergence:
 
     def _check_fit(self, plan: Plan) -> None:
         record, is_rebuilt = self._guest.record, bool(plan.changes(*REBUILD_KINDS))
-        for name, reason in LIMITS[self._driver.name](self._intent["wanted"], False):
+        for name, reason in self._driver.declaration.problems(self._intent["wanted"], False):
             raise HostError(Code.INVALID, f"{name}: {reason}")
         minions = [change.after for change in plan.changes(Kind.MINION)] or [record["properties"].get("minion")]
         if minions[0] is not None and (is_rebuilt or plan.changes(Kind.MINION)):
@@ -106,7 +109,7 @@ class Convergence:
             "disks": [change.after for change in plan.changes(Kind.DISK_ADD)],
         }
         if new["nics"] or new["disks"]:
-            for name, reason in host_problems(new, self._driver.describe()):
+            for name, reason in self._driver.declaration.host_problems(new, self._driver.describe()):
                 raise HostError(Code.INVALID, f"{name}: {reason}")
 
     def _carry_out(self, plan: Plan) -> None:
@@ -121,7 +124,7 @@ class Convergence:
 
         if plan.changes(Kind.RESTORE):
             plan = self._restore(plan, target)
-        signs = guest.signs_of_life() if plan.stops and plan.changes(*_UNDOABLE_KINDS) else None
+        signs = guest.signs_of_life() if plan.stops and _undoable(plan) else None
         if plan.stops:
             self._stop()
         elif guest.power_state() == "PAUSED":
@@ -132,7 +135,9 @@ class Convergence:
             plan = self._plan() if plan.stops else plan
             self._change_all_but_disk_sizes(plan)
             # With no resize to undo, since a system grows its partitions at boot; or if it must be now.
-            if guest.power_state() == "STOPPED" and (signs is None or self._driver.rules[Kind.DISK_GROW].stops):
+            if guest.power_state() == "STOPPED" and (
+                signs is None or self._driver.declaration.rules[Kind.DISK_GROW].stops
+            ):
                 self._grow_disks()
         except Exception as error:
             # A change that failed is no reason to leave it down, or to boot it with what it was told before.
@@ -149,7 +154,7 @@ class Convergence:
     def _restore(self, plan: Plan, target: PowerState) -> Plan:
         """Returns what is to do from there."""
         (change,), record = plan.changes(Kind.RESTORE), self._guest.record
-        if self._driver.rules[Kind.RESTORE].stops:
+        if self._driver.declaration.rules[Kind.RESTORE].stops:
             self._stop()
         try:
             self._apply(change)
@@ -255,7 +260,7 @@ class Convergence:
         grace = min(self._intent["wanted"].get("shutdownTimeout", power.SHUTDOWN_SECONDS), seconds / 4)
         power.stop(guest, task, grace, force=True)
         old = cast(GuestProperties, {n: v for n, v in before.items() if n in _UNDOABLE_PROPERTIES})
-        for change in self._plan_freely({"wanted": old}).changes(*_UNDOABLE_KINDS):
+        for change in _undoable(self._plan_freely({"wanted": old})):
             guest.apply(change, {"wanted": old})
         self._settle("RUNNING")
         what = "size" if plan.changes(*RESIZE_KINDS) else "settings"

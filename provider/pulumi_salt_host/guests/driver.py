@@ -1,22 +1,26 @@
 """What a driver does. Order, policies, identity and repair are the same for all, and are not its business."""
 
-from collections.abc import Collection, Iterator
-from typing import Any, Protocol, runtime_checkable
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import AbstractContextManager
+from typing import Any, Protocol, cast, runtime_checkable
 
 from pulumi_salt_host.core.context import MinionContext
+from pulumi_salt_host.core.objects import Handler
 from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.guests.records import Record, Records
 from pulumi_salt_host.plan.changes import Change
+from pulumi_salt_host.plan.declaration import Declaration
 from pulumi_salt_host.plan.planner import Plan
-from pulumi_salt_host.plan.rules import Rules
-from pulumi_salt_host.protocol.errors import HostError
-from pulumi_salt_host.protocol.messages import FileUse, GuestView, HostDescription, Intent, SharedFile
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.messages import FileUse, GuestView, HostDescription, Intent, KeptFlavor, SharedFile
 from pulumi_salt_host.protocol.properties import GuestProperties, PowerState, SnapshotProperties
 from pulumi_salt_host.protocol.survey import Capacity
 
 
 class Snapshots(Protocol):
     def all(self) -> list[SnapshotProperties]: ...
+    def validate(self, wanted: SnapshotProperties) -> None: ...
     def take(self, wanted: SnapshotProperties) -> None: ...
     def describe(self, name: str, description: str) -> None: ...
     def delete(self, name: str) -> None: ...
@@ -61,6 +65,9 @@ class Guest(Protocol):
 
     def view(self) -> GuestView:
         """Read anew, with its secrets in clear."""
+
+    def validate(self, intent: Intent) -> None:
+        """Refuses what `define` would fail on, but for its image. What the guest that it replaces has is free."""
 
     def define(self, intent: Intent) -> None:
         """Makes it, stopped, with its disks and NICs."""
@@ -111,22 +118,65 @@ class SharesFiles(Protocol):
     def file_users(self, files: list[SharedFile]) -> dict[str, FileUse]: ...
 
 
-class Driver(Protocol):
-    name: str
-    rules: Rules
+class Driver(ABC):
+    """For one task."""
+
     host_fingerprint: str
     records: Records
-    context: MinionContext
 
+    def __init__(self, context: MinionContext, declaration: Declaration) -> None:
+        self.context = context
+        self.declaration = declaration
+        self.name = declaration.name
+        self.connect()
+
+    @abstractmethod
+    def connect(self) -> None: ...
+    @abstractmethod
     def describe(self) -> HostDescription: ...
+    @abstractmethod
     def capacity(self) -> Capacity: ...
+    @abstractmethod
     def inventory(self, task: Task) -> Iterator[tuple[str, GuestView | HostError, Record | None]]: ...
-    def profile_of(self, wanted: GuestProperties) -> GuestProperties: ...
+    @abstractmethod
     def id_of(self, name: str) -> str | None: ...
+    @abstractmethod
     def check_image(self, intent: Intent, task: Task) -> None: ...
+    @abstractmethod
     def guest(self, record: Record, task: Task) -> Guest: ...
+
+    def offering(self, defaults: GuestProperties) -> HostDescription:
+        """The description of a host that has nothing for guests to name."""
+        empty: Any = {
+            "templates": [],
+            "pools": [],
+            "networks": {},
+            "bridges": {},
+            "masters": list(self.context.masters),
+        }
+        return cast(
+            HostDescription, {"driver": self.name, "machine": self.host_fingerprint, "defaults": defaults, **empty}
+        )
+
+    def profile_of(self, wanted: GuestProperties) -> GuestProperties:
+        return {}
+
+    def flavors(self, task: Task) -> AbstractContextManager[Handler[KeptFlavor]]:
+        raise HostError(Code.NO_DRIVER, "it has no flavors of its own")
+
+    def grains(self) -> dict[str, Any]:
+        """For a proxy minion."""
+        return {}
+
+    def warnings(self) -> Iterable[str]:
+        """For `pulumi-salt doctor`."""
+        return ()
 
     def explain(self, error: Exception) -> HostError | None:
         """The error of the driver's client, as ours."""
+        if isinstance(error, OSError):
+            return HostError(Code.FAILED, str(error))
+        return error if isinstance(error, HostError) else None
 
-    def close(self) -> None: ...
+    def close(self) -> None:  # noqa: B027
+        """A shared connection ends with the job."""

@@ -11,9 +11,9 @@ from pulumi_salt_host.guests.driver import Driver, Guest
 from pulumi_salt_host.guests.locking import existing_guest, guest_lock
 from pulumi_salt_host.guests.operations import for_provider
 from pulumi_salt_host.guests.records import Record, new_record
-from pulumi_salt_host.plan.fit import host_problems
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import Ceiling, Intent, MoveStatus, WriteResult
+from pulumi_salt_host.protocol.operations import writes
 from pulumi_salt_host.protocol.wire import Seal
 
 
@@ -23,6 +23,7 @@ def _maybe_guest(driver: Driver, task: Task, guest_id: str) -> Iterator[Guest]:
         yield driver.guest(driver.records.load(guest_id) or new_record(guest_id, driver.name), task)
 
 
+@writes
 def begin_move(
     driver: Driver, task: Task, guest_id: str, to: str, key: str | None, intent: Intent, ceiling: Ceiling
 ) -> dict[str, Any]:
@@ -57,11 +58,12 @@ def _merged(sent: Record, previous: Record | None) -> Record:
     }
 
 
+@writes
 def receive_guest(driver: Driver, task: Task, guest_id: str, source: str, handover: dict[str, Any]) -> dict[str, Any]:
     seal = Seal.as_recipient(handover["key"], driver.context.private_key()) if handover["key"] else Seal()
     content = seal.open(handover["body"])
     sent: Record = content["record"]
-    for name, reason in host_problems({"nics": content["nics"]}, driver.describe()):
+    for name, reason in driver.declaration.host_problems({"nics": content["nics"]}, driver.describe()):
         raise HostError(Code.REFUSED, f"{name}: {reason}")
     with _maybe_guest(driver, task, guest_id) as here:
         earlier = here.record.get("move", {})
@@ -78,6 +80,7 @@ def receive_guest(driver: Driver, task: Task, guest_id: str, source: str, handov
         return driver.guest(record, task).migration.receive(content["guest"])
 
 
+@writes
 def send_guest(driver: Driver, task: Task, guest_id: str, route: dict[str, Any]) -> None:
     with _maybe_guest(driver, task, guest_id) as guest:
         move = guest.record.get("move", {})
@@ -88,6 +91,7 @@ def send_guest(driver: Driver, task: Task, guest_id: str, route: dict[str, Any])
             guest.migration.send(route)
 
 
+@writes
 def move_status(driver: Driver, task: Task, guest_id: str) -> MoveStatus:
     with _maybe_guest(driver, task, guest_id) as guest:
         if move := guest.record.get("move", {}):
@@ -112,6 +116,7 @@ def _let_go(driver: Driver, guest: Guest) -> None:
         driver.records.forget(guest.record["id"])
 
 
+@writes
 def let_go(driver: Driver, task: Task, guest_id: str, to: str) -> WriteResult:
     with _maybe_guest(driver, task, guest_id) as guest:
         if guest.record.get("move", {}).get("peer") == to:
@@ -119,6 +124,7 @@ def let_go(driver: Driver, task: Task, guest_id: str, to: str) -> WriteResult:
     return {"notes": task.notes}
 
 
+@writes
 def keep_guest(driver: Driver, task: Task, guest_id: str, is_tidy: bool) -> WriteResult:
     """`is_tidy` says that the other host has let go. Until then each later write tries again."""
     with existing_guest(driver, task, guest_id) as guest:

@@ -3,7 +3,6 @@
 import uuid
 
 from pulumi_salt_host.core.task import Task
-from pulumi_salt_host.drivers import LIMITS, LISTS_MAY_OMIT
 from pulumi_salt_host.guests import enrolment, power
 from pulumi_salt_host.guests.consent import consented, heed_state
 from pulumi_salt_host.guests.converge import Convergence
@@ -12,7 +11,7 @@ from pulumi_salt_host.guests.locking import existing_guest, guest_lock
 from pulumi_salt_host.guests.ownership import reason_to_keep
 from pulumi_salt_host.guests.recording import record_membership
 from pulumi_salt_host.guests.records import Record, new_record, owner_of
-from pulumi_salt_host.plan.fit import host_problems, with_defaults
+from pulumi_salt_host.plan.fit import with_defaults
 from pulumi_salt_host.protocol.concealing import conceal
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import (
@@ -27,6 +26,7 @@ from pulumi_salt_host.protocol.messages import (
     WriteResult,
     as_failure,
 )
+from pulumi_salt_host.protocol.operations import reads, writes
 from pulumi_salt_host.protocol.properties import GuestProperties
 from pulumi_salt_host.protocol.words import described
 
@@ -57,14 +57,42 @@ def for_provider(driver: Driver, view: GuestView, record: Record | None) -> Gues
     return {"id": view["id"], "properties": properties, "facts": facts}
 
 
+@reads
 def describe(driver: Driver, task: Task) -> HostDescription:
     return driver.describe()
 
 
-def check_image(driver: Driver, task: Task, intent: Intent) -> None:
-    driver.check_image({**intent, "wanted": with_defaults(intent["wanted"], driver.describe())}, task)
+def _new_guest(driver: Driver, intent: Intent) -> GuestProperties:
+    description, declaration = driver.describe(), driver.declaration
+    wanted = with_defaults({**driver.profile_of(intent["wanted"]), **intent["wanted"]}, description)
+    for name, reason in (*declaration.problems(wanted, True), *declaration.host_problems(wanted, description)):
+        raise HostError(Code.INVALID, f"{name}: {reason}")
+    return wanted
 
 
+def _require_free(driver: Driver, name: str, *own: str | None) -> None:
+    if (other := driver.id_of(name)) and other not in own:
+        owner = next((owner_of(its) for its in driver.records.readable() if its["id"] == other), "")
+        whose = f", which belongs to {described(owner)}" if owner else ""
+        raise HostError(Code.CONFLICT, f'name: the host already has a guest named "{name}"{whose}')
+
+
+@reads
+def validate_guest(driver: Driver, task: Task, intent: Intent) -> None:
+    """Refuses what a create would, once the guest that it replaces is gone. It changes nothing."""
+    intent = {**intent, "wanted": _new_guest(driver, intent)}
+    if replaced := intent.get("replaces"):
+        resumable = (r["id"] for r in driver.records.readable(intent["resource"]) if "unconfirmedBy" in r)
+        _require_free(driver, intent["wanted"]["name"], replaced, *resumable)
+        paths = {disk.get("path") for disk in intent["wanted"].get("disks", [])}
+        for volume in (driver.records.load(replaced) or {}).get("volumes", []):
+            if volume["path"] in paths and (volume["role"] != "data" or volume["name"] in intent["disposable"]):
+                raise HostError(Code.INVALID, f"disks: {volume['path']} is deleted with the old guest; give a copy")
+        driver.guest(new_record(str(uuid.uuid4()), driver.name), task).validate(intent)
+    driver.check_image(intent, task)
+
+
+@reads
 def inventory(driver: Driver, task: Task) -> Inventory:
     found: Inventory = {
         "machine": driver.host_fingerprint,
@@ -72,7 +100,7 @@ def inventory(driver: Driver, task: Task) -> Inventory:
         "guests": {},
         "unreadable": {},
         "movedTo": {},
-        "mayOmit": driver.name in LISTS_MAY_OMIT,
+        "mayOmit": driver.declaration.lists_may_omit,
     }
     for guest_id, view, record in driver.inventory(task):
         if isinstance(view, HostError):
@@ -83,11 +111,13 @@ def inventory(driver: Driver, task: Task) -> Inventory:
     return found
 
 
+@reads
 def file_users(driver: Driver, task: Task, files: list[SharedFile]) -> dict[str, FileUse]:
     """Of another host's files, those that this one reaches too."""
     return driver.file_users(files) if isinstance(driver, SharesFiles) else {}
 
 
+@reads
 def require_absence(driver: Driver, task: Task, guest_id: str) -> None:
     if driver.guest(new_record(guest_id, driver.name), task).exists():
         raise HostError(Code.FAILED, "it has the guest, but left it out of its list; try again")
@@ -147,12 +177,10 @@ def _resume(driver: Driver, task: Task, guest_id: str, intent: Intent) -> WriteR
 def _define(driver: Driver, task: Task, record: Record, intent: Intent) -> Guest:
     name = intent["wanted"]["name"]
     with task.lock(f"name {driver.host_fingerprint} {name}", "waiting for another create of that name"):
-        if other := driver.id_of(name):
-            owner = next((owner_of(its) for its in driver.records.readable() if its["id"] == other), "")
-            whose = f", which belongs to {described(owner)}" if owner else ""
-            raise HostError(Code.CONFLICT, f'the host already has a guest named "{name}"{whose}')
-        driver.records.save(record)
+        _require_free(driver, name)
         guest = driver.guest(record, task)
+        guest.validate(intent)
+        driver.records.save(record)
         try:
             guest.define(intent)
         except Exception:
@@ -162,10 +190,7 @@ def _define(driver: Driver, task: Task, record: Record, intent: Intent) -> Guest
 
 
 def _make(driver: Driver, task: Task, owner: str, intent: Intent) -> WriteResult:
-    description = driver.describe()
-    wanted = with_defaults({**driver.profile_of(intent["wanted"]), **intent["wanted"]}, description)
-    for name, reason in (*LIMITS[driver.name](wanted, True), *host_problems(wanted, description)):
-        raise HostError(Code.INVALID, f"{name}: {reason}")
+    wanted = _new_guest(driver, intent)
     record = new_record(str(uuid.uuid4()), driver.name)
     record.update({"owner": owner, "unconfirmedBy": task.id, "owedPower": wanted["powerState"]})
     record["secretPaths"] = intent.get("secretPaths", [])
@@ -197,6 +222,7 @@ def _reopen(driver: Driver, task: Task, guest_id: str, owner: str) -> None:
             driver.records.save(record)
 
 
+@writes
 def create(driver: Driver, task: Task, owner: str, intent: Intent) -> WriteResult:
     """The guest stays unconfirmed. Only such a guest is ever taken up by another create."""
     with task.lock(f"owner {owner}", "waiting for an earlier create of it"):
@@ -210,6 +236,7 @@ def create(driver: Driver, task: Task, owner: str, intent: Intent) -> WriteResul
         return result
 
 
+@writes
 def finish_create(driver: Driver, task: Task, guest_id: str, request: str, intent: Intent) -> WriteResult:
     """For a new guest that waits for its minion key to be accepted."""
     with existing_guest(driver, task, guest_id) as guest:
@@ -224,6 +251,7 @@ def _taken_over() -> HostError:
     return HostError(Code.CONFLICT, "another run of this stack has taken the new guest over")
 
 
+@writes
 def minion_key(driver: Driver, task: Task, guest_id: str) -> str:
     """The public half of the key that it has, or will get when it is enrolled."""
     with existing_guest(driver, task, guest_id) as guest:
@@ -232,12 +260,14 @@ def minion_key(driver: Driver, task: Task, guest_id: str) -> str:
         return key
 
 
+@writes
 def note_return(driver: Driver, task: Task, guest_id: str) -> None:
     with existing_guest(driver, task, guest_id) as guest:
         guest.record.pop("away", None)
         driver.records.save(guest.record)
 
 
+@writes
 def confirm(driver: Driver, task: Task, guest_id: str, request: str) -> None:
     with existing_guest(driver, task, guest_id) as guest:
         if guest.record["lastRequest"] != request or guest.record.pop("unconfirmedBy", request) != request:
@@ -252,6 +282,7 @@ def _require_as_expected(guest: Guest, task: Task, was_up: bool) -> None:
         raise HostError(Code.STOPPED, "it has stopped since the last refresh")
 
 
+@writes
 def update(
     driver: Driver,
     task: Task,
@@ -275,6 +306,7 @@ def _keep_image(guest: Guest, task: Task) -> None:
         task.notes.append(f"an image of its root disk is kept at {path}")
 
 
+@writes
 def delete(
     driver: Driver,
     task: Task,
@@ -298,6 +330,7 @@ def delete(
     return {"notes": task.notes}
 
 
+@writes
 def delete_remains(
     driver: Driver, task: Task, guest_id: str, machine: str, settings: GuestProperties, disposable: list[str]
 ) -> WriteResult:

@@ -6,6 +6,7 @@ from pulumi_salt_host.guests.locking import existing_guest
 from pulumi_salt_host.guests.records import Record, owner_of
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import Known
+from pulumi_salt_host.protocol.operations import writes
 from pulumi_salt_host.protocol.words import described, stack_of
 
 
@@ -24,6 +25,7 @@ def reason_to_keep(record: Record, known: Known) -> str | None:
     return None
 
 
+@writes
 def note_import(driver: Driver, task: Task, guest_id: str, entry: str, resource: str | None) -> None:
     """Without a resource, that entry has left the state."""
     with existing_guest(driver, task, guest_id) as guest:
@@ -34,6 +36,7 @@ def note_import(driver: Driver, task: Task, guest_id: str, entry: str, resource:
         driver.records.save(guest.record)
 
 
+@writes
 def disown(driver: Driver, task: Task, guest_id: str) -> None:
     with existing_guest(driver, task, guest_id) as guest:
         guest.record.pop("importedAs", None)

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
-from pulumi_salt_host.protocol.messages import IMAGE_PROPERTIES, LAUNCH_PROPERTIES
+from pulumi_salt_host.protocol.messages import IMAGE_PROPERTIES
+from pulumi_salt_host.protocol.properties import ON_CHANGE
 
 
 class Kind(Enum):
@@ -15,14 +16,13 @@ class Kind(Enum):
     RECORD = "a first source or `userData` is given after an import, or `minion` adopts a key"
     RENAME = "`name` changes"
     FLAVOR = "a cloud's `flavor` changes, or is redefined"
-    CPU_MODEL = "`cpuModel` changes"
+    PROPERTY = "a property changes whose model declares its impact"
     HEADROOM = "`maxVcpus` or `maxMemory` changes"
     # Memory is the likelier to fail, and CPUs cannot be taken back without a reboot.
     MEMORY_GROW = "`memory` grows"
     MEMORY_SHRINK = "`memory` shrinks"
     VCPUS_GROW = "`vcpus` grows"
     VCPUS_SHRINK = "`vcpus` shrinks"
-    CPU_TUNING = "`cpuset` or `cpuShares` changes"
     NETWORK_PROFILE = "`networkProfile` changes"
     NIC_REMOVE = "a NIC is removed"
     NIC_RELINK = "a NIC's `network`, `bridge` or `vlan` changes"
@@ -44,7 +44,6 @@ class Kind(Enum):
     IMAGE = "the image, or another source of the root, changes"
     USER_DATA = "`userData` changes"
     METADATA = "`metadata` changes"
-    AUTOSTART = "`autostart` changes"
     START = "`powerState` becomes `RUNNING`, or a stopped guest's becomes `PAUSED`"
     STOP = "`powerState` becomes `STOPPED`"
     PAUSE = "a running guest's `powerState` becomes `PAUSED`"
@@ -53,11 +52,6 @@ class Kind(Enum):
     DISK_SHRINK = "a disk shrinks"
     DISK_MOVE = "a data disk's `storagePool` changes"
     DISK_LIMIT = "`rootDiskSize` is given for a backing store without sizes"
-    BACKING_STORE = "`backingStore` changes"
-    PRIVILEGE = "`unprivileged` changes"
-    STORAGE_POOL = "`storagePool` changes"
-    FIRMWARE = "`firmware` changes"
-    LAUNCH = "`keyName`, `availabilityZone`, `configDrive` or `schedulerHints` changes"
     HOST = "`host` changes"
 
 
@@ -74,31 +68,23 @@ KINDS_OF_PROPERTY: dict[str, tuple[Kind, ...]] = {
     "rootDiskSize": (Kind.DISK_GROW,),
     "ephemeralDiskSize": (Kind.DISK_GROW, Kind.DISK_ADD, Kind.DISK_DELETE),
     "rootDiskMode": (Kind.ROOT_COPY,),
-    "storagePool": (Kind.STORAGE_POOL,),
     **dict.fromkeys(IMAGE_PROPERTIES, (Kind.IMAGE,)),
     "userData": (Kind.USER_DATA,),
     "nics": (Kind.NIC_ADD, Kind.NIC_REMOVE, Kind.NIC_ADDRESS),
     "securityGroups": (Kind.SECURITY_GROUPS,),
-    **dict.fromkeys(LAUNCH_PROPERTIES, (Kind.LAUNCH,)),
+    **dict.fromkeys(ON_CHANGE, (Kind.PROPERTY,)),
     "dns": (Kind.DNS,),
     "sshKeys": (Kind.SSH_KEYS,),
-    "minion": (Kind.MINION,),
+    "minion": (Kind.MINION, Kind.MINION_STEPS),
     "disks": (Kind.DISK_ADD, Kind.DISK_RENAME, Kind.DISK_DELETE, Kind.DISK_SHRINK),
     "metadata": (Kind.METADATA,),
-    "autostart": (Kind.AUTOSTART,),
     "powerState": (Kind.START, Kind.STOP),
     "restoreSnapshot": (Kind.RESTORE,),
-    "firmware": (Kind.FIRMWARE,),
     "maxVcpus": (Kind.HEADROOM,),
     "maxMemory": (Kind.HEADROOM,),
-    "cpuModel": (Kind.CPU_MODEL,),
-    "cpuset": (Kind.CPU_TUNING,),
-    "cpuShares": (Kind.CPU_TUNING,),
     "networkProfile": (Kind.NETWORK_PROFILE,),
     "mounts": (Kind.MOUNTS,),
     "lxcConfig": (Kind.LXC_CONFIG,),
-    "backingStore": (Kind.BACKING_STORE,),
-    "unprivileged": (Kind.PRIVILEGE,),
 }
 
 
@@ -111,3 +97,5 @@ class Change:
     after: Any = None
     disk: str = ""
     unknown: bool = False
+    is_discreet: bool = False
+    """Its summary shows no secret."""

@@ -6,10 +6,7 @@ from collections.abc import Iterator
 from pulumi_salt_host.plan.changes import REBUILD_KINDS, Change, Kind
 from pulumi_salt_host.plan.rules import Impact, Rule, Rules, Situation, reboot, refused
 from pulumi_salt_host.protocol.concealing import is_concealed
-from pulumi_salt_host.protocol.messages import LAUNCH_PROPERTIES
 from pulumi_salt_host.protocol.properties import GuestProperties
-
-_ONLY_NOVA = "only Nova has that; remove it"
 
 
 def is_fetched(image: str) -> bool:
@@ -19,10 +16,6 @@ def is_fetched(image: str) -> bool:
 def image_limits(wanted: GuestProperties) -> Iterator[tuple[str, str]]:
     if "image" in wanted and not (is_fetched(wanted["image"]) or is_concealed(wanted["image"])):
         yield "image", "give an http://, https:// or salt:// URL, or an absolute path on the host"
-
-
-def outside_clouds(wanted: GuestProperties) -> Iterator[tuple[str, str]]:
-    return ((name, _ONLY_NOVA) for name in (*LAUNCH_PROPERTIES, "securityGroups") if name in wanted)
 
 
 def no_link(situation: Situation, change: Change) -> str | None:
@@ -66,16 +59,11 @@ MACHINE_RULES: Rules = {
     Kind.ROOT_COPY: Rule(Impact.LIVE, "the image is copied into its root disk"),
     Kind.IMAGE: _REBUILD,
     Kind.USER_DATA: _REBUILD,
-    Kind.SECURITY_GROUPS: refused(_ONLY_NOVA),
-    Kind.LAUNCH: refused(_ONLY_NOVA),
     Kind.METADATA: Rule(Impact.LIVE),
-    Kind.AUTOSTART: Rule(Impact.LIVE),
     Kind.START: Rule(Impact.LIVE),
     Kind.STOP: reboot("it is shut down"),
     Kind.PAUSE: Rule(Impact.REBOOT, "it is paused"),
     Kind.DISK_GROW: Rule(Impact.LIVE, hardware=True),
     Kind.DISK_SHRINK: refused("a disk cannot shrink; keep its size, or set flavorUpdatePolicy to REPLACE"),
     Kind.DISK_MOVE: refused("a disk cannot change its pool; keep it, and add a disk of another name"),
-    Kind.STORAGE_POOL: Rule(Impact.REPLACE, "a root disk cannot change its pool"),
-    Kind.FIRMWARE: Rule(Impact.REPLACE, "an installed system cannot change its firmware"),
 }

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, cast
 
-from pulumi_salt_host.plan.changes import Change, Kind
+from pulumi_salt_host.plan.changes import KINDS_OF_PROPERTY, Change, Kind
 from pulumi_salt_host.plan.disks import disk_changes, resize
 from pulumi_salt_host.plan.nics import nic_changes, with_told
 from pulumi_salt_host.protocol.messages import (
@@ -17,26 +17,15 @@ from pulumi_salt_host.protocol.messages import (
     GuestView,
     Intent,
 )
-from pulumi_salt_host.protocol.properties import GuestProperties, PowerState
+from pulumi_salt_host.protocol.properties import ON_CHANGE, GuestProperties, PowerState
 from pulumi_salt_host.protocol.words import algorithm_of, format_size
 
 Properties = Mapping[str, Any]
 
+# Nova tells neither the hints of a server that was imported, nor the zone of one that is shelved.
+_MAY_BE_UNTOLD = ("availabilityZone", "schedulerHints")
 _SCALARS = {
-    "name": Kind.RENAME,
-    "host": Kind.HOST,
-    "storagePool": Kind.STORAGE_POOL,
-    "firmware": Kind.FIRMWARE,
-    "cpuModel": Kind.CPU_MODEL,
-    "maxVcpus": Kind.HEADROOM,
-    "maxMemory": Kind.HEADROOM,
-    "autostart": Kind.AUTOSTART,
-    "cpuset": Kind.CPU_TUNING,
-    "cpuShares": Kind.CPU_TUNING,
-    "networkProfile": Kind.NETWORK_PROFILE,
-    "backingStore": Kind.BACKING_STORE,
-    "unprivileged": Kind.PRIVILEGE,
-    **dict.fromkeys(("keyName", "configDrive"), Kind.LAUNCH),
+    name: KINDS_OF_PROPERTY[name][0] for name in ("name", "host", "maxVcpus", "maxMemory", "networkProfile", *ON_CHANGE)
 }
 _SIZES = {"vcpus": (Kind.VCPUS_GROW, Kind.VCPUS_SHRINK), "memory": (Kind.MEMORY_GROW, Kind.MEMORY_SHRINK)}
 # These hold only while the program gives them.
@@ -58,7 +47,8 @@ def _change(kind: Kind, name: str, before: object, after: object) -> Change:
 
 def _scalars(live: Properties, wanted: Properties, filled: list[str]) -> Iterator[Change]:
     for name, kind in _SCALARS.items():
-        if name in wanted and name not in filled and wanted[name] != live.get(name):
+        is_told = name in live or name not in _MAY_BE_UNTOLD
+        if name in wanted and name not in filled and is_told and wanted[name] != live.get(name):
             yield _change(kind, name, live.get(name), wanted[name])
     for name, (grow, shrink) in _SIZES.items():
         if name in wanted and wanted[name] != live[name]:
@@ -155,10 +145,6 @@ def _cloud(live: Properties, facts: Facts, intent: Intent) -> Iterator[Change]:
     before = live.get("securityGroups", [])
     if set(groups := wanted.get("securityGroups", before)) != set(before):
         yield Change(Kind.SECURITY_GROUPS, "securityGroups", "securityGroups change", before, groups)
-    # Nova tells neither the hints of a server that was imported, nor the zone of one that is shelved.
-    for name in sorted(wanted.keys() & live.keys() & {"availabilityZone", "schedulerHints"}):
-        if wanted[name] != live[name]:
-            yield _change(Kind.LAUNCH, name, live[name], wanted[name])
 
 
 def target_power(view: GuestView, wanted: GuestProperties) -> PowerState:
@@ -200,8 +186,8 @@ def differences(view: GuestView, intent: Intent) -> Iterator[Change]:
         yield from resize(name, disk, before, after, minimum=name in filled)
     if view["facts"].get("sizeless") and "rootDiskSize" in wanted and "rootDiskSize" not in filled:
         yield Change(Kind.DISK_LIMIT, "rootDiskSize", "rootDiskSize is given")
-    # The first release did not tell the mode. On ESXi every disk is full.
-    mode = live.get("rootDiskMode", "LINKED" if live.get("driver") == "libvirt" and "rootDiskSize" in live else None)
+    # The first release did not tell the mode.
+    mode = live.get("rootDiskMode", "LINKED" if "rootDiskSize" in live else None)
     if wanted.get("rootDiskMode") == "FULL" and mode == "LINKED":
         yield _change(Kind.ROOT_COPY, "rootDiskMode", "LINKED", "FULL")
     yield from _container_lists(live, wanted)

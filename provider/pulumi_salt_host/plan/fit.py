@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from pulumi_salt_host.plan.cloud_names import cloud_problems
 from pulumi_salt_host.protocol.messages import HostDescription
 from pulumi_salt_host.protocol.properties import GuestNic, GuestProperties
 from pulumi_salt_host.protocol.words import nearest
@@ -11,30 +10,26 @@ NO_MASTERS = "its host reaches the master over loopback, which a guest cannot; g
 
 
 def _nic_problems(nic: GuestNic, host: HostDescription) -> Iterator[str]:
-    if "network" in nic and host["driver"] == "lxc":
-        yield f"a container joins a bridge; give bridge in place of network. {nearest(nic['network'], host['bridges'])}"
-        return
     for kind, name, known in (
         ("network", nic.get("network"), host["networks"]),
         ("bridge", nic.get("bridge"), host["bridges"]),
     ):
         if name and name not in known:
-            yield f'the host has no {kind} "{name}"; make it, or name another. {nearest(name, known)}'
+            cure = "make it, depend on the resource that makes it, or name another"
+            yield f'the host has no {kind} "{name}"; {cure}. {nearest(name, known)}'
         elif name and nic.get("vlan") and not known[name]:
             yield f'the {kind} "{name}" cannot tag VLANs; remove vlan, or use one that can.'
 
 
-def host_problems(wanted: GuestProperties, host: HostDescription) -> Iterator[tuple[str, str]]:
+def host_problems(
+    wanted: GuestProperties, host: HostDescription, pool_noun: str = "active pool of files"
+) -> Iterator[tuple[str, str]]:
     """Each property that names what the host lacks, with the reason."""
-    if "cloud" in host:
-        yield from cloud_problems(wanted, host["cloud"])
-        return
     pools = [("storagePool", wanted.get("storagePool"))]
     pools += [("disks", disk.get("storagePool")) for disk in wanted.get("disks", [])]
     for name, pool in pools:
         if pool and pool not in host["pools"]:
-            what = "datastore" if host["driver"] == "esxi" else "active pool of files"
-            yield name, f'the host has no {what} "{pool}". {nearest(pool, host["pools"])}'
+            yield name, f'the host has no {pool_noun} "{pool}". {nearest(pool, host["pools"])}'
     if "template" in wanted and (template := wanted["template"]) not in host["templates"]:
         yield "template", f'the host has no template "{template}". {nearest(template, host["templates"])}'
     if "minion" in wanted and "masters" not in wanted["minion"] and host.get("masters") == []:

@@ -66,7 +66,7 @@ def _merged(live: GuestNic, wanted: GuestNic) -> GuestNic:
 
 
 def _label(nic: GuestNic) -> str:
-    return f'NIC "{nic.get("name") or nic.get("network") or nic.get("bridge") or nic["mac"]}"'
+    return f'NIC "{nic.get("name") or nic.get("network") or nic.get("bridge") or nic.get("mac", "unknown")}"'
 
 
 def nic_changes(live: list[GuestNic], wanted: list[GuestNic]) -> Iterator[Change]:

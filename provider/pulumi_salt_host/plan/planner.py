@@ -3,13 +3,14 @@
 The preview runs this on the state, and the host runs it again on what is live.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from pulumi_salt_host.plan.changes import KINDS_OF_PROPERTY, REBUILD_KINDS, Change, Kind
 from pulumi_salt_host.plan.differences import assumed_properties, differences
 from pulumi_salt_host.plan.rules import Impact, Rule, Rules, Situation
+from pulumi_salt_host.plan.unknown_items import can_be_matched, item_changes
 from pulumi_salt_host.protocol import properties
 from pulumi_salt_host.protocol.messages import EPHEMERAL_DISK, ROOT_DISK, Ceiling, GuestView, Intent
 from pulumi_salt_host.protocol.properties import GOVERNED_BY, GuestProperties
@@ -52,7 +53,7 @@ class Step:
 
     def describe(self, secret: Collection[str] = ()) -> str:
         name = self.change.property
-        summary = f"{name} changes" if name in secret else self.change.summary
+        summary = f"{name} changes" if name in secret and not self.change.is_discreet else self.change.summary
         return f"{summary}: {self.reason}" if self.reason else summary
 
 
@@ -92,6 +93,13 @@ class Plan:
         return f"{self.impact.name}: " + "; ".join(step.describe(secret) for step in steps)
 
 
+def property_step(
+    name: str, summary: str, impact: Impact = Impact.LIVE, reason: str = "", unknown: bool = False
+) -> Step:
+    """A step that needs no driver's rules. Its summary must show no secret."""
+    return Step(Change(Kind.PROPERTY, name, summary, unknown=unknown, is_discreet=True), impact, reason)
+
+
 def policy_name(change: Change) -> str | None:
     # A data disk grows in place under any policy, but only a replacement can make it smaller.
     return GOVERNED_BY.get("rootDiskSize" if change.kind in (Kind.DISK_SHRINK, Kind.FLAVOR) else change.property)
@@ -129,7 +137,7 @@ def _judge(change: Change, situation: Situation, rules: Rules) -> Step:
         reason = f"{governor} is REPLACE" + ("" if given else " by default")
         return Step(change, Impact.REPLACE, reason, consented=bool(given))
 
-    rule = rules[change.kind]
+    rule = rules[change.property if change.kind is Kind.PROPERTY else change.kind]
     refusal = None if change.unknown else rule.refusal(situation, change)
     is_stopped = situation.live["powerState"] == "STOPPED"
     stop_reason = None if is_stopped else _stop_reason(rule, situation, change)
@@ -156,15 +164,22 @@ def _worst_case(name: str, situation: Situation, intent: Intent, rules: Rules) -
     return replace(worst, reason=worst.reason or "no interruption")
 
 
-def plan_change(view: GuestView, intent: Intent, rules: Rules, unknown: Iterable[str] = ()) -> Plan:
-    """`unknown` names the properties whose values are still to come; `intent` leaves them out."""
-    unknown = [name for name in unknown if name in KINDS_OF_PROPERTY]
-    if view["facts"].get("sizeless") and "rootDiskSize" in unknown:
-        unknown.remove("rootDiskSize")
+def plan_change(view: GuestView, intent: Intent, rules: Rules, unknown: Mapping[str, Any] | None = None) -> Plan:
+    """`unknown` has the properties in which a value is still to come; `intent` leaves them out."""
+    unknown = {name: value for name, value in (unknown or {}).items() if name in KINDS_OF_PROPERTY}
+    if view["facts"].get("sizeless"):
+        unknown.pop("rootDiskSize", None)
+    live = assumed_properties(view, intent)
     changes = [change for change in differences(view, intent) if change.property not in unknown]
-    situation = Situation(assumed_properties(view, intent), view["facts"], intent["wanted"], changes)
+    for name in [name for name, value in unknown.items() if can_be_matched(name, value)]:
+        disposable = set(intent.get("disposable", [])) & set(view["facts"].get("ownDisks", []))
+        changes += item_changes(name, cast(Mapping[str, Any], live).get(name, []), unknown.pop(name), disposable)
+    situation = Situation(live, view["facts"], intent["wanted"], changes)
     steps = [_judge(change, situation, rules) for change in changes]
-    if replacements := [step for step in steps if step.impact is Impact.REPLACE]:
+    if replacements := [step for step in steps if step.impact is Impact.REPLACE and not step.change.unknown]:
         return Plan(tuple(replacements))
-    steps += [_worst_case(name, situation, intent, rules) for name in unknown]
+    steps += [_worst_case(name, situation, intent, rules) for name in sorted(unknown)]
+    # Of all that one unknown can lead to, the gravest.
+    gravest = {step.change.summary: step for step in sorted(steps, key=lambda step: step.impact) if step.change.unknown}
+    steps = [*(step for step in steps if not step.change.unknown), *gravest.values()]
     return Plan(tuple(sorted(steps, key=lambda step: _ORDER[step.change.kind])))

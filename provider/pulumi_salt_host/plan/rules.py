@@ -1,6 +1,6 @@
 """The form in which a driver says what it can change, and at what impact."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -46,9 +46,8 @@ class Rule:
     """Why it cannot be done, and the cure."""
 
 
-Rules = Mapping[Kind, Rule]
-# Each property that a driver cannot honour as it is given, for a guest that is new or not, with the reason and cure.
-Limits = Callable[[GuestProperties, bool], Iterator[tuple[str, str]]]
+# A change of the kind PROPERTY goes by its property's name.
+Rules = Mapping[Kind | str, Rule]
 
 
 def reboot(reason: str, refusal: Judge = _nothing) -> Rule:

@@ -1,6 +1,6 @@
-"""Lays one tree of settings over another."""
+"""Trees of settings: one laid over another, and the value at a path."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar, cast
 
 _Tree = TypeVar("_Tree")
@@ -10,3 +10,9 @@ def merged(below: Any, above: _Tree) -> _Tree:
     if not (isinstance(below, Mapping) and isinstance(above, Mapping)):
         return above
     return cast(_Tree, {**below, **{key: merged(below.get(key), value) for key, value in above.items()}})
+
+
+def at(tree: Any, path: Iterable[str]) -> Any:
+    for key in path:
+        tree = tree.get(key) if isinstance(tree, dict) else None
+    return tree

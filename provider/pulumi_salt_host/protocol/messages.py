@@ -14,8 +14,6 @@ from pulumi_salt_host.protocol.properties import (
 ROOT_DISK = "root"
 EPHEMERAL_DISK = "ephemeral"
 SIZES = ("vcpus", "memory", "rootDiskSize", "ephemeralDiskSize")
-# A server in a cloud gets these when it is made.
-LAUNCH_PROPERTIES = ("keyName", "availabilityZone", "configDrive", "schedulerHints")
 # A root disk comes from one of these.
 SOURCES = ("image", "template", "cloneFrom")
 # No hypervisor can tell these, so they are known only from a guest's record.
@@ -198,6 +196,8 @@ class Intent(TypedDict, total=False):
     # The resource's URN.
     resource: str
     groups: dict[str, str]
+    # The id of the guest that is deleted to make way for this one.
+    replaces: str
     # Another guest waits until this one is back.
     rolled: bool
     # The key that the master has accepted for an imported guest.

@@ -32,6 +32,20 @@ GOVERNED_BY = {
     "userData": "userDataUpdatePolicy",
     "host": "hostUpdatePolicy",
 }
+ON_CHANGE = {
+    "storagePool": ("REPLACE", "a root disk cannot change its pool"),
+    "autostart": ("LIVE", ""),
+    "cpuset": ("LIVE", ""),
+    "cpuShares": ("LIVE", ""),
+    "backingStore": ("REPLACE", "a root file system cannot change its backing store"),
+    "unprivileged": ("REPLACE", "its files belong to other users"),
+    "firmware": ("REPLACE", "an installed system cannot change its firmware"),
+    "cpuModel": ("REBOOT", "the CPU model is set at start"),
+    "keyName": ("REPLACE", "a server gets that when it is made"),
+    "availabilityZone": ("REPLACE", "a server gets that when it is made"),
+    "schedulerHints": ("REPLACE", "a server gets that when it is made"),
+    "configDrive": ("REPLACE", "a server gets that when it is made"),
+}
 
 
 class GuestPlacement(TypedDict, total=False):
@@ -147,18 +161,6 @@ class EsxiHostDatastore(TypedDict, total=False):
     capacity: int
 
 
-class FlavorProperties(TypedDict, total=False):
-    name: str
-    vcpus: int
-    memory: int
-    rootDiskSize: int
-    ephemeralDiskSize: int
-    description: str
-    extraSpecs: dict[str, str]
-    flavorId: str
-    source: str
-
-
 class GuestProperties(TypedDict, total=False):
     name: str
     host: str
@@ -221,7 +223,22 @@ class GuestProperties(TypedDict, total=False):
     imageSums: str
 
 
+class FlavorProperties(TypedDict, total=False):
+    name: str
+    vcpus: int
+    memory: int
+    rootDiskSize: int
+    ephemeralDiskSize: int
+    description: str
+    extraSpecs: dict[str, str]
+    maxImpact: Impact
+    host: str
+    flavorId: str
+    source: str
+
+
 class SnapshotProperties(TypedDict, total=False):
+    maxImpact: Impact
     host: str
     guest: str
     name: str
@@ -231,6 +248,7 @@ class SnapshotProperties(TypedDict, total=False):
 
 
 class EsxiHostProperties(TypedDict, total=False):
+    maxImpact: Impact
     host: str
     maintenanceMode: bool
     lockdownMode: EsxiHostLockdownMode
@@ -249,7 +267,6 @@ class EsxiHostProperties(TypedDict, total=False):
     vmotion: EsxiHostVmotion
     vsan: EsxiHostVsan
     deletionPolicy: EsxiHostDeletionPolicy
-    maxImpact: Impact
     version: str
     build: str
     cpus: int

@@ -17,7 +17,6 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from pulumi_salt_host.protocol.messages import Failure
 
 PROTOCOL = 1
-READ, APPLY = "pulumi_host.read", "pulumi_host.apply"
 EVENT_PREFIX = "pulumi-salt/"
 # A job's return repeats its request, and Salt 3006 starts to lose messages at 256 KiB.
 PAGE_CHARACTERS = 90 * 1024

@@ -5,6 +5,7 @@ import itertools
 import re
 from collections.abc import Iterable
 
+UUID = r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 MINION_ID = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,252}"
 SERVE_THE_PACKAGE = (
     "Run `pulumi-salt install` as root on the master or, for gitfs, commit what `pulumi-salt install --to DIR` writes"

@@ -5,24 +5,23 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 
 from pulumi_salt_host.core.context import MinionContext
-from pulumi_salt_host.drivers import FAMILY
+from pulumi_salt_host.drivers.registry import DRIVERS, OWN_DRIVERS
 from pulumi_salt_host.guests.driver import Driver
 from pulumi_salt_host.protocol.errors import Code, HostError
-from pulumi_salt_host.salt.operations import outdated
-
-_CLIENTS = {
-    "esxi": "pyvmomi",
-    "nova": "openstacksdk",
-}
+from pulumi_salt_host.protocol.operations import outdated
+from pulumi_salt_host.protocol.words import nearest
 
 
 def _open(context: MinionContext, asked: str) -> Driver:
     name = context.only_driver or asked
-    if asked not in FAMILY:
+    if asked not in DRIVERS:
         raise outdated(f"the driver {asked}")
-    if asked not in (name, FAMILY[name]):
+    if name not in DRIVERS:
+        raise HostError(Code.INVALID, f'its entry under pulumi:endpoints: no driver "{name}". {nearest(name, DRIVERS)}')
+    declaration = DRIVERS[name]
+    if asked not in (name, OWN_DRIVERS[declaration.guest_kind]):
         raise HostError(Code.NO_DRIVER, f"this needs the driver {asked}, not {name}")
-    if name != FAMILY[name] and not context.only_driver:
+    if declaration.is_remote and not context.only_driver:
         raise HostError(Code.NO_DRIVER, f"it is no {name} host; give one as ENDPOINT@MINION")
     if not isinstance(context.settings.get(name) or {}, Mapping):
         raise HostError(Code.INVALID, f"pulumi:{name} must map each setting to its value; check its YAML")
@@ -31,10 +30,10 @@ def _open(context: MinionContext, asked: str) -> Driver:
     except ModuleNotFoundError as error:
         raise HostError(
             Code.NO_DRIVER,
-            f"Salt's Python there has no module {error.name}. Install {_CLIENTS.get(name, 'it')} with `salt-pip`; "
+            f"Salt's Python there has no module {error.name}. Install {declaration.client} with `salt-pip`; "
             f"for embedded Salt, install pulumi-salt-provider[{name}]",
         ) from None
-    driver: Driver = getattr(module, f"{name.title()}Driver")(context)
+    driver: Driver = getattr(module, f"{name.title()}Driver")(context, declaration)
     return driver
 
 

@@ -1,17 +1,17 @@
 """What `pulumi-salt doctor` can learn only on a minion."""
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 
 from pulumi_salt_host.core.context import MinionContext
 from pulumi_salt_host.core.installation import is_synced, running_digest
 from pulumi_salt_host.core.task import Task
-from pulumi_salt_host.drivers.lxc.host import LxcHost
+from pulumi_salt_host.drivers.registry import OWN_DRIVERS
 from pulumi_salt_host.protocol.errors import HostError
+from pulumi_salt_host.protocol.operations import reads
 from pulumi_salt_host.protocol.survey import Finding
 from pulumi_salt_host.protocol.words import SERVE_THE_PACKAGE, quoted
+from pulumi_salt_host.salt.driver_loader import opened
 from pulumi_salt_host.storage.image_sources import FILE_CLIENT
 
 
@@ -51,14 +51,11 @@ def _findings(context: MinionContext) -> Iterator[Finding]:
     if len(masters) > 1:
         cure = "Flavors and the keys of guests are kept on one, so always reach that one"
         yield "note", f"it has the masters {quoted(masters)}. {cure}"
-    with suppress(OSError):
-        if re.search(r'(?m)^\s*user\s*=\s*"(root|\+0)"', Path("/etc/libvirt/qemu.conf").read_text()):
-            cure = "Remove `user` from /etc/libvirt/qemu.conf, or give each machine rootDiskMode: FULL"
-            yield "note", f"QEMU runs as root, so `virsh blockcommit` can write into an image that guests share. {cure}"
-    with suppress(HostError):
-        if not context.only_driver and (reason := LxcHost(context).closed_to_unprivileged()):
-            yield "note", reason
+    for name in () if context.only_driver else OWN_DRIVERS.values():
+        with suppress(HostError), opened(context, name, None) as driver:
+            yield from (("note", warning) for warning in driver.warnings())
 
 
+@reads
 def check_health(context: MinionContext, task: Task) -> list[Finding]:
     return list(_findings(context))

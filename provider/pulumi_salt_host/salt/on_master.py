@@ -4,36 +4,29 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from pulumi_salt_host.core.task import Task
+from pulumi_salt_host.guests import flavors
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import Item
+from pulumi_salt_host.protocol.operations import find, operations_in
 from pulumi_salt_host.protocol.wire import Envelope, Request
 from pulumi_salt_host.salt.answering import Answerer
-from pulumi_salt_host.salt.master import catalog, health, hosts, keys, minion_keys, targets
-from pulumi_salt_host.salt.master.master import Master
-from pulumi_salt_host.salt.operations import Operations, by_name
+from pulumi_salt_host.salt.master import health, hosts, keys, minion_keys, targets
+from pulumi_salt_host.salt.master import master as masters
 from pulumi_salt_host.salt.request_validation import validate_for_master
 from pulumi_salt_host.salt.spool import Spool
 
-_OPERATIONS = Operations(
-    reads=by_name(
-        *(keys.hello, catalog.list_flavors, catalog.sealed_flavors, minion_keys.list_minion_keys),
-        *(targets.resolve_target, hosts.list_hosts, health.check_health),
-    ),
-    writes=by_name(
-        *(catalog.create_flavor, catalog.confirm_flavor, catalog.update_flavor, catalog.delete_flavor),
-        *(minion_keys.accept_minion_key, minion_keys.delete_minion_keys),
-    ),
-)
+_OPERATIONS = operations_in(flavors, health, hosts, keys, masters, minion_keys, targets)
 
 
 def answer(request: Request | None, may_write: bool, opts: Mapping[str, Any]) -> Envelope:
-    master = Master(opts)
+    master = masters.Master(opts)
 
     def perform(item: Item, on_progress: Callable[[str], None]) -> Any:
-        operation = _OPERATIONS.find(item, may_write)
+        operation = find(_OPERATIONS, item, may_write)
         validate_for_master(item["arguments"])
         try:
-            return operation(master, **item["arguments"])
+            return operation(master, Task(item, master.state_folder, on_progress), **item["arguments"])
         except PermissionError as error:
             cure = "Run `pulumi-salt install` as root on the master, which gives the runner its files back"
             raise HostError(Code.FAILED, f"its user may not use {error.filename}. {cure}") from None

@@ -20,9 +20,8 @@ def host_grains(opts: Mapping[str, Any], pillar: Mapping[str, Any]) -> dict[str,
         opts, pillar, {"sdb.get": lambda uri: salt.utils.sdb.sdb_get(uri, {**opts, "pillar": pillar})}
     )
     try:
-        with closing(context.connections), opened(context, "esxi", None) as driver:
-            grains: dict[str, Any] = driver.grains()  # type: ignore[attr-defined]
-            return grains
+        with closing(context.connections), opened(context, str(context.only_driver), None) as driver:
+            return driver.grains()
     except HostError as error:
-        _log.warning("the ESXi host gives no grains: %s", error.message)
+        _log.warning("its host gives no grains: %s", error.message)
         return {}

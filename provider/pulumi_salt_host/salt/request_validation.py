@@ -4,12 +4,11 @@ The provider's models refuse the same, but a request need not come from them. No
 """
 
 import re
-import urllib.parse
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 from pulumi_salt_host.core.context import MinionContext
-from pulumi_salt_host.drivers.lxc.declaration import template_option_limits
+from pulumi_salt_host.drivers.registry import DRIVERS
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.keys import is_same_key
 from pulumi_salt_host.protocol.wire import Seal
@@ -48,7 +47,7 @@ def _validate_properties(wanted: Mapping[str, Any]) -> None:
         _require(not any(map(_LINE_BREAK.search, _texts(wanted[name]))), name, "give one line, without tabs")
     for name in wanted.keys() & {"name", "template"}:
         _require_file_name(name, wanted[name])
-    for name, cure in template_option_limits(wanted.get("templateOptions", {})):
+    for name, cure in (problem for driver in DRIVERS.values() for problem in driver.unsafe(cast(Any, wanted))):
         _require(False, name, cure)
     _require("/" not in wanted.get("storagePool", ""), "storagePool", "give its name, not a path")
     for disk in wanted.get("disks", []):
@@ -57,23 +56,6 @@ def _validate_properties(wanted: Mapping[str, Any]) -> None:
     for mount in wanted.get("mounts", []):
         _require(".." not in mount["target"].split("/"), "mounts", 'give a target without ".."')
         _require(not mount["target"].startswith("//"), "mounts", "give a target in the container")
-
-
-def _programs(uri: str) -> set[str]:
-    """What libvirt would run on this host to connect there."""
-    parameters = (urllib.parse.unquote(part).partition("=") for part in re.split("[?&;]", uri))
-    return {value for name, _, value in parameters if name.lower() == "command"}
-
-
-def _validate_route(route: Mapping[str, Any], context: MinionContext) -> None:
-    _require(re.match(r"qemu(\+\w+)?://", route["uri"]), "migration_uri", "give a qemu:// URI")
-    own = (context.settings.get("libvirt") or {}).get("migration_uri") or ""
-    _require(
-        _programs(route["uri"]) <= _programs(own),
-        "migration_uri",
-        "the new host's names a command that this host's does not; give both the same",
-    )
-    _require_direct_paths("route", route["paths"])
 
 
 def _validate_handover(handover: Mapping[str, Any], guest_id: str, context: MinionContext) -> None:
@@ -91,7 +73,7 @@ def validate_for_minion(arguments: Mapping[str, Any], context: MinionContext) ->
     for properties in (intent.get("wanted"), intent.get("assumed"), arguments.get("wanted")):
         _validate_properties(properties or {})
     if "route" in arguments:
-        _validate_route(arguments["route"], context)
+        _require_direct_paths("route", arguments["route"]["paths"])
     if "handover" in arguments:
         _validate_handover(arguments["handover"], arguments["guest_id"], context)
 

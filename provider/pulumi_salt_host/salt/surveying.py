@@ -5,22 +5,24 @@ from pathlib import Path
 
 from pulumi_salt_host.core.context import MinionContext
 from pulumi_salt_host.core.task import Task
-from pulumi_salt_host.drivers import smartos
+from pulumi_salt_host.drivers.registry import LISTED_ONLY, OWN_DRIVERS
 from pulumi_salt_host.guests.driver import Driver
 from pulumi_salt_host.guests.records import Record, owner_of
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import GuestView
+from pulumi_salt_host.protocol.operations import reads
 from pulumi_salt_host.protocol.survey import DriverSurvey, GuestSummary, MinionSurvey, Remains
 from pulumi_salt_host.salt.driver_loader import opened
 
-_OWN_DRIVERS = ("libvirt", "lxc", "smartos")
 _AT_ONCE = 16
 
 
+@reads
 def matches(context: MinionContext, task: Task, target: str) -> bool:
     return context.salt["match.compound"](target) is True
 
 
+@reads
 def list_endpoints(context: MinionContext, task: Task) -> dict[str, str]:
     """Each one's driver."""
     return {name: str(given.get("driver")) for name, given in context.endpoints.items()}
@@ -31,7 +33,7 @@ def _summary(driver: Driver, view: GuestView, record: Record) -> GuestSummary:
     summary: GuestSummary = {
         "id": view["id"],
         "name": properties["name"],
-        "kind": "Container" if driver.name == "lxc" else "VirtualMachine",
+        "kind": driver.declaration.guest_kind,
         "powerState": properties["powerState"],
         "vcpus": 0 if "vcpus" in unlimited else properties["vcpus"],
         "memory": 0 if "memory" in unlimited else properties["memory"],
@@ -76,11 +78,12 @@ def _memory_ratio(context: MinionContext) -> float:
     return ratio
 
 
+@reads
 def survey(context: MinionContext, task: Task, target: str | None, endpoints: bool) -> list[DriverSurvey] | None:
     """None if it does not match."""
     if target is not None and not matches(context, task, target):
         return None
-    own = [context.only_driver] if context.only_driver else _OWN_DRIVERS
+    own = [context.only_driver] if context.only_driver else [*OWN_DRIVERS.values(), *LISTED_ONLY]
     places: list[tuple[str, str | None]] = [(name, None) for name in own]
     if endpoints:
         places += [(driver, name) for name, driver in list_endpoints(context, task).items()]
@@ -88,8 +91,8 @@ def survey(context: MinionContext, task: Task, target: str | None, endpoints: bo
     def look(place: tuple[str, str | None]) -> DriverSurvey | None:
         name, endpoint = place
         try:
-            if name == "smartos":
-                found = smartos.survey()
+            if name in LISTED_ONLY:
+                found = LISTED_ONLY[name]()
             else:
                 with opened(context, name, endpoint) as driver:
                     found = _survey_of(driver, task)
@@ -104,6 +107,7 @@ def survey(context: MinionContext, task: Task, target: str | None, endpoints: bo
         return list(filter(None, pool.map(look, places)))
 
 
+@reads
 def survey_minion(context: MinionContext, task: Task, target: str | None, grains: list[str]) -> MinionSurvey | None:
     """None if it does not match."""
     if target is not None and not matches(context, task, target):

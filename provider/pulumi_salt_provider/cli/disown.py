@@ -1,6 +1,7 @@
 """`pulumi-salt disown`: says that the stack which last wrote a guest has given it up."""
 
-from pulumi_salt_host.drivers import FAMILIES
+from pulumi_salt_host.drivers.registry import OWN_DRIVERS
+from pulumi_salt_host.guests import ownership
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.words import described
 from pulumi_salt_provider.errors import ProviderError
@@ -10,9 +11,9 @@ from pulumi_salt_provider.transport.dispatcher import Dispatcher
 
 async def disown(dispatcher: Dispatcher, import_id: str) -> None:
     found, errors = {}, []
-    for driver in FAMILIES:
+    for kind, driver in OWN_DRIVERS.items():
         try:
-            found[driver] = await Hosts(dispatcher, driver).named(import_id)
+            found[driver] = await Hosts(dispatcher, kind).named(import_id)
         except (HostError, ProviderError) as error:
             errors.append(error)
     if not found:
@@ -21,5 +22,5 @@ async def disown(dispatcher: Dispatcher, import_id: str) -> None:
         raise ProviderError(f'both a virtual machine and a container are named "{import_id}"; give HOST/ID')
     ((driver, (host, view)),) = found.items()
     if owner := view["facts"].get("owner"):
-        await dispatcher.write(host, "disown", driver=driver, guest_id=view["id"])
+        await dispatcher.at(host, driver).call(ownership.disown, view["id"])
     print(f"It no longer belongs to {described(owner)}." if owner else "It belongs to no stack.")

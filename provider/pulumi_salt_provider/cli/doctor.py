@@ -6,15 +6,21 @@ from collections.abc import AsyncIterator, Mapping
 
 from pulumi_salt_host import __version__
 from pulumi_salt_host.core.installation import source_digest
-from pulumi_salt_host.drivers import FAMILIES
-from pulumi_salt_host.plan.fit import host_problems
+from pulumi_salt_host.drivers.registry import DRIVERS, OWN_DRIVERS
+from pulumi_salt_host.guests.operations import describe
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import HostDescription
+from pulumi_salt_host.protocol.operations import APPLY, READ, Operation, name_of
 from pulumi_salt_host.protocol.survey import Finding
-from pulumi_salt_host.protocol.wire import APPLY, READ
 from pulumi_salt_host.protocol.words import quoted
+from pulumi_salt_host.salt.health import check_health
+from pulumi_salt_host.salt.jobs import about
+from pulumi_salt_host.salt.master.health import check_health as check_master
+from pulumi_salt_host.salt.master.master import list_flavors
+from pulumi_salt_host.salt.surveying import list_endpoints
 from pulumi_salt_provider.cli.progress import progress
 from pulumi_salt_provider.cli.targets import Discovery, discover_hosts
+from pulumi_salt_provider.transport.caller import new_item
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
 
 
@@ -28,9 +34,9 @@ def _package_finding(installation: Mapping[str, str]) -> Finding:
     )
 
 
-async def _rights(dispatcher: Dispatcher, target: str | None, harmless: str) -> Finding:
+async def _rights(dispatcher: Dispatcher, target: str | None, harmless: Operation) -> Finding:
     try:
-        await dispatcher.write(target, harmless)
+        await dispatcher.call(target, APPLY, new_item(name_of(harmless), {}))
     except HostError as error:
         if error.code is not Code.FORBIDDEN:
             raise
@@ -48,13 +54,16 @@ def _driver_findings(host: HostDescription) -> list[Finding]:
     listed = "".join(f"; {kind}: {', '.join(names)}" for kind, names in offered.items() if names)
     findings: list[Finding] = [("ok", f"driver {host['driver']}{listed}")]
     return findings + [
-        ("note", f"a guest must give {name}, since {reason}") for name, reason in host_problems(host["defaults"], host)
+        ("note", f"a guest must give {name}, since {reason}")
+        for name, reason in DRIVERS[host["driver"]].host_problems(host["defaults"], host)
     ]
 
 
 async def _health(dispatcher: Dispatcher, target: str | None) -> list[Finding]:
     try:
-        return [(mark, text) for mark, text in await dispatcher.read(target, "check_health")]
+        return [
+            (mark, text) for mark, text in await dispatcher.at(target).call(check_health if target else check_master)
+        ]
     except HostError as error:
         # An older package is reported as such.
         return [] if error.code is Code.INCOMPATIBLE else [("FAIL", error.message)]
@@ -62,36 +71,36 @@ async def _health(dispatcher: Dispatcher, target: str | None) -> list[Finding]:
 
 async def _master(dispatcher: Dispatcher) -> AsyncIterator[Finding]:
     yield _package_finding((await dispatcher.hello())["installation"])
-    yield "ok", f"flavors in the catalog: {len((await dispatcher.read(None, 'list_flavors'))['flavors'])}"
-    yield await _rights(dispatcher, None, "list_flavors")
+    yield "ok", f"flavors in the catalog: {len((await dispatcher.at(None).call(list_flavors))['flavors'])}"
+    yield await _rights(dispatcher, None, list_flavors)
     for finding in await _health(dispatcher, None):
         yield finding
     await dispatcher.channel.listen()
 
 
 async def _host(dispatcher: Dispatcher, host: str) -> AsyncIterator[Finding]:
-    yield _package_finding(await dispatcher.read(host, "about"))
-    yield await _rights(dispatcher, host, "about")
+    yield _package_finding(await dispatcher.at(host).call(about))
+    yield await _rights(dispatcher, host, about)
     for finding in await _health(dispatcher, host):
         yield finding
-    missing, endpoints = [], await dispatcher.read(host, "list_endpoints")
-    for driver in FAMILIES:
+    missing, endpoints = [], await dispatcher.at(host).call(list_endpoints)
+    for driver in OWN_DRIVERS.values():
         try:
-            for finding in _driver_findings(await dispatcher.read(host, "describe", driver=driver)):
+            for finding in _driver_findings(await dispatcher.at(host, driver).call(describe)):
                 yield finding
         except HostError as error:
             if error.code is Code.NO_DRIVER:
                 missing.append(f"no driver {driver}: {error.message}")
             else:
                 yield "FAIL", error.message
-    if (len(missing) < len(FAMILIES) or endpoints) and host not in await dispatcher.likely_hosts(with_guests=True):
+    if (len(missing) < len(OWN_DRIVERS) or endpoints) and host not in await dispatcher.likely_hosts(with_guests=True):
         cure = "Add it to hosts" if dispatcher.host_target else f"Run `pulumi-salt install {host}`"
         yield "note", f"it is not asked when a guest is placed, listed or searched for. {cure}"
     for reason in missing:
-        yield "FAIL" if len(missing) == len(FAMILIES) and not endpoints else "note", reason
+        yield "FAIL" if len(missing) == len(OWN_DRIVERS) and not endpoints else "note", reason
     for name, driver in endpoints.items():
         try:
-            for mark, text in _driver_findings(await dispatcher.read(f"{name}@{host}", "describe", driver=driver)):
+            for mark, text in _driver_findings(await dispatcher.at(f"{name}@{host}", driver).call(describe)):
                 yield mark, f"endpoint {name}: {text}"
         except HostError as error:
             yield "FAIL", error.message

@@ -13,6 +13,7 @@ from pulumi_salt_host import __version__
 from pulumi_salt_host.core.installation import extension_version, source_digest
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.words import SERVE_THE_PACKAGE, quoted
+from pulumi_salt_host.salt.jobs import about
 from pulumi_salt_provider.cli.direct_install import install_extension, install_runner
 from pulumi_salt_provider.cli.progress import progress
 from pulumi_salt_provider.cli.synced_files import synced_files
@@ -87,8 +88,7 @@ async def _installation(dispatcher: Dispatcher, minion: str | None) -> Mapping[s
         if minion is None:
             # Each dispatcher remembers its first answer.
             return (await Dispatcher(dispatcher.adapter).hello())["installation"]
-        about: Mapping[str, str] = await dispatcher.read(minion, "about")
-        return about
+        return await dispatcher.at(minion).call(about)
     except HostError as error:
         if error.code is not Code.INCOMPATIBLE:
             raise
@@ -181,7 +181,7 @@ async def install(dispatcher: Dispatcher, patterns: list[str], saltenv: str | No
     if found.silent:
         _note(f"{quoted(found.silent)} did not answer. If one is a host, run this again when it does")
     if not minions:
-        _note("no minion has libvirt or LXC. Name the minions that are to have the package")
+        _note("no minion has a hypervisor. Name the minions that are to have the package")
     if as_json:
         report = {"version": __version__, "masterFailure": master_failure, "failures": failures, "silent": found.silent}
         print(json.dumps(report, indent=2))

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pulumi_salt_host.protocol.messages import MinionKeys
+from pulumi_salt_host.drivers.registry import DRIVERS
 from pulumi_salt_host.protocol.survey import DriverSurvey
 from pulumi_salt_host.protocol.words import format_size, stack_of
+from pulumi_salt_host.salt.master.minion_keys import list_minion_keys
 from pulumi_salt_provider.cli.reading import read_pulumi_json
 from pulumi_salt_provider.cli.tables import table
 from pulumi_salt_provider.cli.targets import named_hosts
@@ -56,7 +57,7 @@ async def _leftovers(
         for path in remains["paths"]
     ]
     if not dispatcher.adapter.is_embedded:
-        keys: MinionKeys = await dispatcher.read(None, "list_minion_keys")
+        keys = await dispatcher.at(None).call(list_minion_keys)
         found += [
             {"host": entry["host"], "kind": "minion key", "name": minion, "owner": entry["resource"]}
             for minion, entry in sorted(keys["ours"].items())
@@ -80,7 +81,7 @@ def _import_entries(guests: list[dict[str, Any]]) -> Iterator[dict[str, str]]:
 
 
 def _write_import_file(path: str, guests: list[dict[str, Any]]) -> None:
-    usable = [guest for guest in guests if guest["driver"] != "smartos" and not guest.get("unconfirmed")]
+    usable = [guest for guest in guests if guest["driver"] in DRIVERS and not guest.get("unconfirmed")]
     text = json.dumps({"resources": list(_import_entries(usable))}, indent=2)
     if path == "-":
         print(text)

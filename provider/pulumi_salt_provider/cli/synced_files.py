@@ -6,11 +6,12 @@ import io
 import zipfile
 from collections.abc import Mapping
 
-from pulumi_salt_host.core.installation import EXTENSION, extension_version, source_digest, source_files
+from pulumi_salt_host.core.installation import EXTENSION, ROOT, extension_version, source_digest, source_files
 
 _PACKAGE = "pulumi_salt_host"
-_LOADERS = ("modules/pulumi_host.py", "runners/pulumi_host.py", "proxy/pulumi_esxi.py")
 _GRAINS = "grains/pulumi_host.py"
+# The others import the package.
+_LOADERS = sorted({path.relative_to(ROOT / "loaders").as_posix() for path in ROOT.glob("loaders/*/*.py")} - {_GRAINS})
 # After a sync Salt reloads this file, but Python would keep the package that it imported before.
 _PRELUDE = """\
 # Written by `pulumi-salt install`, which overwrites it.

@@ -3,6 +3,7 @@
 import fnmatch
 from dataclasses import dataclass, field
 
+from pulumi_salt_host.drivers.registry import OWN_DRIVERS
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
 from pulumi_salt_provider.transport.salt_functions import ask_all
@@ -11,7 +12,7 @@ from pulumi_salt_provider.transport.salt_functions import ask_all
 @dataclass(frozen=True)
 class Discovery:
     hosts: list[str]
-    """Those that the master knows to be hosts, and those that have libvirt or LXC."""
+    """Those that the master knows to be hosts, and those that have a driver's folder in /etc."""
     silent: list[str] = field(default_factory=list)
     unasked: list[str] = field(default_factory=list)
     """For want of the right."""
@@ -32,7 +33,7 @@ async def discover_hosts(dispatcher: Dispatcher, patterns: list[str]) -> Discove
     known = await dispatcher.read_known_hosts()
     sure, others = set(known["hosts"]) - set(known["others"]), known["others"]
     try:
-        question = {"path": "/etc", "regex": "(libvirt|lxc)$", "type": "d", "maxdepth": 1}
+        question = {"path": "/etc", "regex": f"({'|'.join(OWN_DRIVERS.values())})$", "type": "d", "maxdepth": 1}
         answers = await ask_all(dispatcher.channel, others, "file.find", **question) if others else {}
     except HostError as error:
         if error.code is not Code.FORBIDDEN:

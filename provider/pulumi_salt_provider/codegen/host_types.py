@@ -2,11 +2,10 @@
 
 from pulumi_salt_provider.models.any_guest import AnyGuest
 from pulumi_salt_provider.models.base import Choice, GovernedBy, Mark, Model
-from pulumi_salt_provider.models.esxi_host import EsxiHost, EsxiHostOutputs
-from pulumi_salt_provider.models.flavor import CatalogFlavor
-from pulumi_salt_provider.models.guest import GuestOutputs
+from pulumi_salt_provider.models.flavor import CatalogFlavor, Flavor
+from pulumi_salt_provider.models.guest import Guest, GuestOutputs
+from pulumi_salt_provider.models.registry import RESOURCES
 from pulumi_salt_provider.models.shapes import ListOf, MapOf, Shape, marked, named_types, properties_of
-from pulumi_salt_provider.models.snapshot import Snapshot, SnapshotOutputs
 
 _HEADER = '''"""Generated from the provider's models by `make generate`. Sizes are in MiB, durations in seconds."""
 
@@ -14,10 +13,9 @@ _HEADER = '''"""Generated from the provider's models by `make generate`. Sizes a
 from typing import Literal, TypedDict
 '''
 _TYPES: dict[str, tuple[type[Model], ...]] = {
-    "FlavorProperties": (CatalogFlavor,),
     "GuestProperties": (AnyGuest, GuestOutputs),
-    "SnapshotProperties": (Snapshot, SnapshotOutputs),
-    "EsxiHostProperties": (EsxiHost, EsxiHostOutputs),
+    **{f"{name}Properties": (d.inputs, d.outputs) for name, d in RESOURCES.items() if not issubclass(d.inputs, Guest)},
+    "FlavorProperties": (Flavor, CatalogFlavor),
 }
 # What the provider makes of an input. An older host refuses it, where it would ignore a part of the intent.
 _DERIVED = {"GuestProperties": ["imageSums: str"]}
@@ -32,7 +30,8 @@ def _annotation(shape: Shape) -> str:
 
 
 def _typed_dict(name: str, *models: type[Model]) -> str:
-    fields = [f"    {p.name}: {_annotation(p.shape)}\n" for m in models for p in properties_of(m).values()]
+    shapes = {name: declared.shape for model in models for name, declared in properties_of(model).items()}
+    fields = [f"    {field}: {_annotation(shape)}\n" for field, shape in shapes.items()]
     fields += [f"    {field}\n" for field in _DERIVED.get(name, ())]
     return f"\n\nclass {name}(TypedDict, total=False):\n{''.join(fields)}"
 
@@ -45,6 +44,9 @@ def host_types() -> str:
         parts.append(f"{choice.__name__} = Literal[{values}]\n")
     parts.append("\nGOVERNED_BY = {\n")
     parts += [f'    "{name}": "{by.value}",\n' for by in GovernedBy for name in marked(AnyGuest, by)]
+    parts.append("}\nON_CHANGE = {\n")
+    changes = {name: declared.on_change for name, declared in properties_of(AnyGuest).items()}
+    parts += [f'    "{name}": ("{on.impact.name}", "{on.reason}"),\n' for name, on in changes.items() if on]
     parts.append("}\n")
     parts += [_typed_dict(model.__name__, model) for model in used if issubclass(model, Model)]
     parts += [_typed_dict(name, *models) for name, models in _TYPES.items()]

@@ -3,39 +3,37 @@
 from collections.abc import Iterator
 from typing import Any, get_args
 
-from pulumi_salt_host.drivers import RULES
+from pulumi_salt_host.drivers.registry import DRIVERS
 from pulumi_salt_host.plan.changes import Kind
 from pulumi_salt_host.plan.planner import DEFAULT_POLICIES, UNGOVERNED_KINDS, Step, plan_change, policy_name
 from pulumi_salt_host.protocol import properties
 from pulumi_salt_host.protocol.messages import GuestView, Intent
-from pulumi_salt_host.protocol.properties import PowerState
+from pulumi_salt_host.protocol.properties import ON_CHANGE, PowerState
 
 POWER_STATES: tuple[PowerState, ...] = ("RUNNING", "PAUSED", "STOPPED")
 _NIC = {"name": "front", "network": "default", "mac": "52:54:00:00:00:01"}
 _DISK = {"name": "data", "size": 1024, "storagePool": "default"}
 _SCRATCH = {"name": "scratch", "size": 1024}
 _GUEST: dict[str, Any] = {
-    **{"name": "web", "host": "kvm1", "storagePool": "default", "firmware": "BIOS", "cpuModel": "host-model"},
+    **{"name": "web", "host": "kvm1", "storagePool": "default"},
     **{"vcpus": 2, "maxVcpus": 16, "memory": 1024, "maxMemory": 65536, "rootDiskSize": 1024},
-    **{"image": "/a", "imageChecksum": "sha256:a", "ephemeralDiskSize": 1024, "autostart": True, "nics": [_NIC]},
+    **{"image": "/a", "imageChecksum": "sha256:a", "ephemeralDiskSize": 1024, "nics": [_NIC]},
     **{"minion": {"id": "web"}, "rootDiskMode": "LINKED"},
-    **{"schedulerHints": {}, "availabilityZone": "nova"},
+    **{"schedulerHints": {}, "availabilityZone": "east"},
     "disks": [_DISK | {"path": "/data"}, _SCRATCH | {"path": "/scratch"}],
 }
-_CONTAINER = {"mounts": [], "lxcConfig": [], "backingStore": "LOOP", "unprivileged": False, "ephemeralDiskSize": 0}
-EXAMPLES: dict[Kind, dict[str, Any]] = {
-    Kind.CPU_TUNING: {"cpuset": "0"},
+_CONTAINER = {"mounts": [], "lxcConfig": [], "ephemeralDiskSize": 0}
+# By the keys of a driver's rules.
+EXAMPLES: dict[Kind | str, dict[str, Any]] = {
+    **{name: {name: "another"} for name in ON_CHANGE},
     Kind.NETWORK_PROFILE: {"networkProfile": "front"},
     Kind.MOUNTS: {"mounts": [{"source": "/srv", "target": "/srv"}]},
     Kind.LXC_CONFIG: {"lxcConfig": ["lxc.tty.max = 1"]},
     Kind.DISK_LIMIT: {"rootDiskSize": 1024},
-    Kind.BACKING_STORE: {"backingStore": "DIR"},
-    Kind.PRIVILEGE: {"unprivileged": True},
     Kind.RESTORE: {"restoreSnapshot": "safe"},
     Kind.PENDING: {"vcpus": 2},
     Kind.RECORD: {"userData": "first"},
     Kind.RENAME: {"name": "www"},
-    Kind.CPU_MODEL: {"cpuModel": "Nehalem"},
     Kind.HEADROOM: {"maxVcpus": 32},
     Kind.MEMORY_GROW: {"memory": 2048},
     Kind.MEMORY_SHRINK: {"memory": 512},
@@ -58,18 +56,14 @@ EXAMPLES: dict[Kind, dict[str, Any]] = {
     Kind.IMAGE: {"image": "/b"},
     Kind.USER_DATA: {"userData": "new"},
     Kind.METADATA: {"metadata": {"a": "b"}},
-    Kind.AUTOSTART: {"autostart": False},
     Kind.START: {"powerState": "RUNNING"},
     Kind.STOP: {"powerState": "STOPPED"},
     Kind.PAUSE: {"powerState": "PAUSED"},
     Kind.DISK_GROW: {"rootDiskSize": 2048},
     Kind.DISK_SHRINK: {"rootDiskSize": 512},
     Kind.DISK_MOVE: {"disks": [_DISK | {"storagePool": "fast"}, _SCRATCH]},
-    Kind.STORAGE_POOL: {"storagePool": "fast"},
-    Kind.FIRMWARE: {"firmware": "UEFI"},
     Kind.FLAVOR: {"flavor": "large", "vcpus": 2},
     Kind.SECURITY_GROUPS: {"securityGroups": ["web"]},
-    Kind.LAUNCH: {"keyName": "ann"},
     Kind.HOST: {"host": "kvm2"},
 }
 _HEADER = """\
@@ -78,30 +72,26 @@ _HEADER = """\
 Generated from the drivers' rules by `make generate`. [Changes](changes.md) explains the words, the
 limits on `LIVE`, and which changes need consent. A policy in italics is the default.
 """
-_TITLES = {
-    "libvirt": "Virtual machines on libvirt",
-    "esxi": "Virtual machines on ESXi",
-    "nova": "Virtual machines on Nova",
-    "lxc": "Containers",
-}
+_ROWS: list[Kind | str] = [*(kind for kind in Kind if kind is not Kind.PROPERTY), *ON_CHANGE]
 _COLUMNS = "| Change | Policy | Running | Paused | Stopped | Why |\n| --- | --- | --- | --- | --- | --- |\n"
 
 
-def judged(wanted: Any, power: PowerState, kind: Kind | None = None, driver: str = "libvirt") -> Step | None:
+def judged(wanted: Any, power: PowerState, kind: Kind | str | None, driver: str) -> Step | None:
     """None if the guest is as wanted."""
-    live: Any = _GUEST | (_CONTAINER if driver == "lxc" else {}) | {"powerState": power}
+    declared = DRIVERS[driver]
+    live: Any = _GUEST | (_CONTAINER if declared.guest_kind == "Container" else {}) | {"powerState": power}
     view: GuestView = {"id": "", "properties": live, "facts": {"seeded": True, "freePorts": 8, "freeMemorySlots": 8}}
     view["facts"].update({"ownDisks": ["data", "scratch"], "pending": ["vcpus"] if kind is Kind.PENDING else []})
     view["facts"].update({"sizeless": kind is Kind.DISK_LIMIT, "hotAdd": ["vcpus", "memory"]})
-    if kind is Kind.NIC_ADD and driver in ("esxi", "nova"):
+    if kind is Kind.NIC_ADD and declared.is_remote:
         wanted = wanted | {"nics": [_NIC, {"network": "other"}]}
     intent: Intent = {"wanted": wanted, "disposable": ["scratch"]}
-    if driver == "nova":
+    if Kind.FLAVOR in declared.rules:
         view["facts"].update({"flavor": "small", "imageId": "first"})
     if "flavor" in wanted:
         intent["flavorName"] = wanted["flavor"]
     intent["unrecorded"] = ["userData"] if kind is Kind.RECORD else []
-    (step,) = plan_change(view, intent, RULES[driver]).steps or (None,)
+    (step,) = plan_change(view, intent, declared.rules).steps or (None,)
     return step
 
 
@@ -109,7 +99,11 @@ def cell(step: Step | None) -> str:
     return "" if step is None else "refused" if step.refusal else step.impact.name
 
 
-def _rows(kind: Kind, driver: str) -> Iterator[list[str]]:
+def _title(kind: Kind | str) -> str:
+    return kind.value if isinstance(kind, Kind) else f"`{kind}` changes"
+
+
+def _rows(kind: Kind | str, driver: str) -> Iterator[list[str]]:
     def steps(policies: dict[str, str]) -> list[Step | None]:
         return [judged(EXAMPLES[kind] | policies, power, kind, driver) for power in POWER_STATES]
 
@@ -121,24 +115,25 @@ def _rows(kind: Kind, driver: str) -> Iterator[list[str]]:
             found[2] = None
         shown = f"*{policy}*" if name and policy == DEFAULT_POLICIES[name] else policy
         reason = next((step.reason for step in found if step and step.reason), "")
-        yield [kind.value, f"`{name}`: {shown}" if name else "", *map(cell, found), reason]
+        yield [_title(kind), f"`{name}`: {shown}" if name else "", *map(cell, found), reason]
 
 
 def _overview() -> str:
-    def usual(kind: Kind, driver: str) -> str:
-        if kind not in RULES[driver]:
+    def usual(kind: Kind | str, driver: str) -> str:
+        if kind not in DRIVERS[driver].rules:
             return ""
         return next(filter(None, (cell(judged(EXAMPLES[kind], power, kind, driver)) for power in POWER_STATES)))
 
-    rows = [["Change", *_TITLES], ["---"] * (len(_TITLES) + 1)]
-    rows += [[kind.value, *(usual(kind, driver) for driver in _TITLES)] for kind in Kind]
+    rows = [["Change", *DRIVERS], ["---"] * (len(DRIVERS) + 1)]
+    rows += [[_title(kind), *(usual(kind, driver) for driver in DRIVERS)] for kind in _ROWS]
     lead = "On a running guest, under the default policies. An empty cell is a change that cannot occur there."
     return f"\n## What each driver supports\n\n{lead}\n\n" + "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
 def impact_table() -> str:
     parts = [_HEADER, _overview()]
-    for driver, title in _TITLES.items():
-        rows = (row for kind in Kind if kind in RULES[driver] for row in _rows(kind, driver))
+    for name, driver in DRIVERS.items():
+        rows = (row for kind in _ROWS if kind in driver.rules for row in _rows(kind, name))
+        title = "Containers" if driver.guest_kind == "Container" else f"Virtual machines on {driver.title}"
         parts += [f"\n## {title}\n\n{_COLUMNS}", *(f"| {' | '.join(row)} |\n" for row in rows)]
     return "".join(parts)

@@ -14,8 +14,9 @@ from pulumi_salt_provider.transport.dispatcher import Dispatcher
 class CloudFlavors(Flavors):
     source = "cloud"
 
-    def __init__(self, dispatcher: Dispatcher, catalog: Catalog) -> None:
+    def __init__(self, dispatcher: Dispatcher, catalog: Catalog, driver: str) -> None:
         super().__init__(dispatcher)
+        self.driver = driver
         self._listed = catalog
 
     async def catalog(self) -> Catalog:
@@ -40,9 +41,11 @@ class CloudFlavors(Flavors):
 
 
 class Clouds:
-    def __init__(self, dispatcher: Dispatcher, hosts: Hosts) -> None:
+    guest_kind = "VirtualMachine"
+
+    def __init__(self, dispatcher: Dispatcher, hosts: Mapping[str, Hosts]) -> None:
         self._dispatcher = dispatcher
-        self._hosts = hosts
+        self._hosts = hosts[self.guest_kind]
         # By the cloud's identity, since several minions may reach one.
         self._flavors: dict[str, CloudFlavors] = {}
 
@@ -54,7 +57,9 @@ class Clouds:
 
     async def flavors(self, host: str) -> CloudFlavors:
         if not (cloud := await self.catalog(host)):
-            raise InvalidInputs(("host", "it is no Nova endpoint; give one as ENDPOINT@MINION, or leave host out"))
-        machine = (await self._hosts.describe(host))["machine"]
-        listed: Catalog = {"machine": machine, "flavors": cloud["flavors"], "configured": {}}
-        return self._flavors.setdefault(machine, CloudFlavors(self._dispatcher, listed))
+            raise InvalidInputs(("host", "it is no cloud; give one as ENDPOINT@MINION, or leave host out"))
+        description = await self._hosts.describe(host)
+        listed: Catalog = {"machine": description["machine"], "flavors": cloud["flavors"], "configured": {}}
+        return self._flavors.setdefault(
+            listed["machine"], CloudFlavors(self._dispatcher, listed, description["driver"])
+        )

@@ -1,6 +1,5 @@
 """The flavors that guests can use, as this run sees them."""
 
-import asyncio
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -12,6 +11,7 @@ from pulumi_salt_provider.errors import InvalidInputs, ProviderError
 from pulumi_salt_provider.models.flavor import FlavorSizes
 from pulumi_salt_provider.models.validation import validate
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
+from pulumi_salt_provider.transport.once import Once
 
 # Sizes are in MiB. In a preview, a value of a flavor that is being changed may be unknown.
 KnownFlavor = dict[str, Any]
@@ -56,17 +56,17 @@ def _usable(flavor: KnownFlavor) -> KnownFlavor:
 
 class Flavors:
     source = "catalog"
+    driver: str | None = None
 
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher = dispatcher
-        self._catalog: asyncio.Task[Catalog] | None = None
+        self._once = Once()
         self._changed: dict[str, KnownFlavor | None] = {}
         self._ordered: list[KnownFlavor] | None = None
 
     async def catalog(self) -> Catalog:
         """As it was at its one reading."""
-        self._catalog = self._catalog or asyncio.create_task(self._dispatcher.catalog())
-        return self._catalog.result() if self._catalog.done() else await asyncio.shield(self._catalog)
+        return await self._once.ask("catalog", self._dispatcher.catalog)
 
     def note_change(self, flavor_id: str, flavor: KnownFlavor | None) -> None:
         """A change that this run makes, or would make, holds for the guests that come after it."""

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 
-from pulumi_salt_host.drivers import REMOTE
+from pulumi_salt_host.drivers.registry import DRIVERS, OWN_DRIVERS
+from pulumi_salt_host.guests import operations as guests
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import (
-    FileUse,
     GuestView,
     HostDescription,
     Inventory,
@@ -16,10 +16,12 @@ from pulumi_salt_host.protocol.messages import (
     PeerAnswers,
     SharedFile,
 )
-from pulumi_salt_host.protocol.wire import APPLY
+from pulumi_salt_host.protocol.operations import APPLY
 from pulumi_salt_host.protocol.words import quoted
 from pulumi_salt_provider.errors import ProviderError
+from pulumi_salt_provider.transport.caller import Caller
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
+from pulumi_salt_provider.transport.once import Once
 
 T = TypeVar("T")
 Located = tuple[str, GuestView]
@@ -37,22 +39,23 @@ def _is_up(located: Located) -> bool:
 
 
 class Hosts:
-    def __init__(self, dispatcher: Dispatcher, driver: str) -> None:
-        self._driver = driver
+    def __init__(self, dispatcher: Dispatcher, guest_kind: str) -> None:
+        self.driver = OWN_DRIVERS[guest_kind]
         self._dispatcher = dispatcher
-        self._answers: dict[tuple[str, str], asyncio.Task[Any]] = {}
+        self._once = Once()
         self._names: dict[str, tuple[Inventory, dict[str, list[GuestView]]]] = {}
 
+    def at(self, host: str) -> Caller:
+        return self._dispatcher.at(host, self.driver)
+
     async def describe(self, host: str) -> HostDescription:
-        description: HostDescription = await self._once(host, "describe")
-        return description
+        return await self._once.ask((host, "describe"), lambda: self.at(host).call(guests.describe))
 
     async def inventory(self, host: str) -> Inventory:
-        inventory: Inventory = await self._once(host, "inventory")
-        return inventory
+        return await self._once.ask((host, "inventory"), lambda: self.at(host).call(guests.inventory))
 
     def note_write(self, host: str) -> None:
-        self._answers.pop((host, "inventory"), None)
+        self._once.pop((host, "inventory"), None)
 
     async def find(self, guest_id: str, host: str, machine: str | None, was_up: bool = False) -> Located | None:
         """None only if it is absent: its own host says so, and so does each other that could have it."""
@@ -65,7 +68,7 @@ class Hosts:
         if found := found or await self._forwarded(guest_id, host) or await self.elsewhere(guest_id, host):
             return found
         if inventory.get("mayOmit"):
-            await self._dispatcher.read(host, "require_absence", driver=self._driver, guest_id=guest_id)
+            await self.at(host).call(guests.require_absence, guest_id)
         if machine not in (None, inventory["machine"]):
             raise ProviderError(
                 f'another machine or endpoint answers as "{host}" than the one that had this guest, so '
@@ -116,22 +119,20 @@ class Hosts:
 
     async def _ask_peers(self, host: str, files: list[SharedFile], earlier: PeerAnswers) -> PeerAnswers:
         """Which other hosts reach these files of that host's, and who uses them there."""
-
-        async def ask(peer: str) -> dict[str, FileUse]:
-            uses: dict[str, FileUse] = await self._dispatcher.read(peer, "file_users", driver=self._driver, files=files)
-            return uses
-
-        answers, silent = await self._from_each(await self._peers_of(host), ask)
+        answers, silent = await self._from_each(
+            await self._peers_of(host), lambda peer: self.at(peer).call(guests.file_users, files)
+        )
         paths = (file["path"] for file in files)
         found = {path: {peer: uses[path] for peer, uses in answers.items() if path in uses} for path in paths}
         return {"files": earlier["files"] | found, "silent": earlier["silent"] | silent}
 
     async def _peers_of(self, host: str) -> list[str]:
-        return [other for other in await self._dispatcher.hosts_with(self._driver) if other != host]
+        return [other for other in await self._dispatcher.hosts_with(self.driver) if other != host]
 
     async def _is_remote(self, host: str) -> bool:
         """No minion's own hypervisor can have a guest of such a host."""
-        return await self._dispatcher.has_host(host) and (await self.inventory(host)).get("driver") in REMOTE
+        driver = (await self.inventory(host)).get("driver") if await self._dispatcher.has_host(host) else None
+        return driver in DRIVERS and DRIVERS[driver].is_remote
 
     async def named(self, import_id: str) -> Located:
         """By `HOST/NAME`, or by a name that only one host has. An id serves as a name."""
@@ -179,10 +180,3 @@ class Hosts:
             elif answer.code is not Code.NO_DRIVER:
                 silent[host] = f"{answer.message.rstrip('.')}."
         return answers, silent
-
-    async def _once(self, host: str, operation: str) -> Any:
-        if (host, operation) not in self._answers:
-            self._answers[host, operation] = asyncio.create_task(
-                self._dispatcher.read(host, operation, driver=self._driver)
-            )
-        return await asyncio.shield(self._answers[host, operation])

@@ -1,22 +1,24 @@
 """The master's keys for enrolled guests."""
 
-import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
 
+from pulumi_salt_host.drivers.registry import DRIVERS
 from pulumi_salt_host.protocol.errors import HostError
 from pulumi_salt_host.protocol.keys import is_same_key
 from pulumi_salt_host.protocol.messages import LedgerEntry, MinionKeys
+from pulumi_salt_host.salt.master.minion_keys import accept_minion_key, delete_minion_keys, list_minion_keys
 from pulumi_salt_provider.errors import InvalidInputs, ProviderError
 from pulumi_salt_provider.fleet.hosts import Hosts
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
+from pulumi_salt_provider.transport.once import Once
 
 
 class Keys:
     def __init__(self, dispatcher: Dispatcher, hosts: Mapping[str, Hosts]) -> None:
         self._dispatcher = dispatcher
         self._hosts = hosts
-        self._listed: asyncio.Task[MinionKeys] | None = None
+        self._once = Once()
         self._claimed: dict[str, str] = {}
 
     async def is_accepted(self, minion: str, key: str) -> bool:
@@ -54,21 +56,20 @@ class Keys:
         return list(spent.values())
 
     async def accept(self, minion: str, entry: LedgerEntry, in_place_of: list[str]) -> None:
-        await self._dispatcher.write(None, "accept_minion_key", minion=minion, entry=entry, in_place_of=in_place_of)
+        await self._dispatcher.at(None).call(accept_minion_key, minion, entry, in_place_of)
         await self._dispatcher.note_minion(minion, entry["key"])
 
-    async def delete(self, guest_id: str, known: Mapping[str, str], spared: str | None = None) -> None:
-        await self._dispatcher.write(None, "delete_minion_keys", guest=guest_id, known=known, spared=spared)
+    async def delete(self, guest_id: str, known: dict[str, str], spared: str | None = None) -> None:
+        await self._dispatcher.at(None).call(delete_minion_keys, guest_id, known, spared)
 
     async def _keys(self) -> MinionKeys:
         if self._dispatcher.adapter.is_embedded:
             raise InvalidInputs(("minion", "embedded Salt has no master to join; set apiUrl or masterConfig"))
-        self._listed = self._listed or asyncio.create_task(self._dispatcher.read(None, "list_minion_keys"))
-        return await asyncio.shield(self._listed)
+        return await self._once.ask("keys", lambda: self._dispatcher.at(None).call(list_minion_keys))
 
     async def _is_spent(self, entry: LedgerEntry) -> bool:
         """Its guest is known to be gone, or is one that the next create takes up or discards."""
         with suppress(HostError, ProviderError):
-            found = await self._hosts[entry["driver"]].find(entry["guest"], entry["host"], None)
+            found = await self._hosts[DRIVERS[entry["driver"]].guest_kind].find(entry["guest"], entry["host"], None)
             return found is None or bool(found[1]["facts"].get("unconfirmed"))
         return False

@@ -1,12 +1,14 @@
 """Moves a machine between two hosts, and tidies up after a move that was cut short."""
 
-from collections.abc import Awaitable, Callable
-from typing import Any, Literal, Protocol
+from collections.abc import Callable
+from typing import Literal
 
+from pulumi_salt_host.guests import moves
 from pulumi_salt_host.protocol.errors import HostError
 from pulumi_salt_host.protocol.messages import Ceiling, Intent, MoveStatus
 from pulumi_salt_provider.errors import ProviderError
 from pulumi_salt_provider.fleet.hosts import Located
+from pulumi_salt_provider.transport.caller import Caller
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
 
 _GONE: MoveStatus = {
@@ -18,10 +20,6 @@ _GONE: MoveStatus = {
     "isAsSent": False,
     "hasWon": False,
 }
-
-
-class Write(Protocol):
-    def __call__(self, host: str, operation: str, /, **arguments: Any) -> Awaitable[Any]: ...
 
 
 def keeper(source: MoveStatus | None, target: MoveStatus | None) -> Literal["source", "target", "neither", "unclear"]:
@@ -43,21 +41,21 @@ def keeper(source: MoveStatus | None, target: MoveStatus | None) -> Literal["sou
 
 
 class Mover:
-    def __init__(self, dispatcher: Dispatcher, write: Write, warn: Callable[[str], None], guest_id: str) -> None:
+    def __init__(
+        self, dispatcher: Dispatcher, at: Callable[[str], Caller], warn: Callable[[str], None], guest_id: str
+    ) -> None:
         self._dispatcher = dispatcher
-        self._write = write
+        self._at = at
         self._warn = warn
         self._id = guest_id
 
     async def move(self, source: str, target: str, intent: Intent, ceiling: Ceiling) -> Located:
         """Raises unless it is on the target."""
         key, failure = await self._dispatcher.key_of(target), None
-        handover = await self._write(
-            source, "begin_move", guest_id=self._id, to=target, key=key, intent=intent, ceiling=ceiling
-        )
+        handover = await self._at(source).call(moves.begin_move, self._id, target, key, intent, ceiling)
         try:
-            route = await self._write(target, "receive_guest", guest_id=self._id, source=source, handover=handover)
-            await self._write(source, "send_guest", guest_id=self._id, route=route)
+            route = await self._at(target).call(moves.receive_guest, self._id, source, handover)
+            await self._at(source).call(moves.send_guest, self._id, route)
         except HostError as error:
             failure = error
         cause = failure.message if failure else "the migration broke off"
@@ -89,13 +87,12 @@ class Mover:
         winner, loser = (source, target) if verdict == "source" else (target, source)
         try:
             if not silence and there is not _GONE:
-                await self._write(loser, "let_go", guest_id=self._id, to=winner)
+                await self._at(loser).call(moves.let_go, self._id, to=winner)
         except HostError as error:
             silence = error.message
         if silence:
             self._warn(f'"{loser}" may still hold disks of it; each `up` of it tries to remove them. {silence}')
-        return winner, (await self._write(winner, "keep_guest", guest_id=self._id, is_tidy=not silence))["guest"]
+        return winner, (await self._at(winner).call(moves.keep_guest, self._id, is_tidy=not silence))["guest"]
 
     async def _status(self, host: str) -> MoveStatus:
-        status: MoveStatus = await self._write(host, "move_status", guest_id=self._id)
-        return status
+        return await self._at(host).call(moves.move_status, self._id)

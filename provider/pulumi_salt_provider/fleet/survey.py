@@ -1,12 +1,17 @@
 """Asks many minions at once, and notes which stay silent."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.survey import DriverSurvey, MinionSurvey, Targeted
+from pulumi_salt_host.salt import surveying
+from pulumi_salt_host.salt.master.targets import resolve_target
+from pulumi_salt_provider.transport.caller import Caller
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
+from pulumi_salt_provider.transport.once import Once
 from pulumi_salt_provider.transport.salt_functions import ask_all, public_host_keys
 
 T = TypeVar("T")
@@ -25,9 +30,7 @@ class Answers(Generic[T]):
 class Survey:
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher = dispatcher
-        self._resolved: dict[str, asyncio.Task[Targeted]] = {}
-        self._matches: dict[tuple[str, str], asyncio.Task[bool]] = {}
-        self._first: asyncio.Task[Answers[list[DriverSurvey]]] | None = None
+        self._once = Once()
 
     async def hosts(
         self, target: str | None = None, minions: list[str] | None = None, endpoints: bool = True
@@ -35,7 +38,7 @@ class Survey:
         """By host, without those that have no driver."""
         if minions is None:
             minions = await self._dispatcher.likely_hosts(with_guests=bool(target))
-        answers: Answers[list[DriverSurvey]] = await self._ask(minions, target, "survey", endpoints=endpoints)
+        answers = await self._ask(minions, target, lambda minion, it: minion.call(surveying.survey, it, endpoints))
         by_minion, answers.found = answers.found, {}
         for minion, surveys in by_minion.items():
             for survey in surveys:
@@ -48,11 +51,11 @@ class Survey:
 
     async def at_first_sight(self) -> Answers[list[DriverSurvey]]:
         """Every likely host, as it was when this was first called."""
-        self._first = self._first or asyncio.create_task(self.hosts(endpoints=False))
-        return await asyncio.shield(self._first)
+        return await self._once.ask("first", lambda: self.hosts(endpoints=False))
 
     async def minions(self, target: str | None, grains: list[str]) -> Answers[MinionSurvey]:
-        answers = await self._ask(await self._dispatcher.hosts(), target, "survey_minion", grains=grains)
+        minions = await self._dispatcher.hosts()
+        answers = await self._ask(minions, target, lambda minion, it: minion.call(surveying.survey_minion, it, grains))
         if others := sorted(answers.without_package & answers.failed.keys()):
             try:
                 found = await self._survey_with_salt(others, grains)
@@ -83,29 +86,27 @@ class Survey:
         """By the minion's own word, since what the master remembers of it may be old."""
 
         async def ask() -> bool:
-            return bool(await self._dispatcher.read(host, "matches", target=await self._expression(target)))
+            return await self._dispatcher.at(host).call(surveying.matches, await self._expression(target))
 
-        if (host, target) not in self._matches:
-            self._matches[host, target] = asyncio.create_task(ask())
-        return await asyncio.shield(self._matches[host, target])
+        return await self._once.ask((host, target), ask)
 
     async def _resolve(self, target: str) -> Targeted:
-        if target not in self._resolved:
-            self._resolved[target] = asyncio.create_task(self._dispatcher.read(None, "resolve_target", target=target))
-        return await asyncio.shield(self._resolved[target])
+        return await self._once.ask((None, target), lambda: self._dispatcher.at(None).call(resolve_target, target))
 
     async def _expression(self, target: str) -> str:
         has_groups = "N@" in target and not self._dispatcher.adapter.is_embedded
         return (await self._resolve(target))["expression"] if has_groups else target
 
-    async def _ask(self, minions: list[str], target: str | None, operation: str, **more: Any) -> Answers[Any]:
+    async def _ask(
+        self, minions: list[str], target: str | None, question: Callable[[Caller, str | None], Awaitable[T | None]]
+    ) -> Answers[T]:
         expression, turns = target and await self._expression(target), asyncio.Semaphore(_AT_ONCE)
-        answers: Answers[Any] = Answers()
+        answers: Answers[T] = Answers()
 
         async def ask(minion: str) -> None:
             try:
                 async with turns:
-                    answer = await self._dispatcher.read(minion, operation, target=expression, **more)
+                    answer = await question(self._dispatcher.at(minion), expression)
             except HostError as error:
                 if error.code in (Code.UNREACHABLE, Code.TIMEOUT):
                     answers.silent.append(minion)

@@ -1,4 +1,4 @@
-"""Which state entries still stand for an id in this run.
+"""Which state entries still stand for a thing in this run.
 
 After an `import` option is added or respelt, or the same thing is imported under a new name, the engine
 deletes the old entry by the id that the new one has. The two may belong to different provider processes,
@@ -46,11 +46,11 @@ class DeleteGuard:
         self._entries: dict[str, set[str]] = {}
         self._read_up_to: dict[Path, int] = {}
 
-    def claim(self, resource_id: str, entry: str) -> None:
+    def claim(self, kind: str, identity: str, entry: str) -> None:
         with self._own_file.open("ab") as file:
-            file.write(json.dumps([resource_id, entry]).encode() + b"\n")
+            file.write(json.dumps([f"{kind} {identity}", entry]).encode() + b"\n")
 
-    def entries(self, resource_id: str) -> set[str]:
+    def entries(self, kind: str, identity: str) -> set[str]:
         for path in self._own_file.parent.glob("*.claims"):
             with path.open("rb") as file:
                 file.seek(self._read_up_to.setdefault(path, 0))
@@ -58,7 +58,7 @@ class DeleteGuard:
                     claimed_id, entry = json.loads(line)
                     self._entries.setdefault(claimed_id, set()).add(entry)
                     self._read_up_to[path] += len(line)
-        return self._entries.get(resource_id, set())
+        return self._entries.get(f"{kind} {identity}", set())
 
     @cached_property
     def _own_file(self) -> Path:

@@ -1,19 +1,17 @@
-"""What holds for every resource: when a Diff may speak, and which Delete must be skipped."""
+"""What holds for every resource: when a Diff may speak, and which Delete must be skipped or refused."""
 
 import secrets
 from collections.abc import Collection
 from dataclasses import replace
 
-from pulumi_salt_host.plan.rules import Impact
+from pulumi_salt_host.protocol.errors import HostError
 from pulumi_salt_provider.errors import ProviderError
 from pulumi_salt_provider.framework import open_secrets, undelivered
-from pulumi_salt_provider.framework.delete_guard import DeleteGuard
 from pulumi_salt_provider.framework.naming import Naming
 from pulumi_salt_provider.framework.resource import (
     FACTS,
     STATE_FORMAT,
     Difference,
-    KnowsEntries,
     PartialFailure,
     Request,
     Resource,
@@ -29,53 +27,63 @@ def _stamped(outputs: Values, entry: str) -> Values:
 
 
 class Lifecycle:
-    def __init__(self, resource: Resource, delete_guard: DeleteGuard) -> None:
+    def __init__(self, resource: Resource) -> None:
         self._resource = resource
-        self._delete_guard = delete_guard
+        self._guard = resource.services.delete_guard
         self._checked: set[str] = set()
+        # By URN: what goes before its replacement is made, and the inputs of what is still to be made.
+        self._deleted_first: dict[str, Stored] = {}
+        self._unmade: dict[str, Values] = {}
 
     async def check(self, request: Request, news: Values, olds: Values, naming: Naming) -> Values:
         inputs = await self._resource.check(request, news, olds, naming)
         for warning in open_secrets.warnings(inputs) if request.urn not in self._checked else ():
             request.tell("warning", warning)
         self._checked.add(request.urn)
+        if not olds.plain:
+            self._unmade[request.urn] = inputs
+            # Already now, for the preview, and since the engine may delete its dependants first.
+            if (old := self._deleted_first.get(request.urn)) and not inputs.unknown:
+                await self._validate(request, inputs, old, may_write=False)
         return inputs
 
     async def diff(self, request: Request, old: Stored, news: Values, ignored: Collection[str]) -> Difference:
         checked = request.urn in self._checked
+        self._unmade.pop(request.urn, None)
         undelivered.forget(request.urn, old.id)
         difference = await self._resource.diff(request, old, news, ignored, checked)
         if checked:
-            self._delete_guard.claim(old.id, old.facts["entry"])
+            self._claim(request, old)
             if difference.problems:
                 raise ProviderError("\n".join(difference.problems))
-            if difference.summary:
-                request.tell("info" if difference.impact is Impact.LIVE else "warning", difference.summary)
+            if difference.delete_first:
+                self._deleted_first[request.urn] = old
+            difference.tell(request)
         return difference
 
     async def create(self, request: Request, inputs: Values, preview: bool) -> tuple[str, Values]:
+        self._unmade.pop(request.urn, None)
         if preview:
             return "", self._resource.preview_create(request, inputs)
         entry = secrets.token_hex(8)
         try:
             resource_id, outputs = await self._resource.create(request, inputs)
         except PartialFailure as failure:
-            self._delete_guard.claim(failure.id, entry)
             failure.outputs = _stamped(failure.outputs, entry)
+            self._claim(request, Stored(failure.id, inputs, failure.outputs))
             raise
-        # A forced replacement may have taken the old guest up, which the engine would now delete.
-        self._delete_guard.claim(resource_id, entry)
-        return resource_id, _stamped(outputs, entry)
+        # A replacement may have taken the old one up, which the engine would now delete.
+        self._claim(request, made := Stored(resource_id, inputs, _stamped(outputs, entry)))
+        return made.id, made.outputs
 
     async def read(self, request: Request, old: Stored) -> Stored | None:
         if old.facts:
-            entry, found = old.facts["entry"], await self._resource.read(request, old)
-        else:
-            entry, found = secrets.token_hex(8), await self._resource.adopt(request, old.id)
-            self._delete_guard.claim(found.id, entry)
-            if isinstance(self._resource, KnowsEntries):
-                await self._resource.note_entry(request, replace(found, outputs=_stamped(found.outputs, entry)), True)
-        return found and replace(found, outputs=_stamped(found.outputs, entry))
+            found = await self._resource.read(request, old)
+            return found and replace(found, outputs=_stamped(found.outputs, old.facts["entry"]))
+        found = await self._resource.adopt(request, old.id)
+        self._claim(request, found := replace(found, outputs=_stamped(found.outputs, secrets.token_hex(8))))
+        await self._resource.note_entry(request, found, True)
+        return found
 
     async def update(
         self, request: Request, old: Stored, news: Values, ignored: Collection[str], preview: bool
@@ -89,10 +97,21 @@ class Lifecycle:
             raise
 
     async def delete(self, request: Request, old: Stored) -> None:
-        if self._delete_guard.entries(old.id) - {old.facts["entry"]}:
+        if self._guard.entries(request.kind, self._resource.identity(old)) - {old.facts["entry"]}:
             # A refusal would only put it off: the engine tries again at the next `up`.
             request.tell("warning", "not deleted, since another entry of this stack stands for the same thing")
-            if isinstance(self._resource, KnowsEntries):
-                await self._resource.note_entry(request, old, False)
-        else:
-            await self._resource.delete(request, old)
+            await self._resource.note_entry(request, old, False)
+            return
+        # No Diff hears of `deleteBeforeReplace` or `--replace`.
+        if request.urn in self._unmade:
+            await self._validate(request, self._unmade[request.urn], old, may_write=True)
+        await self._resource.delete(request, old)
+
+    def _claim(self, request: Request, stored: Stored) -> None:
+        self._guard.claim(request.kind, self._resource.identity(stored), stored.facts["entry"])
+
+    async def _validate(self, request: Request, inputs: Values, old: Stored, may_write: bool) -> None:
+        try:
+            await self._resource.validate(request, inputs, old, may_write)
+        except HostError as error:
+            raise ProviderError(f"its replacement could not be made, so it is not deleted: {error.message}") from None

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 
+from pulumi_salt_host.protocol.words import UUID
 from pulumi_salt_provider.framework.values import Values
 
 # A minion's own grains tell these.
 _IN_GRAINS = (("name",), ("vcpus",), ("memory",), ("nics",), ("dns",), ("minion", "masters"), ("minion", "grains"))
-_UUID = r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 
 
 def _is_secret(inputs: Values, *path: str) -> bool:
@@ -30,7 +30,7 @@ def _reasons(inputs: Values) -> Iterator[tuple[str, str]]:
         yield "image", "Salt's file server logs and caches a salt:// file by its path"
     if _is_secret(inputs, "templateOptions"):
         yield "templateOptions", "a template takes them as arguments, which any user of the host can read while it runs"
-    if _is_secret(inputs, "guest") and re.fullmatch(_UUID, str(inputs.plain["guest"])):
+    if _is_secret(inputs, "guest") and re.fullmatch(UUID, str(inputs.plain["guest"])):
         yield "guest", "a guest's id is part of the snapshot's, and Pulumi keeps ids in clear"
 
 

@@ -1,17 +1,21 @@
 """What the engine's edge asks of a resource."""
 
 import shlex
-from collections.abc import Callable, Collection, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import Any, Literal
 
 from pulumi_salt_host.plan.rules import Impact
-from pulumi_salt_provider.errors import ProviderError
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_provider.errors import InvalidInputs, ProviderError
 from pulumi_salt_provider.fleet.clouds import Clouds
 from pulumi_salt_provider.fleet.flavors import Flavors
 from pulumi_salt_provider.fleet.hosts import Hosts
 from pulumi_salt_provider.fleet.minion_keys import Keys
 from pulumi_salt_provider.fleet.placer import Placer
+from pulumi_salt_provider.fleet.planned import Planned
 from pulumi_salt_provider.fleet.rolling import Rolling
 from pulumi_salt_provider.fleet.survey import Survey
 from pulumi_salt_provider.framework.delete_guard import DeleteGuard
@@ -29,17 +33,24 @@ class Services:
 
     dispatcher: Dispatcher
     hosts: Mapping[str, Hosts]
-    """By driver."""
+    """By guest kind."""
     flavors: Flavors
     clouds: Clouds
     survey: Survey
     placer: Placer
     rolling: Rolling
     keys: Keys
+    planned: Planned
     delete_guard: DeleteGuard
     max_impact: Impact | None
     updates_after_import: bool
     """Older engines fail an import that shows a change. Newer ones keep the program's inputs only if it does."""
+
+    async def require_host(self, host: str) -> None:
+        try:
+            await self.dispatcher.require_host(host)
+        except HostError as error:
+            raise InvalidInputs(("host", error.message)) if error.code is Code.INVALID else error from None
 
 
 @dataclass(frozen=True)
@@ -57,8 +68,21 @@ class Request:
     def status(self, message: str) -> None:
         self.tell("status", message)
 
-    def import_command(self, import_id: str) -> str:
-        return shlex.join(["pulumi", "import", self.urn.split("::")[2].rpartition("$")[2], self.name, import_id])
+    @property
+    def kind(self) -> str:
+        """The token of its type."""
+        return self.urn.split("::")[2].rpartition("$")[2]
+
+    @contextmanager
+    def advising_import(self, import_id: str) -> Iterator[None]:
+        """Surrounds a create, whose name may be taken."""
+        try:
+            yield
+        except HostError as error:
+            if error.code is not Code.CONFLICT:
+                raise
+            command = shlex.join(["pulumi", "import", self.kind, self.name, import_id])
+            raise ProviderError(f"{error.message}. Give another name, or take it over: {command}") from None
 
 
 @dataclass(frozen=True)
@@ -89,6 +113,10 @@ class Difference:
     summary: str = ""
     problems: list[str] = field(default_factory=list)
 
+    def tell(self, request: Request) -> None:
+        if self.summary:
+            request.tell("info" if self.impact is Impact.LIVE else "warning", self.summary)
+
 
 class PartialFailure(ProviderError):
     """Something was made or changed, and the state must have it."""
@@ -99,32 +127,48 @@ class PartialFailure(ProviderError):
         self.outputs = outputs
 
 
-@runtime_checkable
-class KnowsEntries(Protocol):
-    """A resource whose host must hear of an import, and of an entry that leaves the state without a deletion."""
+class Resource(ABC):
+    def __init__(self, services: Services) -> None:
+        self.services = services
 
-    async def note_entry(self, request: Request, stored: Stored, is_present: bool) -> None: ...
-
-
-class Resource(Protocol):
+    @abstractmethod
     async def check(self, request: Request, news: Values, olds: Values, naming: Naming) -> Values: ...
 
+    @abstractmethod
     async def diff(
         self, request: Request, old: Stored, news: Values, ignored: Collection[str], checked: bool
     ) -> Difference:
-        """`checked` is false in a refresh and when the engine only probes: then an unknown never replaces."""
+        """`checked` is false in a refresh and when the engine only probes: then nothing replaces."""
 
+    @abstractmethod
+    async def validate(self, request: Request, inputs: Values, old: Stored, may_write: bool) -> None:
+        """Has its host refuse a replacement that could not be made once the old one is gone."""
+
+    @abstractmethod
     def preview_create(self, request: Request, inputs: Values) -> Values: ...
 
+    @abstractmethod
     async def create(self, request: Request, inputs: Values) -> tuple[str, Values]: ...
 
+    @abstractmethod
     async def read(self, request: Request, old: Stored) -> Stored | None:
         """None only if it is known to be absent."""
 
+    @abstractmethod
     async def adopt(self, request: Request, import_id: str) -> Stored: ...
 
+    @abstractmethod
     def preview_update(self, request: Request, old: Stored, news: Values, ignored: Collection[str]) -> Values: ...
 
+    @abstractmethod
     async def update(self, request: Request, old: Stored, news: Values, ignored: Collection[str]) -> Values: ...
 
+    @abstractmethod
     async def delete(self, request: Request, old: Stored) -> None: ...
+
+    def identity(self, stored: Stored) -> str:
+        """The same for two entries of this kind only if they stand for one thing."""
+        return stored.id
+
+    async def note_entry(self, request: Request, stored: Stored, is_present: bool) -> None:  # noqa: B027
+        """It was imported, or its entry leaves the state without a deletion."""

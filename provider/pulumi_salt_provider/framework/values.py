@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from enum import Enum
 from functools import cached_property
 from typing import Any
 
-from pulumi_salt_host.drivers.esxi.host.differences import at
+from pulumi_salt_host.plan.unknowns import has_unknown
 from pulumi_salt_host.protocol.concealing import is_secret
+from pulumi_salt_host.protocol.merging import at
 from pulumi_salt_host.protocol.words import format_size
 from pulumi_salt_provider.models.base import Mark, Model
 from pulumi_salt_provider.models.scalars import parse_size
@@ -17,24 +17,12 @@ from pulumi_salt_provider.models.validation import validate
 Path = tuple[str, ...]
 
 
-class _Unknown(Enum):
-    UNKNOWN = "unknown"
-
-
-UNKNOWN = _Unknown.UNKNOWN
-"""In a preview, stands for a value that is still to come."""
-
-
 def leaves(value: Any) -> Iterator[Any]:
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from leaves(item)
     else:
         yield value
-
-
-def _has_unknown(value: Any) -> bool:
-    return value is UNKNOWN or (type(value) in (dict, list) and any(leaf is UNKNOWN for leaf in leaves(value)))
 
 
 def as_paths(listed: Iterable[Iterable[str]]) -> frozenset[Path]:
@@ -55,7 +43,7 @@ class Values:
     @cached_property
     def unknown(self) -> set[str]:
         """The properties that have an unknown at any depth."""
-        return {name for name, value in self.public.items() if _has_unknown(value)}
+        return {name for name, value in self.public.items() if has_unknown(value)}
 
     @property
     def secret(self) -> set[str]:
@@ -74,10 +62,16 @@ class Values:
         """The properties with a secret that `other` has in clear."""
         return {path[0] for path in self.secret_paths if not other.hides(path) and at(other.public, path) is not None}
 
-    def typed(self, model: type[Model]) -> dict[str, Any]:
+    def with_unknowns(self, model: type[Model]) -> dict[str, Any]:
+        """Validated as far as they are known, with each unknown in its place."""
         if model not in self._typed:
-            self._typed[model] = validate(model, self.public, self.unknown)
+            self._typed[model] = validate(model, self.public)
         return dict(self._typed[model])
+
+    def typed(self, model: type[Model]) -> dict[str, Any]:
+        """The properties that are wholly known."""
+        values = self.with_unknowns(model)
+        return {name: value for name, value in values.items() if name not in self.unknown} if self.unknown else values
 
     @cached_property
     def _typed(self) -> dict[type[Model], dict[str, Any]]:

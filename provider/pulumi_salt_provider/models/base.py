@@ -1,9 +1,14 @@
 """What every model is built from: the base class, and the marks that a property can carry."""
 
+from dataclasses import dataclass
 from enum import Enum
 
 from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
+
+from pulumi_salt_host.plan.rules import Impact
+
+LIVE, REBOOT, REPLACE = Impact.LIVE, Impact.REBOOT, Impact.REPLACE
 
 
 class Model(BaseModel):
@@ -25,6 +30,14 @@ class GovernedBy(Enum):
     IMAGE_POLICY = "imageUpdatePolicy"
     USER_DATA_POLICY = "userDataUpdatePolicy"
     HOST_POLICY = "hostUpdatePolicy"
+
+
+@dataclass(frozen=True)
+class OnChange:
+    """The impact of any change to the property. A kind that is no guest takes LIVE for one without it."""
+
+    impact: Impact
+    reason: str = ""
 
 
 class Mark(Enum):

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from pulumi_salt_host.protocol.words import cpu_list
-from pulumi_salt_provider.models.base import GovernedBy, Mark, Model
+from pulumi_salt_provider.models.base import LIVE, REPLACE, GovernedBy, Mark, Model, OnChange
 from pulumi_salt_provider.models.choices import BackingStore
 from pulumi_salt_provider.models.guest import Guest
 from pulumi_salt_provider.models.scalars import Integer, Line, Text, matching
@@ -101,10 +101,10 @@ class Container(Guest):
     network_profile: Line | None = None
     """One of the host's `lxc.network_profile`, in place of `nics`."""
 
-    cpuset: Annotated[str, Field(max_length=4096), AfterValidator(_cpuset)] | None = None
+    cpuset: Annotated[Annotated[str, Field(max_length=4096), AfterValidator(_cpuset)] | None, OnChange(LIVE)] = None
     """The host's CPUs that it may run on, such as `0-3,8`."""
 
-    cpu_shares: Annotated[Integer | None, Field(ge=2, le=262144)] = None
+    cpu_shares: Annotated[Integer | None, Field(ge=2, le=262144), OnChange(LIVE)] = None
     """Its weight when CPUs are scarce. Others have 1024."""
 
     mounts: Annotated[
@@ -115,8 +115,10 @@ class Container(Guest):
     lxc_config: Annotated[list[Annotated[Line, AfterValidator(_config_line)]] | None, Field(max_length=1024)] = None
     """Lines for the end of its config, such as `lxc.environment = LANG=C`."""
 
-    backing_store: BackingStore | None = None
+    backing_store: Annotated[
+        BackingStore | None, OnChange(REPLACE, "a root file system cannot change its backing store")
+    ] = None
     """What holds its root. `DIR` for a new container if this is left out. Changing it needs a replacement."""
 
-    unprivileged: bool | None = None
+    unprivileged: Annotated[bool | None, OnChange(REPLACE, "its files belong to other users")] = None
     """Whether its root user is another user on the host. By default as the host's `default.conf` has it."""

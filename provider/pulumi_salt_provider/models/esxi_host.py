@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from pulumi_salt_provider.models.base import Choice, Mark, Model
-from pulumi_salt_provider.models.choices import Impact
+from pulumi_salt_provider.models.host_object import HostObject
 from pulumi_salt_provider.models.scalars import (
     Address,
     Integer,
@@ -211,8 +211,10 @@ class EsxiHostDatastore(Model):
     """Its size."""
 
 
-class EsxiHost(Model):
+class EsxiHost(HostObject):
     """The settings of a standalone ESXi host. Only those that are given are managed.
+
+    A change that interrupts the network of running virtual machines is `REBOOT`.
 
     Its id is the hardware UUID. Import it by its `host`.
     """
@@ -271,9 +273,6 @@ class EsxiHost(Model):
 
     deletion_policy: Annotated[EsxiHostDeletionPolicy | None, Mark.SETTING] = None
     """By default `RETAIN`. `RESTORE` puts back what each managed setting was, and removes what was made."""
-
-    max_impact: Annotated[Impact | None, Mark.SETTING] = None
-    """The most that a change may do. One that interrupts the network of running virtual machines is `REBOOT`."""
 
 
 class EsxiHostOutputs(Model):

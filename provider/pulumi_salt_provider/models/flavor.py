@@ -3,6 +3,7 @@ from typing import Annotated
 from pydantic import Field
 
 from pulumi_salt_provider.models.base import Mark, Model
+from pulumi_salt_provider.models.host_object import HostObject
 from pulumi_salt_provider.models.scalars import Integer, Line, Name, Size, SizeOrZero, Text
 
 
@@ -29,7 +30,7 @@ class FlavorSizes(Model):
     """Free key-value pairs, for programs that look the flavor up."""
 
 
-class Flavor(FlavorSizes):
+class Flavor(HostObject, FlavorSizes):
     """A named set of sizes, in the flavor catalog or in a cloud. Changing it resizes the guests that use it.
 
     Import it by its name or id, and a cloud's by `HOST/NAME`.

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, model_validator
 
-from pulumi_salt_provider.models.base import GovernedBy, Mark, Model
+from pulumi_salt_provider.models.base import LIVE, REPLACE, GovernedBy, Mark, Model, OnChange
 from pulumi_salt_provider.models.choices import (
     FlavorUpdatePolicy,
     GuestDeletionPolicy,
@@ -141,7 +141,7 @@ class Guest(Model):
     root_disk_size: Annotated[Size | None, GovernedBy.FLAVOR_POLICY] = None
     """The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size."""
 
-    storage_pool: Line | None = None
+    storage_pool: Annotated[Line | None, OnChange(REPLACE, "a root disk cannot change its pool")] = None
     """The storage pool or datastore for a virtual machine's root disk. By default the host's."""
 
     image: Annotated[ImageSource | None, GovernedBy.IMAGE_POLICY] = None
@@ -166,7 +166,7 @@ class Guest(Model):
     power_state: PowerState | None = None
     """Whether it runs. A new guest is `RUNNING` if this is left out."""
 
-    autostart: bool | None = None
+    autostart: Annotated[bool | None, OnChange(LIVE)] = None
     """Whether it starts with its host. True for a new guest if this is left out."""
 
     wait_for_ip: Annotated[bool | None, Mark.SETTING] = None

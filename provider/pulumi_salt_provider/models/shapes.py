@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Annotated, Any, Union, get_args, get_origin
 
-from pulumi_salt_provider.models.base import Choice, GovernedBy, Mark, Model
+from pulumi_salt_provider.models.base import Choice, GovernedBy, Mark, Model, OnChange
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Property:
     shape: Shape
     required: bool
     marks: frozenset[Mark | GovernedBy]
+    on_change: OnChange | None
 
 
 def _shape(annotation: Any, metadata: tuple[object, ...] = ()) -> Shape:
@@ -61,6 +62,7 @@ def properties_of(model: type[Model]) -> Mapping[str, Property]:
             shape=_shape(field.annotation, tuple(field.metadata)),
             required=field.is_required(),
             marks=frozenset(mark for mark in field.metadata if isinstance(mark, Mark | GovernedBy)),
+            on_change=next((mark for mark in field.metadata if isinstance(mark, OnChange)), None),
         )
         for attribute, field in model.model_fields.items()
     }

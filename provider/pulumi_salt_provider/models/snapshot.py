@@ -2,11 +2,14 @@ from typing import Annotated
 
 from pydantic import Field
 
-from pulumi_salt_provider.models.base import Mark, Model
+from pulumi_salt_provider.models.base import REPLACE, Mark, Model, OnChange
+from pulumi_salt_provider.models.host_object import HostObject
 from pulumi_salt_provider.models.scalars import Line, Name, XmlText
 
+_TAKEN_ANEW = OnChange(REPLACE, "a new snapshot is taken, and the old one is lost")
 
-class Snapshot(Model):
+
+class Snapshot(HostObject):
     """A point that a guest can be reverted to with `restoreSnapshot`. It covers all the guest's disks.
 
     Import it by `HOST/GUEST/NAME`.
@@ -15,16 +18,16 @@ class Snapshot(Model):
     host: Line
     """The guest's host."""
 
-    guest: Line
+    guest: Annotated[Line, _TAKEN_ANEW]
     """The guest's id or name. With its id, a guest that is replaced gets a new snapshot in the same `up`."""
 
-    name: Annotated[Name | None, Mark.ALWAYS_OUTPUT] = None
+    name: Annotated[Name | None, Mark.ALWAYS_OUTPUT, _TAKEN_ANEW] = None
     """The snapshot's name. By default the resource's name and a random suffix."""
 
     description: Annotated[XmlText | None, Field(max_length=4096)] = None
     """A note for people. It can change without a new snapshot."""
 
-    include_memory: Annotated[bool | None, Mark.ALWAYS_OUTPUT] = None
+    include_memory: Annotated[bool | None, Mark.ALWAYS_OUTPUT, _TAKEN_ANEW] = None
     """Whether it holds the memory too. A virtual machine's does exactly when it is not stopped; a container's never."""
 
 

@@ -3,7 +3,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, model_validator
 
-from pulumi_salt_provider.models.base import GovernedBy, Mark, Model
+from pulumi_salt_provider.models.base import REBOOT, REPLACE, GovernedBy, Mark, Model, OnChange
 from pulumi_salt_provider.models.choices import DiskDeletionPolicy, Firmware, RootDiskMode, UserDataUpdatePolicy
 from pulumi_salt_provider.models.guest import Guest
 from pulumi_salt_provider.models.scalars import Integer, Line, Size, SizeOrZero, matching, without_windows_marks
@@ -24,6 +24,8 @@ SshKey = Annotated[
         lambda value: without_windows_marks(value).strip(),
     ),
 ]
+CpuModel = Annotated[str, matching(r"[\w.-]{1,64}", 'give a model, such as "host-passthrough"')]
+_AT_LAUNCH = OnChange(REPLACE, "a server gets that when it is made")
 
 
 class VirtualMachineDisk(Model):
@@ -73,7 +75,7 @@ class VirtualMachine(Guest):
     ephemeral_disk_size: Annotated[SizeOrZero | None, GovernedBy.FLAVOR_POLICY] = None
     """The size of a blank scratch disk, with the serial `ephemeral`. A rebuild wipes it by default."""
 
-    firmware: Firmware | None = None
+    firmware: Annotated[Firmware | None, OnChange(REPLACE, "an installed system cannot change its firmware")] = None
     """`BIOS` for a new machine if this is left out. Changing it needs a replacement."""
 
     root_disk_mode: RootDiskMode | None = None
@@ -108,20 +110,20 @@ class VirtualMachine(Guest):
     max_memory: Size | None = None
     """How far `memory` can grow without a reboot. By default four times `memory`, and at least 64 GiB."""
 
-    cpu_model: Annotated[str, matching(r"[\w.-]{1,64}", 'give a model, such as "host-passthrough"')] | None = None
+    cpu_model: Annotated[CpuModel | None, OnChange(REBOOT, "the CPU model is set at start")] = None
     """`host-model` (the default, which can migrate), `host-passthrough`, or a QEMU CPU model."""
 
-    key_name: Line | None = None
+    key_name: Annotated[Line | None, _AT_LAUNCH] = None
     """On Nova: the key pair for the image's default user. Changing it needs a replacement."""
 
     security_groups: Annotated[list[Line] | None, Field(max_length=256)] = None
     """On Nova: the names of its security groups, in any order. By default the project's `default`."""
 
-    availability_zone: Line | None = None
+    availability_zone: Annotated[Line | None, _AT_LAUNCH] = None
     """On Nova: its zone. Changing it needs a replacement."""
 
-    scheduler_hints: Annotated[dict[Line, Line] | None, Field(max_length=256)] = None
+    scheduler_hints: Annotated[dict[Line, Line] | None, Field(max_length=256), _AT_LAUNCH] = None
     """On Nova: hints for the scheduler, such as `group`. Changing them needs a replacement."""
 
-    config_drive: bool | None = None
+    config_drive: Annotated[bool | None, _AT_LAUNCH] = None
     """On Nova: whether it gets its metadata on a drive too. Changing it needs a replacement."""

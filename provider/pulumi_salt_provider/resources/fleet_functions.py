@@ -51,7 +51,7 @@ def as_listed(guest: Mapping[str, Any]) -> dict[str, Any]:
 async def _shows_a_secret(services: Services, guest: Mapping[str, Any]) -> bool:
     """Also if its host no longer tells."""
     try:
-        view = (await services.hosts[guest["driver"]].inventory(guest["host"]))["guests"].get(guest["id"])
+        view = (await services.hosts[guest["kind"]].inventory(guest["host"]))["guests"].get(guest["id"])
     except HostError:
         return True
     return view is None or any(path[0] in _LISTED_INPUTS for path in view["facts"].get("secretPaths", []))

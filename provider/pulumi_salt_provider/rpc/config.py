@@ -5,20 +5,20 @@ import os
 from contextlib import suppress
 from typing import Any
 
-from pulumi_salt_host.drivers import FAMILIES, FAMILY
+from pulumi_salt_host.drivers.registry import OWN_DRIVERS
 from pulumi_salt_host.plan.rules import Impact
 from pulumi_salt_provider.fleet.clouds import Clouds
 from pulumi_salt_provider.fleet.flavors import Flavors
 from pulumi_salt_provider.fleet.hosts import Hosts
 from pulumi_salt_provider.fleet.minion_keys import Keys
 from pulumi_salt_provider.fleet.placer import Placer
+from pulumi_salt_provider.fleet.planned import Planned
 from pulumi_salt_provider.fleet.rolling import Rolling
 from pulumi_salt_provider.fleet.survey import Survey
 from pulumi_salt_provider.framework.delete_guard import DeleteGuard
 from pulumi_salt_provider.framework.resource import Services
 from pulumi_salt_provider.framework.values import Values
 from pulumi_salt_provider.models.provider import ProviderSettings
-from pulumi_salt_provider.models.validation import validate
 from pulumi_salt_provider.rpc.wire import from_marked
 from pulumi_salt_provider.transport.choice import chosen_way, make_dispatcher
 
@@ -32,24 +32,24 @@ def settings_of(config: Values) -> dict[str, Any]:
         with suppress(ValueError):
             given |= from_marked({"hostSettings": json.loads(given["hostSettings"])}).plain
     chosen_way(given)
-    return validate(ProviderSettings, given, Values(given).unknown)
+    return Values(given).typed(ProviderSettings)
 
 
 def make_services(settings: dict[str, Any], engine_address: str, updates_after_import: bool) -> Services:
     dispatcher = make_dispatcher(settings, os.environ)
     limit = Impact[settings["maxImpact"]] if "maxImpact" in settings else None
-    by_family = {family: Hosts(dispatcher, family) for family in FAMILIES}
-    hosts = {driver: by_family[family] for driver, family in FAMILY.items()}
+    hosts = {kind: Hosts(dispatcher, kind) for kind in OWN_DRIVERS}
     survey = Survey(dispatcher)
     return Services(
         dispatcher,
         hosts,
         Flavors(dispatcher),
-        Clouds(dispatcher, hosts["nova"]),
+        Clouds(dispatcher, hosts),
         survey,
         Placer(survey),
         Rolling(dispatcher, survey),
         Keys(dispatcher, hosts),
+        Planned(),
         DeleteGuard(engine_address),
         limit,
         updates_after_import,

@@ -1,46 +1,31 @@
 """The code behind each token. It is imported at its first use, since every phase of a run starts the plugin anew."""
 
+import importlib.util
 from collections.abc import Awaitable, Callable
+
+from pydantic.alias_generators import to_snake
 
 from pulumi_salt_provider.errors import ProviderError
 from pulumi_salt_provider.framework.resource import Resource, Services
 from pulumi_salt_provider.framework.values import Values
-from pulumi_salt_provider.models.tokens import token
 
 Function = Callable[[Services, Values], Awaitable[Values]]
 
 
-def resource(kind: str, services: Services) -> Resource:
-    if kind in (token("VirtualMachine"), token("Container")):
-        from pulumi_salt_provider.resources.guests.kinds import CONTAINER, MACHINE
-        from pulumi_salt_provider.resources.guests.resource import GuestResource
-
-        return GuestResource(CONTAINER if kind == token("Container") else MACHINE, services)
-    if kind == token("Flavor"):
-        from pulumi_salt_provider.resources.flavor import FlavorResource
-
-        return FlavorResource(services)
-    if kind == token("Snapshot"):
-        from pulumi_salt_provider.resources.snapshot import SnapshotResource
-
-        return SnapshotResource(services)
-    if kind == token("EsxiHost"):
-        from pulumi_salt_provider.resources.esxi_host.handler import EsxiHostResource
-
-        return EsxiHostResource(services)
-    raise ProviderError(f"this provider has no resource {kind}; upgrade it")
+def resource(token: str, services: Services) -> Resource:
+    """From the module that is named after its kind."""
+    name = f"pulumi_salt_provider.resources.{to_snake(token.rpartition(':')[2])}"
+    if not importlib.util.find_spec(name):
+        raise ProviderError(f"this provider has no resource {token}; upgrade it")
+    found: Resource = importlib.import_module(name).resource(services)
+    return found
 
 
-def function(name: str) -> Function:
+def function(token: str) -> Function:
+    from pulumi_salt_provider.models.registry import FUNCTIONS
     from pulumi_salt_provider.resources import flavor, fleet_functions
 
-    functions: dict[str, Function] = {
-        token("getFlavor"): flavor.get_flavor,
-        token("getFlavors"): flavor.get_flavors,
-        token("getHosts"): fleet_functions.get_hosts,
-        token("getGuests"): fleet_functions.get_guests,
-        token("getMinions"): fleet_functions.get_minions,
-    }
-    if name not in functions:
-        raise ProviderError(f"this provider has no function {name}; upgrade it")
-    return functions[name]
+    if (name := token.rpartition(":")[2]) not in FUNCTIONS:
+        raise ProviderError(f"this provider has no function {token}; upgrade it")
+    found: Function = (vars(flavor) | vars(fleet_functions))[to_snake(name)]
+    return found

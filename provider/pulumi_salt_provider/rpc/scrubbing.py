@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import quote, unquote
 
+from pulumi_salt_host.plan.unknowns import UNKNOWN
 from pulumi_salt_host.protocol.words import format_size, hostname
 from pulumi_salt_provider.errors import InvalidInputs
 from pulumi_salt_provider.framework.values import Path, Values
@@ -57,8 +58,7 @@ def secrets_of(values: Values, model: type[Model]) -> Iterator[str | int]:
     for name in values.secret & values.public.keys():
         forms = [values.plain[name]]
         with suppress(InvalidInputs):
-            others = required - {name}
-            forms.append(validate(model, {name: forms[0], **dict.fromkeys(others)}, others)[name])
+            forms.append(validate(model, dict.fromkeys(required, UNKNOWN) | {name: forms[0]})[name])
         for form in forms:
             yield from _secrets_in(values, form, _part_shape(model, name), (name,))
 

@@ -73,7 +73,7 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
     def _lifecycle(self, urn: str) -> Lifecycle:
         kind, services = urn.split("::")[2].rpartition("$")[2], self._configured()
         if kind not in self._lifecycles:
-            self._lifecycles[kind] = Lifecycle(implementations.resource(kind, services), services.delete_guard)
+            self._lifecycles[kind] = Lifecycle(implementations.resource(kind, services))
         return self._lifecycles[kind]
 
     async def Handshake(self, call: pb.ProviderHandshakeRequest, context: Any) -> pb.ProviderHandshakeResponse:

@@ -4,7 +4,8 @@ from typing import Any
 
 from google.protobuf import struct_pb2
 
-from pulumi_salt_provider.framework.values import UNKNOWN, Path, Values
+from pulumi_salt_host.plan.unknowns import UNKNOWN
+from pulumi_salt_provider.framework.values import Path, Values
 
 _SIGNATURE = "4dabf18193072939515e22adb298388d"
 _SECRET = "1b47061264138c4ac30d75fd1eb44270"

@@ -13,7 +13,8 @@ from cryptography.exceptions import InvalidTag
 from pulumi_salt_host.protocol.clock import later
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import Item, Outcome, Report
-from pulumi_salt_host.protocol.wire import APPLY, Envelope, Event, Request, Seal, paginate
+from pulumi_salt_host.protocol.operations import APPLY
+from pulumi_salt_host.protocol.wire import Envelope, Event, Request, Seal, paginate
 from pulumi_salt_provider.transport.channel import Channel, Job, Silence
 
 # Of jobs that began and fell silent. Each new one starts the clock again.

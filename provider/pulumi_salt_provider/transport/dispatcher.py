@@ -3,21 +3,28 @@
 import asyncio
 import math
 import time
-import uuid
 from collections.abc import Callable, Collection, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import Catalog, Hello, Item, Outcome, as_error
+from pulumi_salt_host.protocol.operations import APPLY, READ
 from pulumi_salt_host.protocol.survey import KnownHosts
-from pulumi_salt_host.protocol.wire import APPLY, READ, KeyAgreement
+from pulumi_salt_host.protocol.wire import KeyAgreement
 from pulumi_salt_host.protocol.words import BEHIND_SYNDICS, nearest
+from pulumi_salt_host.salt import jobs
+from pulumi_salt_host.salt.master import keys
+from pulumi_salt_host.salt.master.hosts import list_hosts
+from pulumi_salt_host.salt.master.master import list_flavors, sealed_flavors
 from pulumi_salt_provider.transport.adapter import Adapter
 from pulumi_salt_provider.transport.batch import Batch, Call, NoAnswer
+from pulumi_salt_provider.transport.caller import Caller
 from pulumi_salt_provider.transport.channel import Channel, Patience
 from pulumi_salt_provider.transport.embedded import LOCAL
+from pulumi_salt_provider.transport.once import Once
 
 # A job leaves once no request has come for the first of these, or after the second.
 _GATHER_SECONDS = (0.03, 0.3)
@@ -55,7 +62,7 @@ class Dispatcher:
         """Whether the engine has asked for all work to end."""
         self._lanes: dict[tuple[str | None, str], _Lane] = {}
         self._hello: asyncio.Task[Hello] | None = None
-        self._known_hosts: asyncio.Task[KnownHosts] | None = None
+        self._once = Once()
         self._silent: dict[str | None, tuple[float, HostError]] = {}
         self._writing: dict[str, str] = {}
         self._clock_reads: dict[str, asyncio.Task[Any]] = {}
@@ -68,20 +75,19 @@ class Dispatcher:
         """The minions that can hold guests. An enrolled guest counts only if asked for, or if `hosts` names it."""
         if self.adapter.is_embedded:
             return [LOCAL]
-        self._known_hosts = self._known_hosts or self._spawn(self.read_known_hosts())
-        hosts = (await asyncio.shield(self._known_hosts))["hosts"]
+        hosts = (await self._once.ask("hosts", self.read_known_hosts))["hosts"]
         guests = set(() if with_guests or self.host_target else (await self.hello()).get("guests", ()))
         return [host for host in hosts if host not in guests]
 
     async def hosts_with(self, driver: str) -> list[str]:
         """The likely hosts, without those whose grain says that they lack it."""
         hosts = await self.likely_hosts()
-        drivers = (await self._known_hosts).get("drivers", {}) if self._known_hosts else {}
+        drivers = self._once["hosts"].result().get("drivers", {}) if self._once else {}
         return [host for host in hosts if driver in drivers.get(host, [driver])]
 
     async def read_known_hosts(self) -> KnownHosts:
         try:
-            known: KnownHosts = await self.read(None, "list_hosts", target=self.host_target)
+            known = await self.at(None).call(list_hosts, self.host_target)
         except HostError as error:
             if error.code is not Code.INCOMPATIBLE or self.host_target:
                 raise
@@ -128,7 +134,7 @@ class Dispatcher:
         return await asyncio.shield(self._greet())
 
     def _greet(self) -> "asyncio.Task[Hello]":
-        self._hello = self._hello or self._spawn(self._call(None, READ, new_item("hello", {}), _unheeded))
+        self._hello = self._hello or self._spawn(self._directly(None).call(keys.hello))
         return self._hello
 
     async def catalog(self) -> Catalog:
@@ -139,15 +145,22 @@ class Dispatcher:
             self._greet()
             # An older runner lacks it. Any other failure comes again below.
             with suppress(HostError):
-                answer = await self._call(None, READ, new_item("sealed_flavors", {"share": agreement.share}), _unheeded)
+                answer = await self._directly(None).call(sealed_flavors, agreement.share)
                 catalog = agreement.seal_with(answer["share"]).open(answer["body"])
-        return catalog or await self.read(None, "list_flavors")
+        return catalog or await self.at(None).call(list_flavors)
 
-    async def read(self, target: str | None, operation: str, /, **arguments: Any) -> Any:
-        return await self.call(target, READ, new_item(operation, arguments))
+    def at(
+        self,
+        target: str | None,
+        driver: str | None = None,
+        timeout: float | None = None,
+        on_progress: Callable[[str], None] = _unheeded,
+    ) -> Caller:
+        return Caller(partial(self.call, target, on_progress=on_progress), driver, timeout)
 
-    async def write(self, target: str | None, operation: str, /, **arguments: Any) -> Any:
-        return await self.call(target, APPLY, new_item(operation, arguments))
+    def _directly(self, target: str | None) -> Caller:
+        """For the calls that others wait for."""
+        return Caller(partial(self._call, target, on_progress=_unheeded))
 
     async def call(
         self, target: str | None, function: str, item: Item, on_progress: Callable[[str], None] = _unheeded
@@ -180,7 +193,7 @@ class Dispatcher:
         if self.adapter.is_embedded or minion in self.channel.clocks:
             return
         if minion not in self._clock_reads or self._clock_reads[minion].done():
-            self._clock_reads[minion] = self._spawn(self._call(minion, READ, new_item("about", {}), _unheeded))
+            self._clock_reads[minion] = self._spawn(self._directly(minion).call(jobs.about))
         try:
             await asyncio.shield(self._clock_reads[minion])
         except HostError as error:
@@ -191,7 +204,7 @@ class Dispatcher:
 
         async def ask(host: str, item_id: str) -> None:
             with suppress(HostError):
-                await self.write(host, "cancel", items=[item_id])
+                await self.at(host).call(jobs.cancel, [item_id])
 
         self.is_cancelled |= item_ids is None
         for item_id in self._writing.keys() & (self._writing if item_ids is None else item_ids):
@@ -274,15 +287,3 @@ class Dispatcher:
         self._background.add(task := asyncio.create_task(work))
         task.add_done_callback(self._background.discard)
         return task
-
-
-def new_item(operation: str, arguments: dict[str, Any], timeout: float | None = None) -> Item:
-    """`driver` among the arguments chooses who does it."""
-    return {
-        "id": uuid.uuid4().hex,
-        "operation": operation,
-        "arguments": {name: value for name, value in arguments.items() if name != "driver"},
-        "timeout": timeout,
-        "driver": arguments.get("driver"),
-        "endpoint": None,
-    }

@@ -12,7 +12,8 @@ from pulumi_salt_host import loaders
 from pulumi_salt_host.core.context import default_state_folder
 from pulumi_salt_host.core.files import make_folder
 from pulumi_salt_host.protocol.errors import Code, HostError
-from pulumi_salt_host.protocol.wire import READ, Request
+from pulumi_salt_host.protocol.operations import READ
+from pulumi_salt_host.protocol.wire import Request
 from pulumi_salt_provider.transport.adapter import Listener, Worker
 
 LOCAL = "local"

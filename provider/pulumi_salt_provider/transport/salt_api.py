@@ -12,7 +12,8 @@ from typing import Any
 import httpx
 
 from pulumi_salt_host.protocol.errors import Code, HostError
-from pulumi_salt_host.protocol.wire import READ, Request
+from pulumi_salt_host.protocol.operations import READ
+from pulumi_salt_host.protocol.wire import Request
 from pulumi_salt_provider.transport.adapter import REQUEST_SECONDS, SYNC_SECONDS, Listener, NotWritable
 from pulumi_salt_provider.transport.bundling import Bundler, Low
 

@@ -14,6 +14,8 @@ import (
 
 // The settings of a standalone ESXi host. Only those that are given are managed.
 //
+// A change that interrupts the network of running virtual machines is `REBOOT`.
+//
 // Its id is the hardware UUID. Import it by its `host`.
 type EsxiHost struct {
 	pulumi.CustomResourceState
@@ -42,7 +44,7 @@ type EsxiHost struct {
 	LockdownMode EsxiHostLockdownModePtrOutput `pulumi:"lockdownMode"`
 	// Whether it is in maintenance mode. It cannot enter while virtual machines run.
 	MaintenanceMode pulumi.BoolPtrOutput `pulumi:"maintenanceMode"`
-	// The most that a change may do. One that interrupts the network of running virtual machines is `REBOOT`.
+	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
 	MaxImpact ImpactPtrOutput `pulumi:"maxImpact"`
 	// Physical memory.
 	Memory pulumi.StringOutput `pulumi:"memory"`
@@ -146,7 +148,7 @@ type esxiHostArgs struct {
 	LockdownMode *EsxiHostLockdownMode `pulumi:"lockdownMode"`
 	// Whether it is in maintenance mode. It cannot enter while virtual machines run.
 	MaintenanceMode *bool `pulumi:"maintenanceMode"`
-	// The most that a change may do. One that interrupts the network of running virtual machines is `REBOOT`.
+	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
 	MaxImpact *Impact `pulumi:"maxImpact"`
 	// Time servers, in order. The service `ntpd` uses them.
 	NtpServers []string `pulumi:"ntpServers"`
@@ -188,7 +190,7 @@ type EsxiHostArgs struct {
 	LockdownMode EsxiHostLockdownModePtrInput
 	// Whether it is in maintenance mode. It cannot enter while virtual machines run.
 	MaintenanceMode pulumi.BoolPtrInput
-	// The most that a change may do. One that interrupts the network of running virtual machines is `REBOOT`.
+	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
 	MaxImpact ImpactPtrInput
 	// Time servers, in order. The service `ntpd` uses them.
 	NtpServers pulumi.StringArrayInput
@@ -307,7 +309,7 @@ func (o EsxiHostOutput) MaintenanceMode() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *EsxiHost) pulumi.BoolPtrOutput { return v.MaintenanceMode }).(pulumi.BoolPtrOutput)
 }
 
-// The most that a change may do. One that interrupts the network of running virtual machines is `REBOOT`.
+// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
 func (o EsxiHostOutput) MaxImpact() ImpactPtrOutput {
 	return o.ApplyT(func(v *EsxiHost) ImpactPtrOutput { return v.MaxImpact }).(ImpactPtrOutput)
 }

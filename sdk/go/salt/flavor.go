@@ -26,6 +26,8 @@ type Flavor struct {
 	ExtraSpecs pulumi.StringMapOutput `pulumi:"extraSpecs"`
 	// A Nova endpoint, to make it in that cloud. There a change of name or size replaces it.
 	Host pulumi.StringPtrOutput `pulumi:"host"`
+	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+	MaxImpact ImpactPtrOutput `pulumi:"maxImpact"`
 	// Memory, such as `2GiB`.
 	Memory pulumi.StringOutput `pulumi:"memory"`
 	// The name that guests use. By default the resource's name and a random suffix.
@@ -96,6 +98,8 @@ type flavorArgs struct {
 	ExtraSpecs map[string]string `pulumi:"extraSpecs"`
 	// A Nova endpoint, to make it in that cloud. There a change of name or size replaces it.
 	Host *string `pulumi:"host"`
+	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+	MaxImpact *Impact `pulumi:"maxImpact"`
 	// Memory, such as `2GiB`.
 	Memory string `pulumi:"memory"`
 	// The name that guests use. By default the resource's name and a random suffix.
@@ -116,6 +120,8 @@ type FlavorArgs struct {
 	ExtraSpecs pulumi.StringMapInput
 	// A Nova endpoint, to make it in that cloud. There a change of name or size replaces it.
 	Host pulumi.StringPtrInput
+	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+	MaxImpact ImpactPtrInput
 	// Memory, such as `2GiB`.
 	Memory pulumi.StringInput
 	// The name that guests use. By default the resource's name and a random suffix.
@@ -181,6 +187,11 @@ func (o FlavorOutput) ExtraSpecs() pulumi.StringMapOutput {
 // A Nova endpoint, to make it in that cloud. There a change of name or size replaces it.
 func (o FlavorOutput) Host() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Flavor) pulumi.StringPtrOutput { return v.Host }).(pulumi.StringPtrOutput)
+}
+
+// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+func (o FlavorOutput) MaxImpact() ImpactPtrOutput {
+	return o.ApplyT(func(v *Flavor) ImpactPtrOutput { return v.MaxImpact }).(ImpactPtrOutput)
 }
 
 // Memory, such as `2GiB`.

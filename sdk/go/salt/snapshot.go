@@ -28,6 +28,8 @@ type Snapshot struct {
 	Host pulumi.StringOutput `pulumi:"host"`
 	// Whether it holds the memory too. A virtual machine's does exactly when it is not stopped; a container's never.
 	IncludeMemory pulumi.BoolOutput `pulumi:"includeMemory"`
+	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+	MaxImpact ImpactPtrOutput `pulumi:"maxImpact"`
 	// The snapshot's name. By default the resource's name and a random suffix.
 	Name pulumi.StringOutput `pulumi:"name"`
 }
@@ -92,6 +94,8 @@ type snapshotArgs struct {
 	Host string `pulumi:"host"`
 	// Whether it holds the memory too. A virtual machine's does exactly when it is not stopped; a container's never.
 	IncludeMemory *bool `pulumi:"includeMemory"`
+	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+	MaxImpact *Impact `pulumi:"maxImpact"`
 	// The snapshot's name. By default the resource's name and a random suffix.
 	Name *string `pulumi:"name"`
 }
@@ -106,6 +110,8 @@ type SnapshotArgs struct {
 	Host pulumi.StringInput
 	// Whether it holds the memory too. A virtual machine's does exactly when it is not stopped; a container's never.
 	IncludeMemory pulumi.BoolPtrInput
+	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+	MaxImpact ImpactPtrInput
 	// The snapshot's name. By default the resource's name and a random suffix.
 	Name pulumi.StringPtrInput
 }
@@ -170,6 +176,11 @@ func (o SnapshotOutput) Host() pulumi.StringOutput {
 // Whether it holds the memory too. A virtual machine's does exactly when it is not stopped; a container's never.
 func (o SnapshotOutput) IncludeMemory() pulumi.BoolOutput {
 	return o.ApplyT(func(v *Snapshot) pulumi.BoolOutput { return v.IncludeMemory }).(pulumi.BoolOutput)
+}
+
+// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+func (o SnapshotOutput) MaxImpact() ImpactPtrOutput {
+	return o.ApplyT(func(v *Snapshot) ImpactPtrOutput { return v.MaxImpact }).(ImpactPtrOutput)
 }
 
 // The snapshot's name. By default the resource's name and a random suffix.

@@ -53,7 +53,7 @@ class EsxiHostArgs:
         :param pulumi.Input[_builtins.str] license_key: The licence key.
         :param pulumi.Input['EsxiHostLockdownMode'] lockdown_mode: Any but `DISABLED` needs the endpoint's user among the host's exception users.
         :param pulumi.Input[_builtins.bool] maintenance_mode: Whether it is in maintenance mode. It cannot enter while virtual machines run.
-        :param pulumi.Input['Impact'] max_impact: The most that a change may do. One that interrupts the network of running virtual machines is `REBOOT`.
+        :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] ntp_servers: Time servers, in order. The service `ntpd` uses them.
         :param pulumi.Input[Mapping[str, pulumi.Input['EsxiHostPortGroupArgs']]] port_groups: Port groups by name. One that this resource made is removed when its entry is dropped.
         :param pulumi.Input[_builtins.str] root_password: The password of `root`. It cannot be read back, so it has no drift detection and is never restored. An endpoint that logs in as `root` must have it as its `password` or `next_password`.
@@ -214,7 +214,7 @@ class EsxiHostArgs:
     @pulumi.getter(name="maxImpact")
     def max_impact(self) -> pulumi.Input[Optional['Impact']]:
         """
-        The most that a change may do. One that interrupts the network of running virtual machines is `REBOOT`.
+        The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
         """
         return pulumi.get(self, "max_impact")
 
@@ -360,6 +360,8 @@ class EsxiHost(pulumi.CustomResource):
         """
         The settings of a standalone ESXi host. Only those that are given are managed.
 
+        A change that interrupts the network of running virtual machines is `REBOOT`.
+
         Its id is the hardware UUID. Import it by its `host`.
 
         :param str resource_name: The name of the resource.
@@ -373,7 +375,7 @@ class EsxiHost(pulumi.CustomResource):
         :param pulumi.Input[_builtins.str] license_key: The licence key.
         :param pulumi.Input['EsxiHostLockdownMode'] lockdown_mode: Any but `DISABLED` needs the endpoint's user among the host's exception users.
         :param pulumi.Input[_builtins.bool] maintenance_mode: Whether it is in maintenance mode. It cannot enter while virtual machines run.
-        :param pulumi.Input['Impact'] max_impact: The most that a change may do. One that interrupts the network of running virtual machines is `REBOOT`.
+        :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] ntp_servers: Time servers, in order. The service `ntpd` uses them.
         :param pulumi.Input[Mapping[str, pulumi.Input[Union['EsxiHostPortGroupArgs', 'EsxiHostPortGroupArgsDict', 'outputs.EsxiHostPortGroup']]]] port_groups: Port groups by name. One that this resource made is removed when its entry is dropped.
         :param pulumi.Input[_builtins.str] root_password: The password of `root`. It cannot be read back, so it has no drift detection and is never restored. An endpoint that logs in as `root` must have it as its `password` or `next_password`.
@@ -392,6 +394,8 @@ class EsxiHost(pulumi.CustomResource):
                  opts: Optional[pulumi.ResourceOptions] = None):
         """
         The settings of a standalone ESXi host. Only those that are given are managed.
+
+        A change that interrupts the network of running virtual machines is `REBOOT`.
 
         Its id is the hardware UUID. Import it by its `host`.
 
@@ -620,7 +624,7 @@ class EsxiHost(pulumi.CustomResource):
     @pulumi.getter(name="maxImpact")
     def max_impact(self) -> pulumi.Output[Optional['Impact']]:
         """
-        The most that a change may do. One that interrupts the network of running virtual machines is `REBOOT`.
+        The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
         """
         return pulumi.get(self, "max_impact")
 

@@ -13,6 +13,7 @@ if sys.version_info >= (3, 11):
 else:
     from typing_extensions import NotRequired, TypedDict, TypeAlias
 from . import _utilities
+from ._enums import *
 
 __all__ = ['FlavorArgs', 'Flavor']
 
@@ -25,6 +26,7 @@ class FlavorArgs:
                  ephemeral_disk_size: pulumi.Input[Optional[_builtins.str]] = None,
                  extra_specs: pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]] = None,
                  host: pulumi.Input[Optional[_builtins.str]] = None,
+                 max_impact: pulumi.Input[Optional['Impact']] = None,
                  name: pulumi.Input[Optional[_builtins.str]] = None,
                  root_disk_size: pulumi.Input[Optional[_builtins.str]] = None):
         """
@@ -36,6 +38,7 @@ class FlavorArgs:
         :param pulumi.Input[_builtins.str] ephemeral_disk_size: The least size of a virtual machine's ephemeral disk.
         :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] extra_specs: Free key-value pairs, for programs that look the flavor up.
         :param pulumi.Input[_builtins.str] host: A Nova endpoint, to make it in that cloud. There a change of name or size replaces it.
+        :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
         :param pulumi.Input[_builtins.str] name: The name that guests use. By default the resource's name and a random suffix.
         :param pulumi.Input[_builtins.str] root_disk_size: The least size of a guest's root disk. A guest with a larger disk keeps it.
         """
@@ -49,6 +52,8 @@ class FlavorArgs:
             pulumi.set(__self__, "extra_specs", extra_specs)
         if host is not None:
             pulumi.set(__self__, "host", host)
+        if max_impact is not None:
+            pulumi.set(__self__, "max_impact", max_impact)
         if name is not None:
             pulumi.set(__self__, "name", name)
         if root_disk_size is not None:
@@ -127,6 +132,18 @@ class FlavorArgs:
         pulumi.set(self, "host", value)
 
     @_builtins.property
+    @pulumi.getter(name="maxImpact")
+    def max_impact(self) -> pulumi.Input[Optional['Impact']]:
+        """
+        The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+        """
+        return pulumi.get(self, "max_impact")
+
+    @max_impact.setter
+    def max_impact(self, value: pulumi.Input[Optional['Impact']]):
+        pulumi.set(self, "max_impact", value)
+
+    @_builtins.property
     @pulumi.getter
     def name(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
@@ -161,6 +178,7 @@ class Flavor(pulumi.CustomResource):
                  ephemeral_disk_size: pulumi.Input[Optional[_builtins.str]] = None,
                  extra_specs: pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]] = None,
                  host: pulumi.Input[Optional[_builtins.str]] = None,
+                 max_impact: pulumi.Input[Optional['Impact']] = None,
                  memory: pulumi.Input[Optional[_builtins.str]] = None,
                  name: pulumi.Input[Optional[_builtins.str]] = None,
                  root_disk_size: pulumi.Input[Optional[_builtins.str]] = None,
@@ -177,6 +195,7 @@ class Flavor(pulumi.CustomResource):
         :param pulumi.Input[_builtins.str] ephemeral_disk_size: The least size of a virtual machine's ephemeral disk.
         :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] extra_specs: Free key-value pairs, for programs that look the flavor up.
         :param pulumi.Input[_builtins.str] host: A Nova endpoint, to make it in that cloud. There a change of name or size replaces it.
+        :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
         :param pulumi.Input[_builtins.str] memory: Memory, such as `2GiB`.
         :param pulumi.Input[_builtins.str] name: The name that guests use. By default the resource's name and a random suffix.
         :param pulumi.Input[_builtins.str] root_disk_size: The least size of a guest's root disk. A guest with a larger disk keeps it.
@@ -212,6 +231,7 @@ class Flavor(pulumi.CustomResource):
                  ephemeral_disk_size: pulumi.Input[Optional[_builtins.str]] = None,
                  extra_specs: pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]] = None,
                  host: pulumi.Input[Optional[_builtins.str]] = None,
+                 max_impact: pulumi.Input[Optional['Impact']] = None,
                  memory: pulumi.Input[Optional[_builtins.str]] = None,
                  name: pulumi.Input[Optional[_builtins.str]] = None,
                  root_disk_size: pulumi.Input[Optional[_builtins.str]] = None,
@@ -229,6 +249,7 @@ class Flavor(pulumi.CustomResource):
             __props__.__dict__["ephemeral_disk_size"] = ephemeral_disk_size
             __props__.__dict__["extra_specs"] = extra_specs
             __props__.__dict__["host"] = host
+            __props__.__dict__["max_impact"] = max_impact
             if memory is None and not opts.urn:
                 raise TypeError("Missing required property 'memory'")
             __props__.__dict__["memory"] = memory
@@ -263,6 +284,7 @@ class Flavor(pulumi.CustomResource):
         __props__.__dict__["ephemeral_disk_size"] = None
         __props__.__dict__["extra_specs"] = None
         __props__.__dict__["host"] = None
+        __props__.__dict__["max_impact"] = None
         __props__.__dict__["memory"] = None
         __props__.__dict__["name"] = None
         __props__.__dict__["root_disk_size"] = None
@@ -306,6 +328,14 @@ class Flavor(pulumi.CustomResource):
         A Nova endpoint, to make it in that cloud. There a change of name or size replaces it.
         """
         return pulumi.get(self, "host")
+
+    @_builtins.property
+    @pulumi.getter(name="maxImpact")
+    def max_impact(self) -> pulumi.Output[Optional['Impact']]:
+        """
+        The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+        """
+        return pulumi.get(self, "max_impact")
 
     @_builtins.property
     @pulumi.getter

@@ -13,6 +13,7 @@ if sys.version_info >= (3, 11):
 else:
     from typing_extensions import NotRequired, TypedDict, TypeAlias
 from . import _utilities
+from ._enums import *
 
 __all__ = ['SnapshotArgs', 'Snapshot']
 
@@ -23,6 +24,7 @@ class SnapshotArgs:
                  host: pulumi.Input[_builtins.str],
                  description: pulumi.Input[Optional[_builtins.str]] = None,
                  include_memory: pulumi.Input[Optional[_builtins.bool]] = None,
+                 max_impact: pulumi.Input[Optional['Impact']] = None,
                  name: pulumi.Input[Optional[_builtins.str]] = None):
         """
         The set of arguments for constructing a Snapshot resource.
@@ -31,6 +33,7 @@ class SnapshotArgs:
         :param pulumi.Input[_builtins.str] host: The guest's host.
         :param pulumi.Input[_builtins.str] description: A note for people. It can change without a new snapshot.
         :param pulumi.Input[_builtins.bool] include_memory: Whether it holds the memory too. A virtual machine's does exactly when it is not stopped; a container's never.
+        :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
         :param pulumi.Input[_builtins.str] name: The snapshot's name. By default the resource's name and a random suffix.
         """
         pulumi.set(__self__, "guest", guest)
@@ -39,6 +42,8 @@ class SnapshotArgs:
             pulumi.set(__self__, "description", description)
         if include_memory is not None:
             pulumi.set(__self__, "include_memory", include_memory)
+        if max_impact is not None:
+            pulumi.set(__self__, "max_impact", max_impact)
         if name is not None:
             pulumi.set(__self__, "name", name)
 
@@ -91,6 +96,18 @@ class SnapshotArgs:
         pulumi.set(self, "include_memory", value)
 
     @_builtins.property
+    @pulumi.getter(name="maxImpact")
+    def max_impact(self) -> pulumi.Input[Optional['Impact']]:
+        """
+        The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+        """
+        return pulumi.get(self, "max_impact")
+
+    @max_impact.setter
+    def max_impact(self, value: pulumi.Input[Optional['Impact']]):
+        pulumi.set(self, "max_impact", value)
+
+    @_builtins.property
     @pulumi.getter
     def name(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
@@ -113,6 +130,7 @@ class Snapshot(pulumi.CustomResource):
                  guest: pulumi.Input[Optional[_builtins.str]] = None,
                  host: pulumi.Input[Optional[_builtins.str]] = None,
                  include_memory: pulumi.Input[Optional[_builtins.bool]] = None,
+                 max_impact: pulumi.Input[Optional['Impact']] = None,
                  name: pulumi.Input[Optional[_builtins.str]] = None,
                  __props__=None):
         """
@@ -126,6 +144,7 @@ class Snapshot(pulumi.CustomResource):
         :param pulumi.Input[_builtins.str] guest: The guest's id or name. With its id, a guest that is replaced gets a new snapshot in the same `up`.
         :param pulumi.Input[_builtins.str] host: The guest's host.
         :param pulumi.Input[_builtins.bool] include_memory: Whether it holds the memory too. A virtual machine's does exactly when it is not stopped; a container's never.
+        :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
         :param pulumi.Input[_builtins.str] name: The snapshot's name. By default the resource's name and a random suffix.
         """
         ...
@@ -158,6 +177,7 @@ class Snapshot(pulumi.CustomResource):
                  guest: pulumi.Input[Optional[_builtins.str]] = None,
                  host: pulumi.Input[Optional[_builtins.str]] = None,
                  include_memory: pulumi.Input[Optional[_builtins.bool]] = None,
+                 max_impact: pulumi.Input[Optional['Impact']] = None,
                  name: pulumi.Input[Optional[_builtins.str]] = None,
                  __props__=None):
         opts = pulumi.ResourceOptions.merge(_utilities.get_resource_opts_defaults(), opts)
@@ -176,6 +196,7 @@ class Snapshot(pulumi.CustomResource):
                 raise TypeError("Missing required property 'host'")
             __props__.__dict__["host"] = host
             __props__.__dict__["include_memory"] = include_memory
+            __props__.__dict__["max_impact"] = max_impact
             __props__.__dict__["name"] = name
             __props__.__dict__["guest_id"] = None
         super(Snapshot, __self__).__init__(
@@ -205,6 +226,7 @@ class Snapshot(pulumi.CustomResource):
         __props__.__dict__["guest_id"] = None
         __props__.__dict__["host"] = None
         __props__.__dict__["include_memory"] = None
+        __props__.__dict__["max_impact"] = None
         __props__.__dict__["name"] = None
         return Snapshot(resource_name, opts=opts, __props__=__props__)
 
@@ -253,6 +275,14 @@ class Snapshot(pulumi.CustomResource):
         Whether it holds the memory too. A virtual machine's does exactly when it is not stopped; a container's never.
         """
         return pulumi.get(self, "include_memory")
+
+    @_builtins.property
+    @pulumi.getter(name="maxImpact")
+    def max_impact(self) -> pulumi.Output[Optional['Impact']]:
+        """
+        The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+        """
+        return pulumi.get(self, "max_impact")
 
     @_builtins.property
     @pulumi.getter

@@ -123,7 +123,9 @@ class Cinder(fixtures.CinderFixture):
     def fake_get(self, context, volume_id, microversion=None):
         if volume_id not in VOLUMES:
             raise exception.VolumeNotFound(volume_id=volume_id)
-        return super().fake_get(context, volume_id, microversion)
+        # Nova's view of a volume needs these.
+        usual = dict.fromkeys(("created_at", "display_description", "volume_type_id", "snapshot_id"))
+        return usual | super().fake_get(context, volume_id, microversion)
 
     def fake_attachment_create(self, context, volume_id, instance_uuid, connector=None, mountpoint=None):
         if any(each["instance_uuid"] != instance_uuid for each in list(self.volume_to_attachment[volume_id].values())):

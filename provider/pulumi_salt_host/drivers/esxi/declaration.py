@@ -1,10 +1,13 @@
-"""What a standalone ESXi host can change in a virtual machine, and at what impact."""
+"""What a standalone ESXi host supports and can change in a virtual machine, and at what impact."""
 
 import re
 from collections.abc import Iterator
+from functools import partial
 
 from pulumi_salt_host.plan.changes import Change, Kind
-from pulumi_salt_host.plan.common_rules import MACHINE_RULES, image_limits, not_hot_pluggable, outside_clouds
+from pulumi_salt_host.plan.common_rules import MACHINE_RULES, image_limits, not_hot_pluggable
+from pulumi_salt_host.plan.declaration import Declaration
+from pulumi_salt_host.plan.fit import host_problems
 from pulumi_salt_host.plan.rules import Impact, Rule, Rules, Situation, refused
 from pulumi_salt_host.protocol.properties import GuestProperties
 from pulumi_salt_host.protocol.words import format_size
@@ -14,8 +17,6 @@ _LONGEST_NAME = 80
 _MOST_NICS = 10
 # It is kept in the machine's .vmx file, three times.
 _MOST_USER_DATA = 64 * 1024
-_NO_HEADROOM = "ESXi has no such limit; remove it"
-_NO_CPU_MODEL = "a standalone ESXi host has no CPU models; remove it"
 
 
 def is_disk_path(text: str) -> bool:
@@ -23,10 +24,6 @@ def is_disk_path(text: str) -> bool:
 
 
 def limits(wanted: GuestProperties, is_new: bool) -> Iterator[tuple[str, str]]:
-    yield from outside_clouds(wanted)
-    for name, reason in (("maxVcpus", _NO_HEADROOM), ("maxMemory", _NO_HEADROOM), ("cpuModel", _NO_CPU_MODEL)):
-        if name in wanted:
-            yield name, reason
     if wanted.get("rootDiskMode") == "LINKED":
         yield "rootDiskMode", "on ESXi a root disk is always a full copy; remove it"
     if not is_disk_path(wanted.get("image", "")):
@@ -66,8 +63,6 @@ RULES: Rules = {
     **MACHINE_RULES,
     Kind.ROOT_COPY: Rule(Impact.LIVE, "a root disk on ESXi is full already"),
     Kind.RENAME: Rule(Impact.LIVE, "its hostname follows at its next boot"),
-    Kind.CPU_MODEL: refused(_NO_CPU_MODEL),
-    Kind.HEADROOM: refused(_NO_HEADROOM),
     Kind.MEMORY_GROW: Rule(Impact.LIVE, hardware=True, reboot_reason=_no_memory_hot_add),
     Kind.VCPUS_GROW: Rule(Impact.LIVE, hardware=True, reboot_reason=_no_cpu_hot_add),
     Kind.DISK_RENAME: Rule(Impact.LIVE),
@@ -75,3 +70,19 @@ RULES: Rules = {
     Kind.PAUSE: Rule(Impact.REBOOT, "it is suspended"),
     Kind.HOST: refused("ESXi cannot migrate without vCenter; keep its host, or set hostUpdatePolicy to REPLACE"),
 }
+
+ESXI = Declaration(
+    name="esxi",
+    title="ESXi",
+    guest_kind="VirtualMachine",
+    supports=(
+        *("storagePool", "imageChecksum", "rootDiskMode", "ephemeralDiskSize", "disks", "firmware"),
+        *("userData", "sshKeys", "dns", "minion", "autostart", "restoreSnapshot"),
+    ),
+    rules=RULES,
+    limits=limits,
+    host_problems=partial(host_problems, pool_noun="datastore"),
+    client="pyvmomi",
+    is_remote=True,
+    operations=["pulumi_salt_host.drivers.esxi.host.operations"],
+)

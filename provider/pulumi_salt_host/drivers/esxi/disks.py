@@ -27,11 +27,11 @@ class Disks:
         root = machine.slots(self._record).get(ROOT_DISK)
         return folder_of(root.path if root else machine.vmx_path)
 
-    def check_existing(self, path: str) -> None:
+    def check_existing(self, path: str, replaced: str = "") -> None:
         """Two guests that write to one disk ruin it."""
         if self._datastores.size_of(path) is None:
             raise HostError(Code.INVALID, f"disks: the host has no {path}; give the path of a disk on a datastore")
-        if user := self._machines.user_of(path, other_than=""):
+        if user := self._machines.user_of(path, other_than=replaced):
             raise HostError(Code.INVALID, f"disks: {user} uses {path}; remove it there first")
 
     def attach(self, machine: Machine, path: str) -> None:

@@ -6,11 +6,10 @@ from typing import Any
 
 from pyVmomi import vim
 
-from pulumi_salt_host.core.context import MinionContext
 from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.esxi.access import Access
 from pulumi_salt_host.drivers.esxi.datastores import Datastores
-from pulumi_salt_host.drivers.esxi.declaration import RULES, is_disk_path
+from pulumi_salt_host.drivers.esxi.declaration import is_disk_path
 from pulumi_salt_host.drivers.esxi.faults import explain
 from pulumi_salt_host.drivers.esxi.guest import EsxiGuest
 from pulumi_salt_host.drivers.esxi.images import fetched
@@ -19,42 +18,35 @@ from pulumi_salt_host.drivers.esxi.machine import unescaped
 from pulumi_salt_host.drivers.esxi.session import Session
 from pulumi_salt_host.drivers.esxi.view import read_guest
 from pulumi_salt_host.drivers.esxi.volumes import size_of_source
-from pulumi_salt_host.guests.records import Record, Records, new_record
+from pulumi_salt_host.guests.driver import Driver
+from pulumi_salt_host.guests.records import Record, new_record
 from pulumi_salt_host.guests.volumes import check_root_size
 from pulumi_salt_host.protocol.errors import HostError
 from pulumi_salt_host.protocol.messages import GuestView, HostDescription, Intent
-from pulumi_salt_host.protocol.properties import GuestProperties
 from pulumi_salt_host.protocol.survey import Capacity
 from pulumi_salt_host.storage.formats import MIB
 
 _GRAINS = {"manufacturer": "hardware.systemInfo.vendor", "productname": "hardware.systemInfo.model"}
 
 
-class EsxiDriver:
-    name = "esxi"
-    rules = RULES
-
-    def __init__(self, context: MinionContext) -> None:
-        self.context = context
-        self._settings = context.settings["esxi"]
-        self.session = context.connections.shared(f"esxi {self._settings!r}", lambda: Session(Access.of(context)))
+class EsxiDriver(Driver):
+    def connect(self) -> None:
+        self._settings = self.context.settings["esxi"]
+        self.session = self.context.connections.shared(
+            f"esxi {self._settings!r}", lambda: Session(Access.of(self.context))
+        )
         self.host_fingerprint = self.session.uuid
         self._machines = Machines(self.session)
-        self.records: Records = self._machines
+        self.records = self._machines
 
     def describe(self) -> HostDescription:
         pools = [pool["name"] for pool in Datastores(self.session).pools()]
         networks = self.session.read_with_host("network", {vim.Network: ("name",)})
         pool = self._settings.get("datastore") or (pools[0] if len(pools) == 1 else "datastore1")
         return {
-            "driver": self.name,
-            "machine": self.host_fingerprint,
-            "defaults": {"storagePool": pool, "nics": [{"network": self._settings.get("network", "VM Network")}]},
-            "templates": [],
+            **self.offering({"storagePool": pool, "nics": [{"network": self._settings.get("network", "VM Network")}]}),
             "pools": pools,
             "networks": {unescaped(network["name"]): False for _, network in networks if network},
-            "bridges": {},
-            "masters": list(self.context.masters),
         }
 
     def capacity(self) -> Capacity:
@@ -71,10 +63,6 @@ class EsxiDriver:
             **{"num_cpus": int(capacity["vcpus"]), "mem_total": int(capacity["memory"])},
             **{name: hardware.get(path, "") for name, path in _GRAINS.items()},
         }
-
-    def profile_of(self, wanted: GuestProperties) -> GuestProperties:
-        """Profiles are for containers."""
-        return {}
 
     def inventory(self, task: Task) -> Iterator[tuple[str, GuestView | HostError, Record | None]]:
         machines = self._machines.all()
@@ -104,6 +92,3 @@ class EsxiDriver:
 
     def explain(self, error: Exception) -> HostError | None:
         return explain(error)
-
-    def close(self) -> None:
-        """The session ends with the job."""

@@ -75,13 +75,15 @@ class EsxiGuest:
     def view(self) -> GuestView:
         return read_guest(self._machine, self.record)
 
+    def validate(self, intent: Intent) -> None:
+        for disk in intent["wanted"].get("disks", []):
+            if "path" in disk:
+                self._disks.check_existing(disk["path"], intent.get("replaces", ""))
+
     def define(self, intent: Intent) -> None:
         """Without disks at first, since its record must name each before it is made."""
         wanted, record = intent["wanted"], self.record
         disks = list(wanted.get("disks", []))
-        for disk in disks:
-            if "path" in disk:
-                self._disks.check_existing(disk["path"])
         if "dns" in wanted:
             record["properties"]["dns"] = wanted["dns"]
         if "sshKeys" in wanted:
@@ -149,7 +151,7 @@ class EsxiGuest:
                 self._disks.grow(machine, change.disk, change.after)
             case Kind.METADATA:
                 self.record["properties"]["metadata"] = change.after
-            case Kind.AUTOSTART:
+            case Kind.PROPERTY if change.property == "autostart":
                 self._machines.set_autostart(machine, change.after)
             case _:
                 raise HostError(Code.REFUSED, f"ESXi cannot do this: {change.summary}")

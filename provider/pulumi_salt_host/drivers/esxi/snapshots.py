@@ -31,11 +31,13 @@ class Snapshots:
             for tree in self._trees()
         ]
 
-    def take(self, wanted: SnapshotProperties) -> None:
+    def validate(self, wanted: SnapshotProperties) -> None:
         state = self._machine.power_state
-        with_memory = wanted.get("includeMemory", state != "STOPPED")
-        if state != "RUNNING" and with_memory != (state == "PAUSED"):
+        if state != "RUNNING" and wanted.get("includeMemory", state == "PAUSED") != (state == "PAUSED"):
             raise HostError(Code.REFUSED, "includeMemory: only a machine that runs leaves that choice; leave it out")
+
+    def take(self, wanted: SnapshotProperties) -> None:
+        with_memory = wanted.get("includeMemory", self._machine.power_state != "STOPPED")
         name, description = escaped(wanted["name"]), wanted.get("description", "")
         self._session.finish(self._machine.handle.CreateSnapshot(name, description, with_memory, False))
 

@@ -72,6 +72,7 @@ def read_guest(machine: Machine, record: Record) -> GuestView:
         "name": machine.name,
         "driver": record["driver"],
         "powerState": machine.power_state,
+        "rootDiskMode": "FULL",
         "autostart": machine.autostart,
         "firmware": "UEFI" if machine.values.get("config.firmware") == "efi" else "BIOS",
         "vcpus": machine.values["config.hardware.numCPU"],

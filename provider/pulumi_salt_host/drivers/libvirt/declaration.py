@@ -1,11 +1,9 @@
-"""What libvirt can change, and at what impact."""
-
-from collections.abc import Iterator
+"""What libvirt supports and can change, and at what impact."""
 
 from pulumi_salt_host.plan.changes import Change, Kind
-from pulumi_salt_host.plan.common_rules import MACHINE_RULES, image_limits, no_link, outside_clouds
+from pulumi_salt_host.plan.common_rules import MACHINE_RULES, image_limits, no_link
+from pulumi_salt_host.plan.declaration import Declaration
 from pulumi_salt_host.plan.rules import Impact, Rule, Rules, Situation, reboot
-from pulumi_salt_host.protocol.properties import GuestProperties
 from pulumi_salt_host.protocol.words import format_size
 
 # Linux and Windows bring added memory online in whole blocks.
@@ -39,16 +37,10 @@ def _below_size(situation: Situation, change: Change) -> str | None:
     return "it is below the machine's size; raise it" if change.after < size else None
 
 
-def limits(wanted: GuestProperties, is_new: bool) -> Iterator[tuple[str, str]]:
-    yield from outside_clouds(wanted)
-    yield from image_limits(wanted)
-
-
 RULES: Rules = {
     **MACHINE_RULES,
     Kind.PENDING: Rule(Impact.LIVE, "its saved definition is put back"),
     Kind.RENAME: reboot("a machine cannot be renamed while it runs"),
-    Kind.CPU_MODEL: reboot("the CPU model is set at start"),
     Kind.HEADROOM: reboot("headroom is set at start", _below_size),
     Kind.MEMORY_GROW: Rule(Impact.LIVE, hardware=True, reboot_reason=_beyond_memory),
     Kind.VCPUS_GROW: Rule(Impact.LIVE, hardware=True, reboot_reason=_beyond_vcpus),
@@ -57,3 +49,15 @@ RULES: Rules = {
     Kind.DISK_RENAME: reboot("a disk's serial is set at start"),
     Kind.HOST: Rule(Impact.LIVE, "it is migrated"),
 }
+
+LIBVIRT = Declaration(
+    name="libvirt",
+    title="libvirt",
+    guest_kind="VirtualMachine",
+    supports=(
+        *("storagePool", "imageChecksum", "rootDiskMode", "ephemeralDiskSize", "disks", "firmware", "cpuModel"),
+        *("maxVcpus", "maxMemory", "userData", "sshKeys", "dns", "minion", "autostart", "restoreSnapshot"),
+    ),
+    rules=RULES,
+    limits=lambda wanted, is_new: image_limits(wanted),
+)

@@ -102,11 +102,6 @@ class Definition:
         return int(attribute(self.root, "maxMemory", "slots") or 0) - len(self.devices.findall("memory"))
 
     @property
-    def cpu_model(self) -> str | None:
-        mode = attribute(self.root, "cpu", "mode")
-        return self.root.findtext("cpu/model") if mode in (None, "custom") else mode
-
-    @property
     def firmware(self) -> Firmware:
         chosen = attribute(self.root, "os", "firmware") == "efi"
         return "UEFI" if chosen or attribute(self.root, "os/loader", "type") == "pflash" else "BIOS"

@@ -37,13 +37,13 @@ class Disks:
         root = self.slots(definition).get(ROOT_DISK)
         return (root and self._storage.pool_of(root.path)) or self._hypervisor.default_pool
 
-    def check_existing(self, path: str) -> None:
+    def check_existing(self, path: str, replaced: str | None = None) -> None:
         """Two guests that write to one disk ruin it."""
         if not (os.path.isabs(path) and self._storage.exists(path)):
             raise HostError(Code.INVALID, f"disks: the host has no {path}; give the path of a disk on the host")
         if os.path.exists(path) and not (os.path.isfile(path) or stat.S_ISBLK(os.stat(path).st_mode)):
             raise HostError(Code.INVALID, f"disks: {path} is neither a file nor a block device; give a disk")
-        if user := self._hypervisor.usage().user_of(path):
+        if user := self._hypervisor.usage().user_of(path, replaced):
             raise HostError(Code.INVALID, f"disks: {user} uses {path}; remove it there first")
         self._hypervisor.sharing.ask([path], self._task)
         for host, other in self._hypervisor.sharing.users(path, self._task):

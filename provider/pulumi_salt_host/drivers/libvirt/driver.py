@@ -4,19 +4,18 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from pulumi_salt_host.core.context import MinionContext
 from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.libvirt.bindings import libvirt
-from pulumi_salt_host.drivers.libvirt.declaration import RULES
 from pulumi_salt_host.drivers.libvirt.domain import StoppedDomain, look_up
 from pulumi_salt_host.drivers.libvirt.guest import LibvirtGuest
 from pulumi_salt_host.drivers.libvirt.hypervisor import Hypervisor
+from pulumi_salt_host.drivers.libvirt.markup import parse
 from pulumi_salt_host.drivers.libvirt.view import read_guest
-from pulumi_salt_host.guests.records import FileRecords, Record, Records, new_record
+from pulumi_salt_host.guests.driver import Driver
+from pulumi_salt_host.guests.records import FileRecords, Record, new_record
 from pulumi_salt_host.guests.volumes import check_root_size
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import FileUse, GuestView, HostDescription, Intent, SharedFile
-from pulumi_salt_host.protocol.properties import GuestProperties
 from pulumi_salt_host.protocol.survey import Capacity
 from pulumi_salt_host.storage.image_reading import DISKS, read_through
 
@@ -25,37 +24,25 @@ _READERS = 8
 _STOPPED = libvirt.VIR_CONNECT_LIST_DOMAINS_SHUTOFF | libvirt.VIR_CONNECT_LIST_DOMAINS_NO_MANAGEDSAVE
 
 
-class LibvirtDriver:
-    """For one task, since a slow call holds up others on its connection."""
+class LibvirtDriver(Driver):
+    """It has a connection of its own, since a slow call holds up others on that."""
 
-    name = "libvirt"
-    rules = RULES
-
-    def __init__(self, context: MinionContext) -> None:
-        self.context = context
-        self._hypervisor = Hypervisor(context)
+    def connect(self) -> None:
+        self._hypervisor = Hypervisor(self.context)
         self.host_fingerprint = self._hypervisor.host_fingerprint
-        self.records: Records = FileRecords(context.state_folder, self.name)
+        self.records = FileRecords(self.context.state_folder, self.name)
 
     def describe(self) -> HostDescription:
         return {
-            "driver": self.name,
-            "machine": self.host_fingerprint,
-            "defaults": {"storagePool": self._hypervisor.default_pool, "nics": [{"network": "default"}]},
-            "templates": [],
+            **self.offering({"storagePool": self._hypervisor.default_pool, "nics": [{"network": "default"}]}),
             "pools": sorted(self._hypervisor.storage.folders),
             "networks": self._hypervisor.networks(),
             "bridges": self._hypervisor.bridges(),
-            "masters": list(self.context.masters),
         }
 
     def capacity(self) -> Capacity:
         _, memory, threads, *_ = self._hypervisor.connection.getInfo()
         return {"vcpus": threads, "memory": memory, "pools": self._hypervisor.storage.pools()}
-
-    def profile_of(self, wanted: GuestProperties) -> GuestProperties:
-        """Profiles are for containers."""
-        return {}
 
     def inventory(self, task: Task) -> Iterator[tuple[str, GuestView | HostError, Record | None]]:
         def read(guest_id: str) -> tuple[str, GuestView | HostError, Record | None] | None:
@@ -93,12 +80,16 @@ class LibvirtDriver:
     def guest(self, record: Record, task: Task) -> LibvirtGuest:
         return LibvirtGuest(self._hypervisor, self.records, record, task)
 
+    def warnings(self) -> Iterator[str]:
+        labels = parse(self._hypervisor.connection.getCapabilities()).findall("host/secmodel[model='dac']/baselabel")
+        if any(str(label.text).startswith("+0:") for label in labels):
+            cure = "Remove `user` from /etc/libvirt/qemu.conf, or give each machine rootDiskMode: FULL"
+            yield f"QEMU runs as root, so `virsh blockcommit` can write into an image that guests share. {cure}"
+
     def explain(self, error: Exception) -> HostError | None:
-        if isinstance(error, HostError):
-            return error
         if isinstance(error, libvirt.libvirtError):
             return HostError(Code.FAILED, f"libvirt: {error}")
-        return HostError(Code.FAILED, str(error)) if isinstance(error, OSError) else None
+        return super().explain(error)
 
     def close(self) -> None:
         self._hypervisor.close()

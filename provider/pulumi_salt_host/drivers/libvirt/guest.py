@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from pulumi_salt_host.core.task import Task
-from pulumi_salt_host.drivers.libvirt import pending, preconditions, resizing, settings, sizing, template
+from pulumi_salt_host.drivers.libvirt import pending, preconditions, properties, resizing, settings, template
 from pulumi_salt_host.drivers.libvirt.bindings import libvirt
 from pulumi_salt_host.drivers.libvirt.disks import Disks
 from pulumi_salt_host.drivers.libvirt.domain import Domain, look_up
@@ -66,16 +66,20 @@ class LibvirtGuest:
             # It may have started or stopped between two of the calls.
             return read_guest(self._domain, self.record, self._storage)
 
+    def validate(self, intent: Intent) -> None:
+        for name, value in properties.given(intent["wanted"]):
+            properties.PROPERTIES[name].check(self._hypervisor, value)
+        for disk in intent["wanted"].get("disks", []):
+            if "path" in disk:
+                self._disks.check_existing(disk["path"], intent.get("replaces"))
+
     def define(self, intent: Intent) -> None:
         wanted, record = intent["wanted"], self.record
         name, pool, disks = wanted["name"], wanted["storagePool"], list(wanted.get("disks", []))
-        if "cpuModel" in wanted:
-            self._hypervisor.check_cpu_model(wanted["cpuModel"])
-        for disk in disks:
-            if "path" in disk:
-                self._disks.check_existing(disk["path"])
         nvram = self._storage.new_path(pool, name, "nvram")
         domain = template.new_domain(record["id"], wanted, self._hypervisor.accelerator(), nvram)
+        for property_name, value in properties.given(wanted):
+            properties.PROPERTIES[property_name].write(domain, value)
         root = self._volumes.stage_root(intent, {}, pool)
         record["origin"] = root.pop("origin")
         del root["provisional"]
@@ -127,9 +131,9 @@ class LibvirtGuest:
                 self._keep_running_state(change.property)
             case Kind.RENAME:
                 self._rename(change.after)
-            case Kind.CPU_MODEL:
+            case Kind.PROPERTY if change.property in properties.PROPERTIES:
                 with domain.editing() as config:
-                    sizing.set_cpu_model(config, change.after)
+                    properties.PROPERTIES[change.property].write(config, change.after)
             case Kind.VCPUS_GROW if domain.is_active():
                 resizing.add_vcpus(domain, change.after)
                 self._note_offline("CPUs", "chcpu --enable")
@@ -160,7 +164,7 @@ class LibvirtGuest:
                 self._disks.flatten_root(domain)
             case Kind.METADATA:
                 settings.store_metadata(domain, change.after, self.record, self._records)
-            case Kind.AUTOSTART:
+            case Kind.PROPERTY if change.property == "autostart":
                 domain.handle.setAutostart(change.after)
             case _:
                 raise HostError(Code.REFUSED, f"libvirt cannot do this: {change.summary}")

@@ -10,12 +10,10 @@ from pulumi_salt_host.drivers.libvirt.bindings import libvirt
 from pulumi_salt_host.drivers.libvirt.deadlines import Deadlines
 from pulumi_salt_host.drivers.libvirt.markup import attribute, parse
 from pulumi_salt_host.drivers.libvirt.sharing import Sharing
-from pulumi_salt_host.drivers.libvirt.sizing import CPU_MODES
 from pulumi_salt_host.drivers.libvirt.storage import Storage
 from pulumi_salt_host.drivers.libvirt.usage import Usage
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.properties import GuestNic
-from pulumi_salt_host.protocol.words import nearest
 from pulumi_salt_host.storage.image_cache import ImageCache
 from pulumi_salt_host.storage.image_reading import DISKS
 
@@ -50,12 +48,6 @@ class Hypervisor:
     def accelerator(self) -> str:
         capabilities = parse(self.connection.getCapabilities())
         return "qemu" if capabilities.find("guest/arch[@name='x86_64']/domain[@type='kvm']") is None else "kvm"
-
-    def check_cpu_model(self, model: str) -> None:
-        """libvirt accepts any model, and then cannot start the guest."""
-        known = [*CPU_MODES, *self.connection.getCPUModelNames("x86_64")]
-        if model not in known:
-            raise HostError(Code.INVALID, f'cpuModel: the host knows no "{model}". {nearest(model, known)}')
 
     def networks(self) -> dict[str, bool]:
         """Whether each can tag VLANs."""

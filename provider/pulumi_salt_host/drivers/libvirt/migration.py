@@ -126,6 +126,7 @@ class Migration:
         }
 
     def send(self, route: dict[str, Any]) -> None:
+        transfer.check_uri(route["uri"], self._hypervisor.settings.get("migration_uri") or "")
         domain = self._required_domain()
         self._check(domain)
         if self._shape(domain) != self._move["shape"]:

@@ -3,6 +3,7 @@
 from pulumi_salt_host.drivers.libvirt.disks import Disks
 from pulumi_salt_host.drivers.libvirt.domain import Domain, look_up
 from pulumi_salt_host.drivers.libvirt.hypervisor import Hypervisor
+from pulumi_salt_host.drivers.libvirt.properties import PROPERTIES
 from pulumi_salt_host.drivers.libvirt.snapshots import Snapshots
 from pulumi_salt_host.plan.changes import REBUILD_KINDS, Kind
 from pulumi_salt_host.plan.planner import Plan
@@ -46,5 +47,6 @@ def check_plan(plan: Plan, domain: Domain, hypervisor: Hypervisor, disks: Disks)
     for change in plan.changes(Kind.NIC_ADD, Kind.NIC_RELINK) if domain.is_active() else ():
         if (name := change.after.get("network")) and not hypervisor.connection.networkLookupByName(name).isActive():
             raise HostError(Code.REFUSED, f'nics: the network "{name}" is not active; start it')
-    for change in plan.changes(Kind.CPU_MODEL):
-        hypervisor.check_cpu_model(change.after)
+    for change in plan.changes(Kind.PROPERTY):
+        if change.property in PROPERTIES:
+            PROPERTIES[change.property].check(hypervisor, change.after)

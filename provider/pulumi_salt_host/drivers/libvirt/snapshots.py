@@ -37,7 +37,7 @@ class Snapshots:
             or path in (self._storage.path_of(Disk(d)) for d in parse(handle.getXMLDesc()).iterfind("*/devices/disk"))
         ]
 
-    def take(self, wanted: SnapshotProperties) -> None:
+    def validate(self, wanted: SnapshotProperties) -> None:
         is_active, live = self._domain.is_active(), self._domain.live()
         if not is_active and self._domain.power_state() != "STOPPED":
             raise HostError(Code.REFUSED, "the guest's memory is saved to a file; start or stop the guest first")
@@ -53,6 +53,8 @@ class Snapshots:
             if disk.format != "qcow2" and disk.element.find("readonly") is None:
                 path = self._storage.path_of(disk)
                 raise HostError(Code.REFUSED, f"{path} cannot hold a snapshot; convert it to qcow2, or remove it")
+
+    def take(self, wanted: SnapshotProperties) -> None:
         name, description = element("name", wanted["name"]), element("description", wanted.get("description"))
         self._domain.handle.snapshotCreateXML(self._xml(element("domainsnapshot", name, description)))
 

@@ -116,6 +116,6 @@ def new_domain(guest_id: str, wanted: GuestProperties, accelerator: str, nvram: 
         type=accelerator,
     )
     domain = Definition(render(root))
-    sizing.set_cpu_model(domain, wanted.get("cpuModel", "host-model"))
+    sizing.set_cpu_model(domain, "host-model")
     sizing.set_sizes(domain, sizing.resized(sizing.NO_SIZES, wanted, is_ours=True))
     return domain

@@ -2,6 +2,8 @@
 
 import errno
 import os
+import re
+import urllib.parse
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -45,6 +47,21 @@ def _stretches(descriptor: int, length: int) -> Iterator[bytes | int]:
         place = os.lseek(descriptor, start, os.SEEK_HOLE)
         for offset in range(start, place, STREAM_BYTES):
             yield os.pread(descriptor, min(STREAM_BYTES, place - offset), offset)
+
+
+def _programs(uri: str) -> set[str]:
+    """What libvirt would run on this host to connect there."""
+    parameters = (urllib.parse.unquote(part).partition("=") for part in re.split("[?&;]", uri))
+    return {value for name, _, value in parameters if name.lower() == "command"}
+
+
+def check_uri(uri: str, own: str) -> None:
+    """It comes from another host."""
+    if not re.match(r"qemu(\+\w+)?://", uri):
+        raise HostError(Code.INVALID, "migration_uri: give a qemu:// URI")
+    if not _programs(uri) <= _programs(own):
+        cure = "the new host's names a command that this host's does not; give both the same"
+        raise HostError(Code.INVALID, f"migration_uri: {cure}")
 
 
 class Transfer:

@@ -45,9 +45,10 @@ class Usage:
         self._connection = connection
         self._storage = storage
 
-    def user_of(self, path: str) -> str | None:
+    def user_of(self, path: str, other_than: str | None = None) -> str | None:
         for user in self.by_file.get(os.path.realpath(path), []):
-            if user.overlay is None or self._storage.exists(user.overlay):
+            is_there = user.overlay is None or self._storage.exists(user.overlay)
+            if is_there and not (other_than and user.guest_id == other_than):
                 return user.description
         return None
 

@@ -10,6 +10,7 @@ from pulumi_salt_host.drivers.libvirt.definition import Definition, nic_of
 from pulumi_salt_host.drivers.libvirt.domain import Domain
 from pulumi_salt_host.drivers.libvirt.layout import Slot, layout
 from pulumi_salt_host.drivers.libvirt.markup import attribute
+from pulumi_salt_host.drivers.libvirt.properties import read as read_properties
 from pulumi_salt_host.drivers.libvirt.storage import Storage
 from pulumi_salt_host.guests.consent import root_key
 from pulumi_salt_host.guests.records import Record
@@ -99,6 +100,7 @@ def read_guest(domain: Domain, record: Record, storage: Storage) -> GuestView:
         **origin_of(slots[ROOT_DISK].volume if ROOT_DISK in slots else None, record).get("declared", {}),
         **record["properties"],
         **disks,
+        **read_properties(config),
         "name": config.name,
         "driver": record["driver"],
         "powerState": power_state,
@@ -113,9 +115,6 @@ def read_guest(domain: Domain, record: Record, storage: Storage) -> GuestView:
         "macAddresses": [nic["mac"] for nic in nics],
         "ipAddresses": [address for found in addresses.values() for address in found],
     }
-    # While it runs, `host-model` shows as the model that it came to.
-    if config.cpu_model:
-        properties["cpuModel"] = config.cpu_model
     now, later = ({}, {}) if live is config else (_lasting(live, record, storage), _lasting(config, record, storage))
     facts: Facts = {
         "pending": [name for name in now if now[name] != later[name] and (is_active or name != "metadata")],

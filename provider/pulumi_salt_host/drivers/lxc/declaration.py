@@ -1,12 +1,15 @@
-"""What LXC can change, and at what impact."""
+"""What LXC supports and can change, and at what impact."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from pulumi_salt_host.plan.changes import Change, Kind
 from pulumi_salt_host.plan.common_rules import image_limits
+from pulumi_salt_host.plan.declaration import Declaration
+from pulumi_salt_host.plan.fit import host_problems
 from pulumi_salt_host.plan.rules import Impact, Rule, Rules, Situation, reboot, refused
-from pulumi_salt_host.protocol.messages import SOURCES
+from pulumi_salt_host.protocol.messages import SOURCES, HostDescription
 from pulumi_salt_host.protocol.properties import GuestProperties
+from pulumi_salt_host.protocol.words import nearest
 
 
 def _no_source(situation: Situation, change: Change) -> str | None:
@@ -24,15 +27,20 @@ def _sets_folder(argument: str) -> bool:
     return argument.startswith("-p") or (len(option) > 2 and any(o.startswith(option) for o in ("--path", "--rootfs")))
 
 
-def template_option_limits(options: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+def _unsafe(wanted: GuestProperties) -> Iterator[tuple[str, str]]:
+    options = wanted.get("templateOptions", {})
     # After a flag, a value is read as an option.
     if any(_sets_folder(f"--{name}") or _sets_folder(value) for name, value in options.items()):
         yield "templateOptions", "path and rootfs would put it outside its folder; remove them"
 
 
-def limits(wanted: GuestProperties, is_new: bool) -> Iterator[tuple[str, str]]:
-    yield from image_limits(wanted)
-    yield from template_option_limits(wanted.get("templateOptions", {}))
+def _host_problems(wanted: GuestProperties, host: HostDescription) -> Iterator[tuple[str, str]]:
+    for network in (nic["network"] for nic in wanted.get("nics", []) if "network" in nic):
+        yield (
+            "nics",
+            f"a container joins a bridge; give bridge in place of network. {nearest(network, host['bridges'])}",
+        )
+    yield from host_problems({**wanted, "nics": [nic for nic in wanted.get("nics", []) if "network" not in nic]}, host)
 
 
 _LIVE = Rule(Impact.LIVE)
@@ -47,7 +55,6 @@ RULES: Rules = {
     Kind.MEMORY_SHRINK: Rule(Impact.LIVE, "refused on the host if it uses more by then"),
     Kind.VCPUS_GROW: _LIVE,
     Kind.VCPUS_SHRINK: _LIVE,
-    Kind.CPU_TUNING: _LIVE,
     Kind.NETWORK_PROFILE: reboot(_NICS),
     Kind.NIC_REMOVE: reboot(_NICS),
     Kind.NIC_RELINK: reboot(_NICS, _no_bridge),
@@ -61,15 +68,37 @@ RULES: Rules = {
     Kind.LXC_CONFIG: reboot("LXC reads its config at start"),
     Kind.IMAGE: Rule(Impact.WIPE, "the root file system is wiped", stops=True, refusal=_no_source),
     Kind.METADATA: _LIVE,
-    Kind.AUTOSTART: _LIVE,
     Kind.START: _LIVE,
     Kind.STOP: reboot("it is shut down"),
     Kind.PAUSE: Rule(Impact.REBOOT, "it is frozen"),
     Kind.DISK_GROW: reboot("its file system is grown while it is not mounted"),
     Kind.DISK_SHRINK: refused("a disk cannot shrink; keep its size, or set flavorUpdatePolicy to REPLACE"),
     Kind.DISK_LIMIT: refused("only the backingStore LOOP has a size; remove rootDiskSize"),
-    Kind.STORAGE_POOL: refused("a container has no pool; remove storagePool, and name another LXC path as an endpoint"),
-    Kind.BACKING_STORE: Rule(Impact.REPLACE, "a root file system cannot change its backing store"),
-    Kind.PRIVILEGE: Rule(Impact.REPLACE, "its files belong to other users"),
     Kind.HOST: refused("a container cannot be migrated; keep its host, or set hostUpdatePolicy to REPLACE"),
 }
+
+LXC = Declaration(
+    name="lxc",
+    title="LXC",
+    guest_kind="Container",
+    supports=(
+        *("template", "templateOptions", "cloneFrom", "profile", "imageChecksum", "backingStore", "unprivileged"),
+        *(
+            "networkProfile",
+            "cpuset",
+            "cpuShares",
+            "mounts",
+            "lxcConfig",
+            "dns",
+            "minion",
+            "autostart",
+            "restoreSnapshot",
+        ),
+    ),
+    rules=RULES,
+    limits=lambda wanted, is_new: (*image_limits(wanted), *_unsafe(wanted)),
+    cures={"storagePool": "a container has no pool; remove it, and name another LXC path as an endpoint"},
+    host_problems=_host_problems,
+    unsafe=_unsafe,
+    reads_nic_settings=True,
+)

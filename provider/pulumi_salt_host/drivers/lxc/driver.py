@@ -1,17 +1,17 @@
 """The LXC driver."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from pulumi_salt_host.core.context import MinionContext, fingerprint, machine_memory, machine_threads
+from pulumi_salt_host.core.context import fingerprint, machine_memory, machine_threads
 from pulumi_salt_host.core.files import file_name
 from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.lxc import identity, nics, profiles
-from pulumi_salt_host.drivers.lxc.declaration import RULES
 from pulumi_salt_host.drivers.lxc.guest import LxcGuest
 from pulumi_salt_host.drivers.lxc.host import LxcHost
 from pulumi_salt_host.drivers.lxc.view import read_guest
-from pulumi_salt_host.guests.records import FileRecords, Record, Records, new_record
+from pulumi_salt_host.guests.driver import Driver
+from pulumi_salt_host.guests.records import FileRecords, Record, new_record
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import GuestView, HostDescription, Intent
 from pulumi_salt_host.protocol.properties import GuestProperties
@@ -20,29 +20,20 @@ from pulumi_salt_host.storage.formats import MIB
 from pulumi_salt_host.storage.image_reading import ARCHIVES, read_through
 
 
-class LxcDriver:
-    name = "lxc"
-    rules = RULES
-
-    def __init__(self, context: MinionContext) -> None:
-        self.context = context
-        self._host = LxcHost(context)
+class LxcDriver(Driver):
+    def connect(self) -> None:
+        self._host = LxcHost(self.context)
         path = self._host.path.resolve()
         # With its birth, since an empty mount point must not pass for the file system that belongs there.
         self.host_fingerprint = fingerprint(f"{path} {identity.births(path)[path]}")
-        self.records: Records = FileRecords(context.state_folder, f"{self.name}-{file_name(str(path))}")
+        self.records = FileRecords(self.context.state_folder, f"{self.name}-{file_name(str(path))}")
 
     def describe(self) -> HostDescription:
         usual = nics.nics_of(self._host.defaults, new_record("", self.name)).values()
         return {
-            "driver": self.name,
-            "machine": self.host_fingerprint,
-            "defaults": {"nics": [{"bridge": nic["bridge"]} for nic in usual if "bridge" in nic]},
-            "pools": [],
-            "networks": {},
+            **self.offering({"nics": [{"bridge": nic["bridge"]} for nic in usual if "bridge" in nic]}),
             "bridges": self._host.bridges(),
             "templates": self._host.templates(),
-            "masters": list(self.context.masters),
         }
 
     def capacity(self) -> Capacity:
@@ -78,10 +69,5 @@ class LxcDriver:
     def guest(self, record: Record, task: Task) -> LxcGuest:
         return LxcGuest(self._host, self.records, record, task)
 
-    def explain(self, error: Exception) -> HostError | None:
-        if isinstance(error, OSError):
-            return HostError(Code.FAILED, str(error))
-        return error if isinstance(error, HostError) else None
-
-    def close(self) -> None:
-        """It holds nothing open."""
+    def warnings(self) -> Iterable[str]:
+        return filter(None, [self._host.closed_to_unprivileged()])

@@ -62,16 +62,19 @@ class LxcGuest:
             # It may have stopped between two of the commands.
             return read_guest(self._container, self.record)
 
-    def define(self, intent: Intent) -> None:
-        wanted, record = intent["wanted"], self.record
-        folder, store = self._host.path / wanted["name"], wanted.get("backingStore", "DIR")
-        if "rootDiskSize" in wanted and "rootDiskSize" not in intent.get("filled", []) and store != "LOOP":
+    def validate(self, intent: Intent) -> None:
+        wanted = intent["wanted"]
+        is_sized = "rootDiskSize" in wanted and "rootDiskSize" not in intent.get("filled", [])
+        if is_sized and wanted.get("backingStore") != "LOOP":
             raise HostError(Code.INVALID, "rootDiskSize: only the backingStore LOOP has a size; set that, or remove it")
-        ids = self._ids_for(wanted)
-        if ids.ranges and (reason := self._host.closed_to_unprivileged()):
+        if self._ids_for(wanted).ranges and (reason := self._host.closed_to_unprivileged()):
             raise HostError(Code.INVALID, f"unprivileged: {reason} on the host")
+        self._check_settings(wanted, self._host.path / wanted["name"])
+
+    def define(self, intent: Intent) -> None:
+        wanted, record, ids = intent["wanted"], self.record, self._ids_for(intent["wanted"])
+        folder, store = self._host.path / wanted["name"], wanted.get("backingStore", "DIR")
         config = settings.new_config(self._host.defaults, wanted, ids, record)
-        self._check_settings(wanted, folder)
         staged = self._roots.workspace / "new"
         volume = self._roots.stage(intent, wanted, folder, Root.inside(staged, store), ids)
         self._roots.take_origin(config, volume, Root.inside(folder, store))

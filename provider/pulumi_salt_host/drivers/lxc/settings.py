@@ -36,7 +36,7 @@ def replace_nics(config: Config, record: Record, wanted: list[GuestNic]) -> None
 
 
 def edit(config: Config, record: Record, change: Change) -> None:
-    if change.kind is Kind.AUTOSTART:
+    if change.property == "autostart":
         config.set("lxc.start.auto", int(change.after))
     elif change.kind is Kind.MOUNTS:
         mounts.replace(config, change.after)

@@ -43,9 +43,12 @@ class Snapshots:
             for name, folder in self.folders().items()
         ]
 
-    def take(self, wanted: SnapshotProperties) -> None:
+    def validate(self, wanted: SnapshotProperties) -> None:
         if wanted.get("includeMemory"):
             raise HostError(Code.REFUSED, "includeMemory: a container's snapshot holds only its root; leave it out")
+        Root.required(self._container.config(), "guest")
+
+    def take(self, wanted: SnapshotProperties) -> None:
         config = self._container.config()
         live = Root.required(config, "guest")
         final = next(path for n in count() if not (path := self._folder / f"snap{n}").exists())

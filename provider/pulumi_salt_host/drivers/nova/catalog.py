@@ -1,7 +1,7 @@
 """What a cloud offers, read once for each job."""
 
 from pulumi_salt_host.drivers.nova.cloud import WITH_PROXIES, Cloud
-from pulumi_salt_host.drivers.nova.flavors import as_flavor
+from pulumi_salt_host.drivers.nova.flavors import NovaFlavors
 from pulumi_salt_host.protocol.messages import CloudCatalog
 
 
@@ -10,7 +10,7 @@ class Catalog:
         images = cloud.listed("images", "images", version=WITH_PROXIES)
         networks = cloud.listed("networks", "os-networks", version=WITH_PROXIES)
         self.content: CloudCatalog = {
-            "flavors": [as_flavor(flavor) for flavor in cloud.listed("flavors", "flavors", "detail")],
+            "flavors": list(NovaFlavors(cloud).all().values()),
             "images": {image["id"]: image["name"] or "" for image in images},
             "networks": {network["id"]: network["label"] or "" for network in networks},
             "keyPairs": [pair["keypair"]["name"] for pair in cloud.listed("keypairs", "os-keypairs")],

@@ -1,23 +1,28 @@
-"""What Nova can change in a server, and at what impact."""
+"""What Nova supports and can change in a server, and at what impact."""
 
 import re
 from collections.abc import Iterator
+from typing import cast
 
 from pulumi_salt_host.plan.changes import RESIZE_KINDS, Change, Kind
+from pulumi_salt_host.plan.cloud_names import cloud_problems
 from pulumi_salt_host.plan.common_rules import MACHINE_RULES, is_fetched
+from pulumi_salt_host.plan.declaration import Declaration
 from pulumi_salt_host.plan.nics import addressing
 from pulumi_salt_host.plan.rules import Impact, Rule, Rules, Situation, refused
-from pulumi_salt_host.protocol.properties import GuestProperties
+from pulumi_salt_host.protocol.properties import FlavorProperties, GuestProperties
 from pulumi_salt_host.protocol.words import format_size
 
 RECORD_PREFIX = "pulumi-salt."
 # This extra spec names a flavor's secret properties. Nova's scheduler passes over a namespace that it does not know.
 SECRECY_SPEC = "pulumi-salt:secret"
 LONGEST_VALUE = 255
+GIB = 1024
 # Nova takes 65,535 characters of base64.
 _MOST_USER_DATA = 49_149
 _BY_FLAVOR = "on Nova the flavor and the image decide that; remove it"
-_UNSUPPORTED = {
+_CURES = {
+    "imageChecksum": "on Nova an image goes by its id or name; remove it",
     **dict.fromkeys(("maxVcpus", "maxMemory", "cpuModel", "firmware", "storagePool"), _BY_FLAVOR),
     "autostart": "the cloud decides that; remove it",
     "rootDiskMode": "the cloud decides that; remove it",
@@ -30,9 +35,8 @@ _NO_ADDRESSES = "the cloud gives a NIC its MAC, VLAN and addresses; give only na
 
 
 def limits(wanted: GuestProperties, is_new: bool) -> Iterator[tuple[str, str]]:
-    yield from ((name, reason) for name, reason in _UNSUPPORTED.items() if name in wanted)
-    if wanted.keys() & {"imageChecksum", "imageSums"}:
-        yield "imageChecksum", "on Nova an image goes by its id or name; remove it"
+    if "imageSums" in wanted:
+        yield "imageChecksum", _CURES["imageChecksum"]
     if is_new and "flavor" not in wanted:
         yield "flavor", "on Nova sizes come from a flavor; give one"
     if is_fetched(wanted.get("image", "")):
@@ -49,6 +53,14 @@ def limits(wanted: GuestProperties, is_new: bool) -> Iterator[tuple[str, str]]:
             yield "metadata", f'give keys of letters, digits, spaces and "_:.-", not beginning with "{RECORD_PREFIX}"'
         if len(value) > LONGEST_VALUE:
             yield "metadata", f"Nova takes values of at most {LONGEST_VALUE} characters; shorten it"
+
+
+def _flavor_problems(wanted: FlavorProperties) -> Iterator[tuple[str, str]]:
+    for name in ("rootDiskSize", "ephemeralDiskSize"):
+        if cast(int, wanted.get(name, 0)) % GIB:
+            yield name, "Nova counts disks in whole GiB; round it"
+    if SECRECY_SPEC in wanted.get("extraSpecs", {}):
+        yield "extraSpecs", f'on Nova the provider keeps "{SECRECY_SPEC}" itself; remove it'
 
 
 def _smaller_disk(situation: Situation, change: Change) -> str | None:
@@ -89,15 +101,8 @@ _REBUILD = Rule(Impact.WIPE, "the root disk is wiped", stops=True, refusal=_no_r
 RULES: Rules = {
     **MACHINE_RULES,
     **dict.fromkeys((*RESIZE_KINDS, Kind.DISK_GROW), _WITH_FLAVOR),
-    **dict.fromkeys((Kind.HEADROOM, Kind.CPU_MODEL, Kind.FIRMWARE, Kind.STORAGE_POOL), refused(_BY_FLAVOR)),
-    Kind.ROOT_COPY: refused(_UNSUPPORTED["rootDiskMode"]),
-    **dict.fromkeys((Kind.MINION, Kind.MINION_STEPS), refused(_UNSUPPORTED["minion"])),
     **dict.fromkeys((Kind.IMAGE, Kind.USER_DATA), _REBUILD),
     Kind.FLAVOR: Rule(Impact.REBOOT, "Nova restarts it to resize it", hardware=True, refusal=_smaller_disk),
-    Kind.RESTORE: refused(_UNSUPPORTED["restoreSnapshot"]),
-    Kind.DNS: refused(_UNSUPPORTED["dns"]),
-    Kind.SSH_KEYS: refused(_UNSUPPORTED["sshKeys"]),
-    Kind.AUTOSTART: refused(_UNSUPPORTED["autostart"]),
     Kind.RENAME: Rule(Impact.LIVE, "its hostname stays"),
     Kind.NIC_ADD: Rule(Impact.LIVE, hardware=True, reboot_reason=_has_own_groups, refusal=_not_by_network),
     Kind.NIC_RELINK: refused("a port cannot change its network; remove the NIC, and add one of another name"),
@@ -106,6 +111,24 @@ RULES: Rules = {
     Kind.DISK_DELETE: refused("Nova cannot remove the ephemeral disk; keep it"),
     Kind.DISK_RENAME: Rule(Impact.LIVE),
     Kind.SECURITY_GROUPS: Rule(Impact.LIVE),
-    Kind.LAUNCH: Rule(Impact.REPLACE, "a server gets that when it is made"),
     Kind.HOST: refused("a server cannot leave its cloud; keep its host, or set hostUpdatePolicy to REPLACE"),
 }
+
+NOVA = Declaration(
+    name="nova",
+    title="Nova",
+    guest_kind="VirtualMachine",
+    supports=(
+        *("ephemeralDiskSize", "disks", "userData", "securityGroups"),
+        *("keyName", "availabilityZone", "configDrive", "schedulerHints"),
+    ),
+    rules=RULES,
+    limits=limits,
+    cures=_CURES,
+    host_problems=lambda wanted, host: cloud_problems(wanted, host["cloud"]),
+    flavor_problems=_flavor_problems,
+    client="openstacksdk",
+    is_remote=True,
+    # It leaves out the servers of a cell that is down.
+    lists_may_omit=True,
+)

@@ -2,34 +2,30 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 
-from pulumi_salt_host.core.context import MinionContext
 from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.nova.catalog import Catalog
 from pulumi_salt_host.drivers.nova.cloud import Cloud, explain
-from pulumi_salt_host.drivers.nova.declaration import RULES
+from pulumi_salt_host.drivers.nova.flavors import NovaFlavors
 from pulumi_salt_host.drivers.nova.guest import NovaGuest
 from pulumi_salt_host.drivers.nova.servers import Servers
 from pulumi_salt_host.drivers.nova.view import read_guest
-from pulumi_salt_host.guests.records import Record, Records, new_record
+from pulumi_salt_host.guests.driver import Driver
+from pulumi_salt_host.guests.records import Record, new_record
 from pulumi_salt_host.plan.cloud_names import id_in
 from pulumi_salt_host.protocol.errors import HostError
 from pulumi_salt_host.protocol.messages import CloudCatalog, GuestView, HostDescription, Intent
-from pulumi_salt_host.protocol.properties import GuestProperties
 from pulumi_salt_host.protocol.survey import Capacity
 
 
-class NovaDriver:
-    name = "nova"
-    rules = RULES
-
-    def __init__(self, context: MinionContext) -> None:
-        self.context = context
-        self._settings = context.settings["nova"]
-        self.cloud = context.connections.shared(f"nova {self._settings!r}", lambda: Cloud(self._settings))
+class NovaDriver(Driver):
+    def connect(self) -> None:
+        self._settings = self.context.settings["nova"]
+        self.cloud = self.context.connections.shared(f"nova {self._settings!r}", lambda: Cloud(self._settings))
         self.host_fingerprint = self.cloud.identity
         self._servers = Servers(self.cloud)
-        self.records: Records = self._servers
+        self.records = self._servers
 
     def catalog(self) -> CloudCatalog:
         return self.context.connections.shared(f"catalog {self.host_fingerprint}", lambda: Catalog(self.cloud)).content
@@ -38,14 +34,8 @@ class NovaDriver:
         networks = list(self.catalog()["networks"].values())
         usual = self._settings.get("network") or (networks[0] if len(networks) == 1 else "default")
         return {
-            "driver": self.name,
-            "machine": self.host_fingerprint,
-            "defaults": {"nics": [{"network": usual}]},
-            "templates": [],
-            "pools": [],
+            **self.offering({"nics": [{"network": usual}]}),
             "networks": dict.fromkeys(networks, False),
-            "bridges": {},
-            "masters": list(self.context.masters),
             "cloud": self.catalog(),
         }
 
@@ -53,10 +43,6 @@ class NovaDriver:
         """The project's quota; 0 where it has none."""
         quota = self.cloud.call("GET", "limits")["limits"]["absolute"]
         return {"vcpus": max(0, quota["maxTotalCores"]), "memory": max(0, quota["maxTotalRAMSize"]), "pools": []}
-
-    def profile_of(self, wanted: GuestProperties) -> GuestProperties:
-        """Profiles are for containers."""
-        return {}
 
     def inventory(self, task: Task) -> Iterator[tuple[str, GuestView | HostError, Record | None]]:
         for server in self._servers.all():
@@ -77,8 +63,10 @@ class NovaDriver:
     def guest(self, record: Record, task: Task) -> NovaGuest:
         return NovaGuest(self.cloud, self._servers, self.catalog, record, task)
 
+    @contextmanager
+    def flavors(self, task: Task) -> Iterator[NovaFlavors]:
+        with task.lock(f"flavors of {self.host_fingerprint}", "waiting for another change to its flavors"):
+            yield NovaFlavors(self.cloud)
+
     def explain(self, error: Exception) -> HostError | None:
         return explain(error)
-
-    def close(self) -> None:
-        """The connection ends with the job."""

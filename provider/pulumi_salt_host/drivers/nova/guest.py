@@ -22,6 +22,7 @@ from pulumi_salt_host.protocol.concealing import is_concealed, reveal
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import CloudCatalog, GuestView, Intent
 from pulumi_salt_host.protocol.properties import GuestNic, GuestProperties, PowerState
+from pulumi_salt_host.protocol.words import nearest
 
 _WAKING = {"stopped": "os-start", "paused": "unpause", "suspended": "resume", "shelved": "unshelve"}
 _WAKING["shelved_offloaded"] = "unshelve"
@@ -63,6 +64,23 @@ class NovaGuest:
 
     def view(self) -> GuestView:
         return read_guest(self._actions.server(), self.record)
+
+    def validate(self, intent: Intent) -> None:
+        """A create is refused for these by Nova itself."""
+        wanted, replaced = intent["wanted"], intent.get("replaces")
+        if not replaced:
+            return
+        if groups := set(wanted.get("securityGroups", [])):
+            # The project's list lacks those that others share with it.
+            own = self._cloud.listed("security_groups", "os-security-groups", version=WITH_PROXIES)
+            old = self._servers.find(replaced)
+            known = {group["name"] for group in (*own, *(old.values.get("security_groups", []) if old else []))}
+            for name in sorted(groups - known):
+                raise HostError(Code.INVALID, f'securityGroups: the cloud has no "{name}". {nearest(name, known)}')
+        for volume_id in (disk["path"] for disk in wanted.get("disks", [])):
+            volume = self._cloud.call("GET", "os-volumes", volume_id, version=WITH_PROXIES)["volume"]
+            if {attachment.get("serverId") for attachment in volume["attachments"]} - {None, replaced}:
+                raise HostError(Code.INVALID, f"disks: another server has the volume {volume_id}; detach it there")
 
     def define(self, intent: Intent) -> None:
         """Nova chooses its id, and starts it."""

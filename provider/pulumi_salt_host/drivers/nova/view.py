@@ -2,7 +2,7 @@
 
 import ipaddress
 
-from pulumi_salt_host.drivers.nova.flavors import GIB
+from pulumi_salt_host.drivers.nova.declaration import GIB
 from pulumi_salt_host.drivers.nova.servers import Server
 from pulumi_salt_host.guests.records import Origin, Record
 from pulumi_salt_host.protocol.messages import Facts, GuestView

@@ -2,15 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TypedDict
 
-from pulumi_salt_host.core.context import fingerprint
-from pulumi_salt_host.core.files import locked, read_json, write_json
-from pulumi_salt_host.protocol.concealing import secret_paths_after
-from pulumi_salt_host.protocol.errors import Code, HostError
-from pulumi_salt_host.protocol.messages import Catalog, KeptFlavor, StoredFlavor
-from pulumi_salt_host.protocol.wire import KeyAgreement
-from pulumi_salt_host.salt.master.master import Master
+from pulumi_salt_host.core.files import read_json, write_json
+from pulumi_salt_host.core.objects import Handler
+from pulumi_salt_host.core.task import Task
+from pulumi_salt_host.protocol.messages import KeptFlavor
 
 FORMAT = 1
 
@@ -23,75 +21,36 @@ class _File(TypedDict):
     unconfirmed: dict[str, str]
 
 
-def _load(master: Master) -> _File:
-    empty: _File = {"format": FORMAT, "revision": 0, "flavors": {}, "unconfirmed": {}}
-    return read_json(master.state_folder / "flavors.json", FORMAT) or empty
+class CatalogFlavors(Handler[KeptFlavor]):
+    place, noun = "catalog", "flavor"
 
+    def __init__(self, state_folder: Path) -> None:
+        self._path = state_folder / "flavors.json"
+        empty: _File = {"format": FORMAT, "revision": 0, "flavors": {}, "unconfirmed": {}}
+        self._content: _File = read_json(self._path, FORMAT) or empty
 
-@contextmanager
-def _editing(master: Master) -> Iterator[_File]:
-    with locked(master.state_folder, "flavors"):
-        content = _load(master)
-        yield content
-        content["revision"] += 1
-        write_json(master.state_folder / "flavors.json", content)
+    @classmethod
+    @contextmanager
+    def editing(cls, state_folder: Path, task: Task) -> Iterator["CatalogFlavors"]:
+        with task.lock("flavors", "waiting for another change to the catalog"):
+            yield (catalog := cls(state_folder))
+            catalog._content["revision"] += 1
+            write_json(catalog._path, catalog._content)
 
+    def all(self) -> dict[str, KeptFlavor]:
+        return self._content["flavors"]
 
-def _host_fingerprint(master: Master) -> str:
-    return fingerprint(str(master.state_folder))
+    def unconfirmed(self, owner: str) -> list[str]:
+        return [flavor_id for flavor_id, its_owner in self._content["unconfirmed"].items() if its_owner == owner]
 
+    def create(self, object_id: str, owner: str, wanted: KeptFlavor) -> None:
+        self._content["unconfirmed"][object_id] = owner
+        self.all()[object_id] = {**wanted, "flavorId": object_id}
 
-def _put(master: Master, content: _File, flavor: KeptFlavor) -> StoredFlavor:
-    for other_id, other in content["flavors"].items():
-        if other["name"] == flavor["name"] and other_id != flavor["flavorId"]:
-            raise HostError(Code.CONFLICT, f'name: the catalog already has a flavor "{flavor["name"]}"')
-    content["flavors"][flavor["flavorId"]] = flavor
-    return {"flavor": flavor, "machine": _host_fingerprint(master)}
+    def update(self, object_id: str, live: KeptFlavor, wanted: KeptFlavor) -> None:
+        self._content["unconfirmed"].pop(object_id, None)
+        self.all()[object_id] = wanted
 
-
-def list_flavors(master: Master) -> Catalog:
-    return {
-        "machine": _host_fingerprint(master),
-        "flavors": list(_load(master)["flavors"].values()),
-        "configured": master.opts.get("pulumi_flavors") or {},
-    }
-
-
-def sealed_flavors(master: Master, share: str) -> dict[str, str]:
-    """For the one call that is not sealed as a whole."""
-    agreement = KeyAgreement()
-    return {"share": agreement.share, "body": agreement.seal_with(share).close(list_flavors(master))}
-
-
-def create_flavor(master: Master, flavor_id: str, owner: str, wanted: KeptFlavor) -> StoredFlavor:
-    """It takes the place of what a create that was cut short left for the same resource."""
-    with _editing(master) as content:
-        for left in [other for other, its_owner in content["unconfirmed"].items() if its_owner == owner]:
-            del content["flavors"][left], content["unconfirmed"][left]
-        if flavor_id not in content["flavors"]:
-            content["unconfirmed"][flavor_id] = owner
-        return _put(master, content, {**wanted, "flavorId": flavor_id})
-
-
-def confirm_flavor(master: Master, flavor_id: str) -> None:
-    with _editing(master) as content:
-        if flavor_id not in content["flavors"]:
-            raise HostError(Code.CONFLICT, "another run of this stack has taken the new flavor over")
-        content["unconfirmed"].pop(flavor_id, None)
-
-
-def update_flavor(master: Master, flavor_id: str, wanted: KeptFlavor) -> StoredFlavor:
-    with _editing(master) as content:
-        if flavor_id not in content["flavors"]:
-            raise HostError(Code.ABSENT, "the catalog no longer has this flavor. Run `pulumi refresh`")
-        content["unconfirmed"].pop(flavor_id, None)
-        before = content["flavors"][flavor_id]
-        secret = secret_paths_after(before.get("secretPaths", []), wanted, wanted.get("secretPaths", []))
-        return _put(master, content, {**before, **wanted, "secretPaths": secret})
-
-
-def delete_flavor(master: Master, flavor_id: str, machine: str) -> None:
-    with _editing(master) as content:
-        content["unconfirmed"].pop(flavor_id, None)
-        if content["flavors"].pop(flavor_id, None) is None and machine != _host_fingerprint(master):
-            raise HostError(Code.CONFLICT, "this is not the catalog that has the flavor; reach the master that does")
+    def delete(self, object_id: str) -> None:
+        self._content["unconfirmed"].pop(object_id, None)
+        self.all().pop(object_id, None)

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pulumi_salt_host.core.installation import is_synced, running_digest
+from pulumi_salt_host.core.task import Task
+from pulumi_salt_host.protocol.operations import reads
 from pulumi_salt_host.protocol.survey import Finding
 from pulumi_salt_host.protocol.words import BEHIND_SYNDICS, SERVE_THE_PACKAGE
 from pulumi_salt_host.salt.master.master import Master
@@ -44,5 +46,6 @@ def _findings(master: Master) -> Iterator[Finding]:
         yield "note", "minion_data_cache is off, so every minion is asked about guests. Turn it on, or set hosts"
 
 
-def check_health(master: Master) -> list[Finding]:
+@reads
+def check_health(master: Master, task: Task) -> list[Finding]:
     return list(_findings(master))

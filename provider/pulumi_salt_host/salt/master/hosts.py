@@ -3,8 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pulumi_salt_host.core.context import PROXY_TYPE
+from pulumi_salt_host.core.context import PROXY_PREFIX
+from pulumi_salt_host.core.task import Task
+from pulumi_salt_host.drivers.registry import LISTED_ONLY
 from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.operations import reads
 from pulumi_salt_host.protocol.survey import KnownHosts
 from pulumi_salt_host.salt.master.master import Master
 from pulumi_salt_host.salt.master.targets import resolve_target
@@ -18,9 +21,9 @@ def _is_host(grains: Mapping[str, Any], pillar: Mapping[str, Any]) -> bool:
     ours, proxy = pillar.get("pulumi"), pillar.get("proxy")
     return bool(
         grains.get(GRAIN)
-        or grains.get("os") == "SmartOS"
+        or str(grains.get("os")).lower() in LISTED_ONLY
         or (isinstance(ours, Mapping) and ours.get("endpoints"))
-        or (isinstance(proxy, Mapping) and proxy.get("proxytype") == PROXY_TYPE)
+        or (isinstance(proxy, Mapping) and str(proxy.get("proxytype")).startswith(PROXY_PREFIX))
     )
 
 
@@ -36,12 +39,13 @@ def sort_minions(minions: Mapping[str, Cached]) -> KnownHosts:
     return {"hosts": sorted({*hosts, *unknown}), "others": sorted(others), "drivers": drivers}
 
 
-def list_hosts(master: Master, target: str | None) -> KnownHosts:
+@reads
+def list_hosts(master: Master, task: Task, target: str | None) -> KnownHosts:
     import salt.key
     import salt.utils.minions
 
     if target:
-        if not (matching := resolve_target(master, target)["minions"]):
+        if not (matching := resolve_target(master, task, target)["minions"]):
             raise HostError(Code.INVALID, f'hosts: no minion matches "{target}"; correct it, or leave it out')
         return {"hosts": matching, "others": [], "drivers": {}}
     opts = dict(master.opts)

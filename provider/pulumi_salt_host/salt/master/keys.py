@@ -2,8 +2,10 @@
 
 from pulumi_salt_host.core.files import locked, read_json, write_json
 from pulumi_salt_host.core.installation import installation
+from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.protocol.keys import new_key_pair
 from pulumi_salt_host.protocol.messages import Hello
+from pulumi_salt_host.protocol.operations import reads
 from pulumi_salt_host.salt.master.master import Master
 from pulumi_salt_host.salt.master.minion_keys import read_ledger
 
@@ -25,7 +27,8 @@ def private_key(master: Master) -> bytes:
     return _runner_keys(master)["private"].encode()
 
 
-def hello(master: Master) -> Hello:
+@reads
+def hello(master: Master, task: Task) -> Hello:
     """All of it is public, so it is asked for unsealed."""
     import salt.key
 

@@ -1,16 +1,40 @@
 """The master, as the runner sees it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
+from pulumi_salt_host.core.context import fingerprint
+from pulumi_salt_host.core.task import Task
+from pulumi_salt_host.protocol.messages import Catalog
+from pulumi_salt_host.protocol.operations import reads
+from pulumi_salt_host.protocol.wire import KeyAgreement
+from pulumi_salt_host.salt.master.catalog import CatalogFlavors
 
-@dataclass(frozen=True)
+
 class Master:
-    opts: Mapping[str, Any]
+    def __init__(self, opts: Mapping[str, Any]) -> None:
+        self.opts = opts
+        # By default beside the keys: the master's user can write there, and backups include it.
+        self.state_folder = Path(opts.get("pulumi_state_dir") or Path(opts["pki_dir"], "pulumi-salt"))
+        self.host_fingerprint = fingerprint(str(self.state_folder))
 
-    @property
-    def state_folder(self) -> Path:
-        """By default beside the keys: the master's user can write there, and backups include it."""
-        return Path(self.opts.get("pulumi_state_dir") or Path(self.opts["pki_dir"], "pulumi-salt"))
+    def flavors(self, task: Task) -> AbstractContextManager[CatalogFlavors]:
+        return CatalogFlavors.editing(self.state_folder, task)
+
+
+@reads
+def list_flavors(master: Master, task: Task) -> Catalog:
+    return {
+        "machine": master.host_fingerprint,
+        "flavors": list(CatalogFlavors(master.state_folder).all().values()),
+        "configured": master.opts.get("pulumi_flavors") or {},
+    }
+
+
+@reads
+def sealed_flavors(master: Master, task: Task, share: str) -> dict[str, str]:
+    """For the one call that is not sealed as a whole."""
+    agreement = KeyAgreement()
+    return {"share": agreement.share, "body": agreement.seal_with(share).close(list_flavors(master, task))}

@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from pulumi_salt_host.core.files import locked, read_json, write_file, write_json
+from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.keys import is_same_key
 from pulumi_salt_host.protocol.messages import LedgerEntry, MinionKeys
+from pulumi_salt_host.protocol.operations import reads, writes
 from pulumi_salt_host.salt.master.master import Master
 
 FORMAT = 1
@@ -72,7 +74,8 @@ def _save(master: Master, ledger: dict[str, LedgerEntry]) -> None:
     write_json(master.state_folder / "minion-keys.json", {"format": FORMAT, "keys": ledger})
 
 
-def list_minion_keys(master: Master) -> MinionKeys:
+@reads
+def list_minion_keys(master: Master, task: Task) -> MinionKeys:
     with _opened(master) as (store, ledger):
         ours = {
             minion: entry
@@ -89,7 +92,8 @@ def _revoke(master: Master, store: _Store, ledger: dict[str, LedgerEntry], minio
         _save(master, ledger)
 
 
-def accept_minion_key(master: Master, minion: str, entry: LedgerEntry, in_place_of: list[str]) -> None:
+@writes
+def accept_minion_key(master: Master, task: Task, minion: str, entry: LedgerEntry, in_place_of: list[str]) -> None:
     """The other keys of the guests that `in_place_of` lists by id are deleted."""
     with _opened(master) as (store, ledger):
         former = [
@@ -111,7 +115,10 @@ def accept_minion_key(master: Master, minion: str, entry: LedgerEntry, in_place_
             store.accept(minion, entry["key"])
 
 
-def delete_minion_keys(master: Master, guest: str, known: dict[str, str], spared: str | None = None) -> None:
+@writes
+def delete_minion_keys(
+    master: Master, task: Task, guest: str, known: dict[str, str], spared: str | None = None
+) -> None:
     """`known` has the keys that the state knows of, by minion id, in case the ledger was lost."""
     with _opened(master) as (store, ledger):
         _revoke(master, store, ledger, [n for n, entry in ledger.items() if entry["guest"] == guest and n != spared])

@@ -1,12 +1,15 @@
 """What only the master knows of a compound target."""
 
+from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.operations import reads
 from pulumi_salt_host.protocol.survey import Targeted
 from pulumi_salt_host.protocol.words import nearest
 from pulumi_salt_host.salt.master.master import Master
 
 
-def resolve_target(master: Master, target: str) -> Targeted:
+@reads
+def resolve_target(master: Master, task: Task, target: str) -> Targeted:
     import salt.utils.minions
 
     groups = master.opts.get("nodegroups") or {}

@@ -1,10 +1,11 @@
-"""A host's plan in words."""
+"""A host's plan as steps that the framework can tell and judge."""
 
 import json
 from collections.abc import Collection, Sequence
 
 from pulumi_salt_host.drivers.esxi.host.differences import NETWORKS, dotted
 from pulumi_salt_host.drivers.esxi.host.messages import HostStep
+from pulumi_salt_host.plan.planner import Step, property_step
 from pulumi_salt_host.plan.rules import Impact
 
 _WITHOUT_VALUES = ("licenseKey", "rootPassword", "sshAuthorizedKeys")
@@ -22,36 +23,14 @@ def _change(step: HostStep, secret: Collection[str]) -> str:
     return f"{name} is set to {new}" if before is None else f"{name} {old} → {new}"
 
 
-def describe(step: HostStep, secret: Collection[str]) -> str:
-    return _change(step, secret) + (f": {step['reason']}" if step["reason"] else "")
+def told(step: HostStep, secret: Collection[str]) -> Step:
+    return property_step(step["path"][0], _change(step, secret), Impact[step["impact"]], step["reason"])
 
 
-def worst_case(name: str) -> tuple[Impact, str]:
-    """Of a property that is still unknown."""
-    if name == "host":
-        return Impact.REPLACE, "host is not known yet: it may be another machine"
-    if name in NETWORKS:
-        return Impact.REBOOT, f"{name} is not known yet: it may interrupt the network of running virtual machines"
-    return Impact.LIVE, f"{name} is not known yet"
-
-
-def summary(
-    steps: Sequence[HostStep], unknown: Collection[str], notes: Sequence[str], secret: Collection[str]
-) -> tuple[Impact, str]:
-    parts = [(Impact[step["impact"]], describe(step, secret)) for step in steps]
-    parts += [*map(worst_case, sorted(unknown)), *((Impact.LIVE, note) for note in notes)]
-    impact = max((impact for impact, _ in parts), default=Impact.LIVE)
-    return impact, f"{impact.name}: {'; '.join(text for _, text in parts)}" if parts else ""
-
-
-def above(limit: Impact, impact: Impact, what: str) -> str:
-    cure = f"set maxImpact to {impact.name}, or take the change back"
-    return f"{impact.name}: {what}. That is above maxImpact {limit.name}: {cure}."
-
-
-def over_limit(steps: Sequence[HostStep], limit: Impact | None, secret: Collection[str]) -> list[tuple[str, str]]:
-    return [
-        (step["path"][0], above(limit, Impact[step["impact"]], describe(step, secret)))
-        for step in steps
-        if limit is not None and Impact[step["impact"]] > limit
-    ]
+def worst_case(path: Sequence[str]) -> Step:
+    impact, reason = Impact.LIVE, ""
+    if path[0] == "host":
+        impact, reason = Impact.REPLACE, "it may be another machine"
+    elif path[0] in NETWORKS:
+        impact, reason = Impact.REBOOT, "it may interrupt the network of running virtual machines"
+    return property_step(path[0], f"{dotted(path)} is not known yet", impact, reason, unknown=True)

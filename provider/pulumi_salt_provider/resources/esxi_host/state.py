@@ -5,31 +5,42 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from pulumi_salt_host.drivers.esxi.host.differences import at, flatten, is_same, normalized, restorable, within
+from pulumi_salt_host.drivers.esxi.host.differences import flatten, is_same, normalized, restorable, within
 from pulumi_salt_host.drivers.esxi.host.messages import HostIntent, HostView, Memory, Settings
-from pulumi_salt_host.protocol.merging import merged
+from pulumi_salt_host.plan.unknowns import unknown_paths
+from pulumi_salt_host.protocol.merging import at, merged
+from pulumi_salt_provider.framework.handler import Live
 from pulumi_salt_provider.framework.resource import FACTS, Stored
-from pulumi_salt_provider.framework.values import Path, Values, as_paths, to_text, with_secrets
+from pulumi_salt_provider.framework.values import Path, Values, as_paths, to_text
 from pulumi_salt_provider.models.base import Mark
 from pulumi_salt_provider.models.esxi_host import EsxiHost, EsxiHostOutputs
-from pulumi_salt_provider.models.shapes import marked
+from pulumi_salt_provider.models.shapes import MapOf, marked, properties_of
 
-STEERING = ("host", *marked(EsxiHost, Mark.SETTING))
+_SETTINGS = marked(EsxiHost, Mark.SETTING)
+STEERING = ("host", *_SETTINGS)
 _SECRET = frozenset((name,) for name in marked(EsxiHost, Mark.SECRET))
 _PATH_PART = re.compile(r'\["((?:[^"\\]|\\.)*)"\]|([^.\[\]]+)')
 
 
-def with_marked_secrets(values: Values) -> Values:
-    return Values(values.plain, values.secret_paths | {path for path in _SECRET if path[0] in values.plain})
+def unknown_settings(inputs: Values) -> list[list[str]]:
+    """A map's entries stand each for itself. The parts of another setting depend on each other."""
+    paths = (list(map(str, path)) for path in unknown_paths(inputs.public))
+    cut = (path[: 2 if isinstance(properties_of(EsxiHost)[path[0]].shape, MapOf) else 1] for path in paths)
+    return [list(path) for path in sorted(set(map(tuple, cut))) if path[0] not in _SETTINGS]
 
 
 def declared(inputs: Values) -> Settings:
-    return {name: value for name, value in inputs.typed(EsxiHost).items() if name not in STEERING}
+    """As far as they are known."""
+    wanted = {name: value for name, value in inputs.with_unknowns(EsxiHost).items() if name not in STEERING}
+    for name, *key in (path for path in unknown_settings(inputs) if path[0] in wanted):
+        entries = wanted.pop(name)
+        wanted |= {name: {other: value for other, value in entries.items() if [other] != key}} if key else {}
+    return wanted
 
 
 def held_paths(news: Values, ignored: Collection[str]) -> list[list[str]]:
     paths = [[quoted or plain for quoted, plain in _PATH_PART.findall(path)] for path in ignored]
-    return [*paths, *([name] for name in sorted(news.unknown))]
+    return paths + unknown_settings(news)
 
 
 def known_settings(old: Stored) -> Settings:
@@ -63,14 +74,19 @@ def intent_of(urn: str, news: Values, old: Stored | None = None, ignored: Collec
     }
 
 
-def outputs_of(view: HostView, memory: Memory, inputs: Values, before: Values, **facts: bool) -> Values:
-    steering = {name: value for name, value in inputs.typed(EsxiHost).items() if name in STEERING}
+def live_of(view: HostView, memory: Memory, host: str, is_unfinished: bool, *known: Values) -> Live:
     # As one text, or each name in it would be hidden in messages as a secret of its own.
-    notes = {"memory": json.dumps(memory, sort_keys=True), "optionTypes": view["optionTypes"], **facts}
-    plain = view["settings"] | steering | to_text(EsxiHostOutputs, view["hardware"]) | {FACTS: notes}
-    outputs = with_marked_secrets(with_secrets(plain, inputs, before))
-    secret = outputs.secret_paths | as_paths(view.get("secretPaths", [])) | {(FACTS, "memory")}
-    return Values(outputs.plain, secret | ({(FACTS, "optionTypes")} if ("advancedSettings",) in secret else set()))
+    facts = {
+        "memory": json.dumps(memory, sort_keys=True),
+        "optionTypes": view["optionTypes"],
+        "unfinished": is_unfinished,
+    }
+    secret = as_paths(view.get("secretPaths", [])) | {(FACTS, "memory")}
+    if ("advancedSettings",) in secret.union(*(values.secret_paths for values in known)):
+        secret |= {(FACTS, "optionTypes")}
+    return Live(
+        view["id"], view["settings"] | {"host": host} | to_text(EsxiHostOutputs, view["hardware"]), facts, secret
+    )
 
 
 def live_inputs(inputs: Values, view: HostView) -> Values:

@@ -1,22 +1,38 @@
 """Check for a guest: its name, its flavor's sizes, and whether its host can have it."""
 
-from typing import Any
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, cast
 
-from pulumi_salt_host.drivers import FAMILY, LIMITS
-from pulumi_salt_host.plan.fit import host_problems, with_defaults
-from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.drivers.registry import DRIVERS
+from pulumi_salt_host.plan.unknowns import UNKNOWN, known_part
 from pulumi_salt_host.protocol.messages import SIZES, HostDescription
 from pulumi_salt_host.protocol.properties import GuestProperties
 from pulumi_salt_provider.errors import InvalidInputs, ProviderError
 from pulumi_salt_provider.fleet.flavors import has_secret_name
 from pulumi_salt_provider.framework.naming import FILLED, filled
 from pulumi_salt_provider.framework.resource import Services
-from pulumi_salt_provider.framework.values import UNKNOWN, Values, as_paths, to_text
+from pulumi_salt_provider.framework.values import Values, as_paths, to_text
 from pulumi_salt_provider.models.any_guest import AnyGuest
+from pulumi_salt_provider.models.guest import Guest
 from pulumi_salt_provider.models.shapes import properties_of
 from pulumi_salt_provider.resources.guests import in_cloud
-from pulumi_salt_provider.resources.guests.kinds import GuestKind
 from pulumi_salt_provider.resources.guests.state import FLAVOR_ID, wanted_of
+
+
+@dataclass(frozen=True)
+class GuestKind:
+    """What differs between the kinds of guest, beyond their drivers."""
+
+    model: type[Guest]
+    problems: Callable[[Values, bool], Iterable[tuple[str, str]]]
+    """Of properties that do not go together, for a guest that is new or not."""
+    unused_sizes: Callable[[Values], Iterable[str]] = lambda inputs: ()
+    """Why a size from a flavor has no effect."""
+
+    @property
+    def name(self) -> str:
+        return self.model.__name__
 
 
 async def _flavor(services: Services, inputs: Values, olds: Values, is_in_cloud: bool) -> dict[str, Any]:
@@ -40,7 +56,7 @@ async def _flavor(services: Services, inputs: Values, olds: Values, is_in_cloud:
 async def fill_in(services: Services, kind: GuestKind, inputs: Values, olds: Values) -> Values:
     """With the flavor's sizes among the inputs, a redefined flavor shows as an ordinary diff."""
     inputs.typed(kind.model)
-    cloud = await in_cloud.cloud_of(services, inputs, olds) if kind.driver == FAMILY["nova"] else None
+    cloud = await in_cloud.cloud_of(services, inputs, olds) if kind.name == services.clouds.guest_kind else None
     flavor = await _flavor(services, inputs, olds, cloud is not None)
     added = to_text(
         AnyGuest, {name: flavor[name] for name in SIZES if name in flavor and name in properties_of(kind.model)}
@@ -57,7 +73,7 @@ async def fill_in(services: Services, kind: GuestKind, inputs: Values, olds: Val
 
 
 def check_whole(kind: GuestKind, inputs: Values, is_new: bool, is_embedded: bool) -> None:
-    failures = list(kind.failures(inputs, is_new))
+    failures = list(kind.problems(inputs, is_new))
     if is_embedded and is_new and "host" not in inputs.plain:
         failures.append(("host", 'no master is set; set one, or give "local" for this machine with embedded Salt'))
     if "imageChecksum" in inputs.plain and "image" not in inputs.plain:
@@ -66,34 +82,36 @@ def check_whole(kind: GuestKind, inputs: Values, is_new: bool, is_embedded: bool
         raise InvalidInputs(*failures)
 
 
+def _known(inputs: Values) -> GuestProperties:
+    return cast(GuestProperties, known_part(inputs.with_unknowns(AnyGuest)))
+
+
 def new_guest_problems(inputs: Values, description: HostDescription) -> list[tuple[str, str]]:
-    wanted = wanted_of(inputs)
+    driver, named = DRIVERS[description["driver"]], _known(inputs)
     # A profile may give others than the host's usual NICs.
     if not inputs.plain.keys() & {"profile", "networkProfile"}:
-        wanted = with_defaults(wanted, description)
-    found = (*LIMITS[description["driver"]](wanted, True), *host_problems(wanted, description))
-    return [failure for failure in found if failure[0] not in inputs.unknown]
+        defaults = {name: value for name, value in description["defaults"].items() if name not in inputs.plain}
+        named = cast(GuestProperties, {**defaults, **named})
+    found = [problem for problem in driver.problems(wanted_of(inputs), True) if problem[0] not in inputs.unknown]
+    return [*found, *driver.host_problems(named, description)]
 
 
 async def check_host(services: Services, kind: GuestKind, host: str, inputs: Values, olds: Values) -> None:
     """Asks no host about a guest that stays where it is, on the networks and pools that it has."""
-    wanted, before, hosts = wanted_of(inputs), wanted_of(olds), services.hosts[kind.driver]
+    wanted, before = _known(inputs), _known(olds)
     if "host" in wanted and host != before.get("host"):
-        try:
-            await services.dispatcher.require_host(host)
-        except HostError as error:
-            if error.code is Code.INVALID:
-                raise InvalidInputs(("host", error.message)) from None
-            raise
-    if olds.plain:
-        new: GuestProperties = {
-            "nics": [nic for nic in wanted.get("nics", []) if nic not in before.get("nics", [])],
-            "disks": [d for d in wanted.get("disks", []) if "storagePool" in d and d not in before.get("disks", [])],
-        }
-        if "template" in wanted and before.get("template") not in (None, wanted["template"]):
-            new["template"] = wanted["template"]
-        failures = list(host_problems(new, await hosts.describe(host))) if any(new.values()) else []
-    else:
-        failures = new_guest_problems(inputs, await hosts.describe(host))
-    if failures:
-        raise InvalidInputs(*failures)
+        await services.require_host(host)
+    new: GuestProperties = {
+        "nics": [nic for nic in wanted.get("nics", []) if nic not in before.get("nics", [])],
+        "disks": [d for d in wanted.get("disks", []) if "storagePool" in d and d not in before.get("disks", [])],
+    }
+    if "template" in wanted and before.get("template") not in (None, wanted["template"]):
+        new["template"] = wanted["template"]
+    if olds.plain and not any(new.values()):
+        return
+    there = services.planned.over(await services.hosts[kind.name].describe(host), host)
+    problems = (
+        list(DRIVERS[there["driver"]].host_problems(new, there)) if olds.plain else new_guest_problems(inputs, there)
+    )
+    if problems:
+        raise InvalidInputs(*problems)

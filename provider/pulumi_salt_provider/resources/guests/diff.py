@@ -1,21 +1,23 @@
 """What an update of a guest would do, from the state alone."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from pulumi_salt_host.drivers import LIMITS, RULES
+from pulumi_salt_host.drivers.registry import DRIVERS
 from pulumi_salt_host.plan.changes import Change, Kind
-from pulumi_salt_host.plan.consent import allows, problems
 from pulumi_salt_host.plan.disks import match_disks
-from pulumi_salt_host.plan.planner import DEFAULT_POLICIES, Plan, Step, plan_change
+from pulumi_salt_host.plan.planner import Plan, Step, plan_change
 from pulumi_salt_host.plan.rules import Impact
+from pulumi_salt_host.plan.unknowns import UNKNOWN
 from pulumi_salt_host.protocol.concealing import reveal
 from pulumi_salt_host.protocol.messages import GuestView, Intent
 from pulumi_salt_host.protocol.words import described, stack_of
 from pulumi_salt_provider.fleet.placement import group_name
+from pulumi_salt_provider.framework import consent
 from pulumi_salt_provider.framework.naming import filled
 from pulumi_salt_provider.framework.resource import Difference, Stored
 from pulumi_salt_provider.framework.values import Values
+from pulumi_salt_provider.models.any_guest import AnyGuest
 from pulumi_salt_provider.resources.guests.state import (
     FLAVOR_ID,
     SETTINGS,
@@ -99,8 +101,8 @@ def update_plan(urn: str, old: Stored, news: Values, ignored: Collection[str], f
         intent["adoptedKey"] = findings.adopted_key
     # After an import the state holds digests in place of secrets.
     view["properties"] = reveal(view["properties"], intent["wanted"])
-    unknown = news.unknown - ignored_names(news, ignored)
-    plan = plan_change(view, intent, RULES[view["properties"]["driver"]], sorted(unknown))
+    unknown = {name: news.with_unknowns(AnyGuest)[name] for name in news.unknown - ignored_names(news, ignored)}
+    plan = plan_change(view, intent, DRIVERS[view["properties"]["driver"]].rules, unknown)
     secrecy = _changed_secrecy(old, news)
     notes = {name: f"{name} is marked secret, or no longer" for name in sorted(secrecy)}
     notes |= {name: f"{name} changes" for name in _changed_settings(old, news)}
@@ -120,21 +122,16 @@ def update_plan(urn: str, old: Stored, news: Values, ignored: Collection[str], f
     return UpdatePlan(view, intent, plan, notes, needs_host, newly_kept)
 
 
-def limit_of(intent: Intent, default: Impact | None) -> Impact | None:
-    own = intent["wanted"].get("maxImpact")
-    return Impact[own] if own else default
-
-
-def refusals(ahead: UpdatePlan, default_limit: Impact | None, secret: Collection[str]) -> list[str]:
-    found = problems(ahead.plan, limit_of(ahead.intent, default_limit), secret)
+def _other_problems(ahead: UpdatePlan) -> list[str]:
+    """Beyond its steps."""
     if ahead.plan.impact is Impact.REPLACE:
-        return found + [
+        return [
             f"{name}: the old guest would be deleted under its old policy; change this in an `up` of its own first."
             for name in ahead.newly_kept
         ]
     refused = {step.change.property for step in ahead.plan.steps if step.refusal}
-    limits = LIMITS[ahead.view["properties"]["driver"]](ahead.intent["wanted"], False)
-    found += [f"{name}: {reason}." for name, reason in limits if name not in refused]
+    limits = DRIVERS[ahead.view["properties"]["driver"]].problems(ahead.intent["wanted"], False)
+    found = [f"{name}: {reason}." for name, reason in limits if name not in refused]
     # A guest that was moved by hand has its own disks again once it is back.
     if ahead.plan.changes(Kind.HOST):
         return found
@@ -146,16 +143,14 @@ def refusals(ahead: UpdatePlan, default_limit: Impact | None, secret: Collection
     ]
 
 
-def _has_fixed_identity(intent: Intent, unknown: Collection[str]) -> bool:
-    """Whether the new guest would clash with the old one."""
-    wanted = intent["wanted"]
-    return (
-        "name" not in intent["filled"]
-        or any(name in unknown for name in ("nics", "disks", "minion"))
-        or "id" in wanted.get("minion", {})
-        or any("path" in disk for disk in wanted.get("disks", []))
-        or any("mac" in nic or {nic.get("ipv4"), nic.get("ipv6")} - {None, "dhcp"} for nic in wanted.get("nics", []))
-    )
+def _has_fixed_identity(news: Values) -> bool:
+    """Whether the new guest would clash with the old one, or may."""
+    wanted = news.with_unknowns(AnyGuest)
+    parts = (wanted.get("nics", []), wanted.get("disks", []), [wanted.get("minion", {})])
+    if "name" not in filled(news) or any(items is UNKNOWN or UNKNOWN in items for items in parts):
+        return True
+    fixed = (item.get(key) for items in parts for item in items for key in ("mac", "ipv4", "ipv6", "path", "id"))
+    return any(value not in (None, "dhcp") for value in fixed)
 
 
 def _rolling_note(ahead: UpdatePlan, secret: Collection[str]) -> str:
@@ -177,17 +172,10 @@ def difference(
     ahead: UpdatePlan, old: Stored, news: Values, default_limit: Impact | None, checked: bool, must_match: bool
 ) -> Difference:
     secret = news.secret | old.outputs.secret
-    plan, limit = ahead.plan, limit_of(ahead.intent, default_limit)
+    plan = ahead.plan
     # The state keeps the inputs of such an import, which is all that recording takes.
     if must_match and all(step.change.kind is Kind.RECORD for step in plan.steps):
         return Difference()
-    # A policy that is still unknown may yet allow the change.
-    is_undecided = bool(news.unknown & {"maxImpact", *DEFAULT_POLICIES})
-    replaces = [
-        step.change.property
-        for step in plan.steps
-        if step.impact is Impact.REPLACE and checked and allows(step, limit) and not is_undecided
-    ]
     told = {step.change.property for step in plan.steps}
     recorded = [
         Step(Change(Kind.RECORD, name, summary), Impact.LIVE, "only recorded")
@@ -198,15 +186,12 @@ def difference(
         recorded += [
             Step(Change(Kind.RECORD, n, text), Impact.LIVE) for n, text in _LOOSE_ENDS.items() if old.facts.get(n)
         ]
-    whole = Plan((*plan.steps, *recorded))
-    return Difference(
+    found = consent.judged(Plan((*plan.steps, *recorded)), news, default_limit, secret, checked)
+    return replace(
+        found,
         properties=told | ahead.notes.keys(),
-        replaces=replaces,
-        delete_first=bool(replaces) and _has_fixed_identity(intent_of(ahead.intent["resource"], news), news.unknown),
+        delete_first=bool(found.replaces) and _has_fixed_identity(news),
         has_work=ahead.needs_host,
-        impact=whole.impact,
-        summary=whole.describe(secret) + _rolling_note(ahead, secret) + _takeover_note(ahead, old)
-        if whole.steps
-        else "",
-        problems=[] if is_undecided else refusals(ahead, default_limit, secret),
+        summary=found.summary and found.summary + _rolling_note(ahead, secret) + _takeover_note(ahead, old),
+        problems=[] if consent.is_undecided(news) else found.problems + _other_problems(ahead),
     )

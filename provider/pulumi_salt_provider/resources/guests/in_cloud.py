@@ -41,7 +41,7 @@ async def cloud_flavor(services: Services, inputs: Values, olds: Values) -> dict
         }
     for name in SIZES:
         if name in wanted and isinstance(flavor.get(name, 0), int) and wanted[name] != flavor.get(name):
-            raise InvalidInputs((name, "on Nova only the flavor gives sizes; remove it"))
+            raise InvalidInputs((name, "in a cloud only the flavor gives sizes; remove it"))
     return flavor
 
 

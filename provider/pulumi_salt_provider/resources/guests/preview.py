@@ -3,11 +3,12 @@
 from typing import Any, cast
 
 from pulumi_salt_host.plan.changes import POWER_KINDS, REBUILD_KINDS, RESIZE_KINDS, Kind
+from pulumi_salt_host.plan.unknowns import UNKNOWN
 from pulumi_salt_host.protocol.properties import GuestProperties
 from pulumi_salt_provider.fleet.joining import JOINED_OUTPUTS
 from pulumi_salt_provider.framework.naming import filled
 from pulumi_salt_provider.framework.resource import Stored
-from pulumi_salt_provider.framework.values import UNKNOWN, Values
+from pulumi_salt_provider.framework.values import Values
 from pulumi_salt_provider.resources.guests import state
 from pulumi_salt_provider.resources.guests.diff import UpdatePlan
 
@@ -22,8 +23,9 @@ def of_new_guest(inputs: Values) -> Values:
     if known.pop("imageSums", None):
         open_names.add("imageChecksum")
     outputs = state.outputs_of(cast(GuestProperties, known), {}, inputs, None)
+    given = {name: inputs.plain[name] for name in inputs.unknown}
     return Values(
-        outputs.public | dict.fromkeys(inputs.unknown | (open_names & inputs.plain.keys()), UNKNOWN),
+        outputs.public | given | dict.fromkeys(open_names & inputs.plain.keys(), UNKNOWN),
         outputs.secret_paths,
     )
 
@@ -56,4 +58,5 @@ def after_update(old: Stored, news: Values, ahead: UpdatePlan) -> Values:
         unknown |= set(JOINED_OUTPUTS)
     facts = old.facts | ({"flavor": ahead.intent["flavorName"]} if plan.changes(Kind.FLAVOR) else {})
     outputs = state.outputs_of(cast(GuestProperties, live), facts, news, old)
-    return Values(outputs.plain | dict.fromkeys(unknown, UNKNOWN), outputs.secret_paths)
+    given = {name: news.plain[name] for name in unknown & news.unknown - set(_SETTLED_BY_HOST)}
+    return Values(outputs.plain | dict.fromkeys(unknown, UNKNOWN) | given, outputs.secret_paths)

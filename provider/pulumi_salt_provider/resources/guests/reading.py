@@ -2,13 +2,14 @@
 
 from typing import Any, cast
 
+from pulumi_salt_host.drivers.registry import DRIVERS
 from pulumi_salt_host.plan.changes import Kind
 from pulumi_salt_host.plan.differences import differences
 from pulumi_salt_host.plan.disks import match_disks
 from pulumi_salt_host.plan.nics import match_nics, with_told
 from pulumi_salt_host.protocol.concealing import concealed_paths
 from pulumi_salt_host.protocol.messages import ORIGIN_PROPERTIES, SIZES, GuestView
-from pulumi_salt_host.protocol.properties import GuestProperties
+from pulumi_salt_host.protocol.properties import ON_CHANGE, GuestProperties
 from pulumi_salt_provider.framework.naming import filled
 from pulumi_salt_provider.framework.resource import Stored
 from pulumi_salt_provider.framework.values import Values, as_paths, to_text
@@ -17,10 +18,8 @@ from pulumi_salt_provider.resources.guests import state
 
 # Headroom is left out, so that a program that starts from these can outgrow it.
 _IMPORTED = (
-    *("name", "host", "vcpus", "memory", "rootDiskSize", "ephemeralDiskSize", "storagePool", "firmware", "cpuModel"),
-    *("nics", "disks", "dns", "sshKeys", "metadata", "powerState", "autostart", "restoreSnapshot"),
-    *("cpuset", "cpuShares", "mounts", "lxcConfig", "backingStore", "unprivileged"),
-    *("keyName", "securityGroups", "availabilityZone", "configDrive"),
+    *("name", "host", "vcpus", "memory", "rootDiskSize", "ephemeralDiskSize", "nics", "disks", "dns", "sshKeys"),
+    *("metadata", "powerState", "restoreSnapshot", "mounts", "lxcConfig", "securityGroups", *ON_CHANGE),
 )
 
 
@@ -71,7 +70,7 @@ def refreshed(view: GuestView, host: str, old: Stored) -> Stored:
         remembered = {name: before[name] for name in lost if name in before}
         live = {name: value for name, value in live.items() if name not in unrecorded}
         live = remembered | {**state.assumed(old)} | live
-    if not view["facts"]["recorded"] and live["driver"] != "lxc":
+    if not view["facts"]["recorded"] and not DRIVERS[live["driver"]].reads_nic_settings:
         live["nics"] = with_told(live["nics"], old.outputs.plain["nics"])
     facts = {**view["facts"], "unrecorded": unrecorded}
     if "minion" in live:

@@ -3,42 +3,39 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from pulumi_salt_host.drivers import REMOTE
+from pulumi_salt_host.drivers.registry import DRIVERS
+from pulumi_salt_host.guests.operations import validate_guest
 from pulumi_salt_host.plan.changes import Kind
 from pulumi_salt_host.plan.differences import with_assumed
 from pulumi_salt_host.plan.rules import Impact
-from pulumi_salt_host.protocol.errors import HostError
-from pulumi_salt_host.protocol.messages import IMAGE_PROPERTIES
 from pulumi_salt_host.protocol.properties import GuestMinion
-from pulumi_salt_host.protocol.wire import READ
 from pulumi_salt_host.protocol.words import described, minion_id, quoted, stack_of
 from pulumi_salt_provider.errors import InvalidInputs, ProviderError
 from pulumi_salt_provider.framework.naming import Naming, with_name
-from pulumi_salt_provider.framework.resource import Difference, Request, Services, Stored
+from pulumi_salt_provider.framework.resource import Difference, Request, Resource, Services, Stored
 from pulumi_salt_provider.framework.values import Values
 from pulumi_salt_provider.resources.guests import check, diff, preview, reading, state
 from pulumi_salt_provider.resources.guests.diff import Findings, UpdatePlan
-from pulumi_salt_provider.resources.guests.kinds import GuestKind
 from pulumi_salt_provider.resources.guests.scheduling import Scheduling, moving_problems
 from pulumi_salt_provider.resources.guests.writing import Writing
-from pulumi_salt_provider.transport.dispatcher import new_item
 
 
-class GuestResource:
-    def __init__(self, kind: GuestKind, services: Services) -> None:
+class GuestResource(Resource):
+    def __init__(self, kind: check.GuestKind, services: Services) -> None:
+        super().__init__(services)
         self._kind = kind
-        self._hosts = services.hosts[kind.driver]
-        self._services = services
+        self._hosts = services.hosts[kind.name]
         self._scheduling = Scheduling(kind, services)
         self._imported: set[str] = set()
         # Imported here, while their guests belong to other resources of this stack.
         self._renamed: set[str] = set()
         self._findings: dict[str, Findings] = {}
+        self._validated: set[str] = set()
         # The id of the guest that goes before its replacement is made, by URN.
         self._deleted_first: dict[str, str] = {}
 
     async def check(self, request: Request, news: Values, olds: Values, naming: Naming) -> Values:
-        services = self._services
+        services = self.services
         inputs = await check.fill_in(services, self._kind, with_name(request.name, news, olds, naming), olds)
         check.check_whole(self._kind, inputs, not olds.plain, services.dispatcher.adapter.is_embedded)
         wanted = state.wanted_of(inputs)
@@ -57,10 +54,12 @@ class GuestResource:
         if checked:
             self._findings[request.urn] = await self._ask_fleet(request, old, news, ignored)
         ahead = self._update_plan(request, old, news, ignored)
-        must_match = request.urn in self._imported and not self._services.updates_after_import
-        found = diff.difference(ahead, old, news, self._services.max_impact, checked, must_match)
+        must_match = request.urn in self._imported and not self.services.updates_after_import
+        found = diff.difference(ahead, old, news, self.services.max_impact, checked, must_match)
         if found.delete_first:
             self._deleted_first[request.urn] = old.id
+        if checked and ahead.plan.impact is Impact.REPLACE:
+            self.services.planned.replaced.add(old.id)
         if not checked or ahead.plan.impact is Impact.REPLACE:
             return found
         if not found.problems:
@@ -69,13 +68,27 @@ class GuestResource:
             return replace(found, summary=f"{found.summary}. Its host no longer matches placement.target")
         return found
 
+    async def validate(self, request: Request, inputs: Values, old: Stored, may_write: bool) -> None:
+        """Once, since the host reads the image through. A preview's host lacks what that run would make."""
+        host = inputs.plain.get("host") or self.services.placer.host_of(request.urn)
+        if not host or request.urn in self._validated:
+            return
+        there = await self._hosts.describe(host)
+        if may_write or self.services.planned.over(there, host) == there:
+            intent = state.intent_of(request.urn, inputs)
+            intent.update({"replaces": old.id, "disposable": state.disposable(old.outputs.plain.get("disks", []))})
+            await self.services.dispatcher.at(host, self._hosts.driver, None, request.status).call(
+                validate_guest, intent
+            )
+            self._validated.add(request.urn)
+
     def preview_create(self, request: Request, inputs: Values) -> Values:
         return preview.of_new_guest(inputs)
 
     async def create(self, request: Request, inputs: Values) -> tuple[str, Values]:
-        host = inputs.plain.get("host") or self._services.placer.host_of(request.urn)
+        host = inputs.plain.get("host") or self.services.placer.host_of(request.urn)
         host = host or await self._scheduling.of_new_guest(request, inputs)
-        return await Writing(self._kind, self._services, request).create(str(host), inputs)
+        return await Writing(self._hosts, self.services, request).create(str(host), inputs)
 
     async def read(self, request: Request, old: Stored) -> Stored | None:
         found = await self._hosts.find(old.id, old.outputs.plain["host"], old.facts["machine"], state.was_up(old))
@@ -83,7 +96,7 @@ class GuestResource:
             return None
         host, view = found
         key = view["facts"].get("minionKey")
-        if key and not await self._services.keys.is_accepted(view["properties"]["minionId"], key):
+        if key and not await self.services.keys.is_accepted(view["properties"]["minionId"], key):
             view = {**view, "facts": {**view["facts"], "keyMissing": True}}
         return reading.refreshed(view, host, old)
 
@@ -105,9 +118,10 @@ class GuestResource:
     async def note_entry(self, request: Request, stored: Stored, is_present: bool) -> None:
         """With `--target`, the engine deletes a guest's older entry without a word of this one."""
         if not is_present or request.urn in self._renamed:
-            await Writing(self._kind, self._services, request).note_entry(stored, is_present)
+            await Writing(self._hosts, self.services, request).note_entry(stored, is_present)
 
     def preview_update(self, request: Request, old: Stored, news: Values, ignored: Collection[str]) -> Values:
+        self.services.planned.changed |= {old.id, old.outputs.plain["name"]}
         return preview.after_update(old, news, self._update_plan(request, old, news, ignored))
 
     async def update(self, request: Request, old: Stored, news: Values, ignored: Collection[str]) -> Values:
@@ -115,18 +129,18 @@ class GuestResource:
         old = replace(
             old, outputs=replace(old.outputs, plain={**old.outputs.plain, "host": ahead.view["properties"]["host"]})
         )
-        if refusals := diff.refusals(ahead, self._services.max_impact, news.secret | old.outputs.secret):
-            raise ProviderError("\n".join(refusals))
+        if problems := diff.difference(ahead, old, news, self.services.max_impact, True, False).problems:
+            raise ProviderError("\n".join(problems))
         if ahead.plan.impact is Impact.REPLACE:
             raise ProviderError(f"an update cannot do this: {ahead.plan.describe(news.secret | old.outputs.secret)}")
         if ahead.needs_host:
-            return await Writing(self._kind, self._services, request).update(old, news, ahead)
+            return await Writing(self._hosts, self.services, request).update(old, news, ahead)
         live = with_assumed(state.live_properties(ahead.view, old.outputs.plain["host"], news, old), state.assumed(old))
         live["ipAddresses"] = ahead.view["properties"]["ipAddresses"]
         return state.outputs_of(live, old.facts, news, old)
 
     async def delete(self, request: Request, old: Stored) -> None:
-        await Writing(self._kind, self._services, request).delete(old)
+        await Writing(self._hosts, self.services, request).delete(old)
 
     def _update_plan(self, request: Request, old: Stored, news: Values, ignored: Collection[str]) -> UpdatePlan:
         return diff.update_plan(request.urn, old, news, ignored, self._findings.get(request.urn, Findings()))
@@ -135,7 +149,7 @@ class GuestResource:
         wanted, left_alone = state.wanted_of(news), state.ignored_names(news, ignored)
         if old.facts.get("away"):
             groups = old.facts.get("groups", {})
-            self._services.rolling.note_absence(
+            self.services.rolling.note_absence(
                 {"id": old.id, "name": request.name, "owner": request.urn, "groups": groups, "away": True}
             )
         destination = await self._scheduling.destination(request, old, news, "host" not in left_alone | news.unknown)
@@ -144,27 +158,19 @@ class GuestResource:
         if not (is_first and old.facts.get("unrecorded")):
             return findings
         minion = wanted["minion"].get("id") or minion_id(old.outputs.plain["name"])
-        return replace(findings, adopted_key=await self._services.keys.adoptable(minion))
+        return replace(findings, adopted_key=await self.services.keys.adoptable(minion))
 
     async def _new_way(self, old: Stored, host: str | None) -> str | None:
-        if host is None or host == old.outputs.plain["host"] or old.outputs.plain["driver"] not in REMOTE:
+        if host is None or host == old.outputs.plain["host"] or not DRIVERS[old.outputs.plain["driver"]].is_remote:
             return None
         return host if (await self._hosts.describe(host))["machine"] == old.facts["machine"] else None
 
     async def _check_new_guest(self, request: Request, inputs: Values) -> None:
         wanted, host = state.wanted_of(inputs), await self._scheduling.of_new_guest(request, inputs)
         if "minion" in wanted and (minion := state.minion_id_of(wanted)):
-            await self._services.keys.require_free(minion, request.urn, self._deleted_first.get(request.urn))
+            await self.services.keys.require_free(minion, request.urn, self._deleted_first.get(request.urn))
         if "minion" in wanted and host:
             await self._warn_of_masters(request, wanted["minion"], host)
-        if request.urn not in self._deleted_first or not host or inputs.unknown & {*IMAGE_PROPERTIES}:
-            return
-        # The old guest is deleted before the new one is tried.
-        item = new_item("check_image", {"driver": self._kind.driver, "intent": state.intent_of(request.urn, inputs)})
-        try:
-            await self._services.dispatcher.call(host, READ, item, request.status)
-        except HostError as error:
-            raise InvalidInputs(("image", f"the new guest could not be made: {error.message}")) from None
 
     async def _warn_of_masters(self, request: Request, minion: GuestMinion, host: str) -> None:
         if "masters" not in minion and len(masters := (await self._hosts.describe(host))["masters"]) > 1:
@@ -178,7 +184,7 @@ class GuestResource:
         """What Check cannot know, since it does not get the outputs."""
         live, wanted = ahead.view["properties"], ahead.intent["wanted"]
         if "host" not in news.plain and ahead.plan.steps:
-            await check.check_host(self._services, self._kind, wanted.get("host", live["host"]), news, old.inputs)
+            await check.check_host(self.services, self._kind, wanted.get("host", live["host"]), news, old.inputs)
         for change in ahead.plan.changes(Kind.HOST):
             if change.unknown:
                 continue
@@ -187,7 +193,7 @@ class GuestResource:
                     f"it cannot migrate from {live['driver']} to {there['driver']}; set hostUpdatePolicy to REPLACE"
                 )
                 raise InvalidInputs(("host", reason))
-            if failures := moving_problems(live, there):
+            if failures := moving_problems(live, self.services.planned.over(there, change.after)):
                 raise InvalidInputs(*((name, f"it moves with those it has, and {why}") for name, why in failures))
         if minion := state.new_minion_id(ahead.view, ahead.plan):
-            await self._services.keys.require_free(minion, request.urn, old.id)
+            await self.services.keys.require_free(minion, request.urn, old.id)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import cast
 
-from pulumi_salt_host.plan.fit import host_problems
+from pulumi_salt_host.drivers.registry import DRIVERS
 from pulumi_salt_host.protocol.errors import HostError
 from pulumi_salt_host.protocol.messages import HostDescription
 from pulumi_salt_host.protocol.properties import GuestProperties
@@ -13,14 +13,13 @@ from pulumi_salt_provider.fleet.placement import Tenant, groups_of
 from pulumi_salt_provider.framework.naming import filled
 from pulumi_salt_provider.framework.resource import Request, Services, Stored
 from pulumi_salt_provider.framework.values import Values
-from pulumi_salt_provider.resources.guests.check import new_guest_problems
-from pulumi_salt_provider.resources.guests.kinds import GuestKind
+from pulumi_salt_provider.resources.guests.check import GuestKind, new_guest_problems
 from pulumi_salt_provider.resources.guests.state import stored_view, wanted_of
 
 
 def moving_problems(live: GuestProperties, description: HostDescription) -> list[tuple[str, str]]:
     """A machine moves with the NICs that it has now. Whether a pool is needed, only the hosts can tell."""
-    return list(host_problems({"nics": live["nics"]}, description))
+    return list(DRIVERS[description["driver"]].host_problems({"nics": live["nics"]}, description))
 
 
 def _first(failures: list[tuple[str, str]]) -> str | None:
@@ -29,7 +28,7 @@ def _first(failures: list[tuple[str, str]]) -> str | None:
 
 class Scheduling:
     def __init__(self, kind: GuestKind, services: Services) -> None:
-        self._driver = kind.driver
+        self._driver = services.hosts[kind.name].driver
         self._placer = services.placer
         self._survey = services.survey
 
@@ -88,7 +87,9 @@ class Scheduling:
             tenant,
             target,
             lambda host, guests: _first(
-                new_guest_problems(news, host) if is_replaced else list(host_problems(needs, host))
+                new_guest_problems(news, host)
+                if is_replaced
+                else list(DRIVERS[self._driver].host_problems(needs, host))
             ),
         )
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any, cast
 
+from pulumi_salt_host.drivers.registry import DRIVERS
 from pulumi_salt_host.plan.changes import Kind
 from pulumi_salt_host.plan.disks import match_disks
 from pulumi_salt_host.plan.nics import match_nics, only_told
@@ -74,7 +75,7 @@ def assumed(old: Stored) -> GuestProperties:
         {} if old.facts.get("recorded") else {name: outputs[name] for name in REMEMBERED if name in outputs}
     )
     told = [nic for nic in map(only_told, outputs["nics"]) if "mac" in nic and len(nic) > 1]
-    if told and not old.facts.get("recorded") and outputs["driver"] != "lxc":
+    if told and not old.facts.get("recorded") and not DRIVERS[outputs["driver"]].reads_nic_settings:
         known["nics"] = told
     given = wanted_of(old.inputs)
     known |= {name: value for name, value in given.items() if name in unrecorded}

@@ -3,11 +3,15 @@
 from contextlib import nullcontext, suppress
 from typing import Any
 
+from pulumi_salt_host.guests import operations as guests
+from pulumi_salt_host.guests.ownership import note_import
 from pulumi_salt_host.plan.rules import Impact
 from pulumi_salt_host.protocol.errors import Code, HostError
-from pulumi_salt_host.protocol.messages import GuestView, Intent, Known, LedgerEntry, WriteResult, as_failure
+from pulumi_salt_host.protocol.messages import GuestView, Intent, Item, Known, LedgerEntry, WriteResult, as_failure
+from pulumi_salt_host.protocol.properties import GuestProperties
 from pulumi_salt_host.protocol.words import stack_of
 from pulumi_salt_provider.errors import ProviderError
+from pulumi_salt_provider.fleet.hosts import Hosts
 from pulumi_salt_provider.fleet.joining import Joining
 from pulumi_salt_provider.fleet.moving import Mover
 from pulumi_salt_provider.fleet.rolling import Member
@@ -16,8 +20,7 @@ from pulumi_salt_provider.framework.resource import PartialFailure, Request, Ser
 from pulumi_salt_provider.framework.values import Values
 from pulumi_salt_provider.resources.guests import state
 from pulumi_salt_provider.resources.guests.diff import UpdatePlan
-from pulumi_salt_provider.resources.guests.kinds import GuestKind
-from pulumi_salt_provider.transport.dispatcher import new_item
+from pulumi_salt_provider.transport.caller import Caller
 
 
 class _Kept(Exception):
@@ -42,10 +45,10 @@ def _outputs(result: WriteResult, host: str, urn: str, inputs: Values, old: Stor
 
 
 class Writing:
-    def __init__(self, kind: GuestKind, services: Services, request: Request) -> None:
-        self._driver = kind.driver
+    def __init__(self, hosts: Hosts, services: Services, request: Request) -> None:
+        self._driver = hosts.driver
         self._services = services
-        self._hosts = services.hosts[kind.driver]
+        self._hosts = hosts
         self._request = request
         self._last_item = ""
         self._known: Known = {}
@@ -57,27 +60,19 @@ class Writing:
             forerunners = await self._services.keys.forerunners(request.urn, str(state.minion_id_of(intent["wanted"])))
         if earlier := undelivered.noted(request.urn):
             self._known = {"undelivered": earlier}
-        try:
-            result: WriteResult = await self._write(host, "create", owner=request.urn, intent=intent)
-        except HostError as error:
-            if error.code is Code.CONFLICT:
-                command = request.import_command(f"{host}/{intent['wanted']['name']}")
-                raise ProviderError(f"name: {error.message}. Give another name, or take it over: {command}") from None
-            raise
+        with request.advising_import(f"{host}/{intent['wanted']['name']}"):
+            result = await self._at(host).call(guests.create, request.urn, intent)
         guest_id, item_id = result["guest"]["id"], self._last_item
         await self._warn_of_twins(host, result, was_placed="host" not in inputs.plain)
         if "minion" in intent["wanted"]:
             await self._accept_key(host, result, forerunners)
             if "failure" not in result:
-                result = await self._write(host, "finish_create", guest_id=guest_id, request=item_id, intent=intent)
+                result = await self._at(host).call(guests.finish_create, guest_id, item_id, intent)
                 item_id = self._last_item
         await self._await_return(host, result, intent)
-        # From here on no other create takes it up. Without this, the id must not reach the engine.
-        undelivered.note(request.urn, guest_id)
-        await self._services.dispatcher.write(host, "confirm", driver=self._driver, guest_id=guest_id, request=item_id)
-        # A second Ctrl-C may come before the engine has saved it.
-        if not self._services.dispatcher.is_cancelled:
-            undelivered.forget(request.urn, guest_id)
+        # Without this, the id must not reach the engine.
+        with undelivered.confirming(request.urn, guest_id, lambda: self._services.dispatcher.is_cancelled):
+            await self._hosts.at(host).call(guests.confirm, guest_id, item_id)
         result["guest"]["facts"].pop("unconfirmed", None)
         return guest_id, _outputs(result, host, request.urn, inputs, None)
 
@@ -115,13 +110,9 @@ class Writing:
             await self._services.keys.delete(old.id, known)
 
     async def note_entry(self, stored: Stored, is_present: bool) -> None:
-        told = {
-            "guest_id": stored.id,
-            "entry": stored.facts["entry"],
-            "resource": self._request.urn if is_present else None,
-        }
+        host, resource = stored.outputs.plain["host"], self._request.urn if is_present else None
         try:
-            await self._write(stored.outputs.plain["host"], "note_import", **told)
+            await self._at(host).call(note_import, stored.id, stored.facts["entry"], resource)
         except HostError as error:
             if is_present and error.code is not Code.FORBIDDEN:
                 raise
@@ -163,7 +154,7 @@ class Writing:
                 )
         if not (new_id := state.new_minion_id(ahead.view, ahead.plan)):
             return await self._update_on(host, old, intent, ahead)
-        await keys.accept(new_id, self._entry(host, old.id, await self._write(host, "minion_key", guest_id=old.id)), [])
+        await keys.accept(new_id, self._entry(host, old.id, await self._at(host).call(guests.minion_key, old.id)), [])
         try:
             result = await self._update_on(host, old, intent, ahead)
         except HostError as error:
@@ -179,16 +170,17 @@ class Writing:
         return result
 
     async def _update_on(self, host: str, old: Stored, intent: Intent, ahead: UpdatePlan) -> WriteResult:
-        arguments = {"guest_id": old.id, "intent": intent, "ceiling": ahead.plan.ceiling, "was_up": state.was_up(old)}
+        was_up, despite_move = state.was_up(old), False
         while True:
             try:
-                result: WriteResult = await self._write(host, "update", **arguments)
-                return result
+                return await self._at(host).call(
+                    guests.update, old.id, intent, ahead.plan.ceiling, was_up, despite_move
+                )
             except HostError as error:
-                if error.code is Code.MOVING and "despite_move" not in arguments:
-                    found, arguments["despite_move"] = await self._mover(old.id).settle(host), True
-                elif error.code is Code.STOPPED and arguments["was_up"]:
-                    found, arguments["was_up"] = await self._hosts.up_elsewhere(old.id, host), False
+                if error.code is Code.MOVING and not despite_move:
+                    found, despite_move = await self._mover(old.id).settle(host), True
+                elif error.code is Code.STOPPED and was_up:
+                    found, was_up = await self._hosts.up_elsewhere(old.id, host), False
                 else:
                     raise
             if found and found[0] != host:
@@ -196,42 +188,44 @@ class Writing:
 
     async def _delete_guest(self, old: Stored) -> None:
         host, given = old.outputs.plain["host"], state.wanted_of(old.inputs)
-        settings = {name: value for name, value in given.items() if name in ("shutdownTimeout", "deletionPolicy")}
+        settings: Any = {name: value for name, value in given.items() if name in ("shutdownTimeout", "deletionPolicy")}
         # After an update that failed, inputs and outputs disagree. What keeps more wins.
         if old.outputs.plain.get("deletionPolicy") == "SNAPSHOT":
             settings["deletionPolicy"] = "SNAPSHOT"
         kept = {disk["name"] for disk in given.get("disks", [])} - set(state.disposable(given.get("disks", [])))
         disposable = [name for name in state.disposable(old.outputs.plain.get("disks", [])) if name not in kept]
-        arguments = {"guest_id": old.id, "settings": settings, "disposable": disposable}
+
+        async def delete(host: str, settings: GuestProperties, was_up: bool = False) -> None:
+            try:
+                await self._at(host).call(guests.delete, old.id, settings, disposable, was_up)
+            except HostError as error:
+                if error.code is not Code.MOVING:
+                    raise
+                found = await self._mover(old.id).settle(host)
+                await self._at(found[0] if found else host).call(
+                    guests.delete, old.id, settings, disposable, was_up, True
+                )
+
+        async def delete_remains(settings: GuestProperties) -> None:
+            await self._at(host).call(guests.delete_remains, old.id, old.facts["machine"], settings, disposable)
+
         try:
-            await self._delete_on(host, was_up=state.was_up(old), **arguments)
+            await delete(host, settings, state.was_up(old))
         except HostError as error:
             if error.code is Code.STOPPED:
-                moved = await self._hosts.up_elsewhere(old.id, host)
                 # The running one first, since the two may share their disks.
-                if moved:
-                    await self._delete_on(moved[0], **arguments)
-                await self._delete_on(host, **arguments | ({"settings": {}} if moved else {}))
+                if moved := await self._hosts.up_elsewhere(old.id, host):
+                    await delete(moved[0], settings)
+                await delete(host, {} if moved else settings)
             elif error.code is not Code.ABSENT:
                 raise
             elif found := await self._hosts.find(old.id, host, old.facts["machine"]):
-                await self._delete_on(found[0], **arguments)
+                await delete(found[0], settings)
                 # After a migration by hand, only the host that it has left knows which files are its own.
                 with suppress(HostError):
-                    await self._write(
-                        host, "delete_remains", machine=old.facts["machine"], **arguments | {"settings": {}}
-                    )
+                    await delete_remains({})
             else:
-                await self._write(host, "delete_remains", machine=old.facts["machine"], **arguments)
-
-    async def _delete_on(self, host: str, **arguments: Any) -> None:
-        try:
-            await self._write(host, "delete", **arguments)
-        except HostError as error:
-            if error.code is not Code.MOVING:
-                raise
-            found = await self._mover(arguments["guest_id"]).settle(host)
-            await self._write(found[0] if found else host, "delete", despite_move=True, **arguments)
+                await delete_remains(settings)
 
     async def _accept_key(self, host: str, result: WriteResult, forerunners: list[str]) -> None:
         """Also after a failure, since the guest may have a new key or id by then."""
@@ -252,7 +246,7 @@ class Writing:
                 await self._joining(view["properties"]["minionId"]).join(
                     view["properties"], minion.get("highstate", False)
                 )
-            await self._services.dispatcher.write(host, "note_return", driver=self._driver, guest_id=view["id"])
+            await self._hosts.at(host).call(guests.note_return, view["id"])
             del view["facts"]["away"]
         except (HostError, ProviderError) as error:
             _fail(result, error)
@@ -262,7 +256,7 @@ class Writing:
         for other, twin in await self._services.placer.made_for(self._request.urn, self._driver) if was_placed else ():
             twins |= {} if other == host else {twin["id"]: (other, twin["name"])}
         for twin_id, (place, name) in twins.items():
-            if not self._services.delete_guard.entries(twin_id):
+            if not self._services.delete_guard.entries(self._request.kind, twin_id):
                 self._request.tell(
                     "warning",
                     f'"{name}" on "{place}" was made for this resource too. Unless this run replaces it, no stack '
@@ -276,10 +270,12 @@ class Writing:
         return Joining(self._services.dispatcher, minion, self._request.timeout, self._request.status)
 
     def _mover(self, guest_id: str) -> Mover:
-        return Mover(self._services.dispatcher, self._write, lambda text: self._request.tell("warning", text), guest_id)
+        return Mover(self._services.dispatcher, self._at, lambda text: self._request.tell("warning", text), guest_id)
 
-    async def _write(self, host: str, operation: str, /, **arguments: Any) -> Any:
-        item = new_item(operation, {"driver": self._driver, **arguments}, self._request.timeout)
+    def _at(self, host: str) -> Caller:
+        return Caller(lambda function, item: self._write(host, item), self._driver, self._request.timeout)
+
+    async def _write(self, host: str, item: Item) -> Any:
         self._last_item, item["known"] = item["id"], self._known
         try:
             result = await self._hosts.write(host, item, self._request.status)

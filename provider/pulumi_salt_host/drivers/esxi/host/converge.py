@@ -6,7 +6,7 @@ from dataclasses import replace
 from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.esxi.driver import EsxiDriver
 from pulumi_salt_host.drivers.esxi.host import access, differences, maintenance, network
-from pulumi_salt_host.drivers.esxi.host.differences import Paths, at, dotted
+from pulumi_salt_host.drivers.esxi.host.differences import Paths, dotted
 from pulumi_salt_host.drivers.esxi.host.journal import Journal
 from pulumi_salt_host.drivers.esxi.host.managers import Managers
 from pulumi_salt_host.drivers.esxi.host.messages import (
@@ -24,6 +24,7 @@ from pulumi_salt_host.drivers.esxi.host.rules import Judge, needs_maintenance
 from pulumi_salt_host.drivers.esxi.host.sections import SECTIONS
 from pulumi_salt_host.plan.rules import Impact
 from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.merging import at
 from pulumi_salt_host.protocol.messages import as_failure
 
 _SECRETS = ("licenseKey", "rootPassword")

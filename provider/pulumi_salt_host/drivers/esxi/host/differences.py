@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from pulumi_salt_host.drivers.esxi.host.messages import HostStep, Memory, Settings
-from pulumi_salt_host.protocol.merging import merged
+from pulumi_salt_host.protocol.merging import at, merged
 
 Path = tuple[str, ...]
 Paths = Sequence[Sequence[str]]
@@ -33,12 +33,6 @@ def dotted(path: Sequence[str]) -> str:
 
 def within(path: Sequence[str], prefix: Sequence[str]) -> bool:
     return len(path) >= len(prefix) and all(outer in ("*", part) for part, outer in zip(path, prefix, strict=False))
-
-
-def at(settings: Any, path: Sequence[str]) -> Any:
-    for key in path:
-        settings = settings.get(key) if isinstance(settings, dict) else None
-    return settings
 
 
 def flatten(settings: Settings, prefix: Path = ()) -> dict[Path, Any]:

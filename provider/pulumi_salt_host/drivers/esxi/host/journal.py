@@ -8,9 +8,9 @@ from pathlib import Path
 from cryptography.exceptions import InvalidTag
 
 from pulumi_salt_host.core.files import file_name, read_json, write_json
-from pulumi_salt_host.drivers.esxi.host.differences import at, flatten, nested, restorable
+from pulumi_salt_host.drivers.esxi.host.differences import flatten, nested, restorable
 from pulumi_salt_host.drivers.esxi.host.messages import HostStep, Memory, Settings
-from pulumi_salt_host.protocol.merging import merged
+from pulumi_salt_host.protocol.merging import at, merged
 from pulumi_salt_host.protocol.wire import Seal
 
 _FORMAT = 1

@@ -1,12 +1,12 @@
 """What the provider and a minion say to each other about an ESXi host's settings."""
 
-from typing import Any, TypedDict
+from typing import Annotated, Any, TypedDict
 
 from pulumi_salt_host.protocol.messages import Failure
 from pulumi_salt_host.protocol.properties import EsxiHostProperties, Impact
 
 # Part of EsxiHostProperties. It is walked by path, which a TypedDict does not allow.
-Settings = dict[str, Any]
+Settings = Annotated[dict[str, Any], EsxiHostProperties]
 
 
 class Memory(TypedDict):

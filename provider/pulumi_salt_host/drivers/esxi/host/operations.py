@@ -9,18 +9,11 @@ from pulumi_salt_host.drivers.esxi.host.journal import Journal
 from pulumi_salt_host.drivers.esxi.host.messages import HostIntent, HostPlan, HostView, HostWrite, Memory, Settings
 from pulumi_salt_host.drivers.esxi.host.secrecy import note_secrets, secret_paths
 from pulumi_salt_host.plan.rules import Impact
-from pulumi_salt_host.protocol.properties import EsxiHostProperties
-from pulumi_salt_host.salt.operations import outdated
+from pulumi_salt_host.protocol.operations import reads, writes
 
 if TYPE_CHECKING:
     from pulumi_salt_host.drivers.esxi.driver import EsxiDriver
     from pulumi_salt_host.drivers.esxi.host.converge import Convergence
-
-
-def _require_known(settings: Settings) -> None:
-    """A property from a newer provider must not be ignored."""
-    for name in settings.keys() - EsxiHostProperties.__annotations__.keys():
-        raise outdated(name)
 
 
 @contextmanager
@@ -32,6 +25,7 @@ def _locked(driver: "EsxiDriver", task: Task, hardware_id: str | None, owner: st
         yield converge.Convergence(driver, task, found, owner)
 
 
+@reads
 def read_host(
     driver: "EsxiDriver", task: Task, hardware_id: str | None = None, owner: str = "", declared: Settings | None = None
 ) -> HostView:
@@ -44,46 +38,43 @@ def read_host(
             **reading.read_for_import(host, found),
             "secretPaths": secret_paths(driver.context.state_folder, driver.host_fingerprint),
         }
-    _require_known(declared)
     return reading.read_view(host, found, declared, Journal(driver.context.state_folder, found, owner).is_open)
 
 
+@reads
 def plan_host(driver: "EsxiDriver", task: Task, host_intent: HostIntent) -> HostPlan:
     from pulumi_salt_host.drivers.esxi.host import converge, reading
 
-    _require_known(host_intent["wanted"])
     return converge.Convergence(driver, task, reading.identify(driver.session, None), host_intent["owner"]).plan(
         host_intent
     )
 
 
+@writes
 def apply_host(
     driver: "EsxiDriver", task: Task, hardware_id: str | None, host_intent: HostIntent, ceiling: str
 ) -> HostWrite:
-    _require_known(host_intent["wanted"])
     with _locked(driver, task, hardware_id, host_intent["owner"]) as host:
         if secret := host_intent.get("secretPaths"):
             note_secrets(driver.context.state_folder, driver.host_fingerprint, secret)
         return host.apply(host_intent, Impact[ceiling])
 
 
+@writes
 def confirm_host(driver: "EsxiDriver", task: Task, hardware_id: str, owner: str) -> None:
     """The state is about to have all that the journal has."""
     Journal(driver.context.state_folder, hardware_id, owner).close()
 
 
+@writes
 def restore_host(driver: "EsxiDriver", task: Task, hardware_id: str, owner: str, memory: Memory) -> None:
-    _require_known(memory["baseline"])
     with _locked(driver, task, hardware_id, owner) as host:
         host.restore(memory)
 
 
+@writes
 def release_host(driver: "EsxiDriver", task: Task, hardware_id: str, owner: str) -> None:
     """Leaves the settings as they are, and ends what a write that was cut short still owes."""
     if Journal(driver.context.state_folder, hardware_id, owner).is_open:
         with _locked(driver, task, hardware_id, owner) as host:
             host.release()
-
-
-READS = (read_host, plan_host)
-WRITES = (apply_host, confirm_host, restore_host, release_host)

@@ -4,9 +4,9 @@ import ipaddress
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from pulumi_salt_host.drivers.esxi.host.differences import NETWORKS, TWINS, Paths, at, dotted, option_text, within
+from pulumi_salt_host.drivers.esxi.host.differences import NETWORKS, TWINS, Paths, dotted, option_text, within
 from pulumi_salt_host.drivers.esxi.host.messages import HostStep, Settings
-from pulumi_salt_host.protocol.merging import merged
+from pulumi_salt_host.protocol.merging import at, merged
 from pulumi_salt_host.protocol.words import nearest, quoted
 
 API_RULESET = "vSphereClient"

@@ -1,0 +1,66 @@
+"""All that common code knows of a driver. It is pure, so that a preview needs neither a host nor its client."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from pulumi_salt_host.plan import fit
+from pulumi_salt_host.plan.changes import KINDS_OF_PROPERTY, Kind
+from pulumi_salt_host.plan.rules import Impact, Rule, Rules, refused
+from pulumi_salt_host.protocol.messages import HostDescription
+from pulumi_salt_host.protocol.properties import ON_CHANGE, FlavorProperties, GuestProperties
+
+# A property's name, and what is wrong with it with the cure.
+Problem = tuple[str, str]
+_EVERY_DRIVER_SUPPORTS = ("name", "host", "vcpus", "memory", "rootDiskSize", "image", "nics", "metadata", "powerState")
+
+
+@dataclass(frozen=True)
+class Declaration:
+    name: str
+    title: str
+    guest_kind: str
+    supports: Collection[str]
+    """Its guests' properties, beyond those that all have. Any other is refused."""
+    rules: Rules
+    """For each kind of change that no model declares."""
+    limits: Callable[[GuestProperties, bool], Iterable[Problem]]
+    """The values that it cannot honour, for a guest that is new or not."""
+    cures: Mapping[str, str] = field(default_factory=dict)
+    """For some of the properties that it lacks: what to do in their place."""
+    host_problems: Callable[[GuestProperties, HostDescription], Iterable[Problem]] = fit.host_problems
+    """What a guest names, and that host lacks."""
+    flavor_problems: Callable[[FlavorProperties], Iterable[Problem]] = lambda wanted: ()
+    unsafe: Callable[[GuestProperties], Iterable[Problem]] = lambda wanted: ()
+    """What a host refuses in any request."""
+    client: str = "it"
+    """The distribution that it imports."""
+    is_remote: bool = False
+    """Minions reach its hosts as endpoints, and each of them sees the same guests."""
+    lists_may_omit: bool = False
+    reads_nic_settings: bool = False
+    """It can tell a NIC's addresses without the guest's record."""
+    operations: Collection[str] = ()
+    """The modules with the operations that it alone has."""
+
+    def problems(self, wanted: GuestProperties, is_new: bool) -> Iterator[Problem]:
+        yield from ((name, reason) for name, reason in self.cures.items() if name in wanted)
+        yield from self.limits(wanted, is_new)
+
+    def among(self, drivers: Collection["Declaration"]) -> "Declaration":
+        """With the rules that the models declare, and a refusal of each property that only others support."""
+        own, cures, rules = {*_EVERY_DRIVER_SUPPORTS, *self.supports}, {}, dict(self.rules)
+        rules |= {name: _declared_rule(*ON_CHANGE[name]) for name in ON_CHANGE if name in own}
+        possible = {kind for name in own for kind in KINDS_OF_PROPERTY[name]}
+        for name in (name for name in KINDS_OF_PROPERTY if name not in own):
+            others = [driver for driver in drivers if name in driver.supports]
+            titles = " and ".join(driver.title for driver in others)
+            who = f"only {titles} {'have' if len(others) > 1 else 'has'} that" if others else "no driver has that"
+            cures[name] = f"{self.cures[name]} ({who})" if name in self.cures else f"{who}; remove it"
+            if name in self.cures or any(driver.guest_kind == self.guest_kind for driver in others):
+                kinds: list[Kind | str] = [name] if name in ON_CHANGE else [*set(KINDS_OF_PROPERTY[name]) - possible]
+                rules |= dict.fromkeys(kinds, refused(cures[name]))
+        return replace(self, cures=cures, rules=rules)
+
+
+def _declared_rule(impact: str, reason: str) -> Rule:
+    return Rule(Impact[impact], reason, stops=impact == "REBOOT")

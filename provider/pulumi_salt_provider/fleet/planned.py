@@ -1,0 +1,28 @@
+"""What this run makes on hosts, or in a preview would make. It holds for the resources that come after."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any, Literal, cast
+
+from pulumi_salt_host.protocol.messages import HostDescription
+
+Offer = Literal["networks", "bridges", "pools"]
+
+
+class Planned:
+    def __init__(self) -> None:
+        self._offers: dict[str, dict[Offer, set[str]]] = defaultdict(lambda: defaultdict(set))
+        self.changed: set[str] = set()
+        """The ids and names of the guests that a preview has changed."""
+        self.replaced: set[str] = set()
+
+    def note(self, host: str, offer: Offer, names: Iterable[str]) -> None:
+        """A host goes by its name or by its fingerprint."""
+        self._offers[host][offer].update(names)
+
+    def over(self, description: HostDescription, host: str = "") -> HostDescription:
+        whole: dict[str, Any] = dict(description)
+        for offer, names in (item for key in (host, whole["machine"]) for item in self._offers.get(key, {}).items()):
+            known = whole[offer]
+            whole[offer] = sorted({*known, *names}) if isinstance(known, list) else dict.fromkeys(names, False) | known
+        return cast(HostDescription, whole)

@@ -1,0 +1,111 @@
+"""The first release's provider and host package, from this repository's history, beside today's."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from lab import master
+from lab.checkout import ROOT
+from support.master import command, salt
+from support.own_lab import run_in_lab
+from support.stack import ref, secret
+
+pytestmark = pytest.mark.full
+
+RELEASE = "e8cbb3e"
+_WRITE_PACKAGE = """
+import pathlib, shutil
+from pulumi_salt_provider.cli.synced_files import synced_files
+shutil.rmtree("/srv/salt/_utils")
+package, loaders = synced_files()
+for name, text in (package | loaders).items():
+    (path := pathlib.Path("/srv/salt", name)).parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+"""
+
+
+@pytest.fixture
+def released(tmp_path):
+    """The variables under which the plugin is that release's."""
+    archive = ["git", "-c", f"safe.directory={ROOT}", "-C", ROOT, "archive", RELEASE, "provider"]
+    subprocess.run(["tar", "-xC", tmp_path], input=subprocess.check_output(archive), check=True)
+    return {"PYTHONPATH": str(tmp_path / "provider")}
+
+
+def declare_every_kind(stack, lab, esxi, kvm, lxc):
+    small = {"flavor": ref("size.name"), "power_state": "STOPPED", "metadata": {"token": secret("hunter2")}}
+    data = [{"name": "data", "size": "8MiB", "deletion_policy": "DELETE"}]
+    stack.declare("Flavor", "size", vcpus=1, memory="64MiB", description="first")
+    stack.declare("Flavor", "offer", host=f"cloud1@{kvm}", vcpus=1, memory="64MiB", description="first")
+    stack.declare("VirtualMachine", "vm", host=kvm, image=lab.image, disks=data, **small)
+    stack.declare("VirtualMachine", "esx", host=f"esx1@{kvm}", image=esxi.description["image"], disks=data, **small)
+    stack.declare("VirtualMachine", "server", host=f"cloud1@{kvm}", image="debian", flavor="m1.tiny")
+    stack.declare("Container", "box", host=lxc, template="busybox", **small)
+    stack.declare("Snapshot", "safe", host=kvm, guest=ref("vm.id"), description="first")
+    stack.declare("EsxiHost", "settings", host=f"esx1@{kvm}", ntp_servers=["first"], deletion_policy="RESTORE")
+
+
+def change_every_kind(stack, text):
+    for name in ("size", "offer", "safe"):
+        stack.change(name, description=text)
+    for name in ("vm", "esx", "server", "box"):
+        stack.change(name, metadata={"text": text})
+    stack.change("settings", ntp_servers=[text])
+    assert stack.preview().steps == {name: ["update"] for name in stack.resources}
+    stack.up()
+
+
+def assert_all_is_gone(hypervisor, lxc, esxi, nova):
+    assert (hypervisor.files(), lxc.files(), esxi.guests(), nova.guests()) == (set(), set(), {}, {})
+    assert [name for name in nova.flavors() if name.startswith("offer")] == []
+
+
+def test_its_stack_is_taken_over_with_an_empty_preview(stack, released, lab, local, lxc, esxi, nova):
+    today, stack.environment = stack.environment, stack.environment | released
+    declare_every_kind(stack, lab, esxi, "local", "local")
+    stack.up()
+    assert "stack" not in stack.state()["vm"]["outputs"]["__facts"]
+
+    stack.environment = today
+    for arguments in ((), ("--refresh",)):
+        preview = stack.preview(*arguments)
+        assert (preview.steps, preview.lines) == ({}, [])
+    change_every_kind(stack, "second")
+    assert "stack" in stack.state()["vm"]["outputs"]["__facts"]
+    stack.destroy()
+    assert_all_is_gone(local, lxc, esxi, nova)
+
+
+def test_its_provider_works_with_todays_host_package(new_stack, released, lab, kvm1, lxcs, esxi, nova):
+    stack = new_stack("api")
+    stack.environment |= released
+    declare_every_kind(stack, lab, esxi, "kvm1", "lxc1")
+    stack.up()
+    change_every_kind(stack, "second")
+    assert stack.preview("--refresh").steps == {}
+    stack.destroy()
+    assert_all_is_gone(kvm1, lxcs["lxc1"], esxi, nova)
+
+
+def test_its_host_package_works_with_todays_provider(request, released, lab):
+    if "LAB_IS_OWN" not in os.environ:
+        run_in_lab(["fleet", "esxi", "nova"], ["pytest", "-p", "no:cacheprovider", request.node.nodeid], LAB_IS_OWN="1")
+        return
+    new_stack, kvm1, lxcs, esxi, nova = map(request.getfixturevalue, ("new_stack", "kvm1", "lxcs", "esxi", "nova"))
+    subprocess.run([sys.executable, "-c", _WRITE_PACKAGE], env=os.environ | released, check=True)
+    subprocess.run([master.program("salt-run"), "fileserver.update"], check=True)
+    for minion in ("kvm1", "kvm2", "lxc1"):
+        salt(minion, "saltutil.sync_all", seconds=120)
+    assert "the package is not that of this provider" in command("doctor", "kvm1")[1]
+
+    stack = new_stack("api")
+    declare_every_kind(stack, lab, esxi, "kvm1", "lxc1")
+    stack.up()
+    change_every_kind(stack, "second")
+    assert stack.preview("--refresh").steps == {}
+    stack.destroy()
+    assert_all_is_gone(kvm1, lxcs["lxc1"], esxi, nova)
+
+    assert command("install")[0] == command("doctor")[0] == 0

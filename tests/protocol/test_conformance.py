@@ -1,0 +1,221 @@
+"""What every kind of resource does alike. A new kind joins with one entry in `KINDS`."""
+
+import json
+import subprocess
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from pyVmomi import vim
+
+from pulumi_salt_provider.framework import undelivered
+from pulumi_salt_provider.models.registry import RESOURCES
+from pulumi_salt_provider.transport.caller import Caller
+from pulumi_salt_provider.transport.dispatcher import Dispatcher
+from support.engine import Managed, secret
+
+CONFIRMING = ("confirm", "confirm_snapshot", "update_flavor", "confirm_host")
+PLAIN = "plainly-told"
+
+
+@dataclass
+class Entry:
+    kind: str
+    program: dict
+    with_text: Callable
+    """The inputs that give it a text, which can change in place."""
+    texts: Callable
+    """Asks the host: the text of each one that exists."""
+    tamper: Callable
+    """Gives it the text "by-hand" behind the provider's back."""
+    import_id: str
+
+
+def machine(fixture):
+    local = fixture("local")
+    program = {"host": "local", "name": "web", "vcpus": 1, "memory": "64MiB", "image": fixture("blank_image")()}
+
+    def tamper():
+        domain = local.connection.lookupByName("web")
+        local.connection.defineXML(domain.XMLDesc().replace(PLAIN, "by-hand"))
+
+    return Entry(
+        "VirtualMachine",
+        program | {"powerState": "STOPPED"},
+        lambda text: {"metadata": {"note": text}},
+        lambda: [local.machine(guest).xml().find("metadata/*/*").get("value") for guest in local.guests().values()],
+        tamper,
+        "local/web",
+    )
+
+
+def container(fixture):
+    lxc = fixture("lxc")
+
+    def tamper():
+        (lxc.path / "box/config").write_text(lxc.container("box").config().replace(PLAIN, "by-hand"))
+
+    return Entry(
+        "Container",
+        {"host": "local", "name": "box", "template": "busybox", "powerState": "STOPPED"},
+        lambda text: {"lxcConfig": [f"lxc.environment = NOTE={text}"]},
+        lambda: [lxc.container(name).config().partition("NOTE=")[2].split()[0] for name in lxc.names()],
+        tamper,
+        "local/box",
+    )
+
+
+def snapshot(fixture):
+    vm, guest = fixture("made")(name="web", image=fixture("blank_image")())
+
+    def tamper():
+        xml = guest.domain.snapshotLookupByName("safe").getXMLDesc().replace(PLAIN, "by-hand")
+        guest.domain.snapshotCreateXML(xml, flags=1)
+
+    return Entry(
+        "Snapshot",
+        {"host": "local", "guest": vm.id, "name": "safe"},
+        lambda text: {"description": text},
+        lambda: [s.getXMLDesc().split("description>")[1][:-2] for s in guest.domain.listAllSnapshots()],
+        tamper,
+        "local/web/safe",
+    )
+
+
+def catalog_flavor(fixture):
+    catalog = Path(fixture("settings")["hostSettings"]["state_dir"], "flavors.json")
+    return Entry(
+        "Flavor",
+        {"name": "small", "vcpus": 1, "memory": "1GiB"},
+        lambda text: {"description": text},
+        lambda: [flavor["description"] for flavor in json.loads(catalog.read_text())["flavors"].values()],
+        lambda: subprocess.run(["sed", "-i", f"s/{PLAIN}/by-hand/", catalog], check=True),
+        "small",
+    )
+
+
+def cloud_flavor(fixture):
+    nova = fixture("nova")
+    return Entry(
+        "Flavor",
+        {"host": "cloud1@local", "name": "small", "vcpus": 1, "memory": "1GiB"},
+        lambda text: {"description": text},
+        lambda: [flavor["description"] for name, flavor in nova.flavors().items() if not name.startswith("m1.")],
+        lambda: nova.call("PUT", f"/flavors/{nova.flavors()['small']['id']}", {"flavor": {"description": "by-hand"}}),
+        "cloud1@local/small",
+    )
+
+
+def esxi_host(fixture):
+    esxi = fixture("esxi")
+
+    def servers():
+        return list(esxi.read(esxi.host, "config.dateTimeInfo").ntpConfig.server)
+
+    usual, by_hand = servers(), vim.host.DateTimeConfig(ntpConfig=vim.host.NtpConfig(server=["by-hand"]))
+    return Entry(
+        "EsxiHost",
+        {"host": "esx1@local", "deletionPolicy": "RESTORE"},
+        lambda text: {"ntpServers": [text]},
+        lambda: [server for server in servers() if server not in usual],
+        lambda: esxi.manager("dateTimeSystem").UpdateConfig(by_hand),
+        "esx1@local",
+    )
+
+
+KINDS = {
+    "VirtualMachine": [machine],
+    "Container": [container],
+    "Snapshot": [snapshot],
+    "Flavor": [catalog_flavor, cloud_flavor],
+    "EsxiHost": [esxi_host],
+}
+
+
+@pytest.fixture(params=[make for makers in KINDS.values() for make in makers], ids=lambda make: make.__name__)
+def entry(request, endpoint_settings):
+    return request.param(request.getfixturevalue)
+
+
+@pytest.fixture
+def resource(entry, endpoint_settings):
+    return Managed(entry.kind, entry.program | entry.with_text(PLAIN), endpoint_settings)
+
+
+def test_every_kind_has_an_entry():
+    assert KINDS.keys() == RESOURCES.keys()
+
+
+def test_it_is_created_changed_and_deleted(entry, resource):
+    resource.up()
+    assert (entry.texts(), resource.settled()) == ([PLAIN], True)
+    first_id, change = resource.id, entry.with_text("changed")
+    assert (resource.preview(**change).impact, entry.texts()) == ("LIVE", [PLAIN])
+    assert resource.up(**change).properties == list(change)
+    assert (entry.texts(), resource.id, resource.settled()) == (["changed"], first_id, True)
+    assert resource.up(maxImpact="live").text == "LIVE: maxImpact changes: only recorded"
+    assert (resource.outputs["maxImpact"], resource.settled()) == ("LIVE", True)
+    again = resource.fork()
+    resource.destroy()
+    again.destroy()
+    assert entry.texts() == []
+
+
+def test_drift_is_found_and_mended(entry, resource):
+    resource.up()
+    entry.tamper()
+    assert (entry.texts(), resource.refresh()) == (["by-hand"], True)
+    assert resource.up().properties == list(entry.with_text(""))
+    assert (entry.texts(), resource.settled()) == ([PLAIN], True)
+
+
+def test_an_import_shows_no_change(entry, resource):
+    resource.up()
+    heir = Managed(entry.kind, {}, resource.settings).adopt(entry.import_id)
+    assert (heir.id, heir.settled()) == (resource.id, True)
+    assert heir.program.items() >= entry.with_text(PLAIN).items()
+
+
+def killed_before_its_confirmation(resource, patch):
+    call = Caller.call
+
+    async def crash(self, operation, /, *args, **kwargs):
+        if operation.__name__ in CONFIRMING:
+            raise InterruptedError
+        return await call(self, operation, *args, **kwargs)
+
+    patch.setattr(Caller, "call", crash)
+    with pytest.raises(Exception, match="InterruptedError"):
+        resource.up()
+    # The next run is on another machine.
+    undelivered.forget(resource.urn, undelivered.noted(resource.urn))
+
+
+def ctrl_c_twice(resource, patch):
+    """The provider hears the first, and finishes. The second ends the engine before it has saved the result."""
+    patch.setattr(Dispatcher, "is_cancelled", property(lambda self: True, lambda self, value: None), raising=False)
+    resource.fork().up()
+
+
+@pytest.mark.parametrize("interrupt", [killed_before_its_confirmation, ctrl_c_twice])
+def test_an_interrupted_create_is_finished_by_the_next(entry, resource, monkeypatch, interrupt):
+    with monkeypatch.context() as patch:
+        interrupt(resource, patch)
+    assert (resource.id, len(entry.texts())) == (None, 1)
+    resource.up()
+    assert (entry.texts(), resource.settled()) == ([PLAIN], True)
+    resource.destroy()
+    assert entry.texts() == []
+
+
+def test_a_secret_stays_one(entry, resource):
+    def in_clear(value):
+        return json.dumps(json.loads(json.dumps(value), object_hook=lambda o: {} if o == secret(o.get("value")) else o))
+
+    resource.up()
+    said = resource.up(**{name: secret(value) for name, value in entry.with_text("hunter2").items()}).text
+    assert (said.startswith("LIVE: "), resource.settled()) == (True, True)
+    heir = Managed(entry.kind, {}, resource.settings).adopt(entry.import_id)
+    stored = [resource.inputs, resource.outputs, heir.inputs, heir.outputs]
+    assert ("hunter2" in json.dumps(resource.outputs), "hunter2" in said + in_clear(stored)) == (True, False)
