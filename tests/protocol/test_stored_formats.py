@@ -1,11 +1,13 @@
 """What earlier releases stored opens whole. The files in format_1*/ were written by the product, and never change.
 
 format_1_stock_guests/ has what format 1 gained later: SHA-512 sums, a URL of sums, and three keys of a record.
+format_1_shared_hosts/ has the notes on owners, overlays, moved disks, mounts, unchanged images and shared folders.
 """
 
 import json
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -15,8 +17,9 @@ from pyVmomi import vim
 from lab import master
 from pulumi_salt_host.core.files import file_name
 from pulumi_salt_host.drivers.lxc.limits import cgroup_version
-from support.engine import Managed
-from support.master import accepted_keys, api_settings
+from support.disks import blank
+from support.engine import Failed, Managed
+from support.master import accepted_keys, api_settings, on_host
 
 in_each_shape = pytest.mark.parametrize("samples", ["format_1", "format_1_stock_guests"], indirect=True)
 
@@ -172,3 +175,39 @@ def test_an_enrolled_machine_and_the_masters_ledger(samples, lab, hypervisors):
     vm.destroy()
     assert ("enrolled" in accepted_keys(), kvm.files()) == (False, set())
     assert json.loads((keys / "pulumi-salt/minion-keys.json").read_text())["keys"] == {}
+
+
+def test_a_machine_that_was_moved_overlaid_and_imported_again(lab, kvm2):
+    def sample(name):
+        return (Path(__file__).with_name("format_1_shared_hosts") / name).read_text().replace("/POOL", kvm2.pool_path)
+
+    def entry_of(name, resource):
+        entry = json.loads(sample("state.json"))[name]
+        vm = Managed("VirtualMachine", entry["program"], api_settings(), resource)
+        vm.id, vm.inputs, vm.outputs = entry["id"], entry["inputs"], entry["outputs"]
+        return vm
+
+    old, heir = entry_of("VirtualMachine", "fixture/web"), entry_of("imported", "fixture/www")
+    image = json.loads(sample("image.json"))
+    for place, name in {
+        f"guests/libvirt/{old.id}": "machine-record.json",
+        f"images/{file_name(image['path'])}": "image.json",
+        f"folders/{file_name(kvm2.pool_path)}": "folder.json",
+    }.items():
+        (path := on_host(lab, "kvm2", f"/var/lib/pulumi-salt/{place}.json")).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(sample(name))
+    blank(image["path"])
+    for volume in json.loads(sample("machine-record.json"))["volumes"]:
+        blank(volume["path"])
+        for overlay in volume.get("overlays", []):
+            subprocess.run(["qemu-img", "create", "-qfqcow2", "-Fqcow2", "-b", volume["path"], overlay], check=True)
+    kvm2.connection.defineXML(sample("machine.xml")).setAutostart(True)
+
+    assert (old.settled(), heir.settled()) == (True, True)
+    with pytest.raises(Failed, match='belongs to "web" of the stack test/fixture'):
+        entry_of("foreign", "other/web").destroy()
+    assert 'it has been imported as "www"' in old.destroy().text
+    heir.up(disks=[{"name": "data", "size": "8MiB", "deletionPolicy": "DELETE"}])
+    heir.destroy()
+    # The image's entry names another disk as its user.
+    assert (kvm2.guests(), kvm2.files()) == ({}, {image["path"]})
