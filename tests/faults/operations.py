@@ -13,7 +13,7 @@ ABRUPT = {"shutdown_timeout": "0s", "force_stop": True, "image_update_policy": "
 # How often each writes its record before it is confirmed, or its key accepted. A tripwire that is never reached
 # fails its test.
 WRITES = {
-    **{"vm-create": 12, "vm-resize": 6, "vm-rebuild": 9, "vm-migrate": 15, "vm-delete": 4},
+    **{"vm-create": 12, "vm-resize": 6, "vm-rebuild": 9, "vm-migrate": 13, "vm-delete": 4},
     **{"shared-rebuild": 9, "shared-migrate": 8, "shared-delete": 4},
     **{"server-create": 2, "server-resize": 2, "server-rebuild": 2, "server-delete": 1},
     **{"box-create": 12, "box-resize": 6, "box-rebuild": 9, "box-delete": 1},

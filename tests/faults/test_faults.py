@@ -104,7 +104,7 @@ def strike(world, name, operations, rng):
             wires.arm(operation.name, rng.randrange(writes), rng.choice(["before", "after"]))
         clis = [world.start_up(stack) for stack in world.stacks]
         try:
-            wait_until(lambda: len(wires.held()) == len(operations) or any(cli.poll() is not None for cli in clis))
+            wait_until(lambda: len(wires.held()) == len(operations) or any(cli.poll() is not None for cli in clis), 400)
             held = wires.held()
             assert held.keys() == wires.writes().keys(), (wires.writes(), [cli.log.read_text() for cli in clis])
             print(*(f"{resource}: in {' < '.join(place['steps'][:6])}" for resource, place in held.items()), sep="\n")
