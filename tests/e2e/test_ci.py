@@ -28,6 +28,7 @@ def job_summary(workflow, stack, code):
     return page.read_text().splitlines()
 
 
+@pytest.mark.full
 def test_a_pull_request_and_a_drift_check(lab, api_stack, declare, hypervisors):
     stack, kvm1 = api_stack, hypervisors["kvm1"]
     for name in ("web", "old", "db|1"):

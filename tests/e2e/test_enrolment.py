@@ -120,6 +120,7 @@ def test_a_container_comes_back_after_each_change(lxcs, states):
     assert accepted_keys()["other"] != keys["box"]
 
 
+@pytest.mark.full
 def test_a_key_follows_its_machine_and_no_other_is_touched(lab, managed, hypervisors, tmp_path):
     with pytest.raises(Failed, match=r'another key for "kvm2", which is accepted'):
         managed(minion={"id": "kvm2"}).preview()

@@ -107,6 +107,7 @@ def test_from_the_manual_to_a_debian_guest_that_grows(new_stack, hypervisors, tm
     assert (hypervisors["kvm1"].guests(), hypervisors["kvm1"].files()) == ({}, set())
 
 
+@pytest.mark.full
 def test_install_through_a_master_that_cannot_write_its_file_root(lab, managed):
     with pytest.raises(Failed, match=r"the master: pulumi_host.read is missing.*pulumi-salt install"):
         managed({"masterConfig": master.CONFIG}).preview()

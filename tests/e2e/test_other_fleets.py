@@ -11,7 +11,7 @@ LIFECYCLE = ["tests/e2e/test_lifecycle.py", "-k", "api"]
     ("salt", "command"),
     [
         ("3006", ["pytest", *LIFECYCLE]),
-        ("extension", ["pulumi-salt", "doctor", "kvm1", "kvm2"]),
+        pytest.param("extension", ["pulumi-salt", "doctor", "kvm1", "kvm2"], marks=pytest.mark.full),
         pytest.param("3007", ["pytest", *LIFECYCLE], marks=pytest.mark.full),
         pytest.param("extension", ["pytest", *LIFECYCLE], marks=pytest.mark.full),
         pytest.param(

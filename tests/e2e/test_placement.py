@@ -11,6 +11,7 @@ from support.master import IMPATIENT, api_settings, command, grain, json_from, w
 HOSTS = ("kvm1", "kvm2")
 
 
+@pytest.mark.full
 def test_six_machines_end_up_three_and_three_and_are_listed(api_stack, declare, hypervisors, new_stack, tmp_path):
     for number in range(3):
         declare(f"web{number}", None, placement={"spread": "web"})
@@ -95,6 +96,7 @@ def test_a_drained_guest_is_replaced_by_the_real_engine(api_stack, declare, hype
     assert hypervisors["kvm2"].guests()["web"] != first
 
 
+@pytest.mark.full
 def test_a_spread_group_is_restarted_one_at_a_time(api_stack, declare, hypervisors):
     api_stack.declare("Flavor", "size", name="size", vcpus=2, memory="256MiB")
     for name in ("a", "b"):

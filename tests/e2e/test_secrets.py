@@ -19,8 +19,6 @@ from support.markers import MARKER, WORD
 from support.master import recorded_events, salt
 from support.stack import ref, secret
 
-pytestmark = pytest.mark.full
-
 VERBOSE = ("-v=9", "--logtostderr", "--logflow")
 CONTROL, GRAIN = "plain-control", "secret-grain"
 CLOUD = "cloud1@kvm1"
