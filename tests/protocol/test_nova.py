@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from pulumi_salt_host.drivers.nova.actions import Actions
 from support.engine import UNKNOWN, Failed, Managed, provider, secret
 
 HOST = "cloud1@local"
@@ -247,3 +248,16 @@ def test_a_flavor_changes_in_place_or_is_replaced(nova, endpoint_settings):
         Managed("Flavor", program, endpoint_settings).up()
     with pytest.raises(Failed, match="rootDiskSize: Nova counts disks in whole GiB"):
         flavor.preview(rootDiskSize="1.5GiB")
+
+
+def test_a_server_that_stops_just_before_it_is_asked_to_is_deleted(made, nova, monkeypatch):
+    vm, ask = made(), Actions.ask
+
+    def too_late(self, action, details=None):
+        if action == "os-stop":
+            nova.act(vm.id, "os-stop")
+        return ask(self, action, details)
+
+    monkeypatch.setattr(Actions, "ask", too_late)
+    vm.destroy()
+    assert nova.guests() == {}

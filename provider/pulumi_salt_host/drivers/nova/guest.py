@@ -227,7 +227,7 @@ class NovaGuest:
 
     def ask_to_stop(self) -> None:
         if not (server := self._actions.server()).is_busy and server.state != "resized":
-            self._actions.ask("os-stop")
+            self._stop()
 
     def cut_power(self) -> None:
         """Nova does that by itself, once the guest has had its time."""
@@ -235,7 +235,17 @@ class NovaGuest:
         if server.state in ("paused", "suspended"):
             self.start(paused=False)
         if server.power_state != "STOPPED" and server.state not in ("resized", "error"):
-            self._actions.perform("stopping it", "os-stop")
+            self._stop()
+            if (server := self._actions.at_rest("stopping it", harmless=False)).state == "error":
+                raise HostError(Code.FAILED, f"Nova failed in stopping it: {server.fault}")
+
+    def _stop(self) -> None:
+        """Nova refuses to stop a server that has stopped, or begun to, since we looked."""
+        try:
+            self._actions.ask("os-stop")
+        except HostError:
+            if not (server := self._actions.server()).is_busy and server.power_state != "STOPPED":
+                raise
 
     def signs_of_life(self) -> set[str]:
         return {"power"} if self.power_state() == "RUNNING" else set()
