@@ -97,7 +97,8 @@ def test_its_host_package_works_with_todays_provider(request, released, lab):
         return
     new_stack, kvm1, lxcs, esxi = map(request.getfixturevalue, ("new_stack", "kvm1", "lxcs", "esxi"))
     subprocess.run([sys.executable, "-c", _WRITE_PACKAGE], env=os.environ | released, check=True)
-    subprocess.run([master.program("salt-run"), "fileserver.update"], check=True)
+    for function in ("fileserver.update", "fileserver.clear_file_list_cache"):
+        subprocess.run([master.program("salt-run"), function], check=True)
     for minion in ("kvm1", "kvm2", "lxc1"):
         salt(minion, "saltutil.sync_all", seconds=120)
     assert "the package is not that of this provider" in command("doctor", "kvm1")[1]
@@ -111,4 +112,7 @@ def test_its_host_package_works_with_todays_provider(request, released, lab):
     stack.destroy()
     assert (kvm1.files(), lxcs["lxc1"].files(), esxi.guests()) == (set(), set(), {})
 
-    assert command("install")[0] == command("doctor")[0] == 0
+    # A stock master cannot write its file root, so root does that first.
+    for arguments in (["install", "--to", "/srv/salt"], ["install"], ["doctor"]):
+        code, said = command(*arguments)
+        assert code == 0, said
