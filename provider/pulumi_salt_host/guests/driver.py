@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import AbstractContextManager
-from typing import Any, Protocol, cast, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 from pulumi_salt_host.core.context import MinionContext
 from pulumi_salt_host.core.objects import Handler
@@ -147,16 +147,16 @@ class Driver(ABC):
 
     def offering(self, defaults: GuestProperties) -> HostDescription:
         """The description of a host that has nothing for guests to name."""
-        empty: Any = {
+        return {
+            "driver": self.name,
+            "machine": self.host_fingerprint,
+            "defaults": defaults,
             "templates": [],
             "pools": [],
             "networks": {},
             "bridges": {},
             "masters": list(self.context.masters),
         }
-        return cast(
-            HostDescription, {"driver": self.name, "machine": self.host_fingerprint, "defaults": defaults, **empty}
-        )
 
     def profile_of(self, wanted: GuestProperties) -> GuestProperties:
         return {}

@@ -11,6 +11,11 @@ from pulumi_salt_host.protocol.properties import GuestProperties
 from pulumi_salt_host.protocol.words import format_size
 
 
+def top_of(volume: Volume) -> str:
+    """The file that has its newest data."""
+    return [*volume.get("overlays", []), volume["path"]][0]
+
+
 def disk_name(volume: Volume) -> str:
     return volume.get("name", volume["role"])
 
@@ -80,5 +85,5 @@ class OwnVolumes(ABC):
             if volume.get("provisional") or (volume["name"] in disposable if is_data else volume["role"] != "export"):
                 doomed.append(volume)
             elif is_data:
-                kept[[*volume.get("overlays", []), volume["path"]][0]] = volume["name"]
+                kept[top_of(volume)] = volume["name"]
         return doomed, kept

@@ -172,6 +172,10 @@ def assumed_properties(view: GuestView, intent: Intent) -> GuestProperties:
     return with_assumed(cast(GuestProperties, known), intent.get("assumed", {}))
 
 
+def disposable_disks(view: GuestView, intent: Intent) -> set[str]:
+    return set(intent.get("disposable", [])) & set(view["facts"].get("ownDisks", []))
+
+
 def differences(view: GuestView, intent: Intent) -> Iterator[Change]:
     live, wanted, filled = assumed_properties(view, intent), intent["wanted"], intent.get("filled", [])
     yield from (_with_topology(change, live, view["facts"]) for change in _scalars(live, wanted, filled))
@@ -194,8 +198,7 @@ def differences(view: GuestView, intent: Intent) -> Iterator[Change]:
     if "nics" in wanted:
         yield from nic_changes(live.get("nics", []), wanted["nics"])
     if "disks" in wanted:
-        disposable = set(intent.get("disposable", [])) & set(view["facts"].get("ownDisks", []))
-        yield from disk_changes(live.get("disks", []), wanted["disks"], disposable)
+        yield from disk_changes(live.get("disks", []), wanted["disks"], disposable_disks(view, intent))
     for name in view["facts"].get("pending", []):
         # A change of a single value sets it for the next start too.
         is_set_anyway = name in _LIMITS and cast(Properties, wanted).get(name) != cast(Properties, live).get(name)

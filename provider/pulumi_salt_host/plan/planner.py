@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from pulumi_salt_host.plan.changes import KINDS_OF_PROPERTY, REBUILD_KINDS, Change, Kind
-from pulumi_salt_host.plan.differences import assumed_properties, differences
+from pulumi_salt_host.plan.differences import assumed_properties, differences, disposable_disks
 from pulumi_salt_host.plan.rules import Impact, Rule, Rules, Situation
 from pulumi_salt_host.plan.unknown_items import can_be_matched, item_changes
 from pulumi_salt_host.protocol import properties
@@ -172,7 +172,7 @@ def plan_change(view: GuestView, intent: Intent, rules: Rules, unknown: Mapping[
     live = assumed_properties(view, intent)
     changes = [change for change in differences(view, intent) if change.property not in unknown]
     for name in [name for name, value in unknown.items() if can_be_matched(name, value)]:
-        disposable = set(intent.get("disposable", [])) & set(view["facts"].get("ownDisks", []))
+        disposable = disposable_disks(view, intent)
         changes += item_changes(name, cast(Mapping[str, Any], live).get(name, []), unknown.pop(name), disposable)
     situation = Situation(live, view["facts"], intent["wanted"], changes)
     steps = [_judge(change, situation, rules) for change in changes]

@@ -6,6 +6,7 @@ mypy checks the arguments and the result on both sides. Reads and writes are apa
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from types import ModuleType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints, is_typeddict
 
@@ -48,6 +49,11 @@ def outdated(what: str) -> HostError:
     return HostError(Code.INCOMPATIBLE, f"its package is too old for {what}. Run `pulumi-salt install`")
 
 
+@cache
+def _hints_of(typed_dict: Any) -> Mapping[str, Any]:
+    return get_type_hints(typed_dict, include_extras=True)
+
+
 def _unknown_in(value: Any, hint: Any, path: str) -> Iterator[str]:
     """The properties and choices that its type lacks. The rest of an intent is advice, which may be ignored."""
     origin, arguments = get_origin(hint), get_args(hint)
@@ -60,7 +66,7 @@ def _unknown_in(value: Any, hint: Any, path: str) -> Iterator[str]:
         for item in value.values() if origin is dict else value:
             yield from _unknown_in(item, arguments[-1], path)
     elif is_typeddict(hint) and isinstance(value, dict):
-        hints, is_intent = get_type_hints(hint, include_extras=True), hint.__name__.endswith("Intent")
+        hints, is_intent = _hints_of(hint), hint.__name__.endswith("Intent")
         for name, item in value.items():
             if name in hints:
                 yield from _unknown_in(item, hints[name], "" if is_intent else f"{path}.{name}".lstrip("."))

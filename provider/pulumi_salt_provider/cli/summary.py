@@ -11,6 +11,7 @@ from typing import Any
 from pulumi_salt_host.plan.rules import Impact
 from pulumi_salt_provider.cli.reading import read_pulumi_json
 from pulumi_salt_provider.errors import ProviderError
+from pulumi_salt_provider.models import urns
 from pulumi_salt_provider.models.tokens import PACKAGE
 
 Step = Mapping[str, Any]
@@ -36,10 +37,6 @@ class Row:
     change: str
     impact: str
     drifted: bool
-
-
-def _name(urn: str) -> str:
-    return urn.split("::", 3)[-1]
 
 
 def _text(diagnostic: Mapping[str, Any]) -> str:
@@ -92,18 +89,18 @@ def rows_of(preview: Mapping[str, Any]) -> Iterator[Row]:
     lines = ((line.get("urn"), _TOLD.fullmatch(_text(line))) for line in preview.get("diagnostics") or [])
     told = {urn: match for urn, match in lines if match}
     for urn, its_steps in steps.items():
-        kind, drifted = urn.split("::")[2].rpartition("$")[2], _drifted(its_steps)
+        kind, drifted = urns.kind_of(urn), _drifted(its_steps)
         is_the_engines = kind == "pulumi:pulumi:Stack" or (
-            kind.startswith("pulumi:") and _name(urn).startswith("default")
+            kind.startswith("pulumi:") and urns.name_of(urn).startswith("default")
         )
         if not is_the_engines and (found := _impact_and_change(its_steps, told.get(urn), drifted)):
             kind = kind.removeprefix(f"{PACKAGE}:index:")
-            yield Row(_name(urn), kind, _host(its_steps), found[1], found[0], bool(drifted))
+            yield Row(urns.name_of(urn), kind, _host(its_steps), found[1], found[0], bool(drifted))
 
 
 def _remarks(preview: Mapping[str, Any], severity: str) -> list[str]:
     return [
-        (f"{_name(line['urn'])}: " if line.get("urn") else "") + _text(line).removeprefix(f"{severity}: ")
+        (f"{urns.name_of(line['urn'])}: " if line.get("urn") else "") + _text(line).removeprefix(f"{severity}: ")
         for line in preview.get("diagnostics") or []
         if line.get("severity") == severity and not _TOLD.fullmatch(_text(line))
         # Only a resource's warnings are about the change.

@@ -21,6 +21,7 @@ from pulumi_salt_provider.fleet.survey import Survey
 from pulumi_salt_provider.framework.delete_guard import DeleteGuard
 from pulumi_salt_provider.framework.naming import Naming
 from pulumi_salt_provider.framework.values import Values
+from pulumi_salt_provider.models import urns
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
 
 STATE_FORMAT = 1
@@ -63,7 +64,7 @@ class Request:
 
     @property
     def name(self) -> str:
-        return self.urn.split("::", 3)[-1]
+        return urns.name_of(self.urn)
 
     def status(self, message: str) -> None:
         self.tell("status", message)
@@ -71,7 +72,7 @@ class Request:
     @property
     def kind(self) -> str:
         """The token of its type."""
-        return self.urn.split("::")[2].rpartition("$")[2]
+        return urns.kind_of(self.urn)
 
     @contextmanager
     def advising_import(self, import_id: str) -> Iterator[None]:

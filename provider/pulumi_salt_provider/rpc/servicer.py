@@ -15,6 +15,7 @@ from pulumi_salt_provider.framework.lifecycle import Lifecycle
 from pulumi_salt_provider.framework.naming import Naming
 from pulumi_salt_provider.framework.resource import Difference, Request, Services, Stored
 from pulumi_salt_provider.framework.values import Values
+from pulumi_salt_provider.models import urns
 from pulumi_salt_provider.models.base import Mark
 from pulumi_salt_provider.models.provider import ProviderSettings
 from pulumi_salt_provider.models.shapes import marked
@@ -71,7 +72,7 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
         return self._services
 
     def _lifecycle(self, urn: str) -> Lifecycle:
-        kind, services = urn.split("::")[2].rpartition("$")[2], self._configured()
+        kind, services = urns.kind_of(urn), self._configured()
         if kind not in self._lifecycles:
             self._lifecycles[kind] = Lifecycle(implementations.resource(kind, services))
         return self._lifecycles[kind]

@@ -44,10 +44,13 @@ class Disk:
         return self.element.find("readonly") is not None
 
     @property
+    def is_medium(self) -> bool:
+        return self.is_read_only or attribute(self.element, "target", "removable") == "on"
+
+    @property
     def is_this_guests_alone(self) -> bool:
-        is_removable = attribute(self.element, "target", "removable") == "on"
-        is_marked = any(self.element.find(mark) is not None for mark in ("readonly", "shareable", "transient"))
-        return not (is_marked or is_removable or self.element.get("device") == "lun")
+        is_marked = any(self.element.find(mark) is not None for mark in ("shareable", "transient"))
+        return not (self.is_medium or is_marked or self.element.get("device") == "lun")
 
     @property
     def boot_order(self) -> float:

@@ -20,13 +20,14 @@ from pulumi_salt_host.drivers.libvirt.view import read_guest
 from pulumi_salt_host.drivers.libvirt.volumes import Volumes
 from pulumi_salt_host.guests.consent import is_adopted, root_key
 from pulumi_salt_host.guests.records import Record, Records, Volume
-from pulumi_salt_host.guests.volumes import disk_name
+from pulumi_salt_host.guests.volumes import disk_name, top_of
 from pulumi_salt_host.plan.changes import REBUILD_KINDS, Change, Kind
 from pulumi_salt_host.plan.differences import assumed_properties
 from pulumi_salt_host.plan.planner import Plan
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import EPHEMERAL_DISK, ROOT_DISK, GuestView, Intent
 from pulumi_salt_host.protocol.properties import PowerState
+from pulumi_salt_host.storage.formats import QCOW2
 
 _PACKETS_FROM_GUEST = 5
 
@@ -243,8 +244,8 @@ class LibvirtGuest:
         if self.exists() and (slot := self._disks.slots(self._domain.config()).get(ROOT_DISK)):
             name, path, disk_format = self._domain.config().name, slot.top, slot.disk.format
         elif root := self._volumes.named(ROOT_DISK, "root"):
-            name, path = self.record["id"], [*root.get("overlays", []), root["path"]][0]
-            disk_format = "qcow2" if self._storage.head(path).startswith(b"QFI\xfb") else "raw"
+            name, path = self.record["id"], top_of(root)
+            disk_format = "qcow2" if self._storage.head(path).startswith(QCOW2) else "raw"
         else:
             raise HostError(Code.REFUSED, "deletionPolicy: it has no root disk to keep an image of; set DELETE")
         self._task.report("keeping an image of its root disk")

@@ -4,7 +4,6 @@ import re
 from dataclasses import dataclass
 
 from pulumi_salt_host.drivers.libvirt.definition import Definition, Disk
-from pulumi_salt_host.drivers.libvirt.markup import attribute
 from pulumi_salt_host.drivers.libvirt.storage import Storage
 from pulumi_salt_host.guests.records import Record, Volume
 from pulumi_salt_host.guests.volumes import disk_name
@@ -49,10 +48,9 @@ def _slots(domain: Definition, record: Record, storage: Storage) -> list[Slot]:
 
 def _may_be_root(slot: Slot, record: Record) -> bool:
     """A medium or a data disk must never pass for the root disk, which a rebuild swaps and a deletion takes."""
-    is_medium = slot.disk.is_read_only or attribute(slot.disk.element, "target", "removable") == "on"
     serial = slot.disk.serial
     made_as_data = serial != ROOT_DISK and re.search(rf"-{re.escape(serial)}-[0-9a-f]{{8}}\.qcow2$", slot.path)
-    return not (is_medium or made_as_data or slot.volume or slot.path in record.get("borrowed", []))
+    return not (slot.disk.is_medium or made_as_data or slot.volume or slot.path in record.get("borrowed", []))
 
 
 def layout(domain: Definition, record: Record, storage: Storage) -> dict[str, Slot]:

@@ -212,7 +212,7 @@ class Migration:
         return list(found.values())
 
     def _file(self, domain: Domain, drive: Disk) -> _File:
-        path, is_read_only = self._storage.path_of(drive), drive.element.find("readonly") is not None
+        path, is_read_only = self._storage.path_of(drive), drive.is_read_only
         is_plain = os.path.isfile(path) and drive.element.find(".//encryption") is None
         return {
             "path": path,

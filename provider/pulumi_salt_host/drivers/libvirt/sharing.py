@@ -30,10 +30,10 @@ def _is_the_same(path: str, file: SharedFile) -> bool:
 
 
 class Sharing:
-    def __init__(self, storage: Storage, state_folder: Path, machine: str) -> None:
+    def __init__(self, storage: Storage, state_folder: Path, host_fingerprint: str) -> None:
         self._storage = storage
         self._folder = state_folder / "folders"
-        self._host_fingerprint = machine
+        self._host_fingerprint = host_fingerprint
 
     def answer(self, files: list[SharedFile], usage: Usage) -> dict[str, FileUse]:
         used: dict[str, set[str]] = {}

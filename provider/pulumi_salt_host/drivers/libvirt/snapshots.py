@@ -50,7 +50,7 @@ class Snapshots:
         if is_active and live.firmware == "UEFI":
             raise HostError(Code.REFUSED, "libvirt cannot take a snapshot of a UEFI guest that runs; stop it first")
         for disk in live.disks:
-            if disk.format != "qcow2" and disk.element.find("readonly") is None:
+            if disk.format != "qcow2" and not disk.is_read_only:
                 path = self._storage.path_of(disk)
                 raise HostError(Code.REFUSED, f"{path} cannot hold a snapshot; convert it to qcow2, or remove it")
 

@@ -43,6 +43,9 @@ class Actions:
 
     def perform(self, status: str, action: str, details: object = None) -> Server:
         self.ask(action, details)
+        return self.outcome(status)
+
+    def outcome(self, status: str) -> Server:
         if (server := self.at_rest(status, harmless=False)).state == "error":
             raise HostError(Code.FAILED, f"Nova failed in {status}: {server.fault}")
         return server

@@ -236,8 +236,7 @@ class NovaGuest:
             self.start(paused=False)
         if server.power_state != "STOPPED" and server.state not in ("resized", "error"):
             self._stop()
-            if (server := self._actions.at_rest("stopping it", harmless=False)).state == "error":
-                raise HostError(Code.FAILED, f"Nova failed in stopping it: {server.fault}")
+            self._actions.outcome("stopping it")
 
     def _stop(self) -> None:
         """Nova refuses to stop a server that has stopped, or begun to, since we looked."""
