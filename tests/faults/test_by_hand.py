@@ -74,10 +74,9 @@ def ours(world, name, **changes):
     with suppress(Failed):
         vm.up(**changes)
     machine = world.find(vm)[1]
-    has = machine.disks()
-    gone = [
-        disk for disk in had if disk not in has or (disk == "root" and "image" in changes and has[disk] != had[disk])
-    ]
+    # The program keeps an image that an earlier `up` was refused.
+    has, is_rebuilt = machine.disks(), vm.program["image"] != before["image"]
+    gone = [disk for disk in had if disk not in has or (disk == "root" and is_rebuilt and has[disk] != had[disk])]
     world.let_go(vm.id, before, gone)
     settle(world, name)
 
