@@ -126,7 +126,7 @@ export class VirtualMachine extends pulumi.CustomResource {
      */
     declare public readonly imageUpdatePolicy: pulumi.Output<enums.ImageUpdatePolicy | undefined>;
     /**
-     * Its addresses, NIC by NIC, IPv4 first, without link-local ones. Empty while it is stopped.
+     * Its addresses, NIC by NIC, IPv4 first, without link-local ones. While it is stopped, only the static ones.
      */
     declare public /*out*/ readonly ipAddresses: pulumi.Output<string[]>;
     /**
@@ -138,7 +138,7 @@ export class VirtualMachine extends pulumi.CustomResource {
      */
     declare public /*out*/ readonly macAddresses: pulumi.Output<string[]>;
     /**
-     * The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for.
+     * The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for. Pulumi's option `protect` stops deletions and replacements, but not a `WIPE`; this does.
      */
     declare public readonly maxImpact: pulumi.Output<enums.Impact | undefined>;
     /**
@@ -222,7 +222,7 @@ export class VirtualMachine extends pulumi.CustomResource {
      */
     declare public readonly storagePool: pulumi.Output<string | undefined>;
     /**
-     * User data for cloud-init, up to 1 MiB.
+     * User data for cloud-init, up to 1 MiB: as text, or in base64 with or without gzip.
      */
     declare public readonly userData: pulumi.Output<string | undefined>;
     /**
@@ -234,7 +234,7 @@ export class VirtualMachine extends pulumi.CustomResource {
      */
     declare public readonly vcpus: pulumi.Output<number>;
     /**
-     * Whether to wait until a running guest has an address: for 5 minutes, or the custom timeout.
+     * Whether to wait until a running guest has an address of this boot: for 5 minutes, or the custom timeout.
      */
     declare public readonly waitForIp: pulumi.Output<boolean | undefined>;
 
@@ -431,7 +431,7 @@ export interface VirtualMachineArgs {
      */
     keyName?: pulumi.Input<string | undefined>;
     /**
-     * The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for.
+     * The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for. Pulumi's option `protect` stops deletions and replacements, but not a `WIPE`; this does.
      */
     maxImpact?: pulumi.Input<enums.Impact | undefined>;
     /**
@@ -503,7 +503,7 @@ export interface VirtualMachineArgs {
      */
     storagePool?: pulumi.Input<string | undefined>;
     /**
-     * User data for cloud-init, up to 1 MiB.
+     * User data for cloud-init, up to 1 MiB: as text, or in base64 with or without gzip.
      */
     userData?: pulumi.Input<string | undefined>;
     /**
@@ -515,7 +515,7 @@ export interface VirtualMachineArgs {
      */
     vcpus?: pulumi.Input<number | undefined>;
     /**
-     * Whether to wait until a running guest has an address: for 5 minutes, or the custom timeout.
+     * Whether to wait until a running guest has an address of this boot: for 5 minutes, or the custom timeout.
      */
     waitForIp?: pulumi.Input<boolean | undefined>;
 }

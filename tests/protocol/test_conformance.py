@@ -154,7 +154,7 @@ def test_it_is_created_changed_and_deleted(entry, resource):
     assert (resource.preview(**change).impact, entry.texts()) == ("LIVE", [PLAIN])
     assert resource.up(**change).properties == list(change)
     assert (entry.texts(), resource.id, resource.settled()) == (["changed"], first_id, True)
-    assert resource.up(maxImpact="live").text == "LIVE: maxImpact changes: only recorded"
+    assert resource.up(maxImpact="live").text == "LIVE: maxImpact: only the state changes"
     assert (resource.outputs["maxImpact"], resource.settled()) == ("LIVE", True)
     again = resource.fork()
     resource.destroy()

@@ -87,7 +87,9 @@ def test_it_is_made_from_an_ova_with_all_that_it_is_given(made, esxi, image, tmp
     (card,) = devices(esxi, vm, vim.vm.device.VirtualEthernetCard)
     assert (interface["match"]["macaddress"], interface["addresses"]) == (card.macAddress, [nic["ipv4"]])
     assert vm.outputs["imageChecksum"] == "sha256:" + hashlib.sha256(ova.read_bytes()).hexdigest()
-    assert (vm.outputs["driver"], len(vm.outputs["ipAddresses"]), vm.outputs["autostart"]) == ("esxi", 1, True)
+    assert (vm.outputs["driver"], vm.outputs["autostart"]) == ("esxi", True)
+    # The simulator's Tools tell an address of their own.
+    assert (vm.outputs["ipAddresses"][0], len(vm.outputs["ipAddresses"])) == (nic["ipv4"].partition("/")[0], 2)
 
     by_hand(esxi, vm, extraConfig=[vim.option.OptionValue(key="guestinfo.vmtools.buildNumber", value="7")])
     assert vm.settled()

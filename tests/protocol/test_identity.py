@@ -1,6 +1,7 @@
 """Which guest is ours, and when it is gone."""
 
 import shutil
+import subprocess
 import uuid
 
 import pytest
@@ -83,12 +84,15 @@ def test_a_second_create_never_takes_the_first_ones_guest(made, local):
 
 @pytest.mark.parametrize("ending", ["up", "destroy"])
 def test_a_guest_that_cannot_start_is_finished_or_removed(declare, local, blank_image, ending):
-    network = local.add_network("late", 3, start=False)
+    # libvirt takes it for active, and finds its bridge missing only at the start.
+    network = local.add_network("late", 3)
+    subprocess.run(["ip", "link", "delete", "lab3"], check=True)
     vm = declare(image=blank_image(), nics=[{"network": "late"}], powerState=None, shutdownTimeout="0s")
-    with pytest.raises(Failed, match="network 'late' is not active"):
+    with pytest.raises(Failed, match=r"libvirt: .*lab3"):
         vm.up()
     assert list(local.guests().values()) == [vm.id]
     if ending == "up":
+        network.destroy()
         network.create()
         vm.refresh()
         vm.up()

@@ -74,8 +74,8 @@ def test_a_disk_that_was_grown_by_hand_can_be_refreshed_and_destroyed(made, loca
 def test_the_host_does_no_more_than_the_preview_said(made, local, blank_image):
     vm, machine = made(powerState="RUNNING", image=blank_image(), forceStop=True, shutdownTimeout="0s")
     run_id = machine.domain.ID()
-    local.virsh("setvcpus", machine.id, 4, "--live", "--config")
     assert vm.preview(vcpus=2).impact == "LIVE"
+    local.virsh("setvcpus", machine.id, 4, "--live", "--config")
     with pytest.raises(Failed, match=r"preview said LIVE.*REBOOT.*Nothing was changed.*pulumi refresh"):
         vm.up(vcpus=2, metadata={"a": "b"})
     assert (machine.domain.ID(), machine.sizes(), machine.xml().find("metadata")) == (run_id, (4, 256), None)
@@ -106,7 +106,8 @@ def test_a_resize_that_does_not_boot_is_undone(booted):
     assert (vm.outputs["memory"], vm.outputs["powerState"]) == ("256MiB", "RUNNING")
 
 
-def test_a_resize_that_cannot_start_is_undone(made, blank_image):
+def test_a_resize_that_cannot_start_is_undone(made, blank_image, settings):
+    settings["hostSettings"]["memory_ratio"] = 1000
     vm, machine = made(powerState="RUNNING", image=blank_image(), forceStop=True, shutdownTimeout="0s")
     with pytest.raises(Failed, match=r"did not come back.*old size"):
         # More than the host can give, within the 40 address bits that QEMU has on any host.

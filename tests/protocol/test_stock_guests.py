@@ -27,7 +27,7 @@ def test_a_static_address_is_reported_without_an_agent(made, blank_image):
     vm, _ = made(image=blank_image(), nics=nics, powerState="RUNNING", shutdownTimeout="0s", forceStop=True)
     assert (vm.outputs["ipAddresses"], vm.settled()) == (["10.0.3.9", "2001:db8::9"], True)
     vm.up(powerState="STOPPED")
-    assert vm.outputs["ipAddresses"] == []
+    assert (vm.outputs["ipAddresses"], vm.settled()) == (["10.0.3.9", "2001:db8::9"], True)
 
 
 def test_an_agent_that_hangs_costs_no_address_and_stops_no_shutdown(booted, made, monkeypatch):

@@ -126,6 +126,7 @@ def test_a_virtual_machine_on_esxi(stored, restore, esxi, endpoint_settings):
     pool = esxi.read(esxi.read(esxi.host, "parent"), "resourcePool")
     folder = esxi.read(esxi.read(esxi.content.rootFolder, "childEntity")[0], "vmFolder")
     esxi.finish(folder.CreateVm(machine, pool, esxi.host))
+    assert (vm.refresh(), vm.drift) == (False, "DRIFT: autostart true → false")
     assert vm.settled()
     vm.destroy()
     assert (esxi.guests(), {root, data} & esxi.files()) == ({}, {data})

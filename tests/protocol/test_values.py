@@ -18,7 +18,7 @@ from support.engine import UNKNOWN, Failed, provider, secret, to_dict, to_struct
         ({"vcpus": 4, "maxVcpus": 2}, "maxVcpus: it is below vcpus"),
         ({"image": None}, "image: a new machine needs one"),
         ({"image": "guest.qcow2"}, "image: give an http://"),
-        ({"host": None}, 'host: no master is set; set one, or give "local"'),
+        ({"host": None}, 'host: no master is set. Set apiUrl .* or give "local"'),
         ({"host": "kvm1"}, 'host: no master is set.*"local"'),
         ({"flavor": "m1.smal"}, 'flavor: there is no flavor "m1.smal". The nearest: "m1.small"'),
         ({"name": "../x"}, 'name: give at most 128 bytes, with no "/"'),
@@ -48,7 +48,8 @@ def test_a_new_machine_previews_with_any_value_unknown(declare):
         outputs = declare(**program | {name: UNKNOWN}).preview().outputs
         assert (outputs[name], outputs["name"]) == (UNKNOWN, UNKNOWN if name == "name" else "web")
     outputs = declare(nics=[{"network": UNKNOWN}], metadata={"a": secret(UNKNOWN)}).preview().outputs
-    assert (outputs["name"], outputs["nics"], outputs["metadata"]) == (UNKNOWN, UNKNOWN, {"a": secret(UNKNOWN)})
+    assert (outputs["name"], outputs["metadata"]) == (UNKNOWN, {"a": secret(UNKNOWN)})
+    assert (outputs["nics"], outputs["ipAddresses"]) == ([{"mac": UNKNOWN, "network": UNKNOWN}], UNKNOWN)
 
 
 def test_an_unknown_is_told_as_its_worst_case_and_judged_when_known(made, blank_image):

@@ -163,7 +163,8 @@ class Managed:
             before = self.inputs
             self.read(run, self.id)
             changed = self.id is None or self.diff(run, before).changes == pb.DiffResponse.DIFF_SOME
-            assert run.lines == []
+            self.drift = "\n".join(text for _, text in run.lines)
+            assert all(text.startswith("DRIFT: ") for _, text in run.lines)
             return changed
 
     def adopt(self, import_id):
@@ -183,7 +184,7 @@ class Managed:
         assert not (told := self.preview()).changes, told
         inputs = self.inputs
         assert not self.refresh(), (inputs, self.inputs)
-        assert self.inputs == inputs
+        assert (self.inputs, self.drift) == (inputs, ""), self.drift
         assert not (told := self.preview()).changes, told
         return True
 

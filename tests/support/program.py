@@ -17,8 +17,11 @@ def resolve(value):
     if "$secret" in value:
         return pulumi.Output.secret(value["$secret"])
     if "$ref" in value:
-        name, _, attribute = value["$ref"].partition(".")
-        return getattr(declared[name], attribute) if attribute else declared[name]
+        name, *path = value["$ref"].split(".")
+        found = declared[name]
+        for part in path:
+            found = found[int(part)] if part.isdigit() else getattr(found, part)
+        return found
     return {key: resolve(item) for key, item in value.items()}
 
 

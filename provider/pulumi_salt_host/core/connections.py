@@ -1,17 +1,12 @@
-"""Sessions that the items of one job share."""
+"""Sessions and answers that the items of one job share."""
 
 import threading
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
-
-class Connection(Protocol):
-    def close(self) -> None: ...
-
-
-C = TypeVar("C", bound=Connection)
+T = TypeVar("T")
 
 
 class Connections:
@@ -20,7 +15,7 @@ class Connections:
         self._opening: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._finding = threading.Lock()
 
-    def shared(self, key: str, connect: Callable[[], C]) -> C:
+    def shared(self, key: str, connect: Callable[[], T]) -> T:
         """A failure is shared too: a hundred logins with a wrong password would lock the account."""
         with self._finding:
             opening = self._opening[key]
@@ -32,11 +27,11 @@ class Connections:
                     self._opened[key] = error
         if isinstance(self._opened[key], Exception):
             raise self._opened[key]
-        connection: C = self._opened[key]
+        connection: T = self._opened[key]
         return connection
 
     def close(self) -> None:
-        for connection in self._opened.values():
+        for connection in (each for each in self._opened.values() if hasattr(each, "close")):
             # The job's work is done, and a session that is left expires.
             with suppress(Exception):
                 connection.close()

@@ -80,7 +80,20 @@ class MinionContext:
 
     @property
     def state_folder(self) -> Path:
-        return Path(self.settings.get("state_dir") or default_state_folder())
+        return state_folder_of(self.settings)
+
+    @property
+    def memory_ratio(self) -> float:
+        ratio = self.settings.get("memory_ratio", 1)
+        if not isinstance(ratio, int | float) or ratio < 0:
+            raise HostError(Code.INVALID, "pulumi:memory_ratio must be a number, such as 0.9")
+        return ratio
+
+
+def state_folder_of(settings: Mapping[str, Any]) -> Path:
+    given = Path(settings.get("state_dir") or default_state_folder())
+    # The first release took "~" for the name of a folder, which may hold records.
+    return given if given.exists() else Path(os.path.expanduser(given))
 
 
 def default_state_folder() -> Path:

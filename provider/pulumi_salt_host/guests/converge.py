@@ -4,11 +4,11 @@ from contextlib import suppress
 from typing import cast
 
 from pulumi_salt_host.core.task import Task
-from pulumi_salt_host.guests import enrolment, power, recording
+from pulumi_salt_host.guests import enrolment, kept_disks, power, recording
 from pulumi_salt_host.guests.driver import Driver, Guest
 from pulumi_salt_host.plan.changes import POWER_KINDS, REBUILD_KINDS, RESIZE_KINDS, Change, Kind
 from pulumi_salt_host.plan.consent import problems
-from pulumi_salt_host.plan.differences import target_power
+from pulumi_salt_host.plan.differences import assumed_properties, target_power
 from pulumi_salt_host.plan.planner import Plan, plan_change
 from pulumi_salt_host.plan.rules import Impact
 from pulumi_salt_host.protocol.concealing import concealed_paths, reveal, secret_paths_after
@@ -47,6 +47,14 @@ class Convergence:
         self._guest.tidy()
         return self._plan()
 
+    def preview(self, is_moving: bool) -> None:
+        """Refuses what `run` would before it begins. Of a guest that moves first, only its new host can tell more."""
+        plan = self._plan()
+        if not is_moving:
+            self._check_fit(plan)
+            if plan.changes(*REBUILD_KINDS):
+                self._driver.probe_image(self._intent, assumed_properties(self._guest.view(), self._intent), self._task)
+
     def run(self) -> None:
         guest, wanted, plan = self._guest, self._intent["wanted"], self.check()
         self._check_fit(plan)
@@ -60,8 +68,12 @@ class Convergence:
             self.has_begun = True
             # A revert or a stop may bring devices that the guest does not have now.
             self._ceiling = {**self._ceiling, "removes": None}
+            own = [volume for volume in guest.record["volumes"] if volume["role"] == "data"]
             self._carry_out(plan)
             self._let_go_of_leftovers()
+            kept_disks.note(
+                self._driver, guest.record, [v for v in own if v not in guest.record["volumes"]], plan.wipes
+            )
         finally:
             guest.tidy()
         if left := self._plan_freely(self._intent).steps:
@@ -111,6 +123,7 @@ class Convergence:
         if new["nics"] or new["disks"]:
             for name, reason in self._driver.declaration.host_problems(new, self._driver.describe()):
                 raise HostError(Code.INVALID, f"{name}: {reason}")
+        self._guest.check(plan, self._intent)
 
     def _carry_out(self, plan: Plan) -> None:
         guest, record, wanted = self._guest, self._guest.record, self._intent["wanted"]

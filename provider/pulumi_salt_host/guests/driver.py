@@ -29,6 +29,12 @@ class Snapshots(Protocol):
 class Migration(Protocol):
     """The driver's part in a move. What it must remember goes into the record's `move`."""
 
+    def outline(self) -> dict[str, Any]:
+        """For a preview: as `describe`, but it changes nothing and tells no secret."""
+
+    def check_arrival(self, outline: dict[str, Any]) -> None:
+        """Refuses what `receive` is sure to, and changes nothing."""
+
     def describe(self) -> dict[str, Any]:
         """On the source: what the other host needs. It refuses what cannot be moved."""
 
@@ -67,7 +73,10 @@ class Guest(Protocol):
         """Read anew, with its secrets in clear."""
 
     def validate(self, intent: Intent) -> None:
-        """Refuses what `define` would fail on, but for its image. What the guest that it replaces has is free."""
+        """Refuses what `define` would fail on, but for its image. What the guest that it replaces has is free.
+
+        In a preview, any property but the name may be missing.
+        """
 
     def define(self, intent: Intent) -> None:
         """Makes it, stopped, with its disks and NICs."""
@@ -75,8 +84,11 @@ class Guest(Protocol):
     def adopt(self) -> None:
         """Starts the record of an imported guest."""
 
+    def check(self, plan: Plan, intent: Intent) -> None:
+        """Refuses what the plan would fail on, but for a new root's image. It changes nothing."""
+
     def prepare(self, plan: Plan, intent: Intent) -> None:
-        """Does what is slow or may be refused, and leaves the guest as it is."""
+        """Does what is slow, and leaves the guest as it is."""
 
     def apply(self, change: Change, intent: Intent) -> None: ...
 
@@ -100,6 +112,9 @@ class Guest(Protocol):
 
     def signs_of_life(self) -> set[str]:
         """What shows that its system has booted."""
+
+    def has_address(self) -> bool:
+        """One of this boot."""
 
     def check_deletion(self) -> None:
         """Refuses, while it still runs, what would fail or do harm."""
@@ -141,7 +156,13 @@ class Driver(ABC):
     @abstractmethod
     def id_of(self, name: str) -> str | None: ...
     @abstractmethod
-    def check_image(self, intent: Intent, task: Task) -> None: ...
+    def check_image(self, intent: Intent, task: Task) -> None:
+        """Reads it through."""
+
+    @abstractmethod
+    def probe_image(self, intent: Intent, before: GuestProperties, task: Task) -> None:
+        """Downloads none. `before` is the guest that is rebuilt, or empty."""
+
     @abstractmethod
     def guest(self, record: Record, task: Task) -> Guest: ...
 
@@ -163,6 +184,10 @@ class Driver(ABC):
 
     def flavors(self, task: Task) -> AbstractContextManager[Handler[KeptFlavor]]:
         raise HostError(Code.NO_DRIVER, "it has no flavors of its own")
+
+    def unused_disks(self, paths: Collection[str]) -> list[str]:
+        """Those that exist, and that no guest has."""
+        return []
 
     def grains(self) -> dict[str, Any]:
         """For a proxy minion."""

@@ -3,7 +3,7 @@
 import uuid
 
 from pulumi_salt_host.core.task import Task
-from pulumi_salt_host.guests import enrolment, power
+from pulumi_salt_host.guests import enrolment, kept_disks, power
 from pulumi_salt_host.guests.consent import consented, heed_state
 from pulumi_salt_host.guests.converge import Convergence
 from pulumi_salt_host.guests.driver import Driver, Guest, SharesFiles
@@ -11,7 +11,7 @@ from pulumi_salt_host.guests.locking import existing_guest, guest_lock
 from pulumi_salt_host.guests.ownership import reason_to_keep
 from pulumi_salt_host.guests.recording import record_membership
 from pulumi_salt_host.guests.records import Record, new_record, owner_of
-from pulumi_salt_host.plan.fit import with_defaults
+from pulumi_salt_host.guests.validation import new_guest, require_free
 from pulumi_salt_host.protocol.concealing import conceal
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import (
@@ -28,7 +28,6 @@ from pulumi_salt_host.protocol.messages import (
 )
 from pulumi_salt_host.protocol.operations import reads, writes
 from pulumi_salt_host.protocol.properties import GuestProperties
-from pulumi_salt_host.protocol.words import described
 
 # A guest from a create that was cut short may be in use by now, so resuming it loses no data.
 _RESUME_CEILING: Ceiling = {"impact": "REBOOT", "wipes": [], "removes": None}
@@ -60,36 +59,6 @@ def for_provider(driver: Driver, view: GuestView, record: Record | None) -> Gues
 @reads
 def describe(driver: Driver, task: Task) -> HostDescription:
     return driver.describe()
-
-
-def _new_guest(driver: Driver, intent: Intent) -> GuestProperties:
-    description, declaration = driver.describe(), driver.declaration
-    wanted = with_defaults({**driver.profile_of(intent["wanted"]), **intent["wanted"]}, description)
-    for name, reason in (*declaration.problems(wanted, True), *declaration.host_problems(wanted, description)):
-        raise HostError(Code.INVALID, f"{name}: {reason}")
-    return wanted
-
-
-def _require_free(driver: Driver, name: str, *own: str | None) -> None:
-    if (other := driver.id_of(name)) and other not in own:
-        owner = next((owner_of(its) for its in driver.records.readable() if its["id"] == other), "")
-        whose = f", which belongs to {described(owner)}" if owner else ""
-        raise HostError(Code.CONFLICT, f'name: the host already has a guest named "{name}"{whose}')
-
-
-@reads
-def validate_guest(driver: Driver, task: Task, intent: Intent) -> None:
-    """Refuses what a create would, once the guest that it replaces is gone. It changes nothing."""
-    intent = {**intent, "wanted": _new_guest(driver, intent)}
-    if replaced := intent.get("replaces"):
-        resumable = (r["id"] for r in driver.records.readable(intent["resource"]) if "unconfirmedBy" in r)
-        _require_free(driver, intent["wanted"]["name"], replaced, *resumable)
-        paths = {disk.get("path") for disk in intent["wanted"].get("disks", [])}
-        for volume in (driver.records.load(replaced) or {}).get("volumes", []):
-            if volume["path"] in paths and (volume["role"] != "data" or volume["name"] in intent["disposable"]):
-                raise HostError(Code.INVALID, f"disks: {volume['path']} is deleted with the old guest; give a copy")
-        driver.guest(new_record(str(uuid.uuid4()), driver.name), task).validate(intent)
-    driver.check_image(intent, task)
 
 
 @reads
@@ -148,6 +117,7 @@ def _converge(driver: Driver, guest: Guest, task: Task, intent: Intent, ceiling:
 def _discard(driver: Driver, guest: Guest, disposable: list[str]) -> None:
     guest.record["deleting"] = True
     driver.records.save(guest.record)
+    kept_disks.note(driver, guest.record, guest.record["volumes"], disposable)
     guest.delete(disposable)
     driver.records.forward(guest.record["id"], None)
     driver.records.forget(guest.record["id"])
@@ -177,7 +147,7 @@ def _resume(driver: Driver, task: Task, guest_id: str, intent: Intent) -> WriteR
 def _define(driver: Driver, task: Task, record: Record, intent: Intent) -> Guest:
     name = intent["wanted"]["name"]
     with task.lock(f"name {driver.host_fingerprint} {name}", "waiting for another create of that name"):
-        _require_free(driver, name)
+        require_free(driver, name)
         guest = driver.guest(record, task)
         guest.validate(intent)
         driver.records.save(record)
@@ -190,7 +160,7 @@ def _define(driver: Driver, task: Task, record: Record, intent: Intent) -> Guest
 
 
 def _make(driver: Driver, task: Task, owner: str, intent: Intent) -> WriteResult:
-    wanted = _new_guest(driver, intent)
+    wanted = new_guest(driver, intent)
     record = new_record(str(uuid.uuid4()), driver.name)
     record.update({"owner": owner, "unconfirmedBy": task.id, "owedPower": wanted["powerState"]})
     record["secretPaths"] = intent.get("secretPaths", [])

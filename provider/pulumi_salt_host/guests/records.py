@@ -125,6 +125,8 @@ class Record(TypedDict, total=False):
     seedDigest: str
     # It has booted from a cloud-init disk that brings added CPUs and memory online.
     onlinesGrowth: bool
+    # When each lease that it had before its last start ends, by MAC and address.
+    formerLeases: dict[str, int]
     # A container's system is told its static addresses, since the provider made its root or chose them.
     setsAddresses: bool
     # The master's major version, for a guest that installs Salt and names none.

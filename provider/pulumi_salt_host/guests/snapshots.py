@@ -103,8 +103,12 @@ def list_snapshots(driver: Driver, task: Task, guest: str) -> SnapshotList:
 
 
 @reads
-def validate_snapshot(driver: Driver, task: Task, wanted: SnapshotProperties, in_place_of: str | None) -> None:
-    objects.validate(_unlocked(driver, task, wanted["guest"]), cast(_Kept, wanted), in_place_of)
+def validate_snapshot(
+    driver: Driver, task: Task, wanted: SnapshotProperties, in_place_of: str | None, owner: str = ""
+) -> None:
+    snapshots = _unlocked(driver, task, wanted["guest"])
+    if wanted["name"] not in snapshots.unconfirmed(owner):
+        objects.validate(snapshots, cast(_Kept, wanted), in_place_of)
 
 
 @writes

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from pulumi_salt_host.plan.changes import REBUILD_KINDS, Change, Kind
-from pulumi_salt_host.plan.rules import Impact, Rule, Rules, Situation, reboot, refused
+from pulumi_salt_host.plan.rules import BOOKKEEPING, Impact, Rule, Rules, Situation, reboot, refused
 from pulumi_salt_host.protocol.concealing import is_concealed
 from pulumi_salt_host.protocol.properties import GuestProperties
 
@@ -41,7 +41,7 @@ _REBUILD = Rule(Impact.WIPE, "the root disk is wiped", stops=True, refusal=_no_i
 
 MACHINE_RULES: Rules = {
     Kind.RESTORE: Rule(Impact.WIPE, "all that was written to its disks since the snapshot is lost"),
-    Kind.RECORD: Rule(Impact.LIVE, "only recorded"),
+    Kind.RECORD: Rule(Impact.LIVE, BOOKKEEPING),
     Kind.MEMORY_SHRINK: reboot("memory cannot be removed while it runs"),
     Kind.VCPUS_SHRINK: reboot("CPUs cannot be removed while it runs"),
     Kind.NIC_REMOVE: Rule(Impact.LIVE, hardware=True),

@@ -32,10 +32,14 @@ class Declaration:
     flavor_problems: Callable[[FlavorProperties], Iterable[Problem]] = lambda wanted: ()
     unsafe: Callable[[GuestProperties], Iterable[Problem]] = lambda wanted: ()
     """What a host refuses in any request."""
+    settings: Collection[str] = ()
+    """The keys that a host's settings, or an endpoint's, may have for it."""
     client: str = "it"
     """The distribution that it imports."""
     is_remote: bool = False
     """Minions reach its hosts as endpoints, and each of them sees the same guests."""
+    reserves_memory: bool = False
+    """A guest's `memory` is taken from one machine's, and is no mere limit."""
     lists_may_omit: bool = False
     reads_nic_settings: bool = False
     """It can tell a NIC's addresses without the guest's record."""

@@ -65,6 +65,11 @@ def _merged(live: GuestNic, wanted: GuestNic) -> GuestNic:
     return cast(GuestNic, {**merged, **wanted})
 
 
+def nics_after(live: list[GuestNic], wanted: list[GuestNic]) -> list[GuestNic]:
+    """A new one has only what is given."""
+    return [_merged(before or {}, given) for before, given in zip(match_nics(live, wanted), wanted, strict=True)]
+
+
 def _label(nic: GuestNic) -> str:
     return f'NIC "{nic.get("name") or nic.get("network") or nic.get("bridge") or nic.get("mac", "unknown")}"'
 

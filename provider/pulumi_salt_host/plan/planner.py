@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from pulumi_salt_host.plan.changes import KINDS_OF_PROPERTY, REBUILD_KINDS, Change, Kind
 from pulumi_salt_host.plan.differences import assumed_properties, differences, disposable_disks
-from pulumi_salt_host.plan.rules import Impact, Rule, Rules, Situation
+from pulumi_salt_host.plan.rules import BOOKKEEPING, Impact, Rule, Rules, Situation
 from pulumi_salt_host.plan.unknown_items import can_be_matched, item_changes
 from pulumi_salt_host.protocol import properties
 from pulumi_salt_host.protocol.messages import EPHEMERAL_DISK, ROOT_DISK, Ceiling, GuestView, Intent
@@ -53,7 +53,8 @@ class Step:
 
     def describe(self, secret: Collection[str] = ()) -> str:
         name = self.change.property
-        summary = f"{name} changes" if name in secret and not self.change.is_discreet else self.change.summary
+        discreet = f"{name} is not known yet, at worst" if self.change.unknown else f"{name} changes"
+        summary = discreet if name in secret and not self.change.is_discreet else self.change.summary
         return f"{summary}: {self.reason}" if self.reason else summary
 
 
@@ -88,9 +89,11 @@ class Plan:
         return Plan(tuple(step for step in self.steps if step.exceeds(ceiling)))
 
     def describe(self, secret: Collection[str] = ()) -> str:
-        """One line: the impact, then each step, the gravest first."""
-        steps = sorted(self.steps, key=lambda step: -step.impact)
-        return f"{self.impact.name}: " + "; ".join(step.describe(secret) for step in steps)
+        """One line: the impact, then each step that a reviewer needs, the gravest first."""
+        steps = sorted((step for step in self.steps if step.reason != BOOKKEEPING), key=lambda step: -step.impact)
+        told = "; ".join(step.describe(secret) for step in steps)
+        changed = ", ".join(dict.fromkeys(step.change.property for step in self.steps))
+        return f"{self.impact.name}: {told or f'{changed}: {BOOKKEEPING}'}"
 
 
 def property_step(
@@ -132,7 +135,9 @@ def _judge(change: Change, situation: Situation, rules: Rules) -> Step:
     given = cast(Mapping[str, Any], situation.wanted).get(governor) if governor else None
     policy = (given or DEFAULT_POLICIES[governor]) if governor else None
     if policy == "IGNORE":
-        return Step(replace(change, kind=Kind.RECORD), Impact.LIVE, f"only recorded, as {governor} is IGNORE")
+        return Step(
+            replace(change, kind=Kind.RECORD), Impact.LIVE, f"the guest keeps what it has, as {governor} is IGNORE"
+        )
     if policy == "REPLACE":
         reason = f"{governor} is REPLACE" + ("" if given else " by default")
         return Step(change, Impact.REPLACE, reason, consented=bool(given))

@@ -8,6 +8,9 @@ from pulumi_salt_host.plan.changes import Change, Kind
 from pulumi_salt_host.protocol.messages import Facts
 from pulumi_salt_host.protocol.properties import GuestProperties
 
+# The reason of a step that only changes what the state or a record says.
+BOOKKEEPING = "only the state changes"
+
 
 class Impact(IntEnum):
     LIVE = 0

@@ -29,6 +29,9 @@ class Code(str, Enum):
         return cls.FAILED
 
 
+SILENCE = (Code.UNREACHABLE, Code.TIMEOUT)
+
+
 class HostError(Exception):
     def __init__(self, code: Code, message: str, details: Any = None) -> None:
         super().__init__(message)

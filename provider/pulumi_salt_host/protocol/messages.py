@@ -230,6 +230,17 @@ class WriteResult(TypedDict, total=False):
     keptBecause: str
 
 
+class Previewed(TypedDict, total=False):
+    """A host's word on a change that it does not refuse."""
+
+    warnings: list[str]
+    # What it offers to guests, and the size of each of its pools.
+    memory: int
+    pools: dict[str, int]
+    # Of a guest that is to move, for the other host.
+    outline: dict[str, Any]
+
+
 class Inventory(TypedDict):
     machine: str
     guests: dict[str, GuestView]
@@ -242,7 +253,12 @@ class Inventory(TypedDict):
     driver: str
 
 
-class CloudCatalog(TypedDict):
+class _Unconfirmed(TypedDict, total=False):
+    # The ids of the flavors whose creates were cut short.
+    unconfirmed: list[str]
+
+
+class CloudCatalog(_Unconfirmed):
     flavors: list["KeptFlavor"]
     # Their names by id.
     images: dict[str, str]
@@ -319,7 +335,7 @@ class KeptFlavor(FlavorProperties, total=False):
     secretPaths: list[list[str]]
 
 
-class Catalog(TypedDict):
+class Catalog(_Unconfirmed):
     machine: str
     flavors: list[KeptFlavor]
     # `pulumi_flavors` from the master's config, as it was typed.

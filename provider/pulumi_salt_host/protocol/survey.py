@@ -35,7 +35,12 @@ class GuestSummary(TypedDict, total=False):
     away: bool
 
 
-class Remains(TypedDict):
+class _Kept(TypedDict, total=False):
+    # A data disk that its deletionPolicy has kept. It has no guest's id.
+    isKept: bool
+
+
+class Remains(_Kept):
     """Of a guest that the host no longer has, or not yet."""
 
     id: str

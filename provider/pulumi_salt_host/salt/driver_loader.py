@@ -1,7 +1,7 @@
 """Opens the driver that an item asks for."""
 
 import importlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 from pulumi_salt_host.core.context import MinionContext
@@ -10,6 +10,7 @@ from pulumi_salt_host.guests.driver import Driver
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.operations import outdated
 from pulumi_salt_host.protocol.words import nearest
+from pulumi_salt_host.salt.host_settings import check_driver_settings, check_minion_settings
 
 
 def _open(context: MinionContext, asked: str) -> Driver:
@@ -23,8 +24,7 @@ def _open(context: MinionContext, asked: str) -> Driver:
         raise HostError(Code.NO_DRIVER, f"this needs the driver {asked}, not {name}")
     if declaration.is_remote and not context.only_driver:
         raise HostError(Code.NO_DRIVER, f"it is no {name} host; give one as ENDPOINT@MINION")
-    if not isinstance(context.settings.get(name) or {}, Mapping):
-        raise HostError(Code.INVALID, f"pulumi:{name} must map each setting to its value; check its YAML")
+    check_driver_settings(name, context.settings.get(name) or {}, bool(context.only_driver))
     try:
         module = importlib.import_module(f"pulumi_salt_host.drivers.{name}.driver")
     except ModuleNotFoundError as error:
@@ -40,6 +40,8 @@ def _open(context: MinionContext, asked: str) -> Driver:
 @contextmanager
 def opened(context: MinionContext, name: str, endpoint: str | None) -> Iterator[Driver]:
     """Its client's errors leave as ours."""
+    if not context.only_driver:
+        check_minion_settings(context.settings)
     with closing(_open(context.at_endpoint(endpoint) if endpoint else context, name)) as driver:
         try:
             yield driver

@@ -6,6 +6,7 @@ from pathlib import Path
 from pulumi_salt_host.core.context import MinionContext
 from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.registry import LISTED_ONLY, OWN_DRIVERS
+from pulumi_salt_host.guests import kept_disks
 from pulumi_salt_host.guests.driver import Driver
 from pulumi_salt_host.guests.records import Record, owner_of
 from pulumi_salt_host.protocol.errors import Code, HostError
@@ -66,16 +67,10 @@ def _survey_of(driver: Driver, task: Task) -> DriverSurvey:
     }
     present = {guest_id for guest_id, _, _ in read}
     found["remains"] = [_remains(record) for record in driver.records.readable() if record["id"] not in present]
+    found["remains"] += kept_disks.unused(driver)
     if problems := [view.message for _, view, _ in read if isinstance(view, HostError)]:
         found["problem"] = f"{len(problems)} of its guests cannot be read: {problems[0]}"
     return found
-
-
-def _memory_ratio(context: MinionContext) -> float:
-    ratio = context.settings.get("memory_ratio", 1)
-    if not isinstance(ratio, int | float) or ratio < 0:
-        raise HostError(Code.INVALID, "pulumi:memory_ratio must be a number, such as 0.9")
-    return ratio
 
 
 @reads
@@ -96,7 +91,7 @@ def survey(context: MinionContext, task: Task, target: str | None, endpoints: bo
             else:
                 with opened(context, name, endpoint) as driver:
                     found = _survey_of(driver, task)
-            found["capacity"]["memory"] = int(found["capacity"]["memory"] * _memory_ratio(context))
+            found["capacity"]["memory"] = int(found["capacity"]["memory"] * context.memory_ratio)
         except HostError as error:
             if error.code is Code.NO_DRIVER and not (endpoint or context.only_driver):
                 return None

@@ -45,6 +45,10 @@ def is_tar(head: bytes) -> bool:
     return head[257:262] == b"ustar"
 
 
+def is_iso(head: bytes) -> bool:
+    return head[0x8001:0x8006] == b"CD001"
+
+
 def qcow2_size(head: bytes) -> int:
     return in_mib(struct.unpack_from(">Q", head, 24)[0])
 
@@ -75,6 +79,8 @@ def backing_file(head: bytes) -> str | None:
 
 def disk_format(head: bytes, subject: str) -> str:
     """Refuses an image that names other files: a guest could read any file of the host through it."""
+    if not head.startswith((QCOW2, VMDK, VHDX)) and is_iso(head):
+        raise HostError(Code.INVALID, f"{subject} is a CD image (ISO), and no hard disk; give a qcow2 or raw disk")
     if not head.startswith(QCOW2):
         return "raw"
     version, backing, encryption, features = struct.unpack_from(">4xIQ16xI36xQ", head.ljust(80, b"\0"))
@@ -84,6 +90,20 @@ def disk_format(head: bytes, subject: str) -> str:
             f"{subject} is encrypted or depends on another file; make a plain copy with `qemu-img convert`",
         )
     return "qcow2"
+
+
+def existing_disk_format(head: bytes, path: str) -> str:
+    """Any other kind of file would reach the guest as a raw disk, and be written over."""
+    if head.startswith((VMDK, VHDX, *(magic for magics in _NOT_DISKS.values() for magic in magics))) or is_tar(head):
+        raise HostError(Code.INVALID, f"disks: {path} is no qcow2 or raw disk; unpack it, or convert it with qemu-img")
+    return disk_format(head, f"disks: {path}")
+
+
+def size_in_header(head: bytes) -> int | None:
+    """As a guest sees it, for the formats that begin with it."""
+    if head.startswith(VMDK):
+        return in_mib(struct.unpack_from("<Q", head, 12)[0] * _SECTOR)
+    return qcow2_size(head) if head.startswith(QCOW2) else None
 
 
 def inspect_image(head: bytes, length: int, label: str) -> DiskImage:

@@ -93,18 +93,22 @@ class ImageCache:
     def claim(self, version: str, pool: str, user: str) -> CachedImage | None:
         """`version` may be a digest."""
         with locked(self._context.state_folder, "images"):
-            for entry in self._entries():
-                if (
-                    "digest" in entry
-                    and (version == entry["digest"] or file_name(version) == entry["version"])
-                    and self._storage.pool_of(entry["path"]) == pool
-                    and self._storage.exists(entry["path"])
-                    and self._is_unchanged(entry)
-                ):
+            for entry in self.copies(version, pool):
+                if self._is_unchanged(entry):
                     entry["users"].append(user)
                     write_json(self._file(entry), entry)
                     return entry
         return None
+
+    def copies(self, version: str, pool: str) -> Iterator[CachedImage]:
+        for entry in filter(None, self._entries()):
+            if (
+                "digest" in entry
+                and (version == entry["digest"] or file_name(version) == entry["version"])
+                and self._storage.pool_of(entry["path"]) == pool
+                and self._storage.exists(entry["path"])
+            ):
+                yield entry
 
     def used_by(self, user: str) -> CachedImage | None:
         with locked(self._context.state_folder, "images"):

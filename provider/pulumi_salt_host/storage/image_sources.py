@@ -2,6 +2,7 @@
 
 import base64
 import http.client
+import itertools
 import os
 import posixpath
 import ssl
@@ -56,6 +57,9 @@ class Source(Protocol):
 
     def open(self) -> AbstractContextManager[Content]: ...
 
+    def beginning(self, count: int) -> tuple[bytes, int | None]:
+        """That many bytes, and the length of the whole. The rest is not fetched."""
+
 
 class _File:
     def __init__(self, path: str) -> None:
@@ -79,6 +83,10 @@ class _File:
             ) from None
         with open(descriptor, "rb") as file:
             yield Content(file, os.fstat(descriptor).st_size, self.label)
+
+    def beginning(self, count: int) -> tuple[bytes, int | None]:
+        with self.open() as content:
+            return content.file.read(count), content.length
 
 
 def _proxies(opts: Mapping[str, Any], server: str) -> dict[str, str] | None:
@@ -148,8 +156,15 @@ class _Web:
         with self._request("GET") as response:
             yield Content(response, response.length, self.label)
 
-    def _request(self, method: str) -> http.client.HTTPResponse:
-        request = urllib.request.Request(self._url, method=method)
+    def beginning(self, count: int) -> tuple[bytes, int | None]:
+        """A server that knows no ranges is hung up on."""
+        with self._request("GET", Range=f"bytes=0-{count - 1}") as response:
+            length = response.headers.get("Content-Range", f"/{response.length}").rpartition("/")[2]
+            chunks = itertools.islice(Content(response, None, self.label).chunks(), count // _CHUNK_BYTES)
+            return b"".join(chunks), int(length) if length.isdigit() else None
+
+    def _request(self, method: str, **headers: str) -> http.client.HTTPResponse:
+        request = urllib.request.Request(self._url, method=method, headers=headers)
         if self._credentials:
             login = base64.b64encode(urllib.parse.unquote_to_bytes(self._credentials)).decode()
             request.add_unredirected_header("Authorization", f"Basic {login}")
@@ -185,6 +200,25 @@ class _SaltFile:
                 raise self._missing()
             with open(path, "rb") as file:
                 yield Content(file, os.path.getsize(path), self.label)
+
+    def beginning(self, count: int) -> tuple[bytes, int | None]:
+        """In the pieces that Salt's file client asks for, since it has no call for a part of a file."""
+        import salt.fileclient
+        import salt.utils.url
+
+        opts, head = dict(self._context.opts), b""
+        path, saltenv = salt.utils.url.parse(self.label)
+        file = {"path": path, "saltenv": saltenv or opts.get("saltenv") or "base"}
+        with FILE_CLIENT, salt.fileclient.get_file_client(opts) as client:
+            if not (found := client.channel.send({**file, "cmd": "_file_find"})).get("path"):
+                raise self._missing()
+            while len(head) < count:
+                served = client.channel.send({**file, "cmd": "_serve_file", "loc": len(head)}, raw=True)
+                if not (piece := served.get("data") or served.get(b"data")):
+                    break
+                head += piece
+        status = found.get("stat", [])
+        return head[:count], status[stat.ST_SIZE] if len(status) > stat.ST_SIZE else None
 
     def _missing(self) -> HostError:
         return HostError(Code.INVALID, f"image: Salt's file server has no {self.label}; put it under file_roots")

@@ -36,6 +36,10 @@ _DISK_MEMBER = re.compile(
 )
 
 
+class Incomplete(HostError):
+    """The file ends too early, or lacks its disk."""
+
+
 class _Stream(io.RawIOBase):
     def __init__(self, chunks: Chunks) -> None:
         self._chunks = chunks
@@ -71,8 +75,8 @@ class Unpacker:
 
     def disk(self, chunks: Chunks) -> Chunks:
         """In whichever format it has."""
-        head, chunks = _peeked(self._decompressed(chunks))
-        return self._decompressed(self._only_disk(chunks)) if formats.is_tar(head) else chunks
+        head, chunks = _peeked(self.decompressed(chunks))
+        return self.decompressed(self._only_disk(chunks)) if formats.is_tar(head) else chunks
 
     def disk_for_qemu(self, chunks: Chunks) -> Chunks:
         """As qcow2, unless it is that or raw already."""
@@ -102,9 +106,9 @@ class Unpacker:
             yield file
 
     def _damaged(self, reason: object) -> HostError:
-        return HostError(Code.INVALID, f"image: {self.label} is damaged ({reason}); fetch it again")
+        return Incomplete(Code.INVALID, f"image: {self.label} is damaged ({reason}); fetch it again")
 
-    def _decompressed(self, chunks: Chunks) -> Chunks:
+    def decompressed(self, chunks: Chunks) -> Chunks:
         head, chunks = _peeked(chunks)
         if head.startswith(formats.ZSTD):
             yield from self._through_zstd(chunks)
@@ -146,4 +150,4 @@ class Unpacker:
         for _ in chunks:
             pass
         if count != 1:
-            raise HostError(Code.INVALID, f"image: {self.label} holds {count} disks; give an OVA or archive with one")
+            raise Incomplete(Code.INVALID, f"image: {self.label} holds {count} disks; give an OVA or archive with one")

@@ -47,7 +47,12 @@ async def _leftovers(
     """Disks and minion keys without their guests."""
     alive = {guest["id"] for guest in guests_in(answers.found)}
     found = [
-        {"host": host, "kind": "disk", "name": path, "owner": remains["owner"]}
+        {
+            "host": host,
+            "kind": "kept disk" if remains.get("isKept") else "disk",
+            "name": path,
+            "owner": remains["owner"],
+        }
         for host, surveys in answers.found.items()
         for survey in surveys
         for remains in survey.get("remains", [])

@@ -84,6 +84,7 @@ def _parser() -> argparse.ArgumentParser:
         epilog="Exit 0: no change. 1: an error, or a silent host. 2: changes or drift. 3: above --max-impact.",
     )
     summing.add_argument("file", nargs="?", default="-", help="the preview (default: standard input)")
+    summing.add_argument("--state", metavar="EXPORT", help="the stack's `pulumi stack export` (default: it is run)")
     summing.add_argument("--max-impact", type=str.upper, choices=Impact.__members__, help="exit with 3 above this")
     return parser
 
@@ -105,7 +106,7 @@ async def _ask_salt(arguments: argparse.Namespace) -> bool:
 
 def _run(arguments: argparse.Namespace) -> int:
     if arguments.command == "summary":
-        return summary(arguments.file, Impact.__members__.get(arguments.max_impact), arguments.json)
+        return summary(arguments.file, arguments.state, Impact.__members__.get(arguments.max_impact), arguments.json)
     if arguments.command == "install" and arguments.to:
         write_to(arguments.to, arguments.json)
         return 0

@@ -3,22 +3,29 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from enum import IntEnum
 from typing import Any
 
 from pulumi_salt_host.plan.rules import Impact
+from pulumi_salt_provider.cli.pending import pending_deletions
 from pulumi_salt_provider.cli.reading import read_pulumi_json
 from pulumi_salt_provider.errors import ProviderError
+from pulumi_salt_provider.fleet.placement import PLACED
+from pulumi_salt_provider.framework.drift import DRIFT
 from pulumi_salt_provider.models import urns
 from pulumi_salt_provider.models.tokens import PACKAGE
 
 Step = Mapping[str, Any]
 
 _TOLD = re.compile(rf"(?:warning: )?({'|'.join(Impact.__members__)}): (.*)", re.DOTALL)
+_WRAPPING = re.compile(
+    r"^(error: |warning: )?(Preview failed: )?(refreshing urn:\S+: )?(\S+ resource '.*?' has a problem: )?"
+)
+_AFTERMATH = re.compile(r"Resource monitor has terminated|preview failed$|an unhandled error occurred: Program exited")
 _COLOURS = re.compile(r"<\{%.*?%\}>|\x1b\[[0-9;]*m")
-_ORDER = ("DELETE", *reversed(Impact.__members__), "UPDATE", "IMPORT", "CREATE", "FORGET", "DRIFT")
+_ORDER = ("DELETE", *reversed(Impact.__members__), "UPDATE", "IMPORT", "CREATE", "FORGET", DRIFT)
 _UNCHANGED = ("same", "refresh", "read", "read-replacement", "discard", "discard-replaced")
 
 
@@ -37,6 +44,8 @@ class Row:
     change: str
     impact: str
     drifted: bool
+    drift: str = ""
+    """What a refresh found changed by hand."""
 
 
 def _text(diagnostic: Mapping[str, Any]) -> str:
@@ -50,26 +59,17 @@ def _host(steps: list[Step]) -> str:
     return next((host for host in hosts if isinstance(host, str) and not host.startswith("04da6b54-")), "")
 
 
-def _drifted(steps: list[Step]) -> list[str]:
-    """The inputs that a refresh found changed. Its own step has the state from before it, and the next step after."""
-    states = [step["oldState"].get("inputs", {}) for step in steps if step.get("oldState")]
-    if steps[0]["op"] != "refresh" or len(states) < 2:
-        return []
-    old, new = states[:2]
-    return sorted(name for name in old | new if old.get(name) != new.get(name) and not name.startswith("__"))
-
-
-def _impact_and_change(steps: list[Step], told: re.Match[str] | None, drifted: list[str]) -> tuple[str, str] | None:
+def _impact_and_change(steps: list[Step], told: re.Match[str] | None, drift: str) -> tuple[str, str] | None:
     changing = [step for step in steps if step["op"] not in _UNCHANGED]
     operations = {step["op"] for step in changing}
     names = ", ".join(sorted({name for step in changing for name in step.get("diffReasons") or []}))
     if operations and operations <= {"delete", "delete-replaced"}:
+        deleted = "it is deleted" if "delete" in operations else "the old one of an earlier replacement is deleted"
         is_retained = any((step.get("oldState") or {}).get("retainOnDelete") for step in changing)
-        return ("FORGET", "it leaves the stack, and is kept") if is_retained else ("DELETE", "it is deleted")
+        return ("FORGET", "it leaves the stack, and is kept") if is_retained else ("DELETE", deleted)
     if operations & {"replace", "create-replacement"} and "import-replacement" not in operations:
-        return "REPLACE", told[2] if told and told[
-            1
-        ] == "REPLACE" else f"the engine replaces it{names and f': {names}'}"
+        forced = f"the engine replaces it{names and f': {names}'}"
+        return "REPLACE", told[2] if told and told[1] == "REPLACE" else forced
     if told:
         return told[1], told[2]
     if "create" in operations:
@@ -79,33 +79,72 @@ def _impact_and_change(steps: list[Step], told: re.Match[str] | None, drifted: l
         return "IMPORT", "it is imported"
     if operations:
         return "UPDATE", names or "it is updated"
-    return ("DRIFT", f"{', '.join(drifted)} changed") if drifted else None
+    return (DRIFT, f"changed by hand: {drift}") if drift else None
 
 
-def rows_of(preview: Mapping[str, Any]) -> Iterator[Row]:
+def _said(preview: Mapping[str, Any], beginning: str) -> dict[str, str]:
+    """The rest of each of the provider's lines that begins so, by URN."""
+    lines = ((line.get("urn"), _text(line)) for line in preview.get("diagnostics") or [])
+    return {urn: text.removeprefix(beginning) for urn, text in lines if text.startswith(beginning)}
+
+
+def rows_of(preview: Mapping[str, Any], pending: Sequence[Step] = ()) -> Iterator[Row]:
     steps: dict[str, list[Step]] = defaultdict(list)
     for step in preview.get("steps") or []:
-        steps[step["urn"]].append(step)
+        # With --show-replacement-steps, the engine shows the deletions that were put off.
+        if step["op"] != "delete-replaced" or not any(_is_same_entry(step, other) for other in pending):
+            steps[step["urn"]].append(step)
     lines = ((line.get("urn"), _TOLD.fullmatch(_text(line))) for line in preview.get("diagnostics") or [])
     told = {urn: match for urn, match in lines if match}
-    for urn, its_steps in steps.items():
-        kind, drifted = urns.kind_of(urn), _drifted(its_steps)
-        is_the_engines = kind == "pulumi:pulumi:Stack" or (
-            kind.startswith("pulumi:") and urns.name_of(urn).startswith("default")
+    drifts, placed = _said(preview, f"{DRIFT}: "), _said(preview, PLACED)
+    for step in pending:
+        yield from _row(step["urn"], [step], None, "", "")
+    for urn in steps | drifts:
+        drift = drifts.get(urn) or _drift_of_another_provider(steps[urn])
+        yield from _row(urn, steps[urn], told.get(urn), drift, placed.get(urn, ""))
+
+
+def _is_same_entry(step: Step, other: Step) -> bool:
+    return (step["urn"], step["oldState"].get("id")) == (other["urn"], other["oldState"].get("id"))
+
+
+def _drift_of_another_provider(steps: list[Step]) -> str:
+    """A refresh's own step has the state from before it, and the next step that from after."""
+    states = [
+        step["oldState"].get("inputs", {})
+        for step in steps
+        if step.get("oldState") and not step["oldState"].get("delete")
+    ]
+    if len(states) < 2 or steps[0]["op"] != "refresh":
+        return ""
+    old, new = states[:2]
+    names = sorted(name for name in old | new if old.get(name) != new.get(name) and not name.startswith("__"))
+    return "; ".join(f"{name} changed" for name in names)
+
+
+def _row(urn: str, steps: list[Step], told: re.Match[str] | None, drift: str, host: str) -> Iterator[Row]:
+    kind, name = urns.kind_of(urn), urns.name_of(urn)
+    is_the_engines = kind == "pulumi:pulumi:Stack" or (kind.startswith("pulumi:") and name.startswith("default"))
+    if not is_the_engines and (found := _impact_and_change(steps, told, drift)):
+        drift = "" if found[0] == "CREATE" else drift
+        yield Row(
+            name, kind.removeprefix(f"{PACKAGE}:index:"), host or _host(steps), found[1], found[0], bool(drift), drift
         )
-        if not is_the_engines and (found := _impact_and_change(its_steps, told.get(urn), drifted)):
-            kind = kind.removeprefix(f"{PACKAGE}:index:")
-            yield Row(urns.name_of(urn), kind, _host(its_steps), found[1], found[0], bool(drifted))
 
 
 def _remarks(preview: Mapping[str, Any], severity: str) -> list[str]:
-    return [
-        (f"{urns.name_of(line['urn'])}: " if line.get("urn") else "") + _text(line).removeprefix(f"{severity}: ")
-        for line in preview.get("diagnostics") or []
-        if line.get("severity") == severity and not _TOLD.fullmatch(_text(line))
+    """Each once, and without the engine's own words unless it has no others."""
+    remarks = {}
+    for line in preview.get("diagnostics") or []:
+        text, urn = _WRAPPING.sub("", _text(line)), line.get("urn", "")
         # Only a resource's warnings are about the change.
-        if severity == "error" or f"{PACKAGE}:index:" in line.get("urn", "")
-    ]
+        is_relevant = severity == "error" or f"{PACKAGE}:index:" in urn
+        if line.get("severity") == severity and is_relevant and not _TOLD.fullmatch(text):
+            # The last line of a program's traceback has the cause.
+            text = f"the program failed: {text.splitlines()[-1]}" if "Traceback (most recent" in text else text
+            is_named = urn and urns.kind_of(urn) != "pulumi:pulumi:Stack"
+            remarks[f"{urns.name_of(urn)}: {text}" if is_named else text] = bool(_AFTERMATH.match(text))
+    return [remark for remark, is_aftermath in remarks.items() if not is_aftermath] or list(remarks)
 
 
 def _escaped(text: str) -> str:
@@ -119,7 +158,7 @@ def _markdown(rows: list[Row], errors: list[str], warnings: list[str], above: li
         parts.append(f"**Above {limit.name}:** {_escaped(', '.join(row.resource for row in above))}")
     lines = ["| Resource | Host | Change | Impact |", "| --- | --- | --- | --- |"]
     for row in rows:
-        change = row.change + (" (it has drifted)" if row.drifted and row.impact != "DRIFT" else "")
+        change = row.change + (f" (changed by hand: {row.drift})" if row.drifted and row.impact != DRIFT else "")
         is_grave = _ORDER.index(row.impact) <= _ORDER.index("WIPE")
         cells = map(_escaped, (f"{row.resource} ({row.type})", row.host, change))
         lines.append(f"| {' | '.join(cells)} | {f'**{row.impact}**' if is_grave else row.impact} |")
@@ -130,13 +169,19 @@ def _markdown(rows: list[Row], errors: list[str], warnings: list[str], above: li
     return "\n\n".join(filter(None, [*parts, "\n".join(remarks)]))
 
 
-def summary(path: str, limit: Impact | None, as_json: bool) -> Verdict:
+def summary(path: str, state_file: str | None, limit: Impact | None, as_json: bool) -> Verdict:
     preview = read_pulumi_json(path, "pulumi preview --json", "steps", "diagnostics", "changeSummary")
     try:
-        rows = sorted(rows_of(preview), key=lambda row: (_ORDER.index(row.impact), row.resource))
+        pending = pending_deletions(preview.get("steps") or [], state_file)
+        rows = sorted(rows_of(preview, pending or []), key=lambda row: (_ORDER.index(row.impact), row.resource))
         errors, warnings = _remarks(preview, "error"), _remarks(preview, "warning")
     except (LookupError, TypeError, AttributeError):
         raise ProviderError("that is not the output of `pulumi preview --json`") from None
+    if pending is None:
+        warnings.append(
+            "the stack's state could not be read, so a deletion that an earlier `up` put off would be missing here. "
+            "Run this where `pulumi stack export` works, or give that output with --state"
+        )
     above = [row for row in rows if limit is not None and Impact.__members__.get(row.impact, Impact.LIVE) > limit]
     if as_json:
         print(json.dumps({"changes": list(map(asdict, rows)), "errors": errors, "warnings": warnings}, indent=2))

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pulumi_salt_host.plan.cloud_names import id_in
 from pulumi_salt_host.protocol.errors import HostError
 from pulumi_salt_host.protocol.messages import Catalog, CloudCatalog
-from pulumi_salt_provider.errors import InvalidInputs, ProviderError
-from pulumi_salt_provider.fleet.flavors import Flavors, KnownFlavor, has_secret_name
+from pulumi_salt_provider.errors import InvalidInputs
+from pulumi_salt_provider.fleet.flavors import Flavors, KnownFlavor, NoSuchFlavor, has_secret_name
 from pulumi_salt_provider.fleet.hosts import Hosts
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
 
@@ -37,7 +37,7 @@ class CloudFlavors(Flavors):
         try:
             return flavors[id_in(names, id_or_name, "flavor")]
         except HostError as error:
-            raise ProviderError(error.message) from None
+            raise NoSuchFlavor(error.message) from None
 
 
 class Clouds:
@@ -60,6 +60,7 @@ class Clouds:
             raise InvalidInputs(("host", "it is no cloud; give one as ENDPOINT@MINION, or leave host out"))
         description = await self._hosts.describe(host)
         listed: Catalog = {"machine": description["machine"], "flavors": cloud["flavors"], "configured": {}}
+        listed["unconfirmed"] = cloud.get("unconfirmed", [])
         return self._flavors.setdefault(
             listed["machine"], CloudFlavors(self._dispatcher, listed, description["driver"])
         )

@@ -25,6 +25,10 @@ _BUILT_IN = {
 }
 
 
+class NoSuchFlavor(ProviderError):
+    pass
+
+
 def has_secret_name(flavor: KnownFlavor) -> bool:
     return ["name"] in flavor.get("secretPaths", [])
 
@@ -101,4 +105,4 @@ class Flavors:
                 return _usable(found)
         names = {flavor["name"] for flavor in flavors if isinstance(flavor["name"], str)}
         names -= {flavor["name"] for flavor in flavors if has_secret_name(flavor)}
-        raise ProviderError(f'there is no flavor "{id_or_name}". {nearest(id_or_name, names)}')
+        raise NoSuchFlavor(f'there is no flavor "{id_or_name}". {nearest(id_or_name, names)}')

@@ -16,7 +16,6 @@ from pulumi_salt_host.protocol.messages import (
     PeerAnswers,
     SharedFile,
 )
-from pulumi_salt_host.protocol.operations import APPLY
 from pulumi_salt_host.protocol.words import quoted
 from pulumi_salt_provider.errors import ProviderError
 from pulumi_salt_provider.transport.caller import Caller
@@ -104,13 +103,13 @@ class Hosts:
             )
         return self._only(running or found, guest_id)
 
-    async def write(self, host: str, item: Item, on_progress: Callable[[str], None]) -> Any:
+    async def send(self, host: str, function: str, item: Item, on_progress: Callable[[str], None]) -> Any:
         """A host that may share a file with others has them asked before it deletes or attaches that."""
         if not self._dispatcher.adapter.is_embedded:
             item["peers"] = {"files": {}, "silent": {}}
         while True:
             try:
-                return await self._dispatcher.call(host, APPLY, item, on_progress)
+                return await self._dispatcher.call(host, function, item, on_progress)
             except HostError as error:
                 if error.code is not Code.SHARED:
                     raise

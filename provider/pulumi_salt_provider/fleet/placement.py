@@ -9,6 +9,8 @@ from pulumi_salt_provider.errors import InvalidInputs
 # So that containers without a limit do not all go to one host.
 _LEAST_WEIGHT = 64
 _NAMES_SHOWN = 10
+# `pulumi-salt summary` reads the host after it.
+PLACED = "it is placed on "
 
 
 @dataclass(frozen=True)

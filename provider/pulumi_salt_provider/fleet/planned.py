@@ -1,7 +1,7 @@
 """What this run makes on hosts, or in a preview would make. It holds for the resources that come after."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, Literal, cast
 
 from pulumi_salt_host.protocol.messages import HostDescription
@@ -12,13 +12,21 @@ Offer = Literal["networks", "bridges", "pools"]
 class Planned:
     def __init__(self) -> None:
         self._offers: dict[str, dict[Offer, set[str]]] = defaultdict(lambda: defaultdict(set))
-        self.changed: set[str] = set()
-        """The ids and names of the guests that a preview has changed."""
+        self.changed: dict[str, object] = {}
+        """The power state of each guest that a preview has made or changed, by its id and by its name."""
+        self.given_up: set[tuple[str, str]] = set()
+        """The names and disk paths that a preview has taken from guests, each with its host."""
+        self.replacements: dict[str, Callable[[], Awaitable[None]]] = {}
+        """By URN: the whole validation of each that is made only after a deletion."""
         self.replaced: set[str] = set()
 
     def note(self, host: str, offer: Offer, names: Iterable[str]) -> None:
         """A host goes by its name or by its fingerprint."""
         self._offers[host][offer].update(names)
+
+    def offers(self, offer: Offer) -> set[str]:
+        """On any host."""
+        return {name for offers in self._offers.values() for name in offers.get(offer, ())}
 
     def over(self, description: HostDescription, host: str = "") -> HostDescription:
         whole: dict[str, Any] = dict(description)

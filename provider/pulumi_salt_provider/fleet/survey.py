@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
-from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.errors import SILENCE, Code, HostError
 from pulumi_salt_host.protocol.survey import DriverSurvey, MinionSurvey, Targeted
 from pulumi_salt_host.salt import surveying
 from pulumi_salt_host.salt.master.targets import resolve_target
@@ -108,7 +108,7 @@ class Survey:
                 async with turns:
                     answer = await question(self._dispatcher.at(minion), expression)
             except HostError as error:
-                if error.code in (Code.UNREACHABLE, Code.TIMEOUT):
+                if error.code in SILENCE:
                     answers.silent.append(minion)
                 else:
                     answers.failed[minion] = error.message.removeprefix(f'host "{minion}": ')

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from pulumi_salt_host.plan.planner import Step, property_step
 from pulumi_salt_host.plan.rules import Impact
+from pulumi_salt_provider.framework.drift import shown
 from pulumi_salt_provider.framework.naming import filled
 from pulumi_salt_provider.framework.resource import Request, Services, Stored
 from pulumi_salt_provider.framework.values import Path, Values, to_mib
@@ -62,10 +63,7 @@ class Handler(ABC):
             if value == live.get(name):
                 continue
             before, after = old.outputs.plain.get(name, "none"), news.plain[name]
-            is_short = all(isinstance(side, str | int) and len(str(side)) < _SHOWN for side in (before, after))
-            summary = (
-                f"{name} {_shown(before)} → {_shown(after)}" if is_short and name not in secret else f"{name} changes"
-            )
+            summary = shown(name, before, after, name in secret) or f"{name} changes"
             summary = f"{name} is not known yet, at worst" if name in news.unknown else summary
             on_change = properties_of(self.model)[name].on_change or OnChange(Impact.LIVE)
             steps.append(property_step(name, summary, on_change.impact, on_change.reason, name in news.unknown))
@@ -73,6 +71,9 @@ class Handler(ABC):
 
     async def validate(self, request: Request, inputs: Values, old: Stored, may_write: bool) -> None:  # noqa: B027
         """Needed where a replacement's deletion can lose anything."""
+
+    async def preview_create(self, request: Request, inputs: Values) -> None:  # noqa: B027
+        """Refuses what `create` would, as far as the inputs are known."""
 
     @abstractmethod
     async def create(self, request: Request, inputs: Values) -> Live:
@@ -99,15 +100,12 @@ class Handler(ABC):
         """What a preview expects of the properties that are given."""
         return wanted
 
+    def comparable(self, stored: Stored) -> dict[str, Any]:
+        """What is drift when a refresh changes it."""
+        return stored.outputs.public
+
     def identity(self, stored: Stored) -> str:
         return stored.id
 
     def foresee(self, request: Request, object_id: str, outputs: Values | None) -> None:  # noqa: B027
         """Tells later resources of a write, real or previewed. None is a deletion."""
-
-
-_SHOWN = 60
-
-
-def _shown(value: object) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value) or '""'

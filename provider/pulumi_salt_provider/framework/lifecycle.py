@@ -3,10 +3,11 @@
 import secrets
 from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 
 from pulumi_salt_host.protocol.errors import HostError
 from pulumi_salt_provider.errors import ProviderError
-from pulumi_salt_provider.framework import open_secrets, undelivered
+from pulumi_salt_provider.framework import drift, open_secrets, undelivered
 from pulumi_salt_provider.framework.naming import Naming
 from pulumi_salt_provider.framework.resource import (
     FACTS,
@@ -18,6 +19,8 @@ from pulumi_salt_provider.framework.resource import (
     Stored,
 )
 from pulumi_salt_provider.framework.values import Values
+from pulumi_salt_provider.models import urns
+from pulumi_salt_provider.transport.once import Once
 
 
 def _stamped(outputs: Values, entry: str) -> Values:
@@ -30,6 +33,8 @@ class Lifecycle:
     def __init__(self, resource: Resource) -> None:
         self._resource = resource
         self._guard = resource.services.delete_guard
+        self._replacements = resource.services.planned.replacements
+        self._validations = Once()
         self._checked: set[str] = set()
         # By URN: what goes before its replacement is made, and the inputs of what is still to be made.
         self._deleted_first: dict[str, Stored] = {}
@@ -42,9 +47,10 @@ class Lifecycle:
         self._checked.add(request.urn)
         if not olds.plain:
             self._unmade[request.urn] = inputs
-            # Already now, for the preview, and since the engine may delete its dependants first.
+            # The engine deletes its dependants first, and those may be another provider's.
             if (old := self._deleted_first.get(request.urn)) and not inputs.unknown:
                 await self._validate(request, inputs, old, may_write=False)
+                self._replacements[request.urn] = partial(self._validate_once, request, inputs, old)
         return inputs
 
     async def diff(self, request: Request, old: Stored, news: Values, ignored: Collection[str]) -> Difference:
@@ -64,7 +70,8 @@ class Lifecycle:
     async def create(self, request: Request, inputs: Values, preview: bool) -> tuple[str, Values]:
         self._unmade.pop(request.urn, None)
         if preview:
-            return "", self._resource.preview_create(request, inputs)
+            return "", await self._resource.preview_create(request, inputs)
+        self._replacements.pop(request.urn, None)
         entry = secrets.token_hex(8)
         try:
             resource_id, outputs = await self._resource.create(request, inputs)
@@ -79,6 +86,9 @@ class Lifecycle:
     async def read(self, request: Request, old: Stored) -> Stored | None:
         if old.facts:
             found = await self._resource.read(request, old)
+            outputs = (self._resource.comparable(side) for side in (old, found or old))
+            if news := drift.line(old, found, *outputs) if found else drift.GONE:
+                request.tell("info", news)
             return found and replace(found, outputs=_stamped(found.outputs, old.facts["entry"]))
         found = await self._resource.adopt(request, old.id)
         self._claim(request, found := replace(found, outputs=_stamped(found.outputs, secrets.token_hex(8))))
@@ -88,10 +98,9 @@ class Lifecycle:
     async def update(
         self, request: Request, old: Stored, news: Values, ignored: Collection[str], preview: bool
     ) -> Values:
+        update = self._resource.preview_update if preview else self._resource.update
         try:
-            if preview:
-                return _stamped(self._resource.preview_update(request, old, news, ignored), old.facts["entry"])
-            return _stamped(await self._resource.update(request, old, news, ignored), old.facts["entry"])
+            return _stamped(await update(request, old, news, ignored), old.facts["entry"])
         except PartialFailure as failure:
             failure.outputs = _stamped(failure.outputs, old.facts["entry"])
             raise
@@ -104,11 +113,19 @@ class Lifecycle:
             return
         # No Diff hears of `deleteBeforeReplace` or `--replace`.
         if request.urn in self._unmade:
-            await self._validate(request, self._unmade[request.urn], old, may_write=True)
+            await self._validate_once(request, self._unmade[request.urn], old)
+        for urn, validate in list(self._replacements.items()):
+            try:
+                await validate()
+            except ProviderError as error:
+                raise ProviderError(f'not deleted, since it may make way for "{urns.name_of(urn)}": {error}') from None
         await self._resource.delete(request, old)
 
     def _claim(self, request: Request, stored: Stored) -> None:
         self._guard.claim(request.kind, self._resource.identity(stored), stored.facts["entry"])
+
+    async def _validate_once(self, request: Request, inputs: Values, old: Stored) -> None:
+        await self._validations.ask(request.urn, lambda: self._validate(request, inputs, old, may_write=True))
 
     async def _validate(self, request: Request, inputs: Values, old: Stored, may_write: bool) -> None:
         try:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from pulumi_salt_host.plan.planner import Plan, Step, property_step
-from pulumi_salt_host.plan.rules import Impact
+from pulumi_salt_host.plan.rules import BOOKKEEPING, Impact
 from pulumi_salt_host.plan.unknowns import UNKNOWN
 from pulumi_salt_host.protocol.errors import HostError
 from pulumi_salt_provider.errors import ProviderError
@@ -14,7 +14,7 @@ from pulumi_salt_provider.framework import consent, undelivered
 from pulumi_salt_provider.framework.handler import Handler, Live
 from pulumi_salt_provider.framework.naming import Naming, filled, with_name
 from pulumi_salt_provider.framework.resource import FACTS, Difference, PartialFailure, Request, Resource, Stored
-from pulumi_salt_provider.framework.values import Values, respelt, to_text, with_secrets
+from pulumi_salt_provider.framework.values import Values, respelt, to_mib, to_text, with_secrets
 from pulumi_salt_provider.models.base import Mark
 from pulumi_salt_provider.models.shapes import marked, properties_of
 
@@ -55,16 +55,18 @@ class ObjectResource(Resource):
     async def validate(self, request: Request, inputs: Values, old: Stored, may_write: bool) -> None:
         await self._handler.validate(request, inputs, old, may_write)
 
-    def preview_create(self, request: Request, inputs: Values) -> Values:
+    async def preview_create(self, request: Request, inputs: Values) -> Values:
+        if not (undelivered.noted(request.urn) or request.urn in self.services.planned.replacements):
+            with request.advising_import(self._import_id(inputs)):
+                await self._handler.preview_create(request, inputs)
         self._handler.foresee(request, f"new {request.urn}", inputs)
         return Values(inputs.public | dict.fromkeys(filled(inputs), UNKNOWN), inputs.secret_paths)
 
     async def create(self, request: Request, inputs: Values) -> tuple[str, Values]:
-        names = (inputs.plain.get(name) for name in (*self._handler.named_within, "name"))
         if earlier := await self._undelivered(request, inputs):
             made = await self._handler.update(request, earlier, inputs, ())
         else:
-            with request.advising_import("/".join(filter(None, names))):
+            with request.advising_import(self._import_id(inputs)):
                 made = await self._handler.create(request, inputs)
         with undelivered.confirming(request.urn, made.id, lambda: self.services.dispatcher.is_cancelled):
             made = await self._handler.confirm(request, made, inputs)
@@ -88,7 +90,7 @@ class ObjectResource(Resource):
         inputs = live.inputs or Values(to_text(self._model, given), secret)
         return Stored(live.id, inputs, self._outputs(live, inputs, Values(), is_imported=True))
 
-    def preview_update(self, request: Request, old: Stored, news: Values, ignored: Collection[str]) -> Values:
+    async def preview_update(self, request: Request, old: Stored, news: Values, ignored: Collection[str]) -> Values:
         wanted = self._handler.wanted(news, [*ignored, *filled(news)])
         plain = {name: value for name, value in old.outputs.plain.items() if name not in self._settings}
         plain |= respelt(self._model, self._handler.after_update(old, wanted), news) | self._settings_of(news)
@@ -105,6 +107,15 @@ class ObjectResource(Resource):
     def identity(self, stored: Stored) -> str:
         return self._handler.identity(stored)
 
+    def comparable(self, stored: Stored) -> dict[str, Any]:
+        own = {name: value for name, value in self._handler.comparable(stored).items() if name not in self._settings}
+        return to_mib(self._model, own)
+
+    def _import_id(self, inputs: Values) -> str:
+        return "/".join(
+            str(inputs.plain[name]) for name in (*self._handler.named_within, "name") if name in inputs.plain
+        )
+
     def _recorded(self, old: Stored, news: Values, steps: list[Step]) -> list[Step]:
         """What changes in the state alone."""
         before, after, is_imported = self._settings_of(old.inputs), self._settings_of(news), old.facts.get("imported")
@@ -113,7 +124,7 @@ class ObjectResource(Resource):
         if self.services.updates_after_import or not is_imported:
             notes |= {name: f"{name} is marked secret" for name in sorted(news.exposed_in(old.outputs))}
         told = {step.change.property for step in steps}
-        return [property_step(name, note, reason="only recorded") for name, note in notes.items() if name not in told]
+        return [property_step(name, note, reason=BOOKKEEPING) for name, note in notes.items() if name not in told]
 
     async def _undelivered(self, request: Request, inputs: Values) -> Stored | None:
         """One that an earlier create made, and could not hand to the engine."""

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from pulumi_salt_host.plan.rules import Impact
-from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.errors import SILENCE, Code, HostError
 from pulumi_salt_provider.errors import InvalidInputs, ProviderError
+from pulumi_salt_provider.fleet.claims import Claims
 from pulumi_salt_provider.fleet.clouds import Clouds
 from pulumi_salt_provider.fleet.flavors import Flavors
 from pulumi_salt_provider.fleet.hosts import Hosts
@@ -42,6 +43,7 @@ class Services:
     rolling: Rolling
     keys: Keys
     planned: Planned
+    claims: Claims
     delete_guard: DeleteGuard
     max_impact: Impact | None
     updates_after_import: bool
@@ -73,6 +75,16 @@ class Request:
     def kind(self) -> str:
         """The token of its type."""
         return urns.kind_of(self.urn)
+
+    @contextmanager
+    def warning_of_silence(self) -> Iterator[None]:
+        """Surrounds a preview's validation, which an older host package or a narrower ACL lacks too."""
+        try:
+            yield
+        except HostError as error:
+            if error.code not in (*SILENCE, Code.INCOMPATIBLE, Code.FORBIDDEN):
+                raise
+            self.tell("warning", f"its host has not validated this, so `up` may still refuse it: {error.message}")
 
     @contextmanager
     def advising_import(self, import_id: str) -> Iterator[None]:
@@ -143,10 +155,13 @@ class Resource(ABC):
 
     @abstractmethod
     async def validate(self, request: Request, inputs: Values, old: Stored, may_write: bool) -> None:
-        """Has its host refuse a replacement that could not be made once the old one is gone."""
+        """Has its host refuse a replacement that could not be made once the old one is gone.
+
+        Without `may_write` this may be a preview, which makes no trial and downloads nothing.
+        """
 
     @abstractmethod
-    def preview_create(self, request: Request, inputs: Values) -> Values: ...
+    async def preview_create(self, request: Request, inputs: Values) -> Values: ...
 
     @abstractmethod
     async def create(self, request: Request, inputs: Values) -> tuple[str, Values]: ...
@@ -159,13 +174,17 @@ class Resource(ABC):
     async def adopt(self, request: Request, import_id: str) -> Stored: ...
 
     @abstractmethod
-    def preview_update(self, request: Request, old: Stored, news: Values, ignored: Collection[str]) -> Values: ...
+    async def preview_update(self, request: Request, old: Stored, news: Values, ignored: Collection[str]) -> Values: ...
 
     @abstractmethod
     async def update(self, request: Request, old: Stored, news: Values, ignored: Collection[str]) -> Values: ...
 
     @abstractmethod
     async def delete(self, request: Request, old: Stored) -> None: ...
+
+    @abstractmethod
+    def comparable(self, stored: Stored) -> dict[str, Any]:
+        """The outputs that change only when somebody changes them."""
 
     def identity(self, stored: Stored) -> str:
         """The same for two entries of this kind only if they stand for one thing."""

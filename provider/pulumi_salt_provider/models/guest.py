@@ -170,7 +170,7 @@ class Guest(Model):
     """Whether it starts with its host. True for a new guest if this is left out."""
 
     wait_for_ip: Annotated[bool | None, Mark.SETTING] = None
-    """Whether to wait until a running guest has an address: for 5 minutes, or the custom timeout."""
+    """Whether to wait until a running guest has an address of this boot: for 5 minutes, or the custom timeout."""
 
     shutdown_timeout: Annotated[Duration | None, Mark.SETTING] = None
     """How long a graceful stop may take. By default `2m`."""
@@ -197,7 +197,8 @@ class Guest(Model):
     """By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, for use as `image`."""
 
     max_impact: Annotated[Impact | None, Mark.SETTING] = None
-    """The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for."""
+    """The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for.
+    Pulumi's option `protect` stops deletions and replacements, but not a `WIPE`; this does."""
 
 
 class GuestOutputs(Model):
@@ -205,7 +206,8 @@ class GuestOutputs(Model):
     """The driver that manages it."""
 
     ip_addresses: list[str]
-    """Its addresses, NIC by NIC, IPv4 first, without link-local ones. Empty while it is stopped."""
+    """Its addresses, NIC by NIC, IPv4 first, without link-local ones. While it is stopped, only the
+    static ones."""
 
     mac_addresses: list[str]
     """The MAC address of each NIC."""

@@ -87,7 +87,7 @@ class VirtualMachine(Guest):
         Field(max_length=1024**2),
         GovernedBy.USER_DATA_POLICY,
     ] = None
-    """User data for cloud-init, up to 1 MiB."""
+    """User data for cloud-init, up to 1 MiB: as text, or in base64 with or without gzip."""
 
     ssh_keys: Annotated[list[SshKey] | None, Field(max_length=256)] = None
     """Public keys for the image's default user. cloud-init installs them at first boot."""

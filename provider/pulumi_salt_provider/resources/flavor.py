@@ -10,6 +10,7 @@ from pulumi_salt_host.drivers.registry import DRIVERS
 from pulumi_salt_host.guests.flavors import create_flavor, delete_flavor, update_flavor
 from pulumi_salt_host.plan.planner import property_step
 from pulumi_salt_host.plan.rules import Impact
+from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import SIZES
 from pulumi_salt_host.protocol.words import UUID, nearest
 from pulumi_salt_provider.errors import InvalidInputs, ProviderError
@@ -72,6 +73,15 @@ class FlavorHandler(Handler):
             await self.create(
                 request, Values(inputs.plain | ({"name": str(uuid.uuid4())} if is_taken else {}), inputs.secret_paths)
             )
+
+    async def preview_create(self, request: Request, inputs: Values) -> None:
+        if not (place := self._places.get(request.urn)):
+            return
+        # A create takes the place of an unconfirmed one.
+        unconfirmed = (await place.catalog()).get("unconfirmed", [])
+        for other in (flavor for flavor in await place.in_catalog() if flavor["flavorId"] not in unconfirmed):
+            if other["name"] == inputs.plain["name"] and "name" not in inputs.unknown:
+                raise HostError(Code.CONFLICT, f'name: the {place.source} already has a flavor "{other["name"]}"')
 
     async def create(self, request: Request, inputs: Values) -> Live:
         flavor_id, place = str(uuid.uuid4()), await self._at(inputs)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pulumi_salt_host.drivers.registry import DRIVERS
 from pulumi_salt_host.guests import snapshots
 from pulumi_salt_host.plan.planner import property_step
+from pulumi_salt_host.plan.rules import BOOKKEEPING
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import SnapshotList
 from pulumi_salt_host.protocol.words import nearest
@@ -63,7 +64,7 @@ class SnapshotHandler(Handler):
         ).steps
         for place, step in enumerate(steps):
             if step.change.property == "guest" and news.plain.get(_GUEST_ID) == own[0]:
-                steps[place] = property_step("guest", "guest is the same one by another name", reason="only recorded")
+                steps[place] = property_step("guest", "guest is the same one by another name", reason=BOOKKEEPING)
             elif step.change.property == "guest" and checked:
                 steps[place] = replace(step, consented=await self._goes_with_its_guest(old, news))
         return Changes(steps)
@@ -74,6 +75,15 @@ class SnapshotHandler(Handler):
             listed = await self._listed(wanted["host"], wanted["guest"])
             own = old.outputs.plain["name"] if listed["guestId"] == old.outputs.plain["guestId"] else None
             await self._at(request, wanted["host"], listed["driver"]).call(snapshots.validate_snapshot, wanted, own)
+
+    async def preview_create(self, request: Request, inputs: Values) -> None:
+        wanted = self.wanted(inputs)
+        if not inputs.unknown and wanted["guest"] not in self.services.planned.changed:
+            with request.warning_of_silence():
+                host = self._at(
+                    request, wanted["host"], (await self._listed(wanted["host"], wanted["guest"]))["driver"]
+                )
+                await host.call(snapshots.validate_snapshot, wanted, None, request.urn)
 
     async def create(self, request: Request, inputs: Values) -> Live:
         wanted, secret = self.wanted(inputs), sorted(inputs.secret & _MAY_BE_SECRET)

@@ -7,6 +7,7 @@ from typing import Any
 
 from pulumi_salt_host.drivers.registry import OWN_DRIVERS
 from pulumi_salt_host.plan.rules import Impact
+from pulumi_salt_provider.fleet.claims import Claims
 from pulumi_salt_provider.fleet.clouds import Clouds
 from pulumi_salt_provider.fleet.flavors import Flavors
 from pulumi_salt_provider.fleet.hosts import Hosts
@@ -50,6 +51,7 @@ def make_services(settings: dict[str, Any], engine_address: str, updates_after_i
         Rolling(dispatcher, survey),
         Keys(dispatcher, hosts),
         Planned(),
+        Claims(),
         DeleteGuard(engine_address),
         limit,
         updates_after_import,

@@ -7,6 +7,7 @@ from typing import Any
 from pulumi_salt_provider.errors import InvalidInputs
 from pulumi_salt_provider.models.provider import ProviderSettings
 from pulumi_salt_provider.models.validation import validate
+from pulumi_salt_provider.models.yaml_text import load_yaml
 from pulumi_salt_provider.transport.adapter import Adapter
 from pulumi_salt_provider.transport.channel import Patience
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
@@ -37,13 +38,10 @@ def chosen_way(settings: Mapping[str, Any]) -> str | None:
 def _from_file(environment: Mapping[str, str]) -> Any:
     if not (path := environment.get(_HOST_SETTINGS)):
         return {}
-    import yaml
-
     try:
-        content = yaml.safe_load(Path(path).read_bytes()) or {}
-    except (OSError, yaml.YAMLError) as error:
-        # Not YAML's own words, which quote the line.
-        reason = error.strerror if isinstance(error, OSError) else "it is not YAML"
+        content = load_yaml(Path(path).expanduser().read_bytes()) or {}
+    except (OSError, ValueError) as error:
+        reason = error.strerror if isinstance(error, OSError) else error
         raise InvalidInputs((_HOST_SETTINGS, f"cannot read {path}: {reason}")) from None
     if not isinstance(content, dict):
         raise InvalidInputs((_HOST_SETTINGS, f"{path} must hold what a minion has under `pulumi:`"))

@@ -5,11 +5,10 @@ import tempfile
 import threading
 import traceback
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 from pulumi_salt_host import loaders
-from pulumi_salt_host.core.context import default_state_folder
+from pulumi_salt_host.core.context import state_folder_of
 from pulumi_salt_host.core.files import make_folder
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.operations import READ
@@ -73,7 +72,7 @@ class EmbeddedAdapter:
 
         from pulumi_salt_host.salt.on_minion import EMIT
 
-        state_folder = make_folder(Path(self._settings.get("state_dir") or default_state_folder()))
+        state_folder = make_folder(state_folder_of(self._settings))
         cache = make_folder(state_folder / "salt")
         # No config file is read, and no grains are collected: they look names up on the network.
         opts = {

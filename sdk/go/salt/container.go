@@ -49,13 +49,13 @@ type Container struct {
 	ImageChecksum pulumi.StringPtrOutput `pulumi:"imageChecksum"`
 	// How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`.
 	ImageUpdatePolicy ImageUpdatePolicyPtrOutput `pulumi:"imageUpdatePolicy"`
-	// Its addresses, NIC by NIC, IPv4 first, without link-local ones. Empty while it is stopped.
+	// Its addresses, NIC by NIC, IPv4 first, without link-local ones. While it is stopped, only the static ones.
 	IpAddresses pulumi.StringArrayOutput `pulumi:"ipAddresses"`
 	// Lines for the end of its config, such as `lxc.environment = LANG=C`.
 	LxcConfig pulumi.StringArrayOutput `pulumi:"lxcConfig"`
 	// The MAC address of each NIC.
 	MacAddresses pulumi.StringArrayOutput `pulumi:"macAddresses"`
-	// The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for.
+	// The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for. Pulumi's option `protect` stops deletions and replacements, but not a `WIPE`; this does.
 	MaxImpact ImpactPtrOutput `pulumi:"maxImpact"`
 	// Memory, such as `2GiB`. Overrides the flavor's.
 	Memory pulumi.StringOutput `pulumi:"memory"`
@@ -99,7 +99,7 @@ type Container struct {
 	Unprivileged pulumi.BoolPtrOutput `pulumi:"unprivileged"`
 	// Virtual CPUs. Overrides the flavor's count.
 	Vcpus pulumi.IntOutput `pulumi:"vcpus"`
-	// Whether to wait until a running guest has an address: for 5 minutes, or the custom timeout.
+	// Whether to wait until a running guest has an address of this boot: for 5 minutes, or the custom timeout.
 	WaitForIp pulumi.BoolPtrOutput `pulumi:"waitForIp"`
 }
 
@@ -181,7 +181,7 @@ type containerArgs struct {
 	ImageUpdatePolicy *ImageUpdatePolicy `pulumi:"imageUpdatePolicy"`
 	// Lines for the end of its config, such as `lxc.environment = LANG=C`.
 	LxcConfig []string `pulumi:"lxcConfig"`
-	// The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for.
+	// The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for. Pulumi's option `protect` stops deletions and replacements, but not a `WIPE`; this does.
 	MaxImpact *Impact `pulumi:"maxImpact"`
 	// Memory, such as `2GiB`. Overrides the flavor's.
 	Memory *string `pulumi:"memory"`
@@ -219,7 +219,7 @@ type containerArgs struct {
 	Unprivileged *bool `pulumi:"unprivileged"`
 	// Virtual CPUs. Overrides the flavor's count.
 	Vcpus *int `pulumi:"vcpus"`
-	// Whether to wait until a running guest has an address: for 5 minutes, or the custom timeout.
+	// Whether to wait until a running guest has an address of this boot: for 5 minutes, or the custom timeout.
 	WaitForIp *bool `pulumi:"waitForIp"`
 }
 
@@ -257,7 +257,7 @@ type ContainerArgs struct {
 	ImageUpdatePolicy ImageUpdatePolicyPtrInput
 	// Lines for the end of its config, such as `lxc.environment = LANG=C`.
 	LxcConfig pulumi.StringArrayInput
-	// The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for.
+	// The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for. Pulumi's option `protect` stops deletions and replacements, but not a `WIPE`; this does.
 	MaxImpact ImpactPtrInput
 	// Memory, such as `2GiB`. Overrides the flavor's.
 	Memory pulumi.StringPtrInput
@@ -295,7 +295,7 @@ type ContainerArgs struct {
 	Unprivileged pulumi.BoolPtrInput
 	// Virtual CPUs. Overrides the flavor's count.
 	Vcpus pulumi.IntPtrInput
-	// Whether to wait until a running guest has an address: for 5 minutes, or the custom timeout.
+	// Whether to wait until a running guest has an address of this boot: for 5 minutes, or the custom timeout.
 	WaitForIp pulumi.BoolPtrInput
 }
 
@@ -416,7 +416,7 @@ func (o ContainerOutput) ImageUpdatePolicy() ImageUpdatePolicyPtrOutput {
 	return o.ApplyT(func(v *Container) ImageUpdatePolicyPtrOutput { return v.ImageUpdatePolicy }).(ImageUpdatePolicyPtrOutput)
 }
 
-// Its addresses, NIC by NIC, IPv4 first, without link-local ones. Empty while it is stopped.
+// Its addresses, NIC by NIC, IPv4 first, without link-local ones. While it is stopped, only the static ones.
 func (o ContainerOutput) IpAddresses() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *Container) pulumi.StringArrayOutput { return v.IpAddresses }).(pulumi.StringArrayOutput)
 }
@@ -431,7 +431,7 @@ func (o ContainerOutput) MacAddresses() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *Container) pulumi.StringArrayOutput { return v.MacAddresses }).(pulumi.StringArrayOutput)
 }
 
-// The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for.
+// The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for. Pulumi's option `protect` stops deletions and replacements, but not a `WIPE`; this does.
 func (o ContainerOutput) MaxImpact() ImpactPtrOutput {
 	return o.ApplyT(func(v *Container) ImpactPtrOutput { return v.MaxImpact }).(ImpactPtrOutput)
 }
@@ -541,7 +541,7 @@ func (o ContainerOutput) Vcpus() pulumi.IntOutput {
 	return o.ApplyT(func(v *Container) pulumi.IntOutput { return v.Vcpus }).(pulumi.IntOutput)
 }
 
-// Whether to wait until a running guest has an address: for 5 minutes, or the custom timeout.
+// Whether to wait until a running guest has an address of this boot: for 5 minutes, or the custom timeout.
 func (o ContainerOutput) WaitForIp() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *Container) pulumi.BoolPtrOutput { return v.WaitForIp }).(pulumi.BoolPtrOutput)
 }

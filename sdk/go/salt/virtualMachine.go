@@ -55,13 +55,13 @@ type VirtualMachine struct {
 	ImageChecksum pulumi.StringPtrOutput `pulumi:"imageChecksum"`
 	// How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`.
 	ImageUpdatePolicy ImageUpdatePolicyPtrOutput `pulumi:"imageUpdatePolicy"`
-	// Its addresses, NIC by NIC, IPv4 first, without link-local ones. Empty while it is stopped.
+	// Its addresses, NIC by NIC, IPv4 first, without link-local ones. While it is stopped, only the static ones.
 	IpAddresses pulumi.StringArrayOutput `pulumi:"ipAddresses"`
 	// On Nova: the key pair for the image's default user. Changing it needs a replacement.
 	KeyName pulumi.StringPtrOutput `pulumi:"keyName"`
 	// The MAC address of each NIC.
 	MacAddresses pulumi.StringArrayOutput `pulumi:"macAddresses"`
-	// The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for.
+	// The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for. Pulumi's option `protect` stops deletions and replacements, but not a `WIPE`; this does.
 	MaxImpact ImpactPtrOutput `pulumi:"maxImpact"`
 	// How far `memory` can grow without a reboot. By default four times `memory`, and at least 64 GiB.
 	MaxMemory pulumi.StringPtrOutput `pulumi:"maxMemory"`
@@ -103,13 +103,13 @@ type VirtualMachine struct {
 	SshKeys pulumi.StringArrayOutput `pulumi:"sshKeys"`
 	// The storage pool or datastore for a virtual machine's root disk. By default the host's.
 	StoragePool pulumi.StringPtrOutput `pulumi:"storagePool"`
-	// User data for cloud-init, up to 1 MiB.
+	// User data for cloud-init, up to 1 MiB: as text, or in base64 with or without gzip.
 	UserData pulumi.StringPtrOutput `pulumi:"userData"`
 	// How a change of `userData` is made. By default `REPLACE`, which must be set here or allowed by `maxImpact`.
 	UserDataUpdatePolicy UserDataUpdatePolicyPtrOutput `pulumi:"userDataUpdatePolicy"`
 	// Virtual CPUs. Overrides the flavor's count.
 	Vcpus pulumi.IntOutput `pulumi:"vcpus"`
-	// Whether to wait until a running guest has an address: for 5 minutes, or the custom timeout.
+	// Whether to wait until a running guest has an address of this boot: for 5 minutes, or the custom timeout.
 	WaitForIp pulumi.BoolPtrOutput `pulumi:"waitForIp"`
 }
 
@@ -197,7 +197,7 @@ type virtualMachineArgs struct {
 	ImageUpdatePolicy *ImageUpdatePolicy `pulumi:"imageUpdatePolicy"`
 	// On Nova: the key pair for the image's default user. Changing it needs a replacement.
 	KeyName *string `pulumi:"keyName"`
-	// The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for.
+	// The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for. Pulumi's option `protect` stops deletions and replacements, but not a `WIPE`; this does.
 	MaxImpact *Impact `pulumi:"maxImpact"`
 	// How far `memory` can grow without a reboot. By default four times `memory`, and at least 64 GiB.
 	MaxMemory *string `pulumi:"maxMemory"`
@@ -233,13 +233,13 @@ type virtualMachineArgs struct {
 	SshKeys []string `pulumi:"sshKeys"`
 	// The storage pool or datastore for a virtual machine's root disk. By default the host's.
 	StoragePool *string `pulumi:"storagePool"`
-	// User data for cloud-init, up to 1 MiB.
+	// User data for cloud-init, up to 1 MiB: as text, or in base64 with or without gzip.
 	UserData *string `pulumi:"userData"`
 	// How a change of `userData` is made. By default `REPLACE`, which must be set here or allowed by `maxImpact`.
 	UserDataUpdatePolicy *UserDataUpdatePolicy `pulumi:"userDataUpdatePolicy"`
 	// Virtual CPUs. Overrides the flavor's count.
 	Vcpus *int `pulumi:"vcpus"`
-	// Whether to wait until a running guest has an address: for 5 minutes, or the custom timeout.
+	// Whether to wait until a running guest has an address of this boot: for 5 minutes, or the custom timeout.
 	WaitForIp *bool `pulumi:"waitForIp"`
 }
 
@@ -283,7 +283,7 @@ type VirtualMachineArgs struct {
 	ImageUpdatePolicy ImageUpdatePolicyPtrInput
 	// On Nova: the key pair for the image's default user. Changing it needs a replacement.
 	KeyName pulumi.StringPtrInput
-	// The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for.
+	// The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for. Pulumi's option `protect` stops deletions and replacements, but not a `WIPE`; this does.
 	MaxImpact ImpactPtrInput
 	// How far `memory` can grow without a reboot. By default four times `memory`, and at least 64 GiB.
 	MaxMemory pulumi.StringPtrInput
@@ -319,13 +319,13 @@ type VirtualMachineArgs struct {
 	SshKeys pulumi.StringArrayInput
 	// The storage pool or datastore for a virtual machine's root disk. By default the host's.
 	StoragePool pulumi.StringPtrInput
-	// User data for cloud-init, up to 1 MiB.
+	// User data for cloud-init, up to 1 MiB: as text, or in base64 with or without gzip.
 	UserData pulumi.StringPtrInput
 	// How a change of `userData` is made. By default `REPLACE`, which must be set here or allowed by `maxImpact`.
 	UserDataUpdatePolicy UserDataUpdatePolicyPtrInput
 	// Virtual CPUs. Overrides the flavor's count.
 	Vcpus pulumi.IntPtrInput
-	// Whether to wait until a running guest has an address: for 5 minutes, or the custom timeout.
+	// Whether to wait until a running guest has an address of this boot: for 5 minutes, or the custom timeout.
 	WaitForIp pulumi.BoolPtrInput
 }
 
@@ -461,7 +461,7 @@ func (o VirtualMachineOutput) ImageUpdatePolicy() ImageUpdatePolicyPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) ImageUpdatePolicyPtrOutput { return v.ImageUpdatePolicy }).(ImageUpdatePolicyPtrOutput)
 }
 
-// Its addresses, NIC by NIC, IPv4 first, without link-local ones. Empty while it is stopped.
+// Its addresses, NIC by NIC, IPv4 first, without link-local ones. While it is stopped, only the static ones.
 func (o VirtualMachineOutput) IpAddresses() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.StringArrayOutput { return v.IpAddresses }).(pulumi.StringArrayOutput)
 }
@@ -476,7 +476,7 @@ func (o VirtualMachineOutput) MacAddresses() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.StringArrayOutput { return v.MacAddresses }).(pulumi.StringArrayOutput)
 }
 
-// The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for.
+// The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for. Pulumi's option `protect` stops deletions and replacements, but not a `WIPE`; this does.
 func (o VirtualMachineOutput) MaxImpact() ImpactPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) ImpactPtrOutput { return v.MaxImpact }).(ImpactPtrOutput)
 }
@@ -581,7 +581,7 @@ func (o VirtualMachineOutput) StoragePool() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.StringPtrOutput { return v.StoragePool }).(pulumi.StringPtrOutput)
 }
 
-// User data for cloud-init, up to 1 MiB.
+// User data for cloud-init, up to 1 MiB: as text, or in base64 with or without gzip.
 func (o VirtualMachineOutput) UserData() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.StringPtrOutput { return v.UserData }).(pulumi.StringPtrOutput)
 }
@@ -596,7 +596,7 @@ func (o VirtualMachineOutput) Vcpus() pulumi.IntOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.IntOutput { return v.Vcpus }).(pulumi.IntOutput)
 }
 
-// Whether to wait until a running guest has an address: for 5 minutes, or the custom timeout.
+// Whether to wait until a running guest has an address of this boot: for 5 minutes, or the custom timeout.
 func (o VirtualMachineOutput) WaitForIp() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.BoolPtrOutput { return v.WaitForIp }).(pulumi.BoolPtrOutput)
 }

@@ -77,7 +77,7 @@ class ContainerArgs:
         :param pulumi.Input[_builtins.str] image_checksum: The SHA-256 or SHA-512 sum of the file as it is published, in hex, with or without `sha256:` or `sha512:`. It is then the image's identity, so another mirror is no change. It may also be the URL of a file of sums, which the host reads only when it fetches the image.
         :param pulumi.Input['ImageUpdatePolicy'] image_update_policy: How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] lxc_config: Lines for the end of its config, such as `lxc.environment = LANG=C`.
-        :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for.
+        :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for. Pulumi's option `protect` stops deletions and replacements, but not a `WIPE`; this does.
         :param pulumi.Input[_builtins.str] memory: Memory, such as `2GiB`. Overrides the flavor's.
         :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] metadata: Key-value pairs kept on the host.
         :param pulumi.Input['GuestMinionArgs'] minion: Enrols it in Salt. An update ends once it answers. Its key is deleted with it.
@@ -96,7 +96,7 @@ class ContainerArgs:
         :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] template_options: The template's options, without dashes: `{"dist": "debian"}`. An empty value gives a flag.
         :param pulumi.Input[_builtins.bool] unprivileged: Whether its root user is another user on the host. By default as the host's `default.conf` has it.
         :param pulumi.Input[_builtins.int] vcpus: Virtual CPUs. Overrides the flavor's count.
-        :param pulumi.Input[_builtins.bool] wait_for_ip: Whether to wait until a running guest has an address: for 5 minutes, or the custom timeout.
+        :param pulumi.Input[_builtins.bool] wait_for_ip: Whether to wait until a running guest has an address of this boot: for 5 minutes, or the custom timeout.
         """
         if autostart is not None:
             pulumi.set(__self__, "autostart", autostart)
@@ -367,7 +367,7 @@ class ContainerArgs:
     @pulumi.getter(name="maxImpact")
     def max_impact(self) -> pulumi.Input[Optional['Impact']]:
         """
-        The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for.
+        The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for. Pulumi's option `protect` stops deletions and replacements, but not a `WIPE`; this does.
         """
         return pulumi.get(self, "max_impact")
 
@@ -595,7 +595,7 @@ class ContainerArgs:
     @pulumi.getter(name="waitForIp")
     def wait_for_ip(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Whether to wait until a running guest has an address: for 5 minutes, or the custom timeout.
+        Whether to wait until a running guest has an address of this boot: for 5 minutes, or the custom timeout.
         """
         return pulumi.get(self, "wait_for_ip")
 
@@ -670,7 +670,7 @@ class Container(pulumi.CustomResource):
         :param pulumi.Input[_builtins.str] image_checksum: The SHA-256 or SHA-512 sum of the file as it is published, in hex, with or without `sha256:` or `sha512:`. It is then the image's identity, so another mirror is no change. It may also be the URL of a file of sums, which the host reads only when it fetches the image.
         :param pulumi.Input['ImageUpdatePolicy'] image_update_policy: How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] lxc_config: Lines for the end of its config, such as `lxc.environment = LANG=C`.
-        :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for.
+        :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for. Pulumi's option `protect` stops deletions and replacements, but not a `WIPE`; this does.
         :param pulumi.Input[_builtins.str] memory: Memory, such as `2GiB`. Overrides the flavor's.
         :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] metadata: Key-value pairs kept on the host.
         :param pulumi.Input[Union['GuestMinionArgs', 'GuestMinionArgsDict', 'outputs.GuestMinion']] minion: Enrols it in Salt. An update ends once it answers. Its key is deleted with it.
@@ -689,7 +689,7 @@ class Container(pulumi.CustomResource):
         :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] template_options: The template's options, without dashes: `{"dist": "debian"}`. An empty value gives a flag.
         :param pulumi.Input[_builtins.bool] unprivileged: Whether its root user is another user on the host. By default as the host's `default.conf` has it.
         :param pulumi.Input[_builtins.int] vcpus: Virtual CPUs. Overrides the flavor's count.
-        :param pulumi.Input[_builtins.bool] wait_for_ip: Whether to wait until a running guest has an address: for 5 minutes, or the custom timeout.
+        :param pulumi.Input[_builtins.bool] wait_for_ip: Whether to wait until a running guest has an address of this boot: for 5 minutes, or the custom timeout.
         """
         ...
     @overload
@@ -1008,7 +1008,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter(name="ipAddresses")
     def ip_addresses(self) -> pulumi.Output[Sequence[_builtins.str]]:
         """
-        Its addresses, NIC by NIC, IPv4 first, without link-local ones. Empty while it is stopped.
+        Its addresses, NIC by NIC, IPv4 first, without link-local ones. While it is stopped, only the static ones.
         """
         return pulumi.get(self, "ip_addresses")
 
@@ -1032,7 +1032,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter(name="maxImpact")
     def max_impact(self) -> pulumi.Output[Optional['Impact']]:
         """
-        The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for.
+        The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for. Pulumi's option `protect` stops deletions and replacements, but not a `WIPE`; this does.
         """
         return pulumi.get(self, "max_impact")
 
@@ -1208,7 +1208,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter(name="waitForIp")
     def wait_for_ip(self) -> pulumi.Output[Optional[_builtins.bool]]:
         """
-        Whether to wait until a running guest has an address: for 5 minutes, or the custom timeout.
+        Whether to wait until a running guest has an address of this boot: for 5 minutes, or the custom timeout.
         """
         return pulumi.get(self, "wait_for_ip")
 

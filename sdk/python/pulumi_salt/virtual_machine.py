@@ -85,7 +85,7 @@ class VirtualMachineArgs:
         :param pulumi.Input[_builtins.str] image_checksum: The SHA-256 or SHA-512 sum of the file as it is published, in hex, with or without `sha256:` or `sha512:`. It is then the image's identity, so another mirror is no change. It may also be the URL of a file of sums, which the host reads only when it fetches the image.
         :param pulumi.Input['ImageUpdatePolicy'] image_update_policy: How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`.
         :param pulumi.Input[_builtins.str] key_name: On Nova: the key pair for the image's default user. Changing it needs a replacement.
-        :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for.
+        :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for. Pulumi's option `protect` stops deletions and replacements, but not a `WIPE`; this does.
         :param pulumi.Input[_builtins.str] max_memory: How far `memory` can grow without a reboot. By default four times `memory`, and at least 64 GiB.
         :param pulumi.Input[_builtins.int] max_vcpus: How far `vcpus` can grow without a reboot. By default four times `vcpus`, and at least 16.
         :param pulumi.Input[_builtins.str] memory: Memory, such as `2GiB`. Overrides the flavor's.
@@ -103,10 +103,10 @@ class VirtualMachineArgs:
         :param pulumi.Input[_builtins.str] shutdown_timeout: How long a graceful stop may take. By default `2m`.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] ssh_keys: Public keys for the image's default user. cloud-init installs them at first boot.
         :param pulumi.Input[_builtins.str] storage_pool: The storage pool or datastore for a virtual machine's root disk. By default the host's.
-        :param pulumi.Input[_builtins.str] user_data: User data for cloud-init, up to 1 MiB.
+        :param pulumi.Input[_builtins.str] user_data: User data for cloud-init, up to 1 MiB: as text, or in base64 with or without gzip.
         :param pulumi.Input['UserDataUpdatePolicy'] user_data_update_policy: How a change of `userData` is made. By default `REPLACE`, which must be set here or allowed by `maxImpact`.
         :param pulumi.Input[_builtins.int] vcpus: Virtual CPUs. Overrides the flavor's count.
-        :param pulumi.Input[_builtins.bool] wait_for_ip: Whether to wait until a running guest has an address: for 5 minutes, or the custom timeout.
+        :param pulumi.Input[_builtins.bool] wait_for_ip: Whether to wait until a running guest has an address of this boot: for 5 minutes, or the custom timeout.
         """
         if autostart is not None:
             pulumi.set(__self__, "autostart", autostart)
@@ -423,7 +423,7 @@ class VirtualMachineArgs:
     @pulumi.getter(name="maxImpact")
     def max_impact(self) -> pulumi.Input[Optional['Impact']]:
         """
-        The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for.
+        The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for. Pulumi's option `protect` stops deletions and replacements, but not a `WIPE`; this does.
         """
         return pulumi.get(self, "max_impact")
 
@@ -639,7 +639,7 @@ class VirtualMachineArgs:
     @pulumi.getter(name="userData")
     def user_data(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        User data for cloud-init, up to 1 MiB.
+        User data for cloud-init, up to 1 MiB: as text, or in base64 with or without gzip.
         """
         return pulumi.get(self, "user_data")
 
@@ -675,7 +675,7 @@ class VirtualMachineArgs:
     @pulumi.getter(name="waitForIp")
     def wait_for_ip(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Whether to wait until a running guest has an address: for 5 minutes, or the custom timeout.
+        Whether to wait until a running guest has an address of this boot: for 5 minutes, or the custom timeout.
         """
         return pulumi.get(self, "wait_for_ip")
 
@@ -758,7 +758,7 @@ class VirtualMachine(pulumi.CustomResource):
         :param pulumi.Input[_builtins.str] image_checksum: The SHA-256 or SHA-512 sum of the file as it is published, in hex, with or without `sha256:` or `sha512:`. It is then the image's identity, so another mirror is no change. It may also be the URL of a file of sums, which the host reads only when it fetches the image.
         :param pulumi.Input['ImageUpdatePolicy'] image_update_policy: How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`.
         :param pulumi.Input[_builtins.str] key_name: On Nova: the key pair for the image's default user. Changing it needs a replacement.
-        :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for.
+        :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for. Pulumi's option `protect` stops deletions and replacements, but not a `WIPE`; this does.
         :param pulumi.Input[_builtins.str] max_memory: How far `memory` can grow without a reboot. By default four times `memory`, and at least 64 GiB.
         :param pulumi.Input[_builtins.int] max_vcpus: How far `vcpus` can grow without a reboot. By default four times `vcpus`, and at least 16.
         :param pulumi.Input[_builtins.str] memory: Memory, such as `2GiB`. Overrides the flavor's.
@@ -776,10 +776,10 @@ class VirtualMachine(pulumi.CustomResource):
         :param pulumi.Input[_builtins.str] shutdown_timeout: How long a graceful stop may take. By default `2m`.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] ssh_keys: Public keys for the image's default user. cloud-init installs them at first boot.
         :param pulumi.Input[_builtins.str] storage_pool: The storage pool or datastore for a virtual machine's root disk. By default the host's.
-        :param pulumi.Input[_builtins.str] user_data: User data for cloud-init, up to 1 MiB.
+        :param pulumi.Input[_builtins.str] user_data: User data for cloud-init, up to 1 MiB: as text, or in base64 with or without gzip.
         :param pulumi.Input['UserDataUpdatePolicy'] user_data_update_policy: How a change of `userData` is made. By default `REPLACE`, which must be set here or allowed by `maxImpact`.
         :param pulumi.Input[_builtins.int] vcpus: Virtual CPUs. Overrides the flavor's count.
-        :param pulumi.Input[_builtins.bool] wait_for_ip: Whether to wait until a running guest has an address: for 5 minutes, or the custom timeout.
+        :param pulumi.Input[_builtins.bool] wait_for_ip: Whether to wait until a running guest has an address of this boot: for 5 minutes, or the custom timeout.
         """
         ...
     @overload
@@ -1137,7 +1137,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="ipAddresses")
     def ip_addresses(self) -> pulumi.Output[Sequence[_builtins.str]]:
         """
-        Its addresses, NIC by NIC, IPv4 first, without link-local ones. Empty while it is stopped.
+        Its addresses, NIC by NIC, IPv4 first, without link-local ones. While it is stopped, only the static ones.
         """
         return pulumi.get(self, "ip_addresses")
 
@@ -1161,7 +1161,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="maxImpact")
     def max_impact(self) -> pulumi.Output[Optional['Impact']]:
         """
-        The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for.
+        The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for. Pulumi's option `protect` stops deletions and replacements, but not a `WIPE`; this does.
         """
         return pulumi.get(self, "max_impact")
 
@@ -1329,7 +1329,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="userData")
     def user_data(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        User data for cloud-init, up to 1 MiB.
+        User data for cloud-init, up to 1 MiB: as text, or in base64 with or without gzip.
         """
         return pulumi.get(self, "user_data")
 
@@ -1353,7 +1353,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="waitForIp")
     def wait_for_ip(self) -> pulumi.Output[Optional[_builtins.bool]]:
         """
-        Whether to wait until a running guest has an address: for 5 minutes, or the custom timeout.
+        Whether to wait until a running guest has an address of this boot: for 5 minutes, or the custom timeout.
         """
         return pulumi.get(self, "wait_for_ip")
 

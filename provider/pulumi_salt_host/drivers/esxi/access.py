@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import os
 import re
 import ssl
 import urllib.parse
@@ -12,13 +13,8 @@ from xml.etree import ElementTree
 
 from pulumi_salt_host.core.context import MinionContext
 from pulumi_salt_host.protocol.errors import Code, HostError
-from pulumi_salt_host.protocol.words import nearest
 
 _TRUST_KEYS = ("thumbprint", "ca_bundle", "insecure")
-_KEYS = (
-    *("address", "username", "password", "next_password", "credstore", *_TRUST_KEYS),
-    *("driver", "proxytype", "datastore", "network", "guest_id"),
-)
 _HASHES = {40: "sha1", 64: "sha256"}
 
 
@@ -48,7 +44,7 @@ def _trust(settings: Mapping[str, Any]) -> ssl.SSLContext:
         raise HostError(Code.INVALID, f"its settings give both {given[0]} and {given[1]}; keep one")
     if given in ([], ["ca_bundle"]):
         try:
-            return ssl.create_default_context(cafile=settings.get("ca_bundle"))
+            return ssl.create_default_context(cafile=os.path.expanduser(settings.get("ca_bundle") or "") or None)
         except OSError as error:
             raise HostError(Code.INVALID, f"ca_bundle: cannot use it ({error}); give a PEM file") from None
     trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -64,7 +60,7 @@ def _trust(settings: Mapping[str, Any]) -> ssl.SSLContext:
 def stored_password(path: str, server: str, username: str) -> str:
     """From VMware's credential store, which masks each password with a hash of its server and user."""
     try:
-        for entry in ElementTree.parse(path).iter("passwordEntry"):
+        for entry in ElementTree.parse(os.path.expanduser(path)).iter("passwordEntry"):
             if (entry.findtext("server", "").strip(), entry.findtext("username", "").strip()) == (server, username):
                 mask = 0
                 for character in server + username:
@@ -101,9 +97,6 @@ class Access:
     @classmethod
     def of(cls, context: MinionContext) -> "Access":
         settings = context.settings["esxi"]
-        # A proxy's settings hold Salt's own too.
-        for key in () if "proxytype" in settings else sorted(map(str, settings.keys() - set(_KEYS))):
-            raise HostError(Code.INVALID, f'it has no setting "{key}". {nearest(key, _KEYS)}')
         try:
             place = urllib.parse.urlsplit("//" + str(settings.get("address", "")).strip().removeprefix("https://"))
             address, port = place.hostname, place.port or 443

@@ -82,7 +82,12 @@ ESXI = Declaration(
     rules=RULES,
     limits=limits,
     host_problems=partial(host_problems, pool_noun="datastore"),
+    settings=(
+        *("address", "username", "password", "next_password", "credstore", "thumbprint", "ca_bundle", "insecure"),
+        *("datastore", "network", "guest_id"),
+    ),
     client="pyvmomi",
     is_remote=True,
+    reserves_memory=True,
     operations=["pulumi_salt_host.drivers.esxi.host.operations"],
 )

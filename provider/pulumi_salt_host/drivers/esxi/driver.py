@@ -1,7 +1,8 @@
 """The driver for a standalone ESXi host."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from typing import Any
 
 from pyVmomi import vim
@@ -12,7 +13,7 @@ from pulumi_salt_host.drivers.esxi.datastores import Datastores
 from pulumi_salt_host.drivers.esxi.declaration import is_disk_path
 from pulumi_salt_host.drivers.esxi.faults import explain
 from pulumi_salt_host.drivers.esxi.guest import EsxiGuest
-from pulumi_salt_host.drivers.esxi.images import fetched
+from pulumi_salt_host.drivers.esxi.images import VMDKS, fetched
 from pulumi_salt_host.drivers.esxi.inventory import Machines, twins, unreadable
 from pulumi_salt_host.drivers.esxi.machine import unescaped
 from pulumi_salt_host.drivers.esxi.session import Session
@@ -23,8 +24,10 @@ from pulumi_salt_host.guests.records import Record, new_record
 from pulumi_salt_host.guests.volumes import check_root_size
 from pulumi_salt_host.protocol.errors import HostError
 from pulumi_salt_host.protocol.messages import GuestView, HostDescription, Intent
+from pulumi_salt_host.protocol.properties import GuestProperties
 from pulumi_salt_host.protocol.survey import Capacity
 from pulumi_salt_host.storage.formats import MIB
+from pulumi_salt_host.storage.image_probing import probe
 
 _GRAINS = {"manufacturer": "hardware.systemInfo.vendor", "productname": "hardware.systemInfo.model"}
 
@@ -86,6 +89,22 @@ class EsxiDriver(Driver):
         else:
             with fetched(wanted["image"], wanted, self.context, task) as image:
                 check_root_size(intent, image.size)
+
+    def probe_image(self, intent: Intent, before: GuestProperties, task: Task) -> None:
+        image = intent["wanted"].get("image") or before.get("image")
+        if image and is_disk_path(image):
+            check_root_size(intent, size_of_source(Datastores(self.session), image))
+        elif image:
+            check_root_size(intent, probe({**intent["wanted"], "image": image}, self.context, VMDKS, task).size)
+
+    def unused_disks(self, paths: Collection[str]) -> list[str]:
+        datastores, found = Datastores(self.session), []
+        for path in paths:
+            # Its datastore may be gone.
+            with suppress(HostError):
+                if datastores.size_of(path) is not None and not self._machines.user_of(path, other_than=""):
+                    found.append(path)
+        return found
 
     def guest(self, record: Record, task: Task) -> EsxiGuest:
         return EsxiGuest(self.context, self.session, self._machines, record, task)

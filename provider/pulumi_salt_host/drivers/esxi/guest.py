@@ -103,8 +103,22 @@ class EsxiGuest:
         if root := self._machine.slots(self.record).get(ROOT_DISK):
             self.record["volumes"].append({"role": "root", "path": root.path})
 
+    def check(self, plan: Plan, intent: Intent) -> None:
+        if plan.changes(*REBUILD_KINDS) and ROOT_DISK not in self._machine.slots(self.record):
+            raise HostError(Code.REFUSED, "it is unclear which disk it boots from; set its boot order on the host")
+        for change in plan.changes(Kind.RENAME):
+            self._require_free(change.after)
+        for change in plan.changes(Kind.RESTORE):
+            self.snapshots.check_revert(change.after)
+        for change in plan.changes(Kind.DISK_ADD):
+            if "path" in change.after:
+                self._disks.check_existing(change.after["path"])
+        for change in plan.changes(*_HELD_BY_SNAPSHOTS)[:1]:
+            if names := [snapshot["name"] for snapshot in self.snapshots.all()]:
+                reason = f"ESXi cannot do that while it has the snapshot {quoted(names)}; delete that first"
+                raise HostError(Code.REFUSED, f"{change.summary}: {reason}")
+
     def prepare(self, plan: Plan, intent: Intent) -> None:
-        self._check(plan)
         if plan.changes(*REBUILD_KINDS):
             before, folder = assumed_properties(self.view(), intent), self._disks.home_folder(self._machine)
             self._volumes.stage_root(intent, before, folder)
@@ -202,6 +216,10 @@ class EsxiGuest:
         has_tools = machine.values.get("guest.toolsRunningStatus") == "guestToolsRunning"
         return set() if machine.power_state != "RUNNING" else {"power", "tools"} if has_tools else {"power"}
 
+    def has_address(self) -> bool:
+        """The host remembers what Tools told in an earlier boot."""
+        return "tools" in self.signs_of_life() and bool(self.view()["properties"]["ipAddresses"])
+
     def check_deletion(self) -> None:
         for volume in self.record["volumes"]:
             self._datastores.require_reach(volume["path"])
@@ -296,18 +314,3 @@ class EsxiGuest:
     def _require_free(self, name: str) -> None:
         if any(machine.name == name for machine in self._machines.all()):
             raise HostError(Code.CONFLICT, f'the host already has a guest named "{name}"')
-
-    def _check(self, plan: Plan) -> None:
-        if plan.changes(*REBUILD_KINDS) and ROOT_DISK not in self._machine.slots(self.record):
-            raise HostError(Code.REFUSED, "it is unclear which disk it boots from; set its boot order on the host")
-        for change in plan.changes(Kind.RENAME):
-            self._require_free(change.after)
-        for change in plan.changes(Kind.RESTORE):
-            self.snapshots.check_revert(change.after)
-        for change in plan.changes(Kind.DISK_ADD):
-            if "path" in change.after:
-                self._disks.check_existing(change.after["path"])
-        for change in plan.changes(*_HELD_BY_SNAPSHOTS)[:1]:
-            if names := [snapshot["name"] for snapshot in self.snapshots.all()]:
-                reason = f"ESXi cannot do that while it has the snapshot {quoted(names)}; delete that first"
-                raise HostError(Code.REFUSED, f"{change.summary}: {reason}")

@@ -34,12 +34,15 @@ def _inspect(head: bytes, length: int, label: str) -> DiskImage:
     return DiskImage("vmdk", in_mib(length))
 
 
+VMDKS = ImageKind(Unpacker.disk, _inspect)
+
+
 @contextmanager
 def fetched(image: str, wanted: GuestProperties, context: MinionContext, task: Task) -> Iterator[Fetched]:
     """Through a file on the minion, so that the host gets nothing that is not checked. `wanted` has its checksum."""
     checksum = expected_checksum(wanted, image, context)
     with source_of(image, context).open() as content:
-        reading = Reading(content, checksum, ImageKind(Unpacker.disk, _inspect), context, task)
+        reading = Reading(content, checksum, VMDKS, context, task)
         with reading.unpacker.spooled(reading.chunks()) as disk:
             length = os.fstat(disk.fileno()).st_size
             yield Fetched(disk, length, vmdk_size(disk, content.label, _CONVERT), reading.digest)

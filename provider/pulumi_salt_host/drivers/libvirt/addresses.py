@@ -58,3 +58,14 @@ def known_to_host(domain: Domain, nics: list[GuestNic]) -> dict[str, list[str]]:
         pairs += ask(_ARP, unknown)
     pairs += [(nic["mac"], str(address.ip)) for nic in nics for address in static_addresses(nic)]
     return _by_mac(pairs, nics)
+
+
+def leases(domain: Domain) -> dict[str, int]:
+    """When each ends, by its MAC and address."""
+    found = {}
+    for nic in domain.live().nics:
+        # It may be on a bridge, or on a network that is not active.
+        with suppress(KeyError, libvirt.libvirtError):
+            for lease in domain.handle.connect().networkLookupByName(nic["network"]).DHCPLeases(nic["mac"]):
+                found[f"{nic['mac']} {lease['ipaddr']}"] = lease["expirytime"]
+    return found

@@ -60,4 +60,6 @@ LIBVIRT = Declaration(
     ),
     rules=RULES,
     limits=lambda wanted, is_new: image_limits(wanted),
+    reserves_memory=True,
+    settings=("uri", "pool", "migration_uri", "migration_address", "migration_tls"),
 )

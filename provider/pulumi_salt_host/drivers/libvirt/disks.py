@@ -19,7 +19,7 @@ from pulumi_salt_host.guests.records import Record, Volume
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import EPHEMERAL_DISK, ROOT_DISK
 from pulumi_salt_host.protocol.properties import VirtualMachineDisk
-from pulumi_salt_host.storage.formats import MIB, disk_format
+from pulumi_salt_host.storage.formats import MIB, existing_disk_format
 
 
 class Disks:
@@ -49,7 +49,7 @@ class Disks:
         for host, other in self._hypervisor.sharing.users(path, self._task):
             if other["isUp"]:
                 raise HostError(Code.INVALID, f'disks: {other["description"]} on "{host}" runs with {path}; stop it')
-        disk_format(self._storage.head(path), f"disks: {path}")
+        existing_disk_format(self._storage.head(path), path)
 
     def device(self, disk: VirtualMachineDisk, *definitions: Definition) -> tuple[Element, Volume | None]:
         """With the volume that was made for it. One of ours that was detached by hand comes back."""
@@ -58,7 +58,7 @@ class Disks:
         if path := disk.get("path"):
             self._record["borrowed"] = sorted({*self._record.get("borrowed", []), path})
             self._volumes.save()
-            found_format = disk_format(self._storage.head(path), f"disks: {path}")
+            found_format = existing_disk_format(self._storage.head(path), path)
             is_block = os.path.exists(path) and not os.path.isfile(path)
             return template.disk_device(path, name, target, found_format, is_block), None
         blank: Volume = {"role": "ephemeral"} if name == EPHEMERAL_DISK else {"role": "data", "name": name}

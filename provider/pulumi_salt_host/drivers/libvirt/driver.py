@@ -1,6 +1,6 @@
 """The libvirt driver."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -16,8 +16,14 @@ from pulumi_salt_host.guests.records import FileRecords, Record, new_record
 from pulumi_salt_host.guests.volumes import check_root_size
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import FileUse, GuestView, HostDescription, Intent, SharedFile
+from pulumi_salt_host.protocol.properties import GuestProperties
 from pulumi_salt_host.protocol.survey import Capacity
-from pulumi_salt_host.storage.image_reading import DISKS, read_through
+from pulumi_salt_host.protocol.words import format_size
+from pulumi_salt_host.storage.formats import inspect_image
+from pulumi_salt_host.storage.image_probing import probe
+from pulumi_salt_host.storage.image_reading import DISKS, ImageKind, read_through
+from pulumi_salt_host.storage.image_sources import source_of
+from pulumi_salt_host.storage.unpacking import Unpacker
 
 # So that guests whose agents hang are waited for side by side. libvirt has 20 workers for all its clients.
 _READERS = 8
@@ -73,6 +79,30 @@ class LibvirtDriver(Driver):
 
     def check_image(self, intent: Intent, task: Task) -> None:
         check_root_size(intent, read_through(intent["wanted"], self.context, DISKS, task).size)
+
+    def probe_image(self, intent: Intent, before: GuestProperties, task: Task) -> None:
+        wanted = intent["wanted"]
+        guest: GuestProperties = {"storagePool": self._hypervisor.default_pool, **before, **wanted}
+        if "image" not in guest:
+            return
+        digest = wanted.get("imageChecksum") or (guest["image"] == before.get("image") and before.get("imageChecksum"))
+        # The copy may go with the guest that is replaced.
+        if digest and not intent.get("replaces"):
+            for copy in self._hypervisor.images.copies(digest, guest["storagePool"]):
+                check_root_size(intent, copy["size"])
+                return
+        image = probe({**wanted, "image": guest["image"]}, self.context, ImageKind(Unpacker.disk, inspect_image), task)
+        check_root_size(intent, image.size)
+        for pool in self._hypervisor.storage.pools():
+            if pool["name"] == guest["storagePool"] and pool["free"] < image.stored:
+                sizes = f"{format_size(pool['free'])} free, and a copy of the image takes {format_size(image.stored)}"
+                version = source_of(guest["image"], self.context).version()
+                if not any(self._hypervisor.images.copies(digest or version, pool["name"])):
+                    raise HostError(Code.REFUSED, f'storagePool: the pool "{pool["name"]}" has {sizes}; make room')
+
+    def unused_disks(self, paths: Collection[str]) -> list[str]:
+        usage = self._hypervisor.usage()
+        return [path for path in paths if self._hypervisor.storage.exists(path) and not usage.user_of(path)]
 
     def file_users(self, files: list[SharedFile]) -> dict[str, FileUse]:
         return self._hypervisor.sharing.answer(files, self._hypervisor.usage())

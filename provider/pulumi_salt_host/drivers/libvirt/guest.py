@@ -6,6 +6,7 @@ from functools import cached_property
 
 from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.libvirt import pending, preconditions, properties, resizing, settings, template
+from pulumi_salt_host.drivers.libvirt.addresses import leases
 from pulumi_salt_host.drivers.libvirt.bindings import libvirt
 from pulumi_salt_host.drivers.libvirt.disks import Disks
 from pulumi_salt_host.drivers.libvirt.domain import Domain, look_up
@@ -23,6 +24,7 @@ from pulumi_salt_host.guests.records import Record, Records, Volume
 from pulumi_salt_host.guests.volumes import disk_name, top_of
 from pulumi_salt_host.plan.changes import REBUILD_KINDS, Change, Kind
 from pulumi_salt_host.plan.differences import assumed_properties
+from pulumi_salt_host.plan.nics import static_addresses
 from pulumi_salt_host.plan.planner import Plan
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import EPHEMERAL_DISK, ROOT_DISK, GuestView, Intent
@@ -68,11 +70,7 @@ class LibvirtGuest:
             return read_guest(self._domain, self.record, self._storage)
 
     def validate(self, intent: Intent) -> None:
-        for name, value in properties.given(intent["wanted"]):
-            properties.PROPERTIES[name].check(self._hypervisor, value)
-        for disk in intent["wanted"].get("disks", []):
-            if "path" in disk:
-                self._disks.check_existing(disk["path"], intent.get("replaces"))
+        preconditions.check_new(intent, self._hypervisor, self._disks)
 
     def define(self, intent: Intent) -> None:
         wanted, record = intent["wanted"], self.record
@@ -106,12 +104,14 @@ class LibvirtGuest:
             path = next((path for path in root.chain if root_key(path) == self._task.known.get("rootKey")), root.path)
             self.record["volumes"].append({"role": "root", "path": path})
 
-    def prepare(self, plan: Plan, intent: Intent) -> None:
-        preconditions.check_plan(plan, self._domain, self._hypervisor, self._disks)
+    def check(self, plan: Plan, intent: Intent) -> None:
+        preconditions.check_plan(plan, intent, self.record, self._domain, self._hypervisor, self._disks)
         slots = self._disks.slots(self._domain.live())
         self._volumes.follow(slots.values())
         self._require_disks(slots, plan, intent)
         self._volumes.ask_peers([volume for volume in self.record["volumes"] if disk_name(volume) in plan.wipes])
+
+    def prepare(self, plan: Plan, intent: Intent) -> None:
         if not plan.changes(*REBUILD_KINDS):
             return
         before = assumed_properties(self.view(), intent)
@@ -206,6 +206,9 @@ class LibvirtGuest:
             if "onlinesGrowth" not in self.record:
                 self.record["onlinesGrowth"] = True
                 self._records.save(self.record)
+        if self.power_state() == "STOPPED" and (former := leases(self._domain)) != self.record.get("formerLeases", {}):
+            self.record["formerLeases"] = former
+            self._records.save(self.record)
         self._domain.start(paused)
 
     def pause(self) -> None:
@@ -230,6 +233,18 @@ class LibvirtGuest:
             if not taps or any(tap and domain.handle.interfaceStats(tap)[_PACKETS_FROM_GUEST] > 0 for tap in taps):
                 return {"traffic"}
         return set()
+
+    def has_address(self) -> bool:
+        """A lease and an entry of the ARP table outlive the boot that got them."""
+        view, signs = self.view(), self.signs_of_life()
+        if "agent" in signs and not view["facts"].get("agentSilent"):
+            return bool(view["properties"]["ipAddresses"])
+        former = self.record.get("formerLeases", {})
+        # One that never ends cannot be seen to be renewed.
+        old = {lease for lease, end in leases(self._domain).items() if end and former.get(lease) == end}
+        old -= {f"{nic['mac']} {a.ip}" for nic in view["properties"]["nics"] for a in static_addresses(nic)}
+        found = {f"{mac} {address}" for mac, each in view["facts"]["addresses"].items() for address in each}
+        return bool(signs and found - old)
 
     def check_deletion(self) -> None:
         for volume in self.record["volumes"]:

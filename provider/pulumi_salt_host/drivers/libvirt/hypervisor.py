@@ -4,6 +4,7 @@ import shutil
 import subprocess
 from functools import cached_property
 from pathlib import Path
+from xml.etree.ElementTree import Element
 
 from pulumi_salt_host.core.context import MinionContext, fingerprint
 from pulumi_salt_host.drivers.libvirt.bindings import libvirt
@@ -32,6 +33,7 @@ class Hypervisor:
                 Code.UNREACHABLE,
                 f"libvirt does not answer at {self.uri} ({error}). Start it, or set pulumi:libvirt:uri",
             ) from None
+        self.memory_ratio = context.memory_ratio
         self.storage = Storage(self.connection)
         self.images = ImageCache(context, self.storage, DISKS)
         self.deadlines = Deadlines(self.uri)
@@ -48,6 +50,11 @@ class Hypervisor:
     def accelerator(self) -> str:
         capabilities = parse(self.connection.getCapabilities())
         return "qemu" if capabilities.find("guest/arch[@name='x86_64']/domain[@type='kvm']") is None else "kvm"
+
+    @cached_property
+    def machine_capabilities(self) -> Element:
+        """What a machine that we define can have here."""
+        return parse(self.connection.getDomainCapabilities(None, "x86_64", "q35", self.accelerator()))
 
     def networks(self) -> dict[str, bool]:
         """Whether each can tag VLANs."""

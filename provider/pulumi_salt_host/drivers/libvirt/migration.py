@@ -19,6 +19,7 @@ from pulumi_salt_host.drivers.libvirt.seed import mend_seed, write_seed
 from pulumi_salt_host.drivers.libvirt.volumes import Volumes
 from pulumi_salt_host.guests.records import Record
 from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.properties import GuestNic
 from pulumi_salt_host.protocol.words import quoted
 
 # The one kind of device path that means the same disk on every host.
@@ -48,8 +49,23 @@ class Migration:
         self._storage = hypervisor.storage
         self._volumes = volumes
         self._record = record
-        self._move = record["move"]
+        self._move = record.get("move", {})
         self._task = task
+
+    def outline(self) -> dict[str, Any]:
+        domain = self._required_domain()
+        self._check(domain)
+        config, own = domain.config(), {volume["path"] for volume in self._record["volumes"]}
+        files = [self._file(domain, drive) for drive in self._local_drives(config, domain.live())]
+        files_and_owners = [(file, file["path"] in own) for file in files]
+        return {"name": config.name, "nics": config.nics, "isActive": domain.is_active(), "files": files_and_owners}
+
+    def check_arrival(self, outline: dict[str, Any]) -> None:
+        """Only a move tries whether a path that both hosts have is one file."""
+        self._check_way(outline["name"], outline["nics"], outline["isActive"])
+        for file, is_ours in outline["files"]:
+            if not os.path.exists(file["path"]):
+                self._storage.require_pool(self._pool_for(file, is_ours))
 
     def describe(self) -> dict[str, Any]:
         domain = self._required_domain()
@@ -82,7 +98,8 @@ class Migration:
         volumes = {volume["path"]: volume for volume in self._record["volumes"]}
         copied = [file for file in files if not self._can_stay(file, is_ours=file["path"] in volumes)]
         pools = {file["path"]: self._pool_for(file, is_ours=file["path"] in volumes) for file in copied}
-        self._make_way(config, described["isActive"])
+        if stale := self._check_way(config.name, config.nics, described["isActive"]):
+            stale.handle.undefineFlags(libvirt.VIR_DOMAIN_UNDEFINE_KEEP_NVRAM)
 
         # Those under an overlay have stayed with it, or the move was refused.
         attached = [file["path"] for file in files] + described.get("underOverlays", [])
@@ -260,15 +277,17 @@ class Migration:
         stem, _, extension = os.path.basename(old).rpartition(".")
         return self._storage.new_path(pool, stem.rpartition("-")[0] or stem or "disk", extension if stem else "img")
 
-    def _make_way(self, config: Definition, is_active: bool) -> None:
+    def _check_way(self, guest_name: str, nics: list[GuestNic], is_active: bool) -> Domain | None:
+        """Returns what `virsh migrate` has left of it here."""
         connection = self._hypervisor.connection
-        for name in (nic.get("network") for nic in config.nics) if is_active else ():
+        for name in (nic.get("network") for nic in nics) if is_active else ():
             if name and not connection.networkLookupByName(name).isActive():
                 raise _refusal(f'the network "{name}" is not active on the new host; start it')
-        if (other := look_up(connection.lookupByName, config.name)) and other.UUIDString() != self._record["id"]:
-            raise _refusal(f'the new host has another guest named "{config.name}"; rename one')
-        if stale := self._domain():
-            # What `virsh migrate` leaves. Only a machine that runs is surely the newer of the two.
-            if not is_active or stale.power_state() != "STOPPED" or stale.handle.snapshotNum():
-                raise _refusal("the new host has a definition of it too; remove that with `virsh undefine`")
-            stale.handle.undefineFlags(libvirt.VIR_DOMAIN_UNDEFINE_KEEP_NVRAM)
+        if (other := look_up(connection.lookupByName, guest_name)) and other.UUIDString() != self._record["id"]:
+            raise _refusal(f'the new host has another guest named "{guest_name}"; rename one')
+        # Only a machine that runs is surely the newer of the two.
+        if (stale := self._domain()) and (
+            not is_active or stale.power_state() != "STOPPED" or stale.handle.snapshotNum()
+        ):
+            raise _refusal("the new host has a definition of it too; remove that with `virsh undefine`")
+        return stale

@@ -1,15 +1,28 @@
-"""What only the host can know to stand in a plan's way. It is asked before anything is changed."""
+"""What only the host can know to stand in the way of a create or a plan. It is asked before anything is changed."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from pulumi_salt_host.drivers.libvirt.disks import Disks
 from pulumi_salt_host.drivers.libvirt.domain import Domain, look_up
 from pulumi_salt_host.drivers.libvirt.hypervisor import Hypervisor
-from pulumi_salt_host.drivers.libvirt.properties import PROPERTIES
+from pulumi_salt_host.drivers.libvirt.markup import element, render
+from pulumi_salt_host.drivers.libvirt.properties import PROPERTIES, given
+from pulumi_salt_host.drivers.libvirt.sizing import MOST_VCPUS
 from pulumi_salt_host.drivers.libvirt.snapshots import Snapshots
+from pulumi_salt_host.guests.records import Record
 from pulumi_salt_host.plan.changes import REBUILD_KINDS, Kind
 from pulumi_salt_host.plan.planner import Plan
+from pulumi_salt_host.protocol.concealing import is_secret
 from pulumi_salt_host.protocol.errors import Code, HostError
-from pulumi_salt_host.protocol.messages import ROOT_DISK
-from pulumi_salt_host.protocol.words import quoted
+from pulumi_salt_host.protocol.messages import ROOT_DISK, Intent
+from pulumi_salt_host.protocol.properties import GuestNic
+from pulumi_salt_host.protocol.words import format_size, quoted
+from pulumi_salt_host.storage.formats import MIB
+
+_SHORTER_SOCKET_PATHS = 9_007_000
+# libvirt's messages hold 4 MiB of text, and the rest of the definition needs some of that.
+_MOST_METADATA = 4 * MIB - 64 * 1024
 
 
 def _refuse_if_held(name: str, action: str, snapshots: list[str]) -> None:
@@ -19,7 +32,68 @@ def _refuse_if_held(name: str, action: str, snapshots: list[str]) -> None:
         )
 
 
-def check_plan(plan: Plan, domain: Domain, hypervisor: Hypervisor, disks: Disks) -> None:
+def _check_name(hypervisor: Hypervisor, name: str) -> None:
+    """libvirt puts its first 20 characters into the path of the agent's socket, which holds 107 bytes."""
+    most = 36 if hypervisor.connection.getLibVersion() < _SHORTER_SOCKET_PATHS else 54
+    if len(name[:20].encode()) > most:
+        cure = "shorten it, or begin it with ASCII letters"
+        raise HostError(Code.INVALID, f"name: this host takes at most {most} bytes in its first 20 characters; {cure}")
+
+
+def _check_metadata(metadata: dict[str, str], intent: Intent) -> None:
+    """Secret values are not in the definition."""
+    entries = (e for e in metadata.items() if not is_secret(["metadata", e[0]], intent.get("secretPaths", [])))
+    if sum(len(render(element("entry", key=key, value=value)).encode()) for key, value in entries) > _MOST_METADATA:
+        raise HostError(Code.INVALID, "metadata: libvirt takes less than 4 MiB in all; shorten it")
+
+
+def _check_vcpus(wanted: Mapping[str, Any]) -> None:
+    for name in ("vcpus", "maxVcpus"):
+        if wanted.get(name, 0) > MOST_VCPUS:
+            raise HostError(Code.INVALID, f"{name}: a machine on libvirt has at most {MOST_VCPUS}; give fewer")
+
+
+def _check_memory(hypervisor: Hypervisor, size: int) -> None:
+    """Linux gives one process no more than its memory and swap."""
+    import psutil
+
+    memory = hypervisor.connection.getInfo()[1]
+    if size > max(memory * hypervisor.memory_ratio, memory + psutil.swap_memory().total // MIB):
+        raise HostError(
+            Code.REFUSED,
+            f"memory: {format_size(size)} is more than the host's {format_size(memory)}; give less, or name a "
+            "larger host. If the host overcommits that far, raise pulumi:memory_ratio on it",
+        )
+
+
+def check_networks(hypervisor: Hypervisor, nics: Iterable[GuestNic]) -> None:
+    for name in sorted({nic["network"] for nic in nics if "network" in nic}):
+        if not hypervisor.connection.networkLookupByName(name).isActive():
+            raise HostError(Code.REFUSED, f'nics: the network "{name}" is not active; start it')
+
+
+def check_new(intent: Intent, hypervisor: Hypervisor, disks: Disks) -> None:
+    wanted = intent["wanted"]
+    _check_name(hypervisor, wanted["name"])
+    _check_vcpus(wanted)
+    _check_metadata(wanted.get("metadata", {}), intent)
+    for name, value in given(wanted):
+        PROPERTIES[name].check(hypervisor, value)
+    if wanted.get("firmware") == "UEFI" and hypervisor.machine_capabilities.find("os/enum[value='efi']") is None:
+        raise HostError(Code.INVALID, "firmware: the host has no UEFI firmware; install its package ovmf")
+    for pool in filter(None, (part.get("storagePool") for part in (wanted, *wanted.get("disks", [])))):
+        hypervisor.storage.require_pool(pool)
+    for disk in wanted.get("disks", []):
+        if "path" in disk:
+            disks.check_existing(disk["path"], intent.get("replaces"))
+    if wanted.get("powerState", "STOPPED") != "STOPPED":
+        check_networks(hypervisor, wanted.get("nics", []))
+        _check_memory(hypervisor, wanted.get("memory", 0))
+
+
+def check_plan(
+    plan: Plan, intent: Intent, record: Record, domain: Domain, hypervisor: Hypervisor, disks: Disks
+) -> None:
     slots, snapshots = disks.slots(domain.live()), Snapshots(domain, hypervisor.storage)
     for change in plan.changes(Kind.RESTORE):
         snapshots.check_revert(change.after)
@@ -44,9 +118,27 @@ def check_plan(plan: Plan, domain: Domain, hypervisor: Hypervisor, disks: Disks)
         slot = slots[change.disk]
         if slot.disk.element.get("type") == "block" or not slot.path.startswith("/"):
             raise HostError(Code.REFUSED, f"{change.property}: {slot.path} is no file; grow it by hand, then refresh")
-    for change in plan.changes(Kind.NIC_ADD, Kind.NIC_RELINK) if domain.is_active() else ():
-        if (name := change.after.get("network")) and not hypervisor.connection.networkLookupByName(name).isActive():
-            raise HostError(Code.REFUSED, f'nics: the network "{name}" is not active; start it')
+    for change in plan.changes(Kind.DISK_ADD):
+        if "path" not in change.after:
+            hypervisor.storage.require_pool(change.after.get("storagePool") or disks.home_pool(domain.live()))
+    for change in plan.changes(Kind.METADATA):
+        _check_metadata(change.after, intent)
+    if "instance" in record["origin"]:
+        for change in plan.changes(Kind.RENAME):
+            _check_name(hypervisor, change.after)
+    is_started = plan.stops or (plan.changes(Kind.START) and not domain.is_active())
+    if intent["wanted"].get("powerState") != "STOPPED" and (is_started or domain.is_active()):
+        nics = [change.after for change in plan.changes(Kind.NIC_ADD, Kind.NIC_RELINK)]
+        # A revert brings NICs of its own.
+        is_as_defined = is_started and not plan.changes(Kind.RESTORE)
+        leaving = {change.before["mac"] for change in plan.changes(Kind.NIC_REMOVE, Kind.NIC_RELINK)}
+        check_networks(
+            hypervisor, nics + [n for n in domain.config().nics if is_as_defined and n["mac"] not in leaving]
+        )
+        if plan.changes(Kind.MEMORY_GROW, Kind.START):
+            _check_memory(hypervisor, intent["wanted"].get("memory", 0))
+    if "owner" in record:
+        _check_vcpus({change.property: change.after for change in plan.changes(Kind.VCPUS_GROW, Kind.HEADROOM)})
     for change in plan.changes(Kind.PROPERTY):
         if change.property in PROPERTIES:
             PROPERTIES[change.property].check(hypervisor, change.after)

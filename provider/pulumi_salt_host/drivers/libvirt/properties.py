@@ -29,6 +29,8 @@ def _check_cpu_model(hypervisor: Hypervisor, model: str) -> None:
     known = [*sizing.CPU_MODES, *hypervisor.connection.getCPUModelNames("x86_64")]
     if model not in known:
         raise HostError(Code.INVALID, f'cpuModel: the host knows no "{model}". {nearest(model, known)}')
+    if hypervisor.machine_capabilities.find(f"cpu/mode[@name='{model}'][@supported='no']") is not None:
+        raise HostError(Code.INVALID, f"cpuModel: the host cannot run {model}, which may need KVM; give host-model")
 
 
 PROPERTIES = {"cpuModel": Property(_cpu_model, sizing.set_cpu_model, _check_cpu_model)}

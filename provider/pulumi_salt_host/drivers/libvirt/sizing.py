@@ -12,7 +12,7 @@ from pulumi_salt_host.protocol.words import cpu_list
 _MEMORY_SLOTS = 16
 _MODULES = "memory[@model='dimm']/target"
 # More need an IOMMU in the guest.
-_MOST_VCPUS = 255
+MOST_VCPUS = 255
 # QEMU gives a guest 40 address bits, whatever its host has. An eighth of that space is left for PCI and memory slots.
 _ADDRESS_BITS = 40
 CPU_MODES = ("host-model", "host-passthrough", "maximum")
@@ -48,7 +48,7 @@ def resized(before: Sizes, wanted: GuestProperties, is_ours: bool) -> Sizes:
     plugged = max(memory, before.plugged_memory) if before.memory < before.plugged_memory else memory
     plugged = min(plugged, wanted.get("maxMemory", plugged))
     if is_ours and wanted.get("hotplug") is not False:
-        max_vcpus = before.max_vcpus if vcpus <= before.max_vcpus else min(max(16, 4 * vcpus), _MOST_VCPUS)
+        max_vcpus = before.max_vcpus if vcpus <= before.max_vcpus else min(max(16, 4 * vcpus), MOST_VCPUS)
         more = min(max(64 * 1024, 4 * plugged), _addressable(_bits_for(plugged)))
         max_memory = before.max_memory if plugged <= before.max_memory else more
     else:

@@ -104,8 +104,7 @@ class Storage:
     def pool_of(self, path: str) -> str | None:
         return next((name for name, folder in self.folders.items() if folder == os.path.dirname(path)), None)
 
-    def new_path(self, pool: str, stem: str, extension: str) -> str:
-        """One that no file has had, so that what the record says is ours cannot be another's."""
+    def require_pool(self, pool: str) -> None:
         if pool not in self.folders:
             raise HostError(
                 Code.INVALID,
@@ -113,6 +112,10 @@ class Storage:
             )
         if self.mounts.is_missing(self.folders[pool]) or self._is_unmounted(pool):
             raise HostError(Code.FAILED, f'the file system of the pool "{pool}" is not mounted; mount it')
+
+    def new_path(self, pool: str, stem: str, extension: str) -> str:
+        """One that no file has had, so that what the record says is ours cannot be another's."""
+        self.require_pool(pool)
         safe_stem = re.sub(r"[^A-Za-z0-9_.-]", "_", stem)[-100:].lstrip(".")
         return f"{self.folders[pool]}/{safe_stem}-{secrets.token_hex(4)}.{extension}"
 

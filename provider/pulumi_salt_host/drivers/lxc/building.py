@@ -12,6 +12,7 @@ from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.lxc import folders, mounts
 from pulumi_salt_host.drivers.lxc.archives import POOL
 from pulumi_salt_host.drivers.lxc.config import Config
+from pulumi_salt_host.drivers.lxc.container import Container
 from pulumi_salt_host.drivers.lxc.host import SHARED, LxcHost
 from pulumi_salt_host.drivers.lxc.owners import IdMap
 from pulumi_salt_host.drivers.lxc.root import Root
@@ -34,6 +35,17 @@ def system_lines(config: Config) -> list[str]:
     kept = Config(config.lines)
     kept.drop(lambda key, value: bool(_ITS_OWN.fullmatch(key) or mounts.mount_of(key, value)))
     return [line for line in kept.lines if line != USER_NAMESPACE]
+
+
+def lower_root(source: Container, is_unprivileged: bool) -> Root:
+    """For an overlay to lie on."""
+    lower = Root.required(source.config(), "cloneFrom")
+    if lower.store != "DIR" or IdMap.of(source.config()).ranges or is_unprivileged:
+        raise HostError(
+            Code.INVALID,
+            "cloneFrom: an OVERLAY needs another container on DIR, and both privileged; use DIR for a copy",
+        )
+    return lower
 
 
 @contextmanager
@@ -121,16 +133,12 @@ class Builder:
         if "cloneFrom" not in wanted:
             raise HostError(Code.INVALID, "backingStore: OVERLAY lies on another container; give cloneFrom")
         source = self._host.stopped_source(wanted["cloneFrom"])
-        config = source.config()
-        lower = Root.required(config, "cloneFrom")
-        if lower.store != "DIR" or IdMap.of(config).ranges or self._ids.ranges or source.folder == self._folder:
-            raise HostError(
-                Code.INVALID,
-                "cloneFrom: an OVERLAY needs another container on DIR, and both privileged; use DIR for a copy",
-            )
+        if source.folder == self._folder:
+            raise HostError(Code.INVALID, "cloneFrom: that is the container itself; name another")
+        lower = lower_root(source, bool(self._ids.ranges))
         root.payload.mkdir()
         root.payload.chmod(0o755)
-        origin["configLines"], origin["lower"] = system_lines(config), str(lower.payload)
+        origin["configLines"], origin["lower"] = system_lines(source.config()), str(lower.payload)
 
     def _into_file(self, path: Path, size: int | None, exact: bool) -> None:
         # With room for the file system's own tables.

@@ -6,7 +6,7 @@ from pulumi_salt_host.plan.changes import Change, Kind
 from pulumi_salt_host.plan.common_rules import image_limits
 from pulumi_salt_host.plan.declaration import Declaration
 from pulumi_salt_host.plan.fit import host_problems
-from pulumi_salt_host.plan.rules import Impact, Rule, Rules, Situation, reboot, refused
+from pulumi_salt_host.plan.rules import BOOKKEEPING, Impact, Rule, Rules, Situation, reboot, refused
 from pulumi_salt_host.protocol.messages import SOURCES, HostDescription
 from pulumi_salt_host.protocol.properties import GuestProperties
 from pulumi_salt_host.protocol.words import nearest
@@ -49,7 +49,7 @@ _NICS = "a container gets its NICs at start"
 RULES: Rules = {
     Kind.RESTORE: Rule(Impact.WIPE, "all that was written to its root since the snapshot is lost", stops=True),
     Kind.PENDING: Rule(Impact.LIVE, "it is written to its config"),
-    Kind.RECORD: Rule(Impact.LIVE, "only recorded"),
+    Kind.RECORD: Rule(Impact.LIVE, BOOKKEEPING),
     Kind.RENAME: reboot("a container cannot be renamed while it runs"),
     Kind.MEMORY_GROW: _LIVE,
     Kind.MEMORY_SHRINK: Rule(Impact.LIVE, "refused on the host if it uses more by then"),
@@ -100,5 +100,6 @@ LXC = Declaration(
     cures={"storagePool": "a container has no pool; remove it, and name another LXC path as an endpoint"},
     host_problems=_host_problems,
     unsafe=_unsafe,
+    settings=("path",),
     reads_nic_settings=True,
 )

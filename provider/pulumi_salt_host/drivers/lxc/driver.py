@@ -7,17 +7,23 @@ from pulumi_salt_host.core.context import fingerprint, machine_memory, machine_t
 from pulumi_salt_host.core.files import file_name
 from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.lxc import identity, nics, profiles
+from pulumi_salt_host.drivers.lxc.archives import POOL
+from pulumi_salt_host.drivers.lxc.building import lower_root
 from pulumi_salt_host.drivers.lxc.guest import LxcGuest
 from pulumi_salt_host.drivers.lxc.host import LxcHost
+from pulumi_salt_host.drivers.lxc.owners import IdMap
+from pulumi_salt_host.drivers.lxc.root import Root
 from pulumi_salt_host.drivers.lxc.view import read_guest
 from pulumi_salt_host.guests.driver import Driver
 from pulumi_salt_host.guests.records import FileRecords, Record, new_record
 from pulumi_salt_host.protocol.errors import Code, HostError
-from pulumi_salt_host.protocol.messages import GuestView, HostDescription, Intent
+from pulumi_salt_host.protocol.messages import SOURCES, GuestView, HostDescription, Intent
 from pulumi_salt_host.protocol.properties import GuestProperties
 from pulumi_salt_host.protocol.survey import Capacity, Pool
-from pulumi_salt_host.storage.formats import MIB
-from pulumi_salt_host.storage.image_reading import ARCHIVES, read_through
+from pulumi_salt_host.storage.formats import MIB, inspect_archive
+from pulumi_salt_host.storage.image_probing import probe
+from pulumi_salt_host.storage.image_reading import ARCHIVES, ImageKind, read_through
+from pulumi_salt_host.storage.unpacking import Unpacker
 
 
 class LxcDriver(Driver):
@@ -63,8 +69,26 @@ class LxcDriver(Driver):
         wanted = intent["wanted"]
         if "image" in wanted:
             read_through(wanted, self._host.context, ARCHIVES, task)
-        if "cloneFrom" in wanted and self._host.stopped_source(wanted["cloneFrom"]).name == wanted["name"]:
-            raise HostError(Code.INVALID, "cloneFrom: that is the container itself; name another")
+        self._check_clone(wanted)
+
+    def probe_image(self, intent: Intent, before: GuestProperties, task: Task) -> None:
+        wanted: GuestProperties = {**profiles.container_profile(self.context, intent["wanted"]), **intent["wanted"]}
+        if not any(source in wanted for source in SOURCES):
+            wanted = {**before, **wanted}
+        is_cached = "imageChecksum" in wanted and any(self._host.images.copies(wanted["imageChecksum"], POOL))
+        # The copy may go with the guest that is replaced.
+        if "image" in wanted and (intent.get("replaces") or not is_cached):
+            probe(wanted, self.context, ImageKind(Unpacker.decompressed, inspect_archive), task)
+        self._check_clone({**before, **wanted} if "cloneFrom" in wanted else {})
+
+    def _check_clone(self, wanted: GuestProperties) -> None:
+        if "cloneFrom" in wanted:
+            source = self._host.stopped_source(wanted["cloneFrom"])
+            if source.name == wanted.get("name"):
+                raise HostError(Code.INVALID, "cloneFrom: that is the container itself; name another")
+            Root.required(source.config(), "cloneFrom")
+            if wanted.get("backingStore") == "OVERLAY":
+                lower_root(source, wanted.get("unprivileged", bool(IdMap.of(self._host.defaults).ranges)))
 
     def guest(self, record: Record, task: Task) -> LxcGuest:
         return LxcGuest(self._host, self.records, record, task)

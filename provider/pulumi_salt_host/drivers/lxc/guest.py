@@ -98,7 +98,7 @@ class LxcGuest:
         # Its own /etc stays as it is until its name or its name servers change.
         self.record["seedDigest"] = etc.digest(self._files_in_etc())
 
-    def prepare(self, plan: Plan, intent: Intent) -> None:
+    def check(self, plan: Plan, intent: Intent) -> None:
         container, wanted = self._container, cast(dict[str, Any], intent["wanted"])
         changed = {step.change.property for step in plan.steps if step.change.kind is not Kind.RECORD}
         self._check_settings(
@@ -120,15 +120,22 @@ class LxcGuest:
             Root.required(container.config(), "name")
             self._roots.check_unused(container, "name: a rename")
         for change in plan.changes(Kind.RESTORE):
-            live = self._roots.swappable(container, "restoreSnapshot", "restoring it")
-            saved = self.snapshots.payload_of(change.after, live)
-            folders.copy(saved, self._roots.workspace / "restored", self._task, "copying the snapshot")
+            self.snapshots.payload_of(change.after, self._roots.wipeable(container, "restoreSnapshot", "restoring it"))
         for change in plan.changes(Kind.IMAGE)[:1]:
             if names := self.snapshots.folders():
                 raise HostError(
                     Code.REFUSED,
                     f"{change.property}: a rebuild would break the snapshot {quoted(names)}; delete that first",
                 )
+            self._roots.wipeable(container, change.property, "a rebuild")
+
+    def prepare(self, plan: Plan, intent: Intent) -> None:
+        container = self._container
+        for change in plan.changes(Kind.RESTORE):
+            live = self._roots.swappable(container, "restoreSnapshot", "restoring it")
+            saved = self.snapshots.payload_of(change.after, live)
+            folders.copy(saved, self._roots.workspace / "restored", self._task, "copying the snapshot")
+        for change in plan.changes(Kind.IMAGE)[:1]:
             self._roots.stage_rebuild(container, intent, assumed_properties(self.view(), intent), change.property)
 
     def apply(self, change: Change, intent: Intent) -> None:
@@ -230,6 +237,9 @@ class LxcGuest:
     def signs_of_life(self) -> set[str]:
         """LXC reports a start only once the first process runs."""
         return {"process"}
+
+    def has_address(self) -> bool:
+        return bool(self.view()["properties"]["ipAddresses"])
 
     def check_deletion(self) -> None:
         self._roots.check_unused(self._container, "deleting it")

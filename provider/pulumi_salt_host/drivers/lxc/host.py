@@ -29,7 +29,7 @@ class LxcHost:
             raise HostError(Code.NO_DRIVER, "it has no LXC; install the package lxc there")
         self.context = context
         chosen = (context.settings.get("lxc") or {}).get("path")
-        self.path = Path(chosen or run("lxc-config", "lxc.lxcpath"))
+        self.path = Path(os.path.expanduser(chosen or run("lxc-config", "lxc.lxcpath")))
         if not (self.path.is_absolute() and self.path.is_dir()):
             code = Code.UNREACHABLE if chosen else Code.NO_DRIVER
             raise HostError(code, f"it has no LXC path {self.path}; make or mount that, or set pulumi:lxc:path")

@@ -53,7 +53,7 @@ class Roots:
         staged = Root.inside(self.workspace / "new", live.store)
         self.stage(intent, wanted, container.folder, staged, IdMap.of(container.config()))
 
-    def swappable(self, container: Container, name: str, action: str) -> Root:
+    def wipeable(self, container: Container, name: str, action: str) -> Root:
         live = Root.required(container.config(), name)
         if not live.payload.resolve().is_relative_to(container.folder.resolve()):
             raise HostError(
@@ -61,6 +61,10 @@ class Roots:
             )
         self._host.require_unused(live.payload, container, f"{name}: {action}")
         folders.require_no_mounts(live.payload)
+        return live
+
+    def swappable(self, container: Container, name: str, action: str) -> Root:
+        live = self.wipeable(container, name, action)
         make_folder(self.workspace.parent)
         folders.check_exchange(self.workspace, live.payload)
         return live

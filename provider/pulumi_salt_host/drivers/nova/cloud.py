@@ -1,5 +1,6 @@
 """One connection to a cloud's Nova, which the items of a job share."""
 
+import os
 import re
 import urllib.parse
 from collections.abc import Iterator, Mapping
@@ -12,13 +13,11 @@ import urllib3
 from pulumi_salt_host.core.files import file_name
 from pulumi_salt_host.drivers.nova.quiet import quiet_clients
 from pulumi_salt_host.protocol.errors import Code, HostError
-from pulumi_salt_host.protocol.words import nearest
 
 # OpenStack Rocky: flavors have descriptions and list their extra specs, and a rebuild takes user data.
 _VERSION = "2.61"
 # The last with Nova's own view of images and networks, which spares us two more services.
 WITH_PROXIES = "2.35"
-_KEYS = ("driver", "cloud", "clouds_file", "region", "network")
 _SILENCE_SECONDS = 60
 # A request that is refused for its rate has not been carried out, so any may be sent again.
 _PATIENCE = urllib3.Retry(
@@ -54,11 +53,9 @@ def _reason(response: Any) -> str:
 
 class Cloud:
     def __init__(self, settings: Mapping[str, Any]) -> None:
-        for key in sorted(map(str, settings.keys() - set(_KEYS))):
-            raise HostError(Code.INVALID, f'it has no setting "{key}". {nearest(key, _KEYS)}')
         if not isinstance(settings.get("cloud"), str):
             raise HostError(Code.INVALID, "cloud: give the name of an entry in clouds.yaml")
-        files = [settings["clouds_file"]] if "clouds_file" in settings else None
+        files = [os.path.expanduser(settings["clouds_file"])] if "clouds_file" in settings else None
         try:
             config = openstack.config.OpenStackConfig(config_files=files, load_envvars=False)
             region = config.get_one(settings["cloud"], region_name=settings.get("region"), api_timeout=_SILENCE_SECONDS)

@@ -11,6 +11,7 @@ from pulumi_salt_host.plan.declaration import Declaration
 from pulumi_salt_host.plan.nics import addressing
 from pulumi_salt_host.plan.rules import Impact, Rule, Rules, Situation, refused
 from pulumi_salt_host.protocol.properties import FlavorProperties, GuestProperties
+from pulumi_salt_host.protocol.user_data import as_content
 from pulumi_salt_host.protocol.words import format_size
 
 RECORD_PREFIX = "pulumi-salt."
@@ -41,7 +42,7 @@ def limits(wanted: GuestProperties, is_new: bool) -> Iterator[tuple[str, str]]:
         yield "flavor", "on Nova sizes come from a flavor; give one"
     if is_fetched(wanted.get("image", "")):
         yield "image", "give the id or name of an image in the cloud"
-    if len(wanted.get("userData", "").encode()) > _MOST_USER_DATA:
+    if len(as_content(wanted.get("userData", ""))) > _MOST_USER_DATA:
         yield "userData", "Nova takes less than 48 KiB; shorten it"
     for nic in wanted.get("nics", []):
         if "bridge" in nic or nic.get("vlan") or addressing(nic) != addressing({}) or (is_new and "mac" in nic):
@@ -127,6 +128,7 @@ NOVA = Declaration(
     cures=_CURES,
     host_problems=lambda wanted, host: cloud_problems(wanted, host["cloud"]),
     flavor_problems=_flavor_problems,
+    settings=("cloud", "clouds_file", "region", "network"),
     client="openstacksdk",
     is_remote=True,
     # It leaves out the servers of a cell that is down.

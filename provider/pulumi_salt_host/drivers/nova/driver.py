@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pulumi_salt_host.core.task import Task
-from pulumi_salt_host.drivers.nova.catalog import Catalog
+from pulumi_salt_host.drivers.nova.catalog import read_catalog
 from pulumi_salt_host.drivers.nova.cloud import Cloud, explain
 from pulumi_salt_host.drivers.nova.flavors import NovaFlavors
 from pulumi_salt_host.drivers.nova.guest import NovaGuest
@@ -16,6 +16,7 @@ from pulumi_salt_host.guests.records import Record, new_record
 from pulumi_salt_host.plan.cloud_names import id_in
 from pulumi_salt_host.protocol.errors import HostError
 from pulumi_salt_host.protocol.messages import CloudCatalog, GuestView, HostDescription, Intent
+from pulumi_salt_host.protocol.properties import GuestProperties
 from pulumi_salt_host.protocol.survey import Capacity
 
 
@@ -28,7 +29,7 @@ class NovaDriver(Driver):
         self.records = self._servers
 
     def catalog(self) -> CloudCatalog:
-        return self.context.connections.shared(f"catalog {self.host_fingerprint}", lambda: Catalog(self.cloud)).content
+        return self.context.connections.shared(f"catalog {self.host_fingerprint}", lambda: read_catalog(self.cloud))
 
     def describe(self) -> HostDescription:
         networks = list(self.catalog()["networks"].values())
@@ -59,6 +60,9 @@ class NovaDriver(Driver):
 
     def check_image(self, intent: Intent, task: Task) -> None:
         id_in(self.catalog()["images"], intent["wanted"]["image"], "image")
+
+    def probe_image(self, intent: Intent, before: GuestProperties, task: Task) -> None:
+        """The provider has looked it up in the catalog."""
 
     def guest(self, record: Record, task: Task) -> NovaGuest:
         return NovaGuest(self.cloud, self._servers, self.catalog, record, task)

@@ -9,6 +9,8 @@ from pulumi_salt_host.drivers.nova.declaration import GIB, SECRECY_SPEC
 from pulumi_salt_host.protocol.errors import HostError
 from pulumi_salt_host.protocol.messages import KeptFlavor
 
+UNCONFIRMED = "pulumi-salt is making this flavor"
+
 
 def as_flavor(flavor: dict[str, Any]) -> KeptFlavor:
     # Without a size, a server's disk is as large as its image.
@@ -31,7 +33,7 @@ def as_flavor(flavor: dict[str, Any]) -> KeptFlavor:
 
 def _mark(owner: str) -> str:
     """An unconfirmed flavor's description, since nothing else can be set in the call that makes it."""
-    return f"pulumi-salt is making this flavor ({file_name(owner)})"
+    return f"{UNCONFIRMED} ({file_name(owner)})"
 
 
 def _all_specs(flavor: KeptFlavor) -> dict[str, str]:

@@ -21,7 +21,8 @@ from pulumi_salt_host.plan.planner import Plan
 from pulumi_salt_host.protocol.concealing import is_concealed, reveal
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import CloudCatalog, GuestView, Intent
-from pulumi_salt_host.protocol.properties import GuestNic, GuestProperties, PowerState
+from pulumi_salt_host.protocol.properties import GuestNic, GuestProperties, PowerState, VirtualMachineDisk
+from pulumi_salt_host.protocol.user_data import as_content
 from pulumi_salt_host.protocol.words import nearest
 
 _WAKING = {"stopped": "os-start", "paused": "unpause", "suspended": "resume", "shelved": "unshelve"}
@@ -30,7 +31,7 @@ _IMAGE_SECONDS = 4 * 3600
 
 
 def _encoded(user_data: str) -> str:
-    return base64.b64encode(user_data.encode()).decode()
+    return base64.b64encode(as_content(user_data)).decode()
 
 
 class NovaGuest:
@@ -68,19 +69,28 @@ class NovaGuest:
     def validate(self, intent: Intent) -> None:
         """A create is refused for these by Nova itself."""
         wanted, replaced = intent["wanted"], intent.get("replaces")
-        if not replaced:
+        if replaced is None:
             return
         if groups := set(wanted.get("securityGroups", [])):
             # The project's list lacks those that others share with it.
             own = self._cloud.listed("security_groups", "os-security-groups", version=WITH_PROXIES)
-            old = self._servers.find(replaced)
+            old = replaced and self._servers.find(replaced)
             known = {group["name"] for group in (*own, *(old.values.get("security_groups", []) if old else []))}
             for name in sorted(groups - known):
-                raise HostError(Code.INVALID, f'securityGroups: the cloud has no "{name}". {nearest(name, known)}')
-        for volume_id in (disk["path"] for disk in wanted.get("disks", [])):
+                self._doubt(f'securityGroups: the cloud has no "{name}". {nearest(name, known)}', bool(replaced))
+        self._check_volumes(wanted.get("disks", []), replaced, bool(replaced))
+
+    def _check_volumes(self, disks: list[VirtualMachineDisk], holder: str, must_be_sure: bool) -> None:
+        for volume_id in (disk["path"] for disk in disks if "path" in disk):
             volume = self._cloud.call("GET", "os-volumes", volume_id, version=WITH_PROXIES)["volume"]
-            if {attachment.get("serverId") for attachment in volume["attachments"]} - {None, replaced}:
-                raise HostError(Code.INVALID, f"disks: another server has the volume {volume_id}; detach it there")
+            if {attachment.get("serverId") for attachment in volume["attachments"]} - {None, holder}:
+                self._doubt(f"disks: another server has the volume {volume_id}; detach it there.", must_be_sure)
+
+    def _doubt(self, problem: str, must_be_sure: bool) -> None:
+        """Nova does not tell of a group that another project shares, or of a volume that several servers may have."""
+        if must_be_sure:
+            raise HostError(Code.INVALID, problem)
+        self._task.notes.append(f"{problem} Nova refuses it, unless it is shared")
 
     def define(self, intent: Intent) -> None:
         """Nova chooses its id, and starts it."""
@@ -122,14 +132,17 @@ class NovaGuest:
     def adopt(self) -> None:
         """None of its volumes becomes ours."""
 
-    def prepare(self, plan: Plan, intent: Intent) -> None:
+    def check(self, plan: Plan, intent: Intent) -> None:
         if (server := self._actions.server()).state == "error" and not plan.changes(*REBUILD_KINDS):
             raise HostError(Code.FAILED, f"Nova has it in ERROR ({server.fault}). {HARD_REBOOT}")
+        if server.state == "resized" and "owedPower" not in self.record:
+            raise HostError(Code.REFUSED, "a resize that was made by hand waits; confirm or revert it")
+        self._check_volumes([change.after for change in plan.changes(Kind.DISK_ADD)], server.id, False)
+
+    def prepare(self, plan: Plan, intent: Intent) -> None:
         if plan.changes(Kind.FLAVOR):
             self._flavor_id(intent)
         if self._actions.server().state == "resized":
-            if "owedPower" not in self.record:
-                raise HostError(Code.REFUSED, "a resize that was made by hand waits; confirm or revert it")
             self._actions.conclude_resize(must_run=self.record["owedPower"] == "RUNNING")
         owes_groups = plan.changes(Kind.NIC_ADD) and self._groups() not in ([], ["default"])
         if owes_groups or "owedGroups" in self.record:
@@ -248,6 +261,9 @@ class NovaGuest:
 
     def signs_of_life(self) -> set[str]:
         return {"power"} if self.power_state() == "RUNNING" else set()
+
+    def has_address(self) -> bool:
+        return bool(self.view()["properties"]["ipAddresses"])
 
     def check_deletion(self) -> None:
         server = self._actions.server()

@@ -9,6 +9,7 @@ from pulumi_salt_host.guests.cloudinit.boot_hook import boot_hook
 from pulumi_salt_host.guests.cloudinit.iso import make_iso
 from pulumi_salt_host.plan.nics import addressing, is_off_link
 from pulumi_salt_host.protocol.properties import GuestDns, GuestNic, GuestProperties
+from pulumi_salt_host.protocol.user_data import as_content
 from pulumi_salt_host.protocol.words import hostname
 
 # Padded, so that a seed can be written over while a guest has it in its drive.
@@ -56,7 +57,7 @@ def seed_files(guest: GuestProperties, instance: str, user_data: str, minion_fil
     return {
         "meta-data": _yaml(meta_data),
         "network-config": _yaml({"version": 2, "ethernets": interfaces}),
-        "user-data": (user_data or "#cloud-config\n{}\n").encode(),
+        "user-data": as_content(user_data or "#cloud-config\n{}\n"),
         "vendor-data": _vendor_data(guest, minion_files),
     }
 

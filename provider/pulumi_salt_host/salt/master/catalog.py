@@ -40,8 +40,10 @@ class CatalogFlavors(Handler[KeptFlavor]):
     def all(self) -> dict[str, KeptFlavor]:
         return self._content["flavors"]
 
-    def unconfirmed(self, owner: str) -> list[str]:
-        return [flavor_id for flavor_id, its_owner in self._content["unconfirmed"].items() if its_owner == owner]
+    def unconfirmed(self, owner: str | None = None) -> list[str]:
+        return [
+            flavor_id for flavor_id, its_owner in self._content["unconfirmed"].items() if owner in (None, its_owner)
+        ]
 
     def create(self, object_id: str, owner: str, wanted: KeptFlavor) -> None:
         self._content["unconfirmed"][object_id] = owner

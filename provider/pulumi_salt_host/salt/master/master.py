@@ -26,9 +26,11 @@ class Master:
 
 @reads
 def list_flavors(master: Master, task: Task) -> Catalog:
+    catalog = CatalogFlavors(master.state_folder)
     return {
         "machine": master.host_fingerprint,
-        "flavors": list(CatalogFlavors(master.state_folder).all().values()),
+        "flavors": list(catalog.all().values()),
+        "unconfirmed": catalog.unconfirmed(),
         "configured": master.opts.get("pulumi_flavors") or {},
     }
 

@@ -10,7 +10,7 @@ from pulumi_salt_host.drivers.esxi.host import operations
 from pulumi_salt_host.drivers.esxi.host.differences import differences, effective, restorable
 from pulumi_salt_host.drivers.esxi.host.messages import HostPlan, another_machine
 from pulumi_salt_host.plan.planner import Plan, Step, property_step
-from pulumi_salt_host.plan.rules import Impact
+from pulumi_salt_host.plan.rules import BOOKKEEPING, Impact
 from pulumi_salt_host.protocol.errors import HostError
 from pulumi_salt_host.protocol.merging import merged
 from pulumi_salt_provider.errors import InvalidInputs, ProviderError
@@ -70,7 +70,7 @@ class EsxiHostHandler(Handler):
             notes |= {name: f"{name} is already so on the host" for name in sorted(stale)}
             changes, has_work = plan["steps"], has_work or plan["unfinished"]
         steps = [messages.told(change, news.secret | old.outputs.secret) for change in changes]
-        steps += [property_step(name, note, reason="only recorded") for name, note in notes.items()]
+        steps += [property_step(name, note, reason=BOOKKEEPING) for name, note in notes.items()]
         steps += [property_step("", "work that was cut short is finished")] if has_work else []
         return Changes(self._tell(request, steps, news), has_work)
 
@@ -122,6 +122,9 @@ class EsxiHostHandler(Handler):
 
     def after_update(self, old: Stored, wanted: dict[str, Any]) -> dict[str, Any]:
         return {name: merged(old.outputs.plain.get(name), value) for name, value in wanted.items()}
+
+    def comparable(self, stored: Stored) -> dict[str, Any]:
+        return {name: value for name, value in state.known_settings(stored).items() if name != "datastores"}
 
     def foresee(self, request: Request, object_id: str, outputs: Values | None) -> None:
         if outputs and isinstance(groups := outputs.plain.get("portGroups"), dict):

@@ -5,19 +5,26 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from pulumi_salt_host.drivers.registry import DRIVERS
+from pulumi_salt_host.plan.nics import addressing
 from pulumi_salt_host.plan.unknowns import UNKNOWN, known_part
+from pulumi_salt_host.protocol.errors import SILENCE, HostError
 from pulumi_salt_host.protocol.messages import SIZES, HostDescription
 from pulumi_salt_host.protocol.properties import GuestProperties
 from pulumi_salt_provider.errors import InvalidInputs, ProviderError
-from pulumi_salt_provider.fleet.flavors import has_secret_name
+from pulumi_salt_provider.fleet.flavors import NoSuchFlavor, has_secret_name
 from pulumi_salt_provider.framework.naming import FILLED, filled
-from pulumi_salt_provider.framework.resource import Services
-from pulumi_salt_provider.framework.values import Values, as_paths, to_text
+from pulumi_salt_provider.framework.resource import Request, Services
+from pulumi_salt_provider.framework.values import Values, as_paths, to_mib, to_text
 from pulumi_salt_provider.models.any_guest import AnyGuest
 from pulumi_salt_provider.models.guest import Guest
 from pulumi_salt_provider.models.shapes import properties_of
-from pulumi_salt_provider.resources.guests import in_cloud
-from pulumi_salt_provider.resources.guests.state import FLAVOR_ID, wanted_of
+from pulumi_salt_provider.resources.guests import addresses, in_cloud, user_data
+from pulumi_salt_provider.resources.guests.state import FLAVOR_ID, FLAVOR_NAME, wanted_of
+
+NO_MASTER = (
+    "no master is set. Set apiUrl (SALTAPI_URL) or masterConfig (SALT_MASTER_CONFIG), "
+    'or give "local" for this machine with embedded Salt'
+)
 
 
 @dataclass(frozen=True)
@@ -35,14 +42,23 @@ class GuestKind:
         return self.model.__name__
 
 
-async def _flavor(services: Services, inputs: Values, olds: Values, is_in_cloud: bool) -> dict[str, Any]:
+def _former_flavor(olds: Values) -> dict[str, Any]:
+    sizes = to_mib(AnyGuest, {name: olds.plain[name] for name in SIZES if name in olds.plain})
+    secret = [[name] for name in sizes if name in olds.secret] + ([["name"]] if FLAVOR_NAME in olds.secret else [])
+    name = olds.plain.get(FLAVOR_NAME, olds.plain["flavor"])
+    return {"flavorId": olds.plain.get(FLAVOR_ID, ""), "name": name, "secretPaths": secret, **sizes}
+
+
+async def _flavor(
+    services: Services, request: Request, inputs: Values, olds: Values, is_in_cloud: bool
+) -> dict[str, Any]:
     if "flavor" not in inputs.plain:
         return {}
     if "flavor" in inputs.unknown:
         return dict.fromkeys(("flavorId", *SIZES), UNKNOWN)
     try:
         if is_in_cloud:
-            return await in_cloud.cloud_flavor(services, inputs, olds)
+            return await in_cloud.cloud_flavor(services, inputs)
         return await services.flavors.find(inputs.plain["flavor"])
     except InvalidInputs:
         raise
@@ -50,14 +66,22 @@ async def _flavor(services: Services, inputs: Values, olds: Values, is_in_cloud:
         # A host that is still to come may be a cloud that has it.
         if "host" in inputs.unknown:
             return dict.fromkeys(("flavorId", *SIZES), UNKNOWN)
+        # Without a master, the catalog is this machine's, and the flavor is not what is missing.
+        if services.dispatcher.adapter.is_embedded and not is_in_cloud and (olds.plain or "host" in inputs.plain):
+            if "host" not in inputs.plain:
+                raise InvalidInputs(("host", NO_MASTER)) from None
+            await services.require_host(inputs.plain["host"])
+        if isinstance(error, NoSuchFlavor) and olds.plain.get("flavor") == inputs.plain["flavor"]:
+            request.tell("warning", "its flavor no longer exists. It keeps its sizes, but could not be made again")
+            return _former_flavor(olds)
         raise InvalidInputs(("flavor", str(error))) from None
 
 
-async def fill_in(services: Services, kind: GuestKind, inputs: Values, olds: Values) -> Values:
+async def fill_in(services: Services, request: Request, kind: GuestKind, inputs: Values, olds: Values) -> Values:
     """With the flavor's sizes among the inputs, a redefined flavor shows as an ordinary diff."""
     inputs.typed(kind.model)
     cloud = await in_cloud.cloud_of(services, inputs, olds) if kind.name == services.clouds.guest_kind else None
-    flavor = await _flavor(services, inputs, olds, cloud is not None)
+    flavor = await _flavor(services, request, inputs, olds, cloud is not None)
     added = to_text(
         AnyGuest, {name: flavor[name] for name in SIZES if name in flavor and name in properties_of(kind.model)}
     )
@@ -72,14 +96,31 @@ async def fill_in(services: Services, kind: GuestKind, inputs: Values, olds: Val
     return in_cloud.resolved(whole, olds, cloud, flavor.get("name", UNKNOWN)) if cloud else whole
 
 
-def check_whole(kind: GuestKind, inputs: Values, is_new: bool, is_embedded: bool) -> None:
+def check_whole(kind: GuestKind, inputs: Values, olds: Values, is_embedded: bool) -> None:
+    """What a guest has already is not judged again."""
+    is_new, wanted = not olds.plain, wanted_of(inputs)
     failures = list(kind.problems(inputs, is_new))
+    if "userData" in wanted and inputs.plain["userData"] != olds.plain.get("userData"):
+        failures += [("userData", problem)] if (problem := user_data.problem_with(wanted["userData"])) else []
+    if inputs.plain.get("nics") != olds.plain.get("nics"):
+        before = [addressing(nic) for nic in _known(olds).get("nics", [])]
+        nics = (nic for nic in _known(inputs).get("nics", []) if addressing(nic) not in before)
+        failures += [("nics", problem) for nic in nics for problem in addresses.problems(nic)]
     if is_embedded and is_new and "host" not in inputs.plain:
-        failures.append(("host", 'no master is set; set one, or give "local" for this machine with embedded Salt'))
+        failures.append(("host", NO_MASTER))
     if "imageChecksum" in inputs.plain and "image" not in inputs.plain:
         failures.append(("imageChecksum", "give image with it"))
     if failures:
         raise InvalidInputs(*failures)
+
+
+def dropped_lists(inputs: Values, olds: Values) -> list[str]:
+    """Deleting such a line looks like a removal, and is none."""
+    names = ("nics", "disks", "mounts", "lxcConfig", "sshKeys", "securityGroups", "metadata")
+    is_replaced_by_profile = "networkProfile" in inputs.plain
+    return [
+        n for n in names if olds.plain.get(n) and n not in inputs.plain and not (n == "nics" and is_replaced_by_profile)
+    ]
 
 
 def _known(inputs: Values) -> GuestProperties:
@@ -109,7 +150,13 @@ async def check_host(services: Services, kind: GuestKind, host: str, inputs: Val
         new["template"] = wanted["template"]
     if olds.plain and not any(new.values()):
         return
-    there = services.planned.over(await services.hosts[kind.name].describe(host), host)
+    try:
+        there = services.planned.over(await services.hosts[kind.name].describe(host), host)
+    except HostError as error:
+        # The preview of its update warns of that.
+        if olds.plain and error.code in SILENCE:
+            return
+        raise
     problems = (
         list(DRIVERS[there["driver"]].host_problems(new, there)) if olds.plain else new_guest_problems(inputs, there)
     )

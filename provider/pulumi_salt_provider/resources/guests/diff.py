@@ -7,8 +7,8 @@ from pulumi_salt_host.drivers.registry import DRIVERS
 from pulumi_salt_host.plan.changes import Change, Kind
 from pulumi_salt_host.plan.disks import match_disks
 from pulumi_salt_host.plan.planner import Plan, Step, plan_change
-from pulumi_salt_host.plan.rules import Impact
-from pulumi_salt_host.plan.unknowns import UNKNOWN
+from pulumi_salt_host.plan.rules import BOOKKEEPING, Impact
+from pulumi_salt_host.plan.unknowns import UNKNOWN, known_part
 from pulumi_salt_host.protocol.concealing import reveal
 from pulumi_salt_host.protocol.messages import GuestView, Intent
 from pulumi_salt_host.protocol.words import described, stack_of
@@ -30,6 +30,8 @@ from pulumi_salt_provider.resources.guests.state import (
 
 # No host has these, so none needs to know that they are secret.
 _STATE_ONLY = {"host", *SETTINGS} - {"placement"}
+# They decide what a later deletion loses, so a reviewer needs them.
+_POLICIES_OF_DATA = ("disks", "deletionPolicy")
 # By the fact that tells of each.
 _LOOSE_ENDS = {
     "away": "it is awaited, since it was not back at the end of the last run",
@@ -162,6 +164,20 @@ def _rolling_note(ahead: UpdatePlan, secret: Collection[str]) -> str:
     return f". Rolled: one guest of {group} at a time"
 
 
+def _data_note(ahead: UpdatePlan, news: Values, secret: Collection[str]) -> str:
+    """Data disks do not pass to a replacement."""
+    if ahead.plan.impact is not Impact.REPLACE:
+        return ""
+    wanted, notes = known_part(news.with_unknowns(AnyGuest)).get("disks", []), []
+    for disk in ahead.view["properties"].get("disks", []):
+        if disk["name"] in ahead.view["facts"]["ownDisks"] and all(d.get("path") != disk["path"] for d in wanted):
+            name, place = ("data disk", "") if "disks" in secret else (f'disk "{disk["name"]}"', f" at {disk['path']}")
+            is_made_anew = any(other.get("name") == disk["name"] and "size" in other for other in wanted)
+            fate = "is deleted with the old guest" if disposable([disk]) else f"is kept{place}"
+            notes.append(f". Its {name} {fate}, and the new guest gets {'a blank one' if is_made_anew else 'none'}")
+    return "".join(notes)
+
+
 def _takeover_note(ahead: UpdatePlan, old: Stored) -> str:
     owner = old.facts.get("owner")
     is_foreign = owner and stack_of(owner) != stack_of(ahead.intent["resource"])
@@ -178,7 +194,7 @@ def difference(
         return Difference()
     told = {step.change.property for step in plan.steps}
     recorded = [
-        Step(Change(Kind.RECORD, name, summary), Impact.LIVE, "only recorded")
+        Step(Change(Kind.RECORD, name, summary), Impact.LIVE, "" if name in _POLICIES_OF_DATA else BOOKKEEPING)
         for name, summary in ahead.notes.items()
         if not (plan.steps and (name in told or name == "flavor" or plan.impact is Impact.REPLACE))
     ]
@@ -192,6 +208,7 @@ def difference(
         properties=told | ahead.notes.keys(),
         delete_first=bool(found.replaces) and _has_fixed_identity(news),
         has_work=ahead.needs_host,
-        summary=found.summary and found.summary + _rolling_note(ahead, secret) + _takeover_note(ahead, old),
+        summary=found.summary
+        and found.summary + _data_note(ahead, news, secret) + _rolling_note(ahead, secret) + _takeover_note(ahead, old),
         problems=[] if consent.is_undecided(news) else found.problems + _other_problems(ahead),
     )

@@ -7,10 +7,9 @@ from pulumi_salt_host.plan.cloud_names import cloud_problems, id_in
 from pulumi_salt_host.protocol.errors import HostError
 from pulumi_salt_host.protocol.messages import SIZES, CloudCatalog
 from pulumi_salt_host.protocol.properties import GuestProperties
-from pulumi_salt_provider.errors import InvalidInputs, ProviderError
+from pulumi_salt_provider.errors import InvalidInputs
 from pulumi_salt_provider.framework.resource import Services
-from pulumi_salt_provider.framework.values import Values, to_mib
-from pulumi_salt_provider.models.any_guest import AnyGuest
+from pulumi_salt_provider.framework.values import Values
 from pulumi_salt_provider.resources.guests.state import FLAVOR_ID, FLAVOR_NAME, IMAGE_ID, wanted_of
 
 
@@ -23,22 +22,9 @@ async def cloud_of(services: Services, inputs: Values, olds: Values) -> CloudCat
     return await services.clouds.catalog(host)
 
 
-async def cloud_flavor(services: Services, inputs: Values, olds: Values) -> dict[str, Any]:
+async def cloud_flavor(services: Services, inputs: Values) -> dict[str, Any]:
     wanted = cast(dict[str, Any], wanted_of(inputs))
-    try:
-        flavor = await (await services.clouds.flavors(wanted["host"])).find(wanted["flavor"])
-    except ProviderError:
-        if olds.plain.get("flavor") != wanted["flavor"]:
-            raise
-        # A server keeps a flavor that the cloud has withdrawn.
-        sizes = to_mib(AnyGuest, {name: olds.plain[name] for name in SIZES if name in olds.plain})
-        secret = [[name] for name in sizes if name in olds.secret] + ([["name"]] if FLAVOR_NAME in olds.secret else [])
-        return {
-            "flavorId": olds.plain.get(FLAVOR_ID, ""),
-            "name": olds.plain.get(FLAVOR_NAME, wanted["flavor"]),
-            "secretPaths": secret,
-            **sizes,
-        }
+    flavor = await (await services.clouds.flavors(wanted["host"])).find(wanted["flavor"])
     for name in SIZES:
         if name in wanted and isinstance(flavor.get(name, 0), int) and wanted[name] != flavor.get(name):
             raise InvalidInputs((name, "in a cloud only the flavor gives sizes; remove it"))

@@ -3,18 +3,38 @@
 from typing import Any, cast
 
 from pulumi_salt_host.plan.changes import POWER_KINDS, REBUILD_KINDS, RESIZE_KINDS, Kind
-from pulumi_salt_host.plan.unknowns import UNKNOWN
-from pulumi_salt_host.protocol.properties import GuestProperties
+from pulumi_salt_host.plan.nics import ADDRESS_KEYS, nics_after
+from pulumi_salt_host.plan.unknowns import UNKNOWN, has_unknown
+from pulumi_salt_host.protocol.properties import GuestNic, GuestProperties
 from pulumi_salt_provider.fleet.joining import JOINED_OUTPUTS
 from pulumi_salt_provider.framework.naming import filled
 from pulumi_salt_provider.framework.resource import Stored
 from pulumi_salt_provider.framework.values import Values
+from pulumi_salt_provider.models.any_guest import AnyGuest
 from pulumi_salt_provider.resources.guests import state
+from pulumi_salt_provider.resources.guests.addresses import foreseen
 from pulumi_salt_provider.resources.guests.diff import UpdatePlan
 
 _NIC_KINDS = (Kind.NIC_ADD, Kind.NIC_REMOVE, Kind.NIC_RELINK, Kind.NIC_ADDRESS, Kind.NETWORK_PROFILE)
 # The host has the last word on these.
 _SETTLED_BY_HOST = ("nics", "disks", "dns", "mounts", "minion")
+
+
+def _nics(live: list[GuestNic], inputs: Values) -> Any:
+    """As far as the program tells, so that a declared address is known."""
+    wanted = inputs.with_unknowns(AnyGuest).get("nics", UNKNOWN)
+    if has_unknown(wanted):
+        return UNKNOWN if live or wanted is UNKNOWN else [n if n is UNKNOWN else {"mac": UNKNOWN, **n} for n in wanted]
+    return [{"mac": UNKNOWN, **nic} for nic in nics_after(live, wanted)]
+
+
+def _addresses(nics: Any, before: dict[str, Any] | None) -> Any:
+    found = [UNKNOWN] if nics is UNKNOWN or not nics else foreseen([_without_mac(nic) for nic in nics], before)
+    return UNKNOWN if found == [UNKNOWN] else found
+
+
+def _without_mac(nic: Any) -> Any:
+    return nic if nic is UNKNOWN else {key: value for key, value in nic.items() if key in ADDRESS_KEYS}
 
 
 def of_new_guest(inputs: Values) -> Values:
@@ -24,10 +44,10 @@ def of_new_guest(inputs: Values) -> Values:
         open_names.add("imageChecksum")
     outputs = state.outputs_of(cast(GuestProperties, known), {}, inputs, None)
     given = {name: inputs.plain[name] for name in inputs.unknown}
-    return Values(
-        outputs.public | given | dict.fromkeys(open_names & inputs.plain.keys(), UNKNOWN),
-        outputs.secret_paths,
-    )
+    plain = outputs.public | given | dict.fromkeys(open_names & inputs.plain.keys(), UNKNOWN)
+    if "nics" in inputs.plain:
+        plain |= {"nics": (nics := _nics([], inputs)), "ipAddresses": _addresses(nics, None)}
+    return Values(plain, outputs.secret_paths)
 
 
 def after_update(old: Stored, news: Values, ahead: UpdatePlan) -> Values:
@@ -59,4 +79,10 @@ def after_update(old: Stored, news: Values, ahead: UpdatePlan) -> Values:
     facts = old.facts | ({"flavor": ahead.intent["flavorName"]} if plan.changes(Kind.FLAVOR) else {})
     outputs = state.outputs_of(cast(GuestProperties, live), facts, news, old)
     given = {name: news.plain[name] for name in unknown & news.unknown - set(_SETTLED_BY_HOST)}
-    return Values(outputs.plain | dict.fromkeys(unknown, UNKNOWN) | given, outputs.secret_paths)
+    plain = outputs.plain | dict.fromkeys(unknown, UNKNOWN) | given
+    if "nics" in changed:
+        plain["nics"] = _nics(ahead.view["properties"]["nics"], news)
+    # A revert brings the NICs of its time.
+    if "ipAddresses" in unknown and not (plan.changes(Kind.RESTORE) and "nics" not in wanted):
+        plain["ipAddresses"] = _addresses(plain["nics"], old.outputs.plain)
+    return Values(plain, outputs.secret_paths)

@@ -2,22 +2,33 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from typing import Any
 
 from pulumi_salt_host.drivers.registry import DRIVERS
-from pulumi_salt_host.guests.operations import validate_guest
+from pulumi_salt_host.guests.validation import validate_guest
 from pulumi_salt_host.plan.changes import Kind
 from pulumi_salt_host.plan.differences import with_assumed
 from pulumi_salt_host.plan.rules import Impact
+from pulumi_salt_host.protocol.messages import ORIGIN_PROPERTIES
 from pulumi_salt_host.protocol.properties import GuestMinion
 from pulumi_salt_host.protocol.words import described, minion_id, quoted, stack_of
 from pulumi_salt_provider.errors import InvalidInputs, ProviderError
+from pulumi_salt_provider.fleet.joining import JOINED_OUTPUTS
+from pulumi_salt_provider.fleet.placement import PLACED
+from pulumi_salt_provider.framework import consent
 from pulumi_salt_provider.framework.naming import Naming, with_name
 from pulumi_salt_provider.framework.resource import Difference, Request, Resource, Services, Stored
-from pulumi_salt_provider.framework.values import Values
+from pulumi_salt_provider.framework.values import Values, to_mib
+from pulumi_salt_provider.models.any_guest import AnyGuest
 from pulumi_salt_provider.resources.guests import check, diff, preview, reading, state
+from pulumi_salt_provider.resources.guests.conflicts import Conflicts
 from pulumi_salt_provider.resources.guests.diff import Findings, UpdatePlan
 from pulumi_salt_provider.resources.guests.scheduling import Scheduling, moving_problems
+from pulumi_salt_provider.resources.guests.validation import Validation
 from pulumi_salt_provider.resources.guests.writing import Writing
+
+# These change by themselves, repeat another, or count only as the inputs have them.
+_NO_DRIFT = {"ipAddresses", "macAddresses", "rootDiskMode", *JOINED_OUTPUTS, *ORIGIN_PROPERTIES, *state.SETTINGS}
 
 
 class GuestResource(Resource):
@@ -30,20 +41,26 @@ class GuestResource(Resource):
         # Imported here, while their guests belong to other resources of this stack.
         self._renamed: set[str] = set()
         self._findings: dict[str, Findings] = {}
-        self._validated: set[str] = set()
-        # The id of the guest that goes before its replacement is made, by URN.
-        self._deleted_first: dict[str, str] = {}
+        self._conflicts = Conflicts(kind.name, services)
+        self._validation = Validation(kind.name, services, self._conflicts)
+        # The guest that goes before its replacement is made, by URN.
+        self._deleted_first: dict[str, Stored] = {}
 
     async def check(self, request: Request, news: Values, olds: Values, naming: Naming) -> Values:
         services = self.services
-        inputs = await check.fill_in(services, self._kind, with_name(request.name, news, olds, naming), olds)
-        check.check_whole(self._kind, inputs, not olds.plain, services.dispatcher.adapter.is_embedded)
+        inputs = await check.fill_in(services, request, self._kind, with_name(request.name, news, olds, naming), olds)
+        check.check_whole(self._kind, inputs, olds, services.dispatcher.adapter.is_embedded)
         wanted = state.wanted_of(inputs)
         if "host" in wanted:
             await check.check_host(services, self._kind, wanted["host"], inputs, olds)
         if inputs.plain.get(state.FLAVOR_ID) != olds.plain.get(state.FLAVOR_ID):
             for reason in self._kind.unused_sizes(inputs):
                 request.tell("warning", reason)
+        for name in () if request.urn in self._imported else check.dropped_lists(inputs, olds):
+            empty = "[]" if isinstance(olds.plain[name], list) else "{}"
+            request.tell(
+                "warning", f"{name} is no longer given, so the guest keeps what it has; {name}={empty} removes all"
+            )
         if not olds.plain:
             await self._check_new_guest(request, inputs)
         return inputs
@@ -57,32 +74,43 @@ class GuestResource(Resource):
         must_match = request.urn in self._imported and not self.services.updates_after_import
         found = diff.difference(ahead, old, news, self.services.max_impact, checked, must_match)
         if found.delete_first:
-            self._deleted_first[request.urn] = old.id
+            self._deleted_first[request.urn] = old
         if checked and ahead.plan.impact is Impact.REPLACE:
             self.services.planned.replaced.add(old.id)
+            self.services.claims.guest_ids.add(old.id)
         if not checked or ahead.plan.impact is Impact.REPLACE:
             return found
         if not found.problems:
+            self._conflicts.enter_existing(request, news, ahead)
             await self._check_update(request, old, news, ahead)
         if self._findings[request.urn].destination:
             return replace(found, summary=f"{found.summary}. Its host no longer matches placement.target")
         return found
 
     async def validate(self, request: Request, inputs: Values, old: Stored, may_write: bool) -> None:
-        """Once, since the host reads the image through. A preview's host lacks what that run would make."""
         host = inputs.plain.get("host") or self.services.placer.host_of(request.urn)
-        if not host or request.urn in self._validated:
-            return
-        there = await self._hosts.describe(host)
-        if may_write or self.services.planned.over(there, host) == there:
+        if host and not may_write:
+            await self._validation.of_new_guest(request, inputs, host, old)
+        elif host:
             intent = state.intent_of(request.urn, inputs)
             intent.update({"replaces": old.id, "disposable": state.disposable(old.outputs.plain.get("disks", []))})
-            await self.services.dispatcher.at(host, self._hosts.driver, None, request.status).call(
-                validate_guest, intent
-            )
-            self._validated.add(request.urn)
+            caller = self.services.dispatcher.at(host, self._hosts.driver, None, request.status)
+            await caller.call(validate_guest, intent)
 
-    def preview_create(self, request: Request, inputs: Values) -> Values:
+    async def preview_create(self, request: Request, inputs: Values) -> Values:
+        planned, old = self.services.planned, self._deleted_first.get(request.urn)
+        host = inputs.plain.get("host") or (
+            "placement" not in inputs.unknown and self.services.placer.host_of(request.urn)
+        )
+        if isinstance(host, str) and request.urn not in planned.replacements:
+            with request.advising_import(f"{host}/{inputs.plain['name']}"):
+                await self._validation.of_new_guest(request, inputs, host, old)
+        if isinstance(host, str) and "host" not in inputs.plain:
+            request.tell("info", PLACED + host)
+        if old:
+            kept = (d["path"] for d in old.outputs.plain.get("disks", []) if not state.disposable([d]))
+            planned.given_up |= {(old.outputs.plain["host"], each) for each in (old.outputs.plain["name"], *kept)}
+        planned.changed[inputs.plain["name"]] = inputs.with_unknowns(AnyGuest).get("powerState", "RUNNING")
         return preview.of_new_guest(inputs)
 
     async def create(self, request: Request, inputs: Values) -> tuple[str, Values]:
@@ -120,9 +148,16 @@ class GuestResource(Resource):
         if not is_present or request.urn in self._renamed:
             await Writing(self._hosts, self.services, request).note_entry(stored, is_present)
 
-    def preview_update(self, request: Request, old: Stored, news: Values, ignored: Collection[str]) -> Values:
-        self.services.planned.changed |= {old.id, old.outputs.plain["name"]}
-        return preview.after_update(old, news, self._update_plan(request, old, news, ignored))
+    async def preview_update(self, request: Request, old: Stored, news: Values, ignored: Collection[str]) -> Values:
+        ahead = self._update_plan(request, old, news, ignored)
+        if ahead.plan.steps and not consent.is_undecided(news):
+            await self._validation.of_update(request, old, news, ahead)
+        outputs, planned, live = preview.after_update(old, news, ahead), self.services.planned, ahead.view["properties"]
+        planned.changed |= dict.fromkeys((old.id, live["name"], outputs.plain["name"]), outputs.plain["powerState"])
+        given_up = [live["name"]] if ahead.plan.changes(Kind.RENAME, Kind.HOST) else []
+        given_up += [change.before["path"] for change in ahead.plan.changes(Kind.DISK_DETACH) if change.before]
+        planned.given_up |= {(live["host"], each) for each in given_up}
+        return outputs
 
     async def update(self, request: Request, old: Stored, news: Values, ignored: Collection[str]) -> Values:
         ahead = self._update_plan(request, old, news, ignored)
@@ -141,6 +176,9 @@ class GuestResource(Resource):
 
     async def delete(self, request: Request, old: Stored) -> None:
         await Writing(self._hosts, self.services, request).delete(old)
+
+    def comparable(self, stored: Stored) -> dict[str, Any]:
+        return to_mib(AnyGuest, {name: value for name, value in stored.outputs.public.items() if name not in _NO_DRIFT})
 
     def _update_plan(self, request: Request, old: Stored, news: Values, ignored: Collection[str]) -> UpdatePlan:
         return diff.update_plan(request.urn, old, news, ignored, self._findings.get(request.urn, Findings()))
@@ -167,8 +205,11 @@ class GuestResource(Resource):
 
     async def _check_new_guest(self, request: Request, inputs: Values) -> None:
         wanted, host = state.wanted_of(inputs), await self._scheduling.of_new_guest(request, inputs)
+        if host:
+            self._conflicts.enter_new(request, inputs, host)
         if "minion" in wanted and (minion := state.minion_id_of(wanted)):
-            await self.services.keys.require_free(minion, request.urn, self._deleted_first.get(request.urn))
+            old = self._deleted_first.get(request.urn)
+            await self.services.keys.require_free(minion, request.urn, old.id if old else None)
         if "minion" in wanted and host:
             await self._warn_of_masters(request, wanted["minion"], host)
 

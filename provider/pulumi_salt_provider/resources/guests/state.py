@@ -28,6 +28,7 @@ from pulumi_salt_provider.framework.values import Path, Values, as_paths, respel
 from pulumi_salt_provider.models.any_guest import AnyGuest
 from pulumi_salt_provider.models.base import Mark
 from pulumi_salt_provider.models.shapes import marked
+from pulumi_salt_provider.resources.guests.addresses import of_nic
 
 FLAVOR_ID = "__flavorId"
 # Only for a machine in a cloud.
@@ -157,7 +158,9 @@ def live_properties(view: GuestView, host: str, inputs: Values, old: Stored | No
     macs = dict.fromkeys(nic.get("mac", "") for nic in nics)
     # Only its minion can tell these.
     joined = cast(GuestProperties, {name: value for name, value in before.items() if name in JOINED_OUTPUTS})
-    found = [address for mac in macs for address in addresses.get(mac, [])]
+    found = [address for nic in nics for address in of_nic(nic, addresses.get(nic.get("mac", ""), []))]
+    # The NICs that have no MAC share one entry.
+    found = list(dict.fromkeys(found))
     if view["facts"].get("agentSilent") and before.get("nics") == nics:
         found = before["ipAddresses"] or found
     return {

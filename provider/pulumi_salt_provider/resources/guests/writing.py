@@ -1,12 +1,13 @@
 """One create, update or deletion of a guest, across its hosts and the master."""
 
 from contextlib import nullcontext, suppress
+from functools import partial
 from typing import Any
 
 from pulumi_salt_host.guests import operations as guests
 from pulumi_salt_host.guests.ownership import note_import
 from pulumi_salt_host.plan.rules import Impact
-from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.errors import SILENCE, Code, HostError
 from pulumi_salt_host.protocol.messages import GuestView, Intent, Item, Known, LedgerEntry, WriteResult, as_failure
 from pulumi_salt_host.protocol.properties import GuestProperties
 from pulumi_salt_host.protocol.words import stack_of
@@ -19,6 +20,7 @@ from pulumi_salt_provider.framework import undelivered
 from pulumi_salt_provider.framework.resource import PartialFailure, Request, Services, Stored
 from pulumi_salt_provider.framework.values import Values
 from pulumi_salt_provider.resources.guests import state
+from pulumi_salt_provider.resources.guests.addresses import with_declared
 from pulumi_salt_provider.resources.guests.diff import UpdatePlan
 from pulumi_salt_provider.transport.caller import Caller
 
@@ -33,7 +35,7 @@ def _fail(result: WriteResult, error: HostError | ProviderError) -> None:
 
 def _outputs(result: WriteResult, host: str, urn: str, inputs: Values, old: Stored | None) -> Values:
     view, failure = result["guest"], result.get("failure")
-    live = state.live_properties(view, host, inputs, old)
+    live = with_declared(state.live_properties(view, host, inputs, old), old.outputs.plain if old else None)
     unrecorded = [name for name in (old.facts.get("unrecorded", []) if old else []) if name not in live]
     facts = {**view["facts"], "unrecorded": unrecorded, "stack": stack_of(urn)} | (
         {"unfinished": True} if failure else {}
@@ -159,7 +161,7 @@ class Writing:
             result = await self._update_on(host, old, intent, ahead)
         except HostError as error:
             # Unless the guest may be using it by now.
-            if error.code not in (Code.UNREACHABLE, Code.TIMEOUT):
+            if error.code not in SILENCE:
                 await keys.delete(old.id, {}, spared=live.get("minionId"))
             raise
         if "minionKey" not in result["guest"]["facts"]:
@@ -273,12 +275,12 @@ class Writing:
         return Mover(self._services.dispatcher, self._at, lambda text: self._request.tell("warning", text), guest_id)
 
     def _at(self, host: str) -> Caller:
-        return Caller(lambda function, item: self._write(host, item), self._driver, self._request.timeout)
+        return Caller(partial(self._write, host), self._driver, self._request.timeout)
 
-    async def _write(self, host: str, item: Item) -> Any:
+    async def _write(self, host: str, function: str, item: Item) -> Any:
         self._last_item, item["known"] = item["id"], self._known
         try:
-            result = await self._hosts.write(host, item, self._request.status)
+            result = await self._hosts.send(host, function, item, self._request.status)
         finally:
             self._hosts.note_write(host)
         if isinstance(result, dict):

@@ -1,0 +1,109 @@
+"""Refuses what a create, an update or a move would fail on. Nothing here changes a guest."""
+
+import uuid
+
+from pulumi_salt_host.core.task import Task
+from pulumi_salt_host.guests.consent import consented
+from pulumi_salt_host.guests.converge import Convergence
+from pulumi_salt_host.guests.driver import Driver
+from pulumi_salt_host.guests.locking import found_guest
+from pulumi_salt_host.guests.records import new_record, owner_of
+from pulumi_salt_host.plan.fit import with_defaults
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.messages import Ceiling, Intent, Previewed
+from pulumi_salt_host.protocol.operations import reads
+from pulumi_salt_host.protocol.properties import GuestProperties
+from pulumi_salt_host.protocol.words import described
+
+
+def new_guest(driver: Driver, intent: Intent) -> GuestProperties:
+    description, declaration = driver.describe(), driver.declaration
+    wanted = with_defaults({**driver.profile_of(intent["wanted"]), **intent["wanted"]}, description)
+    for name, reason in (*declaration.problems(wanted, True), *declaration.host_problems(wanted, description)):
+        raise HostError(Code.INVALID, f"{name}: {reason}")
+    return wanted
+
+
+def require_free(driver: Driver, name: str, *own: str | None) -> None:
+    if (other := driver.id_of(name)) and other not in own:
+        owner = next((owner_of(its) for its in driver.records.readable() if its["id"] == other), "")
+        whose = f", which belongs to {described(owner)}" if owner else ""
+        raise HostError(Code.CONFLICT, f'name: the host already has a guest named "{name}"{whose}')
+
+
+def _validate(driver: Driver, task: Task, intent: Intent, resumable: list[str]) -> None:
+    wanted, replaced = intent["wanted"], intent["replaces"]
+    if "name" in wanted:
+        require_free(driver, wanted["name"], replaced, *resumable)
+    paths = {disk.get("path") for disk in wanted.get("disks", [])}
+    for volume in ((paths and replaced and driver.records.load(replaced)) or {}).get("volumes", []):
+        if volume["path"] in paths and (volume["role"] != "data" or volume["name"] in intent.get("disposable", [])):
+            raise HostError(Code.INVALID, f"disks: {volume['path']} is deleted with the old guest; give a copy")
+    guest = driver.guest(new_record(str(uuid.uuid4()), driver.name), task)
+    guest.validate({**intent, "wanted": {"name": guest.record["id"], **wanted}})
+
+
+@reads
+def validate_guest(driver: Driver, task: Task, intent: Intent) -> None:
+    """Before the guest that it replaces is deleted. It reads the image through."""
+    intent = {**intent, "wanted": new_guest(driver, intent)}
+    if intent.get("replaces"):
+        resumable = [r["id"] for r in driver.records.readable(intent["resource"]) if "unconfirmedBy" in r]
+        _validate(driver, task, intent, resumable)
+    driver.check_image(intent, task)
+
+
+def _previewed(driver: Driver, task: Task) -> Previewed:
+    key = f"capacity {driver.name} {driver.host_fingerprint}"
+    capacity = driver.context.connections.shared(key, driver.capacity)
+    return {
+        "warnings": task.notes,
+        "memory": int(capacity["memory"] * max(1, driver.context.memory_ratio)),
+        "pools": {pool["name"]: pool["size"] for pool in capacity["pools"]},
+    }
+
+
+@reads
+def preview_create(driver: Driver, task: Task, intent: Intent) -> Previewed:
+    """`intent` lacks what is unknown, and what an earlier step of the run would change."""
+    profile = driver.profile_of(intent["wanted"])
+    for name, reason in driver.declaration.host_problems(profile, driver.describe()) if profile else ():
+        raise HostError(Code.INVALID, f"profile: its {name}: {reason}")
+    wanted: GuestProperties = {**profile, **intent["wanted"]}
+    may_clash = "name" in wanted or any("path" in disk for disk in wanted.get("disks", []))
+    own = list(driver.records.readable(intent["resource"])) if may_clash else []
+    resumable = [r["id"] for r in own if "unconfirmedBy" in r or r["id"] == task.known.get("undelivered")]
+    # Under `--replace`, nothing tells whether the engine deletes the old one first.
+    replaced = intent.get("replaces") or next(iter(resumable or [record["id"] for record in own]), "")
+    if replaced not in ("", intent.get("replaces"), *resumable) and replaced == driver.id_of(wanted.get("name", "")):
+        task.notes.append(
+            "the host has a guest of this name and resource. Unless this run deletes it first, `up` fails"
+        )
+    intent = {**intent, "wanted": wanted, "replaces": replaced}
+    _validate(driver, task, intent, resumable)
+    driver.probe_image(intent, {}, task)
+    return _previewed(driver, task)
+
+
+@reads
+def preview_update(
+    driver: Driver, task: Task, guest_id: str, intent: Intent, ceiling: Ceiling, is_moving: bool
+) -> Previewed:
+    guest = found_guest(driver, task, guest_id)
+    # The update first tidies that move up, and may find the guest elsewhere.
+    if "move" in guest.record:
+        return _previewed(driver, task)
+    intent["disposable"] = consented(intent.get("disposable", []), guest.record, task.known)
+    ceiling["wipes"] = consented(ceiling["wipes"], guest.record, task.known)
+    Convergence(driver, guest, task, intent, ceiling).preview(is_moving)
+    return {**_previewed(driver, task), "outline": guest.migration.outline() if is_moving else {}}
+
+
+@reads
+def preview_arrival(driver: Driver, task: Task, guest_id: str, outline: dict[str, object], intent: Intent) -> Previewed:
+    """`intent` has what the guest gets once it is here."""
+    driver.guest(new_record(guest_id, driver.name), task).migration.check_arrival(outline)
+    intent = {**intent, "replaces": guest_id}
+    _validate(driver, task, intent, [])
+    driver.probe_image(intent, {}, task)
+    return _previewed(driver, task)

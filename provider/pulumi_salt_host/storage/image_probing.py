@@ -1,0 +1,51 @@
+"""What a preview can learn of an image without downloading it."""
+
+from dataclasses import dataclass
+
+from pulumi_salt_host.core.context import MinionContext
+from pulumi_salt_host.core.task import Task
+from pulumi_salt_host.protocol.properties import GuestProperties
+from pulumi_salt_host.storage import formats
+from pulumi_salt_host.storage.checksums import expected_checksum
+from pulumi_salt_host.storage.image_reading import ImageKind, read_through
+from pulumi_salt_host.storage.image_sources import source_of
+from pulumi_salt_host.storage.unpacking import Incomplete, Unpacker
+
+# Enough to unpack the first MiB of a compressed disk.
+_BEGINNING_BYTES = 2 * formats.MIB
+_ANY_FILE = ImageKind(Unpacker.as_it_is, lambda head, length, label: formats.DiskImage("raw", length))
+
+
+@dataclass(frozen=True)
+class Probed:
+    """In MiB. Each is 0 where the beginning does not tell."""
+
+    size: int = 0
+    """As a guest sees it."""
+    stored: int = 0
+    """The least room that a copy takes."""
+
+
+def probe(wanted: GuestProperties, context: MinionContext, kind: ImageKind, task: Task) -> Probed:
+    """The guests of one job share the answer."""
+    image = [wanted["image"], wanted.get("imageChecksum"), wanted.get("imageSums")]
+    return context.connections.shared(f"image {image} {kind}", lambda: _probe(wanted, context, kind, task))
+
+
+def _probe(wanted: GuestProperties, context: MinionContext, kind: ImageKind, task: Task) -> Probed:
+    source = source_of(wanted["image"], context)
+    beginning, length = source.beginning(_BEGINNING_BYTES)
+    if expected_checksum(wanted, wanted["image"], context) and wanted["image"].startswith("/"):
+        read_through(wanted, context, _ANY_FILE, task)
+    try:
+        unpacked = kind.unpack(Unpacker(source.label, context.state_folder, task), iter([beginning]))
+        head = next(unpacked, b"")[: formats.HEAD_BYTES]
+    except Incomplete:
+        if len(beginning) < _BEGINNING_BYTES:
+            raise
+        return Probed()
+    is_plain = beginning.startswith(head) and not head.startswith((formats.VMDK, formats.VHDX))
+    found = kind.inspect(head, length if length and is_plain else 0, source.label)
+    # A raw image may be mostly holes.
+    stored = formats.in_mib(length or 0) if is_plain and found.format == "qcow2" else 0
+    return Probed(formats.size_in_header(head) or found.size, stored)

@@ -1,0 +1,37 @@
+"""Finds the mistakes in user data that cloud-init would only log, inside the guest."""
+
+import email
+import re
+from functools import lru_cache
+
+from pulumi_salt_host.protocol.user_data import as_content, unpacked
+from pulumi_salt_provider.models.yaml_text import load_yaml
+
+_CLOUD_CONFIG = re.compile(rb"\s*#cloud-config(?![\w-])", re.IGNORECASE)
+_MISSPELT = re.compile(rb"\s*#[ \t]*cloud[ _-]?config[ \t\r]*\n", re.IGNORECASE)
+_MIME = re.compile(rb"\s*(content-type:|mime-version:|from nobody)", re.IGNORECASE)
+
+
+def _check_part(content: bytes, is_cloud_config: bool) -> None:
+    if is_cloud_config or _CLOUD_CONFIG.match(content):
+        if not isinstance(load_yaml(content), dict | None):
+            raise ValueError("a #cloud-config maps keys to values; check its colons and its indentation")
+    elif _MISSPELT.match(content):
+        raise ValueError('cloud-init would ignore it; write its first line as "#cloud-config"')
+
+
+# The guests of a stack often have the same.
+@lru_cache(maxsize=16)
+def problem_with(user_data: str) -> str | None:
+    try:
+        content = unpacked(as_content(user_data))
+        if not _MIME.match(content):
+            _check_part(content, False)
+        for part in email.message_from_bytes(content).walk() if _MIME.match(content) else ():
+            payload = part.get_payload(decode=True)
+            # A template is YAML only once the guest has filled it in.
+            if isinstance(payload, bytes) and not re.match(rb"\s*##\s*template:", payload):
+                _check_part(payload, part.get_content_type() == "text/cloud-config")
+    except ValueError as error:
+        return str(error)
+    return None

@@ -1,0 +1,139 @@
+"""Has hosts validate a preview's creates and updates. Those run side by side, and so share their jobs."""
+
+from typing import Any, cast
+
+from pulumi_salt_host.drivers.registry import DRIVERS
+from pulumi_salt_host.guests import validation
+from pulumi_salt_host.plan.changes import REBUILD_KINDS, Kind
+from pulumi_salt_host.plan.fit import with_defaults
+from pulumi_salt_host.plan.unknowns import has_unknown
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.messages import IMAGE_PROPERTIES, Intent, Item, Known, Previewed
+from pulumi_salt_host.protocol.properties import GuestProperties
+from pulumi_salt_host.protocol.words import format_size
+from pulumi_salt_provider.errors import InvalidInputs
+from pulumi_salt_provider.framework import undelivered
+from pulumi_salt_provider.framework.naming import filled
+from pulumi_salt_provider.framework.resource import Request, Services, Stored
+from pulumi_salt_provider.framework.values import Values
+from pulumi_salt_provider.models.any_guest import AnyGuest
+from pulumi_salt_provider.resources.guests import state
+from pulumi_salt_provider.resources.guests.conflicts import Conflicts
+from pulumi_salt_provider.resources.guests.diff import UpdatePlan
+from pulumi_salt_provider.transport.caller import Caller
+
+# What cannot be judged while another property is unknown.
+_DEPENDENT = {
+    "backingStore": ("rootDiskSize",),
+    "profile": ("rootDiskSize",),
+    "unprivileged": ("backingStore", "rootDiskSize"),
+    "powerState": ("powerState",),
+    "storagePool": ("image",),
+}
+
+
+class Validation:
+    def __init__(self, kind: str, services: Services, conflicts: Conflicts) -> None:
+        self._hosts = services.hosts[kind]
+        self._planned = services.planned
+        self._conflicts = conflicts
+
+    async def of_new_guest(self, request: Request, inputs: Values, host: str, replaced: Stored | None) -> None:
+        """`replaced` is deleted first."""
+        self._check_source(state.wanted_of(inputs))
+        there, intent = await self._hosts.describe(host), state.intent_of(request.urn, inputs)
+        wanted: dict[str, Any] = {**with_defaults(intent["wanted"], there)}
+        # The host has the defaults for these, or a profile.
+        for name in {"nics", "autostart"} - inputs.plain.keys() if "profile" in inputs.plain else ():
+            wanted.pop(name, None)
+        for name in inputs.unknown & {"nics", "disks", "mounts"}:
+            items = inputs.with_unknowns(AnyGuest)[name]
+            wanted[name] = [item for item in items if not has_unknown(item)] if isinstance(items, list) else []
+        if "name" in filled(inputs):
+            del wanted["name"]
+        intent["wanted"] = self._as_the_host_is(cast(GuestProperties, wanted), inputs, host)
+        if replaced:
+            disposable = state.disposable(replaced.outputs.plain.get("disks", []))
+            intent.update({"replaces": replaced.id, "disposable": disposable})
+        known: Known = {"undelivered": earlier} if (earlier := undelivered.noted(request.urn)) else {}
+        with request.warning_of_silence():
+            answer = await self._at(request, host, known).call(validation.preview_create, intent)
+            await self._follow_up(request, host, replaced.id if replaced else request.urn, intent["wanted"], answer)
+
+    async def of_update(self, request: Request, old: Stored, news: Values, ahead: UpdatePlan) -> None:
+        live, plan, known = ahead.view["properties"], ahead.plan, state.known_of(request.urn, old)
+        moves = plan.changes(Kind.HOST)
+        # The update looks for a guest whose move was cut short.
+        if old.facts.get("moving") or any(change.unknown for change in moves):
+            return
+        if plan.changes(Kind.IMAGE):
+            self._check_source(ahead.intent["wanted"])
+        host = moves[0].after if moves else live["host"]
+        intent: Intent = {**ahead.intent, "wanted": self._as_the_host_is(ahead.intent["wanted"], news, host)}
+        new = self._brought_by(ahead, intent["wanted"])
+        with request.warning_of_silence():
+            try:
+                source = self._at(request, live["host"], known)
+                answer = await source.call(validation.preview_update, old.id, intent, plan.ceiling, bool(moves))
+            except HostError as error:
+                # So does a move, for one that is no longer there.
+                if moves and error.code is Code.ABSENT:
+                    return
+                raise
+            if moves and answer.get("outline"):
+                target, outline = self._at(request, host, known), answer["outline"]
+                answer = await target.call(validation.preview_arrival, old.id, outline, {**intent, "wanted": new})
+            await self._follow_up(request, host, old.id, new, answer)
+
+    def _check_source(self, wanted: GuestProperties) -> None:
+        if self._planned.changed.get(wanted.get("cloneFrom", "")) in ("RUNNING", "PAUSED"):
+            raise InvalidInputs(("cloneFrom", "that container will run, and its copy could be torn; set it to STOPPED"))
+
+    def _brought_by(self, ahead: UpdatePlan, wanted: GuestProperties) -> GuestProperties:
+        """What an update asks of its host, as if for a new guest."""
+        plan, guest = ahead.plan, {**ahead.view["properties"], **wanted}
+        names = {"driver", "powerState", "storagePool"} - ({"storagePool"} if plan.changes(Kind.HOST) else set())
+        names |= {step.change.property for step in plan.steps if step.change.kind is not Kind.RECORD} & wanted.keys()
+        names |= {"memory"} if plan.changes(Kind.HOST, Kind.START) else set()
+        names |= {*IMAGE_PROPERTIES, "imageSums"} & wanted.keys() if plan.changes(*REBUILD_KINDS) else set()
+        new = cast(GuestProperties, {name: value for name, value in guest.items() if name in names - {"host"}})
+        added = {change.disk for change in plan.changes(Kind.DISK_ADD, Kind.DISK_GROW)}
+        new["disks"] = [disk for disk in wanted.get("disks", []) if disk["name"] in added]
+        return new
+
+    def _as_the_host_is(self, given: GuestProperties, inputs: Values, host: str) -> GuestProperties:
+        """Without what rests on an unknown, or on an earlier step of this run, which the host has not seen."""
+        left_out = {name for unknown in inputs.unknown for name in _DEPENDENT.get(unknown, ())}
+        if (host, given.get("name")) in self._planned.given_up:
+            left_out.add("name")
+        if given.get("cloneFrom") in self._planned.changed:
+            left_out.add("cloneFrom")
+        if any(nic.get("network") in self._planned.offers("networks") for nic in given.get("nics", [])):
+            left_out.add("nics")
+        wanted = cast(GuestProperties, {name: value for name, value in given.items() if name not in left_out})
+        if "disks" in wanted:
+            wanted["disks"] = [d for d in wanted["disks"] if (host, d.get("path")) not in self._planned.given_up]
+        return wanted
+
+    async def _follow_up(
+        self, request: Request, host: str, guest: str, wanted: GuestProperties, answer: Previewed
+    ) -> None:
+        for warning in answer["warnings"]:
+            request.tell("warning", warning)
+        usual = wanted.get("storagePool", "")
+        sizes = [("rootDiskSize", wanted.get("rootDiskSize", 0), usual)]
+        sizes += [("disks", disk.get("size", 0), disk.get("storagePool", usual)) for disk in wanted.get("disks", [])]
+        for name, size, pool in sizes:
+            if size > (room := answer["pools"].get(pool, size)):
+                amounts = f'{format_size(size)} is more than the {format_size(room)} of the pool "{pool}"'
+                request.tell("warning", f"{name}: {amounts}. The disk is thin, and fails when the pool is full")
+        await self._conflicts.check_host(request)
+        driver = DRIVERS[wanted.get("driver") or (await self._hosts.describe(host))["driver"]]
+        if driver.reserves_memory and "memory" in wanted and wanted.get("powerState", "STOPPED") != "STOPPED":
+            await self._conflicts.warn_of_memory(request, host, guest, wanted["memory"], answer["memory"])
+
+    def _at(self, request: Request, host: str, known: Known) -> Caller:
+        async def send(function: str, item: Item) -> Any:
+            return await self._hosts.send(host, function, {**item, "known": known}, request.status)
+
+        return Caller(send, self._hosts.driver)
