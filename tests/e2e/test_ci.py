@@ -39,7 +39,7 @@ def test_a_pull_request_and_a_drift_check(lab, api_stack, declare, hypervisors):
     kvm1.virsh("setvcpus", "web", 2, "--config")
     kvm1.virsh("undefine", "old")
     assert job_summary("drift", stack, 2)[2:] == [
-        "| web (VirtualMachine) | kvm1 | vcpus 2 → 1 (it has drifted) | LIVE |",
+        "| web (VirtualMachine) | kvm1 | vcpus 2 → 1 (changed by hand: vcpus 1 → 2) | LIVE |",
         "| old (VirtualMachine) | kvm1 | it is gone, and is made anew | CREATE |",
     ]
 

@@ -170,4 +170,5 @@ def test_nothing_is_lost(world, bystander, record_property, name, copies):
     assert "settings-create-0" not in after or world.time_servers() == ["settings-create-0"]
     (world.folder / "export").write_text(world.staying.run("stack", "export"))
     listed = json_from("list", "--orphans", world.folder / "export")
-    assert [left for left in listed["leftovers"] if "-create-" in left["owner"] or "-delete-" in left["owner"]] == []
+    left = [each for each in listed["leftovers"] if "-create-" in each["owner"] or "-delete-" in each["owner"]]
+    assert {(each["kind"], each["name"] in kept) for each in left} <= {("kept disk", True)}

@@ -95,12 +95,12 @@ def preview_all(*steps):
         ({"disks": [{"name": "data", "path": "/missing"}]}, "disks: the host has no /missing"),
         ({"cpuModel": "Skylak"}, 'cpuModel: the host knows no "Skylak". The nearest: .*Skylake'),
         ({"cpuModel": "host-passthrough"}, "cpuModel: the host cannot run host-passthrough"),
-        ({"memory": "512TiB", "powerState": "RUNNING"}, "memory: 512TiB is more than the host's"),
+        ({"memory": "800GiB", "powerState": "RUNNING"}, "memory: 800GiB is more than the host's"),
         ({"vcpus": 300}, "vcpus: .* at most 255"),
         ({"name": "я" * 27}, "name: this host takes at most"),
         ({"metadata": {f"key{n}": "x" * 65536 for n in range(70)}}, "metadata: libvirt takes less than 4 MiB"),
         ({"metadata": {f"key{n}": '"' * 65536 for n in range(12)}}, "metadata: libvirt takes less than 4 MiB"),
-        ({"nics": [STATIC | {"ipv4Gateway": "192.0.3.1"}]}, "ipv4Gateway 192.0.3.1 is outside the subnet"),
+        ({"nics": [STATIC | {"ipv4Gateway": "192.0.2.10"}]}, "ipv4Gateway is the guest's own address"),
         ({"userData": "#cloud-config\nusers:\n\t- ann"}, "userData: line 3: YAML takes no tab"),
     ],
     ids=lambda value: "-".join(value) if isinstance(value, dict) else "",
@@ -140,7 +140,7 @@ def test_a_mistake_fails_the_preview_of_an_update(made, local, snapshot_of, file
     refused("is a CD image", disks=with_disk(files / "cd.iso"))
     refused("is no qcow2 or raw disk", disks=with_disk(files / "disk.vmdk"))
     refused('the network "down" is not active', nics=[{"network": "down"}], powerState="RUNNING")
-    refused("memory: 512TiB is more", memory="512TiB", powerState="RUNNING")
+    refused("memory: 800GiB is more", memory="800GiB", powerState="RUNNING")
     snapshot_of(vm)
     refused('a rebuild would break the snapshot "safe"', image=str(files / "disk.qcow2"))
     refused('a rename would break the snapshot "safe"', name="www")
@@ -168,6 +168,7 @@ def test_a_mistake_fails_the_preview_of_a_container(container, running, lxc, fil
         ({"cpuset": "4000"}, "cpuset: the host has the CPUs"),
         ({"lxcConfig": ["lxc.no.such = 1"]}, "lxcConfig: LXC refuses it"),
         ({"profile": "missing"}, "profile: the host has no"),
+        ({"networkProfile": "missing"}, "networkProfile: the host has no"),
     ]:
         with pytest.raises(Failed, match=message):
             container(**inputs).preview()
@@ -187,12 +188,32 @@ def test_a_mistake_fails_the_preview_of_a_snapshot_or_a_flavor(made, snapshot_of
     Managed("Flavor", size := {"name": "small", "vcpus": 1, "memory": "1GiB"}, settings).up()
     for kind, inputs, message in [
         ("Snapshot", {"host": "local", "guest": "wbe"}, 'none named "wbe"'),
-        ("Snapshot", {"host": "local", "guest": "web", "name": "safe"}, "already has a snapshot.*pulumi import"),
         ("Snapshot", {"host": "local", "guest": "web", "includeMemory": True}, "includeMemory: libvirt includes"),
-        ("Flavor", size, "already has a flavor.*pulumi import"),
     ]:
         with pytest.raises(Failed, match=message):
             Managed(kind, inputs, settings).preview()
+    # Under `--replace` with `deleteBeforeReplace`, these would succeed.
+    for kind, inputs in [("Snapshot", {"host": "local", "guest": "web", "name": "safe"}), ("Flavor", size)]:
+        assert "Unless this run deletes that first, `up` fails" in Managed(kind, inputs, settings).preview().text
+
+
+def test_a_guest_that_the_engine_replaces_may_keep_its_name(made, settings):
+    vm, _ = made(name="web")
+    imported = Managed("VirtualMachine", vm.program, settings).adopt("local/web")
+    for resource in (imported, vm):
+        with provider(settings) as run:
+            # `replaceOnChanges` follows a Diff, and `--replace` none.
+            if resource is imported:
+                resource.diff(run, resource.check(run, resource.program, resource.inputs))
+            resource.id, resource.inputs = None, {}
+            assert "Unless this run deletes that first" in resource.step(run, resource.program, True).text
+
+
+def test_an_unknown_takes_what_rests_on_it_out_of_the_validation(made, declare, settings):
+    vm, _ = made(maxImpact="WIPE")
+    assert vm.preview(image=UNKNOWN, imageChecksum="0" * 64).impact == "WIPE"
+    settings["hostSettings"]["libvirt"] = {"pool": "missing"}
+    assert declare(storagePool=UNKNOWN).preview().lines == []
 
 
 @pytest.mark.parametrize("name", ["disk.raw", "disk.raw?whole", "disk.qcow2", "disk.qcow2.gz", "disk.ova"])
@@ -324,12 +345,17 @@ def test_what_an_earlier_step_gives_up_or_makes_is_free_to_use(declare, containe
     with pytest.raises(Failed, match="cloneFrom: that container will run"):
         preview_all(source, clone)
     preview_all((source, {"powerState": "STOPPED"}), clone)
+    source.settings["hostSettings"]["lxc.container_profile"] = {"copy": {"clone_from": "golden"}}
+    by_profile = container(template=None, profile="copy")
+    preview_all((source, {"powerState": "STOPPED"}), by_profile)
+    with pytest.raises(Failed, match='cloneFrom: the host has no "golden"'):
+        by_profile.preview()
 
 
 def test_declared_addresses_are_known_and_stay(declare, blank_image):
     vm = declare(image=blank_image(), nics=[STATIC], shutdownTimeout="0s", forceStop=True)
     outputs = vm.preview().outputs
-    assert (outputs["ipAddresses"], outputs["nics"]) == (["192.0.2.10"], [STATIC | {"mac": UNKNOWN}])
+    assert (outputs["ipAddresses"], outputs["nics"]) == (["192.0.2.10", UNKNOWN], [STATIC | {"mac": UNKNOWN}])
     assert vm.up().outputs["ipAddresses"] == ["192.0.2.10"]
     assert vm.settled()
     for changes, addresses in [
@@ -338,6 +364,8 @@ def test_declared_addresses_are_known_and_stay(declare, blank_image):
         ({"powerState": "STOPPED"}, ["192.0.2.11"]),
     ]:
         assert vm.preview(**changes).outputs["ipAddresses"] == vm.up(**changes).outputs["ipAddresses"] == addresses
+    assert vm.preview(firmware="UEFI", maxImpact="REPLACE").outputs["ipAddresses"] == ["192.0.2.11"]
+    assert "192.0.3.1 is outside the subnet" in vm.preview(nics=[STATIC | {"ipv4Gateway": "192.0.3.1"}]).text
     mixed = [*vm.program["nics"], {"name": "leased", "network": "default"}]
     assert vm.preview(nics=mixed).outputs["ipAddresses"] == ["192.0.2.11", UNKNOWN]
 

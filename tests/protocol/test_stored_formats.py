@@ -2,8 +2,10 @@
 
 format_1_stock_guests/ has what format 1 gained later: SHA-512 sums, a URL of sums, and three keys of a record.
 format_1_shared_hosts/ has the notes on owners, overlays, moved disks, mounts, unchanged images and shared folders.
+format_1_previews/ has the note of a kept disk, and the leases of an earlier boot.
 """
 
+import asyncio
 import json
 import os
 import shutil
@@ -15,8 +17,11 @@ import yaml
 from pyVmomi import vim
 
 from lab import master
+from pulumi_salt_host.core.context import fingerprint
 from pulumi_salt_host.core.files import file_name
 from pulumi_salt_host.drivers.lxc.limits import cgroup_version
+from pulumi_salt_provider.transport.choice import make_dispatcher
+from support import calls
 from support.disks import blank
 from support.engine import Failed, Managed
 from support.master import accepted_keys, api_settings, on_host
@@ -68,6 +73,26 @@ def test_a_virtual_machine(stored, restore, lab, local, tmp_path):
     assert vm.settled()
     vm.destroy()
     assert local.files() == {kept}
+
+
+@pytest.mark.parametrize("samples", ["format_1_previews"], indirect=True)
+def test_a_machine_that_has_left_a_disk_behind(stored, restore, local, settings, tmp_path):
+    vm = stored("VirtualMachine")
+    record = json.loads(restore("machine-record.json", tmp_path / f"state/guests/libvirt/{vm.id}.json"))
+    notes = tmp_path / "state/kept-disks" / file_name(fingerprint("qemu:///system"))
+    kept = json.loads(restore("kept-disk.json", notes / "note.json"))
+    for volume in (*record["volumes"], kept):
+        blank(volume["path"], "64M")
+    local.connection.defineXML(restore("machine.xml")).setAutostart(True)
+    assert vm.settled()
+
+    def remains():
+        reading = calls.read(make_dispatcher(settings, {}), "local", "survey", target=None, endpoints=False)
+        return [(left["owner"], *left["paths"]) for survey in asyncio.run(reading) for left in survey["remains"]]
+
+    assert remains() == [(kept["owner"], kept["path"])]
+    vm.up(disks=[{"name": "data", "path": kept["path"]}])
+    assert remains() == []
 
 
 @in_each_shape

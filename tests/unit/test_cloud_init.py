@@ -1,5 +1,7 @@
 """What we write for cloud-init, read by Debian's own cloud-init."""
 
+import base64
+import gzip
 import json
 import os
 import subprocess
@@ -28,7 +30,7 @@ GUEST = {
 # The seed is given as a folder, and the NICs are named, so that cloud-init looks at nothing of this machine.
 READER = """
 import json, sys
-from cloudinit import helpers, net, util
+from cloudinit import helpers, net, user_data, util
 from cloudinit.config.schema import get_schema, validate_cloudconfig_schema
 from cloudinit.net import eni, network_state
 from cloudinit.sources import DataSourceNoCloud as nocloud
@@ -40,14 +42,15 @@ nocloud.load_cmdline_data = lambda *_: False
 nocloud.dmi.read_dmi_data = lambda *_: None
 network_state.get_interfaces_by_mac = net.get_interfaces_by_mac = lambda: json.loads(sys.argv[2])
 assert source._get_data()
-for config in (source.userdata_raw, util.load_yaml(source.vendordata_raw, allowed=(list,))[0]["content"]):
+text = user_data.convert_string(source.userdata_raw).get_payload(decode=True).decode()
+for config in (text, util.load_yaml(source.vendordata_raw, allowed=(list,))[0]["content"]):
     validate_cloudconfig_schema(util.load_yaml(config), get_schema(), strict=True)
 state = network_state.parse_net_config_data(source.network_config)
 print(json.dumps({
     "hostname": source.get_hostname()[0],
     "instance": source.get_instance_id(),
     "keys": source.get_public_ssh_keys(),
-    "userData": util.decode_binary(source.userdata_raw),
+    "userData": text,
     "interfaces": eni.network_state_to_eni(state),
     "events": sorted(map(str, sum(map(list, source.supported_update_events.values()), []))),
 }))
@@ -107,3 +110,10 @@ def test_cloud_init_reads_guestinfo(tmp_path):
     *found, network = with_cloud_init(GUESTINFO_READER, tmp_path, json.dumps(guestinfo(GUEST, "one", USER_DATA, {})))
     assert found == ["one", [KEY], USER_DATA]
     assert network["ethernets"]["nic1"]["addresses"] == ["192.0.2.10/24", "2001:db8::10/64"]
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress], ids=["base64", "gzip"])
+def test_cloud_init_reads_user_data_that_was_given_in_base64(tmp_path, pack):
+    given = base64.b64encode(pack(USER_DATA.encode())).decode()
+    assert read_by_cloud_init(seed_image(GUEST, "one", given, {}), tmp_path, "joliet")["userData"] == USER_DATA
+    assert with_cloud_init(GUESTINFO_READER, tmp_path, json.dumps(guestinfo(GUEST, "one", given, {})))[2] == USER_DATA

@@ -70,13 +70,13 @@ def test_a_tab_in_the_host_settings_file_is_named(tmp_path):
         ({"ipv4": "192.0.2.10/32", "ipv4Gateway": "198.51.100.1"}, None),
         ({"ipv4": "192.0.2.0/31"}, None),
         ({"ipv6": "2001:db8::10/64", "ipv6Gateway": "fe80::1"}, None),
-        ({"ipv6": "2001:db8::10/64", "ipv6Gateway": "2001:db9::1"}, "give the address as /128"),
+        ({"ipv6": "2001:db8::10/64", "ipv6Gateway": "2001:db9::1"}, "outside the subnet"),
         ({"ipv4": "192.0.2.10/24", "ipv4Gateway": "192.0.2.10"}, "own address"),
         ({"ipv4": "192.0.2.255/24"}, "first or last"),
     ],
 )
 def test_an_address_that_cannot_work(nic, problem):
-    assert [problem in found for found in addresses.problems(nic)] == [True] * bool(problem)
+    assert [problem in found for found in (*addresses.problems(nic), *addresses.doubts(nic))] == [True] * bool(problem)
 
 
 V4, BOTH = {"ipv4": "192.0.2.10/24"}, {"ipv4": "192.0.2.10/24", "ipv6": "2001:db8::10/64"}

@@ -27,7 +27,10 @@ def cancel(state_folder: Path, item_id: str) -> None:
 
 
 class Task:
-    def __init__(self, item: Item, state_folder: Path, on_progress: Callable[[str], None]) -> None:
+    def __init__(
+        self, item: Item, state_folder: Path, on_progress: Callable[[str], None], may_write: bool = True
+    ) -> None:
+        self.may_write = may_write
         self.id = item["id"]
         self.timeout = timeout = item["timeout"]
         self.known: Known = item.get("known", {})

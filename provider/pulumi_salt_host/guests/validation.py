@@ -73,12 +73,16 @@ def preview_create(driver: Driver, task: Task, intent: Intent) -> Previewed:
     may_clash = "name" in wanted or any("path" in disk for disk in wanted.get("disks", []))
     own = list(driver.records.readable(intent["resource"])) if may_clash else []
     resumable = [r["id"] for r in own if "unconfirmedBy" in r or r["id"] == task.known.get("undelivered")]
-    # Under `--replace`, nothing tells whether the engine deletes the old one first.
-    replaced = intent.get("replaces") or next(iter(resumable or [record["id"] for record in own]), "")
-    if replaced not in ("", intent.get("replaces"), *resumable) and replaced == driver.id_of(wanted.get("name", "")):
-        task.notes.append(
-            "the host has a guest of this name and resource. Unless this run deletes it first, `up` fails"
-        )
+    replaced = intent.get("replaces") or next(iter(resumable), "")
+    if may_clash and not replaced:
+        # Nothing tells whether an option has the engine delete the old one first.
+        namesake = "name" in wanted and driver.id_of(wanted["name"])
+        record = (namesake and driver.records.load(namesake)) or {}
+        resources = owner_of(record), record.get("importedAs", {}).get("resource")
+        if namesake and (namesake == task.known.get("forerunner") or intent["resource"] in resources):
+            task.notes.append("its host has it under this name already. Unless this run deletes that first, `up` fails")
+            replaced = namesake
+        replaced = replaced or task.known.get("forerunner") or next((each["id"] for each in own), "")
     intent = {**intent, "wanted": wanted, "replaces": replaced}
     _validate(driver, task, intent, resumable)
     driver.probe_image(intent, {}, task)

@@ -81,6 +81,9 @@ class Known(TypedDict, total=False):
     stacks: list[str]
     # For a create: the id of a guest that an earlier one made, and could not hand to the engine.
     undelivered: str
+    # For a previewed create: the guest that the state has for it, and those that earlier steps make or change.
+    forerunner: str
+    upcoming: list[str]
 
 
 class _Safeguards(TypedDict, total=False):

@@ -29,7 +29,7 @@ _OPERATIONS = _ON_THE_MINION | operations_in(guests, validation, moves, ownershi
 
 def _perform(context: MinionContext, may_write: bool, item: Item, on_progress: Callable[[str], None]) -> Any:
     operation, arguments = find(_OPERATIONS, item, may_write), item["arguments"]
-    task = Task(item, context.state_folder, on_progress)
+    task = Task(item, context.state_folder, on_progress, may_write)
     if item["operation"] in _ON_THE_MINION:
         return operation(context, task, **arguments)
     validate_for_minion(arguments, context)

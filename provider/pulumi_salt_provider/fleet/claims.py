@@ -9,6 +9,7 @@ from typing import NamedTuple
 from pulumi_salt_host.plan.declaration import Problem
 from pulumi_salt_host.plan.nics import static_addresses
 from pulumi_salt_host.protocol.properties import GuestNic, GuestProperties
+from pulumi_salt_host.protocol.words import UUID
 
 # Each host has one of its own, behind NAT.
 _STOCK_LINK = re.compile(r"(default|virbr\d+|lxcbr\d+)( .*)?")
@@ -57,6 +58,8 @@ def clashes(claim: Claim, own: Holder, others: Iterable[Holder]) -> Iterator[tup
         if other.host != own.host:
             if claim.property == "nics" and not _STOCK_LINK.fullmatch(claim.scope):
                 yield False, ("nics", f'{has}, on "{other.host}". If the two hosts share that network, give another')
+        elif claim.property == "disks" and re.fullmatch(UUID, claim.value):
+            yield False, ("disks", f"{has}, which a cloud allows only for a multi-attach volume")
         elif claim.property != "nics" or (own.is_up and other.is_up):
             yield True, (claim.property, f"{has}; give each its own")
         else:

@@ -18,6 +18,8 @@ class Planned:
         """The names and disk paths that a preview has taken from guests, each with its host."""
         self.replacements: dict[str, Callable[[], Awaitable[None]]] = {}
         """By URN: the whole validation of each that is made only after a deletion."""
+        self.diffed: dict[str, str] = {}
+        """The id that the state has for each resource, by URN. An option of the engine's may yet replace it."""
         self.replaced: set[str] = set()
 
     def note(self, host: str, offer: Offer, names: Iterable[str]) -> None:

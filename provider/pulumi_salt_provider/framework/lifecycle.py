@@ -60,6 +60,7 @@ class Lifecycle:
         difference = await self._resource.diff(request, old, news, ignored, checked)
         if checked:
             self._claim(request, old)
+            self._resource.services.planned.diffed[request.urn] = old.id
             if difference.problems:
                 raise ProviderError("\n".join(difference.problems))
             if difference.delete_first:

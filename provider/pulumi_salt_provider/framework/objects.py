@@ -8,7 +8,7 @@ from typing import Any
 from pulumi_salt_host.plan.planner import Plan, Step, property_step
 from pulumi_salt_host.plan.rules import BOOKKEEPING, Impact
 from pulumi_salt_host.plan.unknowns import UNKNOWN
-from pulumi_salt_host.protocol.errors import HostError
+from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_provider.errors import ProviderError
 from pulumi_salt_provider.framework import consent, undelivered
 from pulumi_salt_provider.framework.handler import Handler, Live
@@ -57,8 +57,13 @@ class ObjectResource(Resource):
 
     async def preview_create(self, request: Request, inputs: Values) -> Values:
         if not (undelivered.noted(request.urn) or request.urn in self.services.planned.replacements):
-            with request.advising_import(self._import_id(inputs)):
+            try:
                 await self._handler.preview_create(request, inputs)
+            except HostError as error:
+                if error.code is not Code.CONFLICT:
+                    raise
+                # An object does not tell whose it is, and `--replace` looks like a create.
+                request.tell("warning", f"{error.message}. Unless this run deletes that first, `up` fails")
         self._handler.foresee(request, f"new {request.urn}", inputs)
         return Values(inputs.public | dict.fromkeys(filled(inputs), UNKNOWN), inputs.secret_paths)
 

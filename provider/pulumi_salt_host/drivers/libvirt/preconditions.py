@@ -6,9 +6,9 @@ from typing import Any
 from pulumi_salt_host.drivers.libvirt.disks import Disks
 from pulumi_salt_host.drivers.libvirt.domain import Domain, look_up
 from pulumi_salt_host.drivers.libvirt.hypervisor import Hypervisor
-from pulumi_salt_host.drivers.libvirt.markup import element, render
+from pulumi_salt_host.drivers.libvirt.markup import attribute, element, parse, render
 from pulumi_salt_host.drivers.libvirt.properties import PROPERTIES, given
-from pulumi_salt_host.drivers.libvirt.sizing import MOST_VCPUS
+from pulumi_salt_host.drivers.libvirt.sizing import MOST_VCPUS, most_memory
 from pulumi_salt_host.drivers.libvirt.snapshots import Snapshots
 from pulumi_salt_host.guests.records import Record
 from pulumi_salt_host.plan.changes import REBUILD_KINDS, Kind
@@ -47,7 +47,12 @@ def _check_metadata(metadata: dict[str, str], intent: Intent) -> None:
         raise HostError(Code.INVALID, "metadata: libvirt takes less than 4 MiB in all; shorten it")
 
 
-def _check_vcpus(wanted: Mapping[str, Any]) -> None:
+def _check_sizes(hypervisor: Hypervisor, wanted: Mapping[str, Any]) -> None:
+    """What could not even be defined."""
+    for name in (name for name in ("memory", "maxMemory") if wanted.get(name, 0) > most_memory(0)):
+        bits = attribute(parse(hypervisor.connection.getCapabilities()), "host/cpu/maxphysaddr", "bits")
+        if bits and wanted[name] > (most := most_memory(int(bits))):
+            raise HostError(Code.INVALID, f"{name}: the host's CPU can address {format_size(most)}; give less")
     for name in ("vcpus", "maxVcpus"):
         if wanted.get(name, 0) > MOST_VCPUS:
             raise HostError(Code.INVALID, f"{name}: a machine on libvirt has at most {MOST_VCPUS}; give fewer")
@@ -75,7 +80,7 @@ def check_networks(hypervisor: Hypervisor, nics: Iterable[GuestNic]) -> None:
 def check_new(intent: Intent, hypervisor: Hypervisor, disks: Disks) -> None:
     wanted = intent["wanted"]
     _check_name(hypervisor, wanted["name"])
-    _check_vcpus(wanted)
+    _check_sizes(hypervisor, wanted)
     _check_metadata(wanted.get("metadata", {}), intent)
     for name, value in given(wanted):
         PROPERTIES[name].check(hypervisor, value)
@@ -138,7 +143,8 @@ def check_plan(
         if plan.changes(Kind.MEMORY_GROW, Kind.START):
             _check_memory(hypervisor, intent["wanted"].get("memory", 0))
     if "owner" in record:
-        _check_vcpus({change.property: change.after for change in plan.changes(Kind.VCPUS_GROW, Kind.HEADROOM)})
+        growth = plan.changes(Kind.VCPUS_GROW, Kind.MEMORY_GROW, Kind.HEADROOM)
+        _check_sizes(hypervisor, {change.property: change.after for change in growth})
     for change in plan.changes(Kind.PROPERTY):
         if change.property in PROPERTIES:
             PROPERTIES[change.property].check(hypervisor, change.after)

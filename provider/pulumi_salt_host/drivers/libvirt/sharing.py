@@ -73,7 +73,7 @@ class Sharing:
                     f"{quoted(silent)} may use its files in {folder}, so nothing is done to them. "
                     f"{peers['silent'][silent[0]]}",
                 )
-            if not silent:
+            if not silent and task.may_write:
                 write_json(self._note(folder), {"format": FORMAT, "isShared": is_shared})
 
     def is_settled(self, path: str, task: Task) -> bool:

@@ -38,6 +38,10 @@ def _addressable(bits: int) -> int:
     return (1 << bits - 20) * 7 // 8
 
 
+def most_memory(host_bits: int) -> int:
+    return _addressable(max(host_bits, _ADDRESS_BITS))
+
+
 def _bits_for(memory: int) -> int:
     return next(bits for bits in itertools.count(_ADDRESS_BITS) if memory <= _addressable(bits))
 

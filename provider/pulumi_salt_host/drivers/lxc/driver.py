@@ -79,7 +79,11 @@ class LxcDriver(Driver):
         # The copy may go with the guest that is replaced.
         if "image" in wanted and (intent.get("replaces") or not is_cached):
             probe(wanted, self.context, ImageKind(Unpacker.decompressed, inspect_archive), task)
-        self._check_clone({**before, **wanted} if "cloneFrom" in wanted else {})
+        if "template" in wanted:
+            for name, reason in self.declaration.host_problems({"template": wanted["template"]}, self.describe()):
+                raise HostError(Code.INVALID, f"{name}: {reason}")
+        if "cloneFrom" in wanted and wanted["cloneFrom"] not in task.known.get("upcoming", []):
+            self._check_clone({**before, **wanted})
 
     def _check_clone(self, wanted: GuestProperties) -> None:
         if "cloneFrom" in wanted:

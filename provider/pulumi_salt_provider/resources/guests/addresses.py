@@ -37,17 +37,24 @@ def with_declared(live: GuestProperties, before: Mapping[str, Any] | None) -> Gu
     return live if UNKNOWN in promised else {**live, "ipAddresses": promised}
 
 
+def _with_gateways(
+    nic: GuestNic,
+) -> Iterator[tuple[str, ipaddress.IPv4Interface | ipaddress.IPv6Interface, str | None]]:
+    for address in static_addresses(nic):
+        yield (name := f"ipv{address.version}Gateway"), address, addressing(nic).get(name)
+
+
 def problems(nic: GuestNic) -> Iterator[str]:
-    for family, whole in (("ipv4", 32), ("ipv6", 128)):
-        settings = addressing(nic)
-        if settings.get(family, "dhcp") == "dhcp":
-            continue
-        address, gateway = ipaddress.ip_interface(settings[family]), settings.get(f"{family}Gateway")
+    for name, address, gateway in _with_gateways(nic):
         subnet = address.network
-        if family == "ipv4" and subnet.num_addresses > 2 and address.ip in (subnet[0], subnet[-1]):
+        if address.version == 4 and subnet.num_addresses > 2 and address.ip in (subnet[0], subnet[-1]):
             yield f"{address.ip} is the first or last address of its subnet, which no guest can have; give another"
         if gateway == str(address.ip):
-            yield f"{family}Gateway is the guest's own address; give the router's"
-        elif gateway and subnet.num_addresses > 1 and is_off_link(gateway, settings[family]):
-            cure = f"correct one of them or, if the router is on the link all the same, give the address as /{whole}"
-            yield f"{family}Gateway {gateway} is outside the subnet of {address}; {cure}"
+            yield f"{name} is the guest's own address; give the router's"
+
+
+def doubts(nic: GuestNic) -> Iterator[str]:
+    """Some data centres do put the router outside the subnet, and the guest gets a route for that."""
+    for name, address, gateway in _with_gateways(nic):
+        if gateway and address.network.num_addresses > 1 and is_off_link(gateway, str(address)):
+            yield f"{name} {gateway} is outside the subnet of {address}; correct it, unless it is on the link"

@@ -9,7 +9,7 @@ from pulumi_salt_host.plan.nics import addressing
 from pulumi_salt_host.plan.unknowns import UNKNOWN, known_part
 from pulumi_salt_host.protocol.errors import SILENCE, HostError
 from pulumi_salt_host.protocol.messages import SIZES, HostDescription
-from pulumi_salt_host.protocol.properties import GuestProperties
+from pulumi_salt_host.protocol.properties import GuestNic, GuestProperties
 from pulumi_salt_provider.errors import InvalidInputs, ProviderError
 from pulumi_salt_provider.fleet.flavors import NoSuchFlavor, has_secret_name
 from pulumi_salt_provider.framework.naming import FILLED, filled
@@ -102,16 +102,20 @@ def check_whole(kind: GuestKind, inputs: Values, olds: Values, is_embedded: bool
     failures = list(kind.problems(inputs, is_new))
     if "userData" in wanted and inputs.plain["userData"] != olds.plain.get("userData"):
         failures += [("userData", problem)] if (problem := user_data.problem_with(wanted["userData"])) else []
-    if inputs.plain.get("nics") != olds.plain.get("nics"):
-        before = [addressing(nic) for nic in _known(olds).get("nics", [])]
-        nics = (nic for nic in _known(inputs).get("nics", []) if addressing(nic) not in before)
-        failures += [("nics", problem) for nic in nics for problem in addresses.problems(nic)]
+    failures += [("nics", problem) for nic in readdressed(inputs, olds) for problem in addresses.problems(nic)]
     if is_embedded and is_new and "host" not in inputs.plain:
         failures.append(("host", NO_MASTER))
     if "imageChecksum" in inputs.plain and "image" not in inputs.plain:
         failures.append(("imageChecksum", "give image with it"))
     if failures:
         raise InvalidInputs(*failures)
+
+
+def readdressed(inputs: Values, olds: Values) -> list[GuestNic]:
+    if inputs.plain.get("nics") == olds.plain.get("nics"):
+        return []
+    before = [addressing(nic) for nic in _known(olds).get("nics", [])]
+    return [nic for nic in _known(inputs).get("nics", []) if addressing(nic) not in before]
 
 
 def dropped_lists(inputs: Values, olds: Values) -> list[str]:

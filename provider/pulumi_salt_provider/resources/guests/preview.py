@@ -37,7 +37,7 @@ def _without_mac(nic: Any) -> Any:
     return nic if nic is UNKNOWN else {key: value for key, value in nic.items() if key in ADDRESS_KEYS}
 
 
-def of_new_guest(inputs: Values) -> Values:
+def of_new_guest(inputs: Values, replaced: Stored | None) -> Values:
     open_names = {*_SETTLED_BY_HOST, *({"name", "rootDiskSize"} & set(filled(inputs)))}
     known = {name: value for name, value in state.wanted_of(inputs).items() if name not in open_names}
     if known.pop("imageSums", None):
@@ -46,7 +46,11 @@ def of_new_guest(inputs: Values) -> Values:
     given = {name: inputs.plain[name] for name in inputs.unknown}
     plain = outputs.public | given | dict.fromkeys(open_names & inputs.plain.keys(), UNKNOWN)
     if "nics" in inputs.plain:
-        plain |= {"nics": (nics := _nics([], inputs)), "ipAddresses": _addresses(nics, None)}
+        plain["nics"] = _nics([], inputs)
+        found = _addresses(plain["nics"], None)
+        # Its system may add some, as by SLAAC, unless the one that it replaces has shown otherwise.
+        is_whole = found is UNKNOWN or UNKNOWN in found or (replaced and replaced.outputs.plain["ipAddresses"] == found)
+        plain["ipAddresses"] = found if is_whole else [*found, UNKNOWN]
     return Values(plain, outputs.secret_paths)
 
 

@@ -20,7 +20,7 @@ from pulumi_salt_provider.framework.naming import Naming, with_name
 from pulumi_salt_provider.framework.resource import Difference, Request, Resource, Services, Stored
 from pulumi_salt_provider.framework.values import Values, to_mib
 from pulumi_salt_provider.models.any_guest import AnyGuest
-from pulumi_salt_provider.resources.guests import check, diff, preview, reading, state
+from pulumi_salt_provider.resources.guests import addresses, check, diff, preview, reading, state
 from pulumi_salt_provider.resources.guests.conflicts import Conflicts
 from pulumi_salt_provider.resources.guests.diff import Findings, UpdatePlan
 from pulumi_salt_provider.resources.guests.scheduling import Scheduling, moving_problems
@@ -56,6 +56,9 @@ class GuestResource(Resource):
         if inputs.plain.get(state.FLAVOR_ID) != olds.plain.get(state.FLAVOR_ID):
             for reason in self._kind.unused_sizes(inputs):
                 request.tell("warning", reason)
+        for nic in check.readdressed(inputs, olds):
+            for doubt in addresses.doubts(nic):
+                request.tell("warning", f"nics: {doubt}")
         for name in () if request.urn in self._imported else check.dropped_lists(inputs, olds):
             empty = "[]" if isinstance(olds.plain[name], list) else "{}"
             request.tell(
@@ -89,9 +92,8 @@ class GuestResource(Resource):
 
     async def validate(self, request: Request, inputs: Values, old: Stored, may_write: bool) -> None:
         host = inputs.plain.get("host") or self.services.placer.host_of(request.urn)
-        if host and not may_write:
-            await self._validation.of_new_guest(request, inputs, host, old)
-        elif host:
+        # An older host package has only the whole validation.
+        if host and (may_write or not await self._validation.of_new_guest(request, inputs, host, old)):
             intent = state.intent_of(request.urn, inputs)
             intent.update({"replaces": old.id, "disposable": state.disposable(old.outputs.plain.get("disks", []))})
             caller = self.services.dispatcher.at(host, self._hosts.driver, None, request.status)
@@ -111,7 +113,7 @@ class GuestResource(Resource):
             kept = (d["path"] for d in old.outputs.plain.get("disks", []) if not state.disposable([d]))
             planned.given_up |= {(old.outputs.plain["host"], each) for each in (old.outputs.plain["name"], *kept)}
         planned.changed[inputs.plain["name"]] = inputs.with_unknowns(AnyGuest).get("powerState", "RUNNING")
-        return preview.of_new_guest(inputs)
+        return preview.of_new_guest(inputs, old)
 
     async def create(self, request: Request, inputs: Values) -> tuple[str, Values]:
         host = inputs.plain.get("host") or self.services.placer.host_of(request.urn)

@@ -8,7 +8,7 @@ from pulumi_salt_host.plan.changes import REBUILD_KINDS, Kind
 from pulumi_salt_host.plan.fit import with_defaults
 from pulumi_salt_host.plan.unknowns import has_unknown
 from pulumi_salt_host.protocol.errors import Code, HostError
-from pulumi_salt_host.protocol.messages import IMAGE_PROPERTIES, Intent, Item, Known, Previewed
+from pulumi_salt_host.protocol.messages import IMAGE_PROPERTIES, ORIGIN_PROPERTIES, Intent, Item, Known, Previewed
 from pulumi_salt_host.protocol.properties import GuestProperties
 from pulumi_salt_host.protocol.words import format_size
 from pulumi_salt_provider.errors import InvalidInputs
@@ -23,12 +23,14 @@ from pulumi_salt_provider.resources.guests.diff import UpdatePlan
 from pulumi_salt_provider.transport.caller import Caller
 
 # What cannot be judged while another property is unknown.
+_ORIGIN = (*ORIGIN_PROPERTIES, "imageSums")
 _DEPENDENT = {
+    **dict.fromkeys(IMAGE_PROPERTIES, _ORIGIN),
+    "profile": (*_ORIGIN, "rootDiskSize"),
     "backingStore": ("rootDiskSize",),
-    "profile": ("rootDiskSize",),
     "unprivileged": ("backingStore", "rootDiskSize"),
     "powerState": ("powerState",),
-    "storagePool": ("image",),
+    "storagePool": ("storagePool", *_ORIGIN),
 }
 
 
@@ -38,14 +40,13 @@ class Validation:
         self._planned = services.planned
         self._conflicts = conflicts
 
-    async def of_new_guest(self, request: Request, inputs: Values, host: str, replaced: Stored | None) -> None:
-        """`replaced` is deleted first."""
+    async def of_new_guest(self, request: Request, inputs: Values, host: str, replaced: Stored | None) -> bool:
+        """`replaced` is deleted first. Returns whether its host has answered."""
         self._check_source(state.wanted_of(inputs))
         there, intent = await self._hosts.describe(host), state.intent_of(request.urn, inputs)
         wanted: dict[str, Any] = {**with_defaults(intent["wanted"], there)}
-        # The host has the defaults for these, or a profile.
-        for name in {"nics", "autostart"} - inputs.plain.keys() if "profile" in inputs.plain else ():
-            wanted.pop(name, None)
+        if "nics" not in inputs.plain and inputs.plain.keys() & {"profile", "networkProfile"}:
+            del wanted["nics"]
         for name in inputs.unknown & {"nics", "disks", "mounts"}:
             items = inputs.with_unknowns(AnyGuest)[name]
             wanted[name] = [item for item in items if not has_unknown(item)] if isinstance(items, list) else []
@@ -56,9 +57,15 @@ class Validation:
             disposable = state.disposable(replaced.outputs.plain.get("disks", []))
             intent.update({"replaces": replaced.id, "disposable": disposable})
         known: Known = {"undelivered": earlier} if (earlier := undelivered.noted(request.urn)) else {}
+        if forerunner := self._planned.diffed.get(request.urn):
+            known["forerunner"] = forerunner
+        if "profile" in wanted:
+            known["upcoming"] = [name for name in self._planned.changed if isinstance(name, str)]
         with request.warning_of_silence():
             answer = await self._at(request, host, known).call(validation.preview_create, intent)
             await self._follow_up(request, host, replaced.id if replaced else request.urn, intent["wanted"], answer)
+            return True
+        return False
 
     async def of_update(self, request: Request, old: Stored, news: Values, ahead: UpdatePlan) -> None:
         live, plan, known = ahead.view["properties"], ahead.plan, state.known_of(request.urn, old)
@@ -95,6 +102,9 @@ class Validation:
         names = {"driver", "powerState", "storagePool"} - ({"storagePool"} if plan.changes(Kind.HOST) else set())
         names |= {step.change.property for step in plan.steps if step.change.kind is not Kind.RECORD} & wanted.keys()
         names |= {"memory"} if plan.changes(Kind.HOST, Kind.START) else set()
+        # Another tool may have given it a CPU model that we would not.
+        is_ours = ahead.view["facts"].get("seeded")
+        names |= {"firmware", "cpuModel"} if plan.changes(Kind.HOST) and is_ours else set()
         names |= {*IMAGE_PROPERTIES, "imageSums"} & wanted.keys() if plan.changes(*REBUILD_KINDS) else set()
         new = cast(GuestProperties, {name: value for name, value in guest.items() if name in names - {"host"}})
         added = {change.disk for change in plan.changes(Kind.DISK_ADD, Kind.DISK_GROW)}
