@@ -16,7 +16,7 @@ from pulumi_salt_host.plan.planner import Plan
 from pulumi_salt_host.protocol.concealing import is_secret
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import ROOT_DISK, Intent
-from pulumi_salt_host.protocol.properties import GuestNic
+from pulumi_salt_host.protocol.properties import GuestNic, GuestProperties
 from pulumi_salt_host.protocol.words import format_size, quoted
 from pulumi_salt_host.storage.formats import MIB
 
@@ -71,10 +71,25 @@ def _check_memory(hypervisor: Hypervisor, size: int) -> None:
         )
 
 
-def check_networks(hypervisor: Hypervisor, nics: Iterable[GuestNic]) -> None:
+def _check_networks(hypervisor: Hypervisor, nics: Iterable[GuestNic]) -> None:
     for name in sorted({nic["network"] for nic in nics if "network" in nic}):
         if not hypervisor.connection.networkLookupByName(name).isActive():
             raise HostError(Code.REFUSED, f'nics: the network "{name}" is not active; start it')
+
+
+def _check_running(plan: Plan, wanted: GuestProperties, domain: Domain, hypervisor: Hypervisor) -> None:
+    """What matters only to a machine that runs on, or is started."""
+    is_started = plan.stops or (plan.changes(Kind.START) and not domain.is_active())
+    if not (is_started or domain.is_active()):
+        return
+    nics = [change.after for change in plan.changes(Kind.NIC_ADD, Kind.NIC_RELINK)]
+    # A revert brings NICs of its own.
+    if is_started and not plan.changes(Kind.RESTORE):
+        leaving = {change.before["mac"] for change in plan.changes(Kind.NIC_REMOVE, Kind.NIC_RELINK)}
+        nics += [nic for nic in domain.config().nics if nic["mac"] not in leaving]
+    _check_networks(hypervisor, nics)
+    if plan.changes(Kind.MEMORY_GROW, Kind.START):
+        _check_memory(hypervisor, wanted.get("memory", 0))
 
 
 def check_new(intent: Intent, hypervisor: Hypervisor, disks: Disks) -> None:
@@ -92,7 +107,7 @@ def check_new(intent: Intent, hypervisor: Hypervisor, disks: Disks) -> None:
         if "path" in disk:
             disks.check_existing(disk["path"], intent.get("replaces"))
     if wanted.get("powerState", "STOPPED") != "STOPPED":
-        check_networks(hypervisor, wanted.get("nics", []))
+        _check_networks(hypervisor, wanted.get("nics", []))
         _check_memory(hypervisor, wanted.get("memory", 0))
 
 
@@ -119,29 +134,19 @@ def check_plan(
     for change in plan.changes(Kind.DISK_ADD):
         if "path" in change.after:
             disks.check_existing(change.after["path"])
+        else:
+            hypervisor.storage.require_pool(change.after.get("storagePool") or disks.home_pool(domain.live()))
     for change in plan.changes(Kind.DISK_GROW):
         slot = slots[change.disk]
         if slot.disk.element.get("type") == "block" or not slot.path.startswith("/"):
             raise HostError(Code.REFUSED, f"{change.property}: {slot.path} is no file; grow it by hand, then refresh")
-    for change in plan.changes(Kind.DISK_ADD):
-        if "path" not in change.after:
-            hypervisor.storage.require_pool(change.after.get("storagePool") or disks.home_pool(domain.live()))
     for change in plan.changes(Kind.METADATA):
         _check_metadata(change.after, intent)
     if "instance" in record["origin"]:
         for change in plan.changes(Kind.RENAME):
             _check_name(hypervisor, change.after)
-    is_started = plan.stops or (plan.changes(Kind.START) and not domain.is_active())
-    if intent["wanted"].get("powerState") != "STOPPED" and (is_started or domain.is_active()):
-        nics = [change.after for change in plan.changes(Kind.NIC_ADD, Kind.NIC_RELINK)]
-        # A revert brings NICs of its own.
-        is_as_defined = is_started and not plan.changes(Kind.RESTORE)
-        leaving = {change.before["mac"] for change in plan.changes(Kind.NIC_REMOVE, Kind.NIC_RELINK)}
-        check_networks(
-            hypervisor, nics + [n for n in domain.config().nics if is_as_defined and n["mac"] not in leaving]
-        )
-        if plan.changes(Kind.MEMORY_GROW, Kind.START):
-            _check_memory(hypervisor, intent["wanted"].get("memory", 0))
+    if intent["wanted"].get("powerState") != "STOPPED":
+        _check_running(plan, intent["wanted"], domain, hypervisor)
     if "owner" in record:
         growth = plan.changes(Kind.VCPUS_GROW, Kind.MEMORY_GROW, Kind.HEADROOM)
         _check_sizes(hypervisor, {change.property: change.after for change in growth})

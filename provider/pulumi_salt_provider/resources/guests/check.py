@@ -1,6 +1,6 @@
 """Check for a guest: its name, its flavor's sizes, and whether its host can have it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -21,6 +21,7 @@ from pulumi_salt_provider.models.shapes import properties_of
 from pulumi_salt_provider.resources.guests import addresses, in_cloud, user_data
 from pulumi_salt_provider.resources.guests.state import FLAVOR_ID, FLAVOR_NAME, wanted_of
 
+_COLLECTIONS = ("nics", "disks", "mounts", "lxcConfig", "sshKeys", "securityGroups", "metadata")
 NO_MASTER = (
     "no master is set. Set apiUrl (SALTAPI_URL) or masterConfig (SALT_MASTER_CONFIG), "
     'or give "local" for this machine with embedded Salt'
@@ -102,7 +103,7 @@ def check_whole(kind: GuestKind, inputs: Values, olds: Values, is_embedded: bool
     failures = list(kind.problems(inputs, is_new))
     if "userData" in wanted and inputs.plain["userData"] != olds.plain.get("userData"):
         failures += [("userData", problem)] if (problem := user_data.problem_with(wanted["userData"])) else []
-    failures += [("nics", problem) for nic in readdressed(inputs, olds) for problem in addresses.problems(nic)]
+    failures += [("nics", problem) for nic in _readdressed(inputs, olds) for problem in addresses.problems(nic)]
     if is_embedded and is_new and "host" not in inputs.plain:
         failures.append(("host", NO_MASTER))
     if "imageChecksum" in inputs.plain and "image" not in inputs.plain:
@@ -111,20 +112,23 @@ def check_whole(kind: GuestKind, inputs: Values, olds: Values, is_embedded: bool
         raise InvalidInputs(*failures)
 
 
-def readdressed(inputs: Values, olds: Values) -> list[GuestNic]:
+def _readdressed(inputs: Values, olds: Values) -> list[GuestNic]:
     if inputs.plain.get("nics") == olds.plain.get("nics"):
         return []
     before = [addressing(nic) for nic in _known(olds).get("nics", [])]
     return [nic for nic in _known(inputs).get("nics", []) if addressing(nic) not in before]
 
 
-def dropped_lists(inputs: Values, olds: Values) -> list[str]:
-    """Deleting such a line looks like a removal, and is none."""
-    names = ("nics", "disks", "mounts", "lxcConfig", "sshKeys", "securityGroups", "metadata")
-    is_replaced_by_profile = "networkProfile" in inputs.plain
-    return [
-        n for n in names if olds.plain.get(n) and n not in inputs.plain and not (n == "nics" and is_replaced_by_profile)
-    ]
+def warnings(kind: GuestKind, inputs: Values, olds: Values, is_imported: bool) -> Iterator[str]:
+    if inputs.plain.get(FLAVOR_ID) != olds.plain.get(FLAVOR_ID):
+        yield from kind.unused_sizes(inputs)
+    yield from (f"nics: {doubt}" for nic in _readdressed(inputs, olds) for doubt in addresses.doubts(nic))
+    given = {*inputs.plain, *(["nics"] if "networkProfile" in inputs.plain else [])}
+    for name in () if is_imported else _COLLECTIONS:
+        # Deleting such a line looks like a removal, and is none.
+        if olds.plain.get(name) and name not in given:
+            empty = "[]" if isinstance(olds.plain[name], list) else "{}"
+            yield f"{name} is no longer given, so the guest keeps what it has; {name}={empty} removes all"
 
 
 def _known(inputs: Values) -> GuestProperties:

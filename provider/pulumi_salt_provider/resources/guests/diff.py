@@ -164,18 +164,17 @@ def _rolling_note(ahead: UpdatePlan, secret: Collection[str]) -> str:
     return f". Rolled: one guest of {group} at a time"
 
 
-def _data_note(ahead: UpdatePlan, news: Values, secret: Collection[str]) -> str:
+def _data_notes(ahead: UpdatePlan, news: Values, secret: Collection[str]) -> Iterator[str]:
     """Data disks do not pass to a replacement."""
     if ahead.plan.impact is not Impact.REPLACE:
-        return ""
-    wanted, notes = known_part(news.with_unknowns(AnyGuest)).get("disks", []), []
+        return
+    wanted = known_part(news.with_unknowns(AnyGuest)).get("disks", [])
     for disk in ahead.view["properties"].get("disks", []):
         if disk["name"] in ahead.view["facts"]["ownDisks"] and all(d.get("path") != disk["path"] for d in wanted):
             name, place = ("data disk", "") if "disks" in secret else (f'disk "{disk["name"]}"', f" at {disk['path']}")
             is_made_anew = any(other.get("name") == disk["name"] and "size" in other for other in wanted)
             fate = "is deleted with the old guest" if disposable([disk]) else f"is kept{place}"
-            notes.append(f". Its {name} {fate}, and the new guest gets {'a blank one' if is_made_anew else 'none'}")
-    return "".join(notes)
+            yield f". Its {name} {fate}, and the new guest gets {'a blank one' if is_made_anew else 'none'}"
 
 
 def _takeover_note(ahead: UpdatePlan, old: Stored) -> str:
@@ -203,12 +202,12 @@ def difference(
             Step(Change(Kind.RECORD, n, text), Impact.LIVE) for n, text in _LOOSE_ENDS.items() if old.facts.get(n)
         ]
     found = consent.judged(Plan((*plan.steps, *recorded)), news, default_limit, secret, checked)
+    notes = (*_data_notes(ahead, news, secret), _rolling_note(ahead, secret), _takeover_note(ahead, old))
     return replace(
         found,
         properties=told | ahead.notes.keys(),
         delete_first=bool(found.replaces) and _has_fixed_identity(news),
         has_work=ahead.needs_host,
-        summary=found.summary
-        and found.summary + _data_note(ahead, news, secret) + _rolling_note(ahead, secret) + _takeover_note(ahead, old),
+        summary=found.summary and found.summary + "".join(notes),
         problems=[] if consent.is_undecided(news) else found.problems + _other_problems(ahead),
     )

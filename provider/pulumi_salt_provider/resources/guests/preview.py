@@ -1,4 +1,4 @@
-"""The outputs that a preview gives to the resources that depend on a guest."""
+"""What a previewed write of a guest gives to the resources that come after it."""
 
 from typing import Any, cast
 
@@ -7,6 +7,7 @@ from pulumi_salt_host.plan.nics import ADDRESS_KEYS, nics_after
 from pulumi_salt_host.plan.unknowns import UNKNOWN, has_unknown
 from pulumi_salt_host.protocol.properties import GuestNic, GuestProperties
 from pulumi_salt_provider.fleet.joining import JOINED_OUTPUTS
+from pulumi_salt_provider.fleet.planned import Planned
 from pulumi_salt_provider.framework.naming import filled
 from pulumi_salt_provider.framework.resource import Stored
 from pulumi_salt_provider.framework.values import Values
@@ -90,3 +91,19 @@ def after_update(old: Stored, news: Values, ahead: UpdatePlan) -> Values:
     if "ipAddresses" in unknown and not (plan.changes(Kind.RESTORE) and "nics" not in wanted):
         plain["ipAddresses"] = _addresses(plain["nics"], old.outputs.plain)
     return Values(plain, outputs.secret_paths)
+
+
+def note_create(planned: Planned, inputs: Values, replaced: Stored | None) -> None:
+    planned.changed[inputs.plain["name"]] = inputs.with_unknowns(AnyGuest).get("powerState", "RUNNING")
+    if replaced:
+        old = replaced.outputs.plain
+        kept = (disk["path"] for disk in old.get("disks", []) if not state.disposable([disk]))
+        planned.given_up |= {(old["host"], each) for each in (old["name"], *kept)}
+
+
+def note_update(planned: Planned, ahead: UpdatePlan, outputs: Values) -> None:
+    live, after = ahead.view["properties"], outputs.plain
+    planned.changed |= dict.fromkeys((ahead.view["id"], live["name"], after["name"]), after["powerState"])
+    given_up = [live["name"]] if ahead.plan.changes(Kind.RENAME, Kind.HOST) else []
+    given_up += [change.before["path"] for change in ahead.plan.changes(Kind.DISK_DETACH) if change.before]
+    planned.given_up |= {(live["host"], each) for each in given_up}

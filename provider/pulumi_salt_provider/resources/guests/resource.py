@@ -20,7 +20,7 @@ from pulumi_salt_provider.framework.naming import Naming, with_name
 from pulumi_salt_provider.framework.resource import Difference, Request, Resource, Services, Stored
 from pulumi_salt_provider.framework.values import Values, to_mib
 from pulumi_salt_provider.models.any_guest import AnyGuest
-from pulumi_salt_provider.resources.guests import addresses, check, diff, preview, reading, state
+from pulumi_salt_provider.resources.guests import check, diff, preview, reading, state
 from pulumi_salt_provider.resources.guests.conflicts import Conflicts
 from pulumi_salt_provider.resources.guests.diff import Findings, UpdatePlan
 from pulumi_salt_provider.resources.guests.scheduling import Scheduling, moving_problems
@@ -53,17 +53,8 @@ class GuestResource(Resource):
         wanted = state.wanted_of(inputs)
         if "host" in wanted:
             await check.check_host(services, self._kind, wanted["host"], inputs, olds)
-        if inputs.plain.get(state.FLAVOR_ID) != olds.plain.get(state.FLAVOR_ID):
-            for reason in self._kind.unused_sizes(inputs):
-                request.tell("warning", reason)
-        for nic in check.readdressed(inputs, olds):
-            for doubt in addresses.doubts(nic):
-                request.tell("warning", f"nics: {doubt}")
-        for name in () if request.urn in self._imported else check.dropped_lists(inputs, olds):
-            empty = "[]" if isinstance(olds.plain[name], list) else "{}"
-            request.tell(
-                "warning", f"{name} is no longer given, so the guest keeps what it has; {name}={empty} removes all"
-            )
+        for warning in check.warnings(self._kind, inputs, olds, is_imported=request.urn in self._imported):
+            request.tell("warning", warning)
         if not olds.plain:
             await self._check_new_guest(request, inputs)
         return inputs
@@ -100,19 +91,14 @@ class GuestResource(Resource):
             await caller.call(validate_guest, intent)
 
     async def preview_create(self, request: Request, inputs: Values) -> Values:
-        planned, old = self.services.planned, self._deleted_first.get(request.urn)
-        host = inputs.plain.get("host") or (
-            "placement" not in inputs.unknown and self.services.placer.host_of(request.urn)
-        )
-        if isinstance(host, str) and request.urn not in planned.replacements:
+        old, host = self._deleted_first.get(request.urn), inputs.plain.get("host")
+        if host is None and "placement" not in inputs.unknown and (host := self.services.placer.host_of(request.urn)):
+            request.tell("info", PLACED + host)
+        # Check has validated those.
+        if isinstance(host, str) and request.urn not in self.services.planned.replacements:
             with request.advising_import(f"{host}/{inputs.plain['name']}"):
                 await self._validation.of_new_guest(request, inputs, host, old)
-        if isinstance(host, str) and "host" not in inputs.plain:
-            request.tell("info", PLACED + host)
-        if old:
-            kept = (d["path"] for d in old.outputs.plain.get("disks", []) if not state.disposable([d]))
-            planned.given_up |= {(old.outputs.plain["host"], each) for each in (old.outputs.plain["name"], *kept)}
-        planned.changed[inputs.plain["name"]] = inputs.with_unknowns(AnyGuest).get("powerState", "RUNNING")
+        preview.note_create(self.services.planned, inputs, old)
         return preview.of_new_guest(inputs, old)
 
     async def create(self, request: Request, inputs: Values) -> tuple[str, Values]:
@@ -154,11 +140,8 @@ class GuestResource(Resource):
         ahead = self._update_plan(request, old, news, ignored)
         if ahead.plan.steps and not consent.is_undecided(news):
             await self._validation.of_update(request, old, news, ahead)
-        outputs, planned, live = preview.after_update(old, news, ahead), self.services.planned, ahead.view["properties"]
-        planned.changed |= dict.fromkeys((old.id, live["name"], outputs.plain["name"]), outputs.plain["powerState"])
-        given_up = [live["name"]] if ahead.plan.changes(Kind.RENAME, Kind.HOST) else []
-        given_up += [change.before["path"] for change in ahead.plan.changes(Kind.DISK_DETACH) if change.before]
-        planned.given_up |= {(live["host"], each) for each in given_up}
+        outputs = preview.after_update(old, news, ahead)
+        preview.note_update(self.services.planned, ahead, outputs)
         return outputs
 
     async def update(self, request: Request, old: Stored, news: Values, ignored: Collection[str]) -> Values:

@@ -99,13 +99,17 @@ class Validation:
     def _brought_by(self, ahead: UpdatePlan, wanted: GuestProperties) -> GuestProperties:
         """What an update asks of its host, as if for a new guest."""
         plan, guest = ahead.plan, {**ahead.view["properties"], **wanted}
-        names = {"driver", "powerState", "storagePool"} - ({"storagePool"} if plan.changes(Kind.HOST) else set())
-        names |= {step.change.property for step in plan.steps if step.change.kind is not Kind.RECORD} & wanted.keys()
-        names |= {"memory"} if plan.changes(Kind.HOST, Kind.START) else set()
-        # Another tool may have given it a CPU model that we would not.
-        is_ours = ahead.view["facts"].get("seeded")
-        names |= {"firmware", "cpuModel"} if plan.changes(Kind.HOST) and is_ours else set()
-        names |= {*IMAGE_PROPERTIES, "imageSums"} & wanted.keys() if plan.changes(*REBUILD_KINDS) else set()
+        names = {step.change.property for step in plan.steps if step.change.kind is not Kind.RECORD} & wanted.keys()
+        names |= {"driver", "powerState"}
+        if plan.changes(*REBUILD_KINDS):
+            names |= {*IMAGE_PROPERTIES, "imageSums"} & wanted.keys()
+        if plan.changes(Kind.HOST, Kind.START):
+            names.add("memory")
+        if not plan.changes(Kind.HOST):
+            names.add("storagePool")
+        # Another tool may have given a machine of its own what we would refuse.
+        elif ahead.view["facts"].get("seeded"):
+            names |= {"firmware", "cpuModel"}
         new = cast(GuestProperties, {name: value for name, value in guest.items() if name in names - {"host"}})
         added = {change.disk for change in plan.changes(Kind.DISK_ADD, Kind.DISK_GROW)}
         new["disks"] = [disk for disk in wanted.get("disks", []) if disk["name"] in added]
