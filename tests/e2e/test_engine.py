@@ -72,6 +72,7 @@ def test_importing_a_managed_machine_again_does_not_delete_it(new_stack, declare
     assert (local.guests(), local.files()) == ({}, set())
 
 
+@pytest.mark.full
 def test_with_libvirt_stopped_refresh_fails_and_keeps_the_machine(lab, stack, declare, local):
     declare(stack)
     stack.up()
@@ -94,6 +95,7 @@ def test_with_libvirt_stopped_refresh_fails_and_keeps_the_machine(lab, stack, de
     assert list(local.guests().values()) == [stack.state()["web"]["id"]] != [before["id"]]
 
 
+@pytest.mark.full
 def test_after_the_cli_is_killed_during_a_create_up_ends_with_one_guest(stack, declare, local):
     declare(stack, power_state="RUNNING", wait_for_ip=True)
     cli = stack.start("up", "--yes", "--skip-preview", stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
@@ -114,6 +116,7 @@ def test_after_the_cli_is_killed_during_a_create_up_ends_with_one_guest(stack, d
     assert (local.guests(), local.files()) == ({}, set())
 
 
+@pytest.mark.full
 def test_ctrl_c_and_a_time_limit_keep_the_machine_in_the_state(stack, declare, local):
     declare(stack, power_state="RUNNING", wait_for_ip=True, nics=[])
     cli = stack.start("up", "--yes", "--skip-preview", start_new_session=True)
@@ -131,6 +134,7 @@ def test_ctrl_c_and_a_time_limit_keep_the_machine_in_the_state(stack, declare, l
     assert len(local.guests()) == 1
 
 
+@pytest.mark.full
 def test_an_alias_another_provider_and_ignore_changes_leave_the_machine_alone(stack, declare, local):
     stack.declare("Flavor", "size", name="size", vcpus=1, memory="256MiB")
     declare(stack, flavor=ref("size.name"), vcpus=None, memory=None)

@@ -50,6 +50,7 @@ def key_on_cd(machine):
     return base64.b64decode(re.search(r"echo (\S+) .*minion\.pem", yaml.safe_load(parts)[1]["content"])[1]).decode()
 
 
+@pytest.mark.full
 def test_a_container_joins_and_its_key_goes_with_it(lab, api_stack, lxcs, states):
     script = (
         f'echo "$@" >/installed-with; mkdir -p /usr/local/bin /etc/ssh\n'

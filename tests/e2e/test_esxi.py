@@ -85,9 +85,8 @@ def live_a_life(esxi, stack, heir, host):
     assert list(heir.state()) == ["EsxiHost"]
 
 
-@pytest.mark.parametrize(
-    ("way", "host"), [pytest.param("embedded", "esx1@local", marks=pytest.mark.full), ("api", "esx1@kvm1")]
-)
+@pytest.mark.full
+@pytest.mark.parametrize(("way", "host"), [("embedded", "esx1@local"), ("api", "esx1@kvm1")])
 def test_lifecycle_at_an_endpoint(esxi, new_stack, way, host):
     live_a_life(esxi, new_stack(way), new_stack(way), host)
 
@@ -98,6 +97,7 @@ def test_lifecycle_on_a_proxy_minion(esxi, new_stack, reach):
         live_a_life(esxi, new_stack("api"), new_stack("api"), host)
 
 
+@pytest.mark.full
 def test_a_proxy_minion_has_grains_and_its_password_from_a_credential_store(lab, esxi, reach, credstore):
     given = {"password": None, "credstore": credstore, "ca_bundle": esxi.description["ca_bundle"]}
     with reach("proxy", given) as (host, settings):
@@ -128,6 +128,7 @@ def test_each_way_of_trusting_a_certificate(esxi, reach, way):
         assert vm.id in esxi.guests().values()
 
 
+@pytest.mark.full
 def test_a_machine_joins_a_port_group_that_the_same_program_adds(new_stack, esxi):
     stack, host = new_stack("api"), "esx1@kvm1"
     network = {"virtual_switches": {"lan": {}}, "port_groups": {"front": {"virtual_switch": "lan"}}}

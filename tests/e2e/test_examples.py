@@ -61,6 +61,7 @@ def test_containers_that_join_salt(example, lxcs):
     assert accepted_keys() == {}
 
 
+@pytest.mark.full
 def test_an_esxi_baseline(example, esxi):
     def time_servers():
         return list(esxi.read(esxi.host, "config.dateTimeInfo").ntpConfig.server)

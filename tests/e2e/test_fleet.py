@@ -28,6 +28,7 @@ def stack(api_stack):
     return api_stack
 
 
+@pytest.mark.full
 def test_fifty_machines_cost_few_jobs_and_a_slow_one_delays_no_other(lab, stack, declare, hypervisors):
     for number in range(49):
         declare(f"vm{number}", HOSTS[number % 2])
@@ -91,6 +92,7 @@ def test_a_master_that_restarts_during_a_create_leaves_one_guest(lab, stack, dec
     assert stack.state()["web"]["id"] in first.values()
 
 
+@pytest.mark.full
 def test_no_secret_is_in_clear_and_a_reader_can_only_read(lab, stack, declare, hypervisors):
     token = f"hunter{random.randrange(10**12)}"
     stack.declare("Flavor", "size", vcpus=1, memory="1GiB", description=secret(token))
@@ -132,6 +134,7 @@ def test_a_request_and_an_answer_of_over_a_mebibyte_arrive_whole(managed):
     assert max(len(json.dumps(event)) for event in events) < 200 * 1024
 
 
+@pytest.mark.full
 def test_a_guest_that_was_moved_by_hand_is_found_and_not_made_again(managed, hypervisors):
     vm = managed(name="web")
     vm.up()
@@ -146,6 +149,7 @@ def test_a_guest_that_was_moved_by_hand_is_found_and_not_made_again(managed, hyp
     assert [hypervisors[host].guests() for host in HOSTS] == [{}, {}]
 
 
+@pytest.mark.full
 def test_a_definition_that_a_migration_left_behind_is_not_the_guest(managed, hypervisors):
     kvm1, kvm2 = (hypervisors[host] for host in HOSTS)
     vm = managed(powerState="RUNNING", nics=[], shutdownTimeout="0s", userData="a", userDataUpdatePolicy="REBUILD")
@@ -176,6 +180,7 @@ def test_an_image_comes_from_the_masters_file_server(lab, managed, hypervisors):
     os.unlink("/srv/salt/guest.qcow2")
 
 
+@pytest.mark.full
 def test_a_token_that_expires_during_a_job_is_renewed(managed, hypervisors):
     vm, kvm1 = managed(powerState="RUNNING", waitForIp=True), hypervisors["kvm1"]
     with ThreadPoolExecutor() as pool:
@@ -202,6 +207,11 @@ def test_a_token_that_expires_during_a_job_is_renewed(managed, hypervisors):
 def test_what_keeps_salt_api_from_answering_is_named(managed, changes, message):
     with pytest.raises(Failed, match=message):
         managed(api_settings(**changes)).preview()
+
+
+def test_the_masters_own_clients_reach_a_host(lab, managed, kvm1):
+    (vm := managed({"masterConfig": lab.master["config"]}, flavor="lab.tiny")).up()
+    assert list(kvm1.guests().values()) == [vm.id]
 
 
 def test_an_unknown_host_fails_the_preview(managed):

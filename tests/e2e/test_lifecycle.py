@@ -8,11 +8,12 @@ from support.stack import ref
 WAYS = [
     ("embedded", "newest", "local", "local"),
     # `make test` runs this one on Salt 3006, from test_other_fleets.py.
-    pytest.param("api", "oldest", "kvm1", "lxc1", marks=pytest.mark.full),
+    ("api", "oldest", "kvm1", "lxc1"),
     ("master", "newest", "kvm2", "lxc1"),
 ]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("way", "cli", "host", "lxc_host"), WAYS)
 def test_lifecycle(lab, new_stack, hypervisors, lxcs, way, cli, host, lxc_host):
     stack, hypervisor, lxc = new_stack(way, cli), hypervisors[host], lxcs[lxc_host]

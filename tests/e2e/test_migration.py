@@ -20,12 +20,12 @@ def crash_after(monkeypatch):
     def arm(last):
         done = []
 
-        async def until_then(self, host, item):
+        async def until_then(self, host, function, item):
             if last in done:
                 monkeypatch.undo()
                 raise Crash
             done.append(item["operation"])
-            return await write(self, host, item)
+            return await write(self, host, function, item)
 
         monkeypatch.setattr(Writing, "_write", until_then)
         return pytest.raises(Exception, match="Crash")
@@ -63,6 +63,7 @@ def test_a_running_machine_moves_with_its_boot_id_and_its_disks(managed, kvm1, k
     assert (kvm2.guests(), kvm2.files()) == ({}, set())
 
 
+@pytest.mark.full
 def test_a_stopped_machine_moves_and_its_old_host_knows_where(lab, managed, kvm1, kvm2):
     vm = managed(disks=DATA, firmware="UEFI", powerState="PAUSED", shutdownTimeout="0s", forceStop=True)
     vm.up()
@@ -98,6 +99,7 @@ def test_disks_on_shared_storage_stay_where_they_are(managed, kvm1, kvm2, shared
     assert os.listdir(shared_pool) == []
 
 
+@pytest.mark.full
 def test_a_machine_that_cannot_move_goes_on_where_it_was(managed, kvm1, kvm2):
     kvm1.add_network("only-here", 7)
     vm = managed(name="web", powerState="PAUSED", nics=[{"network": "only-here"}])
@@ -117,6 +119,7 @@ def test_a_machine_that_cannot_move_goes_on_where_it_was(managed, kvm1, kvm2):
     assert not vm.up(host="kvm1").changes
 
 
+@pytest.mark.full
 def test_a_machine_that_was_moved_by_hand_is_moved_back_whole(managed, kvm1, kvm2):
     told = {"dns": {"servers": ["192.0.2.1"]}, "nics": [{"network": "default", "ipv4": "192.0.2.9/24"}]}
     vm = managed(powerState="PAUSED", disks=DATA, shutdownTimeout="0s", minion={}, **told)

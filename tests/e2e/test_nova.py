@@ -5,9 +5,9 @@ import pytest
 from support.stack import ref
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
-    ("way", "cli", "host"),
-    [("api", "newest", "cloud1@kvm1"), pytest.param("embedded", "oldest", "cloud1@local", marks=pytest.mark.full)],
+    ("way", "cli", "host"), [("api", "newest", "cloud1@kvm1"), ("embedded", "oldest", "cloud1@local")]
 )
 def test_lifecycle(nova, new_stack, way, cli, host):
     def server():

@@ -15,7 +15,7 @@ LIFECYCLE = ["tests/e2e/test_lifecycle.py", "-k", "api"]
         pytest.param("3007", ["pytest", *LIFECYCLE], marks=pytest.mark.full),
         pytest.param("extension", ["pytest", *LIFECYCLE], marks=pytest.mark.full),
         pytest.param(
-            "3006", ["pytest", "tests/e2e/test_fleet.py", "-m", "not full", "-k", "not stale"], marks=pytest.mark.full
+            "3006", ["pytest", "tests/e2e/test_fleet.py", "-k", "not stale and not hundred"], marks=pytest.mark.full
         ),
         pytest.param(
             "3006", ["pytest", "tests/e2e/test_esxi.py", "-k", "lifecycle and not embedded"], marks=pytest.mark.full
@@ -29,9 +29,11 @@ def test_it_passes_there(salt, command):
 
 @pytest.mark.full
 def test_the_protocol_tests_pass_on_debian_13():
-    without_libvirt_or_lxc = "esxi or nova or flavors or secrets or cgroup_v2 or stored_formats"
+    without_libvirt_or_lxc = "esxi or nova or server or cloud or flavors or secrets or cgroup_v2 or stored_formats"
+    with_many_cases = "awkward or random or stock_containers"
+    command = f"pytest -p no:cacheprovider tests/protocol -k 'not ({without_libvirt_or_lxc}) and"
     script = (
         "libvirtd --version | grep ' 11\\.' && lxc-ls --version | grep '^6\\.' && "
-        f"pytest -p no:cacheprovider tests/protocol -m 'not full' -k 'not ({without_libvirt_or_lxc})'"
+        f"{command} not ({with_many_cases})' && {command} ({with_many_cases})' -m 'not full'"
     )
     run_in_lab(["embedded", "fleet"], ["sh", "-c", script], LAB_DEBIAN="trixie")

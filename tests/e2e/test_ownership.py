@@ -12,6 +12,7 @@ from support.master import api_settings, command, recorded_events
 STOPPED = {"vcpus": 1, "memory": "64MiB", "power_state": "STOPPED"}
 
 
+@pytest.mark.full
 def test_a_second_stack_hears_whose_guest_it_is_and_cannot_delete_it(lab, new_stack, kvm1):
     first, second = new_stack("api"), new_stack("api")
     for stack in (first, second):
@@ -29,7 +30,9 @@ def test_a_second_stack_hears_whose_guest_it_is_and_cannot_delete_it(lab, new_st
     assert (kvm1.guests(), kvm1.files()) == ({}, set())
 
 
-@pytest.mark.parametrize("kind", ["libvirt", "lxc", "esxi", "nova"])
+@pytest.mark.parametrize(
+    "kind", ["libvirt", *(pytest.param(kind, marks=pytest.mark.full) for kind in ("lxc", "esxi", "nova"))]
+)
 def test_an_update_takes_a_guest_over_and_says_so(lab, kind, request):
     fixture, resource, program = {
         "libvirt": ("kvm1", "VirtualMachine", {"host": "kvm1", "image": lab.image}),

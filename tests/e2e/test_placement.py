@@ -44,6 +44,7 @@ def test_six_machines_end_up_three_and_three_and_are_listed(api_stack, declare, 
     assert [entry["id"] for entry in heir.state().values()] == [state["vm0"]["id"]]
 
 
+@pytest.mark.full
 def test_groups_hold_across_runs_and_only_a_host_that_answers_is_drained(lab, managed, hypervisors):
     def member(name, **placement):
         vm = managed(resource=f"dev/{name}", host=None, placement=placement)

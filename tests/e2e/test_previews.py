@@ -63,6 +63,7 @@ def test_new_guests_share_read_only_jobs_and_a_placed_one_names_its_host(api_sta
     assert len(events.jobs_for("kvm1")) <= 8
 
 
+@pytest.mark.full
 def test_a_move_leaves_what_depends_on_a_declared_address_alone(api_stack, declare, kvm2):
     declare(
         "db", "kvm1", nics=[{"network": "default", "ipv4": "192.0.2.10/24"}], disks=[{"name": "data", "size": "8MiB"}]
@@ -83,6 +84,7 @@ def test_a_move_leaves_what_depends_on_a_declared_address_alone(api_stack, decla
     assert (left["kind"], left["name"], left["owner"][-4:]) == ("kept disk", before["disks"][0]["path"], "::db")
 
 
+@pytest.mark.full
 def test_what_keeps_a_guest_from_moving_fails_the_preview(lab, managed, kvm1, kvm2):
     (vm := managed(name="web")).up()
     (snapshot := Managed("Snapshot", {"host": "kvm1", "guest": vm.id, "name": "safe"}, vm.settings)).up()

@@ -51,7 +51,9 @@ def test_a_write_that_was_given_up_never_starts(lab, small, kvm1, is_heard_first
     assert (kvm1.machine(vm.id).domain.ID(), kvm1.files()) == before
 
 
-@pytest.mark.parametrize("options", [["--undefinesource"], []], ids=["undefined", "left behind"])
+@pytest.mark.parametrize(
+    "options", [["--undefinesource"], pytest.param([], marks=pytest.mark.full)], ids=["undefined", "left behind"]
+)
 def test_a_guest_that_may_be_on_a_silent_host_is_left_alone(lab, small, kvm1, kvm2, shared_pool, options):
     vm = small(storagePool="shared", powerState="RUNNING", disks=DATA)
     migrate_by_hand(vm, kvm1, kvm2, *options)
@@ -81,6 +83,7 @@ def test_a_disk_that_passes_to_a_guest_on_another_host_is_kept(small, kvm1, shar
     assert list(map(str, shared_pool.iterdir())) == [path]
 
 
+@pytest.mark.full
 def test_a_guest_by_hand_on_another_host_keeps_its_files_even_while_that_is_silent(lab, small, kvm2, shared_pool):
     first, second = (small(storagePool="shared", disks=DATA) for _ in range(2))
     (image,), path = shared_pool.glob("*.img"), second.outputs["disks"][0]["path"]
@@ -95,6 +98,7 @@ def test_a_guest_by_hand_on_another_host_keeps_its_files_even_while_that_is_sile
     assert set(map(str, shared_pool.iterdir())) == {str(image), path}
 
 
+@pytest.mark.full
 def test_other_hosts_are_asked_about_a_pool_that_none_shares_only_once(small):
     first, second = small(), small()
     first.destroy()
@@ -103,6 +107,7 @@ def test_other_hosts_are_asked_about_a_pool_that_none_shares_only_once(small):
     assert (events.jobs_for("kvm2"), events.jobs_for("lxc1")) == ([], [])
 
 
+@pytest.mark.full
 def test_a_commit_cannot_reach_the_shared_image_and_the_manuals_backup_works(small, kvm1, tmp_path):
     web, sibling = small(name="web"), small()
     root = kvm1.machine(web.id).disks()["root"]

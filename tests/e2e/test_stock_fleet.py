@@ -42,6 +42,7 @@ def test_no_daemon_is_root_and_a_minion_has_no_bindings_of_its_own(lab, managed)
     assert not list(checkout.TOOLS.glob("salt/3008/lib/*/site-packages/libvirt*"))
 
 
+@pytest.mark.full
 def test_only_hosts_are_asked_about_guests(managed, hypervisors):
     with recorded_events() as events:
         vm = managed(host=None)
@@ -59,6 +60,7 @@ def test_only_hosts_are_asked_about_guests(managed, hypervisors):
         run.invoke("getHosts")
 
 
+@pytest.mark.full
 def test_a_stall_of_twenty_seconds_fails_nothing(lab, managed, hypervisors):
     old, new = managed(), managed(name="new")
     old.up()
@@ -71,6 +73,7 @@ def test_a_stall_of_twenty_seconds_fails_nothing(lab, managed, hypervisors):
     assert set(hypervisors["kvm1"].guests().values()) == {old.id, new.id}
 
 
+@pytest.mark.full
 def test_a_host_that_is_down_is_waited_for_once(lab):
     async def read_and_write():
         dispatcher = make_dispatcher(api_settings(responseTimeout=4), {})
@@ -85,6 +88,7 @@ def test_a_host_that_is_down_is_waited_for_once(lab):
     assert events.jobs_for("kvm2") == ["pulumi_host.read"] * 2
 
 
+@pytest.mark.full
 def test_an_lxc_path_that_is_closed_to_unprivileged_containers_is_named(lxcs):
     path, box = lxcs["lxc1"].path, Managed("Container", {"host": "lxc1", "template": "busybox"}, api_settings())
     path.chmod(0o750)

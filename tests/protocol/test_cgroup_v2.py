@@ -6,6 +6,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from lab.checkout import ROOT
 
 PROGRAMS = ("python3", "sh", "stat", "rm", "tar", "chown", "nsenter", "ip", "mount")
@@ -43,6 +45,7 @@ def build_system(tree):
     shutil.copy(ROOT / "tests/support/on_cgroup_v2.py", tree / "check.py")
 
 
+@pytest.mark.full
 def test_the_kernel_holds_and_enforces_the_limits(booted, lxc, tmp_path):
     tree, disk = tmp_path / "tree", tmp_path / "system.raw"
     build_system(tree)

@@ -46,6 +46,7 @@ def test_a_limit_that_was_changed_by_hand_is_found_and_mended(running, lxc):
     assert (inside.config(), inside.limits()) == (config, (1, 64))
 
 
+@pytest.mark.full
 def test_nics_get_their_macs_and_addresses_and_none_means_none(running):
     static = {"bridge": "lxcbr0", "mac": "00:16:3e:00:00:01", "ipv4": "10.0.3.7/24", "ipv4Gateway": "10.0.3.1"}
     static |= {"ipv6": "2001:db8::7/64", "ipv6Gateway": "2001:db8::1"}
@@ -78,6 +79,7 @@ def test_a_link_in_its_etc_is_not_followed_onto_the_host(running, tmp_path):
     assert (tmp_path / "resolv.conf").read_text() == "the host's"
 
 
+@pytest.mark.full
 def test_mounts_change_with_a_reboot_and_outlive_the_container(running, lxc, tmp_path):
     data = tmp_path / "my data #1"
     data.mkdir()
@@ -150,7 +152,10 @@ def test_a_loop_root_is_enforced_and_grown_and_a_folder_only_warns(running, cont
     assert box.settled()
 
 
-@pytest.mark.parametrize(("store", "unprivileged"), [("DIR", False), ("LOOP", True), ("OVERLAY", False)])
+@pytest.mark.parametrize(
+    ("store", "unprivileged"),
+    [("DIR", False), *(pytest.param(*case, marks=pytest.mark.full) for case in [("LOOP", True), ("OVERLAY", False)])],
+)
 def test_a_clone_is_renamed_restored_exported_and_rebuilt(running, lxc, snapshot_of, tmp_path, store, unprivileged):
     base, original = running(name="base", unprivileged=store != "OVERLAY")
     original.run("echo base >/marker; cp /bin/busybox /tool; chown 5 /tool; chmod 4755 /tool")

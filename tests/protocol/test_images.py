@@ -113,6 +113,7 @@ Managed("VirtualMachine", program, {"hostSettings": {"state_dir": sys.argv[2]}})
 """
 
 
+@pytest.mark.full
 def test_a_user_who_cannot_write_to_the_pool_goes_through_libvirt(lab, local, tmp_path):
     tmp_path.chmod(0o777)
     # It may read everything, since the checkout can lie in root's home.

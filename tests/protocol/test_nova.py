@@ -97,6 +97,7 @@ def test_it_is_made_with_all_that_it_is_given_and_changed_while_it_runs(made, no
     assert nova.guests() == {}
 
 
+@pytest.mark.full
 def test_heats_rules(made, nova):
     vm = made(nics=[{"network": "default"}, {"network": "back"}], userData="a")
     # The defaults. Unlike Heat, we do not lose data unless the program says so.
@@ -173,6 +174,7 @@ def test_another_driver_refuses_what_only_nova_has(lab, declare, local):
         declare(host="local", image=lab.image, keyName="ann").preview()
 
 
+@pytest.mark.full
 def test_a_rebuild_brings_new_user_data_and_one_by_hand_is_drift(made, nova):
     vm = made(userData="a", userDataUpdatePolicy="REBUILD", imageUpdatePolicy="REBUILD_PRESERVE_EPHEMERAL")
     macs = vm.outputs["macAddresses"]
@@ -191,6 +193,7 @@ def test_a_rebuild_brings_new_user_data_and_one_by_hand_is_drift(made, nova):
     assert (vm.outputs["image"], vm.preview().impact) == ("debian", "WIPE")
 
 
+@pytest.mark.full
 def test_a_stopped_server_is_resized_and_a_resize_by_hand_is_corrected(made, nova):
     vm = made(powerState="STOPPED")
     assert (vm.settled(), vm.up(flavor="m1.small").impact, state(nova, vm)) == (True, "LIVE", ("SHUTOFF", "m1.small"))
@@ -209,6 +212,7 @@ def test_a_stopped_server_is_resized_and_a_resize_by_hand_is_corrected(made, nov
     assert (state(nova, vm), vm.settled()) == (("ACTIVE", "m1.small"), True)
 
 
+@pytest.mark.full
 def test_a_resize_that_is_refused_in_silence_or_fails_leaves_the_old_flavor(made, nova):
     nova.call("POST", "/flavors", {"flavor": {"name": "huge", "vcpus": 1, "ram": 2**30, "disk": 1}})
     vm = made()
@@ -221,6 +225,7 @@ def test_a_resize_that_is_refused_in_silence_or_fails_leaves_the_old_flavor(made
     assert (state(nova, vm), vm.outputs["flavor"], vm.outputs["memory"]) == (("ACTIVE", "m1.tiny"), "m1.tiny", "512MiB")
 
 
+@pytest.mark.full
 def test_a_failed_build_leaves_nothing_and_silence_is_not_absence(lab, declare, nova):
     vm = declare()
     nova.fail_next_spawn()

@@ -397,6 +397,7 @@ def test_a_refresh_tells_what_the_program_leaves_out(made, local, blank_image):
     assert vm.settled()
 
 
+@pytest.mark.full
 def test_a_lease_of_an_earlier_boot_is_no_address(booted, blank_image):
     vm, machine = booted(waitForIp=True, imageUpdatePolicy="REBUILD", shutdownTimeout="0s", forceStop=True)
     vm.up(maxVcpus=4)

@@ -74,6 +74,7 @@ def test_a_rebuild_does_not_need_the_first_file(made, lab, tmp_path):
     assert machine.disks()["root"] != root
 
 
+@pytest.mark.full
 def test_deletion_can_leave_an_image_that_boots(booted, local):
     vm, machine = booted(deletionPolicy="SNAPSHOT")
     machine.mark("root", "kept")

@@ -82,6 +82,7 @@ def test_a_container_is_not_deleted_for_one_that_cannot_be_made(container, lxc):
     assert lxc.names() == {"box"}
 
 
+@pytest.mark.full
 def test_a_server_is_not_deleted_for_one_that_cannot_be_made(nova, endpoint_settings):
     own, others = ([{"name": "data", "path": volume}] for volume in nova.description["volumes"])
     program = {"host": CLOUD, "flavor": "m1.tiny", "image": "debian", "maxImpact": "REPLACE"}

@@ -96,6 +96,7 @@ def test_a_change_by_hand_that_waits_for_the_next_start_is_found(made, local, bl
     assert vm.settled()
 
 
+@pytest.mark.full
 def test_a_resize_that_does_not_boot_is_undone(booted):
     vm, machine = booted(rootDiskSize="64MiB")
     machine.mark("root", "kept")
@@ -136,6 +137,7 @@ def test_without_hotplug_growth_is_a_reboot(made, blank_image):
     assert machine.sizes() == (2, 256)
 
 
+@pytest.mark.full
 def test_a_guest_that_was_saved_to_a_file_is_shut_down_before_its_hardware_changes(booted, local):
     vm, machine = booted(vcpus=2, powerState=None)
     local.virsh("managedsave", machine.id)
@@ -145,6 +147,7 @@ def test_a_guest_that_was_saved_to_a_file_is_shut_down_before_its_hardware_chang
     assert (machine.domain.hasManagedSaveImage(), machine.sizes()) == (0, (1, 256))
 
 
+@pytest.mark.full
 def test_memory_that_a_balloon_took_is_given_back_live(booted, local):
     vm, machine = booted(memory="384MiB")
     boot_id, memory = machine.boot_id(), memory_inside(machine)

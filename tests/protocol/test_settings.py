@@ -17,6 +17,7 @@ def metadata_of(machine):
     return {entry.get("key"): entry.get("value") for entry in ElementTree.fromstring(xml)}
 
 
+@pytest.mark.full
 def test_a_uefi_machine_is_paused_resumed_and_renamed(booted, local):
     vm, machine = booted(firmware="UEFI", name="old")
     assert machine.run("ls -d /sys/firmware/efi")

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
+import pytest
 
 from pulumi_salt_host.drivers.libvirt import deadlines
 from support.engine import provider
@@ -30,6 +31,7 @@ def test_a_static_address_is_reported_without_an_agent(made, blank_image):
     assert (vm.outputs["ipAddresses"], vm.settled()) == (["10.0.3.9", "2001:db8::9"], True)
 
 
+@pytest.mark.full
 def test_an_agent_that_hangs_costs_no_address_and_stops_no_shutdown(booted, made, monkeypatch):
     monkeypatch.setattr(deadlines, "SECONDS", 2)
     (vm, machine), (other, _) = booted(waitForIp=True), made()
@@ -52,6 +54,7 @@ def test_an_agent_that_hangs_costs_no_address_and_stops_no_shutdown(booted, made
     assert machine.power_state() == "STOPPED"
 
 
+@pytest.mark.full
 def test_a_qemu_that_hangs_holds_up_no_refresh_and_no_forced_stop(made, blank_image, settings, monkeypatch):
     monkeypatch.setattr(deadlines, "SECONDS", 2)
     running = {"image": blank_image(), "powerState": "RUNNING", "shutdownTimeout": "1s", "forceStop": True}
@@ -65,6 +68,7 @@ def test_a_qemu_that_hangs_holds_up_no_refresh_and_no_forced_stop(made, blank_im
     assert machine.power_state() == "STOPPED"
 
 
+@pytest.mark.full
 def test_growth_of_a_guest_from_an_earlier_release_says_what_it_may_need(booted, tmp_path):
     vm, _ = booted()
     assert "chcpu" not in vm.up(vcpus=2).text

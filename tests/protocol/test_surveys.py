@@ -72,6 +72,7 @@ def test_smartos_is_listed(vmadm, settings):
         assert run.invoke("getGuests")["failed"] == {"local": "vmadm lookup failed: no zones for you"}
 
 
+@pytest.mark.full
 def test_a_silent_minion_is_named_if_it_is_meant(lab):
     with lab.stopped("kvm2", "salt-minion"), provider(api_settings(username="reader") | IMPATIENT) as run:
         found = run.invoke("getMinions", grains=["id"])
@@ -87,6 +88,7 @@ def test_a_silent_minion_is_named_if_it_is_meant(lab):
     wait_for_minions("kvm2")
 
 
+@pytest.mark.full
 def test_a_minion_without_the_package_is_listed_too(lab):
     assert "is not available" in salt("mail1", "pulumi_host.read")
     with provider(api_settings()) as run:

@@ -142,6 +142,9 @@ def _judge(change: Change, situation: Situation, rules: Rules) -> Step:
         reason = f"{governor} is REPLACE" + ("" if given else " by default")
         return Step(change, Impact.REPLACE, reason, consented=bool(given))
 
+    # Its key goes with the guest from then on, which a reviewer must hear.
+    if change.kind is Kind.RECORD and change.property == "minion":
+        return Step(change, Impact.LIVE)
     rule = rules[change.property if change.kind is Kind.PROPERTY else change.kind]
     refusal = None if change.unknown else rule.refusal(situation, change)
     is_stopped = situation.live["powerState"] == "STOPPED"
