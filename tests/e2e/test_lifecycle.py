@@ -7,7 +7,7 @@ from support.stack import ref
 
 WAYS = [
     ("embedded", "newest", "local", "local"),
-    # `make test` runs this one on Salt 3006, from test_other_fleets.py.
+    # test_other_fleets.py runs this one on each Salt.
     ("api", "oldest", "kvm1", "lxc1"),
     ("master", "newest", "kvm2", "lxc1"),
 ]

@@ -85,7 +85,8 @@ def test_a_stopped_machine_moves_and_its_old_host_knows_where(lab, managed, kvm1
     assert kvm2.files() == set()
 
 
-@pytest.mark.parametrize("power", ["PAUSED", pytest.param("STOPPED", marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("power", ["PAUSED", "STOPPED"])
 def test_disks_on_shared_storage_stay_where_they_are(managed, kvm1, kvm2, shared_pool, power):
     disks = [DATA[0] | {"storagePool": "default"}]
     vm = managed(powerState=power, storagePool="shared", disks=disks, shutdownTimeout="0s")

@@ -10,7 +10,8 @@ LIFECYCLE = ["tests/e2e/test_lifecycle.py", "-k", "api"]
 @pytest.mark.parametrize(
     ("salt", "command"),
     [
-        ("3006", ["pytest", *LIFECYCLE]),
+        ("3006", ["pytest", "tests/e2e/test_fleet.py", "tests/e2e/test_previews.py", "-k", "file_server"]),
+        pytest.param("3006", ["pytest", *LIFECYCLE], marks=pytest.mark.full),
         pytest.param("extension", ["pulumi-salt", "doctor", "kvm1", "kvm2"], marks=pytest.mark.full),
         pytest.param("3007", ["pytest", *LIFECYCLE], marks=pytest.mark.full),
         pytest.param("extension", ["pytest", *LIFECYCLE], marks=pytest.mark.full),
@@ -21,7 +22,15 @@ LIFECYCLE = ["tests/e2e/test_lifecycle.py", "-k", "api"]
             "3006", ["pytest", "tests/e2e/test_esxi.py", "-k", "lifecycle and not embedded"], marks=pytest.mark.full
         ),
     ],
-    ids=["3006-lifecycle", "extension-doctor", "3007-lifecycle", "extension-lifecycle", "3006-fleet", "3006-esxi"],
+    ids=[
+        "3006-images",
+        "3006-lifecycle",
+        "extension-doctor",
+        "3007-lifecycle",
+        "extension-lifecycle",
+        "3006-fleet",
+        "3006-esxi",
+    ],
 )
 def test_it_passes_there(salt, command):
     run_in_lab(["fleet", "esxi"], command, LAB_SALT=salt)

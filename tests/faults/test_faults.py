@@ -25,6 +25,11 @@ from support.tripwires import Tripwires
 SEED = int(os.environ.get("SOAK_SEED", "0"))
 PARALLEL = "--parallel=64"
 QUICK = "kill_the_cli_and_the_jobs"
+# Each driver and each verb at least once.
+QUICK_OPERATIONS = (
+    *("vm-create", "vm-rebuild", "vm-migrate", "shared-delete", "box-resize", "box-delete", "esx-create"),
+    *("server-create", "snapshot-create", "flavor-create", "settings-create"),
+)
 
 
 class World:
@@ -126,7 +131,8 @@ def test_nothing_is_lost(world, bystander, record_property, name, copies):
     rng, operations = random.Random(f"{SEED} {name} {copies}"), []
     world.rng = rng
     for kind, _, verb in (key.partition("-") for key in WRITES):
-        for copy in range(copies if kind == "vm" else 1) if kind in FAULTS[name][1] else ():
+        is_struck = kind in FAULTS[name][1] and (copies > 1 or f"{kind}-{verb}" in QUICK_OPERATIONS)
+        for copy in range(copies if kind == "vm" else 1) if is_struck else ():
             operations.append(KINDS[kind](world, f"{kind}-{verb}-{copy}", verb, is_named=rng.random() < 0.5))
     watched = world.hypervisors["kvm1"].machine(bystander.id)
     untouched = watched.domain.ID(), watched.domain.XMLDesc(INACTIVE), world.files()

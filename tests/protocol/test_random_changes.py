@@ -128,7 +128,7 @@ def test_the_sequences_reach_every_property_that_can_change():
     assert reached == (KINDS_OF_PROPERTY.keys() & properties_of(VirtualMachine).keys()) - left_out
 
 
-@pytest.mark.parametrize("seed", [pytest.param(n, marks=[pytest.mark.full] * (n > 1)) for n in range(SEQUENCES)])
+@pytest.mark.parametrize("seed", [pytest.param(n, marks=[pytest.mark.full] * (n > 0)) for n in range(SEQUENCES)])
 def test_each_change_is_made_and_is_no_more_than_told(seed, made, local, lab, blank_image, other_image, second_pool):
     rng, has_system = random.Random(seed), seed >= SEQUENCES - 6
     images = [lab.image, other_image] if has_system else [blank_image("one"), blank_image("two", disk_format="raw")]

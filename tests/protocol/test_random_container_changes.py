@@ -80,7 +80,7 @@ def assert_matches(inside, program):
     assert [text for text in expected if text not in seen] == []
 
 
-@pytest.mark.parametrize("seed", [pytest.param(n, marks=[pytest.mark.full] * (n > 1)) for n in range(SEQUENCES)])
+@pytest.mark.parametrize("seed", [pytest.param(n, marks=[pytest.mark.full] * (n > 0)) for n in range(SEQUENCES)])
 def test_each_change_is_made_and_is_no_more_than_told(seed, running, lxc, snapshot_of, tmp_path):
     rng = random.Random(seed)
     for base in ("base", "second-base"):
