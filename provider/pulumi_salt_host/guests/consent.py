@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from pulumi_salt_host.core.files import file_name
 from pulumi_salt_host.guests.records import Record, Volume
-from pulumi_salt_host.protocol.messages import Known
+from pulumi_salt_host.protocol.messages import Ceiling, Intent, Known
 
 
 def root_key(path: str) -> str:
@@ -40,3 +40,9 @@ def consented(names: Iterable[str], record: Record, known: Known) -> list[str]:
         if volume["role"] == "data" and "disks" in known and known["disks"].get(volume["name"]) not in _paths(volume)
     }
     return [name for name in names if name not in others]
+
+
+def narrow_consent(intent: Intent, ceiling: Ceiling, record: Record, known: Known) -> None:
+    """For an update and its preview alike."""
+    intent["disposable"] = consented(intent.get("disposable", []), record, known)
+    ceiling["wipes"] = consented(ceiling["wipes"], record, known)

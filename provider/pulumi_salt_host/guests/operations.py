@@ -4,7 +4,7 @@ import uuid
 
 from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.guests import enrolment, kept_disks, power
-from pulumi_salt_host.guests.consent import consented, heed_state
+from pulumi_salt_host.guests.consent import consented, heed_state, narrow_consent
 from pulumi_salt_host.guests.converge import Convergence
 from pulumi_salt_host.guests.driver import Driver, Guest, SharesFiles
 from pulumi_salt_host.guests.locking import existing_guest, guest_lock
@@ -266,8 +266,7 @@ def update(
         _require_as_expected(guest, task, was_up)
         guest.record.pop("unconfirmedBy", None)
         guest.record.pop("deleting", None)
-        intent["disposable"] = consented(intent.get("disposable", []), guest.record, task.known)
-        ceiling["wipes"] = consented(ceiling["wipes"], guest.record, task.known)
+        narrow_consent(intent, ceiling, guest.record, task.known)
         return _converge(driver, guest, task, intent, ceiling)
 
 

@@ -3,7 +3,7 @@
 import uuid
 
 from pulumi_salt_host.core.task import Task
-from pulumi_salt_host.guests.consent import consented
+from pulumi_salt_host.guests.consent import narrow_consent
 from pulumi_salt_host.guests.converge import Convergence
 from pulumi_salt_host.guests.driver import Driver
 from pulumi_salt_host.guests.locking import found_guest
@@ -97,8 +97,7 @@ def preview_update(
     # The update first tidies that move up, and may find the guest elsewhere.
     if "move" in guest.record:
         return _previewed(driver, task)
-    intent["disposable"] = consented(intent.get("disposable", []), guest.record, task.known)
-    ceiling["wipes"] = consented(ceiling["wipes"], guest.record, task.known)
+    narrow_consent(intent, ceiling, guest.record, task.known)
     Convergence(driver, guest, task, intent, ceiling).preview(is_moving)
     return {**_previewed(driver, task), "outline": guest.migration.outline() if is_moving else {}}
 

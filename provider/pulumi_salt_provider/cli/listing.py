@@ -13,7 +13,7 @@ from pulumi_salt_host.drivers.registry import DRIVERS
 from pulumi_salt_host.protocol.survey import DriverSurvey
 from pulumi_salt_host.protocol.words import format_size, stack_of
 from pulumi_salt_host.salt.master.minion_keys import list_minion_keys
-from pulumi_salt_provider.cli.reading import read_pulumi_json
+from pulumi_salt_provider.cli.reading import read_export
 from pulumi_salt_provider.cli.tables import table
 from pulumi_salt_provider.cli.targets import named_hosts
 from pulumi_salt_provider.errors import ProviderError
@@ -33,8 +33,7 @@ class Exports:
 
     @classmethod
     def read(cls, paths: list[str]) -> "Exports":
-        deployments = [read_pulumi_json(path, "pulumi stack export", "deployment")["deployment"] for path in paths]
-        entries = [entry for deployment in deployments for entry in (deployment or {}).get("resources") or []]
+        entries = [entry for path in paths for entry in read_export(path)]
         return cls(frozenset(e["id"] for e in entries if e.get("id")), frozenset(stack_of(e["urn"]) for e in entries))
 
     def lacks(self, guest_id: str, owner: str | None) -> bool:

@@ -8,13 +8,9 @@ from contextlib import suppress
 from typing import Any
 
 from pulumi_salt_host.protocol.words import stack_of
-from pulumi_salt_provider.cli.reading import read_pulumi_json
+from pulumi_salt_provider.cli.reading import entries_in, read_export
 
 _EXPORT_SECONDS = 120
-
-
-def _entries(export: Mapping[str, Any]) -> list[dict[str, Any]]:
-    return list((export["deployment"] or {}).get("resources") or [])
 
 
 def _exported(stack: str) -> list[dict[str, Any]] | None:
@@ -23,7 +19,7 @@ def _exported(stack: str) -> list[dict[str, Any]] | None:
         with suppress(OSError, ValueError, LookupError, TypeError, subprocess.SubprocessError):
             command = [str(cli), "stack", "export", "--non-interactive", *options]
             done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_EXPORT_SECONDS)
-            entries = _entries(json.loads(done.stdout))
+            entries = entries_in(json.loads(done.stdout))
             if entries and stack_of(entries[0]["urn"]) == stack:
                 return entries
     return None
@@ -33,9 +29,7 @@ def pending_deletions(steps: list[Mapping[str, Any]], state_file: str | None) ->
     """As steps. None if the stack's state is out of reach."""
     old = [step["oldState"] for step in steps if step.get("oldState")]
     if state_file:
-        entries: list[dict[str, Any]] | None = _entries(
-            read_pulumi_json(state_file, "pulumi stack export", "deployment")
-        )
+        entries: list[dict[str, Any]] | None = read_export(state_file)
     elif not old or any(step["op"] == "refresh" for step in steps):
         # The stack is new, or a refresh has shown every entry.
         entries = [step["oldState"] for step in steps if step["op"] == "refresh"]

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,3 +23,11 @@ def read_pulumi_json(path: str, command: str, *keys: str) -> dict[str, Any]:
     if not (isinstance(content, dict) and content.keys() & keys):
         raise ProviderError(f"{'the input' if path == '-' else path} is not the output of `{command}`")
     return content
+
+
+def entries_in(export: Mapping[str, Any]) -> list[dict[str, Any]]:
+    return list((export["deployment"] or {}).get("resources") or [])
+
+
+def read_export(path: str) -> list[dict[str, Any]]:
+    return entries_in(read_pulumi_json(path, "pulumi stack export", "deployment"))

@@ -72,7 +72,6 @@ class Claims:
     def __init__(self) -> None:
         self._holders: dict[Claim, dict[str, Holder]] = defaultdict(dict)
         self._by_urn: dict[str, tuple[Holder, frozenset[Claim]]] = {}
-        self.guest_ids: set[str] = set()
 
     def enter(self, urn: str, holder: Holder, claims: frozenset[Claim]) -> list[tuple[bool, Problem]]:
         """A replacement takes the place of its forerunner."""

@@ -68,10 +68,11 @@ class ObjectResource(Resource):
         return Values(inputs.public | dict.fromkeys(filled(inputs), UNKNOWN), inputs.secret_paths)
 
     async def create(self, request: Request, inputs: Values) -> tuple[str, Values]:
+        names = (inputs.plain.get(name) for name in (*self._handler.named_within, "name"))
         if earlier := await self._undelivered(request, inputs):
             made = await self._handler.update(request, earlier, inputs, ())
         else:
-            with request.advising_import(self._import_id(inputs)):
+            with request.advising_import("/".join(filter(None, names))):
                 made = await self._handler.create(request, inputs)
         with undelivered.confirming(request.urn, made.id, lambda: self.services.dispatcher.is_cancelled):
             made = await self._handler.confirm(request, made, inputs)
@@ -115,11 +116,6 @@ class ObjectResource(Resource):
     def comparable(self, stored: Stored) -> dict[str, Any]:
         own = {name: value for name, value in self._handler.comparable(stored).items() if name not in self._settings}
         return to_mib(self._model, own)
-
-    def _import_id(self, inputs: Values) -> str:
-        return "/".join(
-            str(inputs.plain[name]) for name in (*self._handler.named_within, "name") if name in inputs.plain
-        )
 
     def _recorded(self, old: Stored, news: Values, steps: list[Step]) -> list[Step]:
         """What changes in the state alone."""

@@ -64,7 +64,6 @@ class Conflicts:
         claims, is_up = claims_of(guest, self._kind), _is_up(guest) and "powerState" not in news.unknown
         new = claims if "host" in changed else claims - claims_of(live, self._kind) if changed else frozenset()
         new |= {claim for claim in claims if claim.property == "nics" and is_up and not _is_up(live)}
-        self._claims.guest_ids.add(ahead.view["id"])
         self._enter(request, Holder(f'the resource "{request.name}"', guest.get("host", ""), is_up, new), claims)
 
     async def check_host(self, request: Request) -> None:
@@ -73,8 +72,9 @@ class Conflicts:
         if not (own and (new := sorted(claim for claim in own.new if claim.property == "nics"))):
             return
         holders = await self._once.ask(own.host, lambda: self._holders(own.host, stack_of(request.urn)))
+        in_program = self._services.planned.diffed.values()
         for claim in new:
-            others = (holder for guest_id, holder in holders[claim] if guest_id not in self._claims.guest_ids)
+            others = (holder for guest_id, holder in holders[claim] if guest_id not in in_program)
             _report(request, clashes(claim, own, others))
 
     async def warn_of_memory(self, request: Request, host: str, guest: str, size: int, room: int) -> None:

@@ -71,7 +71,6 @@ class GuestResource(Resource):
             self._deleted_first[request.urn] = old
         if checked and ahead.plan.impact is Impact.REPLACE:
             self.services.planned.replaced.add(old.id)
-            self.services.claims.guest_ids.add(old.id)
         if not checked or ahead.plan.impact is Impact.REPLACE:
             return found
         if not found.problems:
@@ -86,7 +85,7 @@ class GuestResource(Resource):
         # An older host package has only the whole validation.
         if host and (may_write or not await self._validation.of_new_guest(request, inputs, host, old)):
             intent = state.intent_of(request.urn, inputs)
-            intent.update({"replaces": old.id, "disposable": state.disposable(old.outputs.plain.get("disks", []))})
+            intent.update(state.replacing(old))
             caller = self.services.dispatcher.at(host, self._hosts.driver, None, request.status)
             await caller.call(validate_guest, intent)
 

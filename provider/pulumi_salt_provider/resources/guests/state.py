@@ -111,6 +111,11 @@ def intent_of(urn: str, news: Values, old: Stored | None = None, ignored: Collec
     return intent
 
 
+def replacing(old: Stored) -> Intent:
+    """What a create's intent says of the guest that is deleted to make way for it."""
+    return {"replaces": old.id, "disposable": disposable(old.outputs.plain.get("disks", []))}
+
+
 def ignored_names(news: Values, ignored: Collection[str]) -> set[str]:
     names = set(news.public if "*" in ignored else ignored)
     if "flavor" in names:

@@ -54,8 +54,7 @@ class Validation:
             del wanted["name"]
         intent["wanted"] = self._as_the_host_is(cast(GuestProperties, wanted), inputs, host)
         if replaced:
-            disposable = state.disposable(replaced.outputs.plain.get("disks", []))
-            intent.update({"replaces": replaced.id, "disposable": disposable})
+            intent.update(state.replacing(replaced))
         known: Known = {"undelivered": earlier} if (earlier := undelivered.noted(request.urn)) else {}
         if forerunner := self._planned.diffed.get(request.urn):
             known["forerunner"] = forerunner
