@@ -9,6 +9,7 @@ NEWEST_CLI := .tools/pulumi/newest/bin/pulumi
 SDKGEN := .tools/sdkgen
 DEBIAN := .tools/debian.qcow2 .tools/debian-cloud.qcow2.xz .tools/debian-container.tar .tools/trixie
 DAEMONS := .tools/daemons
+SERVICES := .tools/services
 CLOUD_INIT := .tools/cloud-init/usr
 GO_MODULE := tools/go.mod tools/go.sum
 SALT := .tools/salt/3008/bin/salt
@@ -30,7 +31,7 @@ ANSIBLE := .tools/ansible/bin/ansible-playbook
 
 setup: $(PACKAGES) $(VENV) $(DEFAULT_CLI) $(GUEST) $(SALT)
 
-tools: $(OLDEST_CLI) $(NEWEST_CLI) $(SDKGEN) $(OLDEST_SALT) $(PROXY_SALT) $(CLOUD_INIT) $(ESXSIM) $(GUEST_VMDK) $(NOVA) $(ACTIONLINT)
+tools: $(OLDEST_CLI) $(NEWEST_CLI) $(SDKGEN) $(OLDEST_SALT) $(PROXY_SALT) $(CLOUD_INIT) $(ESXSIM) $(GUEST_VMDK) $(NOVA) $(ACTIONLINT) $(SERVICES)
 
 demo: setup
 	tests/lab/run embedded -- examples/quickstart/demo
@@ -94,6 +95,10 @@ $(GUEST_VMDK): $(GUEST)
 
 $(DAEMONS): | $(PACKAGES)
 	@scripts/get-daemons
+
+$(SERVICES): scripts/get-services | $(PACKAGES)
+	@scripts/get-services
+	@touch $@
 
 .tools/salt/%/bin/salt: scripts/get-salt requirements-dev.txt | $(VENV)
 	@scripts/get-salt $*

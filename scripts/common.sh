@@ -34,6 +34,26 @@ conda_install() {
         --override-channels --channel conda-forge "$@" >&2
 }
 
+# with_dependencies PACKAGE...
+# Prints them, and those of their dependencies that this machine lacks.
+with_dependencies() {
+    {
+        printf '%s\n' "$@"
+        apt-get install --simulate --no-install-recommends "$@" | awk '$1 == "Inst" && $3 !~ /^\[/ { print $2 }'
+    } | sort -u
+}
+
+# merge_usr FOLDER
+# Moves what unpacked packages have in /bin, /sbin and /lib to where an installed system has it.
+merge_usr() {
+    local name
+    for name in bin sbin lib; do
+        [[ -d $1/$name ]] || continue
+        cp --archive --link --force "$1/$name" "$1/usr/"
+        rm -rf "${1:?}/$name"
+    done
+}
+
 # unpack_into FOLDER PACKAGE...
 unpack_into() {
     local folder=$1 work package

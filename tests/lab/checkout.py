@@ -14,6 +14,8 @@ DEBIAN_IMAGE = TOOLS / "debian.qcow2"
 DEBIAN_CLOUD_IMAGE = TOOLS / "debian-cloud.qcow2.xz"
 DEBIAN_CONTAINER = TOOLS / "debian-container.tar"
 DAEMONS = TOOLS / "daemons"
+SERVICES = TOOLS / "services"
+EMULATED_HOST = TOOLS / "emulated-host"
 
 
 def pulumi_clis() -> dict[str, Path]:

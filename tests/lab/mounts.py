@@ -68,6 +68,12 @@ def make_private(folder: Path, changes: Path) -> None:
     linux.mount("lab", folder, "overlay", options=f"lowerdir={folder},upperdir={changes}/upper,workdir={changes}/work")
 
 
+def add_programs(root: Path) -> None:
+    """Unpacked packages appear in /usr as if they were installed. What the machine has itself comes first."""
+    with covering(Path("/usr"), needed_folders()):
+        linux.mount("lab", "/usr", "overlay", options=f"lowerdir=/usr:{root}/usr")
+
+
 def replace_system(root: Path) -> None:
     """Another release's programs and settings in place of the machine's. The lab's own Python stays."""
     python = {Path(sys.executable).resolve(), Path(os.__file__).resolve().parent}

@@ -28,6 +28,9 @@ def run(parts: Collection[str], command: Sequence[str], lifeline: Lifeline) -> i
                 f"there is no {checkout.TOOLS / release}; run 'make .tools/trixie', and set LAB_DEBIAN=trixie"
             )
         mounts.replace_system(checkout.TOOLS / release)
+    elif checkout.SERVICES.exists() and "LAB" not in os.environ:
+        # A lab inside a lab has them already.
+        mounts.add_programs(checkout.SERVICES)
     description = folder / "lab.json"
     environment.make_temporary_folder(folder)
     # A copy, so that no test can spoil the image for the next run.
