@@ -87,8 +87,10 @@ class BackingStore(Choice):
     """What holds a container's root.
 
     `DIR`: a folder. `LOOP`: a file of `rootDiskSize`. `OVERLAY`: only its differences from `cloneFrom`.
+    `BTRFS`: a subvolume, in an LXC path on Btrfs.
     """
 
     DIR = "DIR"
     LOOP = "LOOP"
     OVERLAY = "OVERLAY"
+    BTRFS = "BTRFS"

@@ -12,13 +12,14 @@ import (
 
 // What holds a container's root.
 //
-// `DIR`: a folder. `LOOP`: a file of `rootDiskSize`. `OVERLAY`: only its differences from `cloneFrom`.
+// `DIR`: a folder. `LOOP`: a file of `rootDiskSize`. `OVERLAY`: only its differences from `cloneFrom`. `BTRFS`: a subvolume, in an LXC path on Btrfs.
 type BackingStore string
 
 const (
 	BackingStoreDir     = BackingStore("DIR")
 	BackingStoreLoop    = BackingStore("LOOP")
 	BackingStoreOverlay = BackingStore("OVERLAY")
+	BackingStoreBtrfs   = BackingStore("BTRFS")
 )
 
 func (BackingStore) ElementType() reflect.Type {
@@ -146,6 +147,7 @@ func (o BackingStorePtrOutput) ToStringPtrOutputWithContext(ctx context.Context)
 //	BackingStoreDir
 //	BackingStoreLoop
 //	BackingStoreOverlay
+//	BackingStoreBtrfs
 type BackingStoreInput interface {
 	pulumi.Input
 

@@ -29,11 +29,12 @@ class BackingStore(_builtins.str, Enum):
     """
     What holds a container's root.
 
-    `DIR`: a folder. `LOOP`: a file of `rootDiskSize`. `OVERLAY`: only its differences from `cloneFrom`.
+    `DIR`: a folder. `LOOP`: a file of `rootDiskSize`. `OVERLAY`: only its differences from `cloneFrom`. `BTRFS`: a subvolume, in an LXC path on Btrfs.
     """
     DIR = "DIR"
     LOOP = "LOOP"
     OVERLAY = "OVERLAY"
+    BTRFS = "BTRFS"
 
 
 @pulumi.type_token("salt:index:DiskDeletionPolicy")

@@ -9,7 +9,7 @@ from typing import cast
 
 from pulumi_salt_host.core.programs import run
 from pulumi_salt_host.core.task import Task
-from pulumi_salt_host.drivers.lxc import folders, mounts
+from pulumi_salt_host.drivers.lxc import btrfs, folders, mounts, quotas
 from pulumi_salt_host.drivers.lxc.archives import POOL
 from pulumi_salt_host.drivers.lxc.config import Config
 from pulumi_salt_host.drivers.lxc.container import Container
@@ -77,12 +77,13 @@ class Builder:
         if root.store == "OVERLAY":
             self._overlay(wanted, root, origin)
             return
+        as_subvolume = root.store == "BTRFS"
         if "cloneFrom" in wanted:
-            origin["configLines"] = self._clone(wanted["cloneFrom"])
+            origin["configLines"] = self._clone(wanted["cloneFrom"], as_subvolume)
         elif "template" in wanted:
-            origin["configLines"] = self._template(wanted["template"], wanted.get("templateOptions", {}))
+            origin["configLines"] = self._template(wanted["template"], wanted.get("templateOptions", {}), as_subvolume)
         elif "image" in wanted:
-            declared["imageChecksum"] = self._unpack(wanted, origin["instance"])
+            declared["imageChecksum"] = self._unpack(wanted, origin["instance"], as_subvolume)
             origin["configLines"] = [f"lxc.include = {SHARED}/config/common.conf"]
         else:
             raise HostError(Code.INVALID, "profile: it names no template, image or clone_from; give one")
@@ -92,13 +93,16 @@ class Builder:
         if root.store == "LOOP":
             self._into_file(root.payload, wanted.get("rootDiskSize"), exact_size)
         else:
+            if as_subvolume and "rootDiskSize" in wanted:
+                self._limit(wanted["rootDiskSize"], exact_size)
             self._tree.rename(root.payload)
 
-    def _template(self, template: str, options: dict[str, str]) -> list[str]:
+    def _template(self, template: str, options: dict[str, str], as_subvolume: bool) -> list[str]:
         made, base = self._tree.parent, self._scratch / "base.conf"
         Config(["lxc.net.0.type = empty"]).write(base)
         arguments = [part for name, value in options.items() for part in (f"--{name}", value) if part]
-        create = ["lxc-create", f"--lxcpath={made.parent}", f"--name={made.name}", f"--config={base}", "--bdev=dir"]
+        create = ["lxc-create", f"--lxcpath={made.parent}", f"--name={made.name}", f"--config={base}"]
+        create.append("--bdev=btrfs" if as_subvolume else "--bdev=dir")
         with _blaming("template or templateOptions" if options else "template"):
             status = f"running the template {template}"
             run(*create, f"--template={template}", "--", *arguments, task=self._task, status=status)
@@ -108,9 +112,10 @@ class Builder:
         config.move(made, self._folder)
         return system_lines(config)
 
-    def _unpack(self, wanted: GuestProperties, user: str) -> str:
+    def _unpack(self, wanted: GuestProperties, user: str, as_subvolume: bool) -> str:
         archive = self._host.images.obtain(wanted["image"], wanted, POOL, user, self._task)
-        self._tree.mkdir(parents=True)
+        self._tree.parent.mkdir(parents=True)
+        btrfs.create(self._tree) if as_subvolume else self._tree.mkdir()
         self._tree.chmod(0o755)
         options = ("--numeric-owner", "--same-permissions", "--xattrs", "--xattrs-include=*")
         # GNU tar refuses ".." in a member's name, and makes links that lead outside only after all else.
@@ -119,12 +124,12 @@ class Builder:
             run(*extract, task=self._task, status="unpacking the image")
         return archive["digest"]
 
-    def _clone(self, id_or_name: str) -> list[str]:
+    def _clone(self, id_or_name: str, as_subvolume: bool) -> list[str]:
         source = self._host.stopped_source(id_or_name)
         config = source.config()
         alone = self._task.lock(f"root of {source.folder}", "waiting for another clone")
         with alone, Root.required(config, "cloneFrom").mounted(self._scratch) as tree:
-            folders.copy(tree, self._tree, self._task, f'copying "{source.name}"')
+            folders.copy(tree, self._tree, self._task, f'copying "{source.name}"', as_subvolume)
         IdMap.of(config).reversed().shift(self._tree)
         config.move(source.folder / "rootfs", self._folder / "rootfs")
         return system_lines(config)
@@ -139,6 +144,13 @@ class Builder:
         root.payload.mkdir()
         root.payload.chmod(0o755)
         origin["configLines"], origin["lower"] = system_lines(source.config()), str(lower.payload)
+
+    def _limit(self, size: int, exact: bool) -> None:
+        """A flavor's size is the least that it gets, and does not count where quotas are off."""
+        if exact:
+            quotas.check(self._tree, size)
+        if btrfs.has_quotas(self._tree):
+            quotas.limit(self._tree, max(size, quotas.needed(self._tree)))
 
     def _into_file(self, path: Path, size: int | None, exact: bool) -> None:
         # With room for the file system's own tables.

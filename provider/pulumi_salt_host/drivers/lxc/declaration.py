@@ -11,6 +11,16 @@ from pulumi_salt_host.protocol.messages import SOURCES, HostDescription
 from pulumi_salt_host.protocol.properties import GuestProperties
 from pulumi_salt_host.protocol.words import nearest
 
+SIZED_STORES = "only the backingStore LOOP has a size, or BTRFS with quotas"
+
+
+def _is_on_btrfs(situation: Situation) -> bool:
+    return situation.live.get("backingStore") == "BTRFS"
+
+
+def _no_size(situation: Situation, change: Change) -> str | None:
+    return None if _is_on_btrfs(situation) else f"{SIZED_STORES}; remove rootDiskSize"
+
 
 def _no_source(situation: Situation, change: Change) -> str | None:
     known = {*situation.wanted, *situation.live}
@@ -71,9 +81,13 @@ RULES: Rules = {
     Kind.START: _LIVE,
     Kind.STOP: reboot("it is shut down"),
     Kind.PAUSE: Rule(Impact.REBOOT, "it is frozen"),
-    Kind.DISK_GROW: reboot("its file system is grown while it is not mounted"),
+    Kind.DISK_GROW: Rule(
+        Impact.REBOOT,
+        "a LOOP root is grown while it is not mounted",
+        stops=True,
+    ),
     Kind.DISK_SHRINK: refused("a disk cannot shrink; keep its size, or set flavorUpdatePolicy to REPLACE"),
-    Kind.DISK_LIMIT: refused("only the backingStore LOOP has a size; remove rootDiskSize"),
+    Kind.DISK_LIMIT: Rule(Impact.LIVE, "only a root on BTRFS can be given a size later", refusal=_no_size),
     Kind.HOST: refused("a container cannot be migrated; keep its host, or set hostUpdatePolicy to REPLACE"),
 }
 

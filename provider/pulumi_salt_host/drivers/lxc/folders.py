@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pulumi_salt_host.core.programs import run
 from pulumi_salt_host.core.task import Task
+from pulumi_salt_host.drivers.lxc import btrfs
 from pulumi_salt_host.drivers.lxc.mounts import unescape
 from pulumi_salt_host.protocol.errors import Code, HostError
 
@@ -24,17 +25,50 @@ def require_no_mounts(folder: Path) -> None:
         raise HostError(Code.REFUSED, f"something is mounted on {point}, whose files are not ours; unmount it first")
 
 
+def _subvolumes_inside_out(folder: Path) -> list[Path]:
+    subvolumes = [folder] * btrfs.is_subvolume(folder) + btrfs.nested(folder)
+    # None can be taken out of one that is read-only.
+    for subvolume in filter(btrfs.is_read_only, subvolumes):
+        btrfs.set_read_only(subvolume, False)
+    return subvolumes[::-1]
+
+
 def remove(folder: Path) -> None:
     if folder.exists():
         require_no_mounts(folder)
+        for subvolume in [] if folder.is_symlink() else _subvolumes_inside_out(folder):
+            btrfs.destroy(subvolume)
         run("rm", "--recursive", "--force", "--one-file-system", "--", folder)
 
 
-def copy(source: Path, target: Path, task: Task | None = None, status: str = "") -> None:
+def copy(source: Path, target: Path, task: Task | None = None, status: str = "", as_subvolume: bool = False) -> None:
     """Where the file system can, the copy shares its blocks."""
+    source = source.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
-    options = ("--archive", "--one-file-system", "--reflink=auto", "--no-target-directory")
-    run("cp", *options, "--", source.resolve(), target, task=task, status=status)
+    if not (as_subvolume and btrfs.is_subvolume(source) and btrfs.snapshot(source, target)):
+        if as_subvolume:
+            btrfs.create(target)
+        options = ("--archive", "--one-file-system", "--reflink=auto", "--no-target-directory")
+        run("cp", *options, "--", source, target, task=task, status=status)
+    # Both ways leave an empty folder in place of a nested subvolume.
+    for child in btrfs.children(source):
+        place = target / child.relative_to(source)
+        if place.resolve() != target.resolve() / child.relative_to(source) or not btrfs.is_subvolume(child):
+            raise HostError(Code.FAILED, f"the subvolume {child} was moved or hidden while it was copied; try again")
+        place.rmdir()
+        copy(child, place, task, status, as_subvolume=btrfs.holds(place.parent))
+        if btrfs.is_subvolume(place) and btrfs.is_read_only(child):
+            btrfs.set_read_only(place, True)
+
+
+def one_file_system(tree: Path) -> list[str]:
+    """The option that keeps tar out of mounts. It would take a nested subvolume for one."""
+    if not btrfs.children(tree):
+        return ["--one-file-system"]
+    for point in mount_points(tree):
+        if point != tree.resolve():
+            require_no_mounts(point)
+    return []
 
 
 def exchange(one: Path, other: Path) -> None:
@@ -51,7 +85,9 @@ def check_exchange(scratch: Path, target: Path) -> None:
         for trial in pair:
             trial.mkdir(parents=True, exist_ok=True)
         exchange(*pair)
-        can_swap = scratch.stat().st_dev == target.lstat().st_dev and not target.is_symlink()
+        # Each subvolume has a device number of its own.
+        place = target.parent if btrfs.is_subvolume(target) else target
+        can_swap = scratch.stat().st_dev == place.lstat().st_dev and not target.is_symlink()
     except OSError:
         can_swap = False
     if not can_swap:

@@ -7,9 +7,21 @@ from typing import Any, cast
 
 from pulumi_salt_host.core.programs import run
 from pulumi_salt_host.core.task import Task
-from pulumi_salt_host.drivers.lxc import etc, folders, identity, limits, mounts, network_files, nics, profiles, settings
+from pulumi_salt_host.drivers.lxc import (
+    btrfs,
+    etc,
+    identity,
+    limits,
+    mounts,
+    network_files,
+    nics,
+    profiles,
+    quotas,
+    settings,
+)
 from pulumi_salt_host.drivers.lxc.config import Config
 from pulumi_salt_host.drivers.lxc.container import Container, check_config
+from pulumi_salt_host.drivers.lxc.declaration import SIZED_STORES
 from pulumi_salt_host.drivers.lxc.host import LxcHost
 from pulumi_salt_host.drivers.lxc.owners import IdMap
 from pulumi_salt_host.drivers.lxc.root import Root
@@ -26,6 +38,7 @@ from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import GuestView, Intent
 from pulumi_salt_host.protocol.properties import GuestProperties, PowerState
 from pulumi_salt_host.protocol.words import quoted
+from pulumi_salt_host.storage.formats import MIB
 
 
 class LxcGuest:
@@ -64,9 +77,7 @@ class LxcGuest:
 
     def validate(self, intent: Intent) -> None:
         wanted = intent["wanted"]
-        is_sized = "rootDiskSize" in wanted and "rootDiskSize" not in intent.get("filled", [])
-        if is_sized and wanted.get("backingStore") != "LOOP":
-            raise HostError(Code.INVALID, "rootDiskSize: only the backingStore LOOP has a size; set that, or remove it")
+        self._check_store(wanted, "rootDiskSize" in wanted and "rootDiskSize" not in intent.get("filled", []))
         if self._ids_for(wanted).ranges and (reason := self._host.closed_to_unprivileged()):
             raise HostError(Code.INVALID, f"unprivileged: {reason} on the host")
         self._check_settings(wanted, self._host.path / wanted["name"])
@@ -120,7 +131,14 @@ class LxcGuest:
             Root.required(container.config(), "name")
             self._roots.check_unused(container, "name: a rename")
         for change in plan.changes(Kind.RESTORE):
-            self.snapshots.payload_of(change.after, self._roots.wipeable(container, "restoreSnapshot", "restoring it"))
+            live = self._roots.wipeable(container, "restoreSnapshot", "restoring it")
+            saved = self.snapshots.root_of(change.after, live)
+            size = max(live.size() or 0, wanted.get("rootDiskSize", 0))
+            # It may be from before the limit.
+            if live.size() and btrfs.is_subvolume(saved.payload) and btrfs.referenced(saved.payload) > size * MIB:
+                raise HostError(Code.REFUSED, "restoreSnapshot: it holds more than rootDiskSize; raise that")
+        if plan.changes(Kind.DISK_LIMIT):
+            quotas.check(Root.required(container.config(), "rootDiskSize").payload, wanted["rootDiskSize"])
         for change in plan.changes(Kind.IMAGE)[:1]:
             if names := self.snapshots.folders():
                 raise HostError(
@@ -133,8 +151,7 @@ class LxcGuest:
         container = self._container
         for change in plan.changes(Kind.RESTORE):
             live = self._roots.swappable(container, "restoreSnapshot", "restoring it")
-            saved = self.snapshots.payload_of(change.after, live)
-            folders.copy(saved, self._roots.workspace / "restored", self._task, "copying the snapshot")
+            self._roots.stage_restore(live, self.snapshots.root_of(change.after, live))
         for change in plan.changes(Kind.IMAGE)[:1]:
             self._roots.stage_rebuild(container, intent, assumed_properties(self.view(), intent), change.property)
 
@@ -156,10 +173,11 @@ class LxcGuest:
             self.record.pop("seedDigest", None)
         elif change.kind is Kind.RENAME:
             self._rename(change.after)
-        elif change.kind is Kind.DISK_GROW:
-            if container.power_state() != "STOPPED":
+        elif change.kind in (Kind.DISK_GROW, Kind.DISK_LIMIT):
+            live = Root.required(container.config(), "rootDiskSize")
+            if live.store == "LOOP" and container.power_state() != "STOPPED":
                 raise HostError(Code.FAILED, "something started it before its root was grown; run this again")
-            Root.required(container.config(), "rootDiskSize").grow(change.after)
+            live.grow(change.after or intent["wanted"]["rootDiskSize"])
         elif change.kind is Kind.METADATA:
             remembered["metadata"] = change.after
         elif change.kind is Kind.NETWORK_PROFILE:
@@ -259,6 +277,18 @@ class LxcGuest:
         if not wanted.get("unprivileged", bool(usual.ranges)):
             return IdMap(())
         return usual if usual.ranges else IdMap.for_root()
+
+    def _check_store(self, wanted: GuestProperties, is_sized: bool) -> None:
+        store, path = wanted.get("backingStore"), self._host.path
+        if store == "BTRFS" and not btrfs.holds(path):
+            cure = "use DIR or LOOP, or an endpoint whose path is"
+            raise HostError(Code.INVALID, f"backingStore: the LXC path {path} is not on Btrfs; {cure}")
+        if store == "BTRFS" and is_sized:
+            quotas.require(path)
+        elif store == "BTRFS" and "rootDiskSize" in wanted and (reason := quotas.why_not(path)):
+            self._task.notes.append(f"the flavor's rootDiskSize is not enforced: {reason}")
+        elif is_sized and store != "LOOP":
+            raise HostError(Code.INVALID, f"rootDiskSize: {SIZED_STORES}; set one of them, or remove it")
 
     def _check_settings(self, wanted: GuestProperties, folder: Path) -> None:
         mounts.check(wanted.get("mounts", []), folder)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from pulumi_salt_host.drivers.lxc import btrfs
 from pulumi_salt_host.drivers.lxc.config import Config
 from pulumi_salt_host.protocol.errors import Code, HostError
 
@@ -43,13 +44,18 @@ class IdMap:
 
     def shift(self, tree: Path) -> None:
         """For a tree that nothing else is using."""
+        if self.ranges:
+            with btrfs.writable(tree):
+                self._shift(tree)
+
+    def _shift(self, tree: Path) -> None:
         seen = set()
-        for path in _walk(tree) if self.ranges else ():
+        for path in _walk(tree):
             status = os.lstat(path)
-            if status.st_ino in seen:
+            if (status.st_dev, status.st_ino) in seen:
                 continue
             if status.st_nlink > 1:
-                seen.add(status.st_ino)
+                seen.add((status.st_dev, status.st_ino))
             is_file = stat.S_ISREG(status.st_mode)
             capabilities = os.getxattr(path, _CAPABILITIES) if is_file and _CAPABILITIES in os.listxattr(path) else None
             os.lchown(path, self.outside("u", status.st_uid), self.outside("g", status.st_gid))

@@ -7,7 +7,7 @@ from pathlib import Path
 from pulumi_salt_host.core.files import make_folder
 from pulumi_salt_host.core.programs import run
 from pulumi_salt_host.core.task import Task
-from pulumi_salt_host.drivers.lxc import building, folders, profiles, root
+from pulumi_salt_host.drivers.lxc import btrfs, building, folders, profiles, quotas, root, snapshots
 from pulumi_salt_host.drivers.lxc.config import Config
 from pulumi_salt_host.drivers.lxc.container import Container
 from pulumi_salt_host.drivers.lxc.host import LxcHost
@@ -36,7 +36,7 @@ class Roots:
         self._records.save(self._record)
         exact_size = "rootDiskSize" in intent["wanted"] and "rootDiskSize" not in intent.get("filled", [])
         building.Builder(self._host, self.workspace, folder, ids, self._task).build(wanted, staged, origin, exact_size)
-        volume["inode"] = staged.payload.lstat().st_ino
+        volume["inode"] = staged.inode
         self._records.save(self._record)
         return volume
 
@@ -53,12 +53,20 @@ class Roots:
         staged = Root.inside(self.workspace / "new", live.store)
         self.stage(intent, wanted, container.folder, staged, IdMap.of(container.config()))
 
+    def stage_restore(self, live: Root, saved: Root) -> None:
+        saved.copy_to(restored := self.workspace / "restored", self._task, "copying the snapshot")
+        if live.store == "BTRFS" and (size := live.size()):
+            quotas.limit(restored, size)
+
     def wipeable(self, container: Container, name: str, action: str) -> Root:
         live = Root.required(container.config(), name)
         if not live.payload.resolve().is_relative_to(container.folder.resolve()):
             raise HostError(
                 Code.REFUSED, f"{name}: its root {live.payload} lies outside its folder, and is not ours to wipe"
             )
+        if live.store == "DIR" and btrfs.is_subvolume(live.payload):
+            cure = f"write {root.KEY} = btrfs:{live.payload} in its config"
+            raise HostError(Code.REFUSED, f"{name}: its root is a subvolume, and would become a plain folder; {cure}")
         self._host.require_unused(live.payload, container, f"{name}: {action}")
         folders.require_no_mounts(live.payload)
         return live
@@ -98,6 +106,7 @@ class Roots:
         if self.workspace / "mounted" in folders.mount_points(self.workspace):
             run("umount", self.workspace / "mounted")
         folders.remove(self.workspace)
+        folders.remove(snapshots.scratch_of(self.workspace))
 
     def export(self, container: Container) -> str:
         config, name = container.config(), f"{container.name}-{secrets.token_hex(4)}.tar.gz"
@@ -106,11 +115,12 @@ class Roots:
             if ids.ranges:
                 folders.copy(tree, tree := self.workspace / "export")
                 ids.reversed().shift(tree)
-            options = ("--numeric-owner", "--one-file-system", "--xattrs", "--xattrs-include=*", "--sparse", "--gzip")
+            options = ("--numeric-owner", "--xattrs", "--xattrs-include=*", "--sparse", "--gzip")
             run(
                 "tar",
                 "--create",
                 *options,
+                *folders.one_file_system(tree),
                 "--file",
                 partial,
                 "-C",
@@ -132,7 +142,7 @@ class Roots:
             self.check_unused(container, "deleting it")
             config = container.config()
             live = Root.of(config)
-            if live is None and (config.get(root.KEY) or "").startswith(("lvm:", "zfs:", "btrfs:", "rbd:")):
+            if live is None and (config.get(root.KEY) or "").startswith(("lvm:", "zfs:", "rbd:")):
                 container.lxc("destroy", "--snapshots")
             else:
                 if live is None or not live.payload.resolve().is_relative_to(container.folder.resolve()):

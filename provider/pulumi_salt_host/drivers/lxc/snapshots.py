@@ -25,13 +25,17 @@ def _text(path: Path, default: str) -> str:
     return path.read_bytes().decode(errors="replace") if path.exists() else default
 
 
+def scratch_of(workspace: Path) -> Path:
+    return workspace.with_name(f"{workspace.name}.snapshot")
+
+
 class Snapshots:
     def __init__(
         self, container: Container, workspace: Path, held_still: Callable[[], AbstractContextManager[None]]
     ) -> None:
         self._container = container
         self._folder = container.folder / "snaps"
-        self._scratch = workspace.with_name(f"{workspace.name}.snapshot")
+        self._scratch = scratch_of(workspace)
         self._held_still = held_still
 
     def folders(self) -> dict[str, Path]:
@@ -56,7 +60,7 @@ class Snapshots:
         try:
             make_folder(self._scratch)
             with self._held_still():
-                folders.copy(live.payload, Root.inside(self._scratch, live.store).payload)
+                live.copy_to(Root.inside(self._scratch, live.store).payload)
             config.set(root.KEY, Root.inside(final, live.store, live.lower).setting)
             config.write(self._scratch / "config")
             files = {
@@ -83,11 +87,11 @@ class Snapshots:
         folder.rename(self._scratch)
         folders.remove(self._scratch)
 
-    def payload_of(self, name: str, live: Root) -> Path:
+    def root_of(self, name: str, live: Root) -> Root:
         known = self.folders()
         if name not in known:
             raise HostError(Code.INVALID, f'restoreSnapshot: it has no snapshot "{name}". {nearest(name, known)}')
         saved = Root.required(Config.read(known[name] / "config"), "restoreSnapshot")
         if (saved.store, saved.lower) != (live.store, live.lower):
             raise HostError(Code.REFUSED, f'restoreSnapshot: "{name}" is on another backing store; restore it by hand')
-        return saved.payload
+        return saved

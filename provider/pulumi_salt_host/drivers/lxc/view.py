@@ -12,7 +12,7 @@ from pulumi_salt_host.protocol.properties import GuestProperties
 
 def swapped_in(record: Record, root: Root | None) -> Volume | None:
     """The new root of a rebuild, if the container has it already."""
-    inode = root.payload.lstat().st_ino if root and root.payload.exists() else None
+    inode = root.inode if root and root.payload.exists() else None
     return next((volume for volume in record["volumes"] if inode and volume.get("inode") == inode), None)
 
 

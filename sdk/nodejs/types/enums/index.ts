@@ -6,12 +6,13 @@ export const BackingStore = {
     Dir: "DIR",
     Loop: "LOOP",
     Overlay: "OVERLAY",
+    Btrfs: "BTRFS",
 } as const;
 
 /**
  * What holds a container's root.
  *
- * `DIR`: a folder. `LOOP`: a file of `rootDiskSize`. `OVERLAY`: only its differences from `cloneFrom`.
+ * `DIR`: a folder. `LOOP`: a file of `rootDiskSize`. `OVERLAY`: only its differences from `cloneFrom`. `BTRFS`: a subvolume, in an LXC path on Btrfs.
  */
 export type BackingStore = (typeof BackingStore)[keyof typeof BackingStore];
 
