@@ -45,6 +45,16 @@ export const getMinions: typeof import("./getMinions").getMinions = null as any;
 export const getMinionsOutput: typeof import("./getMinions").getMinionsOutput = null as any;
 utilities.lazyLoad(exports, ["getMinions","getMinionsOutput"], () => require("./getMinions"));
 
+export { ImageArgs } from "./image";
+export type Image = import("./image").Image;
+export const Image: typeof import("./image").Image = null as any;
+utilities.lazyLoad(exports, ["Image"], () => require("./image"));
+
+export { NetworkArgs } from "./network";
+export type Network = import("./network").Network;
+export const Network: typeof import("./network").Network = null as any;
+utilities.lazyLoad(exports, ["Network"], () => require("./network"));
+
 export { ProviderArgs } from "./provider";
 export type Provider = import("./provider").Provider;
 export const Provider: typeof import("./provider").Provider = null as any;
@@ -55,10 +65,20 @@ export type Snapshot = import("./snapshot").Snapshot;
 export const Snapshot: typeof import("./snapshot").Snapshot = null as any;
 utilities.lazyLoad(exports, ["Snapshot"], () => require("./snapshot"));
 
+export { StoragePoolArgs } from "./storagePool";
+export type StoragePool = import("./storagePool").StoragePool;
+export const StoragePool: typeof import("./storagePool").StoragePool = null as any;
+utilities.lazyLoad(exports, ["StoragePool"], () => require("./storagePool"));
+
 export { VirtualMachineArgs } from "./virtualMachine";
 export type VirtualMachine = import("./virtualMachine").VirtualMachine;
 export const VirtualMachine: typeof import("./virtualMachine").VirtualMachine = null as any;
 utilities.lazyLoad(exports, ["VirtualMachine"], () => require("./virtualMachine"));
+
+export { VolumeArgs } from "./volume";
+export type Volume = import("./volume").Volume;
+export const Volume: typeof import("./volume").Volume = null as any;
+utilities.lazyLoad(exports, ["Volume"], () => require("./volume"));
 
 
 // Export enums:
@@ -83,10 +103,18 @@ const _module = {
                 return new EsxiHost(name, <any>undefined, { urn })
             case "salt:index:Flavor":
                 return new Flavor(name, <any>undefined, { urn })
+            case "salt:index:Image":
+                return new Image(name, <any>undefined, { urn })
+            case "salt:index:Network":
+                return new Network(name, <any>undefined, { urn })
             case "salt:index:Snapshot":
                 return new Snapshot(name, <any>undefined, { urn })
+            case "salt:index:StoragePool":
+                return new StoragePool(name, <any>undefined, { urn })
             case "salt:index:VirtualMachine":
                 return new VirtualMachine(name, <any>undefined, { urn })
+            case "salt:index:Volume":
+                return new Volume(name, <any>undefined, { urn })
             default:
                 throw new Error(`unknown resource type ${type}`);
         }

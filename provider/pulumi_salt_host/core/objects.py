@@ -50,9 +50,14 @@ def read(handler: Handler[Properties], object_id: str) -> Properties:
     return found
 
 
+def require_free(handler: Handler[Properties], name: str, *own: str | None) -> None:
+    if any(other["name"] == name and key not in own for key, other in handler.all().items()):
+        article = "an" if handler.noun[0] in "aeiou" else "a"
+        raise HostError(Code.CONFLICT, f'name: the {handler.place} already has {article} {handler.noun} "{name}"')
+
+
 def validate(handler: Handler[Properties], wanted: Properties, in_place_of: str | None = None) -> None:
-    if any(other["name"] == wanted["name"] and key != in_place_of for key, other in handler.all().items()):
-        raise HostError(Code.CONFLICT, f'name: the {handler.place} already has a {handler.noun} "{wanted["name"]}"')
+    require_free(handler, wanted["name"], in_place_of)
     handler.validate(wanted)
 
 

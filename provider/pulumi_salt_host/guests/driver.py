@@ -1,11 +1,14 @@
 """What a driver does. Order, policies, identity and repair are the same for all, and are not its business."""
 
+import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any, Protocol, runtime_checkable
 
 from pulumi_salt_host.core.context import MinionContext
+from pulumi_salt_host.core.noted_objects import NotedObjects
+from pulumi_salt_host.core.notes import FileNotes, Notes
 from pulumi_salt_host.core.objects import Handler
 from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.guests.records import Record, Records
@@ -184,6 +187,16 @@ class Driver(ABC):
 
     def flavors(self, task: Task) -> AbstractContextManager[Handler[KeptFlavor]]:
         raise HostError(Code.NO_DRIVER, "it has no flavors of its own")
+
+    def objects(self, kind: str, task: Task) -> NotedObjects[Any]:
+        if kind not in self.declaration.objects:
+            raise HostError(Code.NO_DRIVER, f"{self.declaration.title} has no {kind}")
+        module = importlib.import_module(f"pulumi_salt_host.drivers.{self.name}.{self.declaration.objects[kind]}")
+        handler: NotedObjects[Any] = module.handler(self, task)
+        return handler
+
+    def notes(self, kind: str) -> Notes:
+        return FileNotes(self.context.state_folder / "objects" / self.name / kind)
 
     def unused_disks(self, paths: Collection[str]) -> list[str]:
         """Those that exist, and that no guest has."""

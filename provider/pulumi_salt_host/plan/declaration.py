@@ -45,6 +45,8 @@ class Declaration:
     """It can tell a NIC's addresses without the guest's record."""
     operations: Collection[str] = ()
     """The modules with the operations that it alone has."""
+    objects: Mapping[str, str] = field(default_factory=dict)
+    """For each kind of object that it has: the module in its folder whose function `handler` serves that."""
 
     def problems(self, wanted: GuestProperties, is_new: bool) -> Iterator[Problem]:
         yield from ((name, reason) for name, reason in self.cures.items() if name in wanted)

@@ -11,6 +11,7 @@ class Code(str, Enum):
     MOVING = "moving"
     CONFLICT = "conflict"
     REFUSED = "refused"
+    IN_USE = "in-use"
     ABOVE_CEILING = "above-ceiling"
     NO_DRIVER = "no-driver"
     UNREACHABLE = "unreachable"

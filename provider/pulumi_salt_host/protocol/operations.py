@@ -74,6 +74,11 @@ def _unknown_in(value: Any, hint: Any, path: str) -> Iterator[str]:
                 yield f"{path}.{name}".lstrip(".")
 
 
+def require_known(value: Any, hint: Any) -> None:
+    for unknown in _unknown_in(value, hint, ""):
+        raise outdated(unknown)
+
+
 def find(operations: Mapping[str, Operation], item: Item, may_write: bool) -> Operation:
     """It refuses what a newer provider asks, which must not be ignored."""
     name, operation = item["operation"], operations.get(item["operation"])
@@ -82,6 +87,5 @@ def find(operations: Mapping[str, Operation], item: Item, may_write: bool) -> Op
     if operation is None or item["arguments"].keys() - parameters_of(operation):
         raise outdated(name)
     for argument, value in item["arguments"].items():
-        for unknown in _unknown_in(value, operation.__annotations__[argument], ""):
-            raise outdated(unknown)
+        require_known(value, operation.__annotations__[argument])
     return operation

@@ -17,6 +17,9 @@ DiskDeletionPolicy = Literal["RETAIN", "DELETE"]
 EsxiHostLockdownMode = Literal["DISABLED", "NORMAL", "STRICT"]
 EsxiHostServicePolicy = Literal["ON", "OFF", "AUTOMATIC"]
 EsxiHostDeletionPolicy = Literal["RETAIN", "RESTORE"]
+VolumeContentType = Literal["BLOCK", "FILESYSTEM"]
+StoragePoolType = Literal["DIR", "NFS", "LVM", "RBD"]
+NetworkMode = Literal["NAT", "ROUTE", "ISOLATED", "BRIDGE"]
 
 GOVERNED_BY = {
     "vcpus": "flavorUpdatePolicy",
@@ -88,6 +91,7 @@ class GuestMinion(TypedDict, total=False):
 
 class ContainerMount(TypedDict, total=False):
     source: str
+    volume: str
     target: str
     readOnly: bool
 
@@ -97,7 +101,10 @@ class VirtualMachineDisk(TypedDict, total=False):
     size: int
     storagePool: str
     path: str
+    volume: str
     deletionPolicy: DiskDeletionPolicy
+    diskFormat: str
+    shareable: bool
 
 
 class EsxiHostDns(TypedDict, total=False):
@@ -159,6 +166,17 @@ class EsxiHostDatastore(TypedDict, total=False):
     name: str
     type: str
     capacity: int
+
+
+class StoragePoolCeph(TypedDict, total=False):
+    monitors: list[str]
+    username: str
+    key: str
+
+
+class NetworkAddressRange(TypedDict, total=False):
+    start: str
+    end: str
 
 
 class GuestProperties(TypedDict, total=False):
@@ -272,3 +290,64 @@ class EsxiHostProperties(TypedDict, total=False):
     cpus: int
     memory: int
     datastores: list[EsxiHostDatastore]
+
+
+class VolumeProperties(TypedDict, total=False):
+    maxImpact: Impact
+    host: str
+    name: str
+    size: int
+    storagePool: str
+    contentType: VolumeContentType
+    image: str
+    imageChecksum: str
+    shareable: bool
+    path: str
+    currentHost: str
+    attachedTo: list[str]
+    imageSums: str
+
+
+class StoragePoolProperties(TypedDict, total=False):
+    maxImpact: Impact
+    host: str
+    target: str
+    name: str
+    type: StoragePoolType
+    path: str
+    source: str
+    ceph: StoragePoolCeph
+    autostart: bool
+    hosts: list[str]
+    size: int
+
+
+class NetworkProperties(TypedDict, total=False):
+    maxImpact: Impact
+    host: str
+    target: str
+    name: str
+    mode: NetworkMode
+    bridge: str
+    vlan: int
+    ipv4: str
+    ipv6: str
+    addressRange: NetworkAddressRange
+    dhcp: bool
+    dns: bool
+    dnsDomain: str
+    mtu: int
+    autostart: bool
+    hosts: list[str]
+
+
+class ImageProperties(TypedDict, total=False):
+    maxImpact: Impact
+    host: str
+    target: str
+    name: str
+    source: str
+    fromGuest: str
+    checksum: str
+    hosts: list[str]
+    size: int

@@ -9,7 +9,7 @@ from typing import Any
 from pulumi_salt_host.core.context import MinionContext
 from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.registry import DRIVERS, OWN_DRIVERS
-from pulumi_salt_host.guests import flavors, moves, ownership, snapshots, validation
+from pulumi_salt_host.guests import flavors, moves, objects, ownership, snapshots, validation
 from pulumi_salt_host.guests import operations as guests
 from pulumi_salt_host.protocol.messages import Item
 from pulumi_salt_host.protocol.operations import find, operations_in
@@ -24,7 +24,8 @@ from pulumi_salt_host.salt.spool import Spool
 EMIT = "pulumi_host.emit"
 _ON_THE_MINION = operations_in(jobs, health, surveying)
 _OF_ONE_DRIVER = (importlib.import_module(name) for driver in DRIVERS.values() for name in driver.operations)
-_OPERATIONS = _ON_THE_MINION | operations_in(guests, validation, moves, ownership, snapshots, flavors, *_OF_ONE_DRIVER)
+_OF_EVERY_DRIVER = (guests, validation, moves, ownership, snapshots, flavors, objects)
+_OPERATIONS = _ON_THE_MINION | operations_in(*_OF_EVERY_DRIVER, *_OF_ONE_DRIVER)
 
 
 def _perform(context: MinionContext, may_write: bool, item: Item, on_progress: Callable[[str], None]) -> Any:

@@ -18,7 +18,12 @@ _TYPES: dict[str, tuple[type[Model], ...]] = {
     "FlavorProperties": (Flavor, CatalogFlavor),
 }
 # What the provider makes of an input. An older host refuses it, where it would ignore a part of the intent.
-_DERIVED = {"GuestProperties": ["imageSums: str"]}
+_DERIVED = {
+    "GuestProperties": ["imageSums: str"],
+    "VolumeProperties": ["imageSums: str"],
+    # A host fills these in for a disk that is a Volume.
+    "VirtualMachineDisk": ["diskFormat: str", "shareable: bool"],
+}
 
 
 def _annotation(shape: Shape) -> str:

@@ -37,6 +37,19 @@ def _is_up(located: Located) -> bool:
     return located[1]["properties"]["powerState"] != "STOPPED"
 
 
+async def from_each(hosts: list[str], ask: Callable[[str], Awaitable[T]]) -> tuple[dict[str, T], dict[str, str]]:
+    """The answers, and why each other host that may have this driver gave none."""
+    answers, silent = {}, {}
+    for host, answer in zip(hosts, await asyncio.gather(*map(ask, hosts), return_exceptions=True), strict=True):
+        if not isinstance(answer, BaseException):
+            answers[host] = answer
+        elif not isinstance(answer, HostError):
+            raise answer
+        elif answer.code is not Code.NO_DRIVER:
+            silent[host] = f"{answer.message.rstrip('.')}."
+    return answers, silent
+
+
 class Hosts:
     def __init__(self, dispatcher: Dispatcher, guest_kind: str) -> None:
         self.driver = OWN_DRIVERS[guest_kind]
@@ -46,6 +59,10 @@ class Hosts:
 
     def at(self, host: str) -> Caller:
         return self._dispatcher.at(host, self.driver)
+
+    def writing(self, host: str, timeout: float | None, on_progress: Callable[[str], None]) -> Caller:
+        """For a write that may need the word of the hosts that share this one's storage."""
+        return Caller(lambda function, item: self.send(host, function, item, on_progress), self.driver, timeout)
 
     async def describe(self, host: str) -> HostDescription:
         return await self._once.ask((host, "describe"), lambda: self.at(host).call(guests.describe))
@@ -93,7 +110,7 @@ class Hosts:
 
     async def elsewhere(self, guest_id: str, host: str) -> Located | None:
         """A copy that runs is surely the guest. Anything less takes the word of every host."""
-        others, silent = await self._from_each(await self._peers_of(host), self.inventory)
+        others, silent = await from_each(await self._peers_of(host), self.inventory)
         found = [located for other, inventory in others.items() if (located := _in(inventory, other, guest_id))]
         running = list(filter(_is_up, found))
         if silent and not running and not await self._is_remote(host):
@@ -118,7 +135,7 @@ class Hosts:
 
     async def _ask_peers(self, host: str, files: list[SharedFile], earlier: PeerAnswers) -> PeerAnswers:
         """Which other hosts reach these files of that host's, and who uses them there."""
-        answers, silent = await self._from_each(
+        answers, silent = await from_each(
             await self._peers_of(host), lambda peer: self.at(peer).call(guests.file_users, files)
         )
         paths = (file["path"] for file in files)
@@ -162,20 +179,7 @@ class Hosts:
         return found[0] if found else None
 
     async def _answering(self) -> dict[str, Inventory]:
-        answers, silent = await self._from_each(await self._peers_of(""), self.inventory)
+        answers, silent = await from_each(await self._peers_of(""), self.inventory)
         if silent and not answers:
             raise ProviderError(next(iter(silent.values())))
         return answers
-
-    @staticmethod
-    async def _from_each(hosts: list[str], ask: Callable[[str], Awaitable[T]]) -> tuple[dict[str, T], dict[str, str]]:
-        """The answers, and why each other host that may have this driver gave none."""
-        answers, silent = {}, {}
-        for host, answer in zip(hosts, await asyncio.gather(*map(ask, hosts), return_exceptions=True), strict=True):
-            if not isinstance(answer, BaseException):
-                answers[host] = answer
-            elif not isinstance(answer, HostError):
-                raise answer
-            elif answer.code is not Code.NO_DRIVER:
-                silent[host] = f"{answer.message.rstrip('.')}."
-        return answers, silent

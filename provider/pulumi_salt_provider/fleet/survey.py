@@ -9,6 +9,7 @@ from pulumi_salt_host.protocol.errors import SILENCE, Code, HostError
 from pulumi_salt_host.protocol.survey import DriverSurvey, MinionSurvey, Targeted
 from pulumi_salt_host.salt import surveying
 from pulumi_salt_host.salt.master.targets import resolve_target
+from pulumi_salt_provider.errors import ProviderError
 from pulumi_salt_provider.transport.caller import Caller
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
 from pulumi_salt_provider.transport.once import Once
@@ -89,6 +90,23 @@ class Survey:
             return await self._dispatcher.at(host).call(surveying.matches, await self._expression(target))
 
         return await self._once.ask((host, target), ask)
+
+    async def matching(self, target: str, driver: str) -> list[str]:
+        """The hosts that may have that driver. One that may match, and does not tell, is an error."""
+
+        async def ask() -> list[str]:
+            async def question(minion: Caller, expression: str | None) -> bool | None:
+                return await minion.call(surveying.matches, str(expression)) or None
+
+            answers = await self._ask(await self._dispatcher.hosts_with(driver), target, question)
+            for host, reason in (dict.fromkeys(answers.silent, "it does not answer") | answers.failed).items():
+                raise ProviderError(
+                    f'target: "{host}" may match it, but {reason.rstrip(".")}. If that host is gone for good, delete '
+                    "its key with salt-key, or leave it out of the target"
+                )
+            return list(answers.found)
+
+        return await self._once.ask((target, "matching", driver), ask)
 
     async def _resolve(self, target: str) -> Targeted:
         return await self._once.ask((None, target), lambda: self._dispatcher.at(None).call(resolve_target, target))

@@ -58,16 +58,15 @@ class Handler(ABC):
         self, request: Request, old: Stored, news: Values, ignored: Collection[str], checked: bool
     ) -> Changes:
         """By what the model declares. A name that was drawn is for a new object only."""
-        live, secret, steps = to_mib(self.model, old.outputs.public), news.secret | old.outputs.secret, []
-        for name, value in self.wanted(news, [*ignored, *filled(news)]).items():
-            if value == live.get(name):
-                continue
-            before, after = old.outputs.plain.get(name, "none"), news.plain[name]
-            summary = shown(name, before, after, name in secret) or f"{name} changes"
-            summary = f"{name} is not known yet, at worst" if name in news.unknown else summary
-            on_change = properties_of(self.model)[name].on_change or OnChange(Impact.LIVE)
-            steps.append(property_step(name, summary, on_change.impact, on_change.reason, name in news.unknown))
-        return Changes(steps)
+        live, wanted = to_mib(self.model, old.outputs.public), self.wanted(news, [*ignored, *filled(news)])
+        return Changes([self.step(old, news, n, news.plain[n]) for n, value in wanted.items() if value != live.get(n)])
+
+    def step(self, old: Stored, news: Values, name: str, after: object) -> Step:
+        """With the impact that the model declares."""
+        summary = shown(name, old.outputs.plain.get(name, "none"), after, name in news.secret | old.outputs.secret)
+        summary = f"{name} is not known yet, at worst" if name in news.unknown else summary or f"{name} changes"
+        on_change = properties_of(self.model)[name].on_change or OnChange(Impact.LIVE)
+        return property_step(name, summary, on_change.impact, on_change.reason, name in news.unknown)
 
     async def validate(self, request: Request, inputs: Values, old: Stored, may_write: bool) -> None:  # noqa: B027
         """Needed where a replacement's deletion can lose anything."""
@@ -95,6 +94,9 @@ class Handler(ABC):
 
     @abstractmethod
     async def delete(self, request: Request, old: Stored) -> None: ...
+
+    async def note_import(self, request: Request, stored: Stored) -> None:  # noqa: B027
+        """A preview imports too."""
 
     def after_update(self, old: Stored, wanted: dict[str, Any]) -> dict[str, Any]:
         """What a preview expects of the properties that are given."""

@@ -96,6 +96,10 @@ class ObjectResource(Resource):
         inputs = live.inputs or Values(to_text(self._model, given), secret)
         return Stored(live.id, inputs, self._outputs(live, inputs, Values(), is_imported=True))
 
+    async def note_entry(self, request: Request, stored: Stored, is_present: bool) -> None:
+        if is_present:
+            await self._handler.note_import(request, stored)
+
     async def preview_update(self, request: Request, old: Stored, news: Values, ignored: Collection[str]) -> Values:
         wanted = self._handler.wanted(news, [*ignored, *filled(news)])
         plain = {name: value for name, value in old.outputs.plain.items() if name not in self._settings}

@@ -15,6 +15,7 @@ from pulumi_salt_provider.fleet.clouds import Clouds
 from pulumi_salt_provider.fleet.flavors import Flavors
 from pulumi_salt_provider.fleet.hosts import Hosts
 from pulumi_salt_provider.fleet.minion_keys import Keys
+from pulumi_salt_provider.fleet.objects import HostObjects
 from pulumi_salt_provider.fleet.placer import Placer
 from pulumi_salt_provider.fleet.planned import Planned
 from pulumi_salt_provider.fleet.rolling import Rolling
@@ -36,6 +37,7 @@ class Services:
     dispatcher: Dispatcher
     hosts: Mapping[str, Hosts]
     """By guest kind."""
+    objects: HostObjects
     flavors: Flavors
     clouds: Clouds
     survey: Survey

@@ -2,12 +2,13 @@ import posixpath
 import re
 from typing import Annotated
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from pulumi_salt_host.protocol.words import cpu_list
 from pulumi_salt_provider.models.base import LIVE, REPLACE, GovernedBy, Mark, Model, OnChange
 from pulumi_salt_provider.models.choices import BackingStore
 from pulumi_salt_provider.models.guest import Guest
+from pulumi_salt_provider.models.host_object import ObjectId
 from pulumi_salt_provider.models.scalars import Integer, Line, Text, matching
 
 # Keys that another property writes, with its name.
@@ -55,14 +56,23 @@ def _within_root(path: str) -> str:
 class ContainerMount(Model):
     """A folder or file of the host inside a container. It is never changed or deleted."""
 
-    source: Annotated[Line, AfterValidator(_absolute)]
-    """Its path on the host."""
+    source: Annotated[Line, AfterValidator(_absolute)] | None = None
+    """Its path on the host. Give this or `volume`."""
+
+    volume: ObjectId | None = None
+    """The id of a `Volume` whose `contentType` is `FILESYSTEM`."""
 
     target: Annotated[Line, AfterValidator(_within_root)]
     """Its path in the container."""
 
     read_only: bool | None = None
     """Whether the container may only read it. By default false."""
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> "ContainerMount":
+        if (self.source is None) == (self.volume is None):
+            raise ValueError("give source or volume, and not both")
+        return self
 
 
 def _distinct_mounts(mounts: list[ContainerMount]) -> list[ContainerMount]:

@@ -6,6 +6,7 @@ from pydantic import AfterValidator, Field, model_validator
 from pulumi_salt_provider.models.base import REBOOT, REPLACE, GovernedBy, Mark, Model, OnChange
 from pulumi_salt_provider.models.choices import DiskDeletionPolicy, Firmware, RootDiskMode, UserDataUpdatePolicy
 from pulumi_salt_provider.models.guest import Guest
+from pulumi_salt_provider.models.host_object import ObjectId
 from pulumi_salt_provider.models.scalars import Integer, Line, Size, SizeOrZero, matching, without_windows_marks
 
 # A virtio disk's serial holds 20 characters.
@@ -44,13 +45,18 @@ class VirtualMachineDisk(Model):
     """An existing disk on the host, or the id of a volume in a cloud, which is never deleted. As an
     output, every disk's path."""
 
+    volume: ObjectId | None = None
+    """The id of a `Volume`, which outlives the machine and passes to its replacement."""
+
     deletion_policy: DiskDeletionPolicy | None = None
     """Whether its data is kept when it is removed or its machine is deleted. By default `RETAIN`."""
 
     @model_validator(mode="after")
     def _made_or_existing(self) -> "VirtualMachineDisk":
-        if self.path is None and self.size is None:
-            raise ValueError("give size for a new disk, or path for an existing one")
+        if self.volume and (self.path or self.size or self.storage_pool or self.deletion_policy):
+            raise ValueError("a Volume has its own size, pool and life; give only name with volume")
+        if self.path is None and self.size is None and self.volume is None:
+            raise ValueError("give size for a new disk, path for an existing one, or volume")
         if self.path and (self.size or self.storage_pool):
             raise ValueError("give path, or size and storagePool, not both")
         if self.path and self.deletion_policy == DiskDeletionPolicy.DELETE:
@@ -59,7 +65,7 @@ class VirtualMachineDisk(Model):
 
 
 def _distinct_disks(disks: list[VirtualMachineDisk]) -> list[VirtualMachineDisk]:
-    for key in ("name", "path"):
+    for key in ("name", "path", "volume"):
         values = [value for disk in disks if (value := getattr(disk, key))]
         if len(set(values)) < len(values):
             raise ValueError(f"two disks have the same {key}; give each its own")

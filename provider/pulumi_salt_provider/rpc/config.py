@@ -12,6 +12,7 @@ from pulumi_salt_provider.fleet.clouds import Clouds
 from pulumi_salt_provider.fleet.flavors import Flavors
 from pulumi_salt_provider.fleet.hosts import Hosts
 from pulumi_salt_provider.fleet.minion_keys import Keys
+from pulumi_salt_provider.fleet.objects import HostObjects
 from pulumi_salt_provider.fleet.placer import Placer
 from pulumi_salt_provider.fleet.planned import Planned
 from pulumi_salt_provider.fleet.rolling import Rolling
@@ -44,6 +45,7 @@ def make_services(settings: dict[str, Any], engine_address: str, updates_after_i
     return Services(
         dispatcher,
         hosts,
+        HostObjects(dispatcher),
         Flavors(dispatcher),
         Clouds(dispatcher, hosts),
         survey,

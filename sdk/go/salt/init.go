@@ -27,10 +27,18 @@ func (m *module) Construct(ctx *pulumi.Context, name, typ, urn string) (r pulumi
 		r = &EsxiHost{}
 	case "salt:index:Flavor":
 		r = &Flavor{}
+	case "salt:index:Image":
+		r = &Image{}
+	case "salt:index:Network":
+		r = &Network{}
 	case "salt:index:Snapshot":
 		r = &Snapshot{}
+	case "salt:index:StoragePool":
+		r = &StoragePool{}
 	case "salt:index:VirtualMachine":
 		r = &VirtualMachine{}
+	case "salt:index:Volume":
+		r = &Volume{}
 	default:
 		return nil, fmt.Errorf("unknown resource type: %s", typ)
 	}

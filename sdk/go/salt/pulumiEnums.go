@@ -1856,6 +1856,176 @@ func (in *impactPtr) ToImpactPtrOutputWithContext(ctx context.Context) ImpactPtr
 	return pulumi.ToOutputWithContext(ctx, in).(ImpactPtrOutput)
 }
 
+// How a network reaches the world.
+type NetworkMode string
+
+const (
+	NetworkModeNat      = NetworkMode("NAT")
+	NetworkModeRoute    = NetworkMode("ROUTE")
+	NetworkModeIsolated = NetworkMode("ISOLATED")
+	NetworkModeBridge   = NetworkMode("BRIDGE")
+)
+
+func (NetworkMode) ElementType() reflect.Type {
+	return reflect.TypeOf((*NetworkMode)(nil)).Elem()
+}
+
+func (e NetworkMode) ToNetworkModeOutput() NetworkModeOutput {
+	return pulumi.ToOutput(e).(NetworkModeOutput)
+}
+
+func (e NetworkMode) ToNetworkModeOutputWithContext(ctx context.Context) NetworkModeOutput {
+	return pulumi.ToOutputWithContext(ctx, e).(NetworkModeOutput)
+}
+
+func (e NetworkMode) ToNetworkModePtrOutput() NetworkModePtrOutput {
+	return e.ToNetworkModePtrOutputWithContext(context.Background())
+}
+
+func (e NetworkMode) ToNetworkModePtrOutputWithContext(ctx context.Context) NetworkModePtrOutput {
+	return NetworkMode(e).ToNetworkModeOutputWithContext(ctx).ToNetworkModePtrOutputWithContext(ctx)
+}
+
+func (e NetworkMode) ToStringOutput() pulumi.StringOutput {
+	return pulumi.ToOutput(pulumi.String(e)).(pulumi.StringOutput)
+}
+
+func (e NetworkMode) ToStringOutputWithContext(ctx context.Context) pulumi.StringOutput {
+	return pulumi.ToOutputWithContext(ctx, pulumi.String(e)).(pulumi.StringOutput)
+}
+
+func (e NetworkMode) ToStringPtrOutput() pulumi.StringPtrOutput {
+	return pulumi.String(e).ToStringPtrOutputWithContext(context.Background())
+}
+
+func (e NetworkMode) ToStringPtrOutputWithContext(ctx context.Context) pulumi.StringPtrOutput {
+	return pulumi.String(e).ToStringOutputWithContext(ctx).ToStringPtrOutputWithContext(ctx)
+}
+
+type NetworkModeOutput struct{ *pulumi.OutputState }
+
+func (NetworkModeOutput) ElementType() reflect.Type {
+	return reflect.TypeOf((*NetworkMode)(nil)).Elem()
+}
+
+func (o NetworkModeOutput) ToNetworkModeOutput() NetworkModeOutput {
+	return o
+}
+
+func (o NetworkModeOutput) ToNetworkModeOutputWithContext(ctx context.Context) NetworkModeOutput {
+	return o
+}
+
+func (o NetworkModeOutput) ToNetworkModePtrOutput() NetworkModePtrOutput {
+	return o.ToNetworkModePtrOutputWithContext(context.Background())
+}
+
+func (o NetworkModeOutput) ToNetworkModePtrOutputWithContext(ctx context.Context) NetworkModePtrOutput {
+	return o.ApplyTWithContext(ctx, func(_ context.Context, v NetworkMode) *NetworkMode {
+		return &v
+	}).(NetworkModePtrOutput)
+}
+
+func (o NetworkModeOutput) ToStringOutput() pulumi.StringOutput {
+	return o.ToStringOutputWithContext(context.Background())
+}
+
+func (o NetworkModeOutput) ToStringOutputWithContext(ctx context.Context) pulumi.StringOutput {
+	return o.ApplyTWithContext(ctx, func(_ context.Context, e NetworkMode) string {
+		return string(e)
+	}).(pulumi.StringOutput)
+}
+
+func (o NetworkModeOutput) ToStringPtrOutput() pulumi.StringPtrOutput {
+	return o.ToStringPtrOutputWithContext(context.Background())
+}
+
+func (o NetworkModeOutput) ToStringPtrOutputWithContext(ctx context.Context) pulumi.StringPtrOutput {
+	return o.ApplyTWithContext(ctx, func(_ context.Context, e NetworkMode) *string {
+		v := string(e)
+		return &v
+	}).(pulumi.StringPtrOutput)
+}
+
+type NetworkModePtrOutput struct{ *pulumi.OutputState }
+
+func (NetworkModePtrOutput) ElementType() reflect.Type {
+	return reflect.TypeOf((**NetworkMode)(nil)).Elem()
+}
+
+func (o NetworkModePtrOutput) ToNetworkModePtrOutput() NetworkModePtrOutput {
+	return o
+}
+
+func (o NetworkModePtrOutput) ToNetworkModePtrOutputWithContext(ctx context.Context) NetworkModePtrOutput {
+	return o
+}
+
+func (o NetworkModePtrOutput) Elem() NetworkModeOutput {
+	return o.ApplyT(func(v *NetworkMode) NetworkMode {
+		if v != nil {
+			return *v
+		}
+		var ret NetworkMode
+		return ret
+	}).(NetworkModeOutput)
+}
+
+func (o NetworkModePtrOutput) ToStringPtrOutput() pulumi.StringPtrOutput {
+	return o.ToStringPtrOutputWithContext(context.Background())
+}
+
+func (o NetworkModePtrOutput) ToStringPtrOutputWithContext(ctx context.Context) pulumi.StringPtrOutput {
+	return o.ApplyTWithContext(ctx, func(_ context.Context, e *NetworkMode) *string {
+		if e == nil {
+			return nil
+		}
+		v := string(*e)
+		return &v
+	}).(pulumi.StringPtrOutput)
+}
+
+// NetworkModeInput is an input type that accepts values of the NetworkMode enum
+// A concrete instance of `NetworkModeInput` can be one of the following:
+//
+//	NetworkModeNat
+//	NetworkModeRoute
+//	NetworkModeIsolated
+//	NetworkModeBridge
+type NetworkModeInput interface {
+	pulumi.Input
+
+	ToNetworkModeOutput() NetworkModeOutput
+	ToNetworkModeOutputWithContext(context.Context) NetworkModeOutput
+}
+
+var networkModePtrType = reflect.TypeOf((**NetworkMode)(nil)).Elem()
+
+type NetworkModePtrInput interface {
+	pulumi.Input
+
+	ToNetworkModePtrOutput() NetworkModePtrOutput
+	ToNetworkModePtrOutputWithContext(context.Context) NetworkModePtrOutput
+}
+
+type networkModePtr string
+
+func NetworkModePtr(v string) NetworkModePtrInput {
+	return (*networkModePtr)(&v)
+}
+
+func (*networkModePtr) ElementType() reflect.Type {
+	return networkModePtrType
+}
+
+func (in *networkModePtr) ToNetworkModePtrOutput() NetworkModePtrOutput {
+	return pulumi.ToOutput(in).(NetworkModePtrOutput)
+}
+
+func (in *networkModePtr) ToNetworkModePtrOutputWithContext(ctx context.Context) NetworkModePtrOutput {
+	return pulumi.ToOutputWithContext(ctx, in).(NetworkModePtrOutput)
+}
+
 // Whether a guest runs.
 type PowerState string
 
@@ -2190,6 +2360,176 @@ func (in *rootDiskModePtr) ToRootDiskModePtrOutputWithContext(ctx context.Contex
 	return pulumi.ToOutputWithContext(ctx, in).(RootDiskModePtrOutput)
 }
 
+// What holds a pool's disks.
+type StoragePoolType string
+
+const (
+	StoragePoolTypeDir = StoragePoolType("DIR")
+	StoragePoolTypeNfs = StoragePoolType("NFS")
+	StoragePoolTypeLvm = StoragePoolType("LVM")
+	StoragePoolTypeRbd = StoragePoolType("RBD")
+)
+
+func (StoragePoolType) ElementType() reflect.Type {
+	return reflect.TypeOf((*StoragePoolType)(nil)).Elem()
+}
+
+func (e StoragePoolType) ToStoragePoolTypeOutput() StoragePoolTypeOutput {
+	return pulumi.ToOutput(e).(StoragePoolTypeOutput)
+}
+
+func (e StoragePoolType) ToStoragePoolTypeOutputWithContext(ctx context.Context) StoragePoolTypeOutput {
+	return pulumi.ToOutputWithContext(ctx, e).(StoragePoolTypeOutput)
+}
+
+func (e StoragePoolType) ToStoragePoolTypePtrOutput() StoragePoolTypePtrOutput {
+	return e.ToStoragePoolTypePtrOutputWithContext(context.Background())
+}
+
+func (e StoragePoolType) ToStoragePoolTypePtrOutputWithContext(ctx context.Context) StoragePoolTypePtrOutput {
+	return StoragePoolType(e).ToStoragePoolTypeOutputWithContext(ctx).ToStoragePoolTypePtrOutputWithContext(ctx)
+}
+
+func (e StoragePoolType) ToStringOutput() pulumi.StringOutput {
+	return pulumi.ToOutput(pulumi.String(e)).(pulumi.StringOutput)
+}
+
+func (e StoragePoolType) ToStringOutputWithContext(ctx context.Context) pulumi.StringOutput {
+	return pulumi.ToOutputWithContext(ctx, pulumi.String(e)).(pulumi.StringOutput)
+}
+
+func (e StoragePoolType) ToStringPtrOutput() pulumi.StringPtrOutput {
+	return pulumi.String(e).ToStringPtrOutputWithContext(context.Background())
+}
+
+func (e StoragePoolType) ToStringPtrOutputWithContext(ctx context.Context) pulumi.StringPtrOutput {
+	return pulumi.String(e).ToStringOutputWithContext(ctx).ToStringPtrOutputWithContext(ctx)
+}
+
+type StoragePoolTypeOutput struct{ *pulumi.OutputState }
+
+func (StoragePoolTypeOutput) ElementType() reflect.Type {
+	return reflect.TypeOf((*StoragePoolType)(nil)).Elem()
+}
+
+func (o StoragePoolTypeOutput) ToStoragePoolTypeOutput() StoragePoolTypeOutput {
+	return o
+}
+
+func (o StoragePoolTypeOutput) ToStoragePoolTypeOutputWithContext(ctx context.Context) StoragePoolTypeOutput {
+	return o
+}
+
+func (o StoragePoolTypeOutput) ToStoragePoolTypePtrOutput() StoragePoolTypePtrOutput {
+	return o.ToStoragePoolTypePtrOutputWithContext(context.Background())
+}
+
+func (o StoragePoolTypeOutput) ToStoragePoolTypePtrOutputWithContext(ctx context.Context) StoragePoolTypePtrOutput {
+	return o.ApplyTWithContext(ctx, func(_ context.Context, v StoragePoolType) *StoragePoolType {
+		return &v
+	}).(StoragePoolTypePtrOutput)
+}
+
+func (o StoragePoolTypeOutput) ToStringOutput() pulumi.StringOutput {
+	return o.ToStringOutputWithContext(context.Background())
+}
+
+func (o StoragePoolTypeOutput) ToStringOutputWithContext(ctx context.Context) pulumi.StringOutput {
+	return o.ApplyTWithContext(ctx, func(_ context.Context, e StoragePoolType) string {
+		return string(e)
+	}).(pulumi.StringOutput)
+}
+
+func (o StoragePoolTypeOutput) ToStringPtrOutput() pulumi.StringPtrOutput {
+	return o.ToStringPtrOutputWithContext(context.Background())
+}
+
+func (o StoragePoolTypeOutput) ToStringPtrOutputWithContext(ctx context.Context) pulumi.StringPtrOutput {
+	return o.ApplyTWithContext(ctx, func(_ context.Context, e StoragePoolType) *string {
+		v := string(e)
+		return &v
+	}).(pulumi.StringPtrOutput)
+}
+
+type StoragePoolTypePtrOutput struct{ *pulumi.OutputState }
+
+func (StoragePoolTypePtrOutput) ElementType() reflect.Type {
+	return reflect.TypeOf((**StoragePoolType)(nil)).Elem()
+}
+
+func (o StoragePoolTypePtrOutput) ToStoragePoolTypePtrOutput() StoragePoolTypePtrOutput {
+	return o
+}
+
+func (o StoragePoolTypePtrOutput) ToStoragePoolTypePtrOutputWithContext(ctx context.Context) StoragePoolTypePtrOutput {
+	return o
+}
+
+func (o StoragePoolTypePtrOutput) Elem() StoragePoolTypeOutput {
+	return o.ApplyT(func(v *StoragePoolType) StoragePoolType {
+		if v != nil {
+			return *v
+		}
+		var ret StoragePoolType
+		return ret
+	}).(StoragePoolTypeOutput)
+}
+
+func (o StoragePoolTypePtrOutput) ToStringPtrOutput() pulumi.StringPtrOutput {
+	return o.ToStringPtrOutputWithContext(context.Background())
+}
+
+func (o StoragePoolTypePtrOutput) ToStringPtrOutputWithContext(ctx context.Context) pulumi.StringPtrOutput {
+	return o.ApplyTWithContext(ctx, func(_ context.Context, e *StoragePoolType) *string {
+		if e == nil {
+			return nil
+		}
+		v := string(*e)
+		return &v
+	}).(pulumi.StringPtrOutput)
+}
+
+// StoragePoolTypeInput is an input type that accepts values of the StoragePoolType enum
+// A concrete instance of `StoragePoolTypeInput` can be one of the following:
+//
+//	StoragePoolTypeDir
+//	StoragePoolTypeNfs
+//	StoragePoolTypeLvm
+//	StoragePoolTypeRbd
+type StoragePoolTypeInput interface {
+	pulumi.Input
+
+	ToStoragePoolTypeOutput() StoragePoolTypeOutput
+	ToStoragePoolTypeOutputWithContext(context.Context) StoragePoolTypeOutput
+}
+
+var storagePoolTypePtrType = reflect.TypeOf((**StoragePoolType)(nil)).Elem()
+
+type StoragePoolTypePtrInput interface {
+	pulumi.Input
+
+	ToStoragePoolTypePtrOutput() StoragePoolTypePtrOutput
+	ToStoragePoolTypePtrOutputWithContext(context.Context) StoragePoolTypePtrOutput
+}
+
+type storagePoolTypePtr string
+
+func StoragePoolTypePtr(v string) StoragePoolTypePtrInput {
+	return (*storagePoolTypePtr)(&v)
+}
+
+func (*storagePoolTypePtr) ElementType() reflect.Type {
+	return storagePoolTypePtrType
+}
+
+func (in *storagePoolTypePtr) ToStoragePoolTypePtrOutput() StoragePoolTypePtrOutput {
+	return pulumi.ToOutput(in).(StoragePoolTypePtrOutput)
+}
+
+func (in *storagePoolTypePtr) ToStoragePoolTypePtrOutputWithContext(ctx context.Context) StoragePoolTypePtrOutput {
+	return pulumi.ToOutputWithContext(ctx, in).(StoragePoolTypePtrOutput)
+}
+
 // How a change of user data is made.
 type UserDataUpdatePolicy string
 
@@ -2358,6 +2698,172 @@ func (in *userDataUpdatePolicyPtr) ToUserDataUpdatePolicyPtrOutputWithContext(ct
 	return pulumi.ToOutputWithContext(ctx, in).(UserDataUpdatePolicyPtrOutput)
 }
 
+// What a volume holds. `BLOCK` is a disk for virtual machines, and `FILESYSTEM` a mount for containers.
+type VolumeContentType string
+
+const (
+	VolumeContentTypeBlock      = VolumeContentType("BLOCK")
+	VolumeContentTypeFilesystem = VolumeContentType("FILESYSTEM")
+)
+
+func (VolumeContentType) ElementType() reflect.Type {
+	return reflect.TypeOf((*VolumeContentType)(nil)).Elem()
+}
+
+func (e VolumeContentType) ToVolumeContentTypeOutput() VolumeContentTypeOutput {
+	return pulumi.ToOutput(e).(VolumeContentTypeOutput)
+}
+
+func (e VolumeContentType) ToVolumeContentTypeOutputWithContext(ctx context.Context) VolumeContentTypeOutput {
+	return pulumi.ToOutputWithContext(ctx, e).(VolumeContentTypeOutput)
+}
+
+func (e VolumeContentType) ToVolumeContentTypePtrOutput() VolumeContentTypePtrOutput {
+	return e.ToVolumeContentTypePtrOutputWithContext(context.Background())
+}
+
+func (e VolumeContentType) ToVolumeContentTypePtrOutputWithContext(ctx context.Context) VolumeContentTypePtrOutput {
+	return VolumeContentType(e).ToVolumeContentTypeOutputWithContext(ctx).ToVolumeContentTypePtrOutputWithContext(ctx)
+}
+
+func (e VolumeContentType) ToStringOutput() pulumi.StringOutput {
+	return pulumi.ToOutput(pulumi.String(e)).(pulumi.StringOutput)
+}
+
+func (e VolumeContentType) ToStringOutputWithContext(ctx context.Context) pulumi.StringOutput {
+	return pulumi.ToOutputWithContext(ctx, pulumi.String(e)).(pulumi.StringOutput)
+}
+
+func (e VolumeContentType) ToStringPtrOutput() pulumi.StringPtrOutput {
+	return pulumi.String(e).ToStringPtrOutputWithContext(context.Background())
+}
+
+func (e VolumeContentType) ToStringPtrOutputWithContext(ctx context.Context) pulumi.StringPtrOutput {
+	return pulumi.String(e).ToStringOutputWithContext(ctx).ToStringPtrOutputWithContext(ctx)
+}
+
+type VolumeContentTypeOutput struct{ *pulumi.OutputState }
+
+func (VolumeContentTypeOutput) ElementType() reflect.Type {
+	return reflect.TypeOf((*VolumeContentType)(nil)).Elem()
+}
+
+func (o VolumeContentTypeOutput) ToVolumeContentTypeOutput() VolumeContentTypeOutput {
+	return o
+}
+
+func (o VolumeContentTypeOutput) ToVolumeContentTypeOutputWithContext(ctx context.Context) VolumeContentTypeOutput {
+	return o
+}
+
+func (o VolumeContentTypeOutput) ToVolumeContentTypePtrOutput() VolumeContentTypePtrOutput {
+	return o.ToVolumeContentTypePtrOutputWithContext(context.Background())
+}
+
+func (o VolumeContentTypeOutput) ToVolumeContentTypePtrOutputWithContext(ctx context.Context) VolumeContentTypePtrOutput {
+	return o.ApplyTWithContext(ctx, func(_ context.Context, v VolumeContentType) *VolumeContentType {
+		return &v
+	}).(VolumeContentTypePtrOutput)
+}
+
+func (o VolumeContentTypeOutput) ToStringOutput() pulumi.StringOutput {
+	return o.ToStringOutputWithContext(context.Background())
+}
+
+func (o VolumeContentTypeOutput) ToStringOutputWithContext(ctx context.Context) pulumi.StringOutput {
+	return o.ApplyTWithContext(ctx, func(_ context.Context, e VolumeContentType) string {
+		return string(e)
+	}).(pulumi.StringOutput)
+}
+
+func (o VolumeContentTypeOutput) ToStringPtrOutput() pulumi.StringPtrOutput {
+	return o.ToStringPtrOutputWithContext(context.Background())
+}
+
+func (o VolumeContentTypeOutput) ToStringPtrOutputWithContext(ctx context.Context) pulumi.StringPtrOutput {
+	return o.ApplyTWithContext(ctx, func(_ context.Context, e VolumeContentType) *string {
+		v := string(e)
+		return &v
+	}).(pulumi.StringPtrOutput)
+}
+
+type VolumeContentTypePtrOutput struct{ *pulumi.OutputState }
+
+func (VolumeContentTypePtrOutput) ElementType() reflect.Type {
+	return reflect.TypeOf((**VolumeContentType)(nil)).Elem()
+}
+
+func (o VolumeContentTypePtrOutput) ToVolumeContentTypePtrOutput() VolumeContentTypePtrOutput {
+	return o
+}
+
+func (o VolumeContentTypePtrOutput) ToVolumeContentTypePtrOutputWithContext(ctx context.Context) VolumeContentTypePtrOutput {
+	return o
+}
+
+func (o VolumeContentTypePtrOutput) Elem() VolumeContentTypeOutput {
+	return o.ApplyT(func(v *VolumeContentType) VolumeContentType {
+		if v != nil {
+			return *v
+		}
+		var ret VolumeContentType
+		return ret
+	}).(VolumeContentTypeOutput)
+}
+
+func (o VolumeContentTypePtrOutput) ToStringPtrOutput() pulumi.StringPtrOutput {
+	return o.ToStringPtrOutputWithContext(context.Background())
+}
+
+func (o VolumeContentTypePtrOutput) ToStringPtrOutputWithContext(ctx context.Context) pulumi.StringPtrOutput {
+	return o.ApplyTWithContext(ctx, func(_ context.Context, e *VolumeContentType) *string {
+		if e == nil {
+			return nil
+		}
+		v := string(*e)
+		return &v
+	}).(pulumi.StringPtrOutput)
+}
+
+// VolumeContentTypeInput is an input type that accepts values of the VolumeContentType enum
+// A concrete instance of `VolumeContentTypeInput` can be one of the following:
+//
+//	VolumeContentTypeBlock
+//	VolumeContentTypeFilesystem
+type VolumeContentTypeInput interface {
+	pulumi.Input
+
+	ToVolumeContentTypeOutput() VolumeContentTypeOutput
+	ToVolumeContentTypeOutputWithContext(context.Context) VolumeContentTypeOutput
+}
+
+var volumeContentTypePtrType = reflect.TypeOf((**VolumeContentType)(nil)).Elem()
+
+type VolumeContentTypePtrInput interface {
+	pulumi.Input
+
+	ToVolumeContentTypePtrOutput() VolumeContentTypePtrOutput
+	ToVolumeContentTypePtrOutputWithContext(context.Context) VolumeContentTypePtrOutput
+}
+
+type volumeContentTypePtr string
+
+func VolumeContentTypePtr(v string) VolumeContentTypePtrInput {
+	return (*volumeContentTypePtr)(&v)
+}
+
+func (*volumeContentTypePtr) ElementType() reflect.Type {
+	return volumeContentTypePtrType
+}
+
+func (in *volumeContentTypePtr) ToVolumeContentTypePtrOutput() VolumeContentTypePtrOutput {
+	return pulumi.ToOutput(in).(VolumeContentTypePtrOutput)
+}
+
+func (in *volumeContentTypePtr) ToVolumeContentTypePtrOutputWithContext(ctx context.Context) VolumeContentTypePtrOutput {
+	return pulumi.ToOutputWithContext(ctx, in).(VolumeContentTypePtrOutput)
+}
+
 func init() {
 	pulumi.RegisterInputType(reflect.TypeOf((*BackingStoreInput)(nil)).Elem(), BackingStore("DIR"))
 	pulumi.RegisterInputType(reflect.TypeOf((*BackingStorePtrInput)(nil)).Elem(), BackingStore("DIR"))
@@ -2381,12 +2887,18 @@ func init() {
 	pulumi.RegisterInputType(reflect.TypeOf((*ImageUpdatePolicyPtrInput)(nil)).Elem(), ImageUpdatePolicy("REBUILD"))
 	pulumi.RegisterInputType(reflect.TypeOf((*ImpactInput)(nil)).Elem(), Impact("LIVE"))
 	pulumi.RegisterInputType(reflect.TypeOf((*ImpactPtrInput)(nil)).Elem(), Impact("LIVE"))
+	pulumi.RegisterInputType(reflect.TypeOf((*NetworkModeInput)(nil)).Elem(), NetworkMode("NAT"))
+	pulumi.RegisterInputType(reflect.TypeOf((*NetworkModePtrInput)(nil)).Elem(), NetworkMode("NAT"))
 	pulumi.RegisterInputType(reflect.TypeOf((*PowerStateInput)(nil)).Elem(), PowerState("RUNNING"))
 	pulumi.RegisterInputType(reflect.TypeOf((*PowerStatePtrInput)(nil)).Elem(), PowerState("RUNNING"))
 	pulumi.RegisterInputType(reflect.TypeOf((*RootDiskModeInput)(nil)).Elem(), RootDiskMode("LINKED"))
 	pulumi.RegisterInputType(reflect.TypeOf((*RootDiskModePtrInput)(nil)).Elem(), RootDiskMode("LINKED"))
+	pulumi.RegisterInputType(reflect.TypeOf((*StoragePoolTypeInput)(nil)).Elem(), StoragePoolType("DIR"))
+	pulumi.RegisterInputType(reflect.TypeOf((*StoragePoolTypePtrInput)(nil)).Elem(), StoragePoolType("DIR"))
 	pulumi.RegisterInputType(reflect.TypeOf((*UserDataUpdatePolicyInput)(nil)).Elem(), UserDataUpdatePolicy("REPLACE"))
 	pulumi.RegisterInputType(reflect.TypeOf((*UserDataUpdatePolicyPtrInput)(nil)).Elem(), UserDataUpdatePolicy("REPLACE"))
+	pulumi.RegisterInputType(reflect.TypeOf((*VolumeContentTypeInput)(nil)).Elem(), VolumeContentType("BLOCK"))
+	pulumi.RegisterInputType(reflect.TypeOf((*VolumeContentTypePtrInput)(nil)).Elem(), VolumeContentType("BLOCK"))
 	pulumi.RegisterOutputType(BackingStoreOutput{})
 	pulumi.RegisterOutputType(BackingStorePtrOutput{})
 	pulumi.RegisterOutputType(DiskDeletionPolicyOutput{})
@@ -2409,10 +2921,16 @@ func init() {
 	pulumi.RegisterOutputType(ImageUpdatePolicyPtrOutput{})
 	pulumi.RegisterOutputType(ImpactOutput{})
 	pulumi.RegisterOutputType(ImpactPtrOutput{})
+	pulumi.RegisterOutputType(NetworkModeOutput{})
+	pulumi.RegisterOutputType(NetworkModePtrOutput{})
 	pulumi.RegisterOutputType(PowerStateOutput{})
 	pulumi.RegisterOutputType(PowerStatePtrOutput{})
 	pulumi.RegisterOutputType(RootDiskModeOutput{})
 	pulumi.RegisterOutputType(RootDiskModePtrOutput{})
+	pulumi.RegisterOutputType(StoragePoolTypeOutput{})
+	pulumi.RegisterOutputType(StoragePoolTypePtrOutput{})
 	pulumi.RegisterOutputType(UserDataUpdatePolicyOutput{})
 	pulumi.RegisterOutputType(UserDataUpdatePolicyPtrOutput{})
+	pulumi.RegisterOutputType(VolumeContentTypeOutput{})
+	pulumi.RegisterOutputType(VolumeContentTypePtrOutput{})
 }

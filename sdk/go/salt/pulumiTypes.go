@@ -119,10 +119,12 @@ func (o CatalogFlavorArrayOutput) Index(i pulumi.IntInput) CatalogFlavorOutput {
 type ContainerMount struct {
 	// Whether the container may only read it. By default false.
 	ReadOnly *bool `pulumi:"readOnly"`
-	// Its path on the host.
-	Source string `pulumi:"source"`
+	// Its path on the host. Give this or `volume`.
+	Source *string `pulumi:"source"`
 	// Its path in the container.
 	Target string `pulumi:"target"`
+	// The id of a `Volume` whose `contentType` is `FILESYSTEM`.
+	Volume *string `pulumi:"volume"`
 }
 
 // ContainerMountInput is an input type that accepts ContainerMountArgs and ContainerMountOutput values.
@@ -140,10 +142,12 @@ type ContainerMountInput interface {
 type ContainerMountArgs struct {
 	// Whether the container may only read it. By default false.
 	ReadOnly pulumi.BoolPtrInput `pulumi:"readOnly"`
-	// Its path on the host.
-	Source pulumi.StringInput `pulumi:"source"`
+	// Its path on the host. Give this or `volume`.
+	Source pulumi.StringPtrInput `pulumi:"source"`
 	// Its path in the container.
 	Target pulumi.StringInput `pulumi:"target"`
+	// The id of a `Volume` whose `contentType` is `FILESYSTEM`.
+	Volume pulumi.StringPtrInput `pulumi:"volume"`
 }
 
 func (ContainerMountArgs) ElementType() reflect.Type {
@@ -203,14 +207,19 @@ func (o ContainerMountOutput) ReadOnly() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v ContainerMount) *bool { return v.ReadOnly }).(pulumi.BoolPtrOutput)
 }
 
-// Its path on the host.
-func (o ContainerMountOutput) Source() pulumi.StringOutput {
-	return o.ApplyT(func(v ContainerMount) string { return v.Source }).(pulumi.StringOutput)
+// Its path on the host. Give this or `volume`.
+func (o ContainerMountOutput) Source() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v ContainerMount) *string { return v.Source }).(pulumi.StringPtrOutput)
 }
 
 // Its path in the container.
 func (o ContainerMountOutput) Target() pulumi.StringOutput {
 	return o.ApplyT(func(v ContainerMount) string { return v.Target }).(pulumi.StringOutput)
+}
+
+// The id of a `Volume` whose `contentType` is `FILESYSTEM`.
+func (o ContainerMountOutput) Volume() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v ContainerMount) *string { return v.Volume }).(pulumi.StringPtrOutput)
 }
 
 type ContainerMountArrayOutput struct{ *pulumi.OutputState }
@@ -2981,6 +2990,343 @@ func (o GuestPlacementPtrOutput) Together() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
+// The addresses that guests get.
+type NetworkAddressRange struct {
+	// The last.
+	End string `pulumi:"end"`
+	// The first.
+	Start string `pulumi:"start"`
+}
+
+// NetworkAddressRangeInput is an input type that accepts NetworkAddressRangeArgs and NetworkAddressRangeOutput values.
+// You can construct a concrete instance of `NetworkAddressRangeInput` via:
+//
+//	NetworkAddressRangeArgs{...}
+type NetworkAddressRangeInput interface {
+	pulumi.Input
+
+	ToNetworkAddressRangeOutput() NetworkAddressRangeOutput
+	ToNetworkAddressRangeOutputWithContext(context.Context) NetworkAddressRangeOutput
+}
+
+// The addresses that guests get.
+type NetworkAddressRangeArgs struct {
+	// The last.
+	End pulumi.StringInput `pulumi:"end"`
+	// The first.
+	Start pulumi.StringInput `pulumi:"start"`
+}
+
+func (NetworkAddressRangeArgs) ElementType() reflect.Type {
+	return reflect.TypeOf((*NetworkAddressRange)(nil)).Elem()
+}
+
+func (i NetworkAddressRangeArgs) ToNetworkAddressRangeOutput() NetworkAddressRangeOutput {
+	return i.ToNetworkAddressRangeOutputWithContext(context.Background())
+}
+
+func (i NetworkAddressRangeArgs) ToNetworkAddressRangeOutputWithContext(ctx context.Context) NetworkAddressRangeOutput {
+	return pulumi.ToOutputWithContext(ctx, i).(NetworkAddressRangeOutput)
+}
+
+func (i NetworkAddressRangeArgs) ToNetworkAddressRangePtrOutput() NetworkAddressRangePtrOutput {
+	return i.ToNetworkAddressRangePtrOutputWithContext(context.Background())
+}
+
+func (i NetworkAddressRangeArgs) ToNetworkAddressRangePtrOutputWithContext(ctx context.Context) NetworkAddressRangePtrOutput {
+	return pulumi.ToOutputWithContext(ctx, i).(NetworkAddressRangeOutput).ToNetworkAddressRangePtrOutputWithContext(ctx)
+}
+
+// NetworkAddressRangePtrInput is an input type that accepts NetworkAddressRangeArgs, NetworkAddressRangePtr and NetworkAddressRangePtrOutput values.
+// You can construct a concrete instance of `NetworkAddressRangePtrInput` via:
+//
+//	        NetworkAddressRangeArgs{...}
+//
+//	or:
+//
+//	        nil
+type NetworkAddressRangePtrInput interface {
+	pulumi.Input
+
+	ToNetworkAddressRangePtrOutput() NetworkAddressRangePtrOutput
+	ToNetworkAddressRangePtrOutputWithContext(context.Context) NetworkAddressRangePtrOutput
+}
+
+type networkAddressRangePtrType NetworkAddressRangeArgs
+
+func NetworkAddressRangePtr(v *NetworkAddressRangeArgs) NetworkAddressRangePtrInput {
+	return (*networkAddressRangePtrType)(v)
+}
+
+func (*networkAddressRangePtrType) ElementType() reflect.Type {
+	return reflect.TypeOf((**NetworkAddressRange)(nil)).Elem()
+}
+
+func (i *networkAddressRangePtrType) ToNetworkAddressRangePtrOutput() NetworkAddressRangePtrOutput {
+	return i.ToNetworkAddressRangePtrOutputWithContext(context.Background())
+}
+
+func (i *networkAddressRangePtrType) ToNetworkAddressRangePtrOutputWithContext(ctx context.Context) NetworkAddressRangePtrOutput {
+	return pulumi.ToOutputWithContext(ctx, i).(NetworkAddressRangePtrOutput)
+}
+
+// The addresses that guests get.
+type NetworkAddressRangeOutput struct{ *pulumi.OutputState }
+
+func (NetworkAddressRangeOutput) ElementType() reflect.Type {
+	return reflect.TypeOf((*NetworkAddressRange)(nil)).Elem()
+}
+
+func (o NetworkAddressRangeOutput) ToNetworkAddressRangeOutput() NetworkAddressRangeOutput {
+	return o
+}
+
+func (o NetworkAddressRangeOutput) ToNetworkAddressRangeOutputWithContext(ctx context.Context) NetworkAddressRangeOutput {
+	return o
+}
+
+func (o NetworkAddressRangeOutput) ToNetworkAddressRangePtrOutput() NetworkAddressRangePtrOutput {
+	return o.ToNetworkAddressRangePtrOutputWithContext(context.Background())
+}
+
+func (o NetworkAddressRangeOutput) ToNetworkAddressRangePtrOutputWithContext(ctx context.Context) NetworkAddressRangePtrOutput {
+	return o.ApplyTWithContext(ctx, func(_ context.Context, v NetworkAddressRange) *NetworkAddressRange {
+		return &v
+	}).(NetworkAddressRangePtrOutput)
+}
+
+// The last.
+func (o NetworkAddressRangeOutput) End() pulumi.StringOutput {
+	return o.ApplyT(func(v NetworkAddressRange) string { return v.End }).(pulumi.StringOutput)
+}
+
+// The first.
+func (o NetworkAddressRangeOutput) Start() pulumi.StringOutput {
+	return o.ApplyT(func(v NetworkAddressRange) string { return v.Start }).(pulumi.StringOutput)
+}
+
+type NetworkAddressRangePtrOutput struct{ *pulumi.OutputState }
+
+func (NetworkAddressRangePtrOutput) ElementType() reflect.Type {
+	return reflect.TypeOf((**NetworkAddressRange)(nil)).Elem()
+}
+
+func (o NetworkAddressRangePtrOutput) ToNetworkAddressRangePtrOutput() NetworkAddressRangePtrOutput {
+	return o
+}
+
+func (o NetworkAddressRangePtrOutput) ToNetworkAddressRangePtrOutputWithContext(ctx context.Context) NetworkAddressRangePtrOutput {
+	return o
+}
+
+func (o NetworkAddressRangePtrOutput) Elem() NetworkAddressRangeOutput {
+	return o.ApplyT(func(v *NetworkAddressRange) NetworkAddressRange {
+		if v != nil {
+			return *v
+		}
+		var ret NetworkAddressRange
+		return ret
+	}).(NetworkAddressRangeOutput)
+}
+
+// The last.
+func (o NetworkAddressRangePtrOutput) End() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v *NetworkAddressRange) *string {
+		if v == nil {
+			return nil
+		}
+		return &v.End
+	}).(pulumi.StringPtrOutput)
+}
+
+// The first.
+func (o NetworkAddressRangePtrOutput) Start() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v *NetworkAddressRange) *string {
+		if v == nil {
+			return nil
+		}
+		return &v.Start
+	}).(pulumi.StringPtrOutput)
+}
+
+// How a host reaches Ceph.
+type StoragePoolCeph struct {
+	// That user's key.
+	Key *string `pulumi:"key"`
+	// The monitors' addresses.
+	Monitors []string `pulumi:"monitors"`
+	// The Ceph user, without `client.`.
+	Username *string `pulumi:"username"`
+}
+
+// StoragePoolCephInput is an input type that accepts StoragePoolCephArgs and StoragePoolCephOutput values.
+// You can construct a concrete instance of `StoragePoolCephInput` via:
+//
+//	StoragePoolCephArgs{...}
+type StoragePoolCephInput interface {
+	pulumi.Input
+
+	ToStoragePoolCephOutput() StoragePoolCephOutput
+	ToStoragePoolCephOutputWithContext(context.Context) StoragePoolCephOutput
+}
+
+// How a host reaches Ceph.
+type StoragePoolCephArgs struct {
+	// That user's key.
+	Key pulumi.StringPtrInput `pulumi:"key"`
+	// The monitors' addresses.
+	Monitors pulumi.StringArrayInput `pulumi:"monitors"`
+	// The Ceph user, without `client.`.
+	Username pulumi.StringPtrInput `pulumi:"username"`
+}
+
+func (StoragePoolCephArgs) ElementType() reflect.Type {
+	return reflect.TypeOf((*StoragePoolCeph)(nil)).Elem()
+}
+
+func (i StoragePoolCephArgs) ToStoragePoolCephOutput() StoragePoolCephOutput {
+	return i.ToStoragePoolCephOutputWithContext(context.Background())
+}
+
+func (i StoragePoolCephArgs) ToStoragePoolCephOutputWithContext(ctx context.Context) StoragePoolCephOutput {
+	return pulumi.ToOutputWithContext(ctx, i).(StoragePoolCephOutput)
+}
+
+func (i StoragePoolCephArgs) ToStoragePoolCephPtrOutput() StoragePoolCephPtrOutput {
+	return i.ToStoragePoolCephPtrOutputWithContext(context.Background())
+}
+
+func (i StoragePoolCephArgs) ToStoragePoolCephPtrOutputWithContext(ctx context.Context) StoragePoolCephPtrOutput {
+	return pulumi.ToOutputWithContext(ctx, i).(StoragePoolCephOutput).ToStoragePoolCephPtrOutputWithContext(ctx)
+}
+
+// StoragePoolCephPtrInput is an input type that accepts StoragePoolCephArgs, StoragePoolCephPtr and StoragePoolCephPtrOutput values.
+// You can construct a concrete instance of `StoragePoolCephPtrInput` via:
+//
+//	        StoragePoolCephArgs{...}
+//
+//	or:
+//
+//	        nil
+type StoragePoolCephPtrInput interface {
+	pulumi.Input
+
+	ToStoragePoolCephPtrOutput() StoragePoolCephPtrOutput
+	ToStoragePoolCephPtrOutputWithContext(context.Context) StoragePoolCephPtrOutput
+}
+
+type storagePoolCephPtrType StoragePoolCephArgs
+
+func StoragePoolCephPtr(v *StoragePoolCephArgs) StoragePoolCephPtrInput {
+	return (*storagePoolCephPtrType)(v)
+}
+
+func (*storagePoolCephPtrType) ElementType() reflect.Type {
+	return reflect.TypeOf((**StoragePoolCeph)(nil)).Elem()
+}
+
+func (i *storagePoolCephPtrType) ToStoragePoolCephPtrOutput() StoragePoolCephPtrOutput {
+	return i.ToStoragePoolCephPtrOutputWithContext(context.Background())
+}
+
+func (i *storagePoolCephPtrType) ToStoragePoolCephPtrOutputWithContext(ctx context.Context) StoragePoolCephPtrOutput {
+	return pulumi.ToOutputWithContext(ctx, i).(StoragePoolCephPtrOutput)
+}
+
+// How a host reaches Ceph.
+type StoragePoolCephOutput struct{ *pulumi.OutputState }
+
+func (StoragePoolCephOutput) ElementType() reflect.Type {
+	return reflect.TypeOf((*StoragePoolCeph)(nil)).Elem()
+}
+
+func (o StoragePoolCephOutput) ToStoragePoolCephOutput() StoragePoolCephOutput {
+	return o
+}
+
+func (o StoragePoolCephOutput) ToStoragePoolCephOutputWithContext(ctx context.Context) StoragePoolCephOutput {
+	return o
+}
+
+func (o StoragePoolCephOutput) ToStoragePoolCephPtrOutput() StoragePoolCephPtrOutput {
+	return o.ToStoragePoolCephPtrOutputWithContext(context.Background())
+}
+
+func (o StoragePoolCephOutput) ToStoragePoolCephPtrOutputWithContext(ctx context.Context) StoragePoolCephPtrOutput {
+	return o.ApplyTWithContext(ctx, func(_ context.Context, v StoragePoolCeph) *StoragePoolCeph {
+		return &v
+	}).(StoragePoolCephPtrOutput)
+}
+
+// That user's key.
+func (o StoragePoolCephOutput) Key() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v StoragePoolCeph) *string { return v.Key }).(pulumi.StringPtrOutput)
+}
+
+// The monitors' addresses.
+func (o StoragePoolCephOutput) Monitors() pulumi.StringArrayOutput {
+	return o.ApplyT(func(v StoragePoolCeph) []string { return v.Monitors }).(pulumi.StringArrayOutput)
+}
+
+// The Ceph user, without `client.`.
+func (o StoragePoolCephOutput) Username() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v StoragePoolCeph) *string { return v.Username }).(pulumi.StringPtrOutput)
+}
+
+type StoragePoolCephPtrOutput struct{ *pulumi.OutputState }
+
+func (StoragePoolCephPtrOutput) ElementType() reflect.Type {
+	return reflect.TypeOf((**StoragePoolCeph)(nil)).Elem()
+}
+
+func (o StoragePoolCephPtrOutput) ToStoragePoolCephPtrOutput() StoragePoolCephPtrOutput {
+	return o
+}
+
+func (o StoragePoolCephPtrOutput) ToStoragePoolCephPtrOutputWithContext(ctx context.Context) StoragePoolCephPtrOutput {
+	return o
+}
+
+func (o StoragePoolCephPtrOutput) Elem() StoragePoolCephOutput {
+	return o.ApplyT(func(v *StoragePoolCeph) StoragePoolCeph {
+		if v != nil {
+			return *v
+		}
+		var ret StoragePoolCeph
+		return ret
+	}).(StoragePoolCephOutput)
+}
+
+// That user's key.
+func (o StoragePoolCephPtrOutput) Key() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v *StoragePoolCeph) *string {
+		if v == nil {
+			return nil
+		}
+		return v.Key
+	}).(pulumi.StringPtrOutput)
+}
+
+// The monitors' addresses.
+func (o StoragePoolCephPtrOutput) Monitors() pulumi.StringArrayOutput {
+	return o.ApplyT(func(v *StoragePoolCeph) []string {
+		if v == nil {
+			return nil
+		}
+		return v.Monitors
+	}).(pulumi.StringArrayOutput)
+}
+
+// The Ceph user, without `client.`.
+func (o StoragePoolCephPtrOutput) Username() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v *StoragePoolCeph) *string {
+		if v == nil {
+			return nil
+		}
+		return v.Username
+	}).(pulumi.StringPtrOutput)
+}
+
 // A data disk. It survives every rebuild.
 type VirtualMachineDisk struct {
 	// Whether its data is kept when it is removed or its machine is deleted. By default `RETAIN`.
@@ -2993,6 +3339,8 @@ type VirtualMachineDisk struct {
 	Size *string `pulumi:"size"`
 	// The pool to make it in. By default the root disk's.
 	StoragePool *string `pulumi:"storagePool"`
+	// The id of a `Volume`, which outlives the machine and passes to its replacement.
+	Volume *string `pulumi:"volume"`
 }
 
 // VirtualMachineDiskInput is an input type that accepts VirtualMachineDiskArgs and VirtualMachineDiskOutput values.
@@ -3018,6 +3366,8 @@ type VirtualMachineDiskArgs struct {
 	Size pulumi.StringPtrInput `pulumi:"size"`
 	// The pool to make it in. By default the root disk's.
 	StoragePool pulumi.StringPtrInput `pulumi:"storagePool"`
+	// The id of a `Volume`, which outlives the machine and passes to its replacement.
+	Volume pulumi.StringPtrInput `pulumi:"volume"`
 }
 
 func (VirtualMachineDiskArgs) ElementType() reflect.Type {
@@ -3097,6 +3447,11 @@ func (o VirtualMachineDiskOutput) StoragePool() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v VirtualMachineDisk) *string { return v.StoragePool }).(pulumi.StringPtrOutput)
 }
 
+// The id of a `Volume`, which outlives the machine and passes to its replacement.
+func (o VirtualMachineDiskOutput) Volume() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v VirtualMachineDisk) *string { return v.Volume }).(pulumi.StringPtrOutput)
+}
+
 type VirtualMachineDiskArrayOutput struct{ *pulumi.OutputState }
 
 func (VirtualMachineDiskArrayOutput) ElementType() reflect.Type {
@@ -3148,6 +3503,10 @@ func init() {
 	pulumi.RegisterInputType(reflect.TypeOf((*GuestNicArrayInput)(nil)).Elem(), GuestNicArray{})
 	pulumi.RegisterInputType(reflect.TypeOf((*GuestPlacementInput)(nil)).Elem(), GuestPlacementArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*GuestPlacementPtrInput)(nil)).Elem(), GuestPlacementArgs{})
+	pulumi.RegisterInputType(reflect.TypeOf((*NetworkAddressRangeInput)(nil)).Elem(), NetworkAddressRangeArgs{})
+	pulumi.RegisterInputType(reflect.TypeOf((*NetworkAddressRangePtrInput)(nil)).Elem(), NetworkAddressRangeArgs{})
+	pulumi.RegisterInputType(reflect.TypeOf((*StoragePoolCephInput)(nil)).Elem(), StoragePoolCephArgs{})
+	pulumi.RegisterInputType(reflect.TypeOf((*StoragePoolCephPtrInput)(nil)).Elem(), StoragePoolCephArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*VirtualMachineDiskInput)(nil)).Elem(), VirtualMachineDiskArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*VirtualMachineDiskArrayInput)(nil)).Elem(), VirtualMachineDiskArray{})
 	pulumi.RegisterOutputType(CatalogFlavorOutput{})
@@ -3192,6 +3551,10 @@ func init() {
 	pulumi.RegisterOutputType(GuestNicArrayOutput{})
 	pulumi.RegisterOutputType(GuestPlacementOutput{})
 	pulumi.RegisterOutputType(GuestPlacementPtrOutput{})
+	pulumi.RegisterOutputType(NetworkAddressRangeOutput{})
+	pulumi.RegisterOutputType(NetworkAddressRangePtrOutput{})
+	pulumi.RegisterOutputType(StoragePoolCephOutput{})
+	pulumi.RegisterOutputType(StoragePoolCephPtrOutput{})
 	pulumi.RegisterOutputType(VirtualMachineDiskOutput{})
 	pulumi.RegisterOutputType(VirtualMachineDiskArrayOutput{})
 }

@@ -15,13 +15,17 @@ export interface ContainerMountArgs {
      */
     readOnly?: pulumi.Input<boolean | undefined>;
     /**
-     * Its path on the host.
+     * Its path on the host. Give this or `volume`.
      */
-    source: pulumi.Input<string>;
+    source?: pulumi.Input<string | undefined>;
     /**
      * Its path in the container.
      */
     target: pulumi.Input<string>;
+    /**
+     * The id of a `Volume` whose `contentType` is `FILESYSTEM`.
+     */
+    volume?: pulumi.Input<string | undefined>;
 }
 
 /**
@@ -313,6 +317,38 @@ export interface GuestPlacementArgs {
 }
 
 /**
+ * The addresses that guests get.
+ */
+export interface NetworkAddressRangeArgs {
+    /**
+     * The last.
+     */
+    end: pulumi.Input<string>;
+    /**
+     * The first.
+     */
+    start: pulumi.Input<string>;
+}
+
+/**
+ * How a host reaches Ceph.
+ */
+export interface StoragePoolCephArgs {
+    /**
+     * That user's key.
+     */
+    key?: pulumi.Input<string | undefined>;
+    /**
+     * The monitors' addresses.
+     */
+    monitors: pulumi.Input<pulumi.Input<string>[]>;
+    /**
+     * The Ceph user, without `client.`.
+     */
+    username?: pulumi.Input<string | undefined>;
+}
+
+/**
  * A data disk. It survives every rebuild.
  */
 export interface VirtualMachineDiskArgs {
@@ -336,4 +372,8 @@ export interface VirtualMachineDiskArgs {
      * The pool to make it in. By default the root disk's.
      */
     storagePool?: pulumi.Input<string | undefined>;
+    /**
+     * The id of a `Volume`, which outlives the machine and passes to its replacement.
+     */
+    volume?: pulumi.Input<string | undefined>;
 }

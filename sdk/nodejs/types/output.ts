@@ -57,13 +57,17 @@ export interface ContainerMount {
      */
     readOnly?: boolean;
     /**
-     * Its path on the host.
+     * Its path on the host. Give this or `volume`.
      */
-    source: string;
+    source?: string;
     /**
      * Its path in the container.
      */
     target: string;
+    /**
+     * The id of a `Volume` whose `contentType` is `FILESYSTEM`.
+     */
+    volume?: string;
 }
 
 /**
@@ -505,6 +509,38 @@ export interface GuestPlacement {
 }
 
 /**
+ * The addresses that guests get.
+ */
+export interface NetworkAddressRange {
+    /**
+     * The last.
+     */
+    end: string;
+    /**
+     * The first.
+     */
+    start: string;
+}
+
+/**
+ * How a host reaches Ceph.
+ */
+export interface StoragePoolCeph {
+    /**
+     * That user's key.
+     */
+    key?: string;
+    /**
+     * The monitors' addresses.
+     */
+    monitors: string[];
+    /**
+     * The Ceph user, without `client.`.
+     */
+    username?: string;
+}
+
+/**
  * A data disk. It survives every rebuild.
  */
 export interface VirtualMachineDisk {
@@ -528,5 +564,9 @@ export interface VirtualMachineDisk {
      * The pool to make it in. By default the root disk's.
      */
     storagePool?: string;
+    /**
+     * The id of a `Volume`, which outlives the machine and passes to its replacement.
+     */
+    volume?: string;
 }
 

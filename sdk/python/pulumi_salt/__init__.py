@@ -15,9 +15,13 @@ from .get_flavors import *
 from .get_guests import *
 from .get_hosts import *
 from .get_minions import *
+from .image import *
+from .network import *
 from .provider import *
 from .snapshot import *
+from .storage_pool import *
 from .virtual_machine import *
+from .volume import *
 from ._inputs import *
 from . import outputs
 
@@ -39,8 +43,12 @@ _utilities.register(
    "salt:index:Container": "Container",
    "salt:index:EsxiHost": "EsxiHost",
    "salt:index:Flavor": "Flavor",
+   "salt:index:Image": "Image",
+   "salt:index:Network": "Network",
    "salt:index:Snapshot": "Snapshot",
-   "salt:index:VirtualMachine": "VirtualMachine"
+   "salt:index:StoragePool": "StoragePool",
+   "salt:index:VirtualMachine": "VirtualMachine",
+   "salt:index:Volume": "Volume"
   }
  }
 ]

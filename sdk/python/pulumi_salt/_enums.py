@@ -18,9 +18,12 @@ __all__ = [
     'HostUpdatePolicy',
     'ImageUpdatePolicy',
     'Impact',
+    'NetworkMode',
     'PowerState',
     'RootDiskMode',
+    'StoragePoolType',
     'UserDataUpdatePolicy',
+    'VolumeContentType',
 ]
 
 
@@ -135,6 +138,17 @@ class Impact(_builtins.str, Enum):
     REPLACE = "REPLACE"
 
 
+@pulumi.type_token("salt:index:NetworkMode")
+class NetworkMode(_builtins.str, Enum):
+    """
+    How a network reaches the world.
+    """
+    NAT = "NAT"
+    ROUTE = "ROUTE"
+    ISOLATED = "ISOLATED"
+    BRIDGE = "BRIDGE"
+
+
 @pulumi.type_token("salt:index:PowerState")
 class PowerState(_builtins.str, Enum):
     """
@@ -154,6 +168,17 @@ class RootDiskMode(_builtins.str, Enum):
     FULL = "FULL"
 
 
+@pulumi.type_token("salt:index:StoragePoolType")
+class StoragePoolType(_builtins.str, Enum):
+    """
+    What holds a pool's disks.
+    """
+    DIR = "DIR"
+    NFS = "NFS"
+    LVM = "LVM"
+    RBD = "RBD"
+
+
 @pulumi.type_token("salt:index:UserDataUpdatePolicy")
 class UserDataUpdatePolicy(_builtins.str, Enum):
     """
@@ -162,3 +187,12 @@ class UserDataUpdatePolicy(_builtins.str, Enum):
     REPLACE = "REPLACE"
     REBUILD = "REBUILD"
     IGNORE = "IGNORE"
+
+
+@pulumi.type_token("salt:index:VolumeContentType")
+class VolumeContentType(_builtins.str, Enum):
+    """
+    What a volume holds. `BLOCK` is a disk for virtual machines, and `FILESYSTEM` a mount for containers.
+    """
+    BLOCK = "BLOCK"
+    FILESYSTEM = "FILESYSTEM"

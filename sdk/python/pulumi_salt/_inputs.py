@@ -46,6 +46,10 @@ __all__ = [
     'GuestNicArgsDict',
     'GuestPlacementArgs',
     'GuestPlacementArgsDict',
+    'NetworkAddressRangeArgs',
+    'NetworkAddressRangeArgsDict',
+    'StoragePoolCephArgs',
+    'StoragePoolCephArgsDict',
     'VirtualMachineDiskArgs',
     'VirtualMachineDiskArgsDict',
 ]
@@ -53,10 +57,6 @@ __all__ = [
 class ContainerMountArgsDict(TypedDict):
     """
     A folder or file of the host inside a container. It is never changed or deleted.
-    """
-    source: pulumi.Input[_builtins.str]
-    """
-    Its path on the host.
     """
     target: pulumi.Input[_builtins.str]
     """
@@ -66,36 +66,37 @@ class ContainerMountArgsDict(TypedDict):
     """
     Whether the container may only read it. By default false.
     """
+    source: NotRequired[pulumi.Input[Optional[_builtins.str]]]
+    """
+    Its path on the host. Give this or `volume`.
+    """
+    volume: NotRequired[pulumi.Input[Optional[_builtins.str]]]
+    """
+    The id of a `Volume` whose `contentType` is `FILESYSTEM`.
+    """
 
 @pulumi.input_type
 class ContainerMountArgs:
     def __init__(__self__, *,
-                 source: pulumi.Input[_builtins.str],
                  target: pulumi.Input[_builtins.str],
-                 read_only: pulumi.Input[Optional[_builtins.bool]] = None):
+                 read_only: pulumi.Input[Optional[_builtins.bool]] = None,
+                 source: pulumi.Input[Optional[_builtins.str]] = None,
+                 volume: pulumi.Input[Optional[_builtins.str]] = None):
         """
         A folder or file of the host inside a container. It is never changed or deleted.
 
-        :param pulumi.Input[_builtins.str] source: Its path on the host.
         :param pulumi.Input[_builtins.str] target: Its path in the container.
         :param pulumi.Input[_builtins.bool] read_only: Whether the container may only read it. By default false.
+        :param pulumi.Input[_builtins.str] source: Its path on the host. Give this or `volume`.
+        :param pulumi.Input[_builtins.str] volume: The id of a `Volume` whose `contentType` is `FILESYSTEM`.
         """
-        pulumi.set(__self__, "source", source)
         pulumi.set(__self__, "target", target)
         if read_only is not None:
             pulumi.set(__self__, "read_only", read_only)
-
-    @_builtins.property
-    @pulumi.getter
-    def source(self) -> pulumi.Input[_builtins.str]:
-        """
-        Its path on the host.
-        """
-        return pulumi.get(self, "source")
-
-    @source.setter
-    def source(self, value: pulumi.Input[_builtins.str]):
-        pulumi.set(self, "source", value)
+        if source is not None:
+            pulumi.set(__self__, "source", source)
+        if volume is not None:
+            pulumi.set(__self__, "volume", volume)
 
     @_builtins.property
     @pulumi.getter
@@ -120,6 +121,30 @@ class ContainerMountArgs:
     @read_only.setter
     def read_only(self, value: pulumi.Input[Optional[_builtins.bool]]):
         pulumi.set(self, "read_only", value)
+
+    @_builtins.property
+    @pulumi.getter
+    def source(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        Its path on the host. Give this or `volume`.
+        """
+        return pulumi.get(self, "source")
+
+    @source.setter
+    def source(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "source", value)
+
+    @_builtins.property
+    @pulumi.getter
+    def volume(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        The id of a `Volume` whose `contentType` is `FILESYSTEM`.
+        """
+        return pulumi.get(self, "volume")
+
+    @volume.setter
+    def volume(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "volume", value)
 
 
 class EsxiHostCoreDumpArgsDict(TypedDict):
@@ -1336,6 +1361,131 @@ class GuestPlacementArgs:
         pulumi.set(self, "together", value)
 
 
+class NetworkAddressRangeArgsDict(TypedDict):
+    """
+    The addresses that guests get.
+    """
+    end: pulumi.Input[_builtins.str]
+    """
+    The last.
+    """
+    start: pulumi.Input[_builtins.str]
+    """
+    The first.
+    """
+
+@pulumi.input_type
+class NetworkAddressRangeArgs:
+    def __init__(__self__, *,
+                 end: pulumi.Input[_builtins.str],
+                 start: pulumi.Input[_builtins.str]):
+        """
+        The addresses that guests get.
+
+        :param pulumi.Input[_builtins.str] end: The last.
+        :param pulumi.Input[_builtins.str] start: The first.
+        """
+        pulumi.set(__self__, "end", end)
+        pulumi.set(__self__, "start", start)
+
+    @_builtins.property
+    @pulumi.getter
+    def end(self) -> pulumi.Input[_builtins.str]:
+        """
+        The last.
+        """
+        return pulumi.get(self, "end")
+
+    @end.setter
+    def end(self, value: pulumi.Input[_builtins.str]):
+        pulumi.set(self, "end", value)
+
+    @_builtins.property
+    @pulumi.getter
+    def start(self) -> pulumi.Input[_builtins.str]:
+        """
+        The first.
+        """
+        return pulumi.get(self, "start")
+
+    @start.setter
+    def start(self, value: pulumi.Input[_builtins.str]):
+        pulumi.set(self, "start", value)
+
+
+class StoragePoolCephArgsDict(TypedDict):
+    """
+    How a host reaches Ceph.
+    """
+    monitors: pulumi.Input[Sequence[pulumi.Input[_builtins.str]]]
+    """
+    The monitors' addresses.
+    """
+    key: NotRequired[pulumi.Input[Optional[_builtins.str]]]
+    """
+    That user's key.
+    """
+    username: NotRequired[pulumi.Input[Optional[_builtins.str]]]
+    """
+    The Ceph user, without `client.`.
+    """
+
+@pulumi.input_type
+class StoragePoolCephArgs:
+    def __init__(__self__, *,
+                 monitors: pulumi.Input[Sequence[pulumi.Input[_builtins.str]]],
+                 key: pulumi.Input[Optional[_builtins.str]] = None,
+                 username: pulumi.Input[Optional[_builtins.str]] = None):
+        """
+        How a host reaches Ceph.
+
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] monitors: The monitors' addresses.
+        :param pulumi.Input[_builtins.str] key: That user's key.
+        :param pulumi.Input[_builtins.str] username: The Ceph user, without `client.`.
+        """
+        pulumi.set(__self__, "monitors", monitors)
+        if key is not None:
+            pulumi.set(__self__, "key", key)
+        if username is not None:
+            pulumi.set(__self__, "username", username)
+
+    @_builtins.property
+    @pulumi.getter
+    def monitors(self) -> pulumi.Input[Sequence[pulumi.Input[_builtins.str]]]:
+        """
+        The monitors' addresses.
+        """
+        return pulumi.get(self, "monitors")
+
+    @monitors.setter
+    def monitors(self, value: pulumi.Input[Sequence[pulumi.Input[_builtins.str]]]):
+        pulumi.set(self, "monitors", value)
+
+    @_builtins.property
+    @pulumi.getter
+    def key(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        That user's key.
+        """
+        return pulumi.get(self, "key")
+
+    @key.setter
+    def key(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "key", value)
+
+    @_builtins.property
+    @pulumi.getter
+    def username(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        The Ceph user, without `client.`.
+        """
+        return pulumi.get(self, "username")
+
+    @username.setter
+    def username(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "username", value)
+
+
 class VirtualMachineDiskArgsDict(TypedDict):
     """
     A data disk. It survives every rebuild.
@@ -1360,6 +1510,10 @@ class VirtualMachineDiskArgsDict(TypedDict):
     """
     The pool to make it in. By default the root disk's.
     """
+    volume: NotRequired[pulumi.Input[Optional[_builtins.str]]]
+    """
+    The id of a `Volume`, which outlives the machine and passes to its replacement.
+    """
 
 @pulumi.input_type
 class VirtualMachineDiskArgs:
@@ -1368,7 +1522,8 @@ class VirtualMachineDiskArgs:
                  deletion_policy: pulumi.Input[Optional['DiskDeletionPolicy']] = None,
                  path: pulumi.Input[Optional[_builtins.str]] = None,
                  size: pulumi.Input[Optional[_builtins.str]] = None,
-                 storage_pool: pulumi.Input[Optional[_builtins.str]] = None):
+                 storage_pool: pulumi.Input[Optional[_builtins.str]] = None,
+                 volume: pulumi.Input[Optional[_builtins.str]] = None):
         """
         A data disk. It survives every rebuild.
 
@@ -1377,6 +1532,7 @@ class VirtualMachineDiskArgs:
         :param pulumi.Input[_builtins.str] path: An existing disk on the host, or the id of a volume in a cloud, which is never deleted. As an output, every disk's path.
         :param pulumi.Input[_builtins.str] size: The size of a disk that the provider makes. It can only grow.
         :param pulumi.Input[_builtins.str] storage_pool: The pool to make it in. By default the root disk's.
+        :param pulumi.Input[_builtins.str] volume: The id of a `Volume`, which outlives the machine and passes to its replacement.
         """
         pulumi.set(__self__, "name", name)
         if deletion_policy is not None:
@@ -1387,6 +1543,8 @@ class VirtualMachineDiskArgs:
             pulumi.set(__self__, "size", size)
         if storage_pool is not None:
             pulumi.set(__self__, "storage_pool", storage_pool)
+        if volume is not None:
+            pulumi.set(__self__, "volume", volume)
 
     @_builtins.property
     @pulumi.getter
@@ -1447,5 +1605,17 @@ class VirtualMachineDiskArgs:
     @storage_pool.setter
     def storage_pool(self, value: pulumi.Input[Optional[_builtins.str]]):
         pulumi.set(self, "storage_pool", value)
+
+    @_builtins.property
+    @pulumi.getter
+    def volume(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        The id of a `Volume`, which outlives the machine and passes to its replacement.
+        """
+        return pulumi.get(self, "volume")
+
+    @volume.setter
+    def volume(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "volume", value)
 
 

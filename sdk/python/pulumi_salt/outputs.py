@@ -38,6 +38,8 @@ __all__ = [
     'GuestMinionInstall',
     'GuestNic',
     'GuestPlacement',
+    'NetworkAddressRange',
+    'StoragePoolCeph',
     'VirtualMachineDisk',
 ]
 
@@ -179,28 +181,25 @@ class ContainerMount(dict):
         return super().get(key, default)
 
     def __init__(__self__, *,
-                 source: _builtins.str,
                  target: _builtins.str,
-                 read_only: Optional[_builtins.bool] = None):
+                 read_only: Optional[_builtins.bool] = None,
+                 source: Optional[_builtins.str] = None,
+                 volume: Optional[_builtins.str] = None):
         """
         A folder or file of the host inside a container. It is never changed or deleted.
 
-        :param _builtins.str source: Its path on the host.
         :param _builtins.str target: Its path in the container.
         :param _builtins.bool read_only: Whether the container may only read it. By default false.
+        :param _builtins.str source: Its path on the host. Give this or `volume`.
+        :param _builtins.str volume: The id of a `Volume` whose `contentType` is `FILESYSTEM`.
         """
-        pulumi.set(__self__, "source", source)
         pulumi.set(__self__, "target", target)
         if read_only is not None:
             pulumi.set(__self__, "read_only", read_only)
-
-    @_builtins.property
-    @pulumi.getter
-    def source(self) -> _builtins.str:
-        """
-        Its path on the host.
-        """
-        return pulumi.get(self, "source")
+        if source is not None:
+            pulumi.set(__self__, "source", source)
+        if volume is not None:
+            pulumi.set(__self__, "volume", volume)
 
     @_builtins.property
     @pulumi.getter
@@ -217,6 +216,22 @@ class ContainerMount(dict):
         Whether the container may only read it. By default false.
         """
         return pulumi.get(self, "read_only")
+
+    @_builtins.property
+    @pulumi.getter
+    def source(self) -> Optional[_builtins.str]:
+        """
+        Its path on the host. Give this or `volume`.
+        """
+        return pulumi.get(self, "source")
+
+    @_builtins.property
+    @pulumi.getter
+    def volume(self) -> Optional[_builtins.str]:
+        """
+        The id of a `Volume` whose `contentType` is `FILESYSTEM`.
+        """
+        return pulumi.get(self, "volume")
 
 
 @pulumi.output_type
@@ -1561,6 +1576,87 @@ class GuestPlacement(dict):
 
 
 @pulumi.output_type
+class NetworkAddressRange(dict):
+    """
+    The addresses that guests get.
+    """
+    def __init__(__self__, *,
+                 end: _builtins.str,
+                 start: _builtins.str):
+        """
+        The addresses that guests get.
+
+        :param _builtins.str end: The last.
+        :param _builtins.str start: The first.
+        """
+        pulumi.set(__self__, "end", end)
+        pulumi.set(__self__, "start", start)
+
+    @_builtins.property
+    @pulumi.getter
+    def end(self) -> _builtins.str:
+        """
+        The last.
+        """
+        return pulumi.get(self, "end")
+
+    @_builtins.property
+    @pulumi.getter
+    def start(self) -> _builtins.str:
+        """
+        The first.
+        """
+        return pulumi.get(self, "start")
+
+
+@pulumi.output_type
+class StoragePoolCeph(dict):
+    """
+    How a host reaches Ceph.
+    """
+    def __init__(__self__, *,
+                 monitors: Sequence[_builtins.str],
+                 key: Optional[_builtins.str] = None,
+                 username: Optional[_builtins.str] = None):
+        """
+        How a host reaches Ceph.
+
+        :param Sequence[_builtins.str] monitors: The monitors' addresses.
+        :param _builtins.str key: That user's key.
+        :param _builtins.str username: The Ceph user, without `client.`.
+        """
+        pulumi.set(__self__, "monitors", monitors)
+        if key is not None:
+            pulumi.set(__self__, "key", key)
+        if username is not None:
+            pulumi.set(__self__, "username", username)
+
+    @_builtins.property
+    @pulumi.getter
+    def monitors(self) -> Sequence[_builtins.str]:
+        """
+        The monitors' addresses.
+        """
+        return pulumi.get(self, "monitors")
+
+    @_builtins.property
+    @pulumi.getter
+    def key(self) -> Optional[_builtins.str]:
+        """
+        That user's key.
+        """
+        return pulumi.get(self, "key")
+
+    @_builtins.property
+    @pulumi.getter
+    def username(self) -> Optional[_builtins.str]:
+        """
+        The Ceph user, without `client.`.
+        """
+        return pulumi.get(self, "username")
+
+
+@pulumi.output_type
 class VirtualMachineDisk(dict):
     """
     A data disk. It survives every rebuild.
@@ -1589,7 +1685,8 @@ class VirtualMachineDisk(dict):
                  deletion_policy: Optional['DiskDeletionPolicy'] = None,
                  path: Optional[_builtins.str] = None,
                  size: Optional[_builtins.str] = None,
-                 storage_pool: Optional[_builtins.str] = None):
+                 storage_pool: Optional[_builtins.str] = None,
+                 volume: Optional[_builtins.str] = None):
         """
         A data disk. It survives every rebuild.
 
@@ -1598,6 +1695,7 @@ class VirtualMachineDisk(dict):
         :param _builtins.str path: An existing disk on the host, or the id of a volume in a cloud, which is never deleted. As an output, every disk's path.
         :param _builtins.str size: The size of a disk that the provider makes. It can only grow.
         :param _builtins.str storage_pool: The pool to make it in. By default the root disk's.
+        :param _builtins.str volume: The id of a `Volume`, which outlives the machine and passes to its replacement.
         """
         pulumi.set(__self__, "name", name)
         if deletion_policy is not None:
@@ -1608,6 +1706,8 @@ class VirtualMachineDisk(dict):
             pulumi.set(__self__, "size", size)
         if storage_pool is not None:
             pulumi.set(__self__, "storage_pool", storage_pool)
+        if volume is not None:
+            pulumi.set(__self__, "volume", volume)
 
     @_builtins.property
     @pulumi.getter
@@ -1648,5 +1748,13 @@ class VirtualMachineDisk(dict):
         The pool to make it in. By default the root disk's.
         """
         return pulumi.get(self, "storage_pool")
+
+    @_builtins.property
+    @pulumi.getter
+    def volume(self) -> Optional[_builtins.str]:
+        """
+        The id of a `Volume`, which outlives the machine and passes to its replacement.
+        """
+        return pulumi.get(self, "volume")
 
 

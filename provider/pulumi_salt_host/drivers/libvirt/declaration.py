@@ -62,4 +62,5 @@ LIBVIRT = Declaration(
     limits=lambda wanted, is_new: image_limits(wanted),
     reserves_memory=True,
     settings=("uri", "pool", "migration_uri", "migration_address", "migration_tls"),
+    objects={"Volume": "volume_store", "StoragePool": "storage_pools", "Network": "networks", "Image": "images"},
 )

@@ -34,7 +34,7 @@ class LibvirtDriver(Driver):
     """It has a connection of its own, since a slow call holds up others on that."""
 
     def connect(self) -> None:
-        self._hypervisor = Hypervisor(self.context)
+        self.hypervisor = self._hypervisor = Hypervisor(self.context)
         self.host_fingerprint = self._hypervisor.host_fingerprint
         self.records = FileRecords(self.context.state_folder, self.name)
 

@@ -124,6 +124,18 @@ export const Impact = {
  */
 export type Impact = (typeof Impact)[keyof typeof Impact];
 
+export const NetworkMode = {
+    Nat: "NAT",
+    Route: "ROUTE",
+    Isolated: "ISOLATED",
+    Bridge: "BRIDGE",
+} as const;
+
+/**
+ * How a network reaches the world.
+ */
+export type NetworkMode = (typeof NetworkMode)[keyof typeof NetworkMode];
+
 export const PowerState = {
     Running: "RUNNING",
     Stopped: "STOPPED",
@@ -145,6 +157,18 @@ export const RootDiskMode = {
  */
 export type RootDiskMode = (typeof RootDiskMode)[keyof typeof RootDiskMode];
 
+export const StoragePoolType = {
+    Dir: "DIR",
+    Nfs: "NFS",
+    Lvm: "LVM",
+    Rbd: "RBD",
+} as const;
+
+/**
+ * What holds a pool's disks.
+ */
+export type StoragePoolType = (typeof StoragePoolType)[keyof typeof StoragePoolType];
+
 export const UserDataUpdatePolicy = {
     Replace: "REPLACE",
     Rebuild: "REBUILD",
@@ -155,3 +179,13 @@ export const UserDataUpdatePolicy = {
  * How a change of user data is made.
  */
 export type UserDataUpdatePolicy = (typeof UserDataUpdatePolicy)[keyof typeof UserDataUpdatePolicy];
+
+export const VolumeContentType = {
+    Block: "BLOCK",
+    Filesystem: "FILESYSTEM",
+} as const;
+
+/**
+ * What a volume holds. `BLOCK` is a disk for virtual machines, and `FILESYSTEM` a mount for containers.
+ */
+export type VolumeContentType = (typeof VolumeContentType)[keyof typeof VolumeContentType];

@@ -1,0 +1,55 @@
+"""The networks, pools, volumes and images that hosts have. Each host is asked once for a kind, until it is written."""
+
+from pulumi_salt_host.drivers.registry import DRIVERS
+from pulumi_salt_host.guests.objects import list_objects
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.objects import ObjectList, ObjectView
+from pulumi_salt_provider.errors import ProviderError
+from pulumi_salt_provider.fleet.hosts import from_each
+from pulumi_salt_provider.transport.dispatcher import Dispatcher
+from pulumi_salt_provider.transport.once import Once
+
+
+def drivers_with(kind: str) -> str:
+    titles = [driver.title for driver in DRIVERS.values() if kind in driver.objects]
+    return f"only {' and '.join(titles)} {'have' if len(titles) > 1 else 'has'} that"
+
+
+def view_in(listed: ObjectList, host: str, object_id: str) -> ObjectView | None:
+    if reason := listed["unreadable"].get(object_id):
+        raise ProviderError(f'host "{host}" cannot read it: {reason}')
+    return listed["objects"].get(object_id)
+
+
+def require_same_machine(listed: ObjectList, host: str, machine: str) -> None:
+    """Before an object that is not listed is taken to be gone."""
+    if listed["machine"] != machine:
+        raise ProviderError(
+            f'another machine or endpoint answers as "{host}" than the one that had this, so nobody knows whether it '
+            "exists. Reach that one; if it is gone for good, run `pulumi state delete`"
+        )
+
+
+class HostObjects:
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
+        self._once = Once()
+
+    async def listed(self, host: str, driver: str, kind: str) -> ObjectList:
+        async def ask() -> ObjectList:
+            try:
+                return await self._dispatcher.at(host, driver).call(list_objects, kind)
+            except HostError as error:
+                if error.code is not Code.NO_DRIVER:
+                    raise
+                raise HostError(error.code, f"{error.message.rstrip('.')} (a {kind}: {drivers_with(kind)})") from None
+
+        return await self._once.ask((host, driver, kind), ask)
+
+    async def everywhere(self, driver: str, kind: str) -> tuple[dict[str, ObjectList], dict[str, str]]:
+        """By host; and why each other host that may have that driver did not tell."""
+        hosts = await self._dispatcher.hosts_with(driver)
+        return await from_each(hosts, lambda host: self.listed(host, driver, kind))
+
+    def note_write(self, host: str, driver: str, kind: str) -> None:
+        self._once.pop((host, driver, kind), None)

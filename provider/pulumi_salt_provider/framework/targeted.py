@@ -1,0 +1,364 @@
+"""An object that is kept the same on one host, or on every host that matches a target.
+
+The facts name its `members`: for each host, that machine's fingerprint and the object's id there.
+"""
+
+import asyncio
+import uuid
+from collections.abc import Awaitable, Collection, Mapping
+from dataclasses import replace
+from typing import Any, ClassVar, TypedDict
+
+from pulumi_salt_host.drivers.registry import OWN_DRIVERS
+from pulumi_salt_host.guests import objects
+from pulumi_salt_host.plan.planner import Step, property_step
+from pulumi_salt_host.plan.rules import BOOKKEEPING, Impact
+from pulumi_salt_host.plan.unknowns import UNKNOWN, has_unknown
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.objects import ObjectVerdict, ObjectView
+from pulumi_salt_host.protocol.words import nearest, quoted, stack_of
+from pulumi_salt_provider.errors import InvalidInputs, ProviderError
+from pulumi_salt_provider.fleet.objects import require_same_machine, view_in
+from pulumi_salt_provider.fleet.planned import Offer
+from pulumi_salt_provider.framework.handler import Changes, Handler, Live
+from pulumi_salt_provider.framework.naming import filled
+from pulumi_salt_provider.framework.resource import Request, Services, Stored
+from pulumi_salt_provider.framework.values import Values, as_paths, to_mib, to_text
+from pulumi_salt_provider.transport.caller import Caller
+
+_WHERE = ("host", "target")
+
+
+class Member(TypedDict):
+    machine: str
+    id: str
+
+
+Found = dict[str, tuple[Member, ObjectView]]
+
+
+def merged(views: list[ObjectView], before: Mapping[str, Any], was_uneven: Collection[str]) -> tuple[Any, list[str]]:
+    """One value for each property, and the names of those that differ between hosts. A value that drifted wins."""
+    properties, uneven = {}, []
+    for name in dict.fromkeys(name for view in views for name in view["properties"]):
+        values = [view["properties"].get(name) for view in views]
+        if any(value != values[0] for value in values):
+            uneven.append(name)
+            values.sort(key=lambda value: (value == before.get(name)) != (name in was_uneven))
+        properties[name] = values[0]
+    return {name: value for name, value in properties.items() if value is not None}, uneven
+
+
+class TargetedHandler(Handler):
+    named_within = _WHERE
+    driver: ClassVar[str] = OWN_DRIVERS["VirtualMachine"]
+    offer: ClassVar[Offer | None] = None
+    """What guests that come later in a run can name it as."""
+    changing: ClassVar[tuple[str, ...]] = ()
+    """The outputs that change by themselves, and so are no drift."""
+
+    def __init__(self, services: Services) -> None:
+        super().__init__(services)
+        self.kind = self.model.__name__
+        self.hosts: dict[str, list[str]] = {}
+        """By URN: where each resource that was checked belongs, unless that is unknown."""
+        self._may_interrupt: set[str] = set()
+
+    def defaults(self, wanted: Mapping[str, Any]) -> dict[str, Any]:
+        """For a new one, and for a property that the program drops. One that has no default here is unset."""
+        return {}
+
+    def to_send(self, inputs: Values, old: Stored | None, ignored: Collection[str] = ()) -> tuple[Any, list[str]]:
+        """The properties for a host, and the names of those that it is to unset."""
+        given = {name: value for name, value in self.wanted(inputs, ignored).items() if name not in _WHERE}
+        if old is None:
+            return self.defaults(given) | given | {"secretPaths": inputs.listed_secrets}, []
+        for name in filled(inputs):
+            given.pop(name, None)
+        dropped, usual = self._dropped(old, inputs), self.defaults(to_mib(self.model, old.outputs.public) | given)
+        given |= {name: usual[name] for name in dropped if name in usual}
+        return given | {"secretPaths": inputs.listed_secrets}, [name for name in dropped if name not in usual]
+
+    async def hosts_for(self, inputs: Values) -> list[str]:
+        if sum(name in inputs.plain for name in _WHERE) != 1:
+            raise InvalidInputs(("host", "give host or target, and not both"))
+        if "host" in inputs.plain:
+            return [inputs.plain["host"]]
+        if hosts := await self.services.survey.matching(inputs.plain["target"], self.driver):
+            return hosts
+        raise InvalidInputs(("target", f"no host with {self.driver} matches it; correct it, or add such a host"))
+
+    async def check(self, request: Request, inputs: Values, olds: Values) -> Values:
+        if not inputs.unknown & {*_WHERE}:
+            self.hosts[request.urn] = await self.hosts_for(inputs)
+        return inputs
+
+    async def plan(
+        self, request: Request, old: Stored, news: Values, ignored: Collection[str], checked: bool
+    ) -> Changes:
+        wanted, unset = self.to_send(news, old, ignored)
+        steps = self.property_steps(old, news, wanted, unset)
+        if any(step.impact is Impact.REPLACE and not step.change.unknown for step in steps):
+            # Its deletion is refused while anything uses it, and takes no data.
+            return Changes([replace(step, consented=True) for step in steps])
+        hosts = self.hosts.get(request.urn) if checked else None
+        if hosts and not has_unknown(wanted):
+            steps = await self._as_hosts_judge(request, old, hosts, steps, wanted, unset)
+        if any(step.impact > Impact.LIVE for step in steps):
+            self._may_interrupt.add(request.urn)
+        return Changes([*steps, *self._host_steps(old, news, hosts)])
+
+    def property_steps(
+        self, old: Stored, news: Values, wanted: Mapping[str, Any], unset: Collection[str]
+    ) -> list[Step]:
+        live, uneven = to_mib(self.model, old.outputs.public), old.facts.get("uneven", [])
+        after = {name: value for name, value in wanted.items() if name != "secretPaths"} | dict.fromkeys(unset)
+        shown = to_text(self.model, {name: value for name, value in after.items() if value is not None}) | news.plain
+        return [
+            self.step(old, news, name, shown.get(name, "none"))
+            for name, value in after.items()
+            if value != live.get(name) or name in uneven
+        ]
+
+    async def validate(self, request: Request, inputs: Values, old: Stored, may_write: bool) -> None:
+        await self._validate_on(request, await self.hosts_for(inputs), self.to_send(inputs, None)[0], old)
+
+    async def preview_create(self, request: Request, inputs: Values) -> None:
+        if not inputs.unknown:
+            with request.warning_of_silence():
+                await self._validate_on(request, self.hosts[request.urn], self.to_send(inputs, None)[0], None)
+
+    async def create(self, request: Request, inputs: Values) -> Live:
+        hosts, (wanted, _), object_id = await self.hosts_for(inputs), self.to_send(inputs, None), str(uuid.uuid4())
+        # So that no host is changed if another refuses.
+        await self._validate_on(request, hosts if len(hosts) > 1 else [], wanted, None)
+        found, errors = await self._on_each({host: self._create_on(request, host, object_id, wanted) for host in hosts})
+        if not found:
+            raise errors[0]
+        return self.live(next(iter(found.values()))[0]["id"], found, inputs, None, stack_of(request.urn), errors)
+
+    async def confirm(self, request: Request, made: Live, inputs: Values) -> Live:
+        members: dict[str, Member] = made.facts["members"]
+        await asyncio.gather(*(self._confirm_on(host, member["id"]) for host, member in members.items()))
+        return made
+
+    async def read(self, old: Stored) -> Live | None:
+        async def read(host: str, member: Member) -> ObjectView | None:
+            listed = await self.services.objects.listed(host, self.driver, self.kind)
+            if (view := view_in(listed, host, member["id"])) is None:
+                require_same_machine(listed, host, member["machine"])
+            return view
+
+        members = await self._members(old)
+        views = await asyncio.gather(*(read(host, member) for host, member in members.items()))
+        found = {host: (members[host], view) for host, view in zip(members, views, strict=True) if view}
+        return self.live(old.id, found, old.inputs, old, old.facts.get("stack", "")) if found else None
+
+    async def find(self, import_id: str) -> Live:
+        """By `HOST/NAME` or `TARGET/NAME`, or from every host that has that id."""
+        where, _, name = import_id.rpartition("/")
+        given = {"host" if await self.services.dispatcher.has_host(where) else "target": where or "*"}
+        found: Found = {}
+        for host in await self.hosts_for(Values(given)):
+            listed = await self.services.objects.listed(host, self.driver, self.kind)
+            names = {view["properties"]["name"]: view for view in listed["objects"].values()}
+            if view := view_in(listed, host, name) or (names.get(name) if where else None):
+                found[host] = {"machine": listed["machine"], "id": view["id"]}, view
+            elif "host" in given:
+                raise ProviderError(f'host "{host}" has no {self.kind} "{name}". {nearest(name, names)}')
+        if not found:
+            raise ProviderError(f'no host has the {self.kind} "{name}". The import id is HOST/NAME or TARGET/NAME')
+        return self.live(next(iter(found.values()))[0]["id"], found, Values(given), None, "")
+
+    async def update(self, request: Request, old: Stored, news: Values, ignored: Collection[str]) -> Live:
+        hosts, members = await self.hosts_for(news), await self._members(old)
+        wanted, unset = self.to_send(news, old, ignored)
+        work: dict[str, Awaitable[tuple[Member, ObjectView] | None]] = {}
+        for host in hosts:
+            if host in members:
+                work[host] = self._update_on(request, host, members[host], wanted, unset)
+            else:
+                work[host] = self._add(request, host, old.id, self._whole(old, wanted, unset))
+        work |= {host: self._leave(request, host, old) for host in members if host not in hosts}
+        found, errors = await self._on_each(work)
+        if errors:
+            # A host that failed is as the state has it, or further. Either way the next `up` converges.
+            stated = {name: value for name, value in to_mib(self.model, old.outputs.public).items() if name in wanted}
+            for host in (error.details for error in errors if error.details in members):
+                view: Any = {"id": members[host]["id"], "properties": stated, "secretPaths": [], "facts": {}}
+                found[host] = members[host], view
+        if not any("owner" in view for _, view in found.values()):
+            raise errors[0]
+        return self.live(old.id, found, news, old, stack_of(request.urn), errors)
+
+    async def delete(self, request: Request, old: Stored) -> None:
+        _, errors = await self._on_each(
+            {host: self._delete_on(request, host, old) for host in await self._members(old)}
+        )
+        if errors:
+            raise ProviderError("\n".join(error.message for error in errors))
+
+    def live(
+        self,
+        object_id: str,
+        found: Found,
+        inputs: Values,
+        old: Stored | None,
+        stack: str,
+        errors: Collection[HostError] = (),
+    ) -> Live:
+        found = dict(sorted(found.items()))
+        before = (to_mib(self.model, old.outputs.public), old.facts.get("uneven", [])) if old else ({}, [])
+        properties, uneven = merged([view for _, view in found.values()], *before)
+        properties |= {name: inputs.plain[name] for name in _WHERE if name in inputs.plain} | {"hosts": list(found)}
+        facts = {"members": {host: member for host, (member, _) in found.items()}, "uneven": uneven, "stack": stack}
+        secret = as_paths(path for _, view in found.values() for path in view["secretPaths"])
+        return Live(object_id, properties, facts, secret, failure="\n".join(e.message for e in errors) or None)
+
+    def after_update(self, old: Stored, wanted: dict[str, Any]) -> dict[str, Any]:
+        return wanted | {"hosts": UNKNOWN}
+
+    def comparable(self, stored: Stored) -> dict[str, Any]:
+        return {name: value for name, value in stored.outputs.public.items() if name not in self.changing}
+
+    def foresee(self, request: Request, object_id: str, outputs: Values | None) -> None:
+        if self.offer and outputs and isinstance(name := outputs.plain.get("name"), str):
+            for host in self.hosts.get(request.urn, []):
+                self.services.planned.note(host, self.offer, [name])
+
+    def at(self, request: Request, host: str) -> Caller:
+        """For a write."""
+        self.services.objects.note_write(host, self.driver, self.kind)
+        return self.services.hosts[self.guest_kind].writing(host, request.timeout, request.status)
+
+    @property
+    def guest_kind(self) -> str:
+        return next(kind for kind, driver in OWN_DRIVERS.items() if driver == self.driver)
+
+    def _dropped(self, old: Stored, news: Values) -> list[str]:
+        """An import gives all that it finds, which the program never set."""
+        given = () if old.facts.get("imported") else self.wanted(old.inputs, filled(old.inputs))
+        return [name for name in given if name not in news.plain and name not in _WHERE]
+
+    def _whole(self, old: Stored, wanted: Mapping[str, Any], unset: Collection[str]) -> dict[str, Any]:
+        """For a host that is added."""
+        given = self.defaults(wanted) | {"name": old.outputs.plain["name"]}
+        return {name: value for name, value in given.items() if name not in unset} | dict(wanted)
+
+    async def _members(self, old: Stored) -> dict[str, Member]:
+        """Without the hosts of a target whose keys the master has deleted."""
+        members: dict[str, Member] = old.facts["members"]
+        is_named = old.inputs.plain.get("host")
+        return {h: m for h, m in members.items() if h == is_named or await self.services.dispatcher.has_host(h)}
+
+    def _host_steps(self, old: Stored, news: Values, hosts: list[str] | None) -> list[Step]:
+        name, members = next((name for name in _WHERE if name in news.plain), "host"), old.facts["members"]
+        if name in news.unknown:
+            return [property_step(name, f"{name} is not known yet, at worst", reason="no interruption", unknown=True)]
+        added = [host for host in hosts or () if host not in members]
+        removed = [host for host in members if hosts is not None and host not in hosts]
+        steps = [property_step(name, f"it is made on {quoted(added)}")] if added else []
+        if removed:
+            steps.append(property_step(name, f"it is removed from {quoted(removed)}, unless a guest there uses it"))
+        if not steps and news.plain.get(name) != old.outputs.plain.get(name):
+            steps.append(property_step(name, f"{name} changes", reason=BOOKKEEPING))
+        return steps
+
+    async def _as_hosts_judge(
+        self, request: Request, old: Stored, hosts: list[str], steps: list[Step], wanted: Any, unset: list[str]
+    ) -> list[Step]:
+        """A change is a REBOOT exactly when it cuts a running guest off."""
+        members: dict[str, Member] = old.facts["members"]
+        added = [host for host in hosts if host not in members]
+        with request.advising_import(f"TARGET/{old.outputs.plain['name']}"):
+            await self._validate_on(request, added, self._whole(old, wanted, unset), None, own_id=old.id)
+        asked = {
+            host: self._reading(host).call(
+                objects.validate_object_update, self.kind, members[host]["id"], wanted, unset
+            )
+            for host in hosts
+            if steps and host in members
+        }
+        verdicts = self._heard(request, await asyncio.gather(*asked.values()))
+        names = [f'{name} on "{host}"' for host, v in zip(asked, verdicts, strict=True) for name in v["interrupted"]]
+        grave = [step for step in steps if step.impact is Impact.REBOOT] or steps
+        if not names:
+            return [replace(step, impact=Impact.LIVE, reason="") if step in grave else step for step in steps]
+        reason = f"{grave[0].reason or 'it is restarted'}, which cuts off {', '.join(names)}"
+        return [
+            replace(s, impact=Impact.REBOOT, reason=reason if s is grave[0] else "") if s in grave else s for s in steps
+        ]
+
+    async def _validate_on(
+        self, request: Request, hosts: list[str], wanted: Any, replaced: Stored | None, own_id: str | None = None
+    ) -> None:
+        async def validate(host: str) -> ObjectVerdict:
+            listed = await self.services.objects.listed(host, self.driver, self.kind)
+            if own_id in listed["objects"]:
+                return {"interrupted": [], "warnings": []}
+            former = replaced.facts["members"].get(host, {}).get("id") if replaced else None
+            return await self._reading(host).call(objects.validate_new_object, self.kind, request.urn, wanted, former)
+
+        self._heard(request, await asyncio.gather(*map(validate, hosts)))
+
+    @staticmethod
+    def _heard(request: Request, verdicts: list[ObjectVerdict]) -> list[ObjectVerdict]:
+        for warning in dict.fromkeys(warning for verdict in verdicts for warning in verdict["warnings"]):
+            request.tell("warning", warning)
+        return verdicts
+
+    def _reading(self, host: str) -> Caller:
+        return self.services.dispatcher.at(host, self.driver)
+
+    @staticmethod
+    async def _on_each(
+        work: Mapping[str, Awaitable[tuple[Member, ObjectView] | None]],
+    ) -> tuple[Found, list[HostError]]:
+        """Each error has its host as its details."""
+        found, errors = {}, []
+        for host, outcome in zip(work, await asyncio.gather(*work.values(), return_exceptions=True), strict=True):
+            if isinstance(outcome, HostError):
+                errors.append(HostError(outcome.code, outcome.message, host))
+            elif isinstance(outcome, BaseException):
+                raise outcome
+            elif outcome:
+                found[host] = outcome
+        return found, errors
+
+    async def _create_on(self, request: Request, host: str, object_id: str, wanted: Any) -> tuple[Member, ObjectView]:
+        machine = (await self.services.hosts[self.guest_kind].describe(host))["machine"]
+        view = await self.at(request, host).call(objects.create_object, self.kind, object_id, request.urn, wanted)
+        return {"machine": machine, "id": view["id"]}, view
+
+    async def _confirm_on(self, host: str, object_id: str) -> None:
+        await self._reading(host).call(objects.confirm_object, self.kind, object_id)
+
+    async def _add(self, request: Request, host: str, object_id: str, wanted: Any) -> tuple[Member, ObjectView]:
+        member, view = await self._create_on(request, host, object_id, wanted)
+        await self._confirm_on(host, member["id"])
+        return member, view
+
+    async def _update_on(
+        self, request: Request, host: str, member: Member, wanted: Any, unset: list[str]
+    ) -> tuple[Member, ObjectView]:
+        may_interrupt = request.urn in self._may_interrupt
+        return member, await self.at(request, host).call(
+            objects.update_object, self.kind, member["id"], request.urn, wanted, unset, may_interrupt
+        )
+
+    async def _delete_on(self, request: Request, host: str, old: Stored) -> None:
+        member, stacks = old.facts["members"][host], [old.facts.get("stack", ""), stack_of(request.urn)]
+        await self.at(request, host).call(objects.delete_object, self.kind, member["id"], member["machine"], stacks)
+
+    async def _leave(self, request: Request, host: str, old: Stored) -> tuple[Member, ObjectView] | None:
+        """Its guests may move off later in this run, so being in use is no failure."""
+        try:
+            await self._delete_on(request, host, old)
+        except HostError as error:
+            if error.code is not Code.IN_USE:
+                raise
+            request.tell("warning", f"{error.message}. Each `up` tries again")
+            member = old.facts["members"][host]
+            listed = await self.services.objects.listed(host, self.driver, self.kind)
+            return member, listed["objects"][member["id"]]
+        return None
