@@ -8,9 +8,9 @@ import * as enums from "./types/enums";
 import * as utilities from "./utilities";
 
 /**
- * A network for guests, on one libvirt host or on many.
+ * A network for virtual machines and containers, on one libvirt host or on many.
  *
- * Import it by `HOST/NAME`, or by `TARGET/NAME` from many hosts.
+ * A change that cuts running guests off is a `REBOOT`, and any other is `LIVE`. Import it by `HOST/NAME`, or by `TARGET/NAME` from many hosts.
  */
 export class Network extends pulumi.CustomResource {
     /**
@@ -50,7 +50,7 @@ export class Network extends pulumi.CustomResource {
     }
 
     /**
-     * The addresses that DHCP and `auto` give.
+     * The addresses that DHCP and `auto` give, in one of its two subnets. By default the subnet's, without the gateway. The mode `BRIDGE` has no default for IPv4.
      */
     declare public readonly addressRange: pulumi.Output<outputs.NetworkAddressRange | undefined>;
     /**
@@ -58,21 +58,25 @@ export class Network extends pulumi.CustomResource {
      */
     declare public readonly autostart: pulumi.Output<boolean | undefined>;
     /**
-     * For the mode `BRIDGE`: a Linux or Open vSwitch bridge that each host has.
+     * For the mode `BRIDGE`, a Linux or Open vSwitch bridge that each host has. The other modes make a bridge, and this may give its name.
      */
     declare public readonly bridge: pulumi.Output<string | undefined>;
     /**
-     * Whether its hosts answer DHCP.
+     * Whether its hosts answer DHCP. By default true, but for the mode `BRIDGE`, which cannot.
      */
     declare public readonly dhcp: pulumi.Output<boolean | undefined>;
     /**
-     * Whether its hosts answer DNS.
+     * Whether its hosts answer DNS, at the gateway's address. By default true, but for the mode `BRIDGE`, which cannot.
      */
     declare public readonly dns: pulumi.Output<boolean | undefined>;
     /**
-     * The domain of its guests' names.
+     * The domain of its guests' names, which they search too.
      */
     declare public readonly dnsDomain: pulumi.Output<string | undefined>;
+    /**
+     * With `dns`, the name servers that its hosts forward to in place of their own. Without `dns`, those that guests with an `auto` address get.
+     */
+    declare public readonly dnsServers: pulumi.Output<string[] | undefined>;
     /**
      * The host that has it, as a guest's `host` names it. Give this or `target`.
      */
@@ -82,7 +86,7 @@ export class Network extends pulumi.CustomResource {
      */
     declare public /*out*/ readonly hosts: pulumi.Output<string[]>;
     /**
-     * The gateway with its prefix length, such as `192.0.2.1/24`.
+     * The gateway with its prefix length, such as `192.0.2.1/24`. The host takes that address, but for the mode `BRIDGE`, where it is your router's.
      */
     declare public readonly ipv4: pulumi.Output<string | undefined>;
     /**
@@ -98,7 +102,7 @@ export class Network extends pulumi.CustomResource {
      */
     declare public readonly mode: pulumi.Output<enums.NetworkMode>;
     /**
-     * The size of its largest packet.
+     * The size of its largest packet. By default 1500. For the mode `BRIDGE`, the bridge's counts.
      */
     declare public readonly mtu: pulumi.Output<number | undefined>;
     /**
@@ -110,7 +114,7 @@ export class Network extends pulumi.CustomResource {
      */
     declare public readonly target: pulumi.Output<string | undefined>;
     /**
-     * The VLAN tag of its guests, on an Open vSwitch bridge.
+     * The VLAN tag of its guests, on an Open vSwitch bridge; 0 for none. A NIC's own `vlan` overrides it.
      */
     declare public readonly vlan: pulumi.Output<number | undefined>;
 
@@ -131,6 +135,7 @@ export class Network extends pulumi.CustomResource {
             resourceInputs["dhcp"] = args?.dhcp;
             resourceInputs["dns"] = args?.dns;
             resourceInputs["dnsDomain"] = args?.dnsDomain;
+            resourceInputs["dnsServers"] = args?.dnsServers;
             resourceInputs["host"] = args?.host;
             resourceInputs["ipv4"] = args?.ipv4;
             resourceInputs["ipv6"] = args?.ipv6;
@@ -148,6 +153,7 @@ export class Network extends pulumi.CustomResource {
             resourceInputs["dhcp"] = undefined /*out*/;
             resourceInputs["dns"] = undefined /*out*/;
             resourceInputs["dnsDomain"] = undefined /*out*/;
+            resourceInputs["dnsServers"] = undefined /*out*/;
             resourceInputs["host"] = undefined /*out*/;
             resourceInputs["hosts"] = undefined /*out*/;
             resourceInputs["ipv4"] = undefined /*out*/;
@@ -169,7 +175,7 @@ export class Network extends pulumi.CustomResource {
  */
 export interface NetworkArgs {
     /**
-     * The addresses that DHCP and `auto` give.
+     * The addresses that DHCP and `auto` give, in one of its two subnets. By default the subnet's, without the gateway. The mode `BRIDGE` has no default for IPv4.
      */
     addressRange?: pulumi.Input<inputs.NetworkAddressRangeArgs | undefined>;
     /**
@@ -177,27 +183,31 @@ export interface NetworkArgs {
      */
     autostart?: pulumi.Input<boolean | undefined>;
     /**
-     * For the mode `BRIDGE`: a Linux or Open vSwitch bridge that each host has.
+     * For the mode `BRIDGE`, a Linux or Open vSwitch bridge that each host has. The other modes make a bridge, and this may give its name.
      */
     bridge?: pulumi.Input<string | undefined>;
     /**
-     * Whether its hosts answer DHCP.
+     * Whether its hosts answer DHCP. By default true, but for the mode `BRIDGE`, which cannot.
      */
     dhcp?: pulumi.Input<boolean | undefined>;
     /**
-     * Whether its hosts answer DNS.
+     * Whether its hosts answer DNS, at the gateway's address. By default true, but for the mode `BRIDGE`, which cannot.
      */
     dns?: pulumi.Input<boolean | undefined>;
     /**
-     * The domain of its guests' names.
+     * The domain of its guests' names, which they search too.
      */
     dnsDomain?: pulumi.Input<string | undefined>;
+    /**
+     * With `dns`, the name servers that its hosts forward to in place of their own. Without `dns`, those that guests with an `auto` address get.
+     */
+    dnsServers?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
      * The host that has it, as a guest's `host` names it. Give this or `target`.
      */
     host?: pulumi.Input<string | undefined>;
     /**
-     * The gateway with its prefix length, such as `192.0.2.1/24`.
+     * The gateway with its prefix length, such as `192.0.2.1/24`. The host takes that address, but for the mode `BRIDGE`, where it is your router's.
      */
     ipv4?: pulumi.Input<string | undefined>;
     /**
@@ -213,7 +223,7 @@ export interface NetworkArgs {
      */
     mode?: pulumi.Input<enums.NetworkMode | undefined>;
     /**
-     * The size of its largest packet.
+     * The size of its largest packet. By default 1500. For the mode `BRIDGE`, the bridge's counts.
      */
     mtu?: pulumi.Input<number | undefined>;
     /**
@@ -225,7 +235,7 @@ export interface NetworkArgs {
      */
     target?: pulumi.Input<string | undefined>;
     /**
-     * The VLAN tag of its guests, on an Open vSwitch bridge.
+     * The VLAN tag of its guests, on an Open vSwitch bridge; 0 for none. A NIC's own `vlan` overrides it.
      */
     vlan?: pulumi.Input<number | undefined>;
 }

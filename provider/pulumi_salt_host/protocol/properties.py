@@ -335,6 +335,7 @@ class NetworkProperties(TypedDict, total=False):
     addressRange: NetworkAddressRange
     dhcp: bool
     dns: bool
+    dnsServers: list[str]
     dnsDomain: str
     mtu: int
     autostart: bool

@@ -130,6 +130,26 @@ def _cidr_or_dhcp(version: int, example: str) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _gateway(version: int, example: str) -> AfterValidator:
+    def check(value: str) -> str:
+        try:
+            interface = ipaddress.ip_interface(value := value.strip())
+        except ValueError:
+            interface = None
+        if not interface or "/" not in value or "%" in value or interface.version != version:
+            raise ValueError(f'give the gateway with its prefix length, such as "{example}"')
+        subnet, address = interface.network, interface.ip
+        if subnet.num_addresses < 4 or subnet.prefixlen < 8:
+            raise ValueError(f"give a prefix length from 8 to {subnet.max_prefixlen - 2}")
+        if address == subnet[0] or (version == 4 and address == subnet[-1]):
+            raise ValueError(f"give the gateway's address in the subnet, not the subnet's own, such as \"{example}\"")
+        if address.is_loopback or address.is_multicast or address.is_link_local:
+            raise ValueError(f'no guest can have an address there; give another subnet, such as "{example}"')
+        return str(interface)
+
+    return AfterValidator(check)
+
+
 def _image_checksum(value: str) -> str:
     value = value.strip()
     if re.fullmatch(r"(?i:https?|salt)://\S.*", value):
@@ -160,6 +180,8 @@ Ipv4Address = Annotated[str, _address(4)]
 Ipv6Address = Annotated[str, _address(6)]
 Ipv4Setting = Annotated[str, _cidr_or_dhcp(4, "192.0.2.10/24")]
 Ipv6Setting = Annotated[str, _cidr_or_dhcp(6, "2001:db8::10/64")]
+Ipv4Gateway = Annotated[str, _gateway(4, "192.0.2.1/24")]
+Ipv6Gateway = Annotated[str, _gateway(6, "2001:db8::1/64")]
 Mac = Annotated[
     str,
     matching(

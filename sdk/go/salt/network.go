@@ -11,29 +11,31 @@ import (
 	"pulumi-salt/sdk/go/salt/internal"
 )
 
-// A network for guests, on one libvirt host or on many.
+// A network for virtual machines and containers, on one libvirt host or on many.
 //
-// Import it by `HOST/NAME`, or by `TARGET/NAME` from many hosts.
+// A change that cuts running guests off is a `REBOOT`, and any other is `LIVE`. Import it by `HOST/NAME`, or by `TARGET/NAME` from many hosts.
 type Network struct {
 	pulumi.CustomResourceState
 
-	// The addresses that DHCP and `auto` give.
+	// The addresses that DHCP and `auto` give, in one of its two subnets. By default the subnet's, without the gateway. The mode `BRIDGE` has no default for IPv4.
 	AddressRange NetworkAddressRangePtrOutput `pulumi:"addressRange"`
 	// Whether it starts with its host. By default true.
 	Autostart pulumi.BoolPtrOutput `pulumi:"autostart"`
-	// For the mode `BRIDGE`: a Linux or Open vSwitch bridge that each host has.
+	// For the mode `BRIDGE`, a Linux or Open vSwitch bridge that each host has. The other modes make a bridge, and this may give its name.
 	Bridge pulumi.StringPtrOutput `pulumi:"bridge"`
-	// Whether its hosts answer DHCP.
+	// Whether its hosts answer DHCP. By default true, but for the mode `BRIDGE`, which cannot.
 	Dhcp pulumi.BoolPtrOutput `pulumi:"dhcp"`
-	// Whether its hosts answer DNS.
+	// Whether its hosts answer DNS, at the gateway's address. By default true, but for the mode `BRIDGE`, which cannot.
 	Dns pulumi.BoolPtrOutput `pulumi:"dns"`
-	// The domain of its guests' names.
+	// The domain of its guests' names, which they search too.
 	DnsDomain pulumi.StringPtrOutput `pulumi:"dnsDomain"`
+	// With `dns`, the name servers that its hosts forward to in place of their own. Without `dns`, those that guests with an `auto` address get.
+	DnsServers pulumi.StringArrayOutput `pulumi:"dnsServers"`
 	// The host that has it, as a guest's `host` names it. Give this or `target`.
 	Host pulumi.StringPtrOutput `pulumi:"host"`
 	// The hosts that have it.
 	Hosts pulumi.StringArrayOutput `pulumi:"hosts"`
-	// The gateway with its prefix length, such as `192.0.2.1/24`.
+	// The gateway with its prefix length, such as `192.0.2.1/24`. The host takes that address, but for the mode `BRIDGE`, where it is your router's.
 	Ipv4 pulumi.StringPtrOutput `pulumi:"ipv4"`
 	// The gateway with its prefix length, such as `2001:db8::1/64`.
 	Ipv6 pulumi.StringPtrOutput `pulumi:"ipv6"`
@@ -41,13 +43,13 @@ type Network struct {
 	MaxImpact ImpactPtrOutput `pulumi:"maxImpact"`
 	// By default `NAT`.
 	Mode NetworkModeOutput `pulumi:"mode"`
-	// The size of its largest packet.
+	// The size of its largest packet. By default 1500. For the mode `BRIDGE`, the bridge's counts.
 	Mtu pulumi.IntPtrOutput `pulumi:"mtu"`
 	// The name that a NIC's `network` gives. By default the resource's name and a random suffix.
 	Name pulumi.StringOutput `pulumi:"name"`
 	// A Salt compound target. Every host that matches has it, also one that begins to match later.
 	Target pulumi.StringPtrOutput `pulumi:"target"`
-	// The VLAN tag of its guests, on an Open vSwitch bridge.
+	// The VLAN tag of its guests, on an Open vSwitch bridge; 0 for none. A NIC's own `vlan` overrides it.
 	Vlan pulumi.IntPtrOutput `pulumi:"vlan"`
 }
 
@@ -97,21 +99,23 @@ func NetworkExists(ctx *pulumi.Context,
 }
 
 type networkArgs struct {
-	// The addresses that DHCP and `auto` give.
+	// The addresses that DHCP and `auto` give, in one of its two subnets. By default the subnet's, without the gateway. The mode `BRIDGE` has no default for IPv4.
 	AddressRange *NetworkAddressRange `pulumi:"addressRange"`
 	// Whether it starts with its host. By default true.
 	Autostart *bool `pulumi:"autostart"`
-	// For the mode `BRIDGE`: a Linux or Open vSwitch bridge that each host has.
+	// For the mode `BRIDGE`, a Linux or Open vSwitch bridge that each host has. The other modes make a bridge, and this may give its name.
 	Bridge *string `pulumi:"bridge"`
-	// Whether its hosts answer DHCP.
+	// Whether its hosts answer DHCP. By default true, but for the mode `BRIDGE`, which cannot.
 	Dhcp *bool `pulumi:"dhcp"`
-	// Whether its hosts answer DNS.
+	// Whether its hosts answer DNS, at the gateway's address. By default true, but for the mode `BRIDGE`, which cannot.
 	Dns *bool `pulumi:"dns"`
-	// The domain of its guests' names.
+	// The domain of its guests' names, which they search too.
 	DnsDomain *string `pulumi:"dnsDomain"`
+	// With `dns`, the name servers that its hosts forward to in place of their own. Without `dns`, those that guests with an `auto` address get.
+	DnsServers []string `pulumi:"dnsServers"`
 	// The host that has it, as a guest's `host` names it. Give this or `target`.
 	Host *string `pulumi:"host"`
-	// The gateway with its prefix length, such as `192.0.2.1/24`.
+	// The gateway with its prefix length, such as `192.0.2.1/24`. The host takes that address, but for the mode `BRIDGE`, where it is your router's.
 	Ipv4 *string `pulumi:"ipv4"`
 	// The gateway with its prefix length, such as `2001:db8::1/64`.
 	Ipv6 *string `pulumi:"ipv6"`
@@ -119,33 +123,35 @@ type networkArgs struct {
 	MaxImpact *Impact `pulumi:"maxImpact"`
 	// By default `NAT`.
 	Mode *NetworkMode `pulumi:"mode"`
-	// The size of its largest packet.
+	// The size of its largest packet. By default 1500. For the mode `BRIDGE`, the bridge's counts.
 	Mtu *int `pulumi:"mtu"`
 	// The name that a NIC's `network` gives. By default the resource's name and a random suffix.
 	Name *string `pulumi:"name"`
 	// A Salt compound target. Every host that matches has it, also one that begins to match later.
 	Target *string `pulumi:"target"`
-	// The VLAN tag of its guests, on an Open vSwitch bridge.
+	// The VLAN tag of its guests, on an Open vSwitch bridge; 0 for none. A NIC's own `vlan` overrides it.
 	Vlan *int `pulumi:"vlan"`
 }
 
 // The set of arguments for constructing a Network resource.
 type NetworkArgs struct {
-	// The addresses that DHCP and `auto` give.
+	// The addresses that DHCP and `auto` give, in one of its two subnets. By default the subnet's, without the gateway. The mode `BRIDGE` has no default for IPv4.
 	AddressRange NetworkAddressRangePtrInput
 	// Whether it starts with its host. By default true.
 	Autostart pulumi.BoolPtrInput
-	// For the mode `BRIDGE`: a Linux or Open vSwitch bridge that each host has.
+	// For the mode `BRIDGE`, a Linux or Open vSwitch bridge that each host has. The other modes make a bridge, and this may give its name.
 	Bridge pulumi.StringPtrInput
-	// Whether its hosts answer DHCP.
+	// Whether its hosts answer DHCP. By default true, but for the mode `BRIDGE`, which cannot.
 	Dhcp pulumi.BoolPtrInput
-	// Whether its hosts answer DNS.
+	// Whether its hosts answer DNS, at the gateway's address. By default true, but for the mode `BRIDGE`, which cannot.
 	Dns pulumi.BoolPtrInput
-	// The domain of its guests' names.
+	// The domain of its guests' names, which they search too.
 	DnsDomain pulumi.StringPtrInput
+	// With `dns`, the name servers that its hosts forward to in place of their own. Without `dns`, those that guests with an `auto` address get.
+	DnsServers pulumi.StringArrayInput
 	// The host that has it, as a guest's `host` names it. Give this or `target`.
 	Host pulumi.StringPtrInput
-	// The gateway with its prefix length, such as `192.0.2.1/24`.
+	// The gateway with its prefix length, such as `192.0.2.1/24`. The host takes that address, but for the mode `BRIDGE`, where it is your router's.
 	Ipv4 pulumi.StringPtrInput
 	// The gateway with its prefix length, such as `2001:db8::1/64`.
 	Ipv6 pulumi.StringPtrInput
@@ -153,13 +159,13 @@ type NetworkArgs struct {
 	MaxImpact ImpactPtrInput
 	// By default `NAT`.
 	Mode NetworkModePtrInput
-	// The size of its largest packet.
+	// The size of its largest packet. By default 1500. For the mode `BRIDGE`, the bridge's counts.
 	Mtu pulumi.IntPtrInput
 	// The name that a NIC's `network` gives. By default the resource's name and a random suffix.
 	Name pulumi.StringPtrInput
 	// A Salt compound target. Every host that matches has it, also one that begins to match later.
 	Target pulumi.StringPtrInput
-	// The VLAN tag of its guests, on an Open vSwitch bridge.
+	// The VLAN tag of its guests, on an Open vSwitch bridge; 0 for none. A NIC's own `vlan` overrides it.
 	Vlan pulumi.IntPtrInput
 }
 
@@ -200,7 +206,7 @@ func (o NetworkOutput) ToNetworkOutputWithContext(ctx context.Context) NetworkOu
 	return o
 }
 
-// The addresses that DHCP and `auto` give.
+// The addresses that DHCP and `auto` give, in one of its two subnets. By default the subnet's, without the gateway. The mode `BRIDGE` has no default for IPv4.
 func (o NetworkOutput) AddressRange() NetworkAddressRangePtrOutput {
 	return o.ApplyT(func(v *Network) NetworkAddressRangePtrOutput { return v.AddressRange }).(NetworkAddressRangePtrOutput)
 }
@@ -210,24 +216,29 @@ func (o NetworkOutput) Autostart() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *Network) pulumi.BoolPtrOutput { return v.Autostart }).(pulumi.BoolPtrOutput)
 }
 
-// For the mode `BRIDGE`: a Linux or Open vSwitch bridge that each host has.
+// For the mode `BRIDGE`, a Linux or Open vSwitch bridge that each host has. The other modes make a bridge, and this may give its name.
 func (o NetworkOutput) Bridge() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Network) pulumi.StringPtrOutput { return v.Bridge }).(pulumi.StringPtrOutput)
 }
 
-// Whether its hosts answer DHCP.
+// Whether its hosts answer DHCP. By default true, but for the mode `BRIDGE`, which cannot.
 func (o NetworkOutput) Dhcp() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *Network) pulumi.BoolPtrOutput { return v.Dhcp }).(pulumi.BoolPtrOutput)
 }
 
-// Whether its hosts answer DNS.
+// Whether its hosts answer DNS, at the gateway's address. By default true, but for the mode `BRIDGE`, which cannot.
 func (o NetworkOutput) Dns() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *Network) pulumi.BoolPtrOutput { return v.Dns }).(pulumi.BoolPtrOutput)
 }
 
-// The domain of its guests' names.
+// The domain of its guests' names, which they search too.
 func (o NetworkOutput) DnsDomain() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Network) pulumi.StringPtrOutput { return v.DnsDomain }).(pulumi.StringPtrOutput)
+}
+
+// With `dns`, the name servers that its hosts forward to in place of their own. Without `dns`, those that guests with an `auto` address get.
+func (o NetworkOutput) DnsServers() pulumi.StringArrayOutput {
+	return o.ApplyT(func(v *Network) pulumi.StringArrayOutput { return v.DnsServers }).(pulumi.StringArrayOutput)
 }
 
 // The host that has it, as a guest's `host` names it. Give this or `target`.
@@ -240,7 +251,7 @@ func (o NetworkOutput) Hosts() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *Network) pulumi.StringArrayOutput { return v.Hosts }).(pulumi.StringArrayOutput)
 }
 
-// The gateway with its prefix length, such as `192.0.2.1/24`.
+// The gateway with its prefix length, such as `192.0.2.1/24`. The host takes that address, but for the mode `BRIDGE`, where it is your router's.
 func (o NetworkOutput) Ipv4() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Network) pulumi.StringPtrOutput { return v.Ipv4 }).(pulumi.StringPtrOutput)
 }
@@ -260,7 +271,7 @@ func (o NetworkOutput) Mode() NetworkModeOutput {
 	return o.ApplyT(func(v *Network) NetworkModeOutput { return v.Mode }).(NetworkModeOutput)
 }
 
-// The size of its largest packet.
+// The size of its largest packet. By default 1500. For the mode `BRIDGE`, the bridge's counts.
 func (o NetworkOutput) Mtu() pulumi.IntPtrOutput {
 	return o.ApplyT(func(v *Network) pulumi.IntPtrOutput { return v.Mtu }).(pulumi.IntPtrOutput)
 }
@@ -275,7 +286,7 @@ func (o NetworkOutput) Target() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Network) pulumi.StringPtrOutput { return v.Target }).(pulumi.StringPtrOutput)
 }
 
-// The VLAN tag of its guests, on an Open vSwitch bridge.
+// The VLAN tag of its guests, on an Open vSwitch bridge; 0 for none. A NIC's own `vlan` overrides it.
 func (o NetworkOutput) Vlan() pulumi.IntPtrOutput {
 	return o.ApplyT(func(v *Network) pulumi.IntPtrOutput { return v.Vlan }).(pulumi.IntPtrOutput)
 }

@@ -1856,7 +1856,7 @@ func (in *impactPtr) ToImpactPtrOutputWithContext(ctx context.Context) ImpactPtr
 	return pulumi.ToOutputWithContext(ctx, in).(ImpactPtrOutput)
 }
 
-// How a network reaches the world.
+// How a network's guests reach the world. With `NAT` their host translates their addresses, and with `ROUTE` it forwards their packets as they are. With `ISOLATED` they reach only each other and their host. With `BRIDGE` they join a bridge that the host already has.
 type NetworkMode string
 
 const (

@@ -141,7 +141,7 @@ class Impact(_builtins.str, Enum):
 @pulumi.type_token("salt:index:NetworkMode")
 class NetworkMode(_builtins.str, Enum):
     """
-    How a network reaches the world.
+    How a network's guests reach the world. With `NAT` their host translates their addresses, and with `ROUTE` it forwards their packets as they are. With `ISOLATED` they reach only each other and their host. With `BRIDGE` they join a bridge that the host already has.
     """
     NAT = "NAT"
     ROUTE = "ROUTE"

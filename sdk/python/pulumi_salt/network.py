@@ -28,6 +28,7 @@ class NetworkArgs:
                  dhcp: pulumi.Input[Optional[_builtins.bool]] = None,
                  dns: pulumi.Input[Optional[_builtins.bool]] = None,
                  dns_domain: pulumi.Input[Optional[_builtins.str]] = None,
+                 dns_servers: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  host: pulumi.Input[Optional[_builtins.str]] = None,
                  ipv4: pulumi.Input[Optional[_builtins.str]] = None,
                  ipv6: pulumi.Input[Optional[_builtins.str]] = None,
@@ -40,21 +41,22 @@ class NetworkArgs:
         """
         The set of arguments for constructing a Network resource.
 
-        :param pulumi.Input['NetworkAddressRangeArgs'] address_range: The addresses that DHCP and `auto` give.
+        :param pulumi.Input['NetworkAddressRangeArgs'] address_range: The addresses that DHCP and `auto` give, in one of its two subnets. By default the subnet's, without the gateway. The mode `BRIDGE` has no default for IPv4.
         :param pulumi.Input[_builtins.bool] autostart: Whether it starts with its host. By default true.
-        :param pulumi.Input[_builtins.str] bridge: For the mode `BRIDGE`: a Linux or Open vSwitch bridge that each host has.
-        :param pulumi.Input[_builtins.bool] dhcp: Whether its hosts answer DHCP.
-        :param pulumi.Input[_builtins.bool] dns: Whether its hosts answer DNS.
-        :param pulumi.Input[_builtins.str] dns_domain: The domain of its guests' names.
+        :param pulumi.Input[_builtins.str] bridge: For the mode `BRIDGE`, a Linux or Open vSwitch bridge that each host has. The other modes make a bridge, and this may give its name.
+        :param pulumi.Input[_builtins.bool] dhcp: Whether its hosts answer DHCP. By default true, but for the mode `BRIDGE`, which cannot.
+        :param pulumi.Input[_builtins.bool] dns: Whether its hosts answer DNS, at the gateway's address. By default true, but for the mode `BRIDGE`, which cannot.
+        :param pulumi.Input[_builtins.str] dns_domain: The domain of its guests' names, which they search too.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] dns_servers: With `dns`, the name servers that its hosts forward to in place of their own. Without `dns`, those that guests with an `auto` address get.
         :param pulumi.Input[_builtins.str] host: The host that has it, as a guest's `host` names it. Give this or `target`.
-        :param pulumi.Input[_builtins.str] ipv4: The gateway with its prefix length, such as `192.0.2.1/24`.
+        :param pulumi.Input[_builtins.str] ipv4: The gateway with its prefix length, such as `192.0.2.1/24`. The host takes that address, but for the mode `BRIDGE`, where it is your router's.
         :param pulumi.Input[_builtins.str] ipv6: The gateway with its prefix length, such as `2001:db8::1/64`.
         :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
         :param pulumi.Input['NetworkMode'] mode: By default `NAT`.
-        :param pulumi.Input[_builtins.int] mtu: The size of its largest packet.
+        :param pulumi.Input[_builtins.int] mtu: The size of its largest packet. By default 1500. For the mode `BRIDGE`, the bridge's counts.
         :param pulumi.Input[_builtins.str] name: The name that a NIC's `network` gives. By default the resource's name and a random suffix.
         :param pulumi.Input[_builtins.str] target: A Salt compound target. Every host that matches has it, also one that begins to match later.
-        :param pulumi.Input[_builtins.int] vlan: The VLAN tag of its guests, on an Open vSwitch bridge.
+        :param pulumi.Input[_builtins.int] vlan: The VLAN tag of its guests, on an Open vSwitch bridge; 0 for none. A NIC's own `vlan` overrides it.
         """
         if address_range is not None:
             pulumi.set(__self__, "address_range", address_range)
@@ -68,6 +70,8 @@ class NetworkArgs:
             pulumi.set(__self__, "dns", dns)
         if dns_domain is not None:
             pulumi.set(__self__, "dns_domain", dns_domain)
+        if dns_servers is not None:
+            pulumi.set(__self__, "dns_servers", dns_servers)
         if host is not None:
             pulumi.set(__self__, "host", host)
         if ipv4 is not None:
@@ -91,7 +95,7 @@ class NetworkArgs:
     @pulumi.getter(name="addressRange")
     def address_range(self) -> pulumi.Input[Optional['NetworkAddressRangeArgs']]:
         """
-        The addresses that DHCP and `auto` give.
+        The addresses that DHCP and `auto` give, in one of its two subnets. By default the subnet's, without the gateway. The mode `BRIDGE` has no default for IPv4.
         """
         return pulumi.get(self, "address_range")
 
@@ -115,7 +119,7 @@ class NetworkArgs:
     @pulumi.getter
     def bridge(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        For the mode `BRIDGE`: a Linux or Open vSwitch bridge that each host has.
+        For the mode `BRIDGE`, a Linux or Open vSwitch bridge that each host has. The other modes make a bridge, and this may give its name.
         """
         return pulumi.get(self, "bridge")
 
@@ -127,7 +131,7 @@ class NetworkArgs:
     @pulumi.getter
     def dhcp(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Whether its hosts answer DHCP.
+        Whether its hosts answer DHCP. By default true, but for the mode `BRIDGE`, which cannot.
         """
         return pulumi.get(self, "dhcp")
 
@@ -139,7 +143,7 @@ class NetworkArgs:
     @pulumi.getter
     def dns(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Whether its hosts answer DNS.
+        Whether its hosts answer DNS, at the gateway's address. By default true, but for the mode `BRIDGE`, which cannot.
         """
         return pulumi.get(self, "dns")
 
@@ -151,13 +155,25 @@ class NetworkArgs:
     @pulumi.getter(name="dnsDomain")
     def dns_domain(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The domain of its guests' names.
+        The domain of its guests' names, which they search too.
         """
         return pulumi.get(self, "dns_domain")
 
     @dns_domain.setter
     def dns_domain(self, value: pulumi.Input[Optional[_builtins.str]]):
         pulumi.set(self, "dns_domain", value)
+
+    @_builtins.property
+    @pulumi.getter(name="dnsServers")
+    def dns_servers(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
+        """
+        With `dns`, the name servers that its hosts forward to in place of their own. Without `dns`, those that guests with an `auto` address get.
+        """
+        return pulumi.get(self, "dns_servers")
+
+    @dns_servers.setter
+    def dns_servers(self, value: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]):
+        pulumi.set(self, "dns_servers", value)
 
     @_builtins.property
     @pulumi.getter
@@ -175,7 +191,7 @@ class NetworkArgs:
     @pulumi.getter
     def ipv4(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The gateway with its prefix length, such as `192.0.2.1/24`.
+        The gateway with its prefix length, such as `192.0.2.1/24`. The host takes that address, but for the mode `BRIDGE`, where it is your router's.
         """
         return pulumi.get(self, "ipv4")
 
@@ -223,7 +239,7 @@ class NetworkArgs:
     @pulumi.getter
     def mtu(self) -> pulumi.Input[Optional[_builtins.int]]:
         """
-        The size of its largest packet.
+        The size of its largest packet. By default 1500. For the mode `BRIDGE`, the bridge's counts.
         """
         return pulumi.get(self, "mtu")
 
@@ -259,7 +275,7 @@ class NetworkArgs:
     @pulumi.getter
     def vlan(self) -> pulumi.Input[Optional[_builtins.int]]:
         """
-        The VLAN tag of its guests, on an Open vSwitch bridge.
+        The VLAN tag of its guests, on an Open vSwitch bridge; 0 for none. A NIC's own `vlan` overrides it.
         """
         return pulumi.get(self, "vlan")
 
@@ -280,6 +296,7 @@ class Network(pulumi.CustomResource):
                  dhcp: pulumi.Input[Optional[_builtins.bool]] = None,
                  dns: pulumi.Input[Optional[_builtins.bool]] = None,
                  dns_domain: pulumi.Input[Optional[_builtins.str]] = None,
+                 dns_servers: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  host: pulumi.Input[Optional[_builtins.str]] = None,
                  ipv4: pulumi.Input[Optional[_builtins.str]] = None,
                  ipv6: pulumi.Input[Optional[_builtins.str]] = None,
@@ -291,27 +308,28 @@ class Network(pulumi.CustomResource):
                  vlan: pulumi.Input[Optional[_builtins.int]] = None,
                  __props__=None):
         """
-        A network for guests, on one libvirt host or on many.
+        A network for virtual machines and containers, on one libvirt host or on many.
 
-        Import it by `HOST/NAME`, or by `TARGET/NAME` from many hosts.
+        A change that cuts running guests off is a `REBOOT`, and any other is `LIVE`. Import it by `HOST/NAME`, or by `TARGET/NAME` from many hosts.
 
         :param str resource_name: The name of the resource.
         :param pulumi.ResourceOptions opts: Options for the resource.
-        :param pulumi.Input[Union['NetworkAddressRangeArgs', 'NetworkAddressRangeArgsDict', 'outputs.NetworkAddressRange']] address_range: The addresses that DHCP and `auto` give.
+        :param pulumi.Input[Union['NetworkAddressRangeArgs', 'NetworkAddressRangeArgsDict', 'outputs.NetworkAddressRange']] address_range: The addresses that DHCP and `auto` give, in one of its two subnets. By default the subnet's, without the gateway. The mode `BRIDGE` has no default for IPv4.
         :param pulumi.Input[_builtins.bool] autostart: Whether it starts with its host. By default true.
-        :param pulumi.Input[_builtins.str] bridge: For the mode `BRIDGE`: a Linux or Open vSwitch bridge that each host has.
-        :param pulumi.Input[_builtins.bool] dhcp: Whether its hosts answer DHCP.
-        :param pulumi.Input[_builtins.bool] dns: Whether its hosts answer DNS.
-        :param pulumi.Input[_builtins.str] dns_domain: The domain of its guests' names.
+        :param pulumi.Input[_builtins.str] bridge: For the mode `BRIDGE`, a Linux or Open vSwitch bridge that each host has. The other modes make a bridge, and this may give its name.
+        :param pulumi.Input[_builtins.bool] dhcp: Whether its hosts answer DHCP. By default true, but for the mode `BRIDGE`, which cannot.
+        :param pulumi.Input[_builtins.bool] dns: Whether its hosts answer DNS, at the gateway's address. By default true, but for the mode `BRIDGE`, which cannot.
+        :param pulumi.Input[_builtins.str] dns_domain: The domain of its guests' names, which they search too.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] dns_servers: With `dns`, the name servers that its hosts forward to in place of their own. Without `dns`, those that guests with an `auto` address get.
         :param pulumi.Input[_builtins.str] host: The host that has it, as a guest's `host` names it. Give this or `target`.
-        :param pulumi.Input[_builtins.str] ipv4: The gateway with its prefix length, such as `192.0.2.1/24`.
+        :param pulumi.Input[_builtins.str] ipv4: The gateway with its prefix length, such as `192.0.2.1/24`. The host takes that address, but for the mode `BRIDGE`, where it is your router's.
         :param pulumi.Input[_builtins.str] ipv6: The gateway with its prefix length, such as `2001:db8::1/64`.
         :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
         :param pulumi.Input['NetworkMode'] mode: By default `NAT`.
-        :param pulumi.Input[_builtins.int] mtu: The size of its largest packet.
+        :param pulumi.Input[_builtins.int] mtu: The size of its largest packet. By default 1500. For the mode `BRIDGE`, the bridge's counts.
         :param pulumi.Input[_builtins.str] name: The name that a NIC's `network` gives. By default the resource's name and a random suffix.
         :param pulumi.Input[_builtins.str] target: A Salt compound target. Every host that matches has it, also one that begins to match later.
-        :param pulumi.Input[_builtins.int] vlan: The VLAN tag of its guests, on an Open vSwitch bridge.
+        :param pulumi.Input[_builtins.int] vlan: The VLAN tag of its guests, on an Open vSwitch bridge; 0 for none. A NIC's own `vlan` overrides it.
         """
         ...
     @overload
@@ -320,9 +338,9 @@ class Network(pulumi.CustomResource):
                  args: Optional[NetworkArgs] = None,
                  opts: Optional[pulumi.ResourceOptions] = None):
         """
-        A network for guests, on one libvirt host or on many.
+        A network for virtual machines and containers, on one libvirt host or on many.
 
-        Import it by `HOST/NAME`, or by `TARGET/NAME` from many hosts.
+        A change that cuts running guests off is a `REBOOT`, and any other is `LIVE`. Import it by `HOST/NAME`, or by `TARGET/NAME` from many hosts.
 
         :param str resource_name: The name of the resource.
         :param NetworkArgs args: The arguments to use to populate this resource's properties.
@@ -345,6 +363,7 @@ class Network(pulumi.CustomResource):
                  dhcp: pulumi.Input[Optional[_builtins.bool]] = None,
                  dns: pulumi.Input[Optional[_builtins.bool]] = None,
                  dns_domain: pulumi.Input[Optional[_builtins.str]] = None,
+                 dns_servers: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  host: pulumi.Input[Optional[_builtins.str]] = None,
                  ipv4: pulumi.Input[Optional[_builtins.str]] = None,
                  ipv6: pulumi.Input[Optional[_builtins.str]] = None,
@@ -369,6 +388,7 @@ class Network(pulumi.CustomResource):
             __props__.__dict__["dhcp"] = dhcp
             __props__.__dict__["dns"] = dns
             __props__.__dict__["dns_domain"] = dns_domain
+            __props__.__dict__["dns_servers"] = dns_servers
             __props__.__dict__["host"] = host
             __props__.__dict__["ipv4"] = ipv4
             __props__.__dict__["ipv6"] = ipv6
@@ -407,6 +427,7 @@ class Network(pulumi.CustomResource):
         __props__.__dict__["dhcp"] = None
         __props__.__dict__["dns"] = None
         __props__.__dict__["dns_domain"] = None
+        __props__.__dict__["dns_servers"] = None
         __props__.__dict__["host"] = None
         __props__.__dict__["hosts"] = None
         __props__.__dict__["ipv4"] = None
@@ -429,7 +450,7 @@ class Network(pulumi.CustomResource):
     @pulumi.getter(name="addressRange")
     def address_range(self) -> pulumi.Output[Optional['outputs.NetworkAddressRange']]:
         """
-        The addresses that DHCP and `auto` give.
+        The addresses that DHCP and `auto` give, in one of its two subnets. By default the subnet's, without the gateway. The mode `BRIDGE` has no default for IPv4.
         """
         return pulumi.get(self, "address_range")
 
@@ -445,7 +466,7 @@ class Network(pulumi.CustomResource):
     @pulumi.getter
     def bridge(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        For the mode `BRIDGE`: a Linux or Open vSwitch bridge that each host has.
+        For the mode `BRIDGE`, a Linux or Open vSwitch bridge that each host has. The other modes make a bridge, and this may give its name.
         """
         return pulumi.get(self, "bridge")
 
@@ -453,7 +474,7 @@ class Network(pulumi.CustomResource):
     @pulumi.getter
     def dhcp(self) -> pulumi.Output[Optional[_builtins.bool]]:
         """
-        Whether its hosts answer DHCP.
+        Whether its hosts answer DHCP. By default true, but for the mode `BRIDGE`, which cannot.
         """
         return pulumi.get(self, "dhcp")
 
@@ -461,7 +482,7 @@ class Network(pulumi.CustomResource):
     @pulumi.getter
     def dns(self) -> pulumi.Output[Optional[_builtins.bool]]:
         """
-        Whether its hosts answer DNS.
+        Whether its hosts answer DNS, at the gateway's address. By default true, but for the mode `BRIDGE`, which cannot.
         """
         return pulumi.get(self, "dns")
 
@@ -469,9 +490,17 @@ class Network(pulumi.CustomResource):
     @pulumi.getter(name="dnsDomain")
     def dns_domain(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The domain of its guests' names.
+        The domain of its guests' names, which they search too.
         """
         return pulumi.get(self, "dns_domain")
+
+    @_builtins.property
+    @pulumi.getter(name="dnsServers")
+    def dns_servers(self) -> pulumi.Output[Optional[Sequence[_builtins.str]]]:
+        """
+        With `dns`, the name servers that its hosts forward to in place of their own. Without `dns`, those that guests with an `auto` address get.
+        """
+        return pulumi.get(self, "dns_servers")
 
     @_builtins.property
     @pulumi.getter
@@ -493,7 +522,7 @@ class Network(pulumi.CustomResource):
     @pulumi.getter
     def ipv4(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The gateway with its prefix length, such as `192.0.2.1/24`.
+        The gateway with its prefix length, such as `192.0.2.1/24`. The host takes that address, but for the mode `BRIDGE`, where it is your router's.
         """
         return pulumi.get(self, "ipv4")
 
@@ -525,7 +554,7 @@ class Network(pulumi.CustomResource):
     @pulumi.getter
     def mtu(self) -> pulumi.Output[Optional[_builtins.int]]:
         """
-        The size of its largest packet.
+        The size of its largest packet. By default 1500. For the mode `BRIDGE`, the bridge's counts.
         """
         return pulumi.get(self, "mtu")
 
@@ -549,7 +578,7 @@ class Network(pulumi.CustomResource):
     @pulumi.getter
     def vlan(self) -> pulumi.Output[Optional[_builtins.int]]:
         """
-        The VLAN tag of its guests, on an Open vSwitch bridge.
+        The VLAN tag of its guests, on an Open vSwitch bridge; 0 for none. A NIC's own `vlan` overrides it.
         """
         return pulumi.get(self, "vlan")
 

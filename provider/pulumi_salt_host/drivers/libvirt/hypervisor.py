@@ -1,12 +1,12 @@
 """One connection to libvirt, and what the host offers through it."""
 
-import shutil
-import subprocess
 from functools import cached_property
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
+from pulumi_salt_host.core.bridges import Link, linux_bridges, open_vswitch_bridges
 from pulumi_salt_host.core.context import MinionContext, fingerprint
+from pulumi_salt_host.drivers.libvirt import networks_xml
 from pulumi_salt_host.drivers.libvirt.bindings import libvirt
 from pulumi_salt_host.drivers.libvirt.deadlines import Deadlines
 from pulumi_salt_host.drivers.libvirt.markup import attribute, parse
@@ -65,14 +65,18 @@ class Hypervisor:
 
     def bridges(self) -> dict[str, bool]:
         """Whether each can tag VLANs."""
-        plain = {path.parent.name: False for path in Path("/sys/class/net").glob("*/bridge")}
-        return plain | dict.fromkeys(self._switches, True)
+        return dict.fromkeys(linux_bridges(), False) | dict.fromkeys(self._switches, True)
+
+    def link_of(self, nic: GuestNic) -> Link:
+        """With its own tag, or else its network's."""
+        if "network" not in nic:
+            return Link(nic["bridge"], self.is_open_vswitch(nic), nic.get("vlan", 0))
+        link = networks_xml.link_of(parse(self.connection.networkLookupByName(nic["network"]).XMLDesc()))
+        return link._replace(vlan=nic.get("vlan") or link.vlan)
 
     def is_open_vswitch(self, nic: GuestNic) -> bool:
         return "bridge" in nic and nic["bridge"] in self._switches
 
     @cached_property
     def _switches(self) -> list[str]:
-        if not shutil.which("ovs-vsctl"):
-            return []
-        return subprocess.run(["ovs-vsctl", "--timeout=5", "list-br"], capture_output=True, text=True).stdout.split()
+        return open_vswitch_bridges()

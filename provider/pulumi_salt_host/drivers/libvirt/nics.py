@@ -5,16 +5,38 @@ import time
 from typing import cast
 from xml.etree.ElementTree import Element
 
+from pulumi_salt_host.core.bridges import Link
 from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.libvirt import template
 from pulumi_salt_host.drivers.libvirt.domain import LIVE, Domain
 from pulumi_salt_host.drivers.libvirt.hypervisor import Hypervisor
-from pulumi_salt_host.drivers.libvirt.markup import child, render
+from pulumi_salt_host.drivers.libvirt.markup import attribute, child, render
 from pulumi_salt_host.guests.records import Record, Records
 from pulumi_salt_host.plan.nics import ADDRESS_KEYS
 from pulumi_salt_host.protocol.properties import GuestNic
 
-_UNPLUGGED_SECONDS = 1
+UNPLUGGED_SECONDS = 1
+
+
+def with_cable(interface: Element, state: str) -> str:
+    child(interface, "link").set("state", state)
+    return render(interface)
+
+
+def can_move(interface: Element, link: Link) -> bool:
+    """Whether libvirt can give it that link while it runs. On Open vSwitch it can change only the tag."""
+    if attribute(interface, "virtualport", "type") != "openvswitch":
+        return not link.is_open_vswitch
+    return link.is_open_vswitch and attribute(interface, "source", "bridge") == link.bridge
+
+
+def set_running_link(interface: Element, nic: GuestNic, link: Link, portgroup: str | None = None) -> None:
+    """The port must keep its id. libvirt takes only the NIC's own tag here, and would drop its network's."""
+    ports = interface.findall("virtualport") if link.is_open_vswitch else []
+    template.set_link(interface, {**nic, "vlan": link.vlan}, False)
+    interface.extend(ports)
+    if portgroup:
+        child(interface, "source").set("portgroup", portgroup)
 
 
 class Nics:
@@ -40,23 +62,31 @@ class Nics:
         self._record["nics"].pop(mac, None)
 
     def relink(self, domain: Domain, nic: GuestNic) -> None:
-        is_open_vswitch = self._hypervisor.is_open_vswitch(nic)
         if domain.is_active():
-            # As if its cable were moved, so that the guest asks for an address on the new network.
-            interface = domain.live().interfaces[nic["mac"]]
-            before = self._with_cable(interface, "up")
-            domain.handle.updateDeviceFlags(self._with_cable(interface, "down"), LIVE)
-            try:
-                time.sleep(_UNPLUGGED_SECONDS)
-                template.set_link(interface, nic, is_open_vswitch)
-                domain.handle.updateDeviceFlags(self._with_cable(interface, "up"), LIVE)
-            except BaseException:
-                domain.handle.updateDeviceFlags(before, LIVE)
-                raise
+            interface, link = domain.live().interfaces[nic["mac"]], self._hypervisor.link_of(nic)
+            if can_move(interface, link):
+                self._move(domain, interface, nic, link)
+            else:
+                self._plug_anew(domain, nic)
         with domain.editing() as config:
-            template.set_link(config.interfaces[nic["mac"]], nic, is_open_vswitch)
+            template.set_link(config.interfaces[nic["mac"]], nic, self._hypervisor.is_open_vswitch(nic))
 
     @staticmethod
-    def _with_cable(interface: Element, state: str) -> str:
-        child(interface, "link").set("state", state)
-        return render(interface)
+    def _move(domain: Domain, interface: Element, nic: GuestNic, link: Link) -> None:
+        """As if its cable were moved, so that the guest asks for an address on the new network."""
+        before = with_cable(interface, "up")
+        domain.handle.updateDeviceFlags(with_cable(interface, "down"), LIVE)
+        try:
+            time.sleep(UNPLUGGED_SECONDS)
+            set_running_link(interface, nic, link)
+            domain.handle.updateDeviceFlags(with_cable(interface, "up"), LIVE)
+        except BaseException:
+            domain.handle.updateDeviceFlags(before, LIVE)
+            raise
+
+    def _plug_anew(self, domain: Domain, nic: GuestNic) -> None:
+        """With its MAC, and in its slot."""
+        interface = domain.config().interfaces[nic["mac"]]
+        template.set_link(interface, nic, self._hypervisor.is_open_vswitch(nic))
+        domain.detach(f"the NIC {nic['mac']}", lambda definition: definition.interfaces.get(nic["mac"]), self._task)
+        domain.attach(interface)

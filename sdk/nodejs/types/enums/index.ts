@@ -132,7 +132,7 @@ export const NetworkMode = {
 } as const;
 
 /**
- * How a network reaches the world.
+ * How a network's guests reach the world. With `NAT` their host translates their addresses, and with `ROUTE` it forwards their packets as they are. With `ISOLATED` they reach only each other and their host. With `BRIDGE` they join a bridge that the host already has.
  */
 export type NetworkMode = (typeof NetworkMode)[keyof typeof NetworkMode];
 

@@ -1,0 +1,237 @@
+"""libvirt's virtual networks."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, cast
+from xml.etree.ElementTree import Element
+
+from pulumi_salt_host.core import bridges
+from pulumi_salt_host.core.bridges import Link
+from pulumi_salt_host.core.files import file_name
+from pulumi_salt_host.core.noted_objects import NotedObjects
+from pulumi_salt_host.core.task import Task
+from pulumi_salt_host.drivers.libvirt import networks_dhcp, networks_machines, networks_xml
+from pulumi_salt_host.drivers.libvirt.bindings import libvirt
+from pulumi_salt_host.drivers.libvirt.markup import element, parse, render
+from pulumi_salt_host.drivers.libvirt.networks_machines import MachineNic
+from pulumi_salt_host.plan import networks as plan
+from pulumi_salt_host.plan.networks import Network
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.properties import NetworkProperties
+from pulumi_salt_host.protocol.words import nearest, quoted
+
+if TYPE_CHECKING:
+    from pulumi_salt_host.drivers.libvirt.driver import LibvirtDriver
+
+_INACTIVE = libvirt.VIR_NETWORK_XML_INACTIVE
+_NOT_DEFINED = ("autostart", "active", "pendingChanges", "secretPaths")
+
+
+def _named(names: Iterator[str]) -> list[str]:
+    return [f'the guest "{name}"' for name in sorted(set(names))]
+
+
+class Networks(NotedObjects[NetworkProperties]):
+    noun = "network"
+    properties_type = NetworkProperties
+
+    def __init__(self, driver: "LibvirtDriver", task: Task) -> None:
+        super().__init__(driver.notes("Network"))
+        self._driver = driver
+        self._hypervisor = driver.hypervisor
+        self._connection = driver.hypervisor.connection
+        self._task = task
+
+    def found(self) -> dict[str, NetworkProperties]:
+        found = {}
+        for handle in self._connection.listAllNetworks():
+            try:
+                found[handle.UUIDString()] = cast(NetworkProperties, self._read(handle))
+            except libvirt.libvirtError as error:
+                # It may have been deleted since the listing.
+                if error.get_error_code() != libvirt.VIR_ERR_NO_NETWORK:
+                    raise
+        return found
+
+    def validate(self, wanted: NetworkProperties) -> None:
+        self._check(None, {}, wanted)
+
+    def validate_update(self, object_id: str, live: NetworkProperties, wanted: NetworkProperties) -> list[str]:
+        after = plan.applicable(wanted)
+        self._check(object_id, live, after)
+        if not plan.cuts_off(live, after):
+            return []
+        machines = self._machines(live)
+        if stuck := networks_machines.immovable(machines, self._link(after)):
+            raise HostError(
+                Code.REFUSED,
+                f"bridge: libvirt cannot move a running machine to or from Open vSwitch, or between its bridges; "
+                f"stop {quoted(stuck)} first",
+            )
+        if self._own_bridge(live) not in (None, self._link(after).bridge):
+            for name in (each.guest for each in machines if "bridge" in each.nic):
+                raise HostError(Code.REFUSED, f'bridge: the guest "{name}" names the old one; give it network first')
+        # The guests of a network that has stopped are cut off already.
+        if not self._handle(object_id).isActive():
+            return []
+        return _named(each.guest for each in machines if each.interface is not None)
+
+    def converge(self, object_id: str, live: NetworkProperties | None, wanted: NetworkProperties) -> None:
+        after = plan.applicable(wanted)
+        is_restarted = bool(live) and (plan.needs_restart(live or {}, after) or not (live or {}).get("active"))
+        if is_restarted:
+            self._note(object_id, unplugged=True)
+        is_another = bool(live) and self._as_guests_see(live or {}) != self._as_guests_see(after)
+        try:
+            with self._task.lock("networks", "waiting for another change to a network"):
+                self._define_and_start(object_id, live or {}, after)
+        except libvirt.libvirtError:
+            if live and is_restarted and self._handle(object_id).isActive():
+                self._reconnect(object_id, live, False)
+            raise
+        if live:
+            self._reconnect(object_id, live, is_another)
+
+    def remove(self, object_id: str) -> None:
+        if handle := self._look_up(object_id):
+            is_persistent = handle.isPersistent()
+            if handle.isActive():
+                handle.destroy()
+            if is_persistent:
+                handle.undefine()
+
+    def users(self, object_id: str) -> list[str]:
+        handle = self._look_up(object_id)
+        return _named(each.guest for each in self._machines(self._read(handle))) if handle else []
+
+    def _look_up(self, object_id: str) -> Any:
+        try:
+            return self._handle(object_id)
+        except libvirt.libvirtError as error:
+            if error.get_error_code() == libvirt.VIR_ERR_NO_NETWORK:
+                return None
+            raise
+
+    def _handle(self, object_id: str) -> Any:
+        return self._connection.networkLookupByUUIDString(object_id)
+
+    def _usual_bridge(self, name: str) -> str:
+        """The same each time that the network is made, since containers have it in their configs."""
+        return f"virbr-{file_name(f'{self._driver.host_fingerprint} {name}')[:8]}"
+
+    def _link(self, network: Network) -> Link:
+        bridge = network.get("bridge") or ("" if plan.is_bridged(network) else self._usual_bridge(network["name"]))
+        is_open_vswitch = plan.is_bridged(network) and self._hypervisor.is_open_vswitch({"bridge": bridge})
+        return Link(bridge, is_open_vswitch, network.get("vlan", 0))
+
+    def _own_bridge(self, network: Network) -> str | None:
+        return None if plan.is_bridged(network) else self._link(network).bridge
+
+    def _as_guests_see(self, network: Network) -> object:
+        return plan.own_gateways(network), self._link(network) if plan.is_bridged(network) else None
+
+    def _machines(self, network: Network) -> list[MachineNic]:
+        return list(networks_machines.nics_on(self._hypervisor, network["name"], self._own_bridge(network)))
+
+    def _defined(self, root: Element, object_id: str) -> dict[str, Any]:
+        given = self.note(object_id)["details"].get("given", {})
+        return networks_xml.read(root, given, self._usual_bridge(root.findtext("name", "")))
+
+    def _read(self, handle: Any) -> dict[str, Any]:
+        object_id = handle.UUIDString()
+        running, saved = (self._defined(parse(handle.XMLDesc(flags)), object_id) for flags in (0, _INACTIVE))
+        return running | {
+            "autostart": bool(handle.autostart()),
+            "active": bool(handle.isActive()) and not self.note(object_id)["details"].get("unplugged"),
+            "pendingChanges": sorted(name for name in {*running, *saved} if running.get(name) != saved.get(name)),
+        }
+
+    def _note(self, object_id: str, **details: object) -> None:
+        note = self.note(object_id)
+        self.notes.save({**note, "details": note["details"] | details})
+
+    def _check(self, object_id: str | None, live: Network, wanted: Network) -> None:
+        """What a network has already is not judged again."""
+        for name, reason in sorted(set(plan.problems(wanted)) - set(plan.problems(live) if live else ())):
+            raise HostError(Code.INVALID, f"{name}: {reason}")
+        if live.get("active") and not plan.needs_restart(live, wanted):
+            return
+        known = self.found()
+        others = [network for key, network in known.items() if key not in (object_id, *self.leaving)]
+        freed = {self._own_bridge(network) for key, network in known.items() if key in (object_id, *self.leaving)}
+        self._check_bridge(wanted, others, freed)
+        for other in (other for other in others if other["active"] or other["autostart"]):
+            if family := plan.overlap(wanted, other):
+                raise HostError(Code.INVALID, f'{family}: it overlaps the network "{other["name"]}"; give another')
+        for gateway in plan.own_gateways(wanted):
+            for route in (r for r in bridges.routes() if r.subnet.version == gateway.version and r.device not in freed):
+                # A wider route, such as a VPN's, only loses that part.
+                is_covered = route.subnet.prefixlen >= gateway.network.prefixlen
+                if gateway.network.overlaps(route.subnet) and (route.is_direct or is_covered):
+                    raise HostError(
+                        Code.INVALID,
+                        f"ipv{gateway.version}: it overlaps {route.subnet}, which the host reaches through "
+                        f"{route.device}; give another, or set mode to BRIDGE to join that",
+                    )
+
+    def _check_bridge(self, wanted: Network, others: list[NetworkProperties], freed: set[str | None]) -> None:
+        link, offered = self._link(wanted), self._hypervisor.bridges()
+        if not plan.is_bridged(wanted):
+            is_taken = (bridges.DEVICES / link.bridge).exists() or link.bridge in map(self._own_bridge, others)
+            if is_taken and link.bridge not in freed:
+                cure = "To join it, set mode to BRIDGE; or give another name"
+                raise HostError(Code.INVALID, f'bridge: the host already has an interface "{link.bridge}". {cure}')
+        elif link.bridge and link.bridge not in offered.keys() - freed:
+            hint = nearest(link.bridge, (name for name in offered if name not in freed))
+            raise HostError(Code.INVALID, f'bridge: the host has no bridge "{link.bridge}"; make it first. {hint}')
+        elif link.bridge and link.vlan and not link.is_open_vswitch:
+            cure = "remove vlan, or give a bridge of Open vSwitch"
+            raise HostError(Code.INVALID, f'vlan: "{link.bridge}" is a Linux bridge, which cannot tag; {cure}')
+
+    def _define_and_start(self, object_id: str, live: Network, wanted: Network) -> None:
+        handle = self._look_up(object_id)
+        running, saved = (handle.XMLDesc(flags) for flags in (0, _INACTIVE)) if handle else ("", "")
+        root = (
+            parse(saved) if handle else element("network", element("name", wanted["name"]), element("uuid", object_id))
+        )
+        before = self._defined(root, object_id) if handle else {}
+        # What was changed by hand for the next start stays, unless the program has a say in it.
+        kept = {name for name in wanted.get("pendingChanges", []) if live.get(name) == wanted.get(name)}
+        after = {name: wanted[name] for name in wanted.keys() - kept} | {n: before[n] for n in kept & before.keys()}
+        networks_xml.edit(root, before, after, self._link(after))
+        was_active = bool(handle and handle.isActive())
+        handle = self._connection.networkDefineXML(render(root))
+        try:
+            if was_active and plan.needs_restart(live, wanted):
+                self._task.report("restarting it")
+                handle.destroy()
+            if not handle.isActive():
+                handle.create()
+            else:
+                for family in networks_xml.changed_ranges(live, wanted):
+                    networks_dhcp.change_range(handle, family, plan.dhcp_range_of(wanted, family))
+        except libvirt.libvirtError:
+            if saved:
+                self._put_back(handle, running if was_active else None, saved)
+            raise
+        handle.setAutostart(wanted.get("autostart", True))
+        self._note(object_id, given={name: wanted[name] for name in wanted if name not in _NOT_DEFINED})
+
+    def _put_back(self, handle: Any, running: str | None, saved: str) -> None:
+        """A second failure must not hide the first."""
+        with suppress(libvirt.libvirtError):
+            if running and not handle.isActive():
+                self._connection.networkDefineXML(running).create()
+        with suppress(libvirt.libvirtError):
+            self._connection.networkDefineXML(saved)
+
+    def _reconnect(self, object_id: str, before: Network, is_another: bool) -> None:
+        """Also after a restart by hand, which leaves every guest unplugged."""
+        link = networks_xml.link_of(parse(self._handle(object_id).XMLDesc(0)))
+        if link.bridge:
+            networks_machines.reconnect(self._machines(before), link, is_another)
+        self._note(object_id, unplugged=False)
+
+
+def handler(driver: "LibvirtDriver", task: Task) -> Networks:
+    return Networks(driver, task)
