@@ -14,6 +14,18 @@ func addDisks(h *host) {
 	h.override("VirtualDiskManager", &diskManager{h.helper("disks")})
 }
 
+// lockOn faults for a disk that a running VM has open.
+func (h *host) lockOn(ctx *simulator.Context, name string) (fault types.BaseMethodFault) {
+	h.eachMachine(ctx, func(vm *simulator.VirtualMachine) {
+		for _, disk := range disksOf(vm.Config) {
+			if fileOf(disk) == name && isRunning(&vm.VirtualMachine) {
+				fault = &types.FileLocked{FileFault: types.FileFault{File: name}}
+			}
+		}
+	})
+	return fault
+}
+
 func (m *diskManager) CopyVirtualDiskTask(ctx *simulator.Context, req *types.CopyVirtualDisk_Task) soap.HasFault {
 	task := startTask(ctx, req.This, "copyVirtualDisk", func() (types.AnyType, types.BaseMethodFault) {
 		capacity, fault := m.host.capacityOf(req.SourceName)
@@ -37,6 +49,9 @@ func (m *diskManager) ExtendVirtualDiskTask(ctx *simulator.Context, req *types.E
 		if _, fault := m.host.capacityOf(req.Name); fault != nil {
 			return nil, fault
 		}
+		if fault := m.host.lockOn(ctx, req.Name); fault != nil {
+			return nil, fault
+		}
 		if _, fault := outcome(ctx, original.ExtendVirtualDiskTask(ctx, req)); fault != nil {
 			return nil, fault
 		}
@@ -54,6 +69,9 @@ func (m *diskManager) ExtendVirtualDiskTask(ctx *simulator.Context, req *types.E
 
 func (m *diskManager) DeleteVirtualDiskTask(ctx *simulator.Context, req *types.DeleteVirtualDisk_Task) soap.HasFault {
 	task := startTask(ctx, req.This, "deleteVirtualDisk", func() (types.AnyType, types.BaseMethodFault) {
+		if fault := m.host.lockOn(ctx, req.Name); fault != nil {
+			return nil, fault
+		}
 		return nil, m.host.deleteDisk(req.Name)
 	})
 	return answer(types.DeleteVirtualDisk_TaskResponse{Returnval: task})

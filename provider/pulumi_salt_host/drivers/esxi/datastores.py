@@ -28,6 +28,14 @@ def folder_of(path: str) -> str:
     return f"[{datastore_of(path)}] {posixpath.dirname(_within(path))}"
 
 
+def on_datastore(name: str, path: str) -> str:
+    return f"[{name}] {_within(path)}"
+
+
+def _web_address(path: str) -> tuple[str, dict[str, str]]:
+    return f"/folder/{_within(path)}", {"dcPath": "ha-datacenter", "dsName": datastore_of(path)}
+
+
 class Datastores:
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -46,6 +54,11 @@ class Datastores:
             for name, store in sorted(self._reachable.items())
         ]
 
+    def roomiest(self) -> str:
+        if not self._reachable:
+            raise HostError(Code.FAILED, "the host has no datastore that is accessible; mount one")
+        return max(self.pools(), key=lambda pool: pool["free"])["name"]
+
     def require_reach(self, path: str) -> None:
         """A file that cannot be seen must not pass for one that is deleted."""
         if datastore_of(path) not in self._reachable:
@@ -53,29 +66,35 @@ class Datastores:
 
     def disks_in(self, folder: str) -> dict[str, int]:
         """Their sizes by path."""
-        self.require_reach(folder)
         details = _Browser.VmDiskQuery.Details(diskType=False, capacityKb=True, hardwareVersion=False)
         # Without the type, a host gives none of the details.
         general = _Browser.FileInfo.Details(fileType=True, fileSize=False, modification=False, fileOwner=False)
         search = _Browser.SearchSpec(query=[_Browser.VmDiskQuery(details=details)], details=general)
+        return {path: in_mib((file.capacityKb or 0) * 1024) for path, file in self._search(folder, search).items()}
+
+    def files_in(self, folder: str) -> list[str]:
+        return list(self._search(folder, _Browser.SearchSpec(matchPattern=["*"])))
+
+    def _search(self, folder: str, search: Any) -> dict[str, Any]:
+        self.require_reach(folder)
         try:
             found = self._session.finish(self._reachable[datastore_of(folder)]["browser"].Search(folder, search))
         except vim.fault.FileNotFound:
             return {}
         prefix = folder if folder.endswith("] ") else f"{folder}/"
-        return {prefix + file.path: in_mib((file.capacityKb or 0) * 1024) for file in found.file}
+        return {prefix + file.path: file for file in found.file}
 
     def size_of(self, path: str) -> int | None:
         """None if there is no such disk."""
         return self.disks_in(folder_of(path)).get(path)
 
     def make(self, path: str, size: int) -> None:
-        self._make_folder(path)
+        self.make_folder_for(path)
         spec = vim.VirtualDiskManager.FileBackedVirtualDiskSpec(capacityKb=size * 1024, **_THIN)
         self._session.finish(self._disks.CreateVirtualDisk(path, None, spec))
 
     def copy(self, source: str, path: str) -> None:
-        self._make_folder(path)
+        self.make_folder_for(path)
         spec = vim.VirtualDiskManager.VirtualDiskSpec(**_THIN)
         self._session.finish(self._disks.CopyVirtualDisk(source, None, path, None, spec, False))
 
@@ -83,8 +102,16 @@ class Datastores:
         self._session.finish(self._disks.ExtendVirtualDisk(path, None, size * 1024, False))
 
     def upload(self, path: str, file: IO[bytes], length: int) -> None:
-        place = {"dcPath": "ha-datacenter", "dsName": datastore_of(path)}
-        self._session.http("PUT", f"/folder/{_within(path)}", place, file, length)
+        self._session.http("PUT", *_web_address(path), file, length)
+
+    def download(self, path: str) -> bytes | None:
+        """None if there is no such file."""
+        try:
+            return self._session.http("GET", *_web_address(path))
+        except HostError as error:
+            if error.code is Code.ABSENT:
+                return None
+            raise
 
     def delete_disk(self, path: str) -> None:
         self.require_reach(path)
@@ -97,6 +124,6 @@ class Datastores:
         with suppress(vim.fault.FileNotFound):
             self._session.finish(self._files.DeleteFile(path, None))
 
-    def _make_folder(self, path: str) -> None:
+    def make_folder_for(self, path: str) -> None:
         with suppress(vim.fault.FileAlreadyExists):
             self._files.MakeDirectory(folder_of(path), None, True)

@@ -23,13 +23,17 @@ def is_disk_path(text: str) -> bool:
     return bool(_DISK_PATH.fullmatch(text))
 
 
-def limits(wanted: GuestProperties, is_new: bool) -> Iterator[tuple[str, str]]:
-    if wanted.get("rootDiskMode") == "LINKED":
-        yield "rootDiskMode", "on ESXi a root disk is always a full copy; remove it"
+def image_problems(wanted: GuestProperties) -> Iterator[tuple[str, str]]:
     if not is_disk_path(wanted.get("image", "")):
         yield from ((name, f'{cure}, or "[DATASTORE] PATH.vmdk"') for name, cure in image_limits(wanted))
     elif wanted.keys() & {"imageChecksum", "imageSums"}:
         yield "imageChecksum", "a disk on a datastore has none; remove it"
+
+
+def limits(wanted: GuestProperties, is_new: bool) -> Iterator[tuple[str, str]]:
+    if wanted.get("rootDiskMode") == "LINKED":
+        yield "rootDiskMode", "on ESXi a root disk is always a full copy; remove it"
+    yield from image_problems(wanted)
     if len(wanted.get("name", "")) > _LONGEST_NAME:
         yield "name", f"ESXi takes at most {_LONGEST_NAME} characters; shorten it"
     if len(wanted.get("userData", "").encode()) > _MOST_USER_DATA:

@@ -47,6 +47,11 @@ def adding_disk(machine: Machine, path: str, size: int) -> list[Any]:
     raise HostError(Code.REFUSED, f"disks: ESXi has room for {_BUSES * len(_UNITS)} on a machine; remove one")
 
 
+def growing(disk: Any, size: int) -> Any:
+    disk.capacityInKB, disk.capacityInBytes = size * 1024, size * 1024**2
+    return change("edit", disk)
+
+
 def port_group(nic: GuestNic) -> Any:
     return _Device.VirtualEthernetCard.NetworkBackingInfo(deviceName=escaped(nic["network"]))
 

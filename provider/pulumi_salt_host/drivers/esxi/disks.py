@@ -82,8 +82,7 @@ class Disks:
     def grow(self, machine: Machine, name: str, size: int) -> None:
         slot = machine.slots(self._record)[name]
         if size > size_of(slot):
-            slot.disk.capacityInKB, slot.disk.capacityInBytes = size * 1024, size * 1024**2
-            self._machines.reconfigure(machine, deviceChange=[devices.change("edit", slot.disk)])
+            self._machines.reconfigure(machine, deviceChange=[devices.growing(slot.disk, size)])
 
     def swap_in_staged(self, machine: Machine) -> None:
         """In one call, so that the machine has all its old disks or all its new ones."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from pyVmomi import vim
 
+from pulumi_salt_host.core.notes import Notes
 from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.esxi.access import Access
 from pulumi_salt_host.drivers.esxi.datastores import Datastores
@@ -16,6 +17,7 @@ from pulumi_salt_host.drivers.esxi.guest import EsxiGuest
 from pulumi_salt_host.drivers.esxi.images import VMDKS, fetched
 from pulumi_salt_host.drivers.esxi.inventory import Machines, twins, unreadable
 from pulumi_salt_host.drivers.esxi.machine import unescaped
+from pulumi_salt_host.drivers.esxi.notes import DatastoreNotes
 from pulumi_salt_host.drivers.esxi.session import Session
 from pulumi_salt_host.drivers.esxi.view import read_guest
 from pulumi_salt_host.drivers.esxi.volumes import size_of_source
@@ -39,8 +41,12 @@ class EsxiDriver(Driver):
             f"esxi {self._settings!r}", lambda: Session(Access.of(self.context))
         )
         self.host_fingerprint = self.session.uuid
-        self._machines = Machines(self.session)
-        self.records = self._machines
+        self.machines = Machines(self.session)
+        self.records = self.machines
+
+    def notes(self, kind: str) -> Notes:
+        """Hosts may share a datastore, and none of them sees the others' machines."""
+        return DatastoreNotes(Datastores(self.session), f"pulumi-salt-notes/{self.host_fingerprint}/{kind}")
 
     def describe(self) -> HostDescription:
         pools = [pool["name"] for pool in Datastores(self.session).pools()]
@@ -68,7 +74,7 @@ class EsxiDriver(Driver):
         }
 
     def inventory(self, task: Task) -> Iterator[tuple[str, GuestView | HostError, Record | None]]:
-        machines = self._machines.all()
+        machines = self.machines.all()
         uses = Counter(machine.id for machine in machines)
         for machine in machines:
             try:
@@ -80,7 +86,7 @@ class EsxiDriver(Driver):
                 yield machine.id, error, None
 
     def id_of(self, name: str) -> str | None:
-        return next((machine.id for machine in self._machines.all() if machine.name == name), None)
+        return next((machine.id for machine in self.machines.all() if machine.name == name), None)
 
     def check_image(self, intent: Intent, task: Task) -> None:
         wanted = intent["wanted"]
@@ -102,12 +108,12 @@ class EsxiDriver(Driver):
         for path in paths:
             # Its datastore may be gone.
             with suppress(HostError):
-                if datastores.size_of(path) is not None and not self._machines.user_of(path, other_than=""):
+                if datastores.size_of(path) is not None and not self.machines.user_of(path, other_than=""):
                     found.append(path)
         return found
 
     def guest(self, record: Record, task: Task) -> EsxiGuest:
-        return EsxiGuest(self.context, self.session, self._machines, record, task)
+        return EsxiGuest(self.context, self.session, self.machines, record, task)
 
     def explain(self, error: Exception) -> HostError | None:
         return explain(error)

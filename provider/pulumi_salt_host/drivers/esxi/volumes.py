@@ -1,6 +1,8 @@
 """A machine's own disks on the datastores."""
 
 import secrets
+from collections.abc import Callable
+from functools import partial
 
 from pulumi_salt_host.core.context import MinionContext
 from pulumi_salt_host.core.task import Task
@@ -27,8 +29,32 @@ def size_of_source(datastores: Datastores, image: str) -> int:
     return size
 
 
-def _upload_path(volume: Volume) -> str:
-    return volume["path"].removesuffix(".vmdk") + "-upload.vmdk"
+def upload_path(path: str) -> str:
+    return path.removesuffix(".vmdk") + "-upload.vmdk"
+
+
+def copy_image(
+    datastores: Datastores,
+    context: MinionContext,
+    task: Task,
+    wanted: GuestProperties,
+    path: str,
+    check_size: Callable[[int], None],
+) -> tuple[int, str | None]:
+    """Makes a disk of `image`. Returns its size, and the digest of what was fetched."""
+    if is_disk_path(wanted["image"]):
+        check_size(size := size_of_source(datastores, wanted["image"]))
+        task.report("copying the image")
+        datastores.copy(wanted["image"], path)
+        return size, None
+    with fetched(wanted["image"], wanted, context, task) as image:
+        check_size(image.size)
+        task.report("uploading the image")
+        datastores.make_folder_for(path)
+        datastores.upload(upload_path(path), image.file, image.length)
+    datastores.copy(upload_path(path), path)
+    datastores.delete_file(upload_path(path))
+    return image.size, image.digest
 
 
 class Volumes(OwnVolumes):
@@ -53,21 +79,12 @@ class Volumes(OwnVolumes):
 
     def stage_root(self, intent: Intent, before: GuestProperties, folder: str) -> Volume:
         """A new root disk, no smaller than the one before."""
-        wanted, digest = intent["wanted"], None
+        wanted = intent["wanted"]
         guest: GuestProperties = {**before, **wanted}
         volume = self.enter({"role": "root", "provisional": True}, guest["name"], folder)
-        if is_disk_path(guest["image"]):
-            check_root_size(intent, size := size_of_source(self._datastores, guest["image"]))
-            self._task.report("copying the image")
-            self._datastores.copy(guest["image"], volume["path"])
-        else:
-            with fetched(guest["image"], wanted, self._context, self._task) as image:
-                check_root_size(intent, size := image.size)
-                self._task.report("uploading the image")
-                self._datastores.upload(_upload_path(volume), image.file, image.length)
-            self._datastores.copy(_upload_path(volume), volume["path"])
-            self._datastores.delete_file(_upload_path(volume))
-            digest = image.digest
+        image: GuestProperties = {**wanted, "image": guest["image"]}
+        check = partial(check_root_size, intent)
+        size, digest = copy_image(self._datastores, self._context, self._task, image, volume["path"], check)
         if (larger := max(before.get("rootDiskSize", 0), wanted.get("rootDiskSize", 0))) > size:
             self._datastores.grow(volume["path"], larger)
         volume["origin"] = new_origin(guest, digest)
@@ -81,5 +98,5 @@ class Volumes(OwnVolumes):
             else:
                 self._datastores.delete_disk(volume["path"])
             if volume["role"] == "root" and volume.get("provisional") and "origin" not in volume:
-                self._datastores.delete_file(_upload_path(volume))
+                self._datastores.delete_file(upload_path(volume["path"]))
             self.give_up(volume)

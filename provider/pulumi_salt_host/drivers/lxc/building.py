@@ -33,7 +33,7 @@ _ITS_OWN = re.compile(
 
 def system_lines(config: Config) -> list[str]:
     kept = Config(config.lines)
-    kept.drop(lambda key, value: bool(_ITS_OWN.fullmatch(key) or mounts.mount_of(key, value)))
+    kept.drop(lambda key, value: bool(_ITS_OWN.fullmatch(key) or mounts.is_for_a_mount(key, value)))
     return [line for line in kept.lines if line != USER_NAMESPACE]
 
 
@@ -117,11 +117,8 @@ class Builder:
         self._tree.parent.mkdir(parents=True)
         btrfs.create(self._tree) if as_subvolume else self._tree.mkdir()
         self._tree.chmod(0o755)
-        options = ("--numeric-owner", "--same-permissions", "--xattrs", "--xattrs-include=*")
-        # GNU tar refuses ".." in a member's name, and makes links that lead outside only after all else.
         with _blaming("image"):
-            extract = ("tar", "--extract", *options, "--file", archive["path"], "-C", self._tree)
-            run(*extract, task=self._task, status="unpacking the image")
+            folders.extract(archive["path"], self._tree, self._task)
         return archive["digest"]
 
     def _clone(self, id_or_name: str, as_subvolume: bool) -> list[str]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from pulumi_salt_host.core.context import fingerprint, machine_memory, machine_threads
 from pulumi_salt_host.core.files import file_name
+from pulumi_salt_host.core.notes import FileNotes, Notes
 from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.lxc import identity, nics, profiles
 from pulumi_salt_host.drivers.lxc.archives import POOL
@@ -28,34 +29,38 @@ from pulumi_salt_host.storage.unpacking import Unpacker
 
 class LxcDriver(Driver):
     def connect(self) -> None:
-        self._host = LxcHost(self.context)
-        path = self._host.path.resolve()
+        self.host = LxcHost(self.context)
+        path = self.host.path.resolve()
         # With its birth, since an empty mount point must not pass for the file system that belongs there.
         self.host_fingerprint = fingerprint(f"{path} {identity.births(path)[path]}")
-        self.records = FileRecords(self.context.state_folder, f"{self.name}-{file_name(str(path))}")
+        self._place = f"{self.name}-{file_name(str(path))}"
+        self.records = FileRecords(self.context.state_folder, self._place)
+
+    def notes(self, kind: str) -> Notes:
+        return FileNotes(self.context.state_folder / "objects" / self._place / kind)
 
     def describe(self) -> HostDescription:
-        usual = nics.nics_of(self._host.defaults, new_record("", self.name)).values()
+        usual = nics.nics_of(self.host.defaults, new_record("", self.name)).values()
         return {
             **self.offering({"nics": [{"bridge": nic["bridge"]} for nic in usual if "bridge" in nic]}),
-            "bridges": self._host.bridges(),
-            "templates": self._host.templates(),
+            "bridges": self.host.bridges(),
+            "templates": self.host.templates(),
         }
 
     def capacity(self) -> Capacity:
-        usage = shutil.disk_usage(self._host.path)
-        pool: Pool = {"name": str(self._host.path), "size": usage.total // MIB, "free": usage.free // MIB}
+        usage = shutil.disk_usage(self.host.path)
+        pool: Pool = {"name": str(self.host.path), "size": usage.total // MIB, "free": usage.free // MIB}
         return {"vcpus": machine_threads(), "memory": machine_memory(), "pools": [pool]}
 
     def profile_of(self, wanted: GuestProperties) -> GuestProperties:
-        found = profiles.container_profile(self._host.context, wanted)
+        found = profiles.container_profile(self.host.context, wanted)
         network = wanted.get("networkProfile") or found.get("networkProfile")
         if network and "nics" not in wanted:
-            found["nics"] = profiles.network_profile(self._host.context, network)
+            found["nics"] = profiles.network_profile(self.host.context, network)
         return found
 
     def inventory(self, task: Task) -> Iterator[tuple[str, GuestView | HostError, Record | None]]:
-        for guest_id, container in self._host.containers().items():
+        for guest_id, container in self.host.containers().items():
             try:
                 record = self.records.load(guest_id)
                 yield guest_id, read_guest(container, record or new_record(guest_id, self.name)), record
@@ -63,19 +68,19 @@ class LxcDriver(Driver):
                 yield guest_id, HostError(Code.FAILED, str(error)), None
 
     def id_of(self, name: str) -> str | None:
-        return next((key for key, container in self._host.containers().items() if container.name == name), None)
+        return next((key for key, container in self.host.containers().items() if container.name == name), None)
 
     def check_image(self, intent: Intent, task: Task) -> None:
         wanted = intent["wanted"]
         if "image" in wanted:
-            read_through(wanted, self._host.context, ARCHIVES, task)
+            read_through(wanted, self.host.context, ARCHIVES, task)
         self._check_clone(wanted)
 
     def probe_image(self, intent: Intent, before: GuestProperties, task: Task) -> None:
         wanted: GuestProperties = {**profiles.container_profile(self.context, intent["wanted"]), **intent["wanted"]}
         if not any(source in wanted for source in SOURCES):
             wanted = {**before, **wanted}
-        is_cached = "imageChecksum" in wanted and any(self._host.images.copies(wanted["imageChecksum"], POOL))
+        is_cached = "imageChecksum" in wanted and any(self.host.images.copies(wanted["imageChecksum"], POOL))
         # The copy may go with the guest that is replaced.
         if "image" in wanted and (intent.get("replaces") or not is_cached):
             probe(wanted, self.context, ImageKind(Unpacker.decompressed, inspect_archive), task)
@@ -87,15 +92,15 @@ class LxcDriver(Driver):
 
     def _check_clone(self, wanted: GuestProperties) -> None:
         if "cloneFrom" in wanted:
-            source = self._host.stopped_source(wanted["cloneFrom"])
+            source = self.host.stopped_source(wanted["cloneFrom"])
             if source.name == wanted.get("name"):
                 raise HostError(Code.INVALID, "cloneFrom: that is the container itself; name another")
             Root.required(source.config(), "cloneFrom")
             if wanted.get("backingStore") == "OVERLAY":
-                lower_root(source, wanted.get("unprivileged", bool(IdMap.of(self._host.defaults).ranges)))
+                lower_root(source, wanted.get("unprivileged", bool(IdMap.of(self.host.defaults).ranges)))
 
     def guest(self, record: Record, task: Task) -> LxcGuest:
-        return LxcGuest(self._host, self.records, record, task)
+        return LxcGuest(self.host, self.records, record, task)
 
     def warnings(self) -> Iterable[str]:
-        return filter(None, [self._host.closed_to_unprivileged()])
+        return filter(None, [self.host.closed_to_unprivileged()])

@@ -61,6 +61,12 @@ def copy(source: Path, target: Path, task: Task | None = None, status: str = "",
             btrfs.set_read_only(place, True)
 
 
+def extract(archive: str, tree: Path, task: Task) -> None:
+    """GNU tar refuses ".." in a member's name, and makes links that lead outside only after all else."""
+    options = ("--numeric-owner", "--same-permissions", "--xattrs", "--xattrs-include=*")
+    run("tar", "--extract", *options, "--file", archive, "-C", tree, task=task, status="unpacking the image")
+
+
 def one_file_system(tree: Path) -> list[str]:
     """The option that keeps tar out of mounts. It would take a nested subvolume for one."""
     if not btrfs.children(tree):

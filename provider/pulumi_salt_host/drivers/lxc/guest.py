@@ -78,9 +78,9 @@ class LxcGuest:
     def validate(self, intent: Intent) -> None:
         wanted = intent["wanted"]
         self._check_store(wanted, "rootDiskSize" in wanted and "rootDiskSize" not in intent.get("filled", []))
-        if self._ids_for(wanted).ranges and (reason := self._host.closed_to_unprivileged()):
+        if (ids := self._ids_for(wanted)).ranges and (reason := self._host.closed_to_unprivileged()):
             raise HostError(Code.INVALID, f"unprivileged: {reason} on the host")
-        self._check_settings(wanted, self._host.path / wanted["name"])
+        self._check_settings(wanted, self._host.path / wanted["name"], ids)
 
     def define(self, intent: Intent) -> None:
         wanted, record, ids = intent["wanted"], self.record, self._ids_for(intent["wanted"])
@@ -112,9 +112,8 @@ class LxcGuest:
     def check(self, plan: Plan, intent: Intent) -> None:
         container, wanted = self._container, cast(dict[str, Any], intent["wanted"])
         changed = {step.change.property for step in plan.steps if step.change.kind is not Kind.RECORD}
-        self._check_settings(
-            cast(GuestProperties, {name: wanted[name] for name in changed & wanted.keys()}), container.folder
-        )
+        new = cast(GuestProperties, {name: wanted[name] for name in changed & wanted.keys()})
+        self._check_settings(new, container.folder, IdMap.of(container.config()))
         if changed & {"memory", "lxcConfig"} and "memory" in wanted:
             limits.check_swap(wanted.get("lxcConfig", container.config().raw), wanted["memory"])
         if "memory" in changed and not plan.stops and container.power_state() != "STOPPED":
@@ -290,8 +289,8 @@ class LxcGuest:
         elif is_sized and store != "LOOP":
             raise HostError(Code.INVALID, f"rootDiskSize: {SIZED_STORES}; set one of them, or remove it")
 
-    def _check_settings(self, wanted: GuestProperties, folder: Path) -> None:
-        mounts.check(wanted.get("mounts", []), folder)
+    def _check_settings(self, wanted: GuestProperties, folder: Path, ids: IdMap) -> None:
+        mounts.check(wanted.get("mounts", []), folder, ids)
         if "cpuset" in wanted:
             limits.check_cpuset(wanted["cpuset"])
         if wanted.get("lxcConfig"):

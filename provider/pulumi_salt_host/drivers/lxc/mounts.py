@@ -1,11 +1,14 @@
-"""The host's folders that are bound into a container."""
+"""The host's folders and volumes that are bound into a container."""
 
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from pulumi_salt_host.core.programs import run
 from pulumi_salt_host.drivers.lxc.config import Config, split
+from pulumi_salt_host.drivers.lxc.owners import IdMap
+from pulumi_salt_host.drivers.lxc.volumes import VolumeFolder, is_hook
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.properties import ContainerMount
 
@@ -53,21 +56,56 @@ def sources(config: Config) -> Iterator[Path]:
     return (Path(mount["source"]).resolve() for mount in map(_bound, entries) if mount)
 
 
-def check(mounts: list[ContainerMount], folder: Path) -> None:
+def is_for_a_mount(key: str, value: str) -> bool:
+    return mount_of(key, value) is not None or is_hook(key, value)
+
+
+def _volumes(mounts: list[ContainerMount]) -> list[VolumeFolder]:
+    return list(dict.fromkeys(filter(None, (VolumeFolder.holding(mount["source"]) for mount in mounts))))
+
+
+def _version(text: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", text)[:2]))
+
+
+def _check_mapped(mounts: list[ContainerMount]) -> None:
+    """An unprivileged container gets a volume with its ids mapped, so that any other container can take that over."""
+    targets = [mount["target"] for mount in mounts if VolumeFolder.holding(mount["source"])]
+    if targets and (_version(os.uname().release) < (5, 12) or _version(run("lxc-info", "--version")) < (5,)):
+        raise HostError(Code.INVALID, "mounts: an unprivileged container's volume needs LXC 5 and Linux 5.12; upgrade")
+    for inner in (mount["target"] for mount in mounts if mount["target"] not in targets):
+        # LXC makes mapped mounts after all others.
+        if outer := next((target for target in targets if Path(inner).is_relative_to(target)), None):
+            raise HostError(
+                Code.INVALID,
+                f"mounts: in an unprivileged container the volume at {outer} would hide {inner}; give another target",
+            )
+
+
+def check(mounts: list[ContainerMount], folder: Path, ids: IdMap) -> None:
     for source in (Path(mount["source"]) for mount in mounts):
-        if not source.exists():
+        volume = VolumeFolder.holding(source)
+        if not (volume.file if volume and not volume.data.exists() else source).exists():
             raise HostError(Code.INVALID, f"mounts: the host has no {source}; make it first")
         if source.resolve().is_relative_to(folder.resolve()):
             raise HostError(Code.INVALID, f"mounts: {source} would be deleted with the container; put it elsewhere")
+    if ids.ranges:
+        _check_mapped(mounts)
 
 
 def replace(config: Config, mounts: list[ContainerMount]) -> None:
+    """It makes each volume ready, since the host may start the container without us."""
     lines = {str(sorted(mount.items())): line for line in config.loaded if (mount := mount_of(*split(line)))}
-    config.drop(lambda key, entry: mount_of(key, entry) is not None)
+    ids = IdMap.of(config)
+    config.drop(is_for_a_mount)
+    for volume in _volumes(mounts):
+        volume.admit(ids.outside("u", 0)) if ids.ranges else volume.mount()
+        config.lines.append(volume.hook)
     # A mount comes after the one that it lies in.
     for mount in sorted(mounts, key=lambda mount: mount["target"]):
         source, is_read_only = mount["source"], mount.get("readOnly", False)
         options = ["bind", f"create={'dir' if os.path.isdir(source) else 'file'}"]
         options += ["ro"] * is_read_only + ["x-pulumi"] * bool(_SYSTEM.fullmatch(source))
+        options += ["idmap=container"] * bool(ids.ranges and VolumeFolder.holding(source))
         entry = f"{KEY} = {_escape(source)} {_escape(mount['target'][1:])} none {','.join(options)} 0 0"
         config.lines.append(lines.get(str(sorted({**mount, "readOnly": is_read_only}.items())), entry))
