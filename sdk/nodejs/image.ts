@@ -9,6 +9,8 @@ import * as utilities from "./utilities";
 
 /**
  * What guests start from. A guest's `image` takes its id, on any host.
+ *
+ * Import it by its id, or by `HOST/NAME`.
  */
 export class Image extends pulumi.CustomResource {
     /**
@@ -48,15 +50,19 @@ export class Image extends pulumi.CustomResource {
     }
 
     /**
-     * The sum of the file, as a guest's `imageChecksum` takes.
+     * The SHA-256 or SHA-512 sum of `source`, or the URL of a file of sums, as a guest's `imageChecksum` takes. As an output it is always a sum.
      */
-    declare public readonly checksum: pulumi.Output<string | undefined>;
+    declare public readonly checksum: pulumi.Output<string>;
     /**
-     * The id of a guest whose root disk is copied.
+     * A note for people.
+     */
+    declare public readonly description: pulumi.Output<string | undefined>;
+    /**
+     * The id of a guest whose root disk is copied, or its `HOST/NAME`. It must be stopped, or be a virtual machine with a guest agent, which freezes it for a moment.
      */
     declare public readonly fromGuest: pulumi.Output<string | undefined>;
     /**
-     * The host that has it, as a guest's `host` names it. Give this or `target`.
+     * The host that fetches it ahead and keeps it. Without this and `target`, the host of `fromGuest` does, or the first host that can.
      */
     declare public readonly host: pulumi.Output<string | undefined>;
     /**
@@ -68,19 +74,23 @@ export class Image extends pulumi.CustomResource {
      */
     declare public readonly maxImpact: pulumi.Output<enums.Impact | undefined>;
     /**
-     * A name for people. By default the resource's name and a random suffix.
+     * A name for people, which need not be unique. By default the resource's name and a random suffix.
      */
     declare public readonly name: pulumi.Output<string>;
     /**
-     * The size of its disk, as a guest sees it.
+     * The size of its disk, as a guest sees it. For a root file system, that of its archive.
      */
     declare public /*out*/ readonly size: pulumi.Output<string>;
     /**
-     * A URL or a path, as a guest's `image` takes. Give this or `fromGuest`.
+     * An `http://`, `https://` or `salt://` URL, or a path on the hosts. Give this or `fromGuest`. With the same `checksum`, another mirror is no new image.
      */
     declare public readonly source: pulumi.Output<string | undefined>;
     /**
-     * A Salt compound target. Every host that matches has it, also one that begins to match later.
+     * The pool of files in which libvirt's hosts keep it. By default the pool of `fromGuest`'s root disk, or the host's usual one.
+     */
+    declare public readonly storagePool: pulumi.Output<string | undefined>;
+    /**
+     * A Salt compound target. Every host that matches fetches it ahead and keeps it, also one that matches later.
      */
     declare public readonly target: pulumi.Output<string | undefined>;
 
@@ -96,16 +106,19 @@ export class Image extends pulumi.CustomResource {
         opts = opts || {};
         if (!opts.id) {
             resourceInputs["checksum"] = args?.checksum;
+            resourceInputs["description"] = args?.description;
             resourceInputs["fromGuest"] = args?.fromGuest;
             resourceInputs["host"] = args?.host;
             resourceInputs["maxImpact"] = args?.maxImpact;
             resourceInputs["name"] = args?.name;
             resourceInputs["source"] = args?.source;
+            resourceInputs["storagePool"] = args?.storagePool;
             resourceInputs["target"] = args?.target;
             resourceInputs["hosts"] = undefined /*out*/;
             resourceInputs["size"] = undefined /*out*/;
         } else {
             resourceInputs["checksum"] = undefined /*out*/;
+            resourceInputs["description"] = undefined /*out*/;
             resourceInputs["fromGuest"] = undefined /*out*/;
             resourceInputs["host"] = undefined /*out*/;
             resourceInputs["hosts"] = undefined /*out*/;
@@ -113,6 +126,7 @@ export class Image extends pulumi.CustomResource {
             resourceInputs["name"] = undefined /*out*/;
             resourceInputs["size"] = undefined /*out*/;
             resourceInputs["source"] = undefined /*out*/;
+            resourceInputs["storagePool"] = undefined /*out*/;
             resourceInputs["target"] = undefined /*out*/;
         }
         opts = pulumi.mergeOptions(utilities.resourceOptsDefaults(), opts);
@@ -125,15 +139,19 @@ export class Image extends pulumi.CustomResource {
  */
 export interface ImageArgs {
     /**
-     * The sum of the file, as a guest's `imageChecksum` takes.
+     * The SHA-256 or SHA-512 sum of `source`, or the URL of a file of sums, as a guest's `imageChecksum` takes. As an output it is always a sum.
      */
     checksum?: pulumi.Input<string | undefined>;
     /**
-     * The id of a guest whose root disk is copied.
+     * A note for people.
+     */
+    description?: pulumi.Input<string | undefined>;
+    /**
+     * The id of a guest whose root disk is copied, or its `HOST/NAME`. It must be stopped, or be a virtual machine with a guest agent, which freezes it for a moment.
      */
     fromGuest?: pulumi.Input<string | undefined>;
     /**
-     * The host that has it, as a guest's `host` names it. Give this or `target`.
+     * The host that fetches it ahead and keeps it. Without this and `target`, the host of `fromGuest` does, or the first host that can.
      */
     host?: pulumi.Input<string | undefined>;
     /**
@@ -141,15 +159,19 @@ export interface ImageArgs {
      */
     maxImpact?: pulumi.Input<enums.Impact | undefined>;
     /**
-     * A name for people. By default the resource's name and a random suffix.
+     * A name for people, which need not be unique. By default the resource's name and a random suffix.
      */
     name?: pulumi.Input<string | undefined>;
     /**
-     * A URL or a path, as a guest's `image` takes. Give this or `fromGuest`.
+     * An `http://`, `https://` or `salt://` URL, or a path on the hosts. Give this or `fromGuest`. With the same `checksum`, another mirror is no new image.
      */
     source?: pulumi.Input<string | undefined>;
     /**
-     * A Salt compound target. Every host that matches has it, also one that begins to match later.
+     * The pool of files in which libvirt's hosts keep it. By default the pool of `fromGuest`'s root disk, or the host's usual one.
+     */
+    storagePool?: pulumi.Input<string | undefined>;
+    /**
+     * A Salt compound target. Every host that matches fetches it ahead and keeps it, also one that matches later.
      */
     target?: pulumi.Input<string | undefined>;
 }

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pulumi_salt_host.plan.changes import REBUILD_KINDS, Change, Kind
 from pulumi_salt_host.plan.rules import BOOKKEEPING, Impact, Rule, Rules, Situation, reboot, refused
 from pulumi_salt_host.protocol.concealing import is_concealed
+from pulumi_salt_host.protocol.image_ids import image_id
 from pulumi_salt_host.protocol.properties import GuestProperties
 
 
@@ -14,8 +15,11 @@ def is_fetched(image: str) -> bool:
 
 
 def image_limits(wanted: GuestProperties) -> Iterator[tuple[str, str]]:
-    if "image" in wanted and not (is_fetched(wanted["image"]) or is_concealed(wanted["image"])):
-        yield "image", "give an http://, https:// or salt:// URL, or an absolute path on the host"
+    if kept := image_id(wanted.get("image")):
+        if "imageSums" in wanted or not kept.has(wanted.get("imageChecksum", kept.checksum)):
+            yield "imageChecksum", "that is not the checksum of its Image; remove it"
+    elif "image" in wanted and not (is_fetched(wanted["image"]) or is_concealed(wanted["image"])):
+        yield "image", "give an http://, https:// or salt:// URL, an absolute path on the host, or an Image's id"
 
 
 def no_link(situation: Situation, change: Change) -> str | None:

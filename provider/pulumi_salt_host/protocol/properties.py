@@ -347,8 +347,10 @@ class ImageProperties(TypedDict, total=False):
     host: str
     target: str
     name: str
+    description: str
     source: str
     fromGuest: str
     checksum: str
+    storagePool: str
     hosts: list[str]
     size: int

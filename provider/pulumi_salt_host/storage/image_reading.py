@@ -6,11 +6,13 @@ from dataclasses import dataclass
 
 from pulumi_salt_host.core.context import MinionContext
 from pulumi_salt_host.core.task import Task
+from pulumi_salt_host.protocol import image_ids
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.properties import GuestProperties
 from pulumi_salt_host.protocol.words import algorithm_of
+from pulumi_salt_host.storage import image_requests
 from pulumi_salt_host.storage.checksums import expected_checksum
-from pulumi_salt_host.storage.formats import HEAD_BYTES, MIB, DiskImage, inspect_archive, inspect_image
+from pulumi_salt_host.storage.formats import HEAD_BYTES, MIB, DiskImage, in_mib, inspect_archive, inspect_image
 from pulumi_salt_host.storage.image_sources import Content, source_of
 from pulumi_salt_host.storage.unpacking import Chunks, Unpacker
 
@@ -20,10 +22,14 @@ class ImageKind:
     unpack: Callable[[Unpacker, Chunks], Chunks]
     inspect: Callable[[bytes, int, str], DiskImage]
     """From its first bytes, its length and its label, once it is unpacked. It raises for what cannot be used."""
+    formats: tuple[str, ...] = (image_ids.DISK, image_ids.VMDK, image_ids.GOLDEN)
+    """Of an Image, as its id tells."""
 
 
 DISKS = ImageKind(Unpacker.disk_for_qemu, inspect_image)
-ARCHIVES = ImageKind(Unpacker.as_it_is, inspect_archive)
+ARCHIVES = ImageKind(Unpacker.as_it_is, inspect_archive, (image_ids.ARCHIVE,))
+PROBED_ARCHIVES = ImageKind(Unpacker.decompressed, inspect_archive, ARCHIVES.formats)
+ANY_FILE = ImageKind(Unpacker.as_it_is, lambda head, length, label: DiskImage("raw", in_mib(length)))
 
 
 class Reading:
@@ -73,7 +79,12 @@ class Reading:
 
 
 def read_through(wanted: GuestProperties, context: MinionContext, kind: ImageKind, task: Task) -> DiskImage:
-    """At its source, since our copy goes with the last guest that uses it."""
+    """At its source, since our copy goes with the last guest that uses it. Of an Image, a copy is reserved."""
+    if image := image_ids.image_id(wanted["image"]):
+        image_requests.require_format(image, kind.formats)
+        if (size := image_requests.told_size(image, task)) is None:
+            raise image_requests.lacking(image, wanted.get("storagePool"))
+        return DiskImage(image.format, size)
     checksum = expected_checksum(wanted, wanted["image"], context)
     with source_of(wanted["image"], context).open() as content:
         reading = Reading(content, checksum, kind, context, task)

@@ -13,7 +13,7 @@ import tarfile
 import tempfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -62,6 +62,13 @@ def _chunks_of(file: IO[bytes]) -> Chunks:
 def _peeked(chunks: Chunks) -> tuple[bytes, Chunks]:
     head = next(chunks, b"")
     return head, itertools.chain([head] if head else [], chunks)
+
+
+def first_disk_in(beginning: bytes) -> str | None:
+    """Its name, if the beginning of that archive has one."""
+    with suppress(tarfile.TarError), tarfile.open(fileobj=io.BytesIO(beginning), mode="r|") as archive:
+        return next((member.name for member in archive if member.isreg() and _DISK_MEMBER.fullmatch(member.name)), None)
+    return None
 
 
 @dataclass(frozen=True)

@@ -12,26 +12,32 @@ import (
 )
 
 // What guests start from. A guest's `image` takes its id, on any host.
+//
+// Import it by its id, or by `HOST/NAME`.
 type Image struct {
 	pulumi.CustomResourceState
 
-	// The sum of the file, as a guest's `imageChecksum` takes.
-	Checksum pulumi.StringPtrOutput `pulumi:"checksum"`
-	// The id of a guest whose root disk is copied.
+	// The SHA-256 or SHA-512 sum of `source`, or the URL of a file of sums, as a guest's `imageChecksum` takes. As an output it is always a sum.
+	Checksum pulumi.StringOutput `pulumi:"checksum"`
+	// A note for people.
+	Description pulumi.StringPtrOutput `pulumi:"description"`
+	// The id of a guest whose root disk is copied, or its `HOST/NAME`. It must be stopped, or be a virtual machine with a guest agent, which freezes it for a moment.
 	FromGuest pulumi.StringPtrOutput `pulumi:"fromGuest"`
-	// The host that has it, as a guest's `host` names it. Give this or `target`.
+	// The host that fetches it ahead and keeps it. Without this and `target`, the host of `fromGuest` does, or the first host that can.
 	Host pulumi.StringPtrOutput `pulumi:"host"`
 	// The hosts that have it.
 	Hosts pulumi.StringArrayOutput `pulumi:"hosts"`
 	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
 	MaxImpact ImpactPtrOutput `pulumi:"maxImpact"`
-	// A name for people. By default the resource's name and a random suffix.
+	// A name for people, which need not be unique. By default the resource's name and a random suffix.
 	Name pulumi.StringOutput `pulumi:"name"`
-	// The size of its disk, as a guest sees it.
+	// The size of its disk, as a guest sees it. For a root file system, that of its archive.
 	Size pulumi.StringOutput `pulumi:"size"`
-	// A URL or a path, as a guest's `image` takes. Give this or `fromGuest`.
+	// An `http://`, `https://` or `salt://` URL, or a path on the hosts. Give this or `fromGuest`. With the same `checksum`, another mirror is no new image.
 	Source pulumi.StringPtrOutput `pulumi:"source"`
-	// A Salt compound target. Every host that matches has it, also one that begins to match later.
+	// The pool of files in which libvirt's hosts keep it. By default the pool of `fromGuest`'s root disk, or the host's usual one.
+	StoragePool pulumi.StringPtrOutput `pulumi:"storagePool"`
+	// A Salt compound target. Every host that matches fetches it ahead and keeps it, also one that matches later.
 	Target pulumi.StringPtrOutput `pulumi:"target"`
 }
 
@@ -81,37 +87,45 @@ func ImageExists(ctx *pulumi.Context,
 }
 
 type imageArgs struct {
-	// The sum of the file, as a guest's `imageChecksum` takes.
+	// The SHA-256 or SHA-512 sum of `source`, or the URL of a file of sums, as a guest's `imageChecksum` takes. As an output it is always a sum.
 	Checksum *string `pulumi:"checksum"`
-	// The id of a guest whose root disk is copied.
+	// A note for people.
+	Description *string `pulumi:"description"`
+	// The id of a guest whose root disk is copied, or its `HOST/NAME`. It must be stopped, or be a virtual machine with a guest agent, which freezes it for a moment.
 	FromGuest *string `pulumi:"fromGuest"`
-	// The host that has it, as a guest's `host` names it. Give this or `target`.
+	// The host that fetches it ahead and keeps it. Without this and `target`, the host of `fromGuest` does, or the first host that can.
 	Host *string `pulumi:"host"`
 	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
 	MaxImpact *Impact `pulumi:"maxImpact"`
-	// A name for people. By default the resource's name and a random suffix.
+	// A name for people, which need not be unique. By default the resource's name and a random suffix.
 	Name *string `pulumi:"name"`
-	// A URL or a path, as a guest's `image` takes. Give this or `fromGuest`.
+	// An `http://`, `https://` or `salt://` URL, or a path on the hosts. Give this or `fromGuest`. With the same `checksum`, another mirror is no new image.
 	Source *string `pulumi:"source"`
-	// A Salt compound target. Every host that matches has it, also one that begins to match later.
+	// The pool of files in which libvirt's hosts keep it. By default the pool of `fromGuest`'s root disk, or the host's usual one.
+	StoragePool *string `pulumi:"storagePool"`
+	// A Salt compound target. Every host that matches fetches it ahead and keeps it, also one that matches later.
 	Target *string `pulumi:"target"`
 }
 
 // The set of arguments for constructing a Image resource.
 type ImageArgs struct {
-	// The sum of the file, as a guest's `imageChecksum` takes.
+	// The SHA-256 or SHA-512 sum of `source`, or the URL of a file of sums, as a guest's `imageChecksum` takes. As an output it is always a sum.
 	Checksum pulumi.StringPtrInput
-	// The id of a guest whose root disk is copied.
+	// A note for people.
+	Description pulumi.StringPtrInput
+	// The id of a guest whose root disk is copied, or its `HOST/NAME`. It must be stopped, or be a virtual machine with a guest agent, which freezes it for a moment.
 	FromGuest pulumi.StringPtrInput
-	// The host that has it, as a guest's `host` names it. Give this or `target`.
+	// The host that fetches it ahead and keeps it. Without this and `target`, the host of `fromGuest` does, or the first host that can.
 	Host pulumi.StringPtrInput
 	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
 	MaxImpact ImpactPtrInput
-	// A name for people. By default the resource's name and a random suffix.
+	// A name for people, which need not be unique. By default the resource's name and a random suffix.
 	Name pulumi.StringPtrInput
-	// A URL or a path, as a guest's `image` takes. Give this or `fromGuest`.
+	// An `http://`, `https://` or `salt://` URL, or a path on the hosts. Give this or `fromGuest`. With the same `checksum`, another mirror is no new image.
 	Source pulumi.StringPtrInput
-	// A Salt compound target. Every host that matches has it, also one that begins to match later.
+	// The pool of files in which libvirt's hosts keep it. By default the pool of `fromGuest`'s root disk, or the host's usual one.
+	StoragePool pulumi.StringPtrInput
+	// A Salt compound target. Every host that matches fetches it ahead and keeps it, also one that matches later.
 	Target pulumi.StringPtrInput
 }
 
@@ -152,17 +166,22 @@ func (o ImageOutput) ToImageOutputWithContext(ctx context.Context) ImageOutput {
 	return o
 }
 
-// The sum of the file, as a guest's `imageChecksum` takes.
-func (o ImageOutput) Checksum() pulumi.StringPtrOutput {
-	return o.ApplyT(func(v *Image) pulumi.StringPtrOutput { return v.Checksum }).(pulumi.StringPtrOutput)
+// The SHA-256 or SHA-512 sum of `source`, or the URL of a file of sums, as a guest's `imageChecksum` takes. As an output it is always a sum.
+func (o ImageOutput) Checksum() pulumi.StringOutput {
+	return o.ApplyT(func(v *Image) pulumi.StringOutput { return v.Checksum }).(pulumi.StringOutput)
 }
 
-// The id of a guest whose root disk is copied.
+// A note for people.
+func (o ImageOutput) Description() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v *Image) pulumi.StringPtrOutput { return v.Description }).(pulumi.StringPtrOutput)
+}
+
+// The id of a guest whose root disk is copied, or its `HOST/NAME`. It must be stopped, or be a virtual machine with a guest agent, which freezes it for a moment.
 func (o ImageOutput) FromGuest() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Image) pulumi.StringPtrOutput { return v.FromGuest }).(pulumi.StringPtrOutput)
 }
 
-// The host that has it, as a guest's `host` names it. Give this or `target`.
+// The host that fetches it ahead and keeps it. Without this and `target`, the host of `fromGuest` does, or the first host that can.
 func (o ImageOutput) Host() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Image) pulumi.StringPtrOutput { return v.Host }).(pulumi.StringPtrOutput)
 }
@@ -177,22 +196,27 @@ func (o ImageOutput) MaxImpact() ImpactPtrOutput {
 	return o.ApplyT(func(v *Image) ImpactPtrOutput { return v.MaxImpact }).(ImpactPtrOutput)
 }
 
-// A name for people. By default the resource's name and a random suffix.
+// A name for people, which need not be unique. By default the resource's name and a random suffix.
 func (o ImageOutput) Name() pulumi.StringOutput {
 	return o.ApplyT(func(v *Image) pulumi.StringOutput { return v.Name }).(pulumi.StringOutput)
 }
 
-// The size of its disk, as a guest sees it.
+// The size of its disk, as a guest sees it. For a root file system, that of its archive.
 func (o ImageOutput) Size() pulumi.StringOutput {
 	return o.ApplyT(func(v *Image) pulumi.StringOutput { return v.Size }).(pulumi.StringOutput)
 }
 
-// A URL or a path, as a guest's `image` takes. Give this or `fromGuest`.
+// An `http://`, `https://` or `salt://` URL, or a path on the hosts. Give this or `fromGuest`. With the same `checksum`, another mirror is no new image.
 func (o ImageOutput) Source() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Image) pulumi.StringPtrOutput { return v.Source }).(pulumi.StringPtrOutput)
 }
 
-// A Salt compound target. Every host that matches has it, also one that begins to match later.
+// The pool of files in which libvirt's hosts keep it. By default the pool of `fromGuest`'s root disk, or the host's usual one.
+func (o ImageOutput) StoragePool() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v *Image) pulumi.StringPtrOutput { return v.StoragePool }).(pulumi.StringPtrOutput)
+}
+
+// A Salt compound target. Every host that matches fetches it ahead and keeps it, also one that matches later.
 func (o ImageOutput) Target() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Image) pulumi.StringPtrOutput { return v.Target }).(pulumi.StringPtrOutput)
 }

@@ -21,25 +21,31 @@ __all__ = ['ImageArgs', 'Image']
 class ImageArgs:
     def __init__(__self__, *,
                  checksum: pulumi.Input[Optional[_builtins.str]] = None,
+                 description: pulumi.Input[Optional[_builtins.str]] = None,
                  from_guest: pulumi.Input[Optional[_builtins.str]] = None,
                  host: pulumi.Input[Optional[_builtins.str]] = None,
                  max_impact: pulumi.Input[Optional['Impact']] = None,
                  name: pulumi.Input[Optional[_builtins.str]] = None,
                  source: pulumi.Input[Optional[_builtins.str]] = None,
+                 storage_pool: pulumi.Input[Optional[_builtins.str]] = None,
                  target: pulumi.Input[Optional[_builtins.str]] = None):
         """
         The set of arguments for constructing a Image resource.
 
-        :param pulumi.Input[_builtins.str] checksum: The sum of the file, as a guest's `imageChecksum` takes.
-        :param pulumi.Input[_builtins.str] from_guest: The id of a guest whose root disk is copied.
-        :param pulumi.Input[_builtins.str] host: The host that has it, as a guest's `host` names it. Give this or `target`.
+        :param pulumi.Input[_builtins.str] checksum: The SHA-256 or SHA-512 sum of `source`, or the URL of a file of sums, as a guest's `imageChecksum` takes. As an output it is always a sum.
+        :param pulumi.Input[_builtins.str] description: A note for people.
+        :param pulumi.Input[_builtins.str] from_guest: The id of a guest whose root disk is copied, or its `HOST/NAME`. It must be stopped, or be a virtual machine with a guest agent, which freezes it for a moment.
+        :param pulumi.Input[_builtins.str] host: The host that fetches it ahead and keeps it. Without this and `target`, the host of `fromGuest` does, or the first host that can.
         :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
-        :param pulumi.Input[_builtins.str] name: A name for people. By default the resource's name and a random suffix.
-        :param pulumi.Input[_builtins.str] source: A URL or a path, as a guest's `image` takes. Give this or `fromGuest`.
-        :param pulumi.Input[_builtins.str] target: A Salt compound target. Every host that matches has it, also one that begins to match later.
+        :param pulumi.Input[_builtins.str] name: A name for people, which need not be unique. By default the resource's name and a random suffix.
+        :param pulumi.Input[_builtins.str] source: An `http://`, `https://` or `salt://` URL, or a path on the hosts. Give this or `fromGuest`. With the same `checksum`, another mirror is no new image.
+        :param pulumi.Input[_builtins.str] storage_pool: The pool of files in which libvirt's hosts keep it. By default the pool of `fromGuest`'s root disk, or the host's usual one.
+        :param pulumi.Input[_builtins.str] target: A Salt compound target. Every host that matches fetches it ahead and keeps it, also one that matches later.
         """
         if checksum is not None:
             pulumi.set(__self__, "checksum", checksum)
+        if description is not None:
+            pulumi.set(__self__, "description", description)
         if from_guest is not None:
             pulumi.set(__self__, "from_guest", from_guest)
         if host is not None:
@@ -50,6 +56,8 @@ class ImageArgs:
             pulumi.set(__self__, "name", name)
         if source is not None:
             pulumi.set(__self__, "source", source)
+        if storage_pool is not None:
+            pulumi.set(__self__, "storage_pool", storage_pool)
         if target is not None:
             pulumi.set(__self__, "target", target)
 
@@ -57,7 +65,7 @@ class ImageArgs:
     @pulumi.getter
     def checksum(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The sum of the file, as a guest's `imageChecksum` takes.
+        The SHA-256 or SHA-512 sum of `source`, or the URL of a file of sums, as a guest's `imageChecksum` takes. As an output it is always a sum.
         """
         return pulumi.get(self, "checksum")
 
@@ -66,10 +74,22 @@ class ImageArgs:
         pulumi.set(self, "checksum", value)
 
     @_builtins.property
+    @pulumi.getter
+    def description(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        A note for people.
+        """
+        return pulumi.get(self, "description")
+
+    @description.setter
+    def description(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "description", value)
+
+    @_builtins.property
     @pulumi.getter(name="fromGuest")
     def from_guest(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The id of a guest whose root disk is copied.
+        The id of a guest whose root disk is copied, or its `HOST/NAME`. It must be stopped, or be a virtual machine with a guest agent, which freezes it for a moment.
         """
         return pulumi.get(self, "from_guest")
 
@@ -81,7 +101,7 @@ class ImageArgs:
     @pulumi.getter
     def host(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The host that has it, as a guest's `host` names it. Give this or `target`.
+        The host that fetches it ahead and keeps it. Without this and `target`, the host of `fromGuest` does, or the first host that can.
         """
         return pulumi.get(self, "host")
 
@@ -105,7 +125,7 @@ class ImageArgs:
     @pulumi.getter
     def name(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        A name for people. By default the resource's name and a random suffix.
+        A name for people, which need not be unique. By default the resource's name and a random suffix.
         """
         return pulumi.get(self, "name")
 
@@ -117,7 +137,7 @@ class ImageArgs:
     @pulumi.getter
     def source(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        A URL or a path, as a guest's `image` takes. Give this or `fromGuest`.
+        An `http://`, `https://` or `salt://` URL, or a path on the hosts. Give this or `fromGuest`. With the same `checksum`, another mirror is no new image.
         """
         return pulumi.get(self, "source")
 
@@ -126,10 +146,22 @@ class ImageArgs:
         pulumi.set(self, "source", value)
 
     @_builtins.property
+    @pulumi.getter(name="storagePool")
+    def storage_pool(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        The pool of files in which libvirt's hosts keep it. By default the pool of `fromGuest`'s root disk, or the host's usual one.
+        """
+        return pulumi.get(self, "storage_pool")
+
+    @storage_pool.setter
+    def storage_pool(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "storage_pool", value)
+
+    @_builtins.property
     @pulumi.getter
     def target(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        A Salt compound target. Every host that matches has it, also one that begins to match later.
+        A Salt compound target. Every host that matches fetches it ahead and keeps it, also one that matches later.
         """
         return pulumi.get(self, "target")
 
@@ -145,25 +177,31 @@ class Image(pulumi.CustomResource):
                  resource_name: str,
                  opts: Optional[pulumi.ResourceOptions] = None,
                  checksum: pulumi.Input[Optional[_builtins.str]] = None,
+                 description: pulumi.Input[Optional[_builtins.str]] = None,
                  from_guest: pulumi.Input[Optional[_builtins.str]] = None,
                  host: pulumi.Input[Optional[_builtins.str]] = None,
                  max_impact: pulumi.Input[Optional['Impact']] = None,
                  name: pulumi.Input[Optional[_builtins.str]] = None,
                  source: pulumi.Input[Optional[_builtins.str]] = None,
+                 storage_pool: pulumi.Input[Optional[_builtins.str]] = None,
                  target: pulumi.Input[Optional[_builtins.str]] = None,
                  __props__=None):
         """
         What guests start from. A guest's `image` takes its id, on any host.
 
+        Import it by its id, or by `HOST/NAME`.
+
         :param str resource_name: The name of the resource.
         :param pulumi.ResourceOptions opts: Options for the resource.
-        :param pulumi.Input[_builtins.str] checksum: The sum of the file, as a guest's `imageChecksum` takes.
-        :param pulumi.Input[_builtins.str] from_guest: The id of a guest whose root disk is copied.
-        :param pulumi.Input[_builtins.str] host: The host that has it, as a guest's `host` names it. Give this or `target`.
+        :param pulumi.Input[_builtins.str] checksum: The SHA-256 or SHA-512 sum of `source`, or the URL of a file of sums, as a guest's `imageChecksum` takes. As an output it is always a sum.
+        :param pulumi.Input[_builtins.str] description: A note for people.
+        :param pulumi.Input[_builtins.str] from_guest: The id of a guest whose root disk is copied, or its `HOST/NAME`. It must be stopped, or be a virtual machine with a guest agent, which freezes it for a moment.
+        :param pulumi.Input[_builtins.str] host: The host that fetches it ahead and keeps it. Without this and `target`, the host of `fromGuest` does, or the first host that can.
         :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
-        :param pulumi.Input[_builtins.str] name: A name for people. By default the resource's name and a random suffix.
-        :param pulumi.Input[_builtins.str] source: A URL or a path, as a guest's `image` takes. Give this or `fromGuest`.
-        :param pulumi.Input[_builtins.str] target: A Salt compound target. Every host that matches has it, also one that begins to match later.
+        :param pulumi.Input[_builtins.str] name: A name for people, which need not be unique. By default the resource's name and a random suffix.
+        :param pulumi.Input[_builtins.str] source: An `http://`, `https://` or `salt://` URL, or a path on the hosts. Give this or `fromGuest`. With the same `checksum`, another mirror is no new image.
+        :param pulumi.Input[_builtins.str] storage_pool: The pool of files in which libvirt's hosts keep it. By default the pool of `fromGuest`'s root disk, or the host's usual one.
+        :param pulumi.Input[_builtins.str] target: A Salt compound target. Every host that matches fetches it ahead and keeps it, also one that matches later.
         """
         ...
     @overload
@@ -173,6 +211,8 @@ class Image(pulumi.CustomResource):
                  opts: Optional[pulumi.ResourceOptions] = None):
         """
         What guests start from. A guest's `image` takes its id, on any host.
+
+        Import it by its id, or by `HOST/NAME`.
 
         :param str resource_name: The name of the resource.
         :param ImageArgs args: The arguments to use to populate this resource's properties.
@@ -190,11 +230,13 @@ class Image(pulumi.CustomResource):
                  resource_name: str,
                  opts: Optional[pulumi.ResourceOptions] = None,
                  checksum: pulumi.Input[Optional[_builtins.str]] = None,
+                 description: pulumi.Input[Optional[_builtins.str]] = None,
                  from_guest: pulumi.Input[Optional[_builtins.str]] = None,
                  host: pulumi.Input[Optional[_builtins.str]] = None,
                  max_impact: pulumi.Input[Optional['Impact']] = None,
                  name: pulumi.Input[Optional[_builtins.str]] = None,
                  source: pulumi.Input[Optional[_builtins.str]] = None,
+                 storage_pool: pulumi.Input[Optional[_builtins.str]] = None,
                  target: pulumi.Input[Optional[_builtins.str]] = None,
                  __props__=None):
         opts = pulumi.ResourceOptions.merge(_utilities.get_resource_opts_defaults(), opts)
@@ -206,11 +248,13 @@ class Image(pulumi.CustomResource):
             __props__ = ImageArgs.__new__(ImageArgs)
 
             __props__.__dict__["checksum"] = checksum
+            __props__.__dict__["description"] = description
             __props__.__dict__["from_guest"] = from_guest
             __props__.__dict__["host"] = host
             __props__.__dict__["max_impact"] = max_impact
             __props__.__dict__["name"] = name
             __props__.__dict__["source"] = source
+            __props__.__dict__["storage_pool"] = storage_pool
             __props__.__dict__["target"] = target
             __props__.__dict__["hosts"] = None
             __props__.__dict__["size"] = None
@@ -237,6 +281,7 @@ class Image(pulumi.CustomResource):
         __props__ = ImageArgs.__new__(ImageArgs)
 
         __props__.__dict__["checksum"] = None
+        __props__.__dict__["description"] = None
         __props__.__dict__["from_guest"] = None
         __props__.__dict__["host"] = None
         __props__.__dict__["hosts"] = None
@@ -244,6 +289,7 @@ class Image(pulumi.CustomResource):
         __props__.__dict__["name"] = None
         __props__.__dict__["size"] = None
         __props__.__dict__["source"] = None
+        __props__.__dict__["storage_pool"] = None
         __props__.__dict__["target"] = None
         return Image(resource_name, opts=opts, __props__=__props__)
 
@@ -255,17 +301,25 @@ class Image(pulumi.CustomResource):
 
     @_builtins.property
     @pulumi.getter
-    def checksum(self) -> pulumi.Output[Optional[_builtins.str]]:
+    def checksum(self) -> pulumi.Output[_builtins.str]:
         """
-        The sum of the file, as a guest's `imageChecksum` takes.
+        The SHA-256 or SHA-512 sum of `source`, or the URL of a file of sums, as a guest's `imageChecksum` takes. As an output it is always a sum.
         """
         return pulumi.get(self, "checksum")
+
+    @_builtins.property
+    @pulumi.getter
+    def description(self) -> pulumi.Output[Optional[_builtins.str]]:
+        """
+        A note for people.
+        """
+        return pulumi.get(self, "description")
 
     @_builtins.property
     @pulumi.getter(name="fromGuest")
     def from_guest(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The id of a guest whose root disk is copied.
+        The id of a guest whose root disk is copied, or its `HOST/NAME`. It must be stopped, or be a virtual machine with a guest agent, which freezes it for a moment.
         """
         return pulumi.get(self, "from_guest")
 
@@ -273,7 +327,7 @@ class Image(pulumi.CustomResource):
     @pulumi.getter
     def host(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The host that has it, as a guest's `host` names it. Give this or `target`.
+        The host that fetches it ahead and keeps it. Without this and `target`, the host of `fromGuest` does, or the first host that can.
         """
         return pulumi.get(self, "host")
 
@@ -297,7 +351,7 @@ class Image(pulumi.CustomResource):
     @pulumi.getter
     def name(self) -> pulumi.Output[_builtins.str]:
         """
-        A name for people. By default the resource's name and a random suffix.
+        A name for people, which need not be unique. By default the resource's name and a random suffix.
         """
         return pulumi.get(self, "name")
 
@@ -305,7 +359,7 @@ class Image(pulumi.CustomResource):
     @pulumi.getter
     def size(self) -> pulumi.Output[_builtins.str]:
         """
-        The size of its disk, as a guest sees it.
+        The size of its disk, as a guest sees it. For a root file system, that of its archive.
         """
         return pulumi.get(self, "size")
 
@@ -313,15 +367,23 @@ class Image(pulumi.CustomResource):
     @pulumi.getter
     def source(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        A URL or a path, as a guest's `image` takes. Give this or `fromGuest`.
+        An `http://`, `https://` or `salt://` URL, or a path on the hosts. Give this or `fromGuest`. With the same `checksum`, another mirror is no new image.
         """
         return pulumi.get(self, "source")
+
+    @_builtins.property
+    @pulumi.getter(name="storagePool")
+    def storage_pool(self) -> pulumi.Output[Optional[_builtins.str]]:
+        """
+        The pool of files in which libvirt's hosts keep it. By default the pool of `fromGuest`'s root disk, or the host's usual one.
+        """
+        return pulumi.get(self, "storage_pool")
 
     @_builtins.property
     @pulumi.getter
     def target(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        A Salt compound target. Every host that matches has it, also one that begins to match later.
+        A Salt compound target. Every host that matches fetches it ahead and keeps it, also one that matches later.
         """
         return pulumi.get(self, "target")
 

@@ -10,7 +10,6 @@ from typing import cast
 
 from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.lxc import folders, mounts
-from pulumi_salt_host.drivers.lxc.archives import POOL
 from pulumi_salt_host.drivers.lxc.container import Container
 from pulumi_salt_host.drivers.lxc.driver import LxcDriver
 from pulumi_salt_host.drivers.lxc.volumes import FOLDER, VolumeFolder
@@ -19,6 +18,7 @@ from pulumi_salt_host.guests.volume_store import Storage, VolumeStore
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.properties import GuestProperties, VolumeProperties
 from pulumi_salt_host.protocol.words import format_size
+from pulumi_salt_host.storage.archives import POOL
 from pulumi_salt_host.storage.formats import MIB, inspect_archive
 from pulumi_salt_host.storage.image_probing import probe
 from pulumi_salt_host.storage.image_reading import ImageKind

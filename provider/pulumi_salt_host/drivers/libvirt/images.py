@@ -1,0 +1,88 @@
+"""Images in libvirt's pools. Other hosts read them through the connection that migrations use."""
+
+import socket
+from collections.abc import Collection, Iterator
+from contextlib import closing, suppress
+
+from pulumi_salt_host.core.task import Task
+from pulumi_salt_host.drivers.libvirt import transfer
+from pulumi_salt_host.drivers.libvirt.bindings import libvirt
+from pulumi_salt_host.drivers.libvirt.driver import LibvirtDriver
+from pulumi_salt_host.drivers.libvirt.images_of_guests import RootDisk
+from pulumi_salt_host.drivers.libvirt.storage import STREAM_BYTES
+from pulumi_salt_host.guests.driver import Guest
+from pulumi_salt_host.guests.image_store import ImageStore
+from pulumi_salt_host.guests.kept_images import KeptImages
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.images import Loan
+from pulumi_salt_host.protocol.words import format_size
+from pulumi_salt_host.storage.formats import DiskImage, inspect_image
+from pulumi_salt_host.storage.image_reading import DISKS, ImageKind
+from pulumi_salt_host.storage.unpacking import Unpacker
+
+
+class PoolImages(ImageStore):
+    def __init__(self, driver: LibvirtDriver, task: Task) -> None:
+        self._hypervisor = driver.hypervisor
+        super().__init__(driver, task, DISKS, ImageKind(Unpacker.disk, inspect_image), self._hypervisor.storage)
+
+    def pool_for(self, disk_pool: str | None) -> str:
+        return self.own_pool(disk_pool)
+
+    def own_pool(self, given: str | None, usual: str | None = None, least: int = 0) -> str:
+        storage = self._hypervisor.storage
+        name = given or (usual if usual in storage.folders else None) or self._hypervisor.default_pool
+        if not given and name not in storage.folders:
+            raise HostError(Code.INVALID, f'storagePool: the host has no active pool "{name}"; name one for the image')
+        storage.require_pool(name)
+        for pool in storage.pools() if least else ():
+            if pool["name"] == name and pool["free"] < least:
+                sizes = f"{format_size(pool['free'])} free, and a copy of the image takes {format_size(least)}"
+                raise HostError(Code.REFUSED, f'storagePool: the pool "{name}" has {sizes}; make room')
+        return name
+
+    def uri(self) -> str:
+        return self._hypervisor.settings.get("migration_uri") or f"qemu+ssh://{socket.getfqdn()}/system?no_tty=1"
+
+    def borrowed(self, loan: Loan) -> Iterator[bytes]:
+        transfer.check_uri(uri := loan["uri"] or "", self._hypervisor.settings.get("migration_uri") or "")
+        try:
+            there = libvirt.open(uri)
+        except libvirt.libvirtError as error:
+            raise HostError(
+                Code.FAILED,
+                f"it cannot reach the other host's libvirt at {uri} ({error}). Give root access there, "
+                "or set pulumi:libvirt:migration_uri on that host",
+            ) from None
+        with closing(there):
+            stream = there.newStream()
+            there.storageVolLookupByPath(loan["path"]).download(stream, 0, 0)
+            try:
+                while chunk := stream.recv(STREAM_BYTES):
+                    yield chunk
+            except BaseException:
+                with suppress(libvirt.libvirtError):
+                    stream.abort()
+                raise
+            stream.finish()
+
+    def ask_peers(self, paths: Collection[str]) -> None:
+        self._hypervisor.sharing.ask(paths, self.task)
+
+    def is_used(self, path: str) -> bool:
+        sharing = self._hypervisor.sharing
+        is_elsewhere = not sharing.is_settled(path, self.task) or any(sharing.users(path, self.task))
+        return bool(is_elsewhere or self._hypervisor.usage().user_of(path))
+
+    def check_guest(self, guest: Guest, is_as_it_will_be: bool) -> None:
+        RootDisk(self._hypervisor, guest.record, self.task).check(is_as_it_will_be)
+
+    def pool_of_guest(self, guest: Guest) -> str | None:
+        return RootDisk(self._hypervisor, guest.record, self.task).pool()
+
+    def copy_root(self, guest: Guest, path: str) -> DiskImage:
+        return RootDisk(self._hypervisor, guest.record, self.task).copy_to(path)
+
+
+def handler(driver: LibvirtDriver, task: Task) -> KeptImages:
+    return KeptImages(PoolImages(driver, task))

@@ -1,0 +1,154 @@
+"""Operations on Images. Listing, confirming and deleting them are those of every object."""
+
+import base64
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from pulumi_salt_host.core.task import Task
+from pulumi_salt_host.guests.driver import Driver
+from pulumi_salt_host.guests.image_store import as_source
+from pulumi_salt_host.guests.kept_images import KIND, KeptImages, required_id
+from pulumi_salt_host.guests.locking import existing_guest, found_guest
+from pulumi_salt_host.guests.objects import object_lock
+from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.image_ids import ImageId
+from pulumi_salt_host.protocol.images import DeclaredImage, Keeper, KeptImage, Loan
+from pulumi_salt_host.protocol.objects import ObjectView
+from pulumi_salt_host.protocol.operations import reads, writes
+from pulumi_salt_host.storage.carried_files import CarriedFile
+from pulumi_salt_host.storage.image_cache import reservation
+
+PART_BYTES = 2 * 1024**2
+
+
+def _images(driver: Driver, task: Task) -> KeptImages:
+    handler = driver.objects(KIND, task)
+    assert isinstance(handler, KeptImages)
+    return handler
+
+
+@contextmanager
+def _writing(images: KeptImages, task: Task, object_id: str, keeper: Keeper) -> Iterator[None]:
+    """No guest can have the id of one that is unconfirmed, so what an earlier create has left is deleted."""
+    with task.lock(f"{KIND} of {keeper['owner']}", "waiting for an earlier create of it"):
+        for left in set(images.unconfirmed(keeper["owner"])) - {object_id}:
+            images.delete(left)
+        with object_lock(task, KIND, object_id), as_source():
+            is_new = images.notes.load(object_id) is None
+            try:
+                yield
+            except Exception:
+                with suppress(HostError):
+                    if is_new:
+                        images.delete(object_id)
+                raise
+
+
+def _view(images: KeptImages, object_id: str) -> ObjectView:
+    return images.view(object_id, images.all()[object_id])
+
+
+@reads
+def validate_image(
+    driver: Driver, task: Task, source: str | None, checksum: str | None, pool: str | None, has_pool: bool
+) -> None:
+    """Without `has_pool` the pool is unknown, or an earlier step of the run makes it."""
+    store = _images(driver, task).store
+    with as_source():
+        least = store.probe(source, checksum).stored if source else 0
+    if has_pool:
+        store.own_pool(pool, least=0 if checksum and any(store.cache.verified(checksum)) else least)
+
+
+@reads
+def validate_golden_image(driver: Driver, task: Task, guest_id: str, is_as_it_will_be: bool) -> None:
+    _images(driver, task).store.check_guest(found_guest(driver, task, guest_id), is_as_it_will_be)
+
+
+@writes
+def create_image(
+    driver: Driver,
+    task: Task,
+    key: str,
+    image_format: str,
+    declared: DeclaredImage,
+    keeper: Keeper,
+    guest_id: str | None,
+) -> ObjectView:
+    """On the first of its hosts, where it gets its id."""
+    images = _images(driver, task)
+    store, object_id, pool = images.store, images.note_id(key), declared.get("storagePool")
+    kept: DeclaredImage = {**declared}
+    # The id has both of its sums.
+    checksum = kept.pop("checksum", None)
+    with _writing(images, task, object_id, keeper):
+        images.delete(object_id)
+        images.enter(object_id, keeper, kept)
+        if guest_id:
+            with existing_guest(driver, task, guest_id, despite_move=False) as guest:
+                store.check_guest(guest, is_as_it_will_be=False)
+                usual = None if pool else store.pool_of_guest(guest)
+                copy = store.take(guest, store.own_pool(pool, usual), object_id)
+        else:
+            usual, copy = None, store.fetch(declared["source"], checksum, store.own_pool(pool), object_id)
+        images.hold(object_id, copy)
+        made = ImageId.of(image_format, key, copy["sums"])
+        images.enter(object_id, keeper, kept, imageId=str(made), size=copy["size"], guestPool=usual)
+        view = _view(images, object_id)
+        return {**view, "facts": {**view["facts"], "warnings": task.notes}}
+
+
+@writes
+def keep_image(driver: Driver, task: Task, image: KeptImage, keeper: Keeper, loan: Loan | None) -> ObjectView:
+    """Whether the host keeps it already or not."""
+    images = _images(driver, task)
+    object_id = images.note_id(required_id(image["id"]).key)
+    with _writing(images, task, object_id, keeper):
+        images.enter(object_id, keeper, image["declared"], imageId=image["id"], size=image["size"])
+        images.keep(object_id, image, loan)
+        return _view(images, object_id)
+
+
+@writes
+def reserve_image(
+    driver: Driver, task: Task, image: str, source: str | None, disk_pool: str | None, token: str, loan: Loan | None
+) -> None:
+    """A copy for a disk that is about to be made."""
+    store = _images(driver, task).store
+    store.provide(required_id(image), source, loan, store.pool_for(disk_pool), token)
+
+
+@writes
+def end_reservation(driver: Driver, task: Task, token: str) -> None:
+    _images(driver, task).store.let_go(reservation(token))
+
+
+@writes
+def tell_image_source(driver: Driver, task: Task, image: str) -> str:
+    """In clear, and so not for those who may only read."""
+    images = _images(driver, task)
+    note = images.notes.load(images.note_id(required_id(image).key))
+    if not note or "source" not in note["properties"]:
+        raise HostError(Code.ABSENT, "it no longer keeps the image. Run `pulumi refresh`")
+    return str(note["properties"]["source"])
+
+
+@reads
+def lend_image(driver: Driver, task: Task, image: str) -> Loan | None:
+    """Any whole copy, also one that only a disk keeps."""
+    return _images(driver, task).store.loan_of(required_id(image))
+
+
+@writes
+def read_image_part(driver: Driver, task: Task, image: str, offset: int) -> str:
+    """Like its source, not for those who may only read."""
+    if not (loan := lend_image(driver, task, image)):
+        raise HostError(Code.ABSENT, "it no longer has a whole copy of the image")
+    with open(loan["path"], "rb") as file:
+        file.seek(offset)
+        return base64.b64encode(file.read(PART_BYTES)).decode()
+
+
+@writes
+def write_image_part(driver: Driver, task: Task, name: str, offset: int, content: str) -> None:
+    CarriedFile(driver.context.state_folder, name).write(offset, base64.b64decode(content))
