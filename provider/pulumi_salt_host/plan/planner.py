@@ -146,6 +146,7 @@ def _judge(change: Change, situation: Situation, rules: Rules) -> Step:
     if change.kind is Kind.RECORD and change.property == "minion":
         return Step(change, Impact.LIVE)
     rule = rules[change.property if change.kind is Kind.PROPERTY else change.kind]
+    rule = rule.instead(situation) or rule
     refusal = None if change.unknown else rule.refusal(situation, change)
     is_stopped = situation.live["powerState"] == "STOPPED"
     stop_reason = None if is_stopped else _stop_reason(rule, situation, change)

@@ -47,6 +47,8 @@ class Rule:
     """Why this guest must be stopped for it."""
     refusal: Judge = _nothing
     """Why it cannot be done, and the cure."""
+    instead: Callable[[Situation], "Rule | None"] = lambda situation: None
+    """The rule for a guest that is an exception to this one."""
 
 
 # A change of the kind PROPERTY goes by its property's name.

@@ -11,10 +11,12 @@ from pulumi_salt_provider.resources.guests.check import GuestKind
 from pulumi_salt_provider.resources.guests.resource import GuestResource
 from pulumi_salt_provider.resources.guests.state import wanted_of
 
+_SIZED = "only the backingStore LOOP has a size, or BTRFS with quotas"
+
 
 def _may_have_a_size(inputs: Values) -> bool:
     if "backingStore" in inputs.plain:
-        return "backingStore" in inputs.unknown or wanted_of(inputs)["backingStore"] == "LOOP"
+        return "backingStore" in inputs.unknown or wanted_of(inputs)["backingStore"] in ("LOOP", "BTRFS")
     return "profile" in inputs.plain
 
 
@@ -34,12 +36,12 @@ def _problems(inputs: Values, is_new: bool) -> Iterator[tuple[str, str]]:
     if wanted_of(inputs).get("backingStore") == "OVERLAY" and wanted_of(inputs).get("unprivileged") and is_new:
         yield "backingStore", "an unprivileged container cannot be an OVERLAY; use DIR"
     if is_new and "rootDiskSize" in given and "rootDiskSize" not in filled(inputs) and not _may_have_a_size(inputs):
-        yield "rootDiskSize", "only the backingStore LOOP has a size; set that, or remove rootDiskSize"
+        yield "rootDiskSize", f"{_SIZED}; set one of them, or remove rootDiskSize"
 
 
 def _unused_sizes(inputs: Values) -> Iterator[str]:
     if "rootDiskSize" in filled(inputs) and "rootDiskSize" not in inputs.unknown and not _may_have_a_size(inputs):
-        yield "the flavor's rootDiskSize is not enforced: only the backingStore LOOP has a size"
+        yield f"the flavor's rootDiskSize is not enforced: {_SIZED}"
 
 
 def resource(services: Services) -> Resource:
