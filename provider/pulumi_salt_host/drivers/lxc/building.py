@@ -10,7 +10,6 @@ from typing import cast
 from pulumi_salt_host.core.programs import run
 from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.lxc import btrfs, folders, mounts, quotas
-from pulumi_salt_host.drivers.lxc.archives import POOL
 from pulumi_salt_host.drivers.lxc.config import Config
 from pulumi_salt_host.drivers.lxc.container import Container
 from pulumi_salt_host.drivers.lxc.host import SHARED, LxcHost
@@ -21,6 +20,7 @@ from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import ORIGIN_PROPERTIES
 from pulumi_salt_host.protocol.properties import GuestProperties
 from pulumi_salt_host.protocol.words import format_size
+from pulumi_salt_host.storage.archives import POOL
 from pulumi_salt_host.storage.formats import MIB
 
 USER_NAMESPACE = f"lxc.include = {SHARED}/config/userns.conf"

@@ -116,4 +116,5 @@ LXC = Declaration(
     unsafe=_unsafe,
     settings=("path",),
     reads_nic_settings=True,
+    objects={"Image": "images"},
 )

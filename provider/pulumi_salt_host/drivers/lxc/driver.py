@@ -8,7 +8,6 @@ from pulumi_salt_host.core.files import file_name
 from pulumi_salt_host.core.notes import FileNotes, Notes
 from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.lxc import identity, nics, profiles
-from pulumi_salt_host.drivers.lxc.archives import POOL
 from pulumi_salt_host.drivers.lxc.building import lower_root
 from pulumi_salt_host.drivers.lxc.guest import LxcGuest
 from pulumi_salt_host.drivers.lxc.host import LxcHost
@@ -21,10 +20,10 @@ from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import SOURCES, GuestView, HostDescription, Intent
 from pulumi_salt_host.protocol.properties import GuestProperties
 from pulumi_salt_host.protocol.survey import Capacity, Pool
-from pulumi_salt_host.storage.formats import MIB, inspect_archive
+from pulumi_salt_host.storage.archives import POOL
+from pulumi_salt_host.storage.formats import MIB
 from pulumi_salt_host.storage.image_probing import probe
-from pulumi_salt_host.storage.image_reading import ARCHIVES, ImageKind, read_through
-from pulumi_salt_host.storage.unpacking import Unpacker
+from pulumi_salt_host.storage.image_reading import ARCHIVES, PROBED_ARCHIVES, read_through
 
 
 class LxcDriver(Driver):
@@ -83,7 +82,7 @@ class LxcDriver(Driver):
         is_cached = "imageChecksum" in wanted and any(self.host.images.copies(wanted["imageChecksum"], POOL))
         # The copy may go with the guest that is replaced.
         if "image" in wanted and (intent.get("replaces") or not is_cached):
-            probe(wanted, self.context, ImageKind(Unpacker.decompressed, inspect_archive), task)
+            probe(wanted, self.context, PROBED_ARCHIVES, task)
         if "template" in wanted:
             for name, reason in self.declaration.host_problems({"template": wanted["template"]}, self.describe()):
                 raise HostError(Code.INVALID, f"{name}: {reason}")

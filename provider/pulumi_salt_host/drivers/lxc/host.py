@@ -11,12 +11,12 @@ from pathlib import Path
 from pulumi_salt_host.core.context import MinionContext
 from pulumi_salt_host.core.programs import run
 from pulumi_salt_host.drivers.lxc import identity, mounts
-from pulumi_salt_host.drivers.lxc.archives import Archives
 from pulumi_salt_host.drivers.lxc.config import Config
 from pulumi_salt_host.drivers.lxc.container import Container
 from pulumi_salt_host.drivers.lxc.root import Root
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.words import nearest
+from pulumi_salt_host.storage.archives import Archives
 from pulumi_salt_host.storage.image_cache import ImageCache
 from pulumi_salt_host.storage.image_reading import ARCHIVES
 
