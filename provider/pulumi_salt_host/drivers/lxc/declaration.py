@@ -85,6 +85,7 @@ RULES: Rules = {
         Impact.REBOOT,
         "a LOOP root is grown while it is not mounted",
         stops=True,
+        instead=lambda situation: _LIVE if _is_on_btrfs(situation) else None,
     ),
     Kind.DISK_SHRINK: refused("a disk cannot shrink; keep its size, or set flavorUpdatePolicy to REPLACE"),
     Kind.DISK_LIMIT: Rule(Impact.LIVE, "only a root on BTRFS can be given a size later", refusal=_no_size),

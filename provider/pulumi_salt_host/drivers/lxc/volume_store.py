@@ -19,11 +19,10 @@ from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.properties import GuestProperties, VolumeProperties
 from pulumi_salt_host.protocol.words import format_size
 from pulumi_salt_host.storage.archives import POOL
-from pulumi_salt_host.storage.formats import MIB, inspect_archive
+from pulumi_salt_host.storage.formats import MIB
 from pulumi_salt_host.storage.image_probing import probe
-from pulumi_salt_host.storage.image_reading import ImageKind
+from pulumi_salt_host.storage.image_reading import PROBED_ARCHIVES
 from pulumi_salt_host.storage.mounts import Mounts
-from pulumi_salt_host.storage.unpacking import Unpacker
 
 # mkfs.xfs makes none that is smaller.
 _LEAST_SIZE = 300
@@ -66,8 +65,7 @@ class LxcVolumeStore(VolumeStore):
             raise HostError(Code.INVALID, f"size: a volume for containers needs {format_size(_LEAST_SIZE)}; raise it")
         self._require_room(wanted.get("size", 0))
         if "image" in wanted:
-            kind = ImageKind(Unpacker.decompressed, inspect_archive)
-            probe(cast(GuestProperties, wanted), self.driver.context, kind, self.task)
+            probe(cast(GuestProperties, wanted), self.driver.context, PROBED_ARCHIVES, self.task)
 
     def place(self, volume_id: str, wanted: VolumeProperties) -> Storage:
         volume = VolumeFolder(self._folder / f"{volume_id}-{secrets.token_hex(4)}")
