@@ -10,6 +10,7 @@ SDKGEN := .tools/sdkgen
 DEBIAN := .tools/debian.qcow2 .tools/debian-cloud.qcow2.xz .tools/debian-container.tar .tools/trixie
 DAEMONS := .tools/daemons
 SERVICES := .tools/services
+EMULATED_HOST := .tools/emulated-host
 CLOUD_INIT := .tools/cloud-init/usr
 GO_MODULE := tools/go.mod tools/go.sum
 SALT := .tools/salt/3008/bin/salt
@@ -39,7 +40,7 @@ demo: setup
 test: setup tools lint check-generated
 	scripts/test -m "not full and not soak"
 
-test-full: setup tools $(DEBIAN) $(DAEMONS) $(MIDDLE_SALT) $(LANGUAGES) $(WHEELHOUSE) dist lint check-generated
+test-full: setup tools $(DEBIAN) $(DAEMONS) $(EMULATED_HOST) $(MIDDLE_SALT) $(LANGUAGES) $(WHEELHOUSE) dist lint check-generated
 	PLUGIN_URL=http://127.0.0.1:8099 scripts/dist .tools/published
 	scripts/test-on-python 3.10
 	scripts/test-on-python 3.14
@@ -98,6 +99,10 @@ $(DAEMONS): | $(PACKAGES)
 
 $(SERVICES): scripts/get-services | $(PACKAGES)
 	@scripts/get-services
+	@touch $@
+
+$(EMULATED_HOST): scripts/build-emulated-host tests/lab/emulated/init | $(PACKAGES)
+	@scripts/build-emulated-host
 	@touch $@
 
 .tools/salt/%/bin/salt: scripts/get-salt requirements-dev.txt | $(VENV)

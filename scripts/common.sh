@@ -37,10 +37,12 @@ conda_install() {
 # with_dependencies PACKAGE...
 # Prints them, and those of their dependencies that this machine lacks.
 with_dependencies() {
-    {
-        printf '%s\n' "$@"
-        apt-get install --simulate --no-install-recommends "$@" | awk '$1 == "Inst" && $3 !~ /^\[/ { print $2 }'
-    } | sort -u
+    local plan
+    simulate() { apt-get install --simulate --no-install-recommends "$@"; }
+    plan=$(simulate "$@" 2>/dev/null) || plan=$(as_root apt-get update -qq && simulate "$@") || fail "cannot find $*"
+    printf '%s\n' "$@"
+    # The line of an upgrade has the old version in brackets.
+    awk '$1 == "Inst" && $3 !~ /^\[/ { print $2 }' <<<"$plan"
 }
 
 # merge_usr FOLDER

@@ -78,7 +78,16 @@ class Ceph:
         self.keys = {name: new_key() for name in CAPS}
         self.key = self.keys[f"client.{USERNAME}"]
         self.daemons = {}
-        """`mon`, `mgr` and `osd`, for a test to stop and start. The OSD keeps its data over a `stop`, not a `kill`."""
+
+    @contextmanager
+    def unreachable(self):
+        """The monitor is down, so that no new client connects."""
+        self.daemons["mon"].stop()
+        try:
+            yield
+        finally:
+            self.daemons["mon"].start()
+            self.images()
 
     def run(self, program, *arguments):
         """One of Ceph's programs, as the administrator."""
