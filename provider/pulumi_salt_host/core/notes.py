@@ -22,6 +22,8 @@ class Note(TypedDict, total=False):
     properties: dict[str, Any]
     # Whatever else its handler must remember.
     details: dict[str, Any]
+    # A volume's: the id of the guest whose move it last had a part in.
+    movesWith: str
     # It has left for that host, and the note is all that remains.
     movedTo: str
 

@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import cast
 
 from pulumi_salt_host.core.task import Task
-from pulumi_salt_host.guests import enrolment, kept_disks, power, recording
+from pulumi_salt_host.guests import attachments, enrolment, kept_disks, power, recording
 from pulumi_salt_host.guests.driver import Driver, Guest
 from pulumi_salt_host.plan.changes import POWER_KINDS, REBUILD_KINDS, RESIZE_KINDS, Change, Kind
 from pulumi_salt_host.plan.consent import problems
@@ -45,11 +45,11 @@ class Convergence:
     def check(self) -> Plan:
         """Refuses what the preview did not tell, and changes nothing."""
         self._guest.tidy()
-        return self._plan()
+        return self.plan()
 
     def preview(self, is_moving: bool) -> None:
         """Refuses what `run` would before it begins. Of a guest that moves first, only its new host can tell more."""
-        plan = self._plan()
+        plan = self.plan()
         if not is_moving:
             self._check_fit(plan)
             if plan.changes(*REBUILD_KINDS):
@@ -64,10 +64,11 @@ class Convergence:
             guest.prepare(plan, self._intent)
             self._task.checkpoint()
             # Preparing may have taken long.
-            plan = self._plan()
+            plan = self.plan()
             self.has_begun = True
             # A revert or a stop may bring devices that the guest does not have now.
             self._ceiling = {**self._ceiling, "removes": None}
+            attachments.take_up(self._driver, self._task, guest, wanted)
             own = [volume for volume in guest.record["volumes"] if volume["role"] == "data"]
             self._carry_out(plan)
             self._let_go_of_leftovers()
@@ -91,11 +92,11 @@ class Convergence:
 
     def _plan_freely(self, intent: Intent) -> Plan:
         # A record that others can read holds only digests.
-        view = self._guest.view()
+        view = attachments.annotated(self._driver, self._guest.view(), self._guest.record)
         view["properties"] = reveal(view["properties"], intent["wanted"])
         return plan_change(view, intent, self._driver.declaration.rules)
 
-    def _plan(self) -> Plan:
+    def plan(self) -> Plan:
         plan = self._plan_freely(self._intent)
         outcome = "" if self.has_begun else "Nothing was changed. "
         secret = {path[0] for path in self._intent["secretPaths"] + self._guest.record["secretPaths"]}
@@ -145,7 +146,7 @@ class Convergence:
 
         try:
             # After a stop, what was pending is in force.
-            plan = self._plan() if plan.stops else plan
+            plan = self.plan() if plan.stops else plan
             self._change_all_but_disk_sizes(plan)
             # With no resize to undo, since a system grows its partitions at boot; or if it must be now.
             if guest.power_state() == "STOPPED" and (
@@ -173,7 +174,7 @@ class Convergence:
             self._apply(change)
             record["properties"]["restoreSnapshot"] = change.after
             self._driver.records.save(record)
-            return self._plan()
+            return self.plan()
         except Exception as error:
             self._settle_after(error, target)
             raise
@@ -193,6 +194,7 @@ class Convergence:
         """Secrets and data disks that the program no longer has. A disk may have left by a revert, or late."""
         guest, record, wanted = self._guest, self._guest.record, self._intent["wanted"]
         record["secretPaths"] = secret_paths_after(record["secretPaths"], wanted, self._intent["secretPaths"])
+        attachments.forget_released(record, wanted)
         guest.publish_settings()
         if "disks" in wanted:
             attached = guest.view()["facts"]["ownDisks"]
@@ -220,7 +222,7 @@ class Convergence:
         self._guest.publish_settings()
 
     def _grow_disks(self) -> None:
-        for change in self._plan().changes(Kind.DISK_GROW):
+        for change in self.plan().changes(Kind.DISK_GROW):
             self._apply(change)
 
     def _apply(self, change: Change) -> None:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from pulumi_salt_host.core.task import Task
+from pulumi_salt_host.guests import attachments, volume_moves
 from pulumi_salt_host.guests.converge import Convergence
 from pulumi_salt_host.guests.driver import Driver, Guest
 from pulumi_salt_host.guests.locking import existing_guest, guest_lock
@@ -29,6 +30,8 @@ def begin_move(
 ) -> dict[str, Any]:
     """The record holds the guest's secrets, so only the other host can open what this returns."""
     with existing_guest(driver, task, guest_id) as guest:
+        intent = attachments.resolved(driver, task, intent, [guest_id], is_ahead=True)
+        attachments.spare_volumes(driver, intent, ceiling, guest.record)
         Convergence(driver, guest, task, intent, ceiling).check()
         record = guest.record
         if (peer := record.get("move", {}).get("peer", to)) != to:
@@ -37,8 +40,10 @@ def begin_move(
         if record.get("move", {}).get("isSource"):
             guest.migration.keep()
         record["move"] = {"peer": to, "isSource": True, "token": secrets.token_hex(8)}
+        volume_moves.pack(driver, task, guest)
         content = {"guest": guest.migration.describe(), "record": record, "nics": guest.view()["properties"]["nics"]}
         driver.records.save(record)
+        volume_moves.announce(driver, record)
         driver.records.forward(guest_id, to)
         seal, wrapped = Seal.for_recipient(key) if key else (Seal(), None)
         return {"key": wrapped, "body": seal.close(content)}
@@ -77,7 +82,9 @@ def receive_guest(driver: Driver, task: Task, guest_id: str, source: str, handov
         if previous:
             previous.pop("move", None)
             record["move"]["previous"] = previous
-        return driver.guest(record, task).migration.receive(content["guest"])
+        route = driver.guest(record, task).migration.receive(content["guest"])
+        volume_moves.announce(driver, record)
+        return route
 
 
 @writes
@@ -109,6 +116,7 @@ def move_status(driver: Driver, task: Task, guest_id: str) -> MoveStatus:
 
 
 def _let_go(driver: Driver, guest: Guest) -> None:
+    volume_moves.let_go(driver, guest.record)
     guest.migration.let_go()
     if previous := guest.record["move"].get("previous"):
         driver.records.save(previous)
@@ -130,6 +138,7 @@ def keep_guest(driver: Driver, task: Task, guest_id: str, is_tidy: bool) -> Writ
     with existing_guest(driver, task, guest_id) as guest:
         if "move" in guest.record:
             guest.migration.keep()
+            volume_moves.unpack(driver, guest.record)
             driver.records.forward(guest_id, None)
             guest.record["move"]["hasWon"] = True
             if is_tidy:

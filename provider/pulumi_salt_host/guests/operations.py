@@ -3,15 +3,16 @@
 import uuid
 
 from pulumi_salt_host.core.task import Task
-from pulumi_salt_host.guests import enrolment, kept_disks, power
+from pulumi_salt_host.guests import attachments, enrolment, kept_disks, power
 from pulumi_salt_host.guests.consent import consented, heed_state, narrow_consent
 from pulumi_salt_host.guests.converge import Convergence
 from pulumi_salt_host.guests.driver import Driver, Guest, SharesFiles
-from pulumi_salt_host.guests.locking import existing_guest, guest_lock
+from pulumi_salt_host.guests.locking import existing_guest, found_guest, guest_lock
 from pulumi_salt_host.guests.ownership import reason_to_keep
 from pulumi_salt_host.guests.recording import record_membership
 from pulumi_salt_host.guests.records import Record, new_record, owner_of
 from pulumi_salt_host.guests.validation import new_guest, require_free
+from pulumi_salt_host.plan.volumes import named_volumes
 from pulumi_salt_host.protocol.concealing import conceal
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import (
@@ -37,6 +38,7 @@ def for_provider(driver: Driver, view: GuestView, record: Record | None) -> Gues
     facts: Facts = {**view["facts"], "machine": driver.host_fingerprint, "recorded": "lastRequest" in (record or {})}
     if record is None:
         return {**view, "facts": facts}
+    view = attachments.annotated(driver, view, record)
     if "unconfirmedBy" in record:
         facts["unconfirmed"] = True
     if owner := owner_of(record):
@@ -115,7 +117,7 @@ def _converge(driver: Driver, guest: Guest, task: Task, intent: Intent, ceiling:
 
 
 def _discard(driver: Driver, guest: Guest, disposable: list[str]) -> None:
-    guest.record["deleting"] = True
+    guest.record["deleting"], disposable = True, attachments.without_volumes(driver, disposable, guest.record)
     driver.records.save(guest.record)
     kept_disks.note(driver, guest.record, guest.record["volumes"], disposable)
     guest.delete(disposable)
@@ -150,6 +152,7 @@ def _define(driver: Driver, task: Task, record: Record, intent: Intent) -> Guest
         require_free(driver, name)
         guest = driver.guest(record, task)
         guest.validate(intent)
+        attachments.take_up(driver, task, guest, intent["wanted"])
         driver.records.save(record)
         try:
             guest.define(intent)
@@ -199,8 +202,10 @@ def create(driver: Driver, task: Task, owner: str, intent: Intent) -> WriteResul
         if "undelivered" in task.known:
             _reopen(driver, task, task.known["undelivered"], owner)
         own = list(driver.records.readable(owner))
-        resumed = (_resume(driver, task, r["id"], intent) for r in own if "unconfirmedBy" in r)
-        result = next(filter(None, resumed), None) or _make(driver, task, owner, intent)
+        unconfirmed = [record["id"] for record in own if "unconfirmedBy" in record]
+        with attachments.attaching(driver, task, intent, unconfirmed) as intent:
+            resumed = (_resume(driver, task, guest_id, intent) for guest_id in unconfirmed)
+            result = next(filter(None, resumed), None) or _make(driver, task, owner, intent)
         twins = [driver.guest(record, task) for record in own if "unconfirmedBy" not in record]
         result["twins"] = {t.record["id"]: t.view()["properties"]["name"] for t in twins if t.exists()}
         return result
@@ -209,6 +214,7 @@ def create(driver: Driver, task: Task, owner: str, intent: Intent) -> WriteResul
 @writes
 def finish_create(driver: Driver, task: Task, guest_id: str, request: str, intent: Intent) -> WriteResult:
     """For a new guest that waits for its minion key to be accepted."""
+    intent = attachments.resolved(driver, task, intent, [guest_id])
     with existing_guest(driver, task, guest_id) as guest:
         if guest.record.get("unconfirmedBy") not in (request, task.id):
             raise _taken_over()
@@ -262,10 +268,17 @@ def update(
     was_up: bool = False,
     despite_move: bool = False,
 ) -> WriteResult:
-    with existing_guest(driver, task, guest_id, despite_move) as guest:
+    # It may be gone, or in a move, which the provider must hear of before any volume is taken for it.
+    if named_volumes(intent["wanted"]):
+        _require_as_expected(found_guest(driver, task, guest_id, despite_move), task, was_up)
+    with (
+        attachments.attaching(driver, task, intent, [guest_id]) as intent,
+        existing_guest(driver, task, guest_id, despite_move) as guest,
+    ):
         _require_as_expected(guest, task, was_up)
         guest.record.pop("unconfirmedBy", None)
         guest.record.pop("deleting", None)
+        attachments.spare_volumes(driver, intent, ceiling, guest.record)
         narrow_consent(intent, ceiling, guest.record, task.known)
         return _converge(driver, guest, task, intent, ceiling)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal, Protocol, TypedDict
 
 from pulumi_salt_host.core.files import read_json, write_json
+from pulumi_salt_host.core.notes import Note
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import WriteResult
 from pulumi_salt_host.protocol.properties import GuestNic, GuestProperties, PowerState
@@ -52,6 +53,8 @@ class Volume(TypedDict, total=False):
     overlays: list[str]
     # The file system that its folder was on, to tell a deleted file from one that is not mounted.
     mount: str
+    # During a move, that of the Volume resource that it is.
+    note: Note
 
 
 class MinionKey(TypedDict, total=False):
@@ -119,6 +122,10 @@ class Record(TypedDict, total=False):
     volumes: list[Volume]
     # The paths of the disks that the program attached and that are not ours.
     borrowed: list[str]
+    # The ids of the Volume resources among those, or among its mounts.
+    heldVolumes: list[str]
+    # Its maxImpact and the like, for when another guest takes one of them.
+    holderSettings: GuestProperties
     # Their names by path, where the hypervisor has no place for one.
     diskNames: dict[str, str]
     # Of the name and addresses that the guest was last told.

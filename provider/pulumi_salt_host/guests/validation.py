@@ -3,6 +3,7 @@
 import uuid
 
 from pulumi_salt_host.core.task import Task
+from pulumi_salt_host.guests import attachments, volume_moves
 from pulumi_salt_host.guests.consent import narrow_consent
 from pulumi_salt_host.guests.converge import Convergence
 from pulumi_salt_host.guests.driver import Driver
@@ -32,10 +33,11 @@ def require_free(driver: Driver, name: str, *own: str | None) -> None:
 
 
 def _validate(driver: Driver, task: Task, intent: Intent, resumable: list[str]) -> None:
-    wanted, replaced = intent["wanted"], intent["replaces"]
+    replaced = intent["replaces"]
+    wanted = attachments.resolved(driver, task, intent, [replaced], is_ahead=True)["wanted"]
     if "name" in wanted:
         require_free(driver, wanted["name"], replaced, *resumable)
-    paths = {disk.get("path") for disk in wanted.get("disks", [])}
+    paths = {disk.get("path") for disk in wanted.get("disks", []) if "volume" not in disk}
     for volume in ((paths and replaced and driver.records.load(replaced)) or {}).get("volumes", []):
         if volume["path"] in paths and (volume["role"] != "data" or volume["name"] in intent.get("disposable", [])):
             raise HostError(Code.INVALID, f"disks: {volume['path']} is deleted with the old guest; give a copy")
@@ -97,8 +99,12 @@ def preview_update(
     # The update first tidies that move up, and may find the guest elsewhere.
     if "move" in guest.record:
         return _previewed(driver, task)
+    intent = attachments.resolved(driver, task, intent, [guest_id], is_ahead=True)
+    attachments.spare_volumes(driver, intent, ceiling, guest.record)
     narrow_consent(intent, ceiling, guest.record, task.known)
     Convergence(driver, guest, task, intent, ceiling).preview(is_moving)
+    if is_moving:
+        volume_moves.pack(driver, task, guest)
     return {**_previewed(driver, task), "outline": guest.migration.outline() if is_moving else {}}
 
 

@@ -85,7 +85,10 @@ def _image(live: Properties, wanted: Properties, unrecorded: list[str]) -> Itera
 
 def _container_lists(live: Properties, wanted: Properties) -> Iterator[Change]:
     def mounts(properties: Properties) -> set[tuple[str, str, bool]]:
-        return {(mount["source"], mount["target"], mount.get("readOnly", False)) for mount in properties["mounts"]}
+        given = properties["mounts"]
+        return {
+            (mount.get("source") or mount["volume"], mount["target"], mount.get("readOnly", False)) for mount in given
+        }
 
     if "mounts" in wanted and (differing := mounts(wanted) ^ mounts(live)):
         targets = ", ".join(sorted({target for _, target, _ in differing}))

@@ -10,13 +10,15 @@ from pulumi_salt_host.plan.disks import disk_changes, match_disks
 from pulumi_salt_host.plan.nics import ADDRESS_KEYS, match_nics, nic_changes
 from pulumi_salt_host.plan.unknowns import UNKNOWN, has_unknown, known_part
 
+# These say which disk an item is, whatever its name.
+_IDENTITIES = ("path", "volume")
 # What an unknown can do to an item that the guest has.
 _KINDS_OF_KEY: dict[str, dict[str, tuple[Kind, ...]]] = {
     "disks": {
         "size": (Kind.DISK_GROW, Kind.DISK_SHRINK),
         "storagePool": (Kind.DISK_MOVE,),
         "deletionPolicy": (Kind.RECORD,),
-        "path": (Kind.DISK_DETACH, Kind.DISK_ADD),
+        **dict.fromkeys(_IDENTITIES, (Kind.DISK_DETACH, Kind.DISK_ADD)),
     },
     "nics": {
         **dict.fromkeys(("network", "bridge", "vlan"), (Kind.NIC_RELINK,)),
@@ -31,6 +33,10 @@ def can_be_matched(name: str, value: Any) -> bool:
     return is_list and all(item is not UNKNOWN and item.get("name") is not UNKNOWN for item in value)
 
 
+def _is_unidentified(item: Any) -> bool:
+    return any(item.get(key) is UNKNOWN for key in _IDENTITIES)
+
+
 def _at_worst(change: Change) -> Change:
     return replace(change, summary=f"{change.summary}, at worst", unknown=True)
 
@@ -43,18 +49,18 @@ def item_changes(name: str, live: list[Any], wanted: list[Any], disposable: Coll
     matches = (match_disks if name == "disks" else match_nics)(live, known_part(wanted))
     open_items = [(place, match) for place, match in enumerate(matches) if has_unknown(wanted[place])]
     rest = [item for item in live if not any(item is match for _, match in open_items)]
-    may_be_another = any(match is None or wanted[place].get("path") is UNKNOWN for place, match in open_items)
+    may_be_another = any(match is None or _is_unidentified(wanted[place]) for place, match in open_items)
     for change in compare(rest, [item for item in wanted if not has_unknown(item)]):
         is_removal = change.kind in (Kind.DISK_DETACH, Kind.DISK_DELETE, Kind.NIC_REMOVE)
         yield _at_worst(change) if is_removal and may_be_another else change
-        if is_removal and name == "disks" and any(item.get("path") is UNKNOWN for item in wanted):
+        if is_removal and name == "disks" and any(map(_is_unidentified, wanted)):
             yield _at_worst(replace(change, kind=Kind.DISK_RENAME, summary=f'disk "{change.disk}" gets another name'))
     for place, match in open_items:
         item = wanted[place]
         yield from map(_at_worst, compare([match] if match else [], [known_part(item)]))
         for key in (key for key in item if item[key] is UNKNOWN):
             kinds = _KINDS_OF_KEY[name].get(key, ()) if match or key in ADDRESS_KEYS else ()
-            if match and key == "path" and item["name"] in disposable:
+            if match and key in _IDENTITIES and item["name"] in disposable:
                 kinds = (Kind.DISK_DELETE,)
             summary = f"{name}[{place}].{key} is not known yet"
             yield from (_at_worst(Change(kind, name, summary, disk=item.get("name", ""))) for kind in kinds)

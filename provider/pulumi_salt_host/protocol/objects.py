@@ -2,6 +2,8 @@
 
 from typing import Any, TypedDict
 
+VOLUME = "Volume"
+
 
 class ObjectView(TypedDict):
     id: str

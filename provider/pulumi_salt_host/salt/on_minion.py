@@ -9,7 +9,7 @@ from typing import Any
 from pulumi_salt_host.core.context import MinionContext
 from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.registry import DRIVERS, OWN_DRIVERS
-from pulumi_salt_host.guests import flavors, moves, objects, ownership, snapshots, validation
+from pulumi_salt_host.guests import flavors, handover, moves, objects, ownership, snapshots, validation, volume_objects
 from pulumi_salt_host.guests import operations as guests
 from pulumi_salt_host.protocol.messages import Item
 from pulumi_salt_host.protocol.operations import find, operations_in
@@ -24,7 +24,7 @@ from pulumi_salt_host.salt.spool import Spool
 EMIT = "pulumi_host.emit"
 _ON_THE_MINION = operations_in(jobs, health, surveying)
 _OF_ONE_DRIVER = (importlib.import_module(name) for driver in DRIVERS.values() for name in driver.operations)
-_OF_EVERY_DRIVER = (guests, validation, moves, ownership, snapshots, flavors, objects)
+_OF_EVERY_DRIVER = (guests, validation, moves, ownership, snapshots, flavors, objects, volume_objects, handover)
 _OPERATIONS = _ON_THE_MINION | operations_in(*_OF_EVERY_DRIVER, *_OF_ONE_DRIVER)
 
 

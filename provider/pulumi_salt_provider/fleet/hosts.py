@@ -52,6 +52,7 @@ async def from_each(hosts: list[str], ask: Callable[[str], Awaitable[T]]) -> tup
 
 class Hosts:
     def __init__(self, dispatcher: Dispatcher, guest_kind: str) -> None:
+        self.guest_kind = guest_kind
         self.driver = OWN_DRIVERS[guest_kind]
         self._dispatcher = dispatcher
         self._once = Once()

@@ -10,8 +10,8 @@ from pulumi_salt_host.protocol.survey import DriverSurvey, GuestSummary
 from pulumi_salt_provider.fleet.placement import Candidate, Tenant, choose
 from pulumi_salt_provider.fleet.survey import Survey
 
-# Why a host cannot have a guest, from what it offers and the guests that it has.
-HostCheck = Callable[[HostDescription, set[str]], str | None]
+# Why a host cannot have a guest, from its name, what it offers and the guests that it has.
+HostCheck = Callable[[str, HostDescription, set[str]], str | None]
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Placer:
         candidates = [Candidate(host, problem=reason) for host, reason in reasons.items() if host not in usable]
         for host, survey in usable.items():
             names = {t.name for t in tenants if t.host == host} | {known["id"] for known in survey["guests"]}
-            problem = mismatches[host] or problem_with(survey["description"], names)
+            problem = mismatches[host] or problem_with(host, survey["description"], names)
             candidates.append(Candidate(host, survey["capacity"]["vcpus"], survey["capacity"]["memory"], problem))
         host = choose(replace(guest, host=self.host_of(urn) or ""), candidates, tenants)
         self.note(urn, replace(guest, host=host))

@@ -33,6 +33,7 @@ class Planned:
     def over(self, description: HostDescription, host: str = "") -> HostDescription:
         whole: dict[str, Any] = dict(description)
         for offer, names in (item for key in (host, whole["machine"]) for item in self._offers.get(key, {}).items()):
+            # Whether a network that is to come can tag VLANs, only its host can tell.
             known = whole[offer]
-            whole[offer] = sorted({*known, *names}) if isinstance(known, list) else dict.fromkeys(names, False) | known
+            whole[offer] = sorted({*known, *names}) if isinstance(known, list) else dict.fromkeys(names, True) | known
         return cast(HostDescription, whole)

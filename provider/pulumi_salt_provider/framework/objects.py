@@ -86,7 +86,10 @@ class ObjectResource(Resource):
         notes = {
             name: v for name, v in old.inputs.plain.items() if name in self._settings or name not in old.inputs.public
         }
-        inputs = {name: outputs.plain[name] for name in old.inputs.public if name in outputs.plain} | notes
+        # What means the same keeps the program's spelling.
+        same = {n for n, value in old.inputs.typed(self._model).items() if value == live.properties.get(n)}
+        given = (name for name in old.inputs.public if name in outputs.plain)
+        inputs = {name: (old.inputs if name in same else outputs).plain[name] for name in given} | notes
         return Stored(old.id, live.inputs or Values(inputs, old.inputs.secret_paths), outputs)
 
     async def adopt(self, request: Request, import_id: str) -> Stored:

@@ -20,6 +20,7 @@ from pulumi_salt_provider.fleet.placer import Placer
 from pulumi_salt_provider.fleet.planned import Planned
 from pulumi_salt_provider.fleet.rolling import Rolling
 from pulumi_salt_provider.fleet.survey import Survey
+from pulumi_salt_provider.fleet.volumes import Volumes
 from pulumi_salt_provider.framework.delete_guard import DeleteGuard
 from pulumi_salt_provider.framework.naming import Naming
 from pulumi_salt_provider.framework.values import Values
@@ -38,6 +39,7 @@ class Services:
     hosts: Mapping[str, Hosts]
     """By guest kind."""
     objects: HostObjects
+    volumes: Volumes
     flavors: Flavors
     clouds: Clouds
     survey: Survey

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Collection, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, TypedDict
 
-from pulumi_salt_host.drivers.registry import OWN_DRIVERS
+from pulumi_salt_host.drivers.registry import DRIVERS, OWN_DRIVERS
 from pulumi_salt_host.guests import objects
 from pulumi_salt_host.plan.planner import Step, property_step
 from pulumi_salt_host.plan.rules import BOOKKEEPING, Impact
@@ -216,7 +216,8 @@ class TargetedHandler(Handler):
         return Live(object_id, properties, facts, secret, failure="\n".join(e.message for e in errors) or None)
 
     def after_update(self, old: Stored, wanted: dict[str, Any]) -> dict[str, Any]:
-        return wanted | {"hosts": UNKNOWN}
+        dropped = () if old.facts.get("imported") else self.wanted(old.inputs, filled(old.inputs)).keys() - wanted.keys()
+        return wanted | dict.fromkeys((*dropped, "hosts"), UNKNOWN)
 
     def comparable(self, stored: Stored) -> dict[str, Any]:
         return {name: value for name, value in stored.outputs.public.items() if name not in self.changing}
@@ -233,7 +234,7 @@ class TargetedHandler(Handler):
 
     @property
     def guest_kind(self) -> str:
-        return next(kind for kind, driver in OWN_DRIVERS.items() if driver == self.driver)
+        return DRIVERS[self.driver].guest_kind
 
     def _dropped(self, old: Stored, news: Values) -> list[str]:
         """An import gives all that it finds, which the program never set."""

@@ -5,6 +5,8 @@ from pulumi_salt_provider.models.guest import ImageSource
 from pulumi_salt_provider.models.host_object import HostObject
 from pulumi_salt_provider.models.scalars import ImageChecksum, Line, Name, Size
 
+# The kind of guest that can hold each content type.
+GUEST_KINDS = {"BLOCK": "VirtualMachine", "FILESYSTEM": "Container"}
 _ANEW = OnChange(REPLACE, "a new volume takes its place, and the data of this one is lost")
 
 

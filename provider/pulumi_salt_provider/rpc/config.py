@@ -17,6 +17,7 @@ from pulumi_salt_provider.fleet.placer import Placer
 from pulumi_salt_provider.fleet.planned import Planned
 from pulumi_salt_provider.fleet.rolling import Rolling
 from pulumi_salt_provider.fleet.survey import Survey
+from pulumi_salt_provider.fleet.volumes import Volumes
 from pulumi_salt_provider.framework.delete_guard import DeleteGuard
 from pulumi_salt_provider.framework.resource import Services
 from pulumi_salt_provider.framework.values import Values
@@ -41,11 +42,12 @@ def make_services(settings: dict[str, Any], engine_address: str, updates_after_i
     dispatcher = make_dispatcher(settings, os.environ)
     limit = Impact[settings["maxImpact"]] if "maxImpact" in settings else None
     hosts = {kind: Hosts(dispatcher, kind) for kind in OWN_DRIVERS}
-    survey = Survey(dispatcher)
+    survey, objects = Survey(dispatcher), HostObjects(dispatcher)
     return Services(
         dispatcher,
         hosts,
-        HostObjects(dispatcher),
+        objects,
+        Volumes(dispatcher, objects),
         Flavors(dispatcher),
         Clouds(dispatcher, hosts),
         survey,

@@ -1,7 +1,7 @@
 """What an update of a guest would do, from the state alone."""
 
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 from pulumi_salt_host.drivers.registry import DRIVERS
 from pulumi_salt_host.plan.changes import Change, Kind
@@ -9,6 +9,7 @@ from pulumi_salt_host.plan.disks import match_disks
 from pulumi_salt_host.plan.planner import Plan, Step, plan_change
 from pulumi_salt_host.plan.rules import BOOKKEEPING, Impact
 from pulumi_salt_host.plan.unknowns import UNKNOWN, known_part
+from pulumi_salt_host.plan.volumes import PATH_KEYS, SETTINGS_OF_A_HOLDER, named_volumes, with_paths
 from pulumi_salt_host.protocol.concealing import reveal
 from pulumi_salt_host.protocol.messages import GuestView, Intent
 from pulumi_salt_host.protocol.words import described, stack_of
@@ -27,6 +28,7 @@ from pulumi_salt_provider.resources.guests.state import (
     stored_view,
     wanted_of,
 )
+from pulumi_salt_provider.resources.guests.volumes import may_name_more
 
 # No host has these, so none needs to know that they are secret.
 _STATE_ONLY = {"host", *SETTINGS} - {"placement"}
@@ -50,6 +52,8 @@ class Findings:
     adopted_key: str | None = None
     new_way: str | None = None
     """The host that the program names, if that is the guest's own through another minion."""
+    volume_paths: Mapping[str, str] = field(default_factory=dict)
+    """Of the volumes that it newly names, by id."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +103,7 @@ def update_plan(urn: str, old: Stored, news: Values, ignored: Collection[str], f
         view["properties"]["host"] = findings.new_way
     if findings.destination:
         intent["wanted"]["host"] = findings.destination
+    intent["wanted"] = with_paths(intent["wanted"], findings.volume_paths)
     if findings.adopted_key:
         intent["adoptedKey"] = findings.adopted_key
     # After an import the state holds digests in place of secrets.
@@ -120,6 +125,11 @@ def update_plan(urn: str, old: Stored, news: Values, ignored: Collection[str], f
     loose_ends = {name: summary for name, summary in _LOOSE_ENDS.items() if old.facts.get(name)}
     if "placement" not in news.unknown and _changed_groups(old, intent):
         loose_ends["placement"] = notes.setdefault("placement", "its groups change")
+    for name in PATH_KEYS.keys() & intent["wanted"].keys() - {step.change.property for step in plan.steps}:
+        if {*named_volumes(intent["wanted"])} != {*named_volumes(view["properties"])}:
+            loose_ends[name] = notes[name] = f"{name}: what it has is named as a volume, or no longer"
+    if named_volumes(view["properties"]):
+        loose_ends |= {name: notes[name] for name in notes.keys() & SETTINGS_OF_A_HOLDER}
     needs_host = bool(plan.steps or loose_ends or old.facts.get("unfinished") or secrecy - _STATE_ONLY)
     return UpdatePlan(view, intent, plan, notes, needs_host, newly_kept)
 
@@ -149,9 +159,13 @@ def _has_fixed_identity(news: Values) -> bool:
     """Whether the new guest would clash with the old one, or may."""
     wanted = news.with_unknowns(AnyGuest)
     parts = (wanted.get("nics", []), wanted.get("disks", []), [wanted.get("minion", {})])
+    if named_volumes(wanted) or may_name_more(news):
+        return True
     if "name" not in filled(news) or any(items is UNKNOWN or UNKNOWN in items for items in parts):
         return True
-    fixed = (item.get(key) for items in parts for item in items for key in ("mac", "ipv4", "ipv6", "path", "id"))
+    fixed = (
+        item.get(key) for items in parts for item in items for key in ("mac", "ipv4", "ipv6", "path", "volume", "id")
+    )
     return any(value not in (None, "dhcp") for value in fixed)
 
 
@@ -165,12 +179,19 @@ def _rolling_note(ahead: UpdatePlan, secret: Collection[str]) -> str:
 
 
 def _data_notes(ahead: UpdatePlan, news: Values, secret: Collection[str]) -> Iterator[str]:
-    """Data disks do not pass to a replacement."""
+    """Its own data disks do not pass to a replacement."""
     if ahead.plan.impact is not Impact.REPLACE:
         return
     wanted = known_part(news.with_unknowns(AnyGuest)).get("disks", [])
     for disk in ahead.view["properties"].get("disks", []):
-        if disk["name"] in ahead.view["facts"]["ownDisks"] and all(d.get("path") != disk["path"] for d in wanted):
+        paths = {d.get("path") for d in (*wanted, *ahead.intent["wanted"].get("disks", []))}
+        if disk.get("volume") in named_volumes({"disks": wanted}):
+            yield (
+                ". Its volume passes to the new guest"
+                if "disks" in secret
+                else f'. The volume of its disk "{disk["name"]}" passes to the new guest'
+            )
+        elif disk["name"] in ahead.view["facts"]["ownDisks"] and disk["path"] not in paths:
             name, place = ("data disk", "") if "disks" in secret else (f'disk "{disk["name"]}"', f" at {disk['path']}")
             is_made_anew = any(other.get("name") == disk["name"] and "size" in other for other in wanted)
             fate = "is deleted with the old guest" if disposable([disk]) else f"is kept{place}"

@@ -7,6 +7,7 @@ from pulumi_salt_host.plan.changes import Kind
 from pulumi_salt_host.plan.differences import differences
 from pulumi_salt_host.plan.disks import match_disks
 from pulumi_salt_host.plan.nics import match_nics, with_told
+from pulumi_salt_host.plan.volumes import as_given
 from pulumi_salt_host.protocol.concealing import concealed_paths
 from pulumi_salt_host.protocol.messages import ORIGIN_PROPERTIES, SIZES, GuestView
 from pulumi_salt_host.protocol.properties import ON_CHANGE, GuestProperties
@@ -24,6 +25,8 @@ _IMPORTED = (
 
 
 def _disk_input(disk: Any, own: list[str]) -> dict[str, Any]:
+    if "volume" in disk:
+        return as_given(disk)
     keys = ("name", "size", "deletionPolicy") if disk["name"] in own and "size" in disk else ("name", "path")
     return {key: disk[key] for key in keys if key in disk}
 
@@ -50,6 +53,7 @@ def _live_inputs(view: GuestView, old: Stored, refreshed: Stored) -> Values:
     values["nics"] = _as_given(live["nics"], nics, match_nics(live["nics"], nics), live["nics"])
     as_imported = [_disk_input(disk, facts["ownDisks"]) for disk in live.get("disks", [])]
     values["disks"] = _as_given(live.get("disks", []), disks, match_disks(live.get("disks", []), disks), as_imported)
+    values |= {name: list(map(as_given, values[name])) for name in ("disks", "mounts") if name in values}
     values = to_text(AnyGuest, values)
     inputs = {
         name: values[name] if name in drifted else value
@@ -99,6 +103,8 @@ def imported(view: GuestView, host: str, stack: str) -> Stored:
     given = {name: value for name, value in given.items() if name not in view["facts"]["pending"]}
     if "disks" in given:
         given["disks"] = [_disk_input(disk, view["facts"]["ownDisks"]) for disk in given["disks"]]
+    if "mounts" in given:
+        given["mounts"] = list(map(as_given, given["mounts"]))
     secret = as_paths([*view["facts"].get("secretPaths", []), *concealed_paths(cast(Any, given))])
     if secret & {("name",), ("storagePool",)} and any("path" in disk for disk in given.get("disks", [])):
         secret |= {("disks",)}

@@ -9,7 +9,9 @@ from pulumi_salt_host.guests.validation import validate_guest
 from pulumi_salt_host.plan.changes import Kind
 from pulumi_salt_host.plan.differences import with_assumed
 from pulumi_salt_host.plan.rules import Impact
+from pulumi_salt_host.plan.volumes import PATH_KEYS, as_given, named_volumes
 from pulumi_salt_host.protocol.messages import ORIGIN_PROPERTIES
+from pulumi_salt_host.protocol.objects import VOLUME
 from pulumi_salt_host.protocol.properties import GuestMinion
 from pulumi_salt_host.protocol.words import described, minion_id, quoted, stack_of
 from pulumi_salt_provider.errors import InvalidInputs, ProviderError
@@ -25,10 +27,21 @@ from pulumi_salt_provider.resources.guests.conflicts import Conflicts
 from pulumi_salt_provider.resources.guests.diff import Findings, UpdatePlan
 from pulumi_salt_provider.resources.guests.scheduling import Scheduling, moving_problems
 from pulumi_salt_provider.resources.guests.validation import Validation
+from pulumi_salt_provider.resources.guests.volumes import GuestVolumes, given_volumes
 from pulumi_salt_provider.resources.guests.writing import Writing
 
 # These change by themselves, repeat another, or count only as the inputs have them.
 _NO_DRIFT = {"ipAddresses", "macAddresses", "rootDiskMode", *JOINED_OUTPUTS, *ORIGIN_PROPERTIES, *state.SETTINGS}
+
+
+def _kept_volumes(ahead: UpdatePlan, news: Values) -> list[str]:
+    """A guest that leaves its disks or mounts out keeps what it has."""
+    is_told = (ahead.intent["wanted"].keys() | news.unknown) & PATH_KEYS.keys() or ahead.plan.impact is Impact.REPLACE
+    return given_volumes(news) if is_told else named_volumes(ahead.view["properties"])
+
+
+def _new_volumes(ahead: UpdatePlan) -> set[str]:
+    return {*named_volumes(ahead.intent["wanted"])} - {*named_volumes(ahead.view["properties"])}
 
 
 class GuestResource(Resource):
@@ -37,6 +50,7 @@ class GuestResource(Resource):
         self._kind = kind
         self._hosts = services.hosts[kind.name]
         self._scheduling = Scheduling(kind, services)
+        self._volumes = GuestVolumes(kind.name, services)
         self._imported: set[str] = set()
         # Imported here, while their guests belong to other resources of this stack.
         self._renamed: set[str] = set()
@@ -53,6 +67,7 @@ class GuestResource(Resource):
         wanted = state.wanted_of(inputs)
         if "host" in wanted:
             await check.check_host(services, self._kind, wanted["host"], inputs, olds)
+        await self._volumes.enter(request, inputs, wanted.get("host"))
         for warning in check.warnings(self._kind, inputs, olds, is_imported=request.urn in self._imported):
             request.tell("warning", warning)
         if not olds.plain:
@@ -69,6 +84,8 @@ class GuestResource(Resource):
         found = diff.difference(ahead, old, news, self.services.max_impact, checked, must_match)
         if found.delete_first:
             self._deleted_first[request.urn] = old
+        if checked:
+            self._volumes.note_diff(request, old, news, _kept_volumes(ahead, news))
         if checked and ahead.plan.impact is Impact.REPLACE:
             self.services.planned.replaced.add(old.id)
         if not checked or ahead.plan.impact is Impact.REPLACE:
@@ -97,6 +114,9 @@ class GuestResource(Resource):
         if isinstance(host, str) and request.urn not in self.services.planned.replacements:
             with request.advising_import(f"{host}/{inputs.plain['name']}"):
                 await self._validation.of_new_guest(request, inputs, host, old)
+        if isinstance(host, str):
+            with request.warning_of_silence():
+                await self._volumes.preview(request, host, given_volumes(inputs), old.id if old else None)
         preview.note_create(self.services.planned, inputs, old)
         return preview.of_new_guest(inputs, old)
 
@@ -139,6 +159,9 @@ class GuestResource(Resource):
         ahead = self._update_plan(request, old, news, ignored)
         if ahead.plan.steps and not consent.is_undecided(news):
             await self._validation.of_update(request, old, news, ahead)
+            with request.warning_of_silence():
+                host = ahead.intent["wanted"].get("host", old.outputs.plain["host"])
+                await self._volumes.preview(request, host, _new_volumes(ahead), old.id)
         outputs = preview.after_update(old, news, ahead)
         preview.note_update(self.services.planned, ahead, outputs)
         return outputs
@@ -162,7 +185,8 @@ class GuestResource(Resource):
         await Writing(self._hosts, self.services, request).delete(old)
 
     def comparable(self, stored: Stored) -> dict[str, Any]:
-        return to_mib(AnyGuest, {name: value for name, value in stored.outputs.public.items() if name not in _NO_DRIFT})
+        live = {name: value for name, value in stored.outputs.public.items() if name not in _NO_DRIFT}
+        return to_mib(AnyGuest, live | {name: list(map(as_given, live[name])) for name in PATH_KEYS if name in live})
 
     def _update_plan(self, request: Request, old: Stored, news: Values, ignored: Collection[str]) -> UpdatePlan:
         return diff.update_plan(request.urn, old, news, ignored, self._findings.get(request.urn, Findings()))
@@ -177,6 +201,7 @@ class GuestResource(Resource):
         destination = await self._scheduling.destination(request, old, news, "host" not in left_alone | news.unknown)
         is_first = "minion" in wanted and "minion" not in {*old.outputs.plain, *left_alone}
         findings = Findings(destination, new_way=await self._new_way(old, wanted.get("host")))
+        findings = replace(findings, volume_paths=await self._volumes.paths_of_new(old, news))
         if not (is_first and old.facts.get("unrecorded")):
             return findings
         minion = wanted["minion"].get("id") or minion_id(old.outputs.plain["name"])
@@ -191,6 +216,7 @@ class GuestResource(Resource):
         wanted, host = state.wanted_of(inputs), await self._scheduling.of_new_guest(request, inputs)
         if host:
             self._conflicts.enter_new(request, inputs, host)
+            await self._volumes.require_on(host, given_volumes(inputs))
         if "minion" in wanted and (minion := state.minion_id_of(wanted)):
             old = self._deleted_first.get(request.urn)
             await self.services.keys.require_free(minion, request.urn, old.id if old else None)
@@ -210,6 +236,8 @@ class GuestResource(Resource):
         live, wanted = ahead.view["properties"], ahead.intent["wanted"]
         if "host" not in news.plain and ahead.plan.steps:
             await check.check_host(self.services, self._kind, wanted.get("host", live["host"]), news, old.inputs)
+        if "host" not in news.unknown:
+            await self._volumes.require_on(wanted.get("host", live["host"]), _new_volumes(ahead))
         for change in ahead.plan.changes(Kind.HOST):
             if change.unknown:
                 continue
@@ -218,6 +246,9 @@ class GuestResource(Resource):
                     f"it cannot migrate from {live['driver']} to {there['driver']}; set hostUpdatePolicy to REPLACE"
                 )
                 raise InvalidInputs(("host", reason))
+            if named_volumes(live):
+                # An older host package would take them for disks of the guest's own.
+                await self.services.objects.listed(change.after, self._hosts.driver, VOLUME)
             if failures := moving_problems(live, self.services.planned.over(there, change.after)):
                 raise InvalidInputs(*((name, f"it moves with those it has, and {why}") for name, why in failures))
         if minion := state.new_minion_id(ahead.view, ahead.plan):

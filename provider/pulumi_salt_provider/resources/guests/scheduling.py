@@ -15,6 +15,7 @@ from pulumi_salt_provider.framework.resource import Request, Services, Stored
 from pulumi_salt_provider.framework.values import Values
 from pulumi_salt_provider.resources.guests.check import GuestKind, new_guest_problems
 from pulumi_salt_provider.resources.guests.state import stored_view, wanted_of
+from pulumi_salt_provider.resources.guests.volumes import GuestVolumes, may_name_more
 
 
 def moving_problems(live: GuestProperties, description: HostDescription) -> list[tuple[str, str]]:
@@ -31,6 +32,8 @@ class Scheduling:
         self._driver = services.hosts[kind.name].driver
         self._placer = services.placer
         self._survey = services.survey
+        self._planned = services.planned
+        self._volumes = GuestVolumes(kind.name, services)
 
     async def of_new_guest(self, request: Request, inputs: Values) -> str | None:
         """None while that is unknown."""
@@ -41,7 +44,7 @@ class Scheduling:
             self._placer.note(request.urn, tenant)
             self._warn_of_rivals(request)
             return wanted["host"]
-        if inputs.unknown & {"host", "placement"}:
+        if inputs.unknown & {"host", "placement"} or may_name_more(inputs):
             return None
         for host, twin in await self._placer.made_for(request.urn, self._driver):
             # That host takes the first up, and refuses the second unless the engine has deleted it by then.
@@ -49,10 +52,14 @@ class Scheduling:
                 self._placer.note(request.urn, replace(tenant, host=host))
                 return host
 
-        def problem_with(description: HostDescription, guests: set[str]) -> str | None:
+        home = await self._volumes.host_of(inputs)
+
+        def problem_with(host: str, description: HostDescription, guests: set[str]) -> str | None:
+            if home not in (None, host):
+                return f'its volumes are on "{home}"'
             if "cloneFrom" in wanted and wanted["cloneFrom"] not in guests:
                 return "it lacks the container that cloneFrom names"
-            return _first(new_guest_problems(inputs, description))
+            return _first(new_guest_problems(inputs, self._planned.over(description, host)))
 
         host = await self._placer.place(request.urn, tenant, wanted.get("placement", {}).get("target"), problem_with)
         if "together" in tenant.groups and (silent := await self._placer.silent()):
@@ -86,10 +93,10 @@ class Scheduling:
             request.urn,
             tenant,
             target,
-            lambda host, guests: _first(
-                new_guest_problems(news, host)
+            lambda host, description, guests: _first(
+                new_guest_problems(news, self._planned.over(description, host))
                 if is_replaced
-                else list(DRIVERS[self._driver].host_problems(needs, host))
+                else list(DRIVERS[self._driver].host_problems(needs, self._planned.over(description, host)))
             ),
         )
 

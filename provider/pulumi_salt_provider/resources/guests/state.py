@@ -8,6 +8,7 @@ from pulumi_salt_host.plan.changes import Kind
 from pulumi_salt_host.plan.disks import match_disks
 from pulumi_salt_host.plan.nics import match_nics, only_told
 from pulumi_salt_host.plan.planner import Plan
+from pulumi_salt_host.plan.volumes import volume_paths, with_paths, with_volumes
 from pulumi_salt_host.protocol.concealing import concealed_paths, reveal
 from pulumi_salt_host.protocol.messages import (
     ORIGIN_PROPERTIES,
@@ -103,6 +104,7 @@ def intent_of(urn: str, news: Values, old: Stored | None = None, ignored: Collec
     if IMAGE_ID in news.plain:
         intent["imageId"] = news.plain[IMAGE_ID]
     if old:
+        intent["wanted"] = with_paths(intent["wanted"], volume_paths(old.outputs.plain))
         intent["unrecorded"] = old.facts.get("unrecorded", [])
         intent["assumed"] = assumed(old)
         if "minion" in intent["assumed"]:
@@ -154,6 +156,8 @@ def live_properties(view: GuestView, host: str, inputs: Values, old: Stored | No
     wanted = wanted_of(inputs)
     before = stored_view(old)["properties"] if old else {}
     live = reveal(view["properties"], wanted, before)
+    if not view["facts"].get("recorded"):
+        live = with_volumes(live, {path: volume_id for volume_id, path in volume_paths(before).items()})
     nics = _in_order(live["nics"], match_nics(live["nics"], wanted.get("nics", [])))
     addresses = view["facts"].get("addresses", {})
     if "disks" in live:

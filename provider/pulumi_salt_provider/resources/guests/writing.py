@@ -9,6 +9,7 @@ from pulumi_salt_host.guests.ownership import note_import
 from pulumi_salt_host.plan.rules import Impact
 from pulumi_salt_host.protocol.errors import SILENCE, Code, HostError
 from pulumi_salt_host.protocol.messages import GuestView, Intent, Item, Known, LedgerEntry, WriteResult, as_failure
+from pulumi_salt_host.protocol.objects import VOLUME
 from pulumi_salt_host.protocol.properties import GuestProperties
 from pulumi_salt_host.protocol.words import stack_of
 from pulumi_salt_provider.errors import ProviderError
@@ -22,6 +23,7 @@ from pulumi_salt_provider.framework.values import Values
 from pulumi_salt_provider.resources.guests import state
 from pulumi_salt_provider.resources.guests.addresses import with_declared
 from pulumi_salt_provider.resources.guests.diff import UpdatePlan
+from pulumi_salt_provider.resources.guests.volumes import GuestVolumes
 from pulumi_salt_provider.transport.caller import Caller
 
 
@@ -52,6 +54,7 @@ class Writing:
         self._services = services
         self._hosts = hosts
         self._request = request
+        self._volumes = GuestVolumes(hosts.guest_kind, services)
         self._last_item = ""
         self._known: Known = {}
 
@@ -63,7 +66,9 @@ class Writing:
         if earlier := undelivered.noted(request.urn):
             self._known = {"undelivered": earlier}
         with request.advising_import(f"{host}/{intent['wanted']['name']}"):
-            result = await self._at(host).call(guests.create, request.urn, intent)
+            result = await self._volumes.taking(
+                request, host, lambda: self._at(host).call(guests.create, request.urn, intent)
+            )
         guest_id, item_id = result["guest"]["id"], self._last_item
         await self._warn_of_twins(host, result, was_placed="host" not in inputs.plain)
         if "minion" in intent["wanted"]:
@@ -173,11 +178,13 @@ class Writing:
 
     async def _update_on(self, host: str, old: Stored, intent: Intent, ahead: UpdatePlan) -> WriteResult:
         was_up, despite_move = state.was_up(old), False
+
+        async def update() -> WriteResult:
+            return await self._at(host).call(guests.update, old.id, intent, ahead.plan.ceiling, was_up, despite_move)
+
         while True:
             try:
-                return await self._at(host).call(
-                    guests.update, old.id, intent, ahead.plan.ceiling, was_up, despite_move
-                )
+                return await self._volumes.taking(self._request, host, update)
             except HostError as error:
                 if error.code is Code.MOVING and not despite_move:
                     found, despite_move = await self._mover(old.id).settle(host), True
@@ -283,6 +290,7 @@ class Writing:
             result = await self._hosts.send(host, function, item, self._request.status)
         finally:
             self._hosts.note_write(host)
+            self._services.objects.note_write(host, self._driver, VOLUME)
         if isinstance(result, dict):
             if "keptBecause" in result:
                 raise _Kept(result["keptBecause"])
