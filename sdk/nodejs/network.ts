@@ -50,6 +50,10 @@ export class Network extends pulumi.CustomResource {
     }
 
     /**
+     * Whether it runs on each of its hosts. An update starts it.
+     */
+    declare public /*out*/ readonly active: pulumi.Output<boolean>;
+    /**
      * The addresses that DHCP and `auto` give, in one of its two subnets. By default the subnet's, without the gateway. The mode `BRIDGE` has no default for IPv4.
      */
     declare public readonly addressRange: pulumi.Output<outputs.NetworkAddressRange | undefined>;
@@ -110,6 +114,10 @@ export class Network extends pulumi.CustomResource {
      */
     declare public readonly name: pulumi.Output<string>;
     /**
+     * The properties that were changed by hand in its saved definition, and would differ after its next start.
+     */
+    declare public /*out*/ readonly pendingChanges: pulumi.Output<string[]>;
+    /**
      * A Salt compound target. Every host that matches has it, also one that begins to match later.
      */
     declare public readonly target: pulumi.Output<string | undefined>;
@@ -145,8 +153,11 @@ export class Network extends pulumi.CustomResource {
             resourceInputs["name"] = args?.name;
             resourceInputs["target"] = args?.target;
             resourceInputs["vlan"] = args?.vlan;
+            resourceInputs["active"] = undefined /*out*/;
             resourceInputs["hosts"] = undefined /*out*/;
+            resourceInputs["pendingChanges"] = undefined /*out*/;
         } else {
+            resourceInputs["active"] = undefined /*out*/;
             resourceInputs["addressRange"] = undefined /*out*/;
             resourceInputs["autostart"] = undefined /*out*/;
             resourceInputs["bridge"] = undefined /*out*/;
@@ -162,6 +173,7 @@ export class Network extends pulumi.CustomResource {
             resourceInputs["mode"] = undefined /*out*/;
             resourceInputs["mtu"] = undefined /*out*/;
             resourceInputs["name"] = undefined /*out*/;
+            resourceInputs["pendingChanges"] = undefined /*out*/;
             resourceInputs["target"] = undefined /*out*/;
             resourceInputs["vlan"] = undefined /*out*/;
         }

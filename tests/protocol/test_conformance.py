@@ -15,7 +15,7 @@ from pulumi_salt_provider.transport.caller import Caller
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
 from support.engine import Managed, secret
 
-CONFIRMING = ("confirm", "confirm_snapshot", "update_flavor", "confirm_host")
+CONFIRMING = ("confirm", "confirm_object", "confirm_snapshot", "update_flavor", "confirm_host")
 PLAIN = "plainly-told"
 
 
@@ -124,12 +124,36 @@ def esxi_host(fixture):
     )
 
 
+def network(fixture):
+    local = fixture("local")
+
+    def tamper():
+        lan = local.connection.networkLookupByName("lan")
+        by_hand = lan.XMLDesc().replace(PLAIN, "by-hand")
+        lan.destroy()
+        local.connection.networkDefineXML(by_hand).create()
+
+    def domains():
+        found = (each.XMLDesc() for each in local.connection.listAllNetworks() if each.name() != "default")
+        return [xml.partition("<domain name='")[2].partition("'")[0] for xml in found]
+
+    return Entry(
+        "Network",
+        {"host": "local", "name": "lan", "ipv4": "10.8.0.1/24"},
+        lambda text: {"dnsDomain": text},
+        domains,
+        tamper,
+        "local/lan",
+    )
+
+
 KINDS = {
     "VirtualMachine": [machine],
     "Container": [container],
     "Snapshot": [snapshot],
     "Flavor": [catalog_flavor, cloud_flavor],
     "EsxiHost": [esxi_host],
+    "Network": [network],
 }
 
 

@@ -340,6 +340,8 @@ class NetworkProperties(TypedDict, total=False):
     mtu: int
     autostart: bool
     hosts: list[str]
+    active: bool
+    pendingChanges: list[str]
 
 
 class ImageProperties(TypedDict, total=False):

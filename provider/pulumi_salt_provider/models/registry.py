@@ -8,9 +8,8 @@ from pulumi_salt_provider.models.esxi_host import EsxiHost, EsxiHostOutputs
 from pulumi_salt_provider.models.flavor import CatalogFlavor, Flavor, FlavorList, GetFlavor, GetFlavors
 from pulumi_salt_provider.models.fleet import GetGuests, GetHosts, GetMinions, GuestList, HostList, MinionList
 from pulumi_salt_provider.models.guest import GuestOutputs
-from pulumi_salt_provider.models.host_object import TargetedOutputs
 from pulumi_salt_provider.models.image import Image, ImageOutputs
-from pulumi_salt_provider.models.network import Network
+from pulumi_salt_provider.models.network import Network, NetworkOutputs
 from pulumi_salt_provider.models.snapshot import Snapshot, SnapshotOutputs
 from pulumi_salt_provider.models.storage_pool import StoragePool, StoragePoolOutputs
 from pulumi_salt_provider.models.virtual_machine import VirtualMachine
@@ -31,7 +30,7 @@ RESOURCES = {
     "EsxiHost": Declaration(EsxiHost, EsxiHostOutputs),
     "Volume": Declaration(Volume, VolumeOutputs),
     "StoragePool": Declaration(StoragePool, StoragePoolOutputs),
-    "Network": Declaration(Network, TargetedOutputs),
+    "Network": Declaration(Network, NetworkOutputs),
     "Image": Declaration(Image, ImageOutputs),
 }
 FUNCTIONS = {

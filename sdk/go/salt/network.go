@@ -17,6 +17,8 @@ import (
 type Network struct {
 	pulumi.CustomResourceState
 
+	// Whether it runs on each of its hosts. An update starts it.
+	Active pulumi.BoolOutput `pulumi:"active"`
 	// The addresses that DHCP and `auto` give, in one of its two subnets. By default the subnet's, without the gateway. The mode `BRIDGE` has no default for IPv4.
 	AddressRange NetworkAddressRangePtrOutput `pulumi:"addressRange"`
 	// Whether it starts with its host. By default true.
@@ -47,6 +49,8 @@ type Network struct {
 	Mtu pulumi.IntPtrOutput `pulumi:"mtu"`
 	// The name that a NIC's `network` gives. By default the resource's name and a random suffix.
 	Name pulumi.StringOutput `pulumi:"name"`
+	// The properties that were changed by hand in its saved definition, and would differ after its next start.
+	PendingChanges pulumi.StringArrayOutput `pulumi:"pendingChanges"`
 	// A Salt compound target. Every host that matches has it, also one that begins to match later.
 	Target pulumi.StringPtrOutput `pulumi:"target"`
 	// The VLAN tag of its guests, on an Open vSwitch bridge; 0 for none. A NIC's own `vlan` overrides it.
@@ -206,6 +210,11 @@ func (o NetworkOutput) ToNetworkOutputWithContext(ctx context.Context) NetworkOu
 	return o
 }
 
+// Whether it runs on each of its hosts. An update starts it.
+func (o NetworkOutput) Active() pulumi.BoolOutput {
+	return o.ApplyT(func(v *Network) pulumi.BoolOutput { return v.Active }).(pulumi.BoolOutput)
+}
+
 // The addresses that DHCP and `auto` give, in one of its two subnets. By default the subnet's, without the gateway. The mode `BRIDGE` has no default for IPv4.
 func (o NetworkOutput) AddressRange() NetworkAddressRangePtrOutput {
 	return o.ApplyT(func(v *Network) NetworkAddressRangePtrOutput { return v.AddressRange }).(NetworkAddressRangePtrOutput)
@@ -279,6 +288,11 @@ func (o NetworkOutput) Mtu() pulumi.IntPtrOutput {
 // The name that a NIC's `network` gives. By default the resource's name and a random suffix.
 func (o NetworkOutput) Name() pulumi.StringOutput {
 	return o.ApplyT(func(v *Network) pulumi.StringOutput { return v.Name }).(pulumi.StringOutput)
+}
+
+// The properties that were changed by hand in its saved definition, and would differ after its next start.
+func (o NetworkOutput) PendingChanges() pulumi.StringArrayOutput {
+	return o.ApplyT(func(v *Network) pulumi.StringArrayOutput { return v.PendingChanges }).(pulumi.StringArrayOutput)
 }
 
 // A Salt compound target. Every host that matches has it, also one that begins to match later.

@@ -398,7 +398,9 @@ class Network(pulumi.CustomResource):
             __props__.__dict__["name"] = name
             __props__.__dict__["target"] = target
             __props__.__dict__["vlan"] = vlan
+            __props__.__dict__["active"] = None
             __props__.__dict__["hosts"] = None
+            __props__.__dict__["pending_changes"] = None
         super(Network, __self__).__init__(
             'salt:index:Network',
             resource_name,
@@ -421,6 +423,7 @@ class Network(pulumi.CustomResource):
 
         __props__ = NetworkArgs.__new__(NetworkArgs)
 
+        __props__.__dict__["active"] = None
         __props__.__dict__["address_range"] = None
         __props__.__dict__["autostart"] = None
         __props__.__dict__["bridge"] = None
@@ -436,6 +439,7 @@ class Network(pulumi.CustomResource):
         __props__.__dict__["mode"] = None
         __props__.__dict__["mtu"] = None
         __props__.__dict__["name"] = None
+        __props__.__dict__["pending_changes"] = None
         __props__.__dict__["target"] = None
         __props__.__dict__["vlan"] = None
         return Network(resource_name, opts=opts, __props__=__props__)
@@ -445,6 +449,14 @@ class Network(pulumi.CustomResource):
             opts: Optional[pulumi.ResourceOptions] = None) -> pulumi.Output[bool]:
         __props__: dict = {}
         return pulumi.runtime.exists_resource(None, 'salt:index:Network', id, __props__, opts or pulumi.ResourceOptions())
+
+    @_builtins.property
+    @pulumi.getter
+    def active(self) -> pulumi.Output[_builtins.bool]:
+        """
+        Whether it runs on each of its hosts. An update starts it.
+        """
+        return pulumi.get(self, "active")
 
     @_builtins.property
     @pulumi.getter(name="addressRange")
@@ -565,6 +577,14 @@ class Network(pulumi.CustomResource):
         The name that a NIC's `network` gives. By default the resource's name and a random suffix.
         """
         return pulumi.get(self, "name")
+
+    @_builtins.property
+    @pulumi.getter(name="pendingChanges")
+    def pending_changes(self) -> pulumi.Output[Sequence[_builtins.str]]:
+        """
+        The properties that were changed by hand in its saved definition, and would differ after its next start.
+        """
+        return pulumi.get(self, "pending_changes")
 
     @_builtins.property
     @pulumi.getter
