@@ -7,6 +7,7 @@ from pulumi_salt_host.guests import enrolment
 from pulumi_salt_host.guests.records import Record
 from pulumi_salt_host.plan.changes import Change, Kind
 from pulumi_salt_host.plan.planner import Plan
+from pulumi_salt_host.protocol.image_ids import is_mirror
 from pulumi_salt_host.protocol.messages import IMAGE_PROPERTIES, ORIGIN_PROPERTIES, SOURCES, TOLD_PROPERTIES, Intent
 from pulumi_salt_host.protocol.properties import PowerState
 from pulumi_salt_host.protocol.words import stack_of
@@ -31,7 +32,7 @@ def record_assumptions(record: Record, intent: Intent) -> Intent:
         if name in assumed:
             declared[name] = assumed[name]
     wanted = intent["wanted"]
-    if "image" in wanted and wanted.get("imageChecksum", "") == declared.get("imageChecksum"):
+    if is_mirror(wanted, declared.get("imageChecksum")):
         declared["image"] = wanted["image"]
     if "minion" in assumed and "minionKey" not in record:
         enrolment.adopt(record, assumed["minion"], "", intent["assumedKey"])

@@ -1,9 +1,9 @@
 """The volumes that are a machine's own. Each is in its record before it exists, and until it is gone."""
 
-import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 
+from pulumi_salt_host.guests.clone_identity import new_instance
 from pulumi_salt_host.guests.records import Origin, Record, Records, Volume
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import Intent
@@ -36,7 +36,7 @@ def new_origin(guest: GuestProperties, digest: str | None) -> Origin:
         declared["imageChecksum"] = digest
     if "userData" in guest:
         declared["userData"] = guest["userData"]
-    return {"declared": declared, "instance": str(uuid.uuid4()), "seededUserData": guest.get("userData", "")}
+    return {"declared": declared, "instance": new_instance(guest["image"]), "seededUserData": guest.get("userData", "")}
 
 
 def origin_of(root: Volume | None, record: Record) -> Origin:

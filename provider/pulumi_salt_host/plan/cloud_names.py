@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.image_ids import image_id
 from pulumi_salt_host.protocol.messages import CloudCatalog
 from pulumi_salt_host.protocol.properties import GuestProperties
 from pulumi_salt_host.protocol.words import nearest
@@ -23,7 +24,9 @@ def flavor_names(catalog: CloudCatalog) -> dict[str, str]:
 
 
 def cloud_problems(wanted: GuestProperties, catalog: CloudCatalog) -> Iterator[tuple[str, str]]:
-    sought = [("image", catalog["images"], wanted.get("image"), "image")]
+    if is_kept := image_id(wanted.get("image")):
+        yield "image", "only libvirt, LXC and ESXi can start from an Image; give one of the cloud's images"
+    sought = [("image", catalog["images"], None if is_kept else wanted.get("image"), "image")]
     sought += [("keyName", {name: name for name in catalog["keyPairs"]}, wanted.get("keyName"), "key pair")]
     sought += [("nics", catalog["networks"], nic.get("network"), "network") for nic in wanted.get("nics", [])]
     # An administrator may name a host after the zone.

@@ -7,6 +7,7 @@ from typing import Any, cast
 from pulumi_salt_host.plan.changes import KINDS_OF_PROPERTY, Change, Kind
 from pulumi_salt_host.plan.disks import disk_changes, resize
 from pulumi_salt_host.plan.nics import nic_changes, with_told
+from pulumi_salt_host.protocol.image_ids import is_image_with
 from pulumi_salt_host.protocol.messages import (
     EPHEMERAL_DISK,
     IMAGE_PROPERTIES,
@@ -72,7 +73,9 @@ def _image(live: Properties, wanted: Properties, unrecorded: list[str]) -> Itera
     # Sums of two algorithms cannot be compared.
     algorithms = [algorithm_of(side["imageChecksum"]) for side in (wanted, live) if "imageChecksum" in side]
     has_checksums = len(algorithms) == 2 and algorithms[0] == algorithms[1]
-    if has_checksums and "imageChecksum" not in differing:
+    if (has_checksums and "imageChecksum" not in differing) or is_image_with(
+        wanted.get("image"), live.get("imageChecksum")
+    ):
         differing = [name for name in differing if name != "image"]
     if not differing:
         return

@@ -84,6 +84,8 @@ class Known(TypedDict, total=False):
     # For a previewed create: the guest that the state has for it, and those that earlier steps make or change.
     forerunner: str
     upcoming: list[str]
+    # The size of each Image that the host has asked for, by id.
+    images: dict[str, int]
 
 
 class _Safeguards(TypedDict, total=False):

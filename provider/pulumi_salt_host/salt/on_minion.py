@@ -9,12 +9,22 @@ from typing import Any
 from pulumi_salt_host.core.context import MinionContext
 from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.registry import DRIVERS, OWN_DRIVERS
-from pulumi_salt_host.guests import flavors, handover, moves, objects, ownership, snapshots, validation, volume_objects
+from pulumi_salt_host.guests import (
+    flavors,
+    handover,
+    images,
+    moves,
+    objects,
+    ownership,
+    snapshots,
+    validation,
+    volume_objects,
+)
 from pulumi_salt_host.guests import operations as guests
 from pulumi_salt_host.protocol.messages import Item
 from pulumi_salt_host.protocol.operations import find, operations_in
 from pulumi_salt_host.protocol.wire import Envelope, Request
-from pulumi_salt_host.salt import health, jobs, surveying
+from pulumi_salt_host.salt import health, image_finding, jobs, surveying
 from pulumi_salt_host.salt.answering import Answerer
 from pulumi_salt_host.salt.driver_loader import opened
 from pulumi_salt_host.salt.request_validation import validate_for_minion
@@ -22,9 +32,9 @@ from pulumi_salt_host.salt.spool import Spool
 
 # Embedded Salt has no event bus, and puts a function under this name in the loader's context.
 EMIT = "pulumi_host.emit"
-_ON_THE_MINION = operations_in(jobs, health, surveying)
+_ON_THE_MINION = operations_in(jobs, health, surveying, image_finding)
 _OF_ONE_DRIVER = (importlib.import_module(name) for driver in DRIVERS.values() for name in driver.operations)
-_OF_EVERY_DRIVER = (guests, validation, moves, ownership, snapshots, flavors, objects, volume_objects, handover)
+_OF_EVERY_DRIVER = (guests, validation, moves, ownership, snapshots, flavors, objects, volume_objects, handover, images)
 _OPERATIONS = _ON_THE_MINION | operations_in(*_OF_EVERY_DRIVER, *_OF_ONE_DRIVER)
 
 

@@ -18,6 +18,7 @@ from pulumi_salt_host.protocol.messages import (
 )
 from pulumi_salt_host.protocol.words import quoted
 from pulumi_salt_provider.errors import ProviderError
+from pulumi_salt_provider.fleet.images import Images
 from pulumi_salt_provider.transport.caller import Caller
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
 from pulumi_salt_provider.transport.once import Once
@@ -55,6 +56,7 @@ class Hosts:
         self.guest_kind = guest_kind
         self.driver = OWN_DRIVERS[guest_kind]
         self._dispatcher = dispatcher
+        self.images = Images(dispatcher, self.driver, self.writing, self.describe)
         self._once = Once()
         self._names: dict[str, tuple[Inventory, dict[str, list[GuestView]]]] = {}
 
@@ -122,12 +124,12 @@ class Hosts:
         return self._only(running or found, guest_id)
 
     async def send(self, host: str, function: str, item: Item, on_progress: Callable[[str], None]) -> Any:
-        """A host that may share a file with others has them asked before it deletes or attaches that."""
+        """A host that may share a file with others has them asked first, and one that lacks an Image is brought it."""
         if not self._dispatcher.adapter.is_embedded:
             item["peers"] = {"files": {}, "silent": {}}
         while True:
             try:
-                return await self._dispatcher.call(host, function, item, on_progress)
+                return await self.images.answering(host, function, item, on_progress)
             except HostError as error:
                 if error.code is not Code.SHARED:
                     raise

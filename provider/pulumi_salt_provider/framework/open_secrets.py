@@ -26,8 +26,11 @@ def _reasons(inputs: Values) -> Iterator[tuple[str, str]]:
             yield ".".join(told), "an enrolled minion sends its grains to its master"
     if _is_secret(inputs, "placement", "target"):
         yield "placement.target", "Salt's matcher logs it at debug level"
-    if _is_secret(inputs, "image") and str(inputs.plain["image"]).lower().startswith("salt://"):
-        yield "image", "Salt's file server logs and caches a salt:// file by its path"
+    for name in ("image", "source"):
+        if _is_secret(inputs, name) and str(inputs.plain[name]).lower().startswith("salt://"):
+            yield name, "Salt's file server logs and caches a salt:// file by its path"
+    if _is_secret(inputs, "checksum") and "://" not in str(inputs.plain["checksum"]):
+        yield "checksum", "it is part of the image's id, and Pulumi keeps ids in clear"
     if _is_secret(inputs, "templateOptions"):
         yield "templateOptions", "a template takes them as arguments, which any user of the host can read while it runs"
     if _is_secret(inputs, "guest") and re.fullmatch(UUID, str(inputs.plain["guest"])):

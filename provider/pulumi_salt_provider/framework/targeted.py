@@ -216,7 +216,9 @@ class TargetedHandler(Handler):
         return Live(object_id, properties, facts, secret, failure="\n".join(e.message for e in errors) or None)
 
     def after_update(self, old: Stored, wanted: dict[str, Any]) -> dict[str, Any]:
-        dropped = () if old.facts.get("imported") else self.wanted(old.inputs, filled(old.inputs)).keys() - wanted.keys()
+        dropped = (
+            () if old.facts.get("imported") else self.wanted(old.inputs, filled(old.inputs)).keys() - wanted.keys()
+        )
         return wanted | dict.fromkeys((*dropped, "hosts"), UNKNOWN)
 
     def comparable(self, stored: Stored) -> dict[str, Any]:

@@ -218,10 +218,7 @@ class VolumeHandler(Handler):
             return False
         there = await self.services.hosts[GUEST_KINDS["BLOCK"]].describe(at.host)
         pool = wanted.get("storagePool") or there["defaults"].get("storagePool")
-        return (
-            pool not in there["pools"]
-            and pool in self.services.planned.over(there, at.host)["pools"]
-        )
+        return pool not in there["pools"] and pool in self.services.planned.over(there, at.host)["pools"]
 
     async def _named(self, host: str, name: str) -> FoundVolume:
         found: list[FoundVolume] = []

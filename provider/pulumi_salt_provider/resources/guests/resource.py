@@ -103,7 +103,7 @@ class GuestResource(Resource):
         if host and (may_write or not await self._validation.of_new_guest(request, inputs, host, old)):
             intent = state.intent_of(request.urn, inputs)
             intent.update(state.replacing(old))
-            caller = self.services.dispatcher.at(host, self._hosts.driver, None, request.status)
+            caller = self._hosts.writing(host, None, request.status)
             await caller.call(validate_guest, intent)
 
     async def preview_create(self, request: Request, inputs: Values) -> Values:

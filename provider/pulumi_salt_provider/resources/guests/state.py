@@ -10,6 +10,7 @@ from pulumi_salt_host.plan.nics import match_nics, only_told
 from pulumi_salt_host.plan.planner import Plan
 from pulumi_salt_host.plan.volumes import volume_paths, with_paths, with_volumes
 from pulumi_salt_host.protocol.concealing import concealed_paths, reveal
+from pulumi_salt_host.protocol.image_ids import is_mirror
 from pulumi_salt_host.protocol.messages import (
     ORIGIN_PROPERTIES,
     SIZES,
@@ -82,7 +83,7 @@ def assumed(old: Stored) -> GuestProperties:
     given = wanted_of(old.inputs)
     known |= {name: value for name, value in given.items() if name in unrecorded}
     # Another mirror is no change, so no update has told the host of it.
-    if "image" in given and given.get("imageChecksum", "") == outputs.get("imageChecksum"):
+    if is_mirror(given, outputs.get("imageChecksum")):
         known["image"] = given["image"]
     return cast(GuestProperties, known)
 
