@@ -102,7 +102,7 @@ export class Container extends pulumi.CustomResource {
      */
     declare public readonly hostUpdatePolicy: pulumi.Output<enums.HostUpdatePolicy | undefined>;
     /**
-     * What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name.
+     * What the root disk starts from: an `http://`, `https://` or `salt://` URL, a path on the host, or an `Image`'s id. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name.
      */
     declare public readonly image: pulumi.Output<string | undefined>;
     /**
@@ -373,7 +373,7 @@ export interface ContainerArgs {
      */
     hostUpdatePolicy?: pulumi.Input<enums.HostUpdatePolicy | undefined>;
     /**
-     * What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name.
+     * What the root disk starts from: an `http://`, `https://` or `salt://` URL, a path on the host, or an `Image`'s id. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name.
      */
     image?: pulumi.Input<string | undefined>;
     /**

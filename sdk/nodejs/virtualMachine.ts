@@ -114,7 +114,7 @@ export class VirtualMachine extends pulumi.CustomResource {
      */
     declare public readonly hotplug: pulumi.Output<boolean | undefined>;
     /**
-     * What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name.
+     * What the root disk starts from: an `http://`, `https://` or `salt://` URL, a path on the host, or an `Image`'s id. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name.
      */
     declare public readonly image: pulumi.Output<string | undefined>;
     /**
@@ -415,7 +415,7 @@ export interface VirtualMachineArgs {
      */
     hotplug?: pulumi.Input<boolean | undefined>;
     /**
-     * What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name.
+     * What the root disk starts from: an `http://`, `https://` or `salt://` URL, a path on the host, or an `Image`'s id. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name.
      */
     image?: pulumi.Input<string | undefined>;
     /**

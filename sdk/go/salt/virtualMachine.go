@@ -49,7 +49,7 @@ type VirtualMachine struct {
 	HostUpdatePolicy HostUpdatePolicyPtrOutput `pulumi:"hostUpdatePolicy"`
 	// Whether hardware may change while it runs. By default true; false makes each such change a `REBOOT`.
 	Hotplug pulumi.BoolPtrOutput `pulumi:"hotplug"`
-	// What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name.
+	// What the root disk starts from: an `http://`, `https://` or `salt://` URL, a path on the host, or an `Image`'s id. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name.
 	Image pulumi.StringPtrOutput `pulumi:"image"`
 	// The SHA-256 or SHA-512 sum of the file as it is published, in hex, with or without `sha256:` or `sha512:`. It is then the image's identity, so another mirror is no change. It may also be the URL of a file of sums, which the host reads only when it fetches the image.
 	ImageChecksum pulumi.StringPtrOutput `pulumi:"imageChecksum"`
@@ -189,7 +189,7 @@ type virtualMachineArgs struct {
 	HostUpdatePolicy *HostUpdatePolicy `pulumi:"hostUpdatePolicy"`
 	// Whether hardware may change while it runs. By default true; false makes each such change a `REBOOT`.
 	Hotplug *bool `pulumi:"hotplug"`
-	// What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name.
+	// What the root disk starts from: an `http://`, `https://` or `salt://` URL, a path on the host, or an `Image`'s id. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name.
 	Image *string `pulumi:"image"`
 	// The SHA-256 or SHA-512 sum of the file as it is published, in hex, with or without `sha256:` or `sha512:`. It is then the image's identity, so another mirror is no change. It may also be the URL of a file of sums, which the host reads only when it fetches the image.
 	ImageChecksum *string `pulumi:"imageChecksum"`
@@ -275,7 +275,7 @@ type VirtualMachineArgs struct {
 	HostUpdatePolicy HostUpdatePolicyPtrInput
 	// Whether hardware may change while it runs. By default true; false makes each such change a `REBOOT`.
 	Hotplug pulumi.BoolPtrInput
-	// What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name.
+	// What the root disk starts from: an `http://`, `https://` or `salt://` URL, a path on the host, or an `Image`'s id. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name.
 	Image pulumi.StringPtrInput
 	// The SHA-256 or SHA-512 sum of the file as it is published, in hex, with or without `sha256:` or `sha512:`. It is then the image's identity, so another mirror is no change. It may also be the URL of a file of sums, which the host reads only when it fetches the image.
 	ImageChecksum pulumi.StringPtrInput
@@ -446,7 +446,7 @@ func (o VirtualMachineOutput) Hotplug() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.BoolPtrOutput { return v.Hotplug }).(pulumi.BoolPtrOutput)
 }
 
-// What the root disk starts from: an `http://`, `https://` or `salt://` URL, or a path on the host. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name.
+// What the root disk starts from: an `http://`, `https://` or `salt://` URL, a path on the host, or an `Image`'s id. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name.
 func (o VirtualMachineOutput) Image() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.StringPtrOutput { return v.Image }).(pulumi.StringPtrOutput)
 }

@@ -4,6 +4,7 @@ import base64
 import posixpath
 import shlex
 
+from pulumi_salt_host.guests.clone_identity import first_boot_steps
 from pulumi_salt_host.guests.enrolment import START_SCRIPT
 from pulumi_salt_host.plan.nics import addressing
 from pulumi_salt_host.protocol.properties import GuestDns, GuestProperties
@@ -49,8 +50,8 @@ def _minion_steps(files: dict[str, str]) -> list[str]:
     return [*steps, f"install -D -m 700 /etc/{START_SCRIPT} /var/lib/cloud/scripts/per-boot/pulumi-salt"]
 
 
-def boot_hook(guest: GuestProperties, minion_files: dict[str, str]) -> str:
-    steps, dns = ["#!/bin/sh", _BRING_ONLINE], guest.get("dns", {})
+def boot_hook(guest: GuestProperties, minion_files: dict[str, str], instance: str = "") -> str:
+    steps, dns = ["#!/bin/sh", *first_boot_steps(instance), _BRING_ONLINE], guest.get("dns", {})
     if any(dns.values()) and any("dhcp" in addressing(nic).values() for nic in guest["nics"]):
         steps.append(_dns_steps(dns))
     return "\n".join([*steps, *(_minion_steps(minion_files) if minion_files else ["exit 0"]), ""])

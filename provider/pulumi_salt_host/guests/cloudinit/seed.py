@@ -5,6 +5,7 @@ from typing import Any
 
 import yaml
 
+from pulumi_salt_host.guests.clone_identity import is_clone
 from pulumi_salt_host.guests.cloudinit.boot_hook import boot_hook
 from pulumi_salt_host.guests.cloudinit.iso import make_iso
 from pulumi_salt_host.plan.nics import addressing, is_off_link
@@ -43,9 +44,9 @@ def _interface(nic: GuestNic, dns: GuestDns) -> dict[str, Any]:
     return interface
 
 
-def _vendor_data(guest: GuestProperties, minion_files: dict[str, str]) -> bytes:
+def _vendor_data(guest: GuestProperties, instance: str, minion_files: dict[str, str]) -> bytes:
     settings = b"#cloud-config\n" + _yaml(_VENDOR_DATA)
-    parts = {"text/cloud-config": settings.decode(), "text/cloud-boothook": boot_hook(guest, minion_files)}
+    parts = {"text/cloud-config": settings.decode(), "text/cloud-boothook": boot_hook(guest, minion_files, instance)}
     return b"#cloud-config-archive\n" + _yaml([{"type": kind, "content": text} for kind, text in parts.items()])
 
 
@@ -54,11 +55,14 @@ def seed_files(guest: GuestProperties, instance: str, user_data: str, minion_fil
     if keys := guest.get("sshKeys"):
         meta_data["public-keys"] = keys
     interfaces = {f"nic{n}": _interface(nic, guest.get("dns", {})) for n, nic in enumerate(guest["nics"])}
+    for interface in interfaces.values() if is_clone(instance) else ():
+        # networkd asks for a lease by the machine id, which at first boot is still that of another guest.
+        interface["dhcp-identifier"] = "mac"
     return {
         "meta-data": _yaml(meta_data),
         "network-config": _yaml({"version": 2, "ethernets": interfaces}),
         "user-data": as_content(user_data or "#cloud-config\n{}\n"),
-        "vendor-data": _vendor_data(guest, minion_files),
+        "vendor-data": _vendor_data(guest, instance, minion_files),
     }
 
 
