@@ -1,5 +1,6 @@
 import pytest
 
+from pulumi_salt_provider.resources.guests.writing import Writing
 from support.engine import Managed
 from support.master import api_settings
 
@@ -30,3 +31,28 @@ def declare(lab, hypervisors, api_stack):
         api_stack.declare("VirtualMachine", resource, **defaults | inputs)
 
     return add
+
+
+@pytest.fixture
+def crash_after(monkeypatch):
+    """The provider gets no further than that step, as if it were killed."""
+    write = Writing._write
+
+    def arm(last):
+        done = []
+
+        async def until_then(self, host, function, item):
+            if last in done:
+                monkeypatch.undo()
+                raise Crash
+            done.append(item["operation"])
+            return await write(self, host, function, item)
+
+        monkeypatch.setattr(Writing, "_write", until_then)
+        return pytest.raises(Exception, match="Crash")
+
+    return arm
+
+
+class Crash(Exception):
+    pass

@@ -5,36 +5,10 @@ import subprocess
 
 import pytest
 
-from pulumi_salt_provider.resources.guests.writing import Writing
 from support.engine import Failed, Managed
 from support.master import IMPATIENT, accepted_keys, wait_for_minions
 
 DATA = [{"name": "data", "size": "64MiB", "deletionPolicy": "DELETE"}]
-
-
-@pytest.fixture
-def crash_after(monkeypatch):
-    """The provider gets no further than that step, as if it were killed."""
-    write = Writing._write
-
-    def arm(last):
-        done = []
-
-        async def until_then(self, host, function, item):
-            if last in done:
-                monkeypatch.undo()
-                raise Crash
-            done.append(item["operation"])
-            return await write(self, host, function, item)
-
-        monkeypatch.setattr(Writing, "_write", until_then)
-        return pytest.raises(Exception, match="Crash")
-
-    return arm
-
-
-class Crash(Exception):
-    pass
 
 
 def qemu_io(path, command):

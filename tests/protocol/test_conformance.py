@@ -29,7 +29,12 @@ class Entry:
     """Asks the host: the text of each one that exists."""
     tamper: Callable
     """Gives it the text "by-hand" behind the provider's back."""
-    import_id: str
+    import_id: str | Callable
+    """Or what gives it for a resource."""
+
+    def heir_of(self, resource):
+        import_id = self.import_id(resource) if callable(self.import_id) else self.import_id
+        return Managed(self.kind, {}, resource.settings).adopt(import_id)
 
 
 def machine(fixture):
@@ -147,6 +152,27 @@ def network(fixture):
     )
 
 
+def volume(fixture):
+    local, state = fixture("local"), Path(fixture("settings")["hostSettings"]["state_dir"])
+
+    def notes():
+        return list(state.glob("objects/libvirt/Volume/*.json"))
+
+    def names():
+        found = [json.loads(note.read_text()) for note in notes()]
+        assert {note["details"]["path"] for note in found} == local.files()
+        return [note["properties"]["name"] for note in found]
+
+    return Entry(
+        "Volume",
+        {"host": "local", "size": "8MiB"},
+        lambda text: {"name": text},
+        names,
+        lambda: subprocess.run(["sed", "-i", f"s/{PLAIN}/by-hand/", *notes()], check=True),
+        lambda resource: f"local/{resource.id}",
+    )
+
+
 KINDS = {
     "VirtualMachine": [machine],
     "Container": [container],
@@ -154,6 +180,7 @@ KINDS = {
     "Flavor": [catalog_flavor, cloud_flavor],
     "EsxiHost": [esxi_host],
     "Network": [network],
+    "Volume": [volume],
 }
 
 
@@ -196,7 +223,7 @@ def test_drift_is_found_and_mended(entry, resource):
 
 def test_an_import_shows_no_change(entry, resource):
     resource.up()
-    heir = Managed(entry.kind, {}, resource.settings).adopt(entry.import_id)
+    heir = entry.heir_of(resource)
     assert (heir.id, heir.settled()) == (resource.id, True)
     assert heir.program.items() >= entry.with_text(PLAIN).items()
 
@@ -240,6 +267,6 @@ def test_a_secret_stays_one(entry, resource):
     resource.up()
     said = resource.up(**{name: secret(value) for name, value in entry.with_text("hunter2").items()}).text
     assert (said.startswith("LIVE: "), resource.settled()) == (True, True)
-    heir = Managed(entry.kind, {}, resource.settings).adopt(entry.import_id)
+    heir = entry.heir_of(resource)
     stored = [resource.inputs, resource.outputs, heir.inputs, heir.outputs]
     assert ("hunter2" in json.dumps(resource.outputs), "hunter2" in said + in_clear(stored)) == (True, False)

@@ -144,20 +144,21 @@ def _path_of(driver: Driver, task: Task, disk: str) -> tuple[str, str]:
 
 def _as_volume(driver: Driver, task: Task, disk: str) -> tuple[Note, VolumeProperties]:
     volumes, (path, name) = volumes_of(driver, task), _path_of(driver, task, disk)
+    guests = [found_guest(driver, task, guest_id) for guest_id in volumes.store.holders([path])[path]]
+    for guest in (guest for guest in guests if path not in paths_held_by(guest.view()["properties"])):
+        raise HostError(Code.REFUSED, f"{guest_label(guest)} uses {path}, but not as a data disk")
     note = next((n for n in volumes.notes.all().values() if is_here(n) and n["details"]["path"] == path), None)
     if note is None:
         # The same in a preview and in the `up` that follows it.
         note = new_note(str(uuid.uuid5(uuid.NAMESPACE_URL, f"{driver.host_fingerprint} {path}")))
         note.update({"details": dict(volumes.store.existing(path)), "properties": {"name": name, "shareable": False}})
+        # Both tell the names of its guest and of the disk.
+        if any(secret[0] in ("name", "disks") for guest in guests for secret in guest.record["secretPaths"]):
+            note["secretPaths"] = [["name"], ["path"]]
     if volumes.notes.load(note["id"]) not in (None, note):
         raise HostError(Code.CONFLICT, f"an earlier volume at {path} has moved; copy this disk to another path")
-    guests = [found_guest(driver, task, guest_id) for guest_id in volumes.holders(note)]
-    for guest in (guest for guest in guests if path not in paths_held_by(guest.view()["properties"])):
-        raise HostError(Code.REFUSED, f"{guest_label(guest)} uses {path}, but not as a data disk")
     if (live := volumes.described(storage_of(note), [guest.record["id"] for guest in guests])) is None:
-        raise HostError(
-            Code.ABSENT, f"the host has no {path}. The import id is HOST/NAME, HOST/GUEST/DISK or HOST/PATH"
-        )
+        raise HostError(Code.ABSENT, f"the host has no {path}. Give HOST/NAME, HOST/GUEST/DISK or HOST/PATH")
     return note, cast(VolumeProperties, {**note["properties"], **live})
 
 
@@ -165,13 +166,13 @@ def _as_volume(driver: Driver, task: Task, disk: str) -> tuple[Note, VolumePrope
 def describe_disk(driver: Driver, task: Task, disk: str) -> ObjectView:
     """As the volume that it is, or would be."""
     note, live = _as_volume(driver, task, disk)
-    return volumes_of(driver, task).view(note["id"], live)
+    return {**volumes_of(driver, task).view(note["id"], live), "secretPaths": note["secretPaths"]}
 
 
 @writes
-def adopt_disk(driver: Driver, task: Task, path: str) -> None:
+def adopt_disk(driver: Driver, task: Task, disk: str) -> None:
     """From then on no guest's deletionPolicy reaches it."""
-    note, _ = _as_volume(driver, task, path)
+    note, _ = _as_volume(driver, task, disk)
     with object_lock(task, VOLUME, note["id"]):
         if driver.notes(VOLUME).load(note["id"]) is None:
             driver.notes(VOLUME).save(note)

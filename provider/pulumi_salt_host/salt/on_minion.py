@@ -13,6 +13,7 @@ from pulumi_salt_host.guests import (
     flavors,
     handover,
     images,
+    kept_disks,
     moves,
     objects,
     ownership,
@@ -34,8 +35,9 @@ from pulumi_salt_host.salt.spool import Spool
 EMIT = "pulumi_host.emit"
 _ON_THE_MINION = operations_in(jobs, health, surveying, image_finding)
 _OF_ONE_DRIVER = (importlib.import_module(name) for driver in DRIVERS.values() for name in driver.operations)
-_OF_EVERY_DRIVER = (guests, validation, moves, ownership, snapshots, flavors, objects, volume_objects, handover, images)
-_OPERATIONS = _ON_THE_MINION | operations_in(*_OF_EVERY_DRIVER, *_OF_ONE_DRIVER)
+_OF_GUESTS = (guests, validation, moves, ownership, snapshots, handover, kept_disks)
+_OF_OBJECTS = (flavors, objects, volume_objects, images)
+_OPERATIONS = _ON_THE_MINION | operations_in(*_OF_GUESTS, *_OF_OBJECTS, *_OF_ONE_DRIVER)
 
 
 def _perform(context: MinionContext, may_write: bool, item: Item, on_progress: Callable[[str], None]) -> Any:

@@ -6,7 +6,6 @@ from pathlib import Path
 from pulumi_salt_host.core.context import MinionContext
 from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.registry import LISTED_ONLY, OWN_DRIVERS
-from pulumi_salt_host.guests import kept_disks
 from pulumi_salt_host.guests.driver import Driver
 from pulumi_salt_host.guests.records import Record, owner_of
 from pulumi_salt_host.protocol.errors import Code, HostError
@@ -67,7 +66,6 @@ def _survey_of(driver: Driver, task: Task) -> DriverSurvey:
     }
     present = {guest_id for guest_id, _, _ in read}
     found["remains"] = [_remains(record) for record in driver.records.readable() if record["id"] not in present]
-    found["remains"] += kept_disks.unused(driver)
     if problems := [view.message for _, view, _ in read if isinstance(view, HostError)]:
         found["problem"] = f"{len(problems)} of its guests cannot be read: {problems[0]}"
     return found

@@ -1,28 +1,37 @@
-"""`pulumi-salt list`: the fleet's guests, those that no stack has, and a file to import them with."""
+"""`pulumi-salt list`: the fleet's guests and what they stand on, those that no stack has, and a file to import them with."""
 
 import json
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from pulumi_salt_host.drivers.registry import DRIVERS
 from pulumi_salt_host.protocol.survey import DriverSurvey
-from pulumi_salt_host.protocol.words import format_size, stack_of
+from pulumi_salt_host.protocol.words import UUID, format_size, stack_of
 from pulumi_salt_host.salt.master.minion_keys import list_minion_keys
+from pulumi_salt_provider.cli.host_objects import ListedObject, add_kept_disks, owned_objects
 from pulumi_salt_provider.cli.reading import read_export
 from pulumi_salt_provider.cli.tables import table
 from pulumi_salt_provider.cli.targets import named_hosts
 from pulumi_salt_provider.errors import ProviderError
 from pulumi_salt_provider.fleet.survey import Answers, Survey
+from pulumi_salt_provider.framework.resource import FACTS
 from pulumi_salt_provider.framework.values import to_text
 from pulumi_salt_provider.models.fleet import FleetGuest
 from pulumi_salt_provider.models.tokens import token
 from pulumi_salt_provider.resources.fleet_functions import as_listed, guests_in
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
+
+
+def _ids_on_hosts(entry: Any) -> list[str]:
+    """An image's id holds that of its copies, and a network may have another on each host."""
+    members = entry.get("outputs", {}).get(FACTS, {}).get("members", {})
+    own = entry.get("id", "")
+    return [own, *(found[0] for found in re.finditer(UUID, own)), *(member["id"] for member in members.values())]
 
 
 @dataclass(frozen=True)
@@ -34,7 +43,8 @@ class Exports:
     @classmethod
     def read(cls, paths: list[str]) -> "Exports":
         entries = [entry for path in paths for entry in read_export(path)]
-        return cls(frozenset(e["id"] for e in entries if e.get("id")), frozenset(stack_of(e["urn"]) for e in entries))
+        ids = {its_id for entry in entries for its_id in _ids_on_hosts(entry) if its_id}
+        return cls(frozenset(ids), frozenset(stack_of(entry["urn"]) for entry in entries))
 
     def lacks(self, guest_id: str, owner: str | None) -> bool:
         return bool(owner) and guest_id not in self.ids and (not self.stacks or stack_of(str(owner)) in self.stacks)
@@ -97,16 +107,21 @@ def _write_import_file(path: str, guests: list[dict[str, Any]]) -> None:
     print(f"{path} lists {len(usable)} guests. Import them with: pulumi import --file {path}")
 
 
-def _print_table(guests: list[dict[str, Any]], leftovers: list[dict[str, str]]) -> None:
+def _owner(listed: Mapping[str, Any]) -> str:
+    return str(listed.get("owner", "-")) + (" (create cut short)" if listed.get("unconfirmed") else "")
+
+
+def _print_table(guests: list[dict[str, Any]], objects: list[ListedObject], leftovers: list[dict[str, str]]) -> None:
     rows = [
         (
             *(guest["host"], guest["name"], guest["kind"], guest["powerState"], guest["vcpus"] or "-"),
             format_size(guest["memory"]) if guest["memory"] else "-",
-            guest.get("owner", "-") + (" (create cut short)" if guest.get("unconfirmed") else ""),
+            _owner(guest),
         )
         for guest in guests
     ]
-    rows += [(left["host"], left["name"], left["kind"], "-", "-", "-", left["owner"]) for left in leftovers]
+    others: list[Mapping[str, Any]] = [*objects, *leftovers]
+    rows += [(each["host"], each["name"], each["kind"], "-", "-", "-", _owner(each)) for each in others]
     print(table(("HOST", "NAME", "KIND", "STATE", "VCPUS", "MEMORY", "OWNER"), rows) if rows else "None found.")
 
 
@@ -117,7 +132,10 @@ async def list_guests(
     answers = await Survey(dispatcher).hosts(minions=await named_hosts(dispatcher, patterns) if patterns else None)
     guests, leftovers = list(guests_in(answers.found)), []
     silent = answers.silent
+    objects = [] if import_file else await owned_objects(dispatcher, answers)
     if exports:
+        await add_kept_disks(dispatcher, answers)
+        objects = [each for each in objects if exports.lacks(each["id"], each["owner"])]
         guests = [guest for guest in guests if exports.lacks(guest["id"], guest.get("owner"))]
         leftovers = await _leftovers(dispatcher, answers, exports)
     if import_file:
@@ -125,9 +143,13 @@ async def list_guests(
     elif as_json:
         listed = [to_text(FleetGuest, as_listed(guest)) for guest in guests]
         more = {"leftovers": leftovers} if exports else {}
-        print(json.dumps({"guests": listed, **more, "silent": silent, "failed": answers.failed}, indent=2))
+        print(
+            json.dumps(
+                {"guests": listed, "objects": objects, **more, "silent": silent, "failed": answers.failed}, indent=2
+            )
+        )
     else:
-        _print_table(guests, leftovers)
+        _print_table(guests, objects, leftovers)
     for host, reason in (dict.fromkeys(silent, "it does not answer") | answers.failed).items():
         print(f"pulumi-salt: {host} is missing from the list, or in part: {reason}", file=sys.stderr)
     return not (silent or answers.failed)

@@ -59,7 +59,7 @@ def _parser() -> argparse.ArgumentParser:
     installing.add_argument("--saltenv", help="only this environment of the file server (default: all of file_roots)")
     installing.add_argument("--to", type=Path, metavar="DIR", help="only write the files there, for a git repository")
     commands.add_parser("doctor", parents=[common], help="check each host, and say how to mend what is missing")
-    listing = commands.add_parser("list", parents=[common], help="show the fleet's guests with their owners")
+    listing = commands.add_parser("list", parents=[common], help="show guests, volumes, pools, networks and images")
     listing.add_argument(
         "--orphans",
         action="append",

@@ -46,6 +46,11 @@ def _stated(old: Stored) -> Whereabouts:
 class VolumeHandler(Handler):
     model = Volume
 
+    def __init__(self, services: Services) -> None:
+        super().__init__(services)
+        # By id: how the import of each data disk has named it.
+        self._disks: dict[str, str] = {}
+
     async def check(self, request: Request, inputs: Values, olds: Values) -> Values:
         if "imageChecksum" in inputs.plain and "image" not in inputs.plain:
             raise InvalidInputs(("imageChecksum", "give image with it"))
@@ -104,7 +109,7 @@ class VolumeHandler(Handler):
     async def note_import(self, request: Request, stored: Stored) -> None:
         if found := self.services.volumes.imported.get(stored.id):
             try:
-                await self._at(request, found.at).call(adopt_disk, found.view["properties"]["path"])
+                await self._at(request, found.at).call(adopt_disk, self._disks[stored.id])
             except HostError as error:
                 if error.code is not Code.FORBIDDEN:
                     raise
@@ -244,7 +249,7 @@ class VolumeHandler(Handler):
         hosts = self.services.hosts[GUEST_KINDS["BLOCK"]]
         view = await hosts.at(host).call(describe_disk, disk)
         found = FoundVolume(Whereabouts(host, hosts.driver, (await hosts.describe(host))["machine"]), view)
-        self.services.volumes.imported[view["id"]] = found
+        self.services.volumes.imported[view["id"]], self._disks[view["id"]] = found, disk
         return found
 
     async def _where_it_is(
