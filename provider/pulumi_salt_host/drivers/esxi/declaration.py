@@ -86,7 +86,7 @@ ESXI = Declaration(
     rules=RULES,
     limits=limits,
     host_problems=partial(host_problems, pool_noun="datastore"),
-    objects={"Image": "images"},
+    objects={"Image": "images", "Volume": "volume_store"},
     settings=(
         *("address", "username", "password", "next_password", "credstore", "thumbprint", "ca_bundle", "insecure"),
         *("datastore", "network", "guest_id"),

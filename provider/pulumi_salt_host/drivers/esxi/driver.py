@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 from pyVmomi import vim
@@ -26,6 +27,7 @@ from pulumi_salt_host.guests.records import Record, new_record
 from pulumi_salt_host.guests.volumes import check_root_size
 from pulumi_salt_host.protocol.errors import HostError
 from pulumi_salt_host.protocol.messages import GuestView, HostDescription, Intent
+from pulumi_salt_host.protocol.objects import VOLUME
 from pulumi_salt_host.protocol.properties import GuestProperties
 from pulumi_salt_host.protocol.survey import Capacity
 from pulumi_salt_host.storage.formats import MIB
@@ -45,8 +47,14 @@ class EsxiDriver(Driver):
         self.records = self.machines
 
     def notes(self, kind: str) -> Notes:
+        if kind != VOLUME:
+            return super().notes(kind)
+        return self._volume_notes
+
+    @cached_property
+    def _volume_notes(self) -> Notes:
         """Hosts may share a datastore, and none of them sees the others' machines."""
-        return DatastoreNotes(Datastores(self.session), f"pulumi-salt-notes/{self.host_fingerprint}/{kind}")
+        return DatastoreNotes(Datastores(self.session), f"pulumi-salt-notes/{self.host_fingerprint}/{VOLUME}")
 
     def describe(self) -> HostDescription:
         pools = [pool["name"] for pool in Datastores(self.session).pools()]

@@ -1,4 +1,4 @@
-"""Notes in files on the host's datastores, so that any minion that reaches the host will do.
+"""Notes on volumes, in files on the host's datastores, so that any minion that reaches the host will do.
 
 An upload can break off, so each save is a new file with the next number. The newest that is whole counts.
 """
@@ -23,7 +23,7 @@ class DatastoreNotes:
     def __init__(self, datastores: Datastores, folder: str) -> None:
         self._datastores = datastores
         self._folder = folder
-        self._last_read: dict[str, str] = {}
+        self._last_seen: dict[str, str] = {}
 
     def all(self) -> dict[str, Note]:
         """Those on a datastore that is out of reach are missing."""
@@ -36,14 +36,14 @@ class DatastoreNotes:
             raise HostError(Code.INVALID, f'"{object_id}" is not an id; give the resource\'s output id') from None
         # A later save would have deleted it.
         with suppress(KeyError, FileNotFoundError):
-            if note := self._read(self._last_read[object_id]):
+            if note := self._read(self._last_seen[object_id]):
                 return note
         return self._newest(object_id, self._files()[object_id])
 
     def save(self, note: Note) -> None:
         """Beside its storage, so that neither is lost without the other."""
         older = self._files()[note["id"]]
-        beside = [note["details"].get("storage", {}).get("path"), *(path for _, path in older)]
+        beside = [note["details"].get("path"), *(path for _, path in older)]
         datastore = next(map(datastore_of, filter(None, beside)), None) or self._datastores.roomiest()
         path = f"[{datastore}] {self._folder}/{note['id']}.{older[0][0] + 1 if older else 0}.json"
         content = json.dumps(note, indent=1).encode()
@@ -55,7 +55,7 @@ class DatastoreNotes:
         except HostError:
             self._datastores.delete_file(path)
             raise
-        self._last_read[note["id"]] = path
+        self._last_seen[note["id"]] = path
         self._delete(older)
 
     def forget(self, object_id: str) -> None:
@@ -72,20 +72,20 @@ class DatastoreNotes:
             for path in self._datastores.files_in(f"[{pool['name']}] {self._folder}"):
                 if match := _NAME.fullmatch(path):
                     found[match[1]] = sorted([*found[match[1]], (int(match[2]), path)], reverse=True)
+        self._last_seen = {key: files[0][1] for key, files in found.items()}
         return found
 
     def _newest(self, object_id: str, files: _Files) -> Note | None:
         for _ in range(_TRIES):
             try:
-                return self._first_whole(object_id, files)
+                return self._first_whole(files)
             except FileNotFoundError:
                 files = self._files()[object_id]
         raise HostError(Code.FAILED, f"the note of {object_id} keeps changing; let the other run finish")
 
-    def _first_whole(self, object_id: str, files: _Files) -> Note | None:
+    def _first_whole(self, files: _Files) -> Note | None:
         for _, path in files:
             if note := self._read(path):
-                self._last_read[object_id] = path
                 return note
         # Nothing is made before its first note is whole.
         if files and files[0][0] > 0:
@@ -103,7 +103,7 @@ class DatastoreNotes:
             return None
         if is_newer:
             raise HostError(Code.INCOMPATIBLE, f"{path} was written by a newer pulumi-salt; upgrade this one")
-        if storage := note["details"].get("storage"):
+        if "path" in (storage := note["details"]):
             # The datastore may have been renamed.
             storage["path"] = on_datastore(datastore_of(path), storage["path"])
         return note

@@ -17,6 +17,7 @@ from pulumi_salt_host.drivers.esxi.machine import Machine, chain_of
 from pulumi_salt_host.drivers.esxi.snapshots import Snapshots
 from pulumi_salt_host.drivers.esxi.volumes import copy_image, lasting_folder, size_of_source, upload_path
 from pulumi_salt_host.guests.driver import Guest
+from pulumi_salt_host.guests.volume_objects import VolumeObjects
 from pulumi_salt_host.guests.volume_store import Storage, VolumeStore
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.properties import GuestProperties, VolumeProperties
@@ -149,3 +150,7 @@ class EsxiVolumeStore(VolumeStore):
     @staticmethod
     def _is_on_scsi(machine: Machine, disk: Any) -> bool:
         return any(bus.key == disk.controllerKey for bus in machine.devices(vim.vm.device.VirtualSCSIController))
+
+
+def handler(driver: EsxiDriver, task: Task) -> VolumeObjects:
+    return VolumeObjects(EsxiVolumeStore(driver, task))

@@ -117,5 +117,5 @@ LXC = Declaration(
     unsafe=_unsafe,
     settings=("path",),
     reads_nic_settings=True,
-    objects={"Image": "images"},
+    objects={"Image": "images", "Volume": "volume_store"},
 )

@@ -14,6 +14,7 @@ from pulumi_salt_host.drivers.lxc.container import Container
 from pulumi_salt_host.drivers.lxc.driver import LxcDriver
 from pulumi_salt_host.drivers.lxc.volumes import FOLDER, VolumeFolder
 from pulumi_salt_host.guests.driver import Guest
+from pulumi_salt_host.guests.volume_objects import VolumeObjects
 from pulumi_salt_host.guests.volume_store import Storage, VolumeStore
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.properties import GuestProperties, VolumeProperties
@@ -124,6 +125,15 @@ class LxcVolumeStore(VolumeStore):
                     found[path].append(guest_id)
         return found
 
+    def existing(self, path: str) -> Storage:
+        """One whose note is lost."""
+        volume = VolumeFolder.holding(path)
+        if not (volume and volume.folder.parent == self._folder and str(volume.data) == path):
+            raise HostError(Code.REFUSED, f"{path} is no volume; give it to a container as the source of a mount")
+        mount = Mounts().identity(str(self._folder)) or ""
+        storage: _Storage = {"path": path, "machine": self.driver.host_fingerprint, "mount": mount}
+        return storage
+
     def _require_room(self, size: int) -> None:
         place = self._folder if self._folder.exists() else self._host.path
         if size > (free := shutil.disk_usage(place).free // MIB):
@@ -141,3 +151,7 @@ class LxcVolumeStore(VolumeStore):
 
     def _release_image(self, volume: VolumeFolder) -> None:
         self._host.images.release(volume.folder.name, is_used=lambda path: False)
+
+
+def handler(driver: LxcDriver, task: Task) -> VolumeObjects:
+    return VolumeObjects(LxcVolumeStore(driver, task))
