@@ -50,6 +50,10 @@ export class StoragePool extends pulumi.CustomResource {
     }
 
     /**
+     * Whether it is started on every host. The next `up` starts one that a refresh has found stopped.
+     */
+    declare public /*out*/ readonly active: pulumi.Output<boolean>;
+    /**
      * Whether it starts with its host. By default true.
      */
     declare public readonly autostart: pulumi.Output<boolean | undefined>;
@@ -74,15 +78,15 @@ export class StoragePool extends pulumi.CustomResource {
      */
     declare public readonly name: pulumi.Output<string>;
     /**
-     * The folder, or where the export is mounted.
+     * For `DIR` the folder, and for `NFS` where the export is mounted. It is made if it is missing. By default `/var/lib/libvirt/images/NAME`.
      */
     declare public readonly path: pulumi.Output<string | undefined>;
     /**
-     * Its size.
+     * Its size as libvirt tells it, on the host where that is least. For `RBD` it is the whole cluster's.
      */
     declare public /*out*/ readonly size: pulumi.Output<string>;
     /**
-     * The export, volume group or Ceph pool, which must exist.
+     * The export (`HOST:/PATH`), the volume group or the Ceph pool, which must exist.
      */
     declare public readonly source: pulumi.Output<string | undefined>;
     /**
@@ -114,9 +118,11 @@ export class StoragePool extends pulumi.CustomResource {
             resourceInputs["source"] = args?.source;
             resourceInputs["target"] = args?.target;
             resourceInputs["type"] = args?.type;
+            resourceInputs["active"] = undefined /*out*/;
             resourceInputs["hosts"] = undefined /*out*/;
             resourceInputs["size"] = undefined /*out*/;
         } else {
+            resourceInputs["active"] = undefined /*out*/;
             resourceInputs["autostart"] = undefined /*out*/;
             resourceInputs["ceph"] = undefined /*out*/;
             resourceInputs["host"] = undefined /*out*/;
@@ -159,11 +165,11 @@ export interface StoragePoolArgs {
      */
     name?: pulumi.Input<string | undefined>;
     /**
-     * The folder, or where the export is mounted.
+     * For `DIR` the folder, and for `NFS` where the export is mounted. It is made if it is missing. By default `/var/lib/libvirt/images/NAME`.
      */
     path?: pulumi.Input<string | undefined>;
     /**
-     * The export, volume group or Ceph pool, which must exist.
+     * The export (`HOST:/PATH`), the volume group or the Ceph pool, which must exist.
      */
     source?: pulumi.Input<string | undefined>;
     /**

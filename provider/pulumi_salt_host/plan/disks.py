@@ -1,4 +1,4 @@
-"""Differences between disks. A data disk is matched by its path if that is given, else by its name."""
+"""Differences between disks. A data disk is matched by its path or its volume if one is given, else by its name."""
 
 from collections.abc import Collection, Iterator
 
@@ -12,8 +12,15 @@ def match_disks(live: list[VirtualMachineDisk], wanted: list[VirtualMachineDisk]
     """For each wanted disk, the live one that it stands for."""
     by_path = {disk["path"]: disk for disk in live if "path" in disk}
     claimed = {disk["path"] for disk in wanted if "path" in disk}
-    by_name = {disk["name"]: disk for disk in live if disk.get("path") not in claimed}
-    return [by_path.get(disk["path"]) if "path" in disk else by_name.get(disk["name"]) for disk in wanted]
+    by_name = {disk["name"]: disk for disk in live if disk.get("path") not in claimed and "volume" not in disk}
+    by_volume = {disk["volume"]: disk for disk in live if "volume" in disk}
+
+    def match(disk: VirtualMachineDisk) -> VirtualMachineDisk | None:
+        if "path" in disk:
+            return by_path.get(disk["path"])
+        return by_volume.get(disk["volume"]) if "volume" in disk else by_name.get(disk["name"])
+
+    return list(map(match, wanted))
 
 
 def resize(name: str, disk: str, before: int | None, after: int | None, minimum: bool) -> Iterator[Change]:
@@ -41,6 +48,7 @@ def disk_changes(
             yield Change(Kind.DISK_DELETE, "disks", f'disk "{name}" is deleted', disk, disk=name)
         else:
             summary = f'disk "{name}" is removed and kept at {disk.get("path", "its source")}'
+            summary = f'disk "{name}" is removed, and its volume is kept' if "volume" in disk else summary
             yield Change(Kind.DISK_DETACH, "disks", summary, disk, disk=name)
     for before, after in zip(matches, wanted, strict=True):
         name = after["name"]

@@ -320,6 +320,7 @@ class StoragePoolProperties(TypedDict, total=False):
     autostart: bool
     hosts: list[str]
     size: int
+    active: bool
 
 
 class NetworkProperties(TypedDict, total=False):

@@ -2360,7 +2360,7 @@ func (in *rootDiskModePtr) ToRootDiskModePtrOutputWithContext(ctx context.Contex
 	return pulumi.ToOutputWithContext(ctx, in).(RootDiskModePtrOutput)
 }
 
-// What holds a pool's disks.
+// What holds a pool's disks: a folder, an NFS export, an LVM volume group or a Ceph pool.
 type StoragePoolType string
 
 const (

@@ -3151,9 +3151,9 @@ func (o NetworkAddressRangePtrOutput) Start() pulumi.StringPtrOutput {
 
 // How a host reaches Ceph.
 type StoragePoolCeph struct {
-	// That user's key.
+	// That user's key, as `ceph auth get-key` prints it. Each host keeps it as a private secret of libvirt's.
 	Key *string `pulumi:"key"`
-	// The monitors' addresses.
+	// The monitors, each as `HOST` or `HOST:PORT`.
 	Monitors []string `pulumi:"monitors"`
 	// The Ceph user, without `client.`.
 	Username *string `pulumi:"username"`
@@ -3172,9 +3172,9 @@ type StoragePoolCephInput interface {
 
 // How a host reaches Ceph.
 type StoragePoolCephArgs struct {
-	// That user's key.
+	// That user's key, as `ceph auth get-key` prints it. Each host keeps it as a private secret of libvirt's.
 	Key pulumi.StringPtrInput `pulumi:"key"`
-	// The monitors' addresses.
+	// The monitors, each as `HOST` or `HOST:PORT`.
 	Monitors pulumi.StringArrayInput `pulumi:"monitors"`
 	// The Ceph user, without `client.`.
 	Username pulumi.StringPtrInput `pulumi:"username"`
@@ -3258,12 +3258,12 @@ func (o StoragePoolCephOutput) ToStoragePoolCephPtrOutputWithContext(ctx context
 	}).(StoragePoolCephPtrOutput)
 }
 
-// That user's key.
+// That user's key, as `ceph auth get-key` prints it. Each host keeps it as a private secret of libvirt's.
 func (o StoragePoolCephOutput) Key() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v StoragePoolCeph) *string { return v.Key }).(pulumi.StringPtrOutput)
 }
 
-// The monitors' addresses.
+// The monitors, each as `HOST` or `HOST:PORT`.
 func (o StoragePoolCephOutput) Monitors() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v StoragePoolCeph) []string { return v.Monitors }).(pulumi.StringArrayOutput)
 }
@@ -3297,7 +3297,7 @@ func (o StoragePoolCephPtrOutput) Elem() StoragePoolCephOutput {
 	}).(StoragePoolCephOutput)
 }
 
-// That user's key.
+// That user's key, as `ceph auth get-key` prints it. Each host keeps it as a private secret of libvirt's.
 func (o StoragePoolCephPtrOutput) Key() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *StoragePoolCeph) *string {
 		if v == nil {
@@ -3307,7 +3307,7 @@ func (o StoragePoolCephPtrOutput) Key() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// The monitors' addresses.
+// The monitors, each as `HOST` or `HOST:PORT`.
 func (o StoragePoolCephPtrOutput) Monitors() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *StoragePoolCeph) []string {
 		if v == nil {

@@ -17,6 +17,8 @@ import (
 type StoragePool struct {
 	pulumi.CustomResourceState
 
+	// Whether it is started on every host. The next `up` starts one that a refresh has found stopped.
+	Active pulumi.BoolOutput `pulumi:"active"`
 	// Whether it starts with its host. By default true.
 	Autostart pulumi.BoolPtrOutput `pulumi:"autostart"`
 	// For the type `RBD`.
@@ -29,11 +31,11 @@ type StoragePool struct {
 	MaxImpact ImpactPtrOutput `pulumi:"maxImpact"`
 	// The name that `storagePool` gives. By default the resource's name and a random suffix.
 	Name pulumi.StringOutput `pulumi:"name"`
-	// The folder, or where the export is mounted.
+	// For `DIR` the folder, and for `NFS` where the export is mounted. It is made if it is missing. By default `/var/lib/libvirt/images/NAME`.
 	Path pulumi.StringPtrOutput `pulumi:"path"`
-	// Its size.
+	// Its size as libvirt tells it, on the host where that is least. For `RBD` it is the whole cluster's.
 	Size pulumi.StringOutput `pulumi:"size"`
-	// The export, volume group or Ceph pool, which must exist.
+	// The export (`HOST:/PATH`), the volume group or the Ceph pool, which must exist.
 	Source pulumi.StringPtrOutput `pulumi:"source"`
 	// A Salt compound target. Every host that matches has it, also one that begins to match later.
 	Target pulumi.StringPtrOutput `pulumi:"target"`
@@ -97,9 +99,9 @@ type storagePoolArgs struct {
 	MaxImpact *Impact `pulumi:"maxImpact"`
 	// The name that `storagePool` gives. By default the resource's name and a random suffix.
 	Name *string `pulumi:"name"`
-	// The folder, or where the export is mounted.
+	// For `DIR` the folder, and for `NFS` where the export is mounted. It is made if it is missing. By default `/var/lib/libvirt/images/NAME`.
 	Path *string `pulumi:"path"`
-	// The export, volume group or Ceph pool, which must exist.
+	// The export (`HOST:/PATH`), the volume group or the Ceph pool, which must exist.
 	Source *string `pulumi:"source"`
 	// A Salt compound target. Every host that matches has it, also one that begins to match later.
 	Target *string `pulumi:"target"`
@@ -119,9 +121,9 @@ type StoragePoolArgs struct {
 	MaxImpact ImpactPtrInput
 	// The name that `storagePool` gives. By default the resource's name and a random suffix.
 	Name pulumi.StringPtrInput
-	// The folder, or where the export is mounted.
+	// For `DIR` the folder, and for `NFS` where the export is mounted. It is made if it is missing. By default `/var/lib/libvirt/images/NAME`.
 	Path pulumi.StringPtrInput
-	// The export, volume group or Ceph pool, which must exist.
+	// The export (`HOST:/PATH`), the volume group or the Ceph pool, which must exist.
 	Source pulumi.StringPtrInput
 	// A Salt compound target. Every host that matches has it, also one that begins to match later.
 	Target pulumi.StringPtrInput
@@ -166,6 +168,11 @@ func (o StoragePoolOutput) ToStoragePoolOutputWithContext(ctx context.Context) S
 	return o
 }
 
+// Whether it is started on every host. The next `up` starts one that a refresh has found stopped.
+func (o StoragePoolOutput) Active() pulumi.BoolOutput {
+	return o.ApplyT(func(v *StoragePool) pulumi.BoolOutput { return v.Active }).(pulumi.BoolOutput)
+}
+
 // Whether it starts with its host. By default true.
 func (o StoragePoolOutput) Autostart() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *StoragePool) pulumi.BoolPtrOutput { return v.Autostart }).(pulumi.BoolPtrOutput)
@@ -196,17 +203,17 @@ func (o StoragePoolOutput) Name() pulumi.StringOutput {
 	return o.ApplyT(func(v *StoragePool) pulumi.StringOutput { return v.Name }).(pulumi.StringOutput)
 }
 
-// The folder, or where the export is mounted.
+// For `DIR` the folder, and for `NFS` where the export is mounted. It is made if it is missing. By default `/var/lib/libvirt/images/NAME`.
 func (o StoragePoolOutput) Path() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *StoragePool) pulumi.StringPtrOutput { return v.Path }).(pulumi.StringPtrOutput)
 }
 
-// Its size.
+// Its size as libvirt tells it, on the host where that is least. For `RBD` it is the whole cluster's.
 func (o StoragePoolOutput) Size() pulumi.StringOutput {
 	return o.ApplyT(func(v *StoragePool) pulumi.StringOutput { return v.Size }).(pulumi.StringOutput)
 }
 
-// The export, volume group or Ceph pool, which must exist.
+// The export (`HOST:/PATH`), the volume group or the Ceph pool, which must exist.
 func (o StoragePoolOutput) Source() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *StoragePool) pulumi.StringPtrOutput { return v.Source }).(pulumi.StringPtrOutput)
 }

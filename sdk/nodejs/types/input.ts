@@ -335,11 +335,11 @@ export interface NetworkAddressRangeArgs {
  */
 export interface StoragePoolCephArgs {
     /**
-     * That user's key.
+     * That user's key, as `ceph auth get-key` prints it. Each host keeps it as a private secret of libvirt's.
      */
     key?: pulumi.Input<string | undefined>;
     /**
-     * The monitors' addresses.
+     * The monitors, each as `HOST` or `HOST:PORT`.
      */
     monitors: pulumi.Input<pulumi.Input<string>[]>;
     /**

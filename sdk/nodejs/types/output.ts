@@ -527,11 +527,11 @@ export interface NetworkAddressRange {
  */
 export interface StoragePoolCeph {
     /**
-     * That user's key.
+     * That user's key, as `ceph auth get-key` prints it. Each host keeps it as a private secret of libvirt's.
      */
     key?: string;
     /**
-     * The monitors' addresses.
+     * The monitors, each as `HOST` or `HOST:PORT`.
      */
     monitors: string[];
     /**

@@ -171,7 +171,7 @@ class RootDiskMode(_builtins.str, Enum):
 @pulumi.type_token("salt:index:StoragePoolType")
 class StoragePoolType(_builtins.str, Enum):
     """
-    What holds a pool's disks.
+    What holds a pool's disks: a folder, an NFS export, an LVM volume group or a Ceph pool.
     """
     DIR = "DIR"
     NFS = "NFS"

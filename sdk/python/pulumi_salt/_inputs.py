@@ -1419,11 +1419,11 @@ class StoragePoolCephArgsDict(TypedDict):
     """
     monitors: pulumi.Input[Sequence[pulumi.Input[_builtins.str]]]
     """
-    The monitors' addresses.
+    The monitors, each as `HOST` or `HOST:PORT`.
     """
     key: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    That user's key.
+    That user's key, as `ceph auth get-key` prints it. Each host keeps it as a private secret of libvirt's.
     """
     username: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
@@ -1439,8 +1439,8 @@ class StoragePoolCephArgs:
         """
         How a host reaches Ceph.
 
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] monitors: The monitors' addresses.
-        :param pulumi.Input[_builtins.str] key: That user's key.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] monitors: The monitors, each as `HOST` or `HOST:PORT`.
+        :param pulumi.Input[_builtins.str] key: That user's key, as `ceph auth get-key` prints it. Each host keeps it as a private secret of libvirt's.
         :param pulumi.Input[_builtins.str] username: The Ceph user, without `client.`.
         """
         pulumi.set(__self__, "monitors", monitors)
@@ -1453,7 +1453,7 @@ class StoragePoolCephArgs:
     @pulumi.getter
     def monitors(self) -> pulumi.Input[Sequence[pulumi.Input[_builtins.str]]]:
         """
-        The monitors' addresses.
+        The monitors, each as `HOST` or `HOST:PORT`.
         """
         return pulumi.get(self, "monitors")
 
@@ -1465,7 +1465,7 @@ class StoragePoolCephArgs:
     @pulumi.getter
     def key(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        That user's key.
+        That user's key, as `ceph auth get-key` prints it. Each host keeps it as a private secret of libvirt's.
         """
         return pulumi.get(self, "key")
 

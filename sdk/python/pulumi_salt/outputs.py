@@ -1621,8 +1621,8 @@ class StoragePoolCeph(dict):
         """
         How a host reaches Ceph.
 
-        :param Sequence[_builtins.str] monitors: The monitors' addresses.
-        :param _builtins.str key: That user's key.
+        :param Sequence[_builtins.str] monitors: The monitors, each as `HOST` or `HOST:PORT`.
+        :param _builtins.str key: That user's key, as `ceph auth get-key` prints it. Each host keeps it as a private secret of libvirt's.
         :param _builtins.str username: The Ceph user, without `client.`.
         """
         pulumi.set(__self__, "monitors", monitors)
@@ -1635,7 +1635,7 @@ class StoragePoolCeph(dict):
     @pulumi.getter
     def monitors(self) -> Sequence[_builtins.str]:
         """
-        The monitors' addresses.
+        The monitors, each as `HOST` or `HOST:PORT`.
         """
         return pulumi.get(self, "monitors")
 
@@ -1643,7 +1643,7 @@ class StoragePoolCeph(dict):
     @pulumi.getter
     def key(self) -> Optional[_builtins.str]:
         """
-        That user's key.
+        That user's key, as `ceph auth get-key` prints it. Each host keeps it as a private secret of libvirt's.
         """
         return pulumi.get(self, "key")
 

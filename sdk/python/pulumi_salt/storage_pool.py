@@ -39,8 +39,8 @@ class StoragePoolArgs:
         :param pulumi.Input[_builtins.str] host: The host that has it, as a guest's `host` names it. Give this or `target`.
         :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
         :param pulumi.Input[_builtins.str] name: The name that `storagePool` gives. By default the resource's name and a random suffix.
-        :param pulumi.Input[_builtins.str] path: The folder, or where the export is mounted.
-        :param pulumi.Input[_builtins.str] source: The export, volume group or Ceph pool, which must exist.
+        :param pulumi.Input[_builtins.str] path: For `DIR` the folder, and for `NFS` where the export is mounted. It is made if it is missing. By default `/var/lib/libvirt/images/NAME`.
+        :param pulumi.Input[_builtins.str] source: The export (`HOST:/PATH`), the volume group or the Ceph pool, which must exist.
         :param pulumi.Input[_builtins.str] target: A Salt compound target. Every host that matches has it, also one that begins to match later.
         :param pulumi.Input['StoragePoolType'] type: By default `DIR`.
         """
@@ -127,7 +127,7 @@ class StoragePoolArgs:
     @pulumi.getter
     def path(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The folder, or where the export is mounted.
+        For `DIR` the folder, and for `NFS` where the export is mounted. It is made if it is missing. By default `/var/lib/libvirt/images/NAME`.
         """
         return pulumi.get(self, "path")
 
@@ -139,7 +139,7 @@ class StoragePoolArgs:
     @pulumi.getter
     def source(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The export, volume group or Ceph pool, which must exist.
+        The export (`HOST:/PATH`), the volume group or the Ceph pool, which must exist.
         """
         return pulumi.get(self, "source")
 
@@ -200,8 +200,8 @@ class StoragePool(pulumi.CustomResource):
         :param pulumi.Input[_builtins.str] host: The host that has it, as a guest's `host` names it. Give this or `target`.
         :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
         :param pulumi.Input[_builtins.str] name: The name that `storagePool` gives. By default the resource's name and a random suffix.
-        :param pulumi.Input[_builtins.str] path: The folder, or where the export is mounted.
-        :param pulumi.Input[_builtins.str] source: The export, volume group or Ceph pool, which must exist.
+        :param pulumi.Input[_builtins.str] path: For `DIR` the folder, and for `NFS` where the export is mounted. It is made if it is missing. By default `/var/lib/libvirt/images/NAME`.
+        :param pulumi.Input[_builtins.str] source: The export (`HOST:/PATH`), the volume group or the Ceph pool, which must exist.
         :param pulumi.Input[_builtins.str] target: A Salt compound target. Every host that matches has it, also one that begins to match later.
         :param pulumi.Input['StoragePoolType'] type: By default `DIR`.
         """
@@ -258,6 +258,7 @@ class StoragePool(pulumi.CustomResource):
             __props__.__dict__["source"] = source
             __props__.__dict__["target"] = target
             __props__.__dict__["type"] = type
+            __props__.__dict__["active"] = None
             __props__.__dict__["hosts"] = None
             __props__.__dict__["size"] = None
         super(StoragePool, __self__).__init__(
@@ -282,6 +283,7 @@ class StoragePool(pulumi.CustomResource):
 
         __props__ = StoragePoolArgs.__new__(StoragePoolArgs)
 
+        __props__.__dict__["active"] = None
         __props__.__dict__["autostart"] = None
         __props__.__dict__["ceph"] = None
         __props__.__dict__["host"] = None
@@ -300,6 +302,14 @@ class StoragePool(pulumi.CustomResource):
             opts: Optional[pulumi.ResourceOptions] = None) -> pulumi.Output[bool]:
         __props__: dict = {}
         return pulumi.runtime.exists_resource(None, 'salt:index:StoragePool', id, __props__, opts or pulumi.ResourceOptions())
+
+    @_builtins.property
+    @pulumi.getter
+    def active(self) -> pulumi.Output[_builtins.bool]:
+        """
+        Whether it is started on every host. The next `up` starts one that a refresh has found stopped.
+        """
+        return pulumi.get(self, "active")
 
     @_builtins.property
     @pulumi.getter
@@ -353,7 +363,7 @@ class StoragePool(pulumi.CustomResource):
     @pulumi.getter
     def path(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The folder, or where the export is mounted.
+        For `DIR` the folder, and for `NFS` where the export is mounted. It is made if it is missing. By default `/var/lib/libvirt/images/NAME`.
         """
         return pulumi.get(self, "path")
 
@@ -361,7 +371,7 @@ class StoragePool(pulumi.CustomResource):
     @pulumi.getter
     def size(self) -> pulumi.Output[_builtins.str]:
         """
-        Its size.
+        Its size as libvirt tells it, on the host where that is least. For `RBD` it is the whole cluster's.
         """
         return pulumi.get(self, "size")
 
@@ -369,7 +379,7 @@ class StoragePool(pulumi.CustomResource):
     @pulumi.getter
     def source(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The export, volume group or Ceph pool, which must exist.
+        The export (`HOST:/PATH`), the volume group or the Ceph pool, which must exist.
         """
         return pulumi.get(self, "source")
 

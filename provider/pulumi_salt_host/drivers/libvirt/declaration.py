@@ -47,6 +47,8 @@ RULES: Rules = {
     Kind.NIC_ADD: Rule(Impact.LIVE, hardware=True, reboot_reason=_no_free_port, refusal=no_link),
     Kind.DISK_ADD: Rule(Impact.LIVE, hardware=True, reboot_reason=_no_free_port),
     Kind.DISK_RENAME: reboot("a disk's serial is set at start"),
+    Kind.DISK_MOVE: Rule(Impact.LIVE, "it is copied there"),
+    "storagePool": Rule(Impact.LIVE, "its root disk is copied there"),
     Kind.HOST: Rule(Impact.LIVE, "it is migrated"),
 }
 

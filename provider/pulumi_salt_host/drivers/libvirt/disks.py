@@ -13,13 +13,15 @@ from pulumi_salt_host.drivers.libvirt.domain import Domain
 from pulumi_salt_host.drivers.libvirt.hypervisor import Hypervisor
 from pulumi_salt_host.drivers.libvirt.layout import Slot, layout
 from pulumi_salt_host.drivers.libvirt.markup import child, drop
+from pulumi_salt_host.drivers.libvirt.pools.base import Pool, format_by_name
 from pulumi_salt_host.drivers.libvirt.view import disk_size
+from pulumi_salt_host.drivers.libvirt.volume_moves import format_of
 from pulumi_salt_host.drivers.libvirt.volumes import Volumes
 from pulumi_salt_host.guests.records import Record, Volume
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import EPHEMERAL_DISK, ROOT_DISK
 from pulumi_salt_host.protocol.properties import VirtualMachineDisk
-from pulumi_salt_host.storage.formats import MIB, existing_disk_format
+from pulumi_salt_host.storage.formats import MIB
 
 
 class Disks:
@@ -34,22 +36,49 @@ class Disks:
         return layout(definition, self._record, self._storage)
 
     def home_pool(self, definition: Definition) -> str:
-        root = self.slots(definition).get(ROOT_DISK)
-        return (root and self._storage.pool_of(root.path)) or self._hypervisor.default_pool
+        """That of its root disk, or of the one that a rebuild has made for it."""
+        root, staged = self.slots(definition).get(ROOT_DISK), self._volumes.named(ROOT_DISK, "root", provisional=True)
+        path = staged["path"] if staged else root and root.path
+        return (path and self._storage.pool_of(path)) or self._hypervisor.default_pool
 
-    def check_existing(self, path: str, replaced: str | None = None) -> None:
+    def check_existing(self, disk: VirtualMachineDisk, replaced: str | None = None) -> None:
         """Two guests that write to one disk ruin it."""
-        if not (os.path.isabs(path) and self._storage.exists(path)):
-            raise HostError(Code.INVALID, f"disks: the host has no {path}; give the path of a disk on the host")
+        path = disk["path"]
+        if not ((os.path.isabs(path) or self._storage.block_pool(path)) and self._storage.exists(path)):
+            cure = "give the path of a disk on the host, or rbd:POOL/IMAGE for an image in one of its Ceph pools"
+            raise HostError(Code.INVALID, f"disks: the host has no {path}; {cure}")
         if os.path.exists(path) and not (os.path.isfile(path) or stat.S_ISBLK(os.stat(path).st_mode)):
             raise HostError(Code.INVALID, f"disks: {path} is neither a file nor a block device; give a disk")
-        if user := self._hypervisor.usage().user_of(path, replaced):
+        if disk.get("shareable"):
+            return
+        usage = self._hypervisor.usage()
+        if user := usage.user_of(path, replaced):
             raise HostError(Code.INVALID, f"disks: {user} uses {path}; remove it there first")
         self._hypervisor.sharing.ask([path], self._task)
         for host, other in self._hypervisor.sharing.users(path, self._task):
             if other["isUp"]:
                 raise HostError(Code.INVALID, f'disks: {other["description"]} on "{host}" runs with {path}; stop it')
-        existing_disk_format(self._storage.head(path), path)
+        if not usage.user_of(path) and (opener := self._storage.at(path).opener(path)):
+            raise HostError(Code.INVALID, f"disks: {opener} has {path} open; close it there first")
+        self._format_of(disk)
+
+    def _format_of(self, disk: VirtualMachineDisk) -> str:
+        if "diskFormat" in disk:
+            return format_of({"path": disk["path"], "diskFormat": disk["diskFormat"]})
+        return self._storage.format_of(disk["path"])
+
+    def comes_back(self, name: str) -> bool:
+        """It is ours, and was detached by hand."""
+        volume = self._volumes.named(name, "ephemeral" if name == EPHEMERAL_DISK else "data")
+        return bool(volume and self._storage.exists(volume["path"]))
+
+    def left_over(self) -> list[str]:
+        return [volume["path"] for volume in self._record["volumes"] if volume.get("provisional")]
+
+    def attached_as(self, path: str, serial: str, target: str, disk_format: str) -> Element:
+        device = template.disk_device(serial, target)
+        self._storage.set_source(device, path, disk_format)
+        return device
 
     def device(self, disk: VirtualMachineDisk, *definitions: Definition) -> tuple[Element, Volume | None]:
         """With the volume that was made for it. One of ours that was detached by hand comes back."""
@@ -58,14 +87,21 @@ class Disks:
         if path := disk.get("path"):
             self._record["borrowed"] = sorted({*self._record.get("borrowed", []), path})
             self._volumes.save()
-            found_format = existing_disk_format(self._storage.head(path), path)
-            is_block = os.path.exists(path) and not os.path.isfile(path)
-            return template.disk_device(path, name, target, found_format, is_block), None
+            device = self.attached_as(path, name, target, self._format_of(disk))
+            if disk.get("shareable"):
+                child(device, "shareable")
+                # Each QEMU would have a cache of its own.
+                if not path.startswith("/"):
+                    child(device, "driver").set("cache", "none")
+            return device, None
         blank: Volume = {"role": "ephemeral"} if name == EPHEMERAL_DISK else {"role": "data", "name": name}
         volume = self._volumes.named(name, blank["role"])
         if volume:
             self._volumes.require_reach(volume)
         if volume and (not self._storage.exists(volume["path"]) or self._hypervisor.usage().user_of(volume["path"])):
+            if not self._storage.exists(volume["path"]):
+                # What a make that was cut short has left.
+                self._storage.delete(volume["path"])
             self._task.notes.append(
                 f'the earlier disk "{name}", {volume["path"]}, is gone or in use, and is left alone'
             )
@@ -73,8 +109,13 @@ class Disks:
             volume = None
         if volume is None:
             pool = disk.get("storagePool") or self.home_pool(definitions[0])
-            volume = made = self._volumes.make_blank(blank, definitions[0].name, pool, disk["size"])
-        return template.disk_device(volume["path"], name, target, "qcow2", is_block=False), made
+            try:
+                volume = made = self._volumes.make_blank(blank, definitions[0].name, pool, disk["size"])
+            except Exception:
+                blank["provisional"] = True
+                self._volumes.save()
+                raise
+        return self.attached_as(volume["path"], name, target, format_by_name(volume["path"]) or "qcow2"), made
 
     def add(self, domain: Domain, disk: VirtualMachineDisk) -> None:
         device, made = self.device(disk, domain.live(), domain.config())
@@ -116,9 +157,19 @@ class Disks:
         if size <= (disk_size(domain, slot, self._storage) or size):
             return
         if domain.is_active():
-            domain.handle.blockResize(slot.disk.target, size * MIB, libvirt.VIR_DOMAIN_BLOCK_RESIZE_BYTES)
+            pool = self._storage.at(slot.top)
+            pool.make_room(slot.top, size * MIB, self._task)
+            domain.handle.blockResize(slot.disk.target, pool.rounded(size * MIB), libvirt.VIR_DOMAIN_BLOCK_RESIZE_BYTES)
         else:
-            self._storage.grow(slot.top, slot.disk.format, size)
+            self._storage.grow(slot.top, slot.disk.format, size, self._task)
+
+    def round_up(self, domain: Domain, name: str, pool: Pool) -> None:
+        """Before a running guest's disk moves there, since QEMU copies only between disks of one size."""
+        disk = self.slots(domain.live())[name].disk
+        if domain.is_active() and (size := domain.handle.blockInfo(disk.target)[0]) % pool.unit:
+            path = self._storage.path_of(disk)
+            self._storage.at(path).make_room(path, pool.rounded(size), self._task)
+            domain.handle.blockResize(disk.target, pool.rounded(size), libvirt.VIR_DOMAIN_BLOCK_RESIZE_BYTES)
 
     def flatten_root(self, domain: Domain) -> None:
         slot = self.slots(domain.live())[ROOT_DISK]

@@ -16,6 +16,7 @@ from pulumi_salt_host.guests.records import FileRecords, Record, new_record
 from pulumi_salt_host.guests.volumes import check_root_size
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import FileUse, GuestView, HostDescription, Intent, SharedFile
+from pulumi_salt_host.protocol.objects import VOLUME
 from pulumi_salt_host.protocol.properties import GuestProperties
 from pulumi_salt_host.protocol.survey import Capacity
 from pulumi_salt_host.protocol.words import format_size
@@ -41,7 +42,7 @@ class LibvirtDriver(Driver):
     def describe(self) -> HostDescription:
         return {
             **self.offering({"storagePool": self._hypervisor.default_pool, "nics": [{"network": "default"}]}),
-            "pools": sorted(self._hypervisor.storage.folders),
+            "pools": sorted(self._hypervisor.storage.active),
             "networks": self._hypervisor.networks(),
             "bridges": self._hypervisor.bridges(),
         }
@@ -108,7 +109,7 @@ class LibvirtDriver(Driver):
         return self._hypervisor.sharing.answer(files, self._hypervisor.usage())
 
     def guest(self, record: Record, task: Task) -> LibvirtGuest:
-        return LibvirtGuest(self._hypervisor, self.records, record, task)
+        return LibvirtGuest(self._hypervisor, self.records, self.notes(VOLUME), record, task)
 
     def warnings(self) -> Iterator[str]:
         labels = parse(self._hypervisor.connection.getCapabilities()).findall("host/secmodel[model='dac']/baselabel")

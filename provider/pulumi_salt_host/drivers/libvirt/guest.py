@@ -1,13 +1,16 @@
 """One virtual machine on libvirt."""
 
-from collections.abc import Collection
-from contextlib import suppress
-from functools import cached_property
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property, partial
 
+from pulumi_salt_host.core.notes import Notes
 from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.libvirt import pending, preconditions, properties, resizing, settings, template
 from pulumi_salt_host.drivers.libvirt.addresses import leases
 from pulumi_salt_host.drivers.libvirt.bindings import libvirt
+from pulumi_salt_host.drivers.libvirt.disk_checks import moved_disks
+from pulumi_salt_host.drivers.libvirt.disk_moves import DiskMoves
 from pulumi_salt_host.drivers.libvirt.disks import Disks
 from pulumi_salt_host.drivers.libvirt.domain import Domain, look_up
 from pulumi_salt_host.drivers.libvirt.hypervisor import Hypervisor
@@ -15,12 +18,15 @@ from pulumi_salt_host.drivers.libvirt.layout import Slot
 from pulumi_salt_host.drivers.libvirt.markup import attribute, child, render
 from pulumi_salt_host.drivers.libvirt.migration import Migration
 from pulumi_salt_host.drivers.libvirt.nics import Nics
+from pulumi_salt_host.drivers.libvirt.pools.base import format_by_name
 from pulumi_salt_host.drivers.libvirt.seed import mend_seed, write_seed
 from pulumi_salt_host.drivers.libvirt.snapshots import Snapshots
 from pulumi_salt_host.drivers.libvirt.view import read_guest
+from pulumi_salt_host.drivers.libvirt.volume_moves import VolumeMove
 from pulumi_salt_host.drivers.libvirt.volumes import Volumes
 from pulumi_salt_host.guests.consent import is_adopted, root_key
 from pulumi_salt_host.guests.records import Record, Records, Volume
+from pulumi_salt_host.guests.volume_objects import storage_of
 from pulumi_salt_host.guests.volumes import disk_name, top_of
 from pulumi_salt_host.plan.changes import REBUILD_KINDS, Change, Kind
 from pulumi_salt_host.plan.differences import assumed_properties
@@ -29,13 +35,15 @@ from pulumi_salt_host.plan.planner import Plan
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import EPHEMERAL_DISK, ROOT_DISK, GuestView, Intent
 from pulumi_salt_host.protocol.properties import PowerState
-from pulumi_salt_host.storage.formats import QCOW2
 
 _PACKETS_FROM_GUEST = 5
 
 
 class LibvirtGuest:
-    def __init__(self, hypervisor: Hypervisor, records: Records, record: Record, task: Task) -> None:
+    def __init__(
+        self, hypervisor: Hypervisor, records: Records, volume_notes: Notes, record: Record, task: Task
+    ) -> None:
+        self._volume_notes = volume_notes
         self.record = record
         self._hypervisor = hypervisor
         self._storage = hypervisor.storage
@@ -50,8 +58,12 @@ class LibvirtGuest:
         return Domain(self._hypervisor.connection.lookupByUUIDString(self.record["id"]), self._hypervisor.deadlines)
 
     @property
+    def _moves(self) -> DiskMoves:
+        return DiskMoves(self._hypervisor, self._domain, self._disks, self._volumes, self.record, self._task)
+
+    @property
     def snapshots(self) -> Snapshots:
-        return Snapshots(self._domain, self._storage)
+        return Snapshots(self._domain, self._storage, self._held_still)
 
     @property
     def migration(self) -> Migration:
@@ -75,7 +87,7 @@ class LibvirtGuest:
     def define(self, intent: Intent) -> None:
         wanted, record = intent["wanted"], self.record
         name, pool, disks = wanted["name"], wanted["storagePool"], list(wanted.get("disks", []))
-        nvram = self._storage.new_path(pool, name, "nvram")
+        nvram = self._storage.new_path(self._volumes.files_pool(pool), name, "nvram")
         domain = template.new_domain(record["id"], wanted, self._hypervisor.accelerator(), nvram)
         for property_name, value in properties.given(wanted):
             properties.PROPERTIES[property_name].write(domain, value)
@@ -83,7 +95,9 @@ class LibvirtGuest:
         record["origin"] = root.pop("origin")
         del root["provisional"]
         self._task.report("defining it")
-        domain.devices.append(template.disk_device(root["path"], ROOT_DISK, "vda", "qcow2", is_block=False))
+        domain.devices.append(
+            self._disks.attached_as(root["path"], ROOT_DISK, "vda", self._storage.pool(pool).disk_format)
+        )
         if size := wanted.get("ephemeralDiskSize"):
             disks.insert(0, {"name": EPHEMERAL_DISK, "size": size})
         for disk in disks:
@@ -100,7 +114,8 @@ class LibvirtGuest:
         self._hypervisor.connection.defineXMLFlags(render(domain.root), libvirt.VIR_DOMAIN_DEFINE_VALIDATE)
 
     def adopt(self) -> None:
-        if (root := self._disks.slots(self._domain.live()).get(ROOT_DISK)) and root.disk.is_this_guests_alone:
+        root = self._disks.slots(self._domain.live()).get(ROOT_DISK)
+        if root and root.disk.is_this_guests_alone and not self._storage.is_namesake(root.disk):
             path = next((path for path in root.chain if root_key(path) == self._task.known.get("rootKey")), root.path)
             self.record["volumes"].append({"role": "root", "path": path})
 
@@ -109,13 +124,14 @@ class LibvirtGuest:
         slots = self._disks.slots(self._domain.live())
         self._volumes.follow(slots.values())
         self._require_disks(slots, plan, intent)
-        self._volumes.ask_peers([volume for volume in self.record["volumes"] if disk_name(volume) in plan.wipes])
+        leaving = {*plan.wipes, *moved_disks(plan, slots)}
+        self._volumes.ask_peers([volume for volume in self.record["volumes"] if disk_name(volume) in leaving])
 
     def prepare(self, plan: Plan, intent: Intent) -> None:
         if not plan.changes(*REBUILD_KINDS):
             return
         before = assumed_properties(self.view(), intent)
-        name, pool = before["name"], self._disks.home_pool(self._domain.live())
+        name, pool = before["name"], intent["wanted"].get("storagePool") or self._disks.home_pool(self._domain.live())
         self._volumes.stage_root(intent, before, pool)
         if EPHEMERAL_DISK in plan.wipes:
             blank: Volume = {"role": "ephemeral", "provisional": True}
@@ -161,6 +177,10 @@ class LibvirtGuest:
                 self._disks.rename(domain, change.before["path"], change.after["name"])
             case Kind.DISK_GROW:
                 self._disks.grow(domain, change.disk, change.after)
+            case Kind.DISK_MOVE:
+                self._moves.move_disk(change.disk, change.after["storagePool"])
+            case Kind.PROPERTY if change.property == "storagePool":
+                self._moves.move_root(change.after)
             case Kind.ROOT_COPY:
                 self._disks.flatten_root(domain)
             case Kind.METADATA:
@@ -178,7 +198,7 @@ class LibvirtGuest:
             for name in (ROOT_DISK, EPHEMERAL_DISK):
                 if name in slots and (staged := self._volumes.named(name, name, provisional=True)):
                     for disk in (d for d in config.disks if self._storage.path_of(d) == slots[name].top):
-                        template.set_source(disk.element, staged["path"], "qcow2")
+                        self._storage.set_source(disk.element, staged["path"], format_by_name(staged["path"]) or "raw")
                     if not self._owns(slots[name]):
                         self._task.notes.append(f"{slots[name].top} is kept, since it is not ours")
             if seed := self._volumes.named("seed", "seed", provisional=True):
@@ -193,6 +213,7 @@ class LibvirtGuest:
         """cloud-init does."""
 
     def tidy(self) -> None:
+        self._settle_moves()
         if any(volume.get("provisional") for volume in self.record["volumes"]):
             drives = [*self._domain.live().drives, *self._domain.config().drives]
             self._volumes.tidy({path for drive in drives for path in self._storage.chain(drive)})
@@ -209,6 +230,8 @@ class LibvirtGuest:
         if self.power_state() == "STOPPED" and (former := leases(self._domain)) != self.record.get("formerLeases", {}):
             self.record["formerLeases"] = former
             self._records.save(self.record)
+        if self.power_state() == "STOPPED" and self._has_moved_root():
+            self._moves.move_nvram(self._disks.home_pool(self._domain.config()))
         self._domain.start(paused)
 
     def pause(self) -> None:
@@ -250,6 +273,7 @@ class LibvirtGuest:
         for volume in self.record["volumes"]:
             self._volumes.require_reach(volume)
         if self.exists():
+            self._settle_moves()
             self._volumes.follow(self._disks.slots(self._domain.config()).values())
         self._volumes.ask_peers(self.record["volumes"])
 
@@ -260,7 +284,7 @@ class LibvirtGuest:
             name, path, disk_format = self._domain.config().name, slot.top, slot.disk.format
         elif root := self._volumes.named(ROOT_DISK, "root"):
             name, path = self.record["id"], top_of(root)
-            disk_format = "qcow2" if self._storage.head(path).startswith(QCOW2) else "raw"
+            disk_format = self._storage.likely_format(path)
         else:
             raise HostError(Code.REFUSED, "deletionPolicy: it has no root disk to keep an image of; set DELETE")
         self._task.report("keeping an image of its root disk")
@@ -281,6 +305,7 @@ class LibvirtGuest:
             if (root := slots.get(ROOT_DISK)) and root.volume and is_adopted(root.volume, self.record):
                 root.volume["provisional"] = True
             self._volumes.save()
+            self.snapshots.delete_in_pools()
             self._domain.undefine()
             if self.exists():
                 raise HostError(Code.FAILED, "libvirt reported success, but still has the guest")
@@ -295,9 +320,38 @@ class LibvirtGuest:
 
     def _owns(self, slot: Slot) -> bool:
         """One that its definition marks as not this guest's alone is given up."""
-        if slot.volume in self.record["volumes"] and not slot.disk.is_this_guests_alone:
+        if slot.volume in self.record["volumes"] and (
+            not slot.disk.is_this_guests_alone or self._storage.is_namesake(slot.disk)
+        ):
             self._volumes.give_up(slot.volume)
         return slot.volume in self.record["volumes"]
+
+    def _settle_moves(self) -> None:
+        """Also those of the Volume resources that it holds, while it can still tell which copy it has."""
+        self._moves.settle()
+        for note in filter(None, map(self._volume_notes.load, self.record.get("heldVolumes", []))):
+            if "copyPath" in note["details"]:
+                save = partial(self._volume_notes.save, note)
+                VolumeMove(self._hypervisor, self._task, storage_of(note), self._domain, save).settle()
+                self.record["borrowed"] = sorted({*self.record.get("borrowed", []), note["details"]["path"]})
+
+    def _has_moved_root(self) -> bool:
+        return any(volume["role"] == "root" and "formerPaths" in volume for volume in self.record["volumes"])
+
+    @contextmanager
+    def _held_still(self) -> Iterator[None]:
+        """If this process dies meanwhile, the next write lets it run again."""
+        if self.power_state() == "RUNNING":
+            self.record["owedPower"] = "RUNNING"
+            self._records.save(self.record)
+            self.pause()
+        try:
+            yield
+        finally:
+            if self.record.get("owedPower") == "RUNNING" and self._domain.is_active():
+                self._domain.start(paused=False)
+                del self.record["owedPower"]
+                self._records.save(self.record)
 
     def _require_disks(self, slots: dict[str, Slot], plan: Plan, intent: Intent) -> None:
         """The planner sees no size, and so no change, where a disk's file is missing."""

@@ -49,7 +49,7 @@ def _slots(domain: Definition, record: Record, storage: Storage) -> list[Slot]:
 def _may_be_root(slot: Slot, record: Record) -> bool:
     """A medium or a data disk must never pass for the root disk, which a rebuild swaps and a deletion takes."""
     serial = slot.disk.serial
-    made_as_data = serial != ROOT_DISK and re.search(rf"-{re.escape(serial)}-[0-9a-f]{{8}}\.qcow2$", slot.path)
+    made_as_data = serial != ROOT_DISK and re.search(rf"-{re.escape(serial)}-[0-9a-f]{{8}}\.(qcow2|raw)$", slot.path)
     return not (slot.disk.is_medium or made_as_data or slot.volume or slot.path in record.get("borrowed", []))
 
 

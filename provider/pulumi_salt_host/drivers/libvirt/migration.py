@@ -15,12 +15,15 @@ from pulumi_salt_host.drivers.libvirt.domain import Domain, look_up
 from pulumi_salt_host.drivers.libvirt.hypervisor import Hypervisor
 from pulumi_salt_host.drivers.libvirt.layout import layout
 from pulumi_salt_host.drivers.libvirt.markup import render
+from pulumi_salt_host.drivers.libvirt.pools.base import BlockPool, format_by_name
+from pulumi_salt_host.drivers.libvirt.room import Need, check_room
 from pulumi_salt_host.drivers.libvirt.seed import mend_seed, write_seed
 from pulumi_salt_host.drivers.libvirt.volumes import Volumes
 from pulumi_salt_host.guests.records import Record
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.properties import GuestNic
-from pulumi_salt_host.protocol.words import quoted
+from pulumi_salt_host.protocol.words import format_size, quoted
+from pulumi_salt_host.storage.formats import in_mib
 
 # The one kind of device path that means the same disk on every host.
 _UNIQUE_DEVICES = "/dev/disk/by-id/"
@@ -33,6 +36,10 @@ class _File(TypedDict):
     size: int
     isReadOnly: bool
     canBeCopied: bool
+    isShareable: bool
+    # Tells a disk in LVM or Ceph from another of that path.
+    identity: str | None
+    isInBlockPool: bool
 
 
 def _encoded(path: str) -> str:
@@ -63,9 +70,12 @@ class Migration:
     def check_arrival(self, outline: dict[str, Any]) -> None:
         """Only a move tries whether a path that both hosts have is one file."""
         self._check_way(outline["name"], outline["nics"], outline["isActive"])
-        for file, is_ours in outline["files"]:
-            if not os.path.exists(file["path"]):
-                self._storage.require_pool(self._pool_for(file, is_ours))
+        arriving = [
+            (file, self._pool_for(file, is_ours))
+            for file, is_ours in outline["files"]
+            if not (self._can_stay(file, is_ours) if file.get("isInBlockPool") else os.path.exists(file["path"]))
+        ]
+        self._check_pools(arriving, outline["isActive"])
 
     def describe(self) -> dict[str, Any]:
         domain = self._required_domain()
@@ -76,7 +86,7 @@ class Migration:
         lower = [slot.path for slot in layout(config, self._record, self._storage).values() if slot.overlays]
         files = [self._file(domain, drive) for drive in self._local_drives(config, domain.live())]
         paths = [file["path"] for file in files] + ([nvram] if nvram else [])
-        folders = {os.path.dirname(path) for path in paths if not path.startswith("/dev/")}
+        folders = {os.path.dirname(path) for path in paths if path.startswith("/") and not path.startswith("/dev/")}
         self._move.update({"probes": sorted(map(self._probe, folders)), "shape": self._shape(domain)})
         self._volumes.save()
         # The same path on two hosts may be two disks. Only a file that both see proves otherwise.
@@ -98,6 +108,7 @@ class Migration:
         volumes = {volume["path"]: volume for volume in self._record["volumes"]}
         copied = [file for file in files if not self._can_stay(file, is_ours=file["path"] in volumes)]
         pools = {file["path"]: self._pool_for(file, is_ours=file["path"] in volumes) for file in copied}
+        self._check_pools([(file, pools[file["path"]]) for file in copied], described["isActive"])
         if stale := self._check_way(config.name, config.nics, described["isActive"]):
             stale.handle.undefineFlags(libvirt.VIR_DOMAIN_UNDEFINE_KEEP_NVRAM)
 
@@ -108,10 +119,10 @@ class Migration:
             del volumes[path]
             if self._storage.exists(path):
                 self._task.notes.append(f"{path} is kept, since the guest no longer has it")
-        paths = {old: self._new_path(pool, old) for old, pool in pools.items()}
+        paths = {file["path"]: self._new_path(pools[file["path"]], file) for file in copied}
         nvram = described["nvram"]
         if nvram and not self._is_shared(nvram["path"], in_pool=nvram["pool"] is not None):
-            pool = next(iter(pools.values()), self._hypervisor.default_pool)
+            pool = self._storage.files_pool(*pools.values(), self._hypervisor.default_pool)
             paths[nvram["path"]] = self._storage.new_path(pool, config.name, "nvram")
         for old, volume in volumes.items():
             if old in paths:
@@ -120,22 +131,33 @@ class Migration:
         self._move.update({"private": list(paths.values()), "autostart": described["autostart"]})
         self._volumes.save()
 
-        for file in copied:
+        sources = {}
+        for file in files:
+            path = paths.get(file["path"], file["path"])
+            if (is_device := bool(self._storage.block_pool(path))) or (file.get("isInBlockPool") and file in copied):
+                kind, source = self._storage.at(path).source(path)
+                disk_format = format_by_name(path) if file in copied else file["format"]
+                sources[file["path"]] = {"type": kind, "source": render(source), "format": disk_format}
+            if file not in copied:
+                continue
             # A stopped machine's files arrive whole, and a running one's disks block by block.
-            takes_blocks = described["isActive"] and not file["isReadOnly"]
-            shape = (file["format"], file["size"]) if takes_blocks else ("raw", 0)
-            self._storage.make_exact(paths[file["path"]], *shape)
+            takes_blocks = is_device or (described["isActive"] and not file["isReadOnly"])
+            disk_format = (format_by_name(path) or file["format"]) if takes_blocks else "raw"
+            self._storage.at(path).make(path, disk_format, file["size"] * takes_blocks, self._task)
             if volumes[file["path"]]["role"] == "seed":
                 write_seed(paths[file["path"]], config, self._record, self._storage)
         if nvram and nvram["path"] in paths:
             self._storage.store(paths[nvram["path"]], [base64.b64decode(nvram["content"])])
         for user in described["images"].keys() - paths.keys():
-            self._hypervisor.images.share(described["images"][user], user)
+            # A root disk in Ceph lies on no image, and the old host's copy of that may be its own.
+            if user.startswith("/") or self._storage.exists(described["images"][user]["path"]):
+                self._hypervisor.images.share(described["images"][user], user)
         self._volumes.save()
         given = self._hypervisor.settings
         return {
             "token": self._move["token"],
             "paths": paths,
+            "sources": sources,
             "notes": self._task.notes,
             "uri": given.get("migration_uri") or f"qemu+ssh://{socket.getfqdn()}/system?no_tty=1",
             "address": given.get("migration_address"),
@@ -170,12 +192,12 @@ class Migration:
             return not (domain and domain.is_migrating())
 
         self._task.wait("waiting for a migration that is under way", is_at_rest, float("inf"), harmless=True)
-        for path in filter(os.path.isfile, [] if self._move["isSource"] else self._move["private"]):
+        for path in filter(os.path.exists, [] if self._move["isSource"] else self._move["private"]):
             with open(path, "rb") as file:
                 os.fsync(file.fileno())
 
     def is_as_sent(self) -> bool:
-        with suppress(OSError):
+        with suppress(OSError, HostError):
             return "modified" in self._move and self._move["modified"] == self._modified()
         return False
 
@@ -221,23 +243,36 @@ class Migration:
                 raise _refusal(f"its <{kind}> device belongs to its host; remove that first")
         if {*map(self._storage.path_of, config.disks)} != {*map(self._storage.path_of, live.disks)}:
             raise _refusal("it would have other disks after its next start; restart it first")
+        for volume in self._record["volumes"]:
+            if format_by_name(volume["path"]) == "raw":
+                self._volumes.require_reach(volume)
 
     def _local_drives(self, *definitions: Definition) -> list[Disk]:
-        """Without empty drives, and disks on the network."""
+        """Without empty drives, and disks on the network that no pool has."""
         drives = (drive for definition in definitions for drive in definition.drives)
-        found = {self._storage.path_of(drive): drive for drive in drives if drive.has_local_source}
-        return list(found.values())
+        found = {self._storage.path_of(drive): drive for drive in drives if not self._storage.is_namesake(drive)}
+        return [drive for path, drive in found.items() if drive.has_local_source or self._storage.block_pool(path)]
 
     def _file(self, domain: Domain, drive: Disk) -> _File:
         path, is_read_only = self._storage.path_of(drive), drive.is_read_only
-        is_plain = os.path.isfile(path) and drive.element.find(".//encryption") is None
+        in_pool = self._storage.block_pool(path)
+        is_plain = bool(in_pool or os.path.isfile(path)) and drive.element.find(".//encryption") is None
+        if is_read_only:
+            size = 0
+        elif domain.is_active():
+            size = domain.handle.blockInfo(drive.target)[0]
+        else:
+            size = self._storage.at(path).capacity(path, drive.format) or 0
         return {
             "path": path,
             "pool": self._storage.pool_of(path),
             "format": drive.format,
-            "size": domain.handle.blockInfo(drive.target)[0] if domain.is_active() and not is_read_only else 0,
+            "size": size,
             "isReadOnly": is_read_only,
             "canBeCopied": is_plain and drive.format in ("raw", "qcow2"),
+            "isShareable": drive.element.find("shareable") is not None,
+            "identity": in_pool.identity(path) if in_pool else None,
+            "isInBlockPool": in_pool is not None,
         }
 
     def _shape(self, domain: Domain) -> list[str]:
@@ -245,7 +280,7 @@ class Migration:
         return ["active" if domain.is_active() else "stopped", *sorted(paths)]
 
     def _modified(self) -> dict[str, int]:
-        return {path: os.stat(path).st_mtime_ns for path in self._move["private"]}
+        return {path: self._storage.at(path).stamp(path) for path in self._move["private"]}
 
     def _probe(self, folder: str) -> str:
         return f"{folder}/.pulumi-salt-probe-{self._move['token']}"
@@ -261,21 +296,51 @@ class Migration:
 
     def _can_stay(self, file: _File, is_ours: bool) -> bool:
         path = file["path"]
+        if file.get("isInBlockPool"):
+            return self._reaches(file, is_ours)
         if path.startswith(_UNIQUE_DEVICES) or (file["isReadOnly"] and not is_ours):
             return os.path.exists(path)
         return self._is_shared(path, in_pool=is_ours and file["pool"] is not None)
 
+    def _reaches(self, file: _File, is_ours: bool) -> bool:
+        """A disk in LVM or Ceph."""
+        path, pool = file["path"], self._storage.block_pool(file["path"])
+        if pool and file["identity"] and pool.identity(path) == file["identity"]:
+            if not pool.is_shared:
+                raise _refusal(f'both hosts have the volume group of "{pool.name}", which only one may change')
+            return True
+        can_arrive = is_ours and file["identity"] and file["pool"] in self._storage.active
+        # An image of another's making has the way to it in its definition.
+        return not (path.startswith("/") or format_by_name(path) or can_arrive)
+
+    def _check_pools(self, arriving: list[tuple[_File, str]], is_active: bool) -> None:
+        for file, name in arriving:
+            pool = self._storage.pool(name)
+            if isinstance(pool, BlockPool) and pool.is_shared and not is_active:
+                raise _refusal(f'libvirt cannot copy a stopped guest into the Ceph pool "{name}"; start it first')
+            if (rounded := pool.rounded(file["size"])) != file["size"]:
+                cure = f"grow it to {format_size(in_mib(rounded))} first"
+                raise _refusal(f'the new host\'s pool "{name}" has no disks of the size of {file["path"]}; {cure}')
+        check_room(self._storage, [Need("host", name, file["size"]) for file, name in arriving])
+
     def _pool_for(self, file: _File, is_ours: bool) -> str:
         if not (is_ours and file["canBeCopied"]):
             raise _refusal(f"the new host does not see {file['path']}, which is not ours to move; share or remove it")
+        if file["isReadOnly"]:
+            return self._volumes.files_pool(file["pool"])
         pool = file["pool"] or self._hypervisor.default_pool
-        if pool not in self._storage.folders:
-            raise _refusal(f'the new host has no active pool of files "{pool}"; make one')
+        if pool not in self._storage.active:
+            raise _refusal(f'the new host has no active pool "{pool}"; make one')
         return pool
 
-    def _new_path(self, pool: str, old: str) -> str:
-        stem, _, extension = os.path.basename(old).rpartition(".")
-        return self._storage.new_path(pool, stem.rpartition("-")[0] or stem or "disk", extension if stem else "img")
+    def _new_path(self, pool: str, file: _File) -> str:
+        stem, _, extension = os.path.basename(file["path"]).rpartition(".")
+        if file.get("isInBlockPool") or (pool not in self._storage.folders and not file["isReadOnly"]):
+            extension = "raw" if file.get("isShareable") else self._storage.pool(pool).disk_format
+        elif not stem or extension in ("raw", "qcow2"):
+            # A name of ours is trusted to tell the format.
+            extension = file["format"]
+        return self._storage.new_path(pool, stem.rpartition("-")[0] or stem or "disk", extension)
 
     def _check_way(self, guest_name: str, nics: list[GuestNic], is_active: bool) -> Domain | None:
         """Returns what `virsh migrate` has left of it here."""

@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from pulumi_salt_host.drivers.libvirt.disk_checks import check_new_disks, check_planned_disks
 from pulumi_salt_host.drivers.libvirt.disks import Disks
 from pulumi_salt_host.drivers.libvirt.domain import Domain, look_up
 from pulumi_salt_host.drivers.libvirt.hypervisor import Hypervisor
 from pulumi_salt_host.drivers.libvirt.markup import attribute, element, parse, render
 from pulumi_salt_host.drivers.libvirt.properties import PROPERTIES, given
 from pulumi_salt_host.drivers.libvirt.sizing import MOST_VCPUS, most_memory
-from pulumi_salt_host.drivers.libvirt.snapshots import Snapshots
+from pulumi_salt_host.drivers.libvirt.snapshots import Snapshots, refuse_if_held
 from pulumi_salt_host.guests.records import Record
 from pulumi_salt_host.plan.changes import REBUILD_KINDS, Kind
 from pulumi_salt_host.plan.planner import Plan
@@ -17,19 +18,12 @@ from pulumi_salt_host.protocol.concealing import is_secret
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import ROOT_DISK, Intent
 from pulumi_salt_host.protocol.properties import GuestNic, GuestProperties
-from pulumi_salt_host.protocol.words import format_size, quoted
+from pulumi_salt_host.protocol.words import format_size
 from pulumi_salt_host.storage.formats import MIB
 
 _SHORTER_SOCKET_PATHS = 9_007_000
 # libvirt's messages hold 4 MiB of text, and the rest of the definition needs some of that.
 _MOST_METADATA = 4 * MIB - 64 * 1024
-
-
-def _refuse_if_held(name: str, action: str, snapshots: list[str]) -> None:
-    if snapshots:
-        raise HostError(
-            Code.REFUSED, f"{name}: {action} would break the snapshot {quoted(snapshots)}; delete that first"
-        )
 
 
 def _check_name(hypervisor: Hypervisor, name: str) -> None:
@@ -101,11 +95,10 @@ def check_new(intent: Intent, hypervisor: Hypervisor, disks: Disks) -> None:
         PROPERTIES[name].check(hypervisor, value)
     if wanted.get("firmware") == "UEFI" and hypervisor.machine_capabilities.find("os/enum[value='efi']") is None:
         raise HostError(Code.INVALID, "firmware: the host has no UEFI firmware; install its package ovmf")
-    for pool in filter(None, (part.get("storagePool") for part in (wanted, *wanted.get("disks", [])))):
-        hypervisor.storage.require_pool(pool)
+    check_new_disks(intent, hypervisor, disks)
     for disk in wanted.get("disks", []):
         if "path" in disk:
-            disks.check_existing(disk["path"], intent.get("replaces"))
+            disks.check_existing(disk, intent.get("replaces"))
     if wanted.get("powerState", "STOPPED") != "STOPPED":
         _check_networks(hypervisor, wanted.get("nics", []))
         _check_memory(hypervisor, wanted.get("memory", 0))
@@ -118,28 +111,23 @@ def check_plan(
     for change in plan.changes(Kind.RESTORE):
         snapshots.check_revert(change.after)
     for change in plan.changes(Kind.RENAME):
-        _refuse_if_held("name", "a rename", snapshots.holding())
+        refuse_if_held("name", "a rename", snapshots.holding())
         if look_up(hypervisor.connection.lookupByName, change.after):
             raise HostError(Code.REFUSED, f'name: the host already has a guest named "{change.after}"')
     for change in plan.changes(*REBUILD_KINDS):
-        _refuse_if_held(change.property, "a rebuild", snapshots.holding())
+        refuse_if_held(change.property, "a rebuild", snapshots.holding())
         if ROOT_DISK not in slots:
             raise HostError(Code.REFUSED, f"{change.property}: it has no root disk to rebuild; replace it")
     if plan.changes(Kind.ROOT_COPY) and not plan.changes(*REBUILD_KINDS):
-        _refuse_if_held("rootDiskMode", "copying its image in", snapshots.holding())
+        refuse_if_held("rootDiskMode", "copying its image in", snapshots.holding())
         if slots[ROOT_DISK].overlays:
             raise HostError(Code.REFUSED, "rootDiskMode: its root disk has an external snapshot; commit that first")
     for change in plan.changes(Kind.DISK_DETACH, Kind.DISK_DELETE):
-        _refuse_if_held(change.property, f'removing disk "{change.disk}"', snapshots.holding(slots[change.disk].path))
+        refuse_if_held(change.property, f'removing disk "{change.disk}"', snapshots.holding(slots[change.disk].path))
     for change in plan.changes(Kind.DISK_ADD):
         if "path" in change.after:
-            disks.check_existing(change.after["path"])
-        else:
-            hypervisor.storage.require_pool(change.after.get("storagePool") or disks.home_pool(domain.live()))
-    for change in plan.changes(Kind.DISK_GROW):
-        slot = slots[change.disk]
-        if slot.disk.element.get("type") == "block" or not slot.path.startswith("/"):
-            raise HostError(Code.REFUSED, f"{change.property}: {slot.path} is no file; grow it by hand, then refresh")
+            disks.check_existing(change.after)
+    check_planned_disks(plan, intent, domain, hypervisor, disks)
     for change in plan.changes(Kind.METADATA):
         _check_metadata(change.after, intent)
     if "instance" in record["origin"]:

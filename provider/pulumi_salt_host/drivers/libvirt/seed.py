@@ -6,7 +6,6 @@ from contextlib import suppress
 from pulumi_salt_host.drivers.libvirt import template
 from pulumi_salt_host.drivers.libvirt.definition import Definition
 from pulumi_salt_host.drivers.libvirt.domain import Domain
-from pulumi_salt_host.drivers.libvirt.markup import drop
 from pulumi_salt_host.drivers.libvirt.storage import Storage
 from pulumi_salt_host.drivers.libvirt.view import nics_of
 from pulumi_salt_host.guests.cloudinit.seed import seed_image
@@ -47,8 +46,6 @@ def _insert(path: str, config: Definition, storage: Storage) -> None:
     moved = [drive for drive in drives if os.path.basename(storage.path_of(drive)) == os.path.basename(path)]
     empty = [drive for drive in drives if drive.bus == "scsi" and drive.element.find("source[@protocol]") is None]
     for drive in moved + [drive for drive in empty if not drive.has_local_source]:
-        template.set_source(drive.element, path, "raw")
-        drop(drive.element, "source")
-        drive.element.append(template.seed_source(path))
+        template.set_source(drive.element, "file", template.seed_source(path), "raw")
         return
     template.add_seed_drive(config, path)

@@ -21,19 +21,26 @@ def free_target(prefix: str, taken: Collection[str]) -> str:
     return next(prefix + name for name in names if prefix + name not in taken)
 
 
-def set_source(disk: Element, path: str, disk_format: str, is_block: bool = False) -> None:
+def set_source(disk: Element, kind: str, source: Element, disk_format: str) -> None:
     drop(disk, "source", "backingStore", "auth", "encryption")
-    disk.set("type", "block" if is_block else "file")
-    disk.append(element("source", dev=path) if is_block else element("source", file=path))
+    disk.set("type", kind)
+    disk.append(source)
     if disk.find("driver") is None:
         disk.append(element("driver", name="qemu", discard="unmap"))
     disk.findall("driver")[0].set("type", disk_format)
 
 
-def disk_device(path: str, serial: str, target: str, disk_format: str, is_block: bool) -> Element:
-    disk = element("disk", element("target", dev=target, bus="virtio"), element("serial", serial), device="disk")
-    set_source(disk, path, disk_format, is_block)
-    return disk
+def set_access(disk: Element, source: Element) -> None:
+    """Takes the servers and the user from another source of the same disk, and leaves the rest of its own."""
+    drop(disk, "auth")
+    for own in disk.findall("source"):
+        drop(own, "host", "auth")
+        own.extend(source)
+
+
+def disk_device(serial: str, target: str) -> Element:
+    """Without its source."""
+    return element("disk", element("target", dev=target, bus="virtio"), element("serial", serial), device="disk")
 
 
 def seed_source(path: str) -> Element:

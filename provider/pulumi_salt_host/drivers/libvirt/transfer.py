@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import stat
 import urllib.parse
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -14,11 +15,11 @@ from pulumi_salt_host.drivers.libvirt import template
 from pulumi_salt_host.drivers.libvirt.bindings import libvirt
 from pulumi_salt_host.drivers.libvirt.definition import Definition, Disk
 from pulumi_salt_host.drivers.libvirt.domain import Domain
-from pulumi_salt_host.drivers.libvirt.markup import child, render
-from pulumi_salt_host.drivers.libvirt.storage import STREAM_BYTES, Storage
+from pulumi_salt_host.drivers.libvirt.markup import child, element, parse, render
+from pulumi_salt_host.drivers.libvirt.pools.files import STREAM_BYTES
+from pulumi_salt_host.drivers.libvirt.storage import Storage
 from pulumi_salt_host.drivers.libvirt.volumes import Volumes
 from pulumi_salt_host.protocol.errors import Code, HostError
-from pulumi_salt_host.storage.formats import backing_file
 
 _LIVE = (
     libvirt.VIR_MIGRATE_LIVE
@@ -33,6 +34,11 @@ _PORTABLE = libvirt.VIR_DOMAIN_XML_MIGRATABLE | libvirt.VIR_DOMAIN_XML_SECURE
 
 def _stretches(descriptor: int, length: int) -> Iterator[bytes | int]:
     """A file's data, and the length of each hole."""
+    if stat.S_ISBLK(os.fstat(descriptor).st_mode):
+        for offset in range(0, length, STREAM_BYTES):
+            chunk = os.pread(descriptor, STREAM_BYTES, offset)
+            yield len(chunk) if chunk == bytes(len(chunk)) else chunk
+        return
     place = 0
     while place < length:
         try:
@@ -71,6 +77,8 @@ class Transfer:
         self._volumes = volumes
         self._route = route
         self._paths: dict[str, str] = route["paths"]
+        self._sources: dict[str, dict[str, str]] = route.get("sources", {})
+        """Of the disks that are in LVM or Ceph on either host."""
         self._task = task
 
     def send_running(self) -> None:
@@ -137,8 +145,13 @@ class Transfer:
     def _as_there(self, xml: str) -> str:
         definition = Definition(xml)
         for drive in definition.drives:
-            if path := self._paths.get(self._storage.path_of(drive)):
-                template.set_source(drive.element, path, drive.format)
+            old = self._storage.path_of(drive)
+            if (there := self._sources.get(old)) and old not in self._paths:
+                template.set_access(drive.element, parse(there["source"]))
+            elif there:
+                template.set_source(drive.element, there["type"], parse(there["source"]), there["format"])
+            elif old in self._paths:
+                template.set_source(drive.element, "file", element("source", file=self._paths[old]), drive.format)
         if path := self._paths.get(self._domain.nvram() or ""):
             child(child(definition.root, "os"), "nvram").text = path
         return render(definition.root)
@@ -146,22 +159,29 @@ class Transfer:
     def _send_disk(self, there: libvirt.virConnect, disk: Disk, guest_name: str) -> None:
         path = self._storage.path_of(disk)
         self._task.report(f"copying {os.path.basename(path)}")
-        if disk.format != "qcow2" or not backing_file(self._storage.head(path)):
+        wanted = self._sources.get(path, {}).get("format", disk.format)
+        if path.startswith("/") and wanted == disk.format and self._storage.chain(disk) == [path]:
             self._upload(there, path, self._paths[path])
             return
-        pool = self._storage.pool_of(path) or next(iter(self._storage.folders))
+        pool = self._volumes.files_pool(self._storage.pool_of(path))
         whole = self._volumes.enter({"role": "export", "provisional": True}, guest_name, pool)
         try:
-            self._storage.copy(path, disk.format, whole["path"])
+            if wanted == "qcow2":
+                self._storage.copy(path, disk.format, whole["path"])
+            else:
+                size = self._storage.at(path).capacity(path, disk.format) or 0
+                self._storage.at(whole["path"]).make(whole["path"], "raw", size)
+                self._storage.pour(path, disk.format, whole["path"], "raw", self._task)
             self._upload(there, whole["path"], self._paths[path])
         finally:
             self._volumes.delete([whole])
 
     def _upload(self, there: libvirt.virConnect, path: str, target: str) -> None:
-        volume, stream, length = there.storageVolLookupByPath(target), there.newStream(), os.path.getsize(path)
+        volume, stream = there.storageVolLookupByPath(target), there.newStream()
         volume.upload(stream, 0, 0, libvirt.VIR_STORAGE_VOL_UPLOAD_SPARSE_STREAM)
         try:
             with open(path, "rb") as file:
+                length = file.seek(0, os.SEEK_END)
                 for stretch in _stretches(file.fileno(), length):
                     self._task.checkpoint()
                     if isinstance(stretch, int):

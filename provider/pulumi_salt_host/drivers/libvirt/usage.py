@@ -36,6 +36,10 @@ _scanning = threading.Lock()
 _last_scans: dict[str, tuple[float, Users]] = {}
 
 
+def resolved(path: str) -> str:
+    return os.path.realpath(path) if path.startswith("/") else path
+
+
 class Usage:
     """As it is when first asked."""
 
@@ -46,7 +50,7 @@ class Usage:
         self._storage = storage
 
     def user_of(self, path: str, other_than: str | None = None) -> str | None:
-        for user in self.by_file.get(os.path.realpath(path), []):
+        for user in self.by_file.get(resolved(path), []):
             is_there = user.overlay is None or self._storage.exists(user.overlay)
             if is_there and not (other_than and user.guest_id == other_than):
                 return user.description
@@ -71,7 +75,7 @@ class Usage:
                 if (path := unread.pop()) not in reached:
                     reached.add(path)
                     unread += self._named_by(path, named)
-            for path in {os.path.realpath(path) for path in reached}:
+            for path in set(map(resolved, reached)):
                 users.setdefault(path, []).append(user)
         return users
 
@@ -100,8 +104,10 @@ class Usage:
             if "/" in text:
                 yield from paths_in(text)
         for child in element:
-            if child.tag == "source" and "volume" in child.attrib:
+            if child.tag == "source" and child.attrib.keys() & {"volume", "protocol"}:
                 yield self._storage.path_of(Disk(element))
+                if pool := self._storage.active.get(child.get("pool", "")):
+                    yield f"{pool.folder}/{child.get('volume')}"
             if child.tag not in _NOTES:
                 yield from self._paths_in(child)
 
@@ -125,6 +131,6 @@ class Usage:
             named[path] = set()
             # It may be gone by now. Reading a terminal or a pipe would never end.
             with suppress(OSError):
-                if self._storage.may_be_a_disk(path):
+                if self._storage.may_name_others(path):
                     named[path] = set(map(os.path.normpath, files_named_by(path, self._storage.head(path))))
         return named[path]

@@ -27,9 +27,11 @@ def disk_size(domain: Domain, slot: Slot, storage: Storage) -> int | None:
     try:
         if domain.is_active():
             return in_mib(domain.ask("qemu", lambda handle: handle.blockInfo(slot.disk.target))[0])
+        if storage.block_pool(slot.top) and slot.disk.format == "raw" and not storage.is_namesake(slot.disk):
+            return storage.size_of(slot.top, "raw")
         return in_mib(domain.handle.blockInfo(slot.disk.target)[0])
     except Unanswered:
-        return storage.size_in_file(slot.top, slot.disk.format)
+        return storage.size_of(slot.top, slot.disk.format)
     except libvirt.libvirtError:
         if domain.is_active():
             raise
@@ -43,8 +45,8 @@ def disk_size(domain: Domain, slot: Slot, storage: Storage) -> int | None:
 def _disks(domain: Domain, slots: dict[str, Slot], storage: Storage) -> GuestProperties:
     found: GuestProperties = {"disks": []} if EPHEMERAL_DISK in slots else {"disks": [], "ephemeralDiskSize": 0}
     for name, slot in slots.items():
-        size, pool = disk_size(domain, slot, storage), storage.pool_of(slot.path)
-        pool = pool or storage.inactive_folders.get(os.path.dirname(slot.path))
+        size = disk_size(domain, slot, storage)
+        pool = None if storage.is_namesake(slot.disk) else storage.told_pool(slot.path)
         if name == ROOT_DISK:
             values = {"rootDiskSize": size, "storagePool": pool}
         elif name == EPHEMERAL_DISK:

@@ -1,16 +1,18 @@
 """A machine's own volumes in libvirt's pools."""
 
-import os
 from collections.abc import Callable, Collection
 
 from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.libvirt.hypervisor import Hypervisor
 from pulumi_salt_host.drivers.libvirt.layout import Slot
+from pulumi_salt_host.drivers.libvirt.pools.base import format_by_name
 from pulumi_salt_host.guests.records import Record, Records, Volume
 from pulumi_salt_host.guests.volumes import OwnVolumes, check_root_size, disk_name, new_origin
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import Intent
 from pulumi_salt_host.protocol.properties import GuestProperties
+
+_FILES = {"seed": "iso", "export": "qcow2"}
 
 
 class Volumes(OwnVolumes):
@@ -20,9 +22,16 @@ class Volumes(OwnVolumes):
         self._storage = hypervisor.storage
         self._task = task
 
+    def files_pool(self, pool: str | None) -> str:
+        return self._storage.files_pool(pool, self._hypervisor.default_pool)
+
     def enter(self, volume: Volume, guest_name: str, pool: str) -> Volume:
-        extension = "iso" if volume["role"] == "seed" else "qcow2"
-        volume["path"] = self._storage.new_path(pool, f"{guest_name}-{disk_name(volume)}", extension)
+        """What must be a file goes to the pool for such, unless this one takes files."""
+        stem = f"{guest_name}-{disk_name(volume)}"
+        if extension := _FILES.get(volume["role"]):
+            volume["path"] = self._storage.new_path(self.files_pool(pool), stem, extension)
+        else:
+            volume["path"] = self._storage.new_disk_path(pool, stem)
         self._note_mount(volume)
         self._record["volumes"].append(volume)
         self.save()
@@ -30,7 +39,7 @@ class Volumes(OwnVolumes):
 
     def make_blank(self, volume: Volume, guest_name: str, pool: str, size: int) -> Volume:
         self.enter(volume, guest_name, pool)
-        self._storage.make(volume["path"], "raw" if volume["role"] == "seed" else "qcow2", size)
+        self._storage.make(volume["path"], format_by_name(volume["path"]) or "raw", size, task=self._task)
         return volume
 
     def stage_root(self, intent: Intent, before: GuestProperties, pool: str) -> Volume:
@@ -38,19 +47,21 @@ class Volumes(OwnVolumes):
         wanted, images = intent["wanted"], self._hypervisor.images
         guest: GuestProperties = {**before, **wanted}
         volume = self.enter({"role": "root", "provisional": True}, guest["name"], pool)
+        disk_format, cache = self._storage.pool(pool).disk_format, self.files_pool(pool)
         checksum, image = wanted.get("imageChecksum"), None
         if not checksum and guest["image"] == before.get("image") and "imageChecksum" in before:
             # The same image as before, even if its source has changed or gone.
-            image = images.claim(before["imageChecksum"], pool, volume["path"])
-        image = image or images.obtain(guest["image"], wanted, pool, volume["path"], self._task)
+            image = images.claim(before["imageChecksum"], cache, volume["path"])
+        image = image or images.obtain(guest["image"], wanted, cache, volume["path"], self._task)
         check_root_size(intent, image["size"])
         size = max(image["size"], before.get("rootDiskSize", 0), wanted.get("rootDiskSize", 0))
-        is_full = wanted.get("rootDiskMode") == "FULL"
+        is_full = wanted.get("rootDiskMode") == "FULL" or cache != pool
         with images.held(image):
-            self._storage.make(volume["path"], "qcow2", size, None if is_full else (image["path"], image["diskFormat"]))
+            backing = None if is_full else (image["path"], image["diskFormat"])
+            self._storage.make(volume["path"], disk_format, size, backing, self._task)
             if is_full:
                 self._task.report("copying the image")
-                self._storage.fill(volume["path"], image["path"], image["diskFormat"], size)
+                self._storage.fill(volume["path"], image["path"], image["diskFormat"], size, self._task)
         volume["origin"] = new_origin(guest, image["digest"])
         self.save()
         return volume
@@ -63,7 +74,7 @@ class Volumes(OwnVolumes):
                 if slot.overlays:
                     slot.volume["overlays"] = slot.overlays
         for volume in self._record["volumes"]:
-            if self._storage.exists(volume["path"]):
+            if not self._storage.block_pool(volume["path"]) and self._storage.exists(volume["path"]):
                 self._note_mount(volume)
 
     def ask_peers(self, volumes: Collection[Volume]) -> None:
@@ -90,11 +101,11 @@ class Volumes(OwnVolumes):
         for volume in volumes:
             self.require_reach(volume)
             for path in (*self._overlays_of(volume), volume["path"]):
-                if user := user_of(path):
+                if user := user_of(path) or self._storage.holder_of(path, self._task):
                     self._task.notes.append(f"{path} is kept, since {user} uses it")
                     continue
                 self._storage.delete(path)
-                if not path.startswith("/") or self._storage.exists(path):
+                if not self._storage.block_pool(path) and (not path.startswith("/") or self._storage.exists(path)):
                     self._task.notes.append(f"{path} is kept, since it is in no storage pool and is no file")
             if volume["role"] == "root":
                 self.release_image(volume["path"], user_of)
@@ -116,5 +127,5 @@ class Volumes(OwnVolumes):
         return [path for path in volume.get("overlays", []) if volume["path"] in self._storage.chain_of(path)]
 
     def _note_mount(self, volume: Volume) -> None:
-        if mount := self._storage.mounts.identity(os.path.dirname(volume["path"])):
+        if mount := self._storage.mount_of(volume["path"]):
             volume["mount"] = mount

@@ -165,7 +165,7 @@ export const StoragePoolType = {
 } as const;
 
 /**
- * What holds a pool's disks.
+ * What holds a pool's disks: a folder, an NFS export, an LVM volume group or a Ceph pool.
  */
 export type StoragePoolType = (typeof StoragePoolType)[keyof typeof StoragePoolType];
 

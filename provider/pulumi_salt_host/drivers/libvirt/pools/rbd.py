@@ -1,0 +1,142 @@
+"""A Ceph pool of RBD images, each with the path rbd:POOL/IMAGE.
+
+Ceph itself is asked, and not libvirt's list of volumes, which lacks what other hosts have made since its last refresh.
+"""
+
+import copy
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import Any
+from xml.etree.ElementTree import Element
+
+from pulumi_salt_host.core.task import Task
+from pulumi_salt_host.drivers.libvirt.bindings import libvirt
+from pulumi_salt_host.drivers.libvirt.markup import attribute, element
+from pulumi_salt_host.drivers.libvirt.pools.base import BlockPool, volume_xml
+from pulumi_salt_host.drivers.libvirt.pools.ceph import Cluster, has_client, monitors_in
+from pulumi_salt_host.protocol.errors import Code, HostError
+
+SCHEME = "rbd:"
+
+
+def _spec(path: str) -> str:
+    return path.removeprefix(SCHEME)
+
+
+class RbdPool(BlockPool):
+    is_shared = True
+
+    def __init__(self, name: str, source: Element, handle: Any, connection: libvirt.virConnect) -> None:
+        super().__init__(name, SCHEME + source.findtext("name", ""), handle)
+        self._source = source
+        self._connection = connection
+
+    @cached_property
+    def cluster(self) -> Cluster:
+        return Cluster.of(self._source, self._connection)
+
+    def is_cluster_of(self, source: Element) -> bool:
+        """Another cluster may have a pool of the same name."""
+        ours, its = ({m.removesuffix(":6789") for m in monitors_in(each)} for each in (self._source, source))
+        return bool(ours & its)
+
+    def _safe(self, stem: str) -> str:
+        # Ceph limits an image's name to 96 characters.
+        return super()._safe(stem)[-80:]
+
+    def require(self) -> None:
+        _ = self._is_reachable
+
+    @cached_property
+    def _is_reachable(self) -> bool:
+        self._images()
+        return True
+
+    def free(self) -> int:
+        return self.cluster.room().get(_spec(self.folder).partition("/")[0], (0, 0))[1]
+
+    def exists(self, path: str) -> bool:
+        return os.path.basename(path) in self._images()
+
+    def identity(self, path: str) -> str | None:
+        return str(info["block_name_prefix"]) if has_client() and (info := self._info(path)) else None
+
+    def capacity(self, path: str, disk_format: str) -> int | None:
+        # A host may have such disks from before it had a pool of ours.
+        return int(info["size"]) if has_client() and (info := self._info(path)) else None
+
+    def allocation(self, path: str) -> int:
+        return sum(image["used_size"] for image in self.cluster.ask("rbd", "du", _spec(path))["images"])
+
+    def stamp(self, path: str) -> int:
+        return zlib.crc32(str((self._info(path) or {}).get("modify_timestamp")).encode())
+
+    def make(self, path: str, disk_format: str, size: int, task: Task | None = None) -> None:
+        self.handle.createXML(volume_xml(path, "raw", size))
+
+    def grow(self, path: str, disk_format: str, size: int, task: Task | None = None) -> None:
+        if size > (self.capacity(path, disk_format) or 0):
+            self.cluster.run("rbd", "resize", "--no-progress", "--size", f"{size}B", _spec(path))
+
+    def delete(self, path: str) -> None:
+        if self.exists(path):
+            # One whose deletion was cut short cannot be opened.
+            with suppress(HostError):
+                self.delete_snapshots(path)
+            # Ceph refuses while it is open anywhere, or has a snapshot.
+            self.cluster.run("rbd", "remove", "--no-progress", _spec(path))
+        with suppress(libvirt.libvirtError):
+            self.handle.storageVolLookupByName(os.path.basename(path)).delete()
+
+    def opener(self, path: str) -> str | None:
+        watchers = self._about(path, "status") or {"watchers": []}
+        return next((f"the Ceph client at {each['address'].rpartition(':')[0]}" for each in watchers["watchers"]), None)
+
+    def source(self, path: str) -> tuple[str, Element]:
+        source = element("source", *map(copy.copy, self._source.findall("host")), protocol="rbd", name=_spec(path))
+        if (secret := self._source.find("auth/secret")) is not None:
+            given = element("secret", **{**secret.attrib, "type": "ceph"})
+            source.append(element("auth", given, username=attribute(self._source, "auth", "username")))
+        return "network", source
+
+    @contextmanager
+    def opened(self, path: str) -> Iterator[str]:
+        def escaped(text: str) -> str:
+            return "".join(f"\\{letter}" if letter in "\\:@" else letter for letter in text)
+
+        with self.cluster.configuration() as configuration:
+            user = f":id={escaped(self.cluster.username)}" if self.cluster.username else ""
+            yield f"{SCHEME}{escaped(_spec(path))}:conf={configuration}{user}"
+
+    def snapshots(self, path: str) -> list[str]:
+        return [snapshot["name"] for snapshot in self._about(path, "snap", "list") or []]
+
+    def take_snapshot(self, path: str, name: str) -> None:
+        self.cluster.run("rbd", "snap", "create", f"{_spec(path)}@{name}")
+
+    def revert(self, path: str, name: str) -> None:
+        self.cluster.run("rbd", "snap", "rollback", "--no-progress", f"{_spec(path)}@{name}")
+
+    def delete_snapshot(self, path: str, name: str) -> None:
+        self.cluster.run("rbd", "snap", "remove", "--no-progress", f"{_spec(path)}@{name}")
+
+    def _images(self) -> list[str]:
+        try:
+            return list(self.cluster.ask("rbd", "list", _spec(self.folder)))
+        except HostError as error:
+            raise HostError(Code.FAILED, f'the pool "{self.name}" cannot be read: {error.message}') from None
+
+    def _info(self, path: str) -> Any:
+        return self._about(path, "info")
+
+    def _about(self, path: str, *command: str) -> Any:
+        """None if Ceph says that there is no such image."""
+        try:
+            return self.cluster.ask("rbd", *command, _spec(path))
+        except HostError:
+            if self.exists(path):
+                raise
+            return None
