@@ -36,7 +36,7 @@ from pulumi_salt_host.plan.differences import assumed_properties
 from pulumi_salt_host.plan.planner import Plan
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import GuestView, Intent
-from pulumi_salt_host.protocol.properties import GuestProperties, PowerState
+from pulumi_salt_host.protocol.properties import ContainerMount, GuestProperties, PowerState
 from pulumi_salt_host.protocol.words import quoted
 from pulumi_salt_host.storage.formats import MIB
 
@@ -80,7 +80,7 @@ class LxcGuest:
         self._check_store(wanted, "rootDiskSize" in wanted and "rootDiskSize" not in intent.get("filled", []))
         if (ids := self._ids_for(wanted)).ranges and (reason := self._host.closed_to_unprivileged()):
             raise HostError(Code.INVALID, f"unprivileged: {reason} on the host")
-        self._check_settings(wanted, self._host.path / wanted["name"], ids)
+        self._check_settings(wanted, self._host.path / wanted["name"], ids, [])
 
     def define(self, intent: Intent) -> None:
         wanted, record, ids = intent["wanted"], self.record, self._ids_for(intent["wanted"])
@@ -113,7 +113,8 @@ class LxcGuest:
         container, wanted = self._container, cast(dict[str, Any], intent["wanted"])
         changed = {step.change.property for step in plan.steps if step.change.kind is not Kind.RECORD}
         new = cast(GuestProperties, {name: wanted[name] for name in changed & wanted.keys()})
-        self._check_settings(new, container.folder, IdMap.of(container.config()))
+        config = container.config()
+        self._check_settings(new, container.folder, IdMap.of(config), mounts.mounts_of(config))
         if changed & {"memory", "lxcConfig"} and "memory" in wanted:
             limits.check_swap(wanted.get("lxcConfig", container.config().raw), wanted["memory"])
         if "memory" in changed and not plan.stops and container.power_state() != "STOPPED":
@@ -289,8 +290,8 @@ class LxcGuest:
         elif is_sized and store != "LOOP":
             raise HostError(Code.INVALID, f"rootDiskSize: {SIZED_STORES}; set one of them, or remove it")
 
-    def _check_settings(self, wanted: GuestProperties, folder: Path, ids: IdMap) -> None:
-        mounts.check(wanted.get("mounts", []), folder, ids)
+    def _check_settings(self, wanted: GuestProperties, folder: Path, ids: IdMap, mounted: list[ContainerMount]) -> None:
+        mounts.check(wanted.get("mounts", []), folder, ids, mounted)
         if "cpuset" in wanted:
             limits.check_cpuset(wanted["cpuset"])
         if wanted.get("lxcConfig"):

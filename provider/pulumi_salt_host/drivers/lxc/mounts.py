@@ -82,9 +82,12 @@ def _check_mapped(mounts: list[ContainerMount]) -> None:
             )
 
 
-def check(mounts: list[ContainerMount], folder: Path, ids: IdMap) -> None:
-    for source in (Path(mount["source"]) for mount in mounts):
-        volume = VolumeFolder.holding(source)
+def check(mounts: list[ContainerMount], folder: Path, ids: IdMap, before: list[ContainerMount]) -> None:
+    for mount in mounts:
+        volume = VolumeFolder.holding(source := Path(mount["source"]))
+        # Or it would get past the rule that one container holds it.
+        if volume and "volume" not in mount and all(old["source"] != mount["source"] for old in before):
+            raise HostError(Code.INVALID, f"mounts: {source} belongs to a Volume; give that one's id as volume")
         if not (volume.file if volume and not volume.data.exists() else source).exists():
             raise HostError(Code.INVALID, f"mounts: the host has no {source}; make it first")
         if source.resolve().is_relative_to(folder.resolve()):
@@ -93,9 +96,13 @@ def check(mounts: list[ContainerMount], folder: Path, ids: IdMap) -> None:
         _check_mapped(mounts)
 
 
+def _key(mount: ContainerMount) -> tuple[str, str, bool]:
+    return mount["source"], mount["target"], mount.get("readOnly", False)
+
+
 def replace(config: Config, mounts: list[ContainerMount]) -> None:
     """It makes each volume ready, since the host may start the container without us."""
-    lines = {str(sorted(mount.items())): line for line in config.loaded if (mount := mount_of(*split(line)))}
+    lines = {_key(mount): line for line in config.loaded if (mount := mount_of(*split(line)))}
     ids = IdMap.of(config)
     config.drop(is_for_a_mount)
     for volume in _volumes(mounts):
@@ -108,4 +115,4 @@ def replace(config: Config, mounts: list[ContainerMount]) -> None:
         options += ["ro"] * is_read_only + ["x-pulumi"] * bool(_SYSTEM.fullmatch(source))
         options += ["idmap=container"] * bool(ids.ranges and VolumeFolder.holding(source))
         entry = f"{KEY} = {_escape(source)} {_escape(mount['target'][1:])} none {','.join(options)} 0 0"
-        config.lines.append(lines.get(str(sorted({**mount, "readOnly": is_read_only}.items())), entry))
+        config.lines.append(lines.get(_key(mount), entry))
