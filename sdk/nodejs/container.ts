@@ -194,7 +194,7 @@ export class Container extends pulumi.CustomResource {
      */
     declare public /*out*/ readonly sshHostKeys: pulumi.Output<string[] | undefined>;
     /**
-     * The storage pool or datastore for a virtual machine's root disk. By default the host's.
+     * The storage pool or datastore for a virtual machine's root disk. By default the host's. On libvirt, changing it moves the disk while the machine runs; on ESXi that needs a replacement.
      */
     declare public readonly storagePool: pulumi.Output<string | undefined>;
     /**
@@ -445,7 +445,7 @@ export interface ContainerArgs {
      */
     shutdownTimeout?: pulumi.Input<string | undefined>;
     /**
-     * The storage pool or datastore for a virtual machine's root disk. By default the host's.
+     * The storage pool or datastore for a virtual machine's root disk. By default the host's. On libvirt, changing it moves the disk while the machine runs; on ESXi that needs a replacement.
      */
     storagePool?: pulumi.Input<string | undefined>;
     /**

@@ -218,7 +218,7 @@ export class VirtualMachine extends pulumi.CustomResource {
      */
     declare public readonly sshKeys: pulumi.Output<string[] | undefined>;
     /**
-     * The storage pool or datastore for a virtual machine's root disk. By default the host's.
+     * The storage pool or datastore for a virtual machine's root disk. By default the host's. On libvirt, changing it moves the disk while the machine runs; on ESXi that needs a replacement.
      */
     declare public readonly storagePool: pulumi.Output<string | undefined>;
     /**
@@ -499,7 +499,7 @@ export interface VirtualMachineArgs {
      */
     sshKeys?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * The storage pool or datastore for a virtual machine's root disk. By default the host's.
+     * The storage pool or datastore for a virtual machine's root disk. By default the host's. On libvirt, changing it moves the disk while the machine runs; on ESXi that needs a replacement.
      */
     storagePool?: pulumi.Input<string | undefined>;
     /**

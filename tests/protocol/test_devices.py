@@ -114,7 +114,7 @@ def test_the_ephemeral_disk_goes_only_with_consent(made, local):
         ({"nics": [{"network": "defualt"}]}, 'nics: the host has no network "defualt".*nearest: "default"'),
         ({"nics": [{"bridge": "br9"}]}, 'nics: the host has no bridge "br9"'),
         ({"nics": [{"network": "default", "vlan": 5}]}, "nics: .* cannot tag VLANs"),
-        ({"storagePool": "fast"}, 'storagePool: the host has no active pool of files "fast"'),
+        ({"storagePool": "fast"}, 'storagePool: the host has no active pool "fast"'),
         ({"disks": [DATA | {"storagePool": "fast"}]}, "disks: the host has no active pool"),
     ],
 )

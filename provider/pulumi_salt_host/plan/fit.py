@@ -22,7 +22,7 @@ def _nic_problems(nic: GuestNic, host: HostDescription) -> Iterator[str]:
 
 
 def host_problems(
-    wanted: GuestProperties, host: HostDescription, pool_noun: str = "active pool of files"
+    wanted: GuestProperties, host: HostDescription, pool_noun: str = "active pool"
 ) -> Iterator[tuple[str, str]]:
     """Each property that names what the host lacks, with the reason."""
     pools = [("storagePool", wanted.get("storagePool"))]

@@ -142,7 +142,8 @@ class Guest(Model):
     """The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size."""
 
     storage_pool: Annotated[Line | None, OnChange(REPLACE, "a root disk cannot change its pool")] = None
-    """The storage pool or datastore for a virtual machine's root disk. By default the host's."""
+    """The storage pool or datastore for a virtual machine's root disk. By default the host's. On libvirt, changing
+    it moves the disk while the machine runs; on ESXi that needs a replacement."""
 
     image: Annotated[ImageSource | None, GovernedBy.IMAGE_POLICY] = None
     """What the root disk starts from: an `http://`, `https://` or `salt://` URL, a path on the host, or an

@@ -89,7 +89,7 @@ type Container struct {
 	ShutdownTimeout pulumi.StringPtrOutput `pulumi:"shutdownTimeout"`
 	// Its public SSH host keys, as its minion told them when it last joined. Salt needs `ssh` for that.
 	SshHostKeys pulumi.StringArrayOutput `pulumi:"sshHostKeys"`
-	// The storage pool or datastore for a virtual machine's root disk. By default the host's.
+	// The storage pool or datastore for a virtual machine's root disk. By default the host's. On libvirt, changing it moves the disk while the machine runs; on ESXi that needs a replacement.
 	StoragePool pulumi.StringPtrOutput `pulumi:"storagePool"`
 	// An LXC template that the host has, such as `download`.
 	Template pulumi.StringPtrOutput `pulumi:"template"`
@@ -209,7 +209,7 @@ type containerArgs struct {
 	RootDiskSize *string `pulumi:"rootDiskSize"`
 	// How long a graceful stop may take. By default `2m`.
 	ShutdownTimeout *string `pulumi:"shutdownTimeout"`
-	// The storage pool or datastore for a virtual machine's root disk. By default the host's.
+	// The storage pool or datastore for a virtual machine's root disk. By default the host's. On libvirt, changing it moves the disk while the machine runs; on ESXi that needs a replacement.
 	StoragePool *string `pulumi:"storagePool"`
 	// An LXC template that the host has, such as `download`.
 	Template *string `pulumi:"template"`
@@ -285,7 +285,7 @@ type ContainerArgs struct {
 	RootDiskSize pulumi.StringPtrInput
 	// How long a graceful stop may take. By default `2m`.
 	ShutdownTimeout pulumi.StringPtrInput
-	// The storage pool or datastore for a virtual machine's root disk. By default the host's.
+	// The storage pool or datastore for a virtual machine's root disk. By default the host's. On libvirt, changing it moves the disk while the machine runs; on ESXi that needs a replacement.
 	StoragePool pulumi.StringPtrInput
 	// An LXC template that the host has, such as `download`.
 	Template pulumi.StringPtrInput
@@ -516,7 +516,7 @@ func (o ContainerOutput) SshHostKeys() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *Container) pulumi.StringArrayOutput { return v.SshHostKeys }).(pulumi.StringArrayOutput)
 }
 
-// The storage pool or datastore for a virtual machine's root disk. By default the host's.
+// The storage pool or datastore for a virtual machine's root disk. By default the host's. On libvirt, changing it moves the disk while the machine runs; on ESXi that needs a replacement.
 func (o ContainerOutput) StoragePool() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Container) pulumi.StringPtrOutput { return v.StoragePool }).(pulumi.StringPtrOutput)
 }

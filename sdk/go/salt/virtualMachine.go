@@ -101,7 +101,7 @@ type VirtualMachine struct {
 	SshHostKeys pulumi.StringArrayOutput `pulumi:"sshHostKeys"`
 	// Public keys for the image's default user. cloud-init installs them at first boot.
 	SshKeys pulumi.StringArrayOutput `pulumi:"sshKeys"`
-	// The storage pool or datastore for a virtual machine's root disk. By default the host's.
+	// The storage pool or datastore for a virtual machine's root disk. By default the host's. On libvirt, changing it moves the disk while the machine runs; on ESXi that needs a replacement.
 	StoragePool pulumi.StringPtrOutput `pulumi:"storagePool"`
 	// User data for cloud-init, up to 1 MiB: as text, or in base64 with or without gzip.
 	UserData pulumi.StringPtrOutput `pulumi:"userData"`
@@ -231,7 +231,7 @@ type virtualMachineArgs struct {
 	ShutdownTimeout *string `pulumi:"shutdownTimeout"`
 	// Public keys for the image's default user. cloud-init installs them at first boot.
 	SshKeys []string `pulumi:"sshKeys"`
-	// The storage pool or datastore for a virtual machine's root disk. By default the host's.
+	// The storage pool or datastore for a virtual machine's root disk. By default the host's. On libvirt, changing it moves the disk while the machine runs; on ESXi that needs a replacement.
 	StoragePool *string `pulumi:"storagePool"`
 	// User data for cloud-init, up to 1 MiB: as text, or in base64 with or without gzip.
 	UserData *string `pulumi:"userData"`
@@ -317,7 +317,7 @@ type VirtualMachineArgs struct {
 	ShutdownTimeout pulumi.StringPtrInput
 	// Public keys for the image's default user. cloud-init installs them at first boot.
 	SshKeys pulumi.StringArrayInput
-	// The storage pool or datastore for a virtual machine's root disk. By default the host's.
+	// The storage pool or datastore for a virtual machine's root disk. By default the host's. On libvirt, changing it moves the disk while the machine runs; on ESXi that needs a replacement.
 	StoragePool pulumi.StringPtrInput
 	// User data for cloud-init, up to 1 MiB: as text, or in base64 with or without gzip.
 	UserData pulumi.StringPtrInput
@@ -576,7 +576,7 @@ func (o VirtualMachineOutput) SshKeys() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.StringArrayOutput { return v.SshKeys }).(pulumi.StringArrayOutput)
 }
 
-// The storage pool or datastore for a virtual machine's root disk. By default the host's.
+// The storage pool or datastore for a virtual machine's root disk. By default the host's. On libvirt, changing it moves the disk while the machine runs; on ESXi that needs a replacement.
 func (o VirtualMachineOutput) StoragePool() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.StringPtrOutput { return v.StoragePool }).(pulumi.StringPtrOutput)
 }

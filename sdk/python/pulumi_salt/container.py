@@ -91,7 +91,7 @@ class ContainerArgs:
         :param pulumi.Input[_builtins.str] restore_snapshot: Setting or changing it reverts the guest and all its disks to that snapshot. Removing it does nothing.
         :param pulumi.Input[_builtins.str] root_disk_size: The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size.
         :param pulumi.Input[_builtins.str] shutdown_timeout: How long a graceful stop may take. By default `2m`.
-        :param pulumi.Input[_builtins.str] storage_pool: The storage pool or datastore for a virtual machine's root disk. By default the host's.
+        :param pulumi.Input[_builtins.str] storage_pool: The storage pool or datastore for a virtual machine's root disk. By default the host's. On libvirt, changing it moves the disk while the machine runs; on ESXi that needs a replacement.
         :param pulumi.Input[_builtins.str] template: An LXC template that the host has, such as `download`.
         :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] template_options: The template's options, without dashes: `{"dist": "debian"}`. An empty value gives a flag.
         :param pulumi.Input[_builtins.bool] unprivileged: Whether its root user is another user on the host. By default as the host's `default.conf` has it.
@@ -535,7 +535,7 @@ class ContainerArgs:
     @pulumi.getter(name="storagePool")
     def storage_pool(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The storage pool or datastore for a virtual machine's root disk. By default the host's.
+        The storage pool or datastore for a virtual machine's root disk. By default the host's. On libvirt, changing it moves the disk while the machine runs; on ESXi that needs a replacement.
         """
         return pulumi.get(self, "storage_pool")
 
@@ -684,7 +684,7 @@ class Container(pulumi.CustomResource):
         :param pulumi.Input[_builtins.str] restore_snapshot: Setting or changing it reverts the guest and all its disks to that snapshot. Removing it does nothing.
         :param pulumi.Input[_builtins.str] root_disk_size: The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size.
         :param pulumi.Input[_builtins.str] shutdown_timeout: How long a graceful stop may take. By default `2m`.
-        :param pulumi.Input[_builtins.str] storage_pool: The storage pool or datastore for a virtual machine's root disk. By default the host's.
+        :param pulumi.Input[_builtins.str] storage_pool: The storage pool or datastore for a virtual machine's root disk. By default the host's. On libvirt, changing it moves the disk while the machine runs; on ESXi that needs a replacement.
         :param pulumi.Input[_builtins.str] template: An LXC template that the host has, such as `download`.
         :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] template_options: The template's options, without dashes: `{"dist": "debian"}`. An empty value gives a flag.
         :param pulumi.Input[_builtins.bool] unprivileged: Whether its root user is another user on the host. By default as the host's `default.conf` has it.
@@ -1168,7 +1168,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter(name="storagePool")
     def storage_pool(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The storage pool or datastore for a virtual machine's root disk. By default the host's.
+        The storage pool or datastore for a virtual machine's root disk. By default the host's. On libvirt, changing it moves the disk while the machine runs; on ESXi that needs a replacement.
         """
         return pulumi.get(self, "storage_pool")
 

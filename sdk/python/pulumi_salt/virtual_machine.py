@@ -102,7 +102,7 @@ class VirtualMachineArgs:
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] security_groups: On Nova: the names of its security groups, in any order. By default the project's `default`.
         :param pulumi.Input[_builtins.str] shutdown_timeout: How long a graceful stop may take. By default `2m`.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] ssh_keys: Public keys for the image's default user. cloud-init installs them at first boot.
-        :param pulumi.Input[_builtins.str] storage_pool: The storage pool or datastore for a virtual machine's root disk. By default the host's.
+        :param pulumi.Input[_builtins.str] storage_pool: The storage pool or datastore for a virtual machine's root disk. By default the host's. On libvirt, changing it moves the disk while the machine runs; on ESXi that needs a replacement.
         :param pulumi.Input[_builtins.str] user_data: User data for cloud-init, up to 1 MiB: as text, or in base64 with or without gzip.
         :param pulumi.Input['UserDataUpdatePolicy'] user_data_update_policy: How a change of `userData` is made. By default `REPLACE`, which must be set here or allowed by `maxImpact`.
         :param pulumi.Input[_builtins.int] vcpus: Virtual CPUs. Overrides the flavor's count.
@@ -627,7 +627,7 @@ class VirtualMachineArgs:
     @pulumi.getter(name="storagePool")
     def storage_pool(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The storage pool or datastore for a virtual machine's root disk. By default the host's.
+        The storage pool or datastore for a virtual machine's root disk. By default the host's. On libvirt, changing it moves the disk while the machine runs; on ESXi that needs a replacement.
         """
         return pulumi.get(self, "storage_pool")
 
@@ -775,7 +775,7 @@ class VirtualMachine(pulumi.CustomResource):
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] security_groups: On Nova: the names of its security groups, in any order. By default the project's `default`.
         :param pulumi.Input[_builtins.str] shutdown_timeout: How long a graceful stop may take. By default `2m`.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] ssh_keys: Public keys for the image's default user. cloud-init installs them at first boot.
-        :param pulumi.Input[_builtins.str] storage_pool: The storage pool or datastore for a virtual machine's root disk. By default the host's.
+        :param pulumi.Input[_builtins.str] storage_pool: The storage pool or datastore for a virtual machine's root disk. By default the host's. On libvirt, changing it moves the disk while the machine runs; on ESXi that needs a replacement.
         :param pulumi.Input[_builtins.str] user_data: User data for cloud-init, up to 1 MiB: as text, or in base64 with or without gzip.
         :param pulumi.Input['UserDataUpdatePolicy'] user_data_update_policy: How a change of `userData` is made. By default `REPLACE`, which must be set here or allowed by `maxImpact`.
         :param pulumi.Input[_builtins.int] vcpus: Virtual CPUs. Overrides the flavor's count.
@@ -1321,7 +1321,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="storagePool")
     def storage_pool(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The storage pool or datastore for a virtual machine's root disk. By default the host's.
+        The storage pool or datastore for a virtual machine's root disk. By default the host's. On libvirt, changing it moves the disk while the machine runs; on ESXi that needs a replacement.
         """
         return pulumi.get(self, "storage_pool")
 
