@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
-from ipaddress import IPv4Network, IPv6Network, ip_interface, ip_network
+from ipaddress import IPv4Interface, IPv4Network, IPv6Interface, IPv6Network, ip_interface, ip_network
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,11 +40,15 @@ def open_vswitch_bridges() -> list[str]:
     return subprocess.run([*_VSCTL, "list-br"], capture_output=True, text=True).stdout.split()
 
 
-def routes() -> Iterator[Route]:
+def own_addresses() -> Iterator[tuple[IPv4Interface | IPv6Interface, str]]:
+    """Each with its device."""
     for device in json.loads(run("ip", "-json", "address")):
-        for entry in device.get("addr_info", []):
-            if "local" in entry:
-                yield Route(ip_interface(f"{entry['local']}/{entry['prefixlen']}").network, device["ifname"], True)
+        for entry in (entry for entry in device.get("addr_info", []) if "local" in entry):
+            yield ip_interface(f"{entry['local']}/{entry['prefixlen']}"), device["ifname"]
+
+
+def routes() -> Iterator[Route]:
+    yield from (Route(address.network, device, True) for address, device in own_addresses())
     for family in ("-4", "-6"):
         for route in json.loads(run("ip", family, "-json", "route") or "[]"):
             # The default route is no subnet, and a black hole has no device.

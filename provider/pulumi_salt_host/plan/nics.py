@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, cast
 
 from pulumi_salt_host.plan.changes import Change, Kind
-from pulumi_salt_host.protocol.properties import GuestNic
+from pulumi_salt_host.protocol.properties import GuestDns, GuestNic
 
 ADDRESS_KEYS = ("ipv4", "ipv4Gateway", "ipv6", "ipv6Gateway")
+# No hypervisor of machines has a place for these.
+TOLD_KEYS = ("name", *ADDRESS_KEYS, "assigned")
 
 
 def _link(nic: GuestNic) -> tuple[str | None, str | None]:
@@ -15,7 +17,7 @@ def _link(nic: GuestNic) -> tuple[str | None, str | None]:
 
 
 def _agrees(live: Mapping[str, object], wanted: Mapping[str, object]) -> bool:
-    return all(live.get(key) == value for key, value in wanted.items())
+    return all(live.get(key) == value for key, value in wanted.items() if key != "assigned")
 
 
 _LIKENESSES: tuple[Callable[[GuestNic, GuestNic], bool], ...] = (
@@ -40,13 +42,38 @@ def match_nics(live: list[GuestNic], wanted: list[GuestNic]) -> list[GuestNic | 
     return matches
 
 
-def addressing(nic: Mapping[str, object]) -> dict[str, str]:
-    settings = {key: str(nic[key]) for key in ADDRESS_KEYS if key in nic}
-    return settings or {"ipv4": "dhcp"}
+def still_assigned(nic: Mapping[str, Any]) -> dict[str, Any]:
+    """In the families that are `auto`."""
+    kept = {key: value for key, value in nic.get("assigned", {}).items() if nic.get(key[:4]) == "auto" or key == "dns"}
+    return kept if kept.keys() - {"dns"} else {}
 
 
-def static_addresses(nic: Mapping[str, object]) -> list[ipaddress.IPv4Interface | ipaddress.IPv6Interface]:
-    return [ipaddress.ip_interface(str(nic[key])) for key in ("ipv4", "ipv6") if nic.get(key, "dhcp") != "dhcp"]
+def addressing(nic: Mapping[str, Any]) -> dict[str, str]:
+    """What the guest is told. `auto` stays only where no address has been assigned yet."""
+    given, assigned = {key: str(nic[key]) for key in ADDRESS_KEYS if key in nic}, still_assigned(nic)
+    given |= {key: assigned[key] for key in ADDRESS_KEYS if key in assigned and given.get(key, "auto") == "auto"}
+    return given or {"ipv4": "dhcp"}
+
+
+def static_addresses(nic: Mapping[str, Any]) -> list[ipaddress.IPv4Interface | ipaddress.IPv6Interface]:
+    """Also those that were assigned."""
+    settings = addressing(nic)
+    return [ipaddress.ip_interface(settings[key]) for key in ("ipv4", "ipv6") if "/" in settings.get(key, "")]
+
+
+def static_without_network(nic: GuestNic) -> GuestNic:
+    """One that was moved to a bridge by hand goes on with the addresses that it was assigned."""
+    if "network" in nic or "assigned" not in nic:
+        return nic
+    return cast(GuestNic, {key: value for key, value in nic.items() if key != "assigned"} | addressing(nic))
+
+
+def dns_of(nics: list[GuestNic], own: GuestDns) -> GuestDns:
+    """What the guest does not give itself comes from the networks of these NICs."""
+    assigned: list[Mapping[str, Any]] = [nic.get("assigned", {}).get("dns", {}) for nic in nics]
+    keys = dict.fromkeys(key for dns in assigned for key in dns)
+    merged = {key: list(dict.fromkeys(value for dns in assigned for value in dns.get(key, []))) for key in keys}
+    return cast(GuestDns, {**merged, **own})
 
 
 def is_off_link(gateway: str, address: str) -> bool:
@@ -62,7 +89,13 @@ def _merged(live: GuestNic, wanted: GuestNic) -> GuestNic:
         if any(key in wanted for key in group):
             for key in group:
                 merged.pop(key, None)
-    return cast(GuestNic, {**merged, **wanted})
+    # An assigned address belongs to its network.
+    if _link(cast(GuestNic, {**merged, **wanted})) != _link(live):
+        merged = {key: value for key, value in merged.items() if key != "assigned" and live.get(key[:4]) != "auto"}
+    merged |= wanted
+    assigned = still_assigned(merged)
+    merged.pop("assigned", None)
+    return cast(GuestNic, merged | ({"assigned": assigned} if assigned else {}))
 
 
 def nics_after(live: list[GuestNic], wanted: list[GuestNic]) -> list[GuestNic]:
@@ -88,16 +121,16 @@ def nic_changes(live: list[GuestNic], wanted: list[GuestNic]) -> Iterator[Change
             yield Change(Kind.NIC_RELINK, "nics", f"{label} is linked anew", before, after)
         if before and before.get("name") != after.get("name"):
             yield Change(Kind.NIC_RENAME, "nics", f'{label} is named "{after["name"]}"', before, after)
-        if addressing(before or {}) != addressing(after):
+        if addressing(before or {}) != addressing(after) or (before or {}).get("assigned") != after.get("assigned"):
             yield Change(Kind.NIC_ADDRESS, "nics", f"{label} gets other addresses", before, after)
 
 
 def only_told(nic: GuestNic) -> GuestNic:
-    """Its MAC, and what no hypervisor of machines has a place for."""
-    return cast(GuestNic, {key: value for key, value in nic.items() if key in ("mac", "name", *ADDRESS_KEYS)})
+    """With its MAC."""
+    return cast(GuestNic, {key: value for key, value in nic.items() if key in ("mac", *TOLD_KEYS)})
 
 
 def with_told(live: list[GuestNic], told: list[GuestNic]) -> list[GuestNic]:
     """What a NIC has itself comes first."""
     by_mac = {nic["mac"]: only_told(nic) for nic in told if "mac" in nic}
-    return [{**by_mac.get(nic.get("mac", ""), {}), **nic} for nic in live]
+    return [static_without_network({**by_mac.get(nic.get("mac", ""), {}), **nic}) for nic in live]

@@ -57,6 +57,19 @@ class GuestPlacement(TypedDict, total=False):
     together: str
 
 
+class GuestDns(TypedDict, total=False):
+    servers: list[str]
+    searchDomains: list[str]
+
+
+class GuestNicAssignment(TypedDict, total=False):
+    ipv4: str
+    ipv6: str
+    ipv4Gateway: str
+    ipv6Gateway: str
+    dns: GuestDns
+
+
 class GuestNic(TypedDict, total=False):
     name: str
     network: str
@@ -67,11 +80,7 @@ class GuestNic(TypedDict, total=False):
     ipv6: str
     ipv4Gateway: str
     ipv6Gateway: str
-
-
-class GuestDns(TypedDict, total=False):
-    servers: list[str]
-    searchDomains: list[str]
+    assigned: GuestNicAssignment
 
 
 class GuestMinionInstall(TypedDict, total=False):

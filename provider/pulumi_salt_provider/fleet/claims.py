@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from pulumi_salt_host.plan.declaration import Problem
@@ -13,6 +13,7 @@ from pulumi_salt_host.protocol.words import UUID
 
 # Each host has one of its own, behind NAT.
 _STOCK_LINK = re.compile(r"(default|virbr\d+|lxcbr\d+)( .*)?")
+_ADDRESS = "the address"
 
 
 class Claim(NamedTuple):
@@ -32,6 +33,10 @@ class Holder:
     """What it gets, or begins to use, in this run. A clash that is there already stops nothing."""
 
 
+def is_each_hosts_own(link: str) -> bool:
+    return bool(_STOCK_LINK.fullmatch(link))
+
+
 def _link(nic: GuestNic) -> str:
     name = nic.get("network") or nic.get("bridge", "")
     return f"{'default' if name == 'virbr0' else name} {nic.get('vlan', 0)}"
@@ -47,7 +52,7 @@ def claims_of(guest: GuestProperties, kind: str, leased: Mapping[str, list[str]]
             *(str(address.ip) for address in static_addresses(nic)),
             *(leased or {}).get(nic.get("mac", ""), []),
         ]
-        claims += [Claim("nics", "the address", address, _link(nic)) for address in addresses]
+        claims += [Claim("nics", _ADDRESS, address, _link(nic)) for address in addresses]
     return frozenset(claims)
 
 
@@ -56,7 +61,7 @@ def clashes(claim: Claim, own: Holder, others: Iterable[Holder]) -> Iterator[tup
     for other in (other for other in others if claim in own.new or claim in other.new):
         has = f"{other.description} has {claim.noun} {claim.value} too"
         if other.host != own.host:
-            if claim.property == "nics" and not _STOCK_LINK.fullmatch(claim.scope):
+            if claim.property == "nics" and not is_each_hosts_own(claim.scope):
                 yield False, ("nics", f'{has}, on "{other.host}". If the two hosts share that network, give another')
         elif claim.property == "disks" and re.fullmatch(UUID, claim.value):
             yield False, ("disks", f"{has}, which a cloud allows only for a multi-attach volume")
@@ -82,6 +87,17 @@ class Claims:
         for claim in claims:
             self._holders[claim][urn] = holder
         return found
+
+    def add_addresses(self, urn: str, nics: list[GuestNic]) -> None:
+        """Those that `auto` has given it, so that no guest that comes later in this run declares one."""
+        if urn in self._by_urn:
+            (holder, claims), added = self._by_urn[urn], claims_of({"nics": nics}, "")
+            self.enter(urn, replace(holder, new=holder.new | (added - claims)), claims | added)
+
+    def static_addresses(self, without: str) -> set[str]:
+        """Also of guests that no host has yet."""
+        claims = (claim for claim, holders in self._holders.items() if holders.keys() - {without})
+        return {claim.value for claim in claims if claim.noun == _ADDRESS}
 
     def holder(self, urn: str) -> Holder | None:
         return self._by_urn[urn][0] if urn in self._by_urn else None

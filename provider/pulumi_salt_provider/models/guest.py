@@ -35,6 +35,35 @@ ImageSource = Annotated[Line, matching(r".+", "give an image", lambda value: val
 Domain = Annotated[str, matching(r"[\w-]+(\.[\w-]+)*\.?", 'give a domain, such as "example.com"', str.strip)]
 
 
+class GuestDns(Model):
+    """Name resolution in the guest."""
+
+    servers: Annotated[list[Address] | None, Field(max_length=16)] = None
+    """Addresses of name servers."""
+
+    search_domains: Annotated[list[Domain] | None, Field(max_length=32)] = None
+    """Domains to try for short names."""
+
+
+class GuestNicAssignment(Model):
+    """What `auto` has given a NIC."""
+
+    ipv4: Ipv4Setting | None = None
+    """The address with its prefix length."""
+
+    ipv6: Ipv6Setting | None = None
+    """The address with its prefix length."""
+
+    ipv4_gateway: Ipv4Address | None = None
+    """The network's gateway, unless the network is isolated or another NIC has one."""
+
+    ipv6_gateway: Ipv6Address | None = None
+    """The network's gateway, unless the network is isolated or another NIC has one."""
+
+    dns: GuestDns | None = None
+    """The network's name servers and domain. The guest's own `dns` overrides them."""
+
+
 class GuestNic(Model):
     """A network interface."""
 
@@ -42,7 +71,7 @@ class GuestNic(Model):
     """Its identity among the guest's NICs. By default its MAC address if given, else its network or bridge."""
 
     network: Line | None = None
-    """The network, or on ESXi the port group, for a virtual machine to join. Give this or `bridge`."""
+    """The network, or on ESXi the port group, to join. Give this or `bridge`."""
 
     bridge: Line | None = None
     """The bridge on the host to join. Give this or `network`."""
@@ -54,16 +83,20 @@ class GuestNic(Model):
     """The VLAN tag; 0 for none. The network must be able to tag."""
 
     ipv4: Ipv4Setting | None = None
-    """An address with its prefix length, or `dhcp`. A NIC with neither `ipv4` nor `ipv6` uses DHCP."""
+    """An address with its prefix length, `dhcp`, or `auto` for one from the range of its `network`. A NIC with neither
+    `ipv4` nor `ipv6` uses DHCP."""
 
     ipv6: Ipv6Setting | None = None
-    """An address with its prefix length, or `dhcp`."""
+    """An address with its prefix length, `dhcp` or `auto`."""
 
     ipv4_gateway: Ipv4Address | None = None
-    """The default route, for a static `ipv4`."""
+    """The default route, for a static `ipv4`, or in place of the network's for `auto`."""
 
     ipv6_gateway: Ipv6Address | None = None
-    """The default route, for a static `ipv6`."""
+    """The default route, for a static `ipv6`, or in place of the network's for `auto`."""
+
+    assigned: GuestNicAssignment | None = None
+    """Only an output: what `auto` has given it."""
 
     @model_validator(mode="after")
     def _fits_together(self) -> "GuestNic":
@@ -75,6 +108,8 @@ class GuestNic(Model):
             ("ipv4", self.ipv4, self.ipv4_gateway),
             ("ipv6", self.ipv6, self.ipv6_gateway),
         ):
+            if address == "auto" and not self.network:
+                raise ValueError(f"an {family} that is auto comes from a network; give network, not a bridge")
             if gateway and address in (None, "dhcp"):
                 raise ValueError(f"{family}Gateway needs a static {family}; give one, or remove the gateway")
         return self
@@ -93,16 +128,6 @@ def _distinct_nics(nics: list[GuestNic]) -> list[GuestNic]:
     if len(set(macs)) < len(macs):
         raise ValueError("two NICs have the same mac; give each its own")
     return nics
-
-
-class GuestDns(Model):
-    """Name resolution in the guest."""
-
-    servers: Annotated[list[Address] | None, Field(max_length=16)] = None
-    """Addresses of name servers."""
-
-    search_domains: Annotated[list[Domain] | None, Field(max_length=32)] = None
-    """Domains to try for short names."""
 
 
 class GuestPlacement(Model):

@@ -2642,21 +2642,23 @@ func (o GuestMinionInstallPtrOutput) Version() pulumi.StringPtrOutput {
 
 // A network interface.
 type GuestNic struct {
+	// Only an output: what `auto` has given it.
+	Assigned *GuestNicAssignment `pulumi:"assigned"`
 	// The bridge on the host to join. Give this or `network`.
 	Bridge *string `pulumi:"bridge"`
-	// An address with its prefix length, or `dhcp`. A NIC with neither `ipv4` nor `ipv6` uses DHCP.
+	// An address with its prefix length, `dhcp`, or `auto` for one from the range of its `network`. A NIC with neither `ipv4` nor `ipv6` uses DHCP.
 	Ipv4 *string `pulumi:"ipv4"`
-	// The default route, for a static `ipv4`.
+	// The default route, for a static `ipv4`, or in place of the network's for `auto`.
 	Ipv4Gateway *string `pulumi:"ipv4Gateway"`
-	// An address with its prefix length, or `dhcp`.
+	// An address with its prefix length, `dhcp` or `auto`.
 	Ipv6 *string `pulumi:"ipv6"`
-	// The default route, for a static `ipv6`.
+	// The default route, for a static `ipv6`, or in place of the network's for `auto`.
 	Ipv6Gateway *string `pulumi:"ipv6Gateway"`
 	// Its MAC address. By default one is drawn.
 	Mac *string `pulumi:"mac"`
 	// Its identity among the guest's NICs. By default its MAC address if given, else its network or bridge.
 	Name *string `pulumi:"name"`
-	// The network, or on ESXi the port group, for a virtual machine to join. Give this or `bridge`.
+	// The network, or on ESXi the port group, to join. Give this or `bridge`.
 	Network *string `pulumi:"network"`
 	// The VLAN tag; 0 for none. The network must be able to tag.
 	Vlan *int `pulumi:"vlan"`
@@ -2675,21 +2677,23 @@ type GuestNicInput interface {
 
 // A network interface.
 type GuestNicArgs struct {
+	// Only an output: what `auto` has given it.
+	Assigned GuestNicAssignmentPtrInput `pulumi:"assigned"`
 	// The bridge on the host to join. Give this or `network`.
 	Bridge pulumi.StringPtrInput `pulumi:"bridge"`
-	// An address with its prefix length, or `dhcp`. A NIC with neither `ipv4` nor `ipv6` uses DHCP.
+	// An address with its prefix length, `dhcp`, or `auto` for one from the range of its `network`. A NIC with neither `ipv4` nor `ipv6` uses DHCP.
 	Ipv4 pulumi.StringPtrInput `pulumi:"ipv4"`
-	// The default route, for a static `ipv4`.
+	// The default route, for a static `ipv4`, or in place of the network's for `auto`.
 	Ipv4Gateway pulumi.StringPtrInput `pulumi:"ipv4Gateway"`
-	// An address with its prefix length, or `dhcp`.
+	// An address with its prefix length, `dhcp` or `auto`.
 	Ipv6 pulumi.StringPtrInput `pulumi:"ipv6"`
-	// The default route, for a static `ipv6`.
+	// The default route, for a static `ipv6`, or in place of the network's for `auto`.
 	Ipv6Gateway pulumi.StringPtrInput `pulumi:"ipv6Gateway"`
 	// Its MAC address. By default one is drawn.
 	Mac pulumi.StringPtrInput `pulumi:"mac"`
 	// Its identity among the guest's NICs. By default its MAC address if given, else its network or bridge.
 	Name pulumi.StringPtrInput `pulumi:"name"`
-	// The network, or on ESXi the port group, for a virtual machine to join. Give this or `bridge`.
+	// The network, or on ESXi the port group, to join. Give this or `bridge`.
 	Network pulumi.StringPtrInput `pulumi:"network"`
 	// The VLAN tag; 0 for none. The network must be able to tag.
 	Vlan pulumi.IntPtrInput `pulumi:"vlan"`
@@ -2747,27 +2751,32 @@ func (o GuestNicOutput) ToGuestNicOutputWithContext(ctx context.Context) GuestNi
 	return o
 }
 
+// Only an output: what `auto` has given it.
+func (o GuestNicOutput) Assigned() GuestNicAssignmentPtrOutput {
+	return o.ApplyT(func(v GuestNic) *GuestNicAssignment { return v.Assigned }).(GuestNicAssignmentPtrOutput)
+}
+
 // The bridge on the host to join. Give this or `network`.
 func (o GuestNicOutput) Bridge() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v GuestNic) *string { return v.Bridge }).(pulumi.StringPtrOutput)
 }
 
-// An address with its prefix length, or `dhcp`. A NIC with neither `ipv4` nor `ipv6` uses DHCP.
+// An address with its prefix length, `dhcp`, or `auto` for one from the range of its `network`. A NIC with neither `ipv4` nor `ipv6` uses DHCP.
 func (o GuestNicOutput) Ipv4() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v GuestNic) *string { return v.Ipv4 }).(pulumi.StringPtrOutput)
 }
 
-// The default route, for a static `ipv4`.
+// The default route, for a static `ipv4`, or in place of the network's for `auto`.
 func (o GuestNicOutput) Ipv4Gateway() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v GuestNic) *string { return v.Ipv4Gateway }).(pulumi.StringPtrOutput)
 }
 
-// An address with its prefix length, or `dhcp`.
+// An address with its prefix length, `dhcp` or `auto`.
 func (o GuestNicOutput) Ipv6() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v GuestNic) *string { return v.Ipv6 }).(pulumi.StringPtrOutput)
 }
 
-// The default route, for a static `ipv6`.
+// The default route, for a static `ipv6`, or in place of the network's for `auto`.
 func (o GuestNicOutput) Ipv6Gateway() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v GuestNic) *string { return v.Ipv6Gateway }).(pulumi.StringPtrOutput)
 }
@@ -2782,7 +2791,7 @@ func (o GuestNicOutput) Name() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v GuestNic) *string { return v.Name }).(pulumi.StringPtrOutput)
 }
 
-// The network, or on ESXi the port group, for a virtual machine to join. Give this or `bridge`.
+// The network, or on ESXi the port group, to join. Give this or `bridge`.
 func (o GuestNicOutput) Network() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v GuestNic) *string { return v.Network }).(pulumi.StringPtrOutput)
 }
@@ -2810,6 +2819,222 @@ func (o GuestNicArrayOutput) Index(i pulumi.IntInput) GuestNicOutput {
 	return pulumi.All(o, i).ApplyT(func(vs []interface{}) GuestNic {
 		return vs[0].([]GuestNic)[vs[1].(int)]
 	}).(GuestNicOutput)
+}
+
+// What `auto` has given a NIC.
+type GuestNicAssignment struct {
+	// The network's name servers and domain. The guest's own `dns` overrides them.
+	Dns *GuestDns `pulumi:"dns"`
+	// The address with its prefix length.
+	Ipv4 *string `pulumi:"ipv4"`
+	// The network's gateway, unless the network is isolated or another NIC has one.
+	Ipv4Gateway *string `pulumi:"ipv4Gateway"`
+	// The address with its prefix length.
+	Ipv6 *string `pulumi:"ipv6"`
+	// The network's gateway, unless the network is isolated or another NIC has one.
+	Ipv6Gateway *string `pulumi:"ipv6Gateway"`
+}
+
+// GuestNicAssignmentInput is an input type that accepts GuestNicAssignmentArgs and GuestNicAssignmentOutput values.
+// You can construct a concrete instance of `GuestNicAssignmentInput` via:
+//
+//	GuestNicAssignmentArgs{...}
+type GuestNicAssignmentInput interface {
+	pulumi.Input
+
+	ToGuestNicAssignmentOutput() GuestNicAssignmentOutput
+	ToGuestNicAssignmentOutputWithContext(context.Context) GuestNicAssignmentOutput
+}
+
+// What `auto` has given a NIC.
+type GuestNicAssignmentArgs struct {
+	// The network's name servers and domain. The guest's own `dns` overrides them.
+	Dns GuestDnsPtrInput `pulumi:"dns"`
+	// The address with its prefix length.
+	Ipv4 pulumi.StringPtrInput `pulumi:"ipv4"`
+	// The network's gateway, unless the network is isolated or another NIC has one.
+	Ipv4Gateway pulumi.StringPtrInput `pulumi:"ipv4Gateway"`
+	// The address with its prefix length.
+	Ipv6 pulumi.StringPtrInput `pulumi:"ipv6"`
+	// The network's gateway, unless the network is isolated or another NIC has one.
+	Ipv6Gateway pulumi.StringPtrInput `pulumi:"ipv6Gateway"`
+}
+
+func (GuestNicAssignmentArgs) ElementType() reflect.Type {
+	return reflect.TypeOf((*GuestNicAssignment)(nil)).Elem()
+}
+
+func (i GuestNicAssignmentArgs) ToGuestNicAssignmentOutput() GuestNicAssignmentOutput {
+	return i.ToGuestNicAssignmentOutputWithContext(context.Background())
+}
+
+func (i GuestNicAssignmentArgs) ToGuestNicAssignmentOutputWithContext(ctx context.Context) GuestNicAssignmentOutput {
+	return pulumi.ToOutputWithContext(ctx, i).(GuestNicAssignmentOutput)
+}
+
+func (i GuestNicAssignmentArgs) ToGuestNicAssignmentPtrOutput() GuestNicAssignmentPtrOutput {
+	return i.ToGuestNicAssignmentPtrOutputWithContext(context.Background())
+}
+
+func (i GuestNicAssignmentArgs) ToGuestNicAssignmentPtrOutputWithContext(ctx context.Context) GuestNicAssignmentPtrOutput {
+	return pulumi.ToOutputWithContext(ctx, i).(GuestNicAssignmentOutput).ToGuestNicAssignmentPtrOutputWithContext(ctx)
+}
+
+// GuestNicAssignmentPtrInput is an input type that accepts GuestNicAssignmentArgs, GuestNicAssignmentPtr and GuestNicAssignmentPtrOutput values.
+// You can construct a concrete instance of `GuestNicAssignmentPtrInput` via:
+//
+//	        GuestNicAssignmentArgs{...}
+//
+//	or:
+//
+//	        nil
+type GuestNicAssignmentPtrInput interface {
+	pulumi.Input
+
+	ToGuestNicAssignmentPtrOutput() GuestNicAssignmentPtrOutput
+	ToGuestNicAssignmentPtrOutputWithContext(context.Context) GuestNicAssignmentPtrOutput
+}
+
+type guestNicAssignmentPtrType GuestNicAssignmentArgs
+
+func GuestNicAssignmentPtr(v *GuestNicAssignmentArgs) GuestNicAssignmentPtrInput {
+	return (*guestNicAssignmentPtrType)(v)
+}
+
+func (*guestNicAssignmentPtrType) ElementType() reflect.Type {
+	return reflect.TypeOf((**GuestNicAssignment)(nil)).Elem()
+}
+
+func (i *guestNicAssignmentPtrType) ToGuestNicAssignmentPtrOutput() GuestNicAssignmentPtrOutput {
+	return i.ToGuestNicAssignmentPtrOutputWithContext(context.Background())
+}
+
+func (i *guestNicAssignmentPtrType) ToGuestNicAssignmentPtrOutputWithContext(ctx context.Context) GuestNicAssignmentPtrOutput {
+	return pulumi.ToOutputWithContext(ctx, i).(GuestNicAssignmentPtrOutput)
+}
+
+// What `auto` has given a NIC.
+type GuestNicAssignmentOutput struct{ *pulumi.OutputState }
+
+func (GuestNicAssignmentOutput) ElementType() reflect.Type {
+	return reflect.TypeOf((*GuestNicAssignment)(nil)).Elem()
+}
+
+func (o GuestNicAssignmentOutput) ToGuestNicAssignmentOutput() GuestNicAssignmentOutput {
+	return o
+}
+
+func (o GuestNicAssignmentOutput) ToGuestNicAssignmentOutputWithContext(ctx context.Context) GuestNicAssignmentOutput {
+	return o
+}
+
+func (o GuestNicAssignmentOutput) ToGuestNicAssignmentPtrOutput() GuestNicAssignmentPtrOutput {
+	return o.ToGuestNicAssignmentPtrOutputWithContext(context.Background())
+}
+
+func (o GuestNicAssignmentOutput) ToGuestNicAssignmentPtrOutputWithContext(ctx context.Context) GuestNicAssignmentPtrOutput {
+	return o.ApplyTWithContext(ctx, func(_ context.Context, v GuestNicAssignment) *GuestNicAssignment {
+		return &v
+	}).(GuestNicAssignmentPtrOutput)
+}
+
+// The network's name servers and domain. The guest's own `dns` overrides them.
+func (o GuestNicAssignmentOutput) Dns() GuestDnsPtrOutput {
+	return o.ApplyT(func(v GuestNicAssignment) *GuestDns { return v.Dns }).(GuestDnsPtrOutput)
+}
+
+// The address with its prefix length.
+func (o GuestNicAssignmentOutput) Ipv4() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v GuestNicAssignment) *string { return v.Ipv4 }).(pulumi.StringPtrOutput)
+}
+
+// The network's gateway, unless the network is isolated or another NIC has one.
+func (o GuestNicAssignmentOutput) Ipv4Gateway() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v GuestNicAssignment) *string { return v.Ipv4Gateway }).(pulumi.StringPtrOutput)
+}
+
+// The address with its prefix length.
+func (o GuestNicAssignmentOutput) Ipv6() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v GuestNicAssignment) *string { return v.Ipv6 }).(pulumi.StringPtrOutput)
+}
+
+// The network's gateway, unless the network is isolated or another NIC has one.
+func (o GuestNicAssignmentOutput) Ipv6Gateway() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v GuestNicAssignment) *string { return v.Ipv6Gateway }).(pulumi.StringPtrOutput)
+}
+
+type GuestNicAssignmentPtrOutput struct{ *pulumi.OutputState }
+
+func (GuestNicAssignmentPtrOutput) ElementType() reflect.Type {
+	return reflect.TypeOf((**GuestNicAssignment)(nil)).Elem()
+}
+
+func (o GuestNicAssignmentPtrOutput) ToGuestNicAssignmentPtrOutput() GuestNicAssignmentPtrOutput {
+	return o
+}
+
+func (o GuestNicAssignmentPtrOutput) ToGuestNicAssignmentPtrOutputWithContext(ctx context.Context) GuestNicAssignmentPtrOutput {
+	return o
+}
+
+func (o GuestNicAssignmentPtrOutput) Elem() GuestNicAssignmentOutput {
+	return o.ApplyT(func(v *GuestNicAssignment) GuestNicAssignment {
+		if v != nil {
+			return *v
+		}
+		var ret GuestNicAssignment
+		return ret
+	}).(GuestNicAssignmentOutput)
+}
+
+// The network's name servers and domain. The guest's own `dns` overrides them.
+func (o GuestNicAssignmentPtrOutput) Dns() GuestDnsPtrOutput {
+	return o.ApplyT(func(v *GuestNicAssignment) *GuestDns {
+		if v == nil {
+			return nil
+		}
+		return v.Dns
+	}).(GuestDnsPtrOutput)
+}
+
+// The address with its prefix length.
+func (o GuestNicAssignmentPtrOutput) Ipv4() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v *GuestNicAssignment) *string {
+		if v == nil {
+			return nil
+		}
+		return v.Ipv4
+	}).(pulumi.StringPtrOutput)
+}
+
+// The network's gateway, unless the network is isolated or another NIC has one.
+func (o GuestNicAssignmentPtrOutput) Ipv4Gateway() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v *GuestNicAssignment) *string {
+		if v == nil {
+			return nil
+		}
+		return v.Ipv4Gateway
+	}).(pulumi.StringPtrOutput)
+}
+
+// The address with its prefix length.
+func (o GuestNicAssignmentPtrOutput) Ipv6() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v *GuestNicAssignment) *string {
+		if v == nil {
+			return nil
+		}
+		return v.Ipv6
+	}).(pulumi.StringPtrOutput)
+}
+
+// The network's gateway, unless the network is isolated or another NIC has one.
+func (o GuestNicAssignmentPtrOutput) Ipv6Gateway() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v *GuestNicAssignment) *string {
+		if v == nil {
+			return nil
+		}
+		return v.Ipv6Gateway
+	}).(pulumi.StringPtrOutput)
 }
 
 // Where a guest may run. Groups are named within the stack.
@@ -3501,6 +3726,8 @@ func init() {
 	pulumi.RegisterInputType(reflect.TypeOf((*GuestMinionInstallPtrInput)(nil)).Elem(), GuestMinionInstallArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*GuestNicInput)(nil)).Elem(), GuestNicArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*GuestNicArrayInput)(nil)).Elem(), GuestNicArray{})
+	pulumi.RegisterInputType(reflect.TypeOf((*GuestNicAssignmentInput)(nil)).Elem(), GuestNicAssignmentArgs{})
+	pulumi.RegisterInputType(reflect.TypeOf((*GuestNicAssignmentPtrInput)(nil)).Elem(), GuestNicAssignmentArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*GuestPlacementInput)(nil)).Elem(), GuestPlacementArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*GuestPlacementPtrInput)(nil)).Elem(), GuestPlacementArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*NetworkAddressRangeInput)(nil)).Elem(), NetworkAddressRangeArgs{})
@@ -3549,6 +3776,8 @@ func init() {
 	pulumi.RegisterOutputType(GuestMinionInstallPtrOutput{})
 	pulumi.RegisterOutputType(GuestNicOutput{})
 	pulumi.RegisterOutputType(GuestNicArrayOutput{})
+	pulumi.RegisterOutputType(GuestNicAssignmentOutput{})
+	pulumi.RegisterOutputType(GuestNicAssignmentPtrOutput{})
 	pulumi.RegisterOutputType(GuestPlacementOutput{})
 	pulumi.RegisterOutputType(GuestPlacementPtrOutput{})
 	pulumi.RegisterOutputType(NetworkAddressRangeOutput{})

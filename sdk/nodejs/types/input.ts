@@ -261,23 +261,27 @@ export interface GuestMinionInstallArgs {
  */
 export interface GuestNicArgs {
     /**
+     * Only an output: what `auto` has given it.
+     */
+    assigned?: pulumi.Input<inputs.GuestNicAssignmentArgs | undefined>;
+    /**
      * The bridge on the host to join. Give this or `network`.
      */
     bridge?: pulumi.Input<string | undefined>;
     /**
-     * An address with its prefix length, or `dhcp`. A NIC with neither `ipv4` nor `ipv6` uses DHCP.
+     * An address with its prefix length, `dhcp`, or `auto` for one from the range of its `network`. A NIC with neither `ipv4` nor `ipv6` uses DHCP.
      */
     ipv4?: pulumi.Input<string | undefined>;
     /**
-     * The default route, for a static `ipv4`.
+     * The default route, for a static `ipv4`, or in place of the network's for `auto`.
      */
     ipv4Gateway?: pulumi.Input<string | undefined>;
     /**
-     * An address with its prefix length, or `dhcp`.
+     * An address with its prefix length, `dhcp` or `auto`.
      */
     ipv6?: pulumi.Input<string | undefined>;
     /**
-     * The default route, for a static `ipv6`.
+     * The default route, for a static `ipv6`, or in place of the network's for `auto`.
      */
     ipv6Gateway?: pulumi.Input<string | undefined>;
     /**
@@ -289,13 +293,39 @@ export interface GuestNicArgs {
      */
     name?: pulumi.Input<string | undefined>;
     /**
-     * The network, or on ESXi the port group, for a virtual machine to join. Give this or `bridge`.
+     * The network, or on ESXi the port group, to join. Give this or `bridge`.
      */
     network?: pulumi.Input<string | undefined>;
     /**
      * The VLAN tag; 0 for none. The network must be able to tag.
      */
     vlan?: pulumi.Input<number | undefined>;
+}
+
+/**
+ * What `auto` has given a NIC.
+ */
+export interface GuestNicAssignmentArgs {
+    /**
+     * The network's name servers and domain. The guest's own `dns` overrides them.
+     */
+    dns?: pulumi.Input<inputs.GuestDnsArgs | undefined>;
+    /**
+     * The address with its prefix length.
+     */
+    ipv4?: pulumi.Input<string | undefined>;
+    /**
+     * The network's gateway, unless the network is isolated or another NIC has one.
+     */
+    ipv4Gateway?: pulumi.Input<string | undefined>;
+    /**
+     * The address with its prefix length.
+     */
+    ipv6?: pulumi.Input<string | undefined>;
+    /**
+     * The network's gateway, unless the network is isolated or another NIC has one.
+     */
+    ipv6Gateway?: pulumi.Input<string | undefined>;
 }
 
 /**

@@ -453,23 +453,27 @@ export interface GuestMinionInstall {
  */
 export interface GuestNic {
     /**
+     * Only an output: what `auto` has given it.
+     */
+    assigned?: outputs.GuestNicAssignment;
+    /**
      * The bridge on the host to join. Give this or `network`.
      */
     bridge?: string;
     /**
-     * An address with its prefix length, or `dhcp`. A NIC with neither `ipv4` nor `ipv6` uses DHCP.
+     * An address with its prefix length, `dhcp`, or `auto` for one from the range of its `network`. A NIC with neither `ipv4` nor `ipv6` uses DHCP.
      */
     ipv4?: string;
     /**
-     * The default route, for a static `ipv4`.
+     * The default route, for a static `ipv4`, or in place of the network's for `auto`.
      */
     ipv4Gateway?: string;
     /**
-     * An address with its prefix length, or `dhcp`.
+     * An address with its prefix length, `dhcp` or `auto`.
      */
     ipv6?: string;
     /**
-     * The default route, for a static `ipv6`.
+     * The default route, for a static `ipv6`, or in place of the network's for `auto`.
      */
     ipv6Gateway?: string;
     /**
@@ -481,13 +485,39 @@ export interface GuestNic {
      */
     name?: string;
     /**
-     * The network, or on ESXi the port group, for a virtual machine to join. Give this or `bridge`.
+     * The network, or on ESXi the port group, to join. Give this or `bridge`.
      */
     network?: string;
     /**
      * The VLAN tag; 0 for none. The network must be able to tag.
      */
     vlan?: number;
+}
+
+/**
+ * What `auto` has given a NIC.
+ */
+export interface GuestNicAssignment {
+    /**
+     * The network's name servers and domain. The guest's own `dns` overrides them.
+     */
+    dns?: outputs.GuestDns;
+    /**
+     * The address with its prefix length.
+     */
+    ipv4?: string;
+    /**
+     * The network's gateway, unless the network is isolated or another NIC has one.
+     */
+    ipv4Gateway?: string;
+    /**
+     * The address with its prefix length.
+     */
+    ipv6?: string;
+    /**
+     * The network's gateway, unless the network is isolated or another NIC has one.
+     */
+    ipv6Gateway?: string;
 }
 
 /**

@@ -44,6 +44,8 @@ __all__ = [
     'GuestMinionInstallArgsDict',
     'GuestNicArgs',
     'GuestNicArgsDict',
+    'GuestNicAssignmentArgs',
+    'GuestNicAssignmentArgsDict',
     'GuestPlacementArgs',
     'GuestPlacementArgsDict',
     'NetworkAddressRangeArgs',
@@ -1097,25 +1099,29 @@ class GuestNicArgsDict(TypedDict):
     """
     A network interface.
     """
+    assigned: NotRequired[pulumi.Input[Optional['GuestNicAssignmentArgsDict']]]
+    """
+    Only an output: what `auto` has given it.
+    """
     bridge: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
     The bridge on the host to join. Give this or `network`.
     """
     ipv4: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    An address with its prefix length, or `dhcp`. A NIC with neither `ipv4` nor `ipv6` uses DHCP.
+    An address with its prefix length, `dhcp`, or `auto` for one from the range of its `network`. A NIC with neither `ipv4` nor `ipv6` uses DHCP.
     """
     ipv4_gateway: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The default route, for a static `ipv4`.
+    The default route, for a static `ipv4`, or in place of the network's for `auto`.
     """
     ipv6: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    An address with its prefix length, or `dhcp`.
+    An address with its prefix length, `dhcp` or `auto`.
     """
     ipv6_gateway: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The default route, for a static `ipv6`.
+    The default route, for a static `ipv6`, or in place of the network's for `auto`.
     """
     mac: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
@@ -1127,7 +1133,7 @@ class GuestNicArgsDict(TypedDict):
     """
     network: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The network, or on ESXi the port group, for a virtual machine to join. Give this or `bridge`.
+    The network, or on ESXi the port group, to join. Give this or `bridge`.
     """
     vlan: NotRequired[pulumi.Input[Optional[_builtins.int]]]
     """
@@ -1137,6 +1143,7 @@ class GuestNicArgsDict(TypedDict):
 @pulumi.input_type
 class GuestNicArgs:
     def __init__(__self__, *,
+                 assigned: pulumi.Input[Optional['GuestNicAssignmentArgs']] = None,
                  bridge: pulumi.Input[Optional[_builtins.str]] = None,
                  ipv4: pulumi.Input[Optional[_builtins.str]] = None,
                  ipv4_gateway: pulumi.Input[Optional[_builtins.str]] = None,
@@ -1149,16 +1156,19 @@ class GuestNicArgs:
         """
         A network interface.
 
+        :param pulumi.Input['GuestNicAssignmentArgs'] assigned: Only an output: what `auto` has given it.
         :param pulumi.Input[_builtins.str] bridge: The bridge on the host to join. Give this or `network`.
-        :param pulumi.Input[_builtins.str] ipv4: An address with its prefix length, or `dhcp`. A NIC with neither `ipv4` nor `ipv6` uses DHCP.
-        :param pulumi.Input[_builtins.str] ipv4_gateway: The default route, for a static `ipv4`.
-        :param pulumi.Input[_builtins.str] ipv6: An address with its prefix length, or `dhcp`.
-        :param pulumi.Input[_builtins.str] ipv6_gateway: The default route, for a static `ipv6`.
+        :param pulumi.Input[_builtins.str] ipv4: An address with its prefix length, `dhcp`, or `auto` for one from the range of its `network`. A NIC with neither `ipv4` nor `ipv6` uses DHCP.
+        :param pulumi.Input[_builtins.str] ipv4_gateway: The default route, for a static `ipv4`, or in place of the network's for `auto`.
+        :param pulumi.Input[_builtins.str] ipv6: An address with its prefix length, `dhcp` or `auto`.
+        :param pulumi.Input[_builtins.str] ipv6_gateway: The default route, for a static `ipv6`, or in place of the network's for `auto`.
         :param pulumi.Input[_builtins.str] mac: Its MAC address. By default one is drawn.
         :param pulumi.Input[_builtins.str] name: Its identity among the guest's NICs. By default its MAC address if given, else its network or bridge.
-        :param pulumi.Input[_builtins.str] network: The network, or on ESXi the port group, for a virtual machine to join. Give this or `bridge`.
+        :param pulumi.Input[_builtins.str] network: The network, or on ESXi the port group, to join. Give this or `bridge`.
         :param pulumi.Input[_builtins.int] vlan: The VLAN tag; 0 for none. The network must be able to tag.
         """
+        if assigned is not None:
+            pulumi.set(__self__, "assigned", assigned)
         if bridge is not None:
             pulumi.set(__self__, "bridge", bridge)
         if ipv4 is not None:
@@ -1180,6 +1190,18 @@ class GuestNicArgs:
 
     @_builtins.property
     @pulumi.getter
+    def assigned(self) -> pulumi.Input[Optional['GuestNicAssignmentArgs']]:
+        """
+        Only an output: what `auto` has given it.
+        """
+        return pulumi.get(self, "assigned")
+
+    @assigned.setter
+    def assigned(self, value: pulumi.Input[Optional['GuestNicAssignmentArgs']]):
+        pulumi.set(self, "assigned", value)
+
+    @_builtins.property
+    @pulumi.getter
     def bridge(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
         The bridge on the host to join. Give this or `network`.
@@ -1194,7 +1216,7 @@ class GuestNicArgs:
     @pulumi.getter
     def ipv4(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        An address with its prefix length, or `dhcp`. A NIC with neither `ipv4` nor `ipv6` uses DHCP.
+        An address with its prefix length, `dhcp`, or `auto` for one from the range of its `network`. A NIC with neither `ipv4` nor `ipv6` uses DHCP.
         """
         return pulumi.get(self, "ipv4")
 
@@ -1206,7 +1228,7 @@ class GuestNicArgs:
     @pulumi.getter(name="ipv4Gateway")
     def ipv4_gateway(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The default route, for a static `ipv4`.
+        The default route, for a static `ipv4`, or in place of the network's for `auto`.
         """
         return pulumi.get(self, "ipv4_gateway")
 
@@ -1218,7 +1240,7 @@ class GuestNicArgs:
     @pulumi.getter
     def ipv6(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        An address with its prefix length, or `dhcp`.
+        An address with its prefix length, `dhcp` or `auto`.
         """
         return pulumi.get(self, "ipv6")
 
@@ -1230,7 +1252,7 @@ class GuestNicArgs:
     @pulumi.getter(name="ipv6Gateway")
     def ipv6_gateway(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The default route, for a static `ipv6`.
+        The default route, for a static `ipv6`, or in place of the network's for `auto`.
         """
         return pulumi.get(self, "ipv6_gateway")
 
@@ -1266,7 +1288,7 @@ class GuestNicArgs:
     @pulumi.getter
     def network(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The network, or on ESXi the port group, for a virtual machine to join. Give this or `bridge`.
+        The network, or on ESXi the port group, to join. Give this or `bridge`.
         """
         return pulumi.get(self, "network")
 
@@ -1285,6 +1307,120 @@ class GuestNicArgs:
     @vlan.setter
     def vlan(self, value: pulumi.Input[Optional[_builtins.int]]):
         pulumi.set(self, "vlan", value)
+
+
+class GuestNicAssignmentArgsDict(TypedDict):
+    """
+    What `auto` has given a NIC.
+    """
+    dns: NotRequired[pulumi.Input[Optional['GuestDnsArgsDict']]]
+    """
+    The network's name servers and domain. The guest's own `dns` overrides them.
+    """
+    ipv4: NotRequired[pulumi.Input[Optional[_builtins.str]]]
+    """
+    The address with its prefix length.
+    """
+    ipv4_gateway: NotRequired[pulumi.Input[Optional[_builtins.str]]]
+    """
+    The network's gateway, unless the network is isolated or another NIC has one.
+    """
+    ipv6: NotRequired[pulumi.Input[Optional[_builtins.str]]]
+    """
+    The address with its prefix length.
+    """
+    ipv6_gateway: NotRequired[pulumi.Input[Optional[_builtins.str]]]
+    """
+    The network's gateway, unless the network is isolated or another NIC has one.
+    """
+
+@pulumi.input_type
+class GuestNicAssignmentArgs:
+    def __init__(__self__, *,
+                 dns: pulumi.Input[Optional['GuestDnsArgs']] = None,
+                 ipv4: pulumi.Input[Optional[_builtins.str]] = None,
+                 ipv4_gateway: pulumi.Input[Optional[_builtins.str]] = None,
+                 ipv6: pulumi.Input[Optional[_builtins.str]] = None,
+                 ipv6_gateway: pulumi.Input[Optional[_builtins.str]] = None):
+        """
+        What `auto` has given a NIC.
+
+        :param pulumi.Input['GuestDnsArgs'] dns: The network's name servers and domain. The guest's own `dns` overrides them.
+        :param pulumi.Input[_builtins.str] ipv4: The address with its prefix length.
+        :param pulumi.Input[_builtins.str] ipv4_gateway: The network's gateway, unless the network is isolated or another NIC has one.
+        :param pulumi.Input[_builtins.str] ipv6: The address with its prefix length.
+        :param pulumi.Input[_builtins.str] ipv6_gateway: The network's gateway, unless the network is isolated or another NIC has one.
+        """
+        if dns is not None:
+            pulumi.set(__self__, "dns", dns)
+        if ipv4 is not None:
+            pulumi.set(__self__, "ipv4", ipv4)
+        if ipv4_gateway is not None:
+            pulumi.set(__self__, "ipv4_gateway", ipv4_gateway)
+        if ipv6 is not None:
+            pulumi.set(__self__, "ipv6", ipv6)
+        if ipv6_gateway is not None:
+            pulumi.set(__self__, "ipv6_gateway", ipv6_gateway)
+
+    @_builtins.property
+    @pulumi.getter
+    def dns(self) -> pulumi.Input[Optional['GuestDnsArgs']]:
+        """
+        The network's name servers and domain. The guest's own `dns` overrides them.
+        """
+        return pulumi.get(self, "dns")
+
+    @dns.setter
+    def dns(self, value: pulumi.Input[Optional['GuestDnsArgs']]):
+        pulumi.set(self, "dns", value)
+
+    @_builtins.property
+    @pulumi.getter
+    def ipv4(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        The address with its prefix length.
+        """
+        return pulumi.get(self, "ipv4")
+
+    @ipv4.setter
+    def ipv4(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "ipv4", value)
+
+    @_builtins.property
+    @pulumi.getter(name="ipv4Gateway")
+    def ipv4_gateway(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        The network's gateway, unless the network is isolated or another NIC has one.
+        """
+        return pulumi.get(self, "ipv4_gateway")
+
+    @ipv4_gateway.setter
+    def ipv4_gateway(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "ipv4_gateway", value)
+
+    @_builtins.property
+    @pulumi.getter
+    def ipv6(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        The address with its prefix length.
+        """
+        return pulumi.get(self, "ipv6")
+
+    @ipv6.setter
+    def ipv6(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "ipv6", value)
+
+    @_builtins.property
+    @pulumi.getter(name="ipv6Gateway")
+    def ipv6_gateway(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        The network's gateway, unless the network is isolated or another NIC has one.
+        """
+        return pulumi.get(self, "ipv6_gateway")
+
+    @ipv6_gateway.setter
+    def ipv6_gateway(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "ipv6_gateway", value)
 
 
 class GuestPlacementArgsDict(TypedDict):

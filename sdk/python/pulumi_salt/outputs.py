@@ -37,6 +37,7 @@ __all__ = [
     'GuestMinion',
     'GuestMinionInstall',
     'GuestNic',
+    'GuestNicAssignment',
     'GuestPlacement',
     'NetworkAddressRange',
     'StoragePoolCeph',
@@ -1413,6 +1414,7 @@ class GuestNic(dict):
         return super().get(key, default)
 
     def __init__(__self__, *,
+                 assigned: Optional['outputs.GuestNicAssignment'] = None,
                  bridge: Optional[_builtins.str] = None,
                  ipv4: Optional[_builtins.str] = None,
                  ipv4_gateway: Optional[_builtins.str] = None,
@@ -1425,16 +1427,19 @@ class GuestNic(dict):
         """
         A network interface.
 
+        :param 'GuestNicAssignment' assigned: Only an output: what `auto` has given it.
         :param _builtins.str bridge: The bridge on the host to join. Give this or `network`.
-        :param _builtins.str ipv4: An address with its prefix length, or `dhcp`. A NIC with neither `ipv4` nor `ipv6` uses DHCP.
-        :param _builtins.str ipv4_gateway: The default route, for a static `ipv4`.
-        :param _builtins.str ipv6: An address with its prefix length, or `dhcp`.
-        :param _builtins.str ipv6_gateway: The default route, for a static `ipv6`.
+        :param _builtins.str ipv4: An address with its prefix length, `dhcp`, or `auto` for one from the range of its `network`. A NIC with neither `ipv4` nor `ipv6` uses DHCP.
+        :param _builtins.str ipv4_gateway: The default route, for a static `ipv4`, or in place of the network's for `auto`.
+        :param _builtins.str ipv6: An address with its prefix length, `dhcp` or `auto`.
+        :param _builtins.str ipv6_gateway: The default route, for a static `ipv6`, or in place of the network's for `auto`.
         :param _builtins.str mac: Its MAC address. By default one is drawn.
         :param _builtins.str name: Its identity among the guest's NICs. By default its MAC address if given, else its network or bridge.
-        :param _builtins.str network: The network, or on ESXi the port group, for a virtual machine to join. Give this or `bridge`.
+        :param _builtins.str network: The network, or on ESXi the port group, to join. Give this or `bridge`.
         :param _builtins.int vlan: The VLAN tag; 0 for none. The network must be able to tag.
         """
+        if assigned is not None:
+            pulumi.set(__self__, "assigned", assigned)
         if bridge is not None:
             pulumi.set(__self__, "bridge", bridge)
         if ipv4 is not None:
@@ -1456,6 +1461,14 @@ class GuestNic(dict):
 
     @_builtins.property
     @pulumi.getter
+    def assigned(self) -> Optional['outputs.GuestNicAssignment']:
+        """
+        Only an output: what `auto` has given it.
+        """
+        return pulumi.get(self, "assigned")
+
+    @_builtins.property
+    @pulumi.getter
     def bridge(self) -> Optional[_builtins.str]:
         """
         The bridge on the host to join. Give this or `network`.
@@ -1466,7 +1479,7 @@ class GuestNic(dict):
     @pulumi.getter
     def ipv4(self) -> Optional[_builtins.str]:
         """
-        An address with its prefix length, or `dhcp`. A NIC with neither `ipv4` nor `ipv6` uses DHCP.
+        An address with its prefix length, `dhcp`, or `auto` for one from the range of its `network`. A NIC with neither `ipv4` nor `ipv6` uses DHCP.
         """
         return pulumi.get(self, "ipv4")
 
@@ -1474,7 +1487,7 @@ class GuestNic(dict):
     @pulumi.getter(name="ipv4Gateway")
     def ipv4_gateway(self) -> Optional[_builtins.str]:
         """
-        The default route, for a static `ipv4`.
+        The default route, for a static `ipv4`, or in place of the network's for `auto`.
         """
         return pulumi.get(self, "ipv4_gateway")
 
@@ -1482,7 +1495,7 @@ class GuestNic(dict):
     @pulumi.getter
     def ipv6(self) -> Optional[_builtins.str]:
         """
-        An address with its prefix length, or `dhcp`.
+        An address with its prefix length, `dhcp` or `auto`.
         """
         return pulumi.get(self, "ipv6")
 
@@ -1490,7 +1503,7 @@ class GuestNic(dict):
     @pulumi.getter(name="ipv6Gateway")
     def ipv6_gateway(self) -> Optional[_builtins.str]:
         """
-        The default route, for a static `ipv6`.
+        The default route, for a static `ipv6`, or in place of the network's for `auto`.
         """
         return pulumi.get(self, "ipv6_gateway")
 
@@ -1514,7 +1527,7 @@ class GuestNic(dict):
     @pulumi.getter
     def network(self) -> Optional[_builtins.str]:
         """
-        The network, or on ESXi the port group, for a virtual machine to join. Give this or `bridge`.
+        The network, or on ESXi the port group, to join. Give this or `bridge`.
         """
         return pulumi.get(self, "network")
 
@@ -1525,6 +1538,97 @@ class GuestNic(dict):
         The VLAN tag; 0 for none. The network must be able to tag.
         """
         return pulumi.get(self, "vlan")
+
+
+@pulumi.output_type
+class GuestNicAssignment(dict):
+    """
+    What `auto` has given a NIC.
+    """
+    @staticmethod
+    def __key_warning(key: str):
+        suggest = None
+        if key == "ipv4Gateway":
+            suggest = "ipv4_gateway"
+        elif key == "ipv6Gateway":
+            suggest = "ipv6_gateway"
+
+        if suggest:
+            pulumi.log.warn(f"Key '{key}' not found in GuestNicAssignment. Access the value via the '{suggest}' property getter instead.")
+
+    def __getitem__(self, key: str) -> Any:
+        GuestNicAssignment.__key_warning(key)
+        return super().__getitem__(key)
+
+    def get(self, key: str, default = None) -> Any:
+        GuestNicAssignment.__key_warning(key)
+        return super().get(key, default)
+
+    def __init__(__self__, *,
+                 dns: Optional['outputs.GuestDns'] = None,
+                 ipv4: Optional[_builtins.str] = None,
+                 ipv4_gateway: Optional[_builtins.str] = None,
+                 ipv6: Optional[_builtins.str] = None,
+                 ipv6_gateway: Optional[_builtins.str] = None):
+        """
+        What `auto` has given a NIC.
+
+        :param 'GuestDns' dns: The network's name servers and domain. The guest's own `dns` overrides them.
+        :param _builtins.str ipv4: The address with its prefix length.
+        :param _builtins.str ipv4_gateway: The network's gateway, unless the network is isolated or another NIC has one.
+        :param _builtins.str ipv6: The address with its prefix length.
+        :param _builtins.str ipv6_gateway: The network's gateway, unless the network is isolated or another NIC has one.
+        """
+        if dns is not None:
+            pulumi.set(__self__, "dns", dns)
+        if ipv4 is not None:
+            pulumi.set(__self__, "ipv4", ipv4)
+        if ipv4_gateway is not None:
+            pulumi.set(__self__, "ipv4_gateway", ipv4_gateway)
+        if ipv6 is not None:
+            pulumi.set(__self__, "ipv6", ipv6)
+        if ipv6_gateway is not None:
+            pulumi.set(__self__, "ipv6_gateway", ipv6_gateway)
+
+    @_builtins.property
+    @pulumi.getter
+    def dns(self) -> Optional['outputs.GuestDns']:
+        """
+        The network's name servers and domain. The guest's own `dns` overrides them.
+        """
+        return pulumi.get(self, "dns")
+
+    @_builtins.property
+    @pulumi.getter
+    def ipv4(self) -> Optional[_builtins.str]:
+        """
+        The address with its prefix length.
+        """
+        return pulumi.get(self, "ipv4")
+
+    @_builtins.property
+    @pulumi.getter(name="ipv4Gateway")
+    def ipv4_gateway(self) -> Optional[_builtins.str]:
+        """
+        The network's gateway, unless the network is isolated or another NIC has one.
+        """
+        return pulumi.get(self, "ipv4_gateway")
+
+    @_builtins.property
+    @pulumi.getter
+    def ipv6(self) -> Optional[_builtins.str]:
+        """
+        The address with its prefix length.
+        """
+        return pulumi.get(self, "ipv6")
+
+    @_builtins.property
+    @pulumi.getter(name="ipv6Gateway")
+    def ipv6_gateway(self) -> Optional[_builtins.str]:
+        """
+        The network's gateway, unless the network is isolated or another NIC has one.
+        """
+        return pulumi.get(self, "ipv6_gateway")
 
 
 @pulumi.output_type

@@ -33,12 +33,16 @@ class Hypervisor:
                 Code.UNREACHABLE,
                 f"libvirt does not answer at {self.uri} ({error}). Start it, or set pulumi:libvirt:uri",
             ) from None
-        self.memory_ratio = context.memory_ratio
+        self._context = context
         self.storage = Storage(self.connection)
         self.images = ImageCache(context, self.storage, DISKS)
         self.deadlines = Deadlines(self.uri)
         self.host_fingerprint = fingerprint(self.uri)
         self.sharing = Sharing(self.storage, context.state_folder, self.host_fingerprint)
+
+    @property
+    def memory_ratio(self) -> float:
+        return self._context.memory_ratio
 
     def close(self) -> None:
         self.deadlines.close()

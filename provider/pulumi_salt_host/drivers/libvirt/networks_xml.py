@@ -30,7 +30,7 @@ def subnet_element(root: Element, family: str) -> Element | None:
     return next((ip for ip in found if ip.find("dhcp") is not None), found[0] if found else None)
 
 
-def _gateway(ip: Element) -> str:
+def gateway_of(ip: Element) -> str:
     address = ip_address(ip.attrib["address"])
     # libvirt falls back on the address's class.
     usual = 64 if address.version == 6 else 8 if address.packed[0] < 128 else 16 if address.packed[0] < 192 else 24
@@ -76,7 +76,7 @@ def read(root: Element, given: Network, usual_bridge: str) -> dict[str, Any]:
         "vlan": link.vlan or (0 if "vlan" in given else None),
         "mtu": int(attribute(root, "mtu", "size") or 0) or None,
     }
-    found |= {family: _gateway(ip) for family in FAMILIES if (ip := subnet_element(root, family)) is not None}
+    found |= {family: gateway_of(ip) for family in FAMILIES if (ip := subnet_element(root, family)) is not None}
     if own_gateways(found):
         found["dhcp"] = any(dhcp_range(root, family) for family in FAMILIES)
         # A wide IPv6 subnet has no DHCP either way.

@@ -12,7 +12,7 @@ from pulumi_salt_host.drivers.libvirt.domain import LIVE, Domain
 from pulumi_salt_host.drivers.libvirt.hypervisor import Hypervisor
 from pulumi_salt_host.drivers.libvirt.markup import attribute, child, render
 from pulumi_salt_host.guests.records import Record, Records
-from pulumi_salt_host.plan.nics import ADDRESS_KEYS
+from pulumi_salt_host.plan.nics import TOLD_KEYS, static_without_network
 from pulumi_salt_host.protocol.properties import GuestNic
 
 UNPLUGGED_SECONDS = 1
@@ -39,6 +39,14 @@ def set_running_link(interface: Element, nic: GuestNic, link: Link, portgroup: s
         child(interface, "source").set("portgroup", portgroup)
 
 
+def as_given(running: list[GuestNic], saved: list[GuestNic]) -> list[GuestNic]:
+    """While it runs, a NIC shows its network's tag as its own."""
+    untagged = {(nic["mac"], nic["network"]) for nic in saved if "network" in nic and "vlan" not in nic}
+    for nic in (nic for nic in running if (nic["mac"], nic.get("network")) in untagged):
+        nic.pop("vlan", None)
+    return list(map(static_without_network, running))
+
+
 class Nics:
     def __init__(self, hypervisor: Hypervisor, records: Records, record: Record, task: Task) -> None:
         self._hypervisor = hypervisor
@@ -48,7 +56,7 @@ class Nics:
 
     def remember(self, nic: GuestNic) -> None:
         """What libvirt has no place for."""
-        kept = {key: value for key, value in nic.items() if key in ("name", *ADDRESS_KEYS)}
+        kept = {key: value for key, value in nic.items() if key in TOLD_KEYS}
         self._record["nics"][nic["mac"]] = cast(GuestNic, kept)
         self._records.save(self._record)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from pulumi_salt_host.drivers.lxc import etc
-from pulumi_salt_host.plan.nics import addressing, is_off_link, static_addresses
+from pulumi_salt_host.plan.nics import addressing, dns_of, is_off_link, static_addresses
 from pulumi_salt_host.protocol.properties import GuestDns, GuestNic
 
 # Of several files that match an interface, networkd takes the first by name.
@@ -67,7 +67,7 @@ def write(tree: Path, nics: Mapping[str, GuestNic], dns: GuestDns) -> None:
     ):
         if (present := etc.names_in(tree, folder)) is None:
             continue
-        files = {f"{_PREFIX}{name}{suffix}": list(render(name, nic, dns)) for name, nic in nics.items()}
+        files = {f"{_PREFIX}{name}{suffix}": list(render(name, nic, dns_of([nic], dns))) for name, nic in nics.items()}
         for outdated in {name for name in present if name.startswith(_PREFIX)} - files.keys():
             etc.remove(tree, f"{folder}/{outdated}")
         for name, lines in files.items():

@@ -4,7 +4,7 @@ import ipaddress
 import json
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import count
 from typing import Any, cast
@@ -12,7 +12,8 @@ from typing import Any, cast
 from pulumi_salt_host.core.programs import run
 from pulumi_salt_host.drivers.lxc.config import Config, split
 from pulumi_salt_host.guests.records import Record
-from pulumi_salt_host.plan.nics import static_addresses
+from pulumi_salt_host.plan.networks import FAMILIES
+from pulumi_salt_host.plan.nics import addressing, static_addresses, static_without_network, still_assigned
 from pulumi_salt_host.protocol.errors import HostError
 from pulumi_salt_host.protocol.properties import GuestNic
 
@@ -25,6 +26,8 @@ _KEYS = {
     "ipv4Gateway": "ipv4.gateway",
     "ipv6Gateway": "ipv6.gateway",
 }
+NETWORK_VLAN = "networkVlan"
+"""In the record of a NIC on a network, beside that network's `bridge`."""
 
 
 def _numbers(config: Config) -> list[int]:
@@ -55,11 +58,36 @@ def _key(written: dict[str, Any], number: int) -> str:
     return str(written.get("mac", number))
 
 
+def _for_config(nic: Mapping[str, Any]) -> dict[str, Any]:
+    whole = {**nic, **addressing(nic), "vlan": nic.get("vlan") or nic.get(NETWORK_VLAN, 0)}
+    return {name: value for name, value in whole.items() if name in _KEYS and value not in ("dhcp", "auto", 0)}
+
+
+def _has(written: Mapping[str, Any], nic: Mapping[str, Any], keys: Iterable[str]) -> bool:
+    return all(written.get(key) == _for_config(nic).get(key) for key in keys)
+
+
+def is_on(config: Config, number: int, nic: GuestNic) -> bool:
+    return _has(_written(config, number), nic, ("bridge", "vlan"))
+
+
+def _as_given(written: dict[str, Any], remembered: Mapping[str, Any]) -> GuestNic:
+    """A network and an `auto` address count for as long as the config has what they stand for."""
+    nic = {key: value for key, value in remembered.items() if key == "name" or value == "dhcp"} | written
+    groups = [("bridge", "vlan")] if "network" in remembered else []
+    groups += [(family, f"{family}Gateway") for family in FAMILIES if remembered.get(family) == "auto"]
+    for group in (group for group in groups if _has(written, remembered, group)):
+        keys = ("network", "vlan") if "bridge" in group else group
+        nic = {key: nic[key] for key in nic if key not in group} | {k: remembered[k] for k in keys if k in remembered}
+    assigned = still_assigned({**nic, "assigned": remembered.get("assigned", {})})
+    return static_without_network(cast(GuestNic, nic | ({"assigned": assigned} if assigned else {})))
+
+
 def nics_of(config: Config, record: Record) -> dict[int, GuestNic]:
     """By their numbers in the config."""
     written = {number: _written(config, number) for number in _numbers(config)}
     return {
-        number: cast(GuestNic, {**record["nics"].get(_key(nic, number), {}), **nic})
+        number: _as_given(nic, record["nics"].get(_key(nic, number), {}))
         for number, nic in written.items()
         if nic.keys() & {"bridge", "mac"} and config.get(f"lxc.net.{number}.type") not in ("empty", "none")
     }
@@ -81,14 +109,16 @@ def spell_broadcasts_out(config: Config) -> None:
 
 
 def put(config: Config, record: Record, number: int, nic: GuestNic) -> None:
-    before, after = _written(config, number), {name: value for name, value in nic.items() if value not in ("dhcp", 0)}
+    """One on a network comes with that network's link."""
+    before, after = _written(config, number), _for_config(nic)
     if "bridge" in after and "bridge" not in before:
         config.set(f"lxc.net.{number}.type", "veth")
     for name, key in _KEYS.items():
         if before.get(name) != after.get(name):
             config.set(f"lxc.net.{number}.{key}", after.get(name))
     remembered = {name: value for name, value in nic.items() if name == "name" or value == "dhcp"}
-    record["nics"][_key(after, number)] = cast(GuestNic, remembered)
+    is_derived = "network" in nic or "assigned" in nic
+    record["nics"][_key(after, number)] = nic if is_derived else cast(GuestNic, remembered)
 
 
 def add(config: Config, record: Record, nic: GuestNic) -> None:

@@ -8,7 +8,7 @@ import yaml
 from pulumi_salt_host.guests.clone_identity import is_clone
 from pulumi_salt_host.guests.cloudinit.boot_hook import boot_hook
 from pulumi_salt_host.guests.cloudinit.iso import make_iso
-from pulumi_salt_host.plan.nics import addressing, is_off_link
+from pulumi_salt_host.plan.nics import addressing, dns_of, is_off_link
 from pulumi_salt_host.protocol.properties import GuestDns, GuestNic, GuestProperties
 from pulumi_salt_host.protocol.user_data import as_content
 from pulumi_salt_host.protocol.words import hostname
@@ -54,7 +54,9 @@ def seed_files(guest: GuestProperties, instance: str, user_data: str, minion_fil
     meta_data: dict[str, object] = {"instance-id": instance, "local-hostname": hostname(guest["name"])}
     if keys := guest.get("sshKeys"):
         meta_data["public-keys"] = keys
-    interfaces = {f"nic{n}": _interface(nic, guest.get("dns", {})) for n, nic in enumerate(guest["nics"])}
+    interfaces = {
+        f"nic{n}": _interface(nic, dns_of([nic], guest.get("dns", {}))) for n, nic in enumerate(guest["nics"])
+    }
     for interface in interfaces.values() if is_clone(instance) else ():
         # networkd asks for a lease by the machine id, which at first boot is still that of another guest.
         interface["dhcp-identifier"] = "mac"

@@ -19,11 +19,11 @@ def of_nic(nic: GuestNic, found: list[str]) -> list[str]:
 
 
 def foreseen(nics: list[Any], before: Mapping[str, Any] | None) -> list[Any]:
-    """`ipAddresses` after a write. From the first that DHCP gives, they are unknown. `before` are the outputs."""
+    """`ipAddresses` after a write. They are unknown from the first that is still to come. `before` are outputs."""
     addresses: list[Any] = []
     for nic in nics:
         settings = {} if has_unknown(nic) else addressing(nic)
-        if not settings or "dhcp" in settings.values():
+        if not settings or {"dhcp", "auto"} & {*settings.values()}:
             return [*addresses, *(_declared({"ipv4": settings["ipv4"]}) if "ipv4" in settings else []), UNKNOWN]
         addresses += _declared(nic)
     is_unchanged = before and list(map(addressing, before["nics"])) == list(map(addressing, nics))
@@ -45,6 +45,8 @@ def _with_gateways(
 
 
 def problems(nic: GuestNic) -> Iterator[str]:
+    if "assigned" in nic:
+        yield "assigned is only an output; remove it, or give that address as ipv4 or ipv6"
     for name, address, gateway in _with_gateways(nic):
         subnet = address.network
         if address.version == 4 and subnet.num_addresses > 2 and address.ip in (subnet[0], subnet[-1]):

@@ -3,7 +3,7 @@
 from typing import Any, cast
 
 from pulumi_salt_host.plan.changes import POWER_KINDS, REBUILD_KINDS, RESIZE_KINDS, Kind
-from pulumi_salt_host.plan.nics import ADDRESS_KEYS, nics_after
+from pulumi_salt_host.plan.nics import ADDRESS_KEYS, addressing, nics_after
 from pulumi_salt_host.plan.unknowns import UNKNOWN, has_unknown
 from pulumi_salt_host.protocol.properties import GuestNic, GuestProperties
 from pulumi_salt_provider.fleet.joining import JOINED_OUTPUTS
@@ -21,12 +21,18 @@ _NIC_KINDS = (Kind.NIC_ADD, Kind.NIC_REMOVE, Kind.NIC_RELINK, Kind.NIC_ADDRESS, 
 _SETTLED_BY_HOST = ("nics", "disks", "dns", "mounts", "minion")
 
 
+def _with_unknowns(nic: Any) -> dict[str, Any]:
+    """What its host and its network are still to give it."""
+    is_open = "auto" in addressing(nic).values()
+    return {"mac": UNKNOWN, **nic} | ({"assigned": UNKNOWN} if is_open else {})
+
+
 def _nics(live: list[GuestNic], inputs: Values) -> Any:
     """As far as the program tells, so that a declared address is known."""
     wanted = inputs.with_unknowns(AnyGuest).get("nics", UNKNOWN)
     if has_unknown(wanted):
-        return UNKNOWN if live or wanted is UNKNOWN else [n if n is UNKNOWN else {"mac": UNKNOWN, **n} for n in wanted]
-    return [{"mac": UNKNOWN, **nic} for nic in nics_after(live, wanted)]
+        return UNKNOWN if live or wanted is UNKNOWN else [n if n is UNKNOWN else _with_unknowns(n) for n in wanted]
+    return [_with_unknowns(nic) for nic in nics_after(live, wanted)]
 
 
 def _addresses(nics: Any, before: dict[str, Any] | None) -> Any:
@@ -35,7 +41,9 @@ def _addresses(nics: Any, before: dict[str, Any] | None) -> Any:
 
 
 def _without_mac(nic: Any) -> Any:
-    return nic if nic is UNKNOWN else {key: value for key, value in nic.items() if key in ADDRESS_KEYS}
+    if nic is UNKNOWN:
+        return nic
+    return {key: nic[key] for key in nic if key in ADDRESS_KEYS or (key == "assigned" and nic[key] is not UNKNOWN)}
 
 
 def of_new_guest(inputs: Values, replaced: Stored | None) -> Values:

@@ -1,0 +1,86 @@
+"""Which address an `auto` NIC gets, and what comes with it."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from ipaddress import ip_address, ip_interface
+from itertools import chain
+from typing import Any, cast
+
+from pulumi_salt_host.plan.networks import FAMILIES, Network, serves
+from pulumi_salt_host.plan.nics import addressing
+from pulumi_salt_host.protocol.addresses import AddressRequest, Holding, NetworkOffer
+from pulumi_salt_host.protocol.properties import GuestDns, GuestNic
+
+
+def assigned_addresses(nics: Iterable[Mapping[str, Any]]) -> list[str]:
+    assigned = (nic.get("assigned", {}) for nic in nics)
+    return [str(ip_interface(each[family]).ip) for each in assigned for family in FAMILIES if family in each]
+
+
+def open_families(nic: Mapping[str, Any]) -> list[str]:
+    """Those in which it is still to get an address."""
+    return [family for family in FAMILIES if addressing(nic).get(family) == "auto"]
+
+
+def is_within(address: str, request: Mapping[str, Any]) -> bool:
+    value, start, end = (ip_address(each) for each in (address, request["start"], request["end"]))
+    return value.version == start.version and int(start) <= int(value) <= int(end)
+
+
+def _all_of(request: AddressRequest) -> Iterator[str]:
+    start, end = ip_address(request["start"]), ip_address(request["end"])
+    return (str(start + offset) for offset in range(int(end) - int(start) + 1))
+
+
+def own_entries(ledger: Mapping[str, Holding], resource: str, guests: Collection[str]) -> list[str]:
+    """Those of these guests, and those of a create of that resource that has not ended."""
+    return [
+        address
+        for address, entry in ledger.items()
+        if (entry["guest"] in guests if entry["guest"] else entry["resource"] == resource)
+    ]
+
+
+def choose(requests: Sequence[AddressRequest], own: Iterable[str], taken: Iterable[str]) -> list[str | None]:
+    """What a holder has already comes first, in order, so that asking again gives the same."""
+    left, taken, chosen = sorted(own, key=lambda address: int(ip_address(address))), set(taken), []
+    for request in requests:
+        unused = (address for address in chain(request["preferred"], _all_of(request)) if address not in taken)
+        address = next((address for address in chain(left, unused) if is_within(address, request)), None)
+        chosen.append(address)
+        taken.add(address or "")
+        left = [other for other in left if other != address]
+    return chosen
+
+
+def _name_servers(network: Network, families: Collection[str]) -> GuestDns:
+    own = [str(ip_interface(network[family]).ip) for family in families if family in network]
+    dns: GuestDns = {}
+    if servers := own if serves(network, "dns") else network.get("dnsServers"):
+        dns["servers"] = servers
+    if "dnsDomain" in network:
+        dns["searchDomains"] = [network["dnsDomain"]]
+    return dns
+
+
+def with_address(nic: GuestNic, address: str, network: Network, others: Iterable[GuestNic]) -> GuestNic:
+    """A guest has one default route in each family, so only one NIC gets a gateway."""
+    family = f"ipv{ip_address(address).version}"
+    gateway, assigned = ip_interface(network[family]), dict[str, Any](nic.get("assigned", {}))
+    assigned[family] = f"{address}/{gateway.network.prefixlen}"
+    if network.get("mode") != "ISOLATED" and not any(f"{family}Gateway" in addressing(other) for other in others):
+        assigned[f"{family}Gateway"] = str(gateway.ip)
+    if dns := _name_servers(network, [family for family in FAMILIES if family in assigned]):
+        assigned["dns"] = dns
+    return cast(GuestNic, {**nic, "assigned": assigned})
+
+
+def arrival_problem(nic: GuestNic, offer: NetworkOffer) -> str | None:
+    """Why its addresses would not work on the network of another host."""
+    network = cast(Network, offer["properties"])
+    for address in assigned_addresses([nic]):
+        family = f"ipv{ip_address(address).version}"
+        if family not in network or ip_address(address) not in ip_interface(network[family]).network:
+            return f'its address {address} is outside the network "{nic["network"]}" there; give both one subnet'
+        if offer["inUse"].get(address, nic.get("mac")) != nic.get("mac"):
+            return f'another machine has its address {address} on the network "{nic["network"]}" there; free that'
+    return None
