@@ -29,6 +29,8 @@ class Lxc:
     def clear(self):
         for name in self.command("ls", "--active").split():
             subprocess.run(["lxc-stop", "-P", self.path, "--kill", name], capture_output=True)
+        for point in self.path.glob(".pulumi-salt-volumes/*/mount"):
+            subprocess.run(["umount", "--lazy", point], capture_output=True)
         for entry in self.path.iterdir():
             shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
 

@@ -246,8 +246,17 @@ class VolumeHandler(Handler):
         return found[0]
 
     async def _disk(self, host: str, disk: str) -> FoundVolume:
-        hosts = self.services.hosts[GUEST_KINDS["BLOCK"]]
-        view = await hosts.at(host).call(describe_disk, disk)
+        machines, containers = (self.services.hosts[kind] for kind in GUEST_KINDS.values())
+        try:
+            view = await (hosts := machines).at(host).call(describe_disk, disk)
+        except HostError as error:
+            if error.code not in (Code.ABSENT, Code.NO_DRIVER):
+                raise
+            # A volume of containers, whose note is lost.
+            try:
+                view = await (hosts := containers).at(host).call(describe_disk, disk)
+            except HostError as second:
+                raise (second if error.code is Code.NO_DRIVER else error) from None
         found = FoundVolume(Whereabouts(host, hosts.driver, (await hosts.describe(host))["machine"]), view)
         self.services.volumes.imported[view["id"]], self._disks[view["id"]] = found, disk
         return found
