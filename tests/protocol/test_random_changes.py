@@ -75,7 +75,8 @@ class Seen:
     def impact_until(self, later):
         if later.id != self.id:
             return "REPLACE"
-        if not all(map(os.path.exists, self.disks.values())):
+        stayed = (p for s, p in self.disks.items() if os.path.dirname(later.disks.get(s, p)) == os.path.dirname(p))
+        if not all(map(os.path.exists, stayed)):
             return "WIPE"
         was_interrupted = later.run != self.run if self.power == "RUNNING" else later.run[0] != self.run[0]
         return "REBOOT" if self.power != "STOPPED" and was_interrupted else "LIVE"
@@ -149,7 +150,7 @@ def test_each_change_is_made_and_is_no_more_than_told(seed, made, local, lab, bl
             if program["firmware"] == "UEFI":
                 vm.up(powerState="STOPPED")
             local.virsh("snapshot-create-as", machine.id, tag)
-            names -= {"disks", "powerState"}
+            names -= {"disks", "powerState", "storagePool"}
         change = {name: CHANGES[name](rng, program.get(name), tag, images) for name in sorted(names)}
         change |= {name: rng.choice(values) for name, values in POLICIES.items()}
         if "image" in change:

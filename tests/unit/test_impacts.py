@@ -52,8 +52,8 @@ BY_DEFAULT = {
     Kind.PAUSE: ["REBOOT", "", "LIVE"],
     Kind.DISK_GROW: HOT_PLUG,
     Kind.DISK_SHRINK: REFUSED,
-    Kind.DISK_MOVE: REFUSED,
-    "storagePool": REPLACE,
+    Kind.DISK_MOVE: LIVE,
+    "storagePool": LIVE,
     "firmware": REPLACE,
     Kind.HOST: LIVE,
     Kind.MINION: RESTART,
@@ -73,7 +73,8 @@ ON_LXC = {
 ON_ESXI = {
     **{kind: impacts for kind, impacts in BY_DEFAULT.items() if kind is not Kind.PENDING},
     **dict.fromkeys([Kind.RENAME, Kind.DISK_RENAME], LIVE),
-    **dict.fromkeys(["cpuModel", Kind.HEADROOM, Kind.HOST], REFUSED),
+    **dict.fromkeys(["cpuModel", Kind.HEADROOM, Kind.HOST, Kind.DISK_MOVE], REFUSED),
+    "storagePool": REPLACE,
 }
 SIZES = (Kind.MEMORY_GROW, Kind.MEMORY_SHRINK, Kind.VCPUS_GROW, Kind.VCPUS_SHRINK, Kind.DISK_GROW, Kind.DISK_SHRINK)
 ON_NOVA = {

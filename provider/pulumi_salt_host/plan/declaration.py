@@ -22,7 +22,7 @@ class Declaration:
     supports: Collection[str]
     """Its guests' properties, beyond those that all have. Any other is refused."""
     rules: Rules
-    """For each kind of change that no model declares."""
+    """For each kind of change that no model declares, and each property that it changes more gently than declared."""
     limits: Callable[[GuestProperties, bool], Iterable[Problem]]
     """The values that it cannot honour, for a guest that is new or not."""
     cures: Mapping[str, str] = field(default_factory=dict)
@@ -55,7 +55,7 @@ class Declaration:
     def among(self, drivers: Collection["Declaration"]) -> "Declaration":
         """With the rules that the models declare, and a refusal of each property that only others support."""
         own, cures, rules = {*_EVERY_DRIVER_SUPPORTS, *self.supports}, {}, dict(self.rules)
-        rules |= {name: _declared_rule(*ON_CHANGE[name]) for name in ON_CHANGE if name in own}
+        rules |= {name: _declared_rule(*ON_CHANGE[name]) for name in ON_CHANGE if name in own - rules.keys()}
         possible = {kind for name in own for kind in KINDS_OF_PROPERTY[name]}
         for name in (name for name in KINDS_OF_PROPERTY if name not in own):
             others = [driver for driver in drivers if name in driver.supports]

@@ -39,11 +39,11 @@ class VirtualMachineDisk(Model):
     """The size of a disk that the provider makes. It can only grow."""
 
     storage_pool: Line | None = None
-    """The pool to make it in. By default the root disk's."""
+    """The pool that holds it. A new disk's is by default the root disk's. On libvirt, changing it moves the disk."""
 
     path: Annotated[Line, AfterValidator(posixpath.normpath)] | None = None
-    """An existing disk on the host, or the id of a volume in a cloud, which is never deleted. As an
-    output, every disk's path."""
+    """An existing disk on the host, an image in a Ceph pool as `rbd:POOL/IMAGE`, or the id of a volume in a cloud.
+    It is never deleted. As an output, every disk's path."""
 
     volume: ObjectId | None = None
     """The id of a `Volume`, which outlives the machine and passes to its replacement."""

@@ -3558,11 +3558,11 @@ type VirtualMachineDisk struct {
 	DeletionPolicy *DiskDeletionPolicy `pulumi:"deletionPolicy"`
 	// Its identity, and on libvirt its serial in the guest: `/dev/disk/by-id/virtio-NAME`.
 	Name string `pulumi:"name"`
-	// An existing disk on the host, or the id of a volume in a cloud, which is never deleted. As an output, every disk's path.
+	// An existing disk on the host, an image in a Ceph pool as `rbd:POOL/IMAGE`, or the id of a volume in a cloud. It is never deleted. As an output, every disk's path.
 	Path *string `pulumi:"path"`
 	// The size of a disk that the provider makes. It can only grow.
 	Size *string `pulumi:"size"`
-	// The pool to make it in. By default the root disk's.
+	// The pool that holds it. A new disk's is by default the root disk's. On libvirt, changing it moves the disk.
 	StoragePool *string `pulumi:"storagePool"`
 	// The id of a `Volume`, which outlives the machine and passes to its replacement.
 	Volume *string `pulumi:"volume"`
@@ -3585,11 +3585,11 @@ type VirtualMachineDiskArgs struct {
 	DeletionPolicy DiskDeletionPolicyPtrInput `pulumi:"deletionPolicy"`
 	// Its identity, and on libvirt its serial in the guest: `/dev/disk/by-id/virtio-NAME`.
 	Name pulumi.StringInput `pulumi:"name"`
-	// An existing disk on the host, or the id of a volume in a cloud, which is never deleted. As an output, every disk's path.
+	// An existing disk on the host, an image in a Ceph pool as `rbd:POOL/IMAGE`, or the id of a volume in a cloud. It is never deleted. As an output, every disk's path.
 	Path pulumi.StringPtrInput `pulumi:"path"`
 	// The size of a disk that the provider makes. It can only grow.
 	Size pulumi.StringPtrInput `pulumi:"size"`
-	// The pool to make it in. By default the root disk's.
+	// The pool that holds it. A new disk's is by default the root disk's. On libvirt, changing it moves the disk.
 	StoragePool pulumi.StringPtrInput `pulumi:"storagePool"`
 	// The id of a `Volume`, which outlives the machine and passes to its replacement.
 	Volume pulumi.StringPtrInput `pulumi:"volume"`
@@ -3657,7 +3657,7 @@ func (o VirtualMachineDiskOutput) Name() pulumi.StringOutput {
 	return o.ApplyT(func(v VirtualMachineDisk) string { return v.Name }).(pulumi.StringOutput)
 }
 
-// An existing disk on the host, or the id of a volume in a cloud, which is never deleted. As an output, every disk's path.
+// An existing disk on the host, an image in a Ceph pool as `rbd:POOL/IMAGE`, or the id of a volume in a cloud. It is never deleted. As an output, every disk's path.
 func (o VirtualMachineDiskOutput) Path() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v VirtualMachineDisk) *string { return v.Path }).(pulumi.StringPtrOutput)
 }
@@ -3667,7 +3667,7 @@ func (o VirtualMachineDiskOutput) Size() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v VirtualMachineDisk) *string { return v.Size }).(pulumi.StringPtrOutput)
 }
 
-// The pool to make it in. By default the root disk's.
+// The pool that holds it. A new disk's is by default the root disk's. On libvirt, changing it moves the disk.
 func (o VirtualMachineDiskOutput) StoragePool() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v VirtualMachineDisk) *string { return v.StoragePool }).(pulumi.StringPtrOutput)
 }

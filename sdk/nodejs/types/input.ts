@@ -391,7 +391,7 @@ export interface VirtualMachineDiskArgs {
      */
     name: pulumi.Input<string>;
     /**
-     * An existing disk on the host, or the id of a volume in a cloud, which is never deleted. As an output, every disk's path.
+     * An existing disk on the host, an image in a Ceph pool as `rbd:POOL/IMAGE`, or the id of a volume in a cloud. It is never deleted. As an output, every disk's path.
      */
     path?: pulumi.Input<string | undefined>;
     /**
@@ -399,7 +399,7 @@ export interface VirtualMachineDiskArgs {
      */
     size?: pulumi.Input<string | undefined>;
     /**
-     * The pool to make it in. By default the root disk's.
+     * The pool that holds it. A new disk's is by default the root disk's. On libvirt, changing it moves the disk.
      */
     storagePool?: pulumi.Input<string | undefined>;
     /**

@@ -583,7 +583,7 @@ export interface VirtualMachineDisk {
      */
     name: string;
     /**
-     * An existing disk on the host, or the id of a volume in a cloud, which is never deleted. As an output, every disk's path.
+     * An existing disk on the host, an image in a Ceph pool as `rbd:POOL/IMAGE`, or the id of a volume in a cloud. It is never deleted. As an output, every disk's path.
      */
     path?: string;
     /**
@@ -591,7 +591,7 @@ export interface VirtualMachineDisk {
      */
     size?: string;
     /**
-     * The pool to make it in. By default the root disk's.
+     * The pool that holds it. A new disk's is by default the root disk's. On libvirt, changing it moves the disk.
      */
     storagePool?: string;
     /**

@@ -1636,7 +1636,7 @@ class VirtualMachineDiskArgsDict(TypedDict):
     """
     path: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    An existing disk on the host, or the id of a volume in a cloud, which is never deleted. As an output, every disk's path.
+    An existing disk on the host, an image in a Ceph pool as `rbd:POOL/IMAGE`, or the id of a volume in a cloud. It is never deleted. As an output, every disk's path.
     """
     size: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
@@ -1644,7 +1644,7 @@ class VirtualMachineDiskArgsDict(TypedDict):
     """
     storage_pool: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The pool to make it in. By default the root disk's.
+    The pool that holds it. A new disk's is by default the root disk's. On libvirt, changing it moves the disk.
     """
     volume: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
@@ -1665,9 +1665,9 @@ class VirtualMachineDiskArgs:
 
         :param pulumi.Input[_builtins.str] name: Its identity, and on libvirt its serial in the guest: `/dev/disk/by-id/virtio-NAME`.
         :param pulumi.Input['DiskDeletionPolicy'] deletion_policy: Whether its data is kept when it is removed or its machine is deleted. By default `RETAIN`.
-        :param pulumi.Input[_builtins.str] path: An existing disk on the host, or the id of a volume in a cloud, which is never deleted. As an output, every disk's path.
+        :param pulumi.Input[_builtins.str] path: An existing disk on the host, an image in a Ceph pool as `rbd:POOL/IMAGE`, or the id of a volume in a cloud. It is never deleted. As an output, every disk's path.
         :param pulumi.Input[_builtins.str] size: The size of a disk that the provider makes. It can only grow.
-        :param pulumi.Input[_builtins.str] storage_pool: The pool to make it in. By default the root disk's.
+        :param pulumi.Input[_builtins.str] storage_pool: The pool that holds it. A new disk's is by default the root disk's. On libvirt, changing it moves the disk.
         :param pulumi.Input[_builtins.str] volume: The id of a `Volume`, which outlives the machine and passes to its replacement.
         """
         pulumi.set(__self__, "name", name)
@@ -1710,7 +1710,7 @@ class VirtualMachineDiskArgs:
     @pulumi.getter
     def path(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        An existing disk on the host, or the id of a volume in a cloud, which is never deleted. As an output, every disk's path.
+        An existing disk on the host, an image in a Ceph pool as `rbd:POOL/IMAGE`, or the id of a volume in a cloud. It is never deleted. As an output, every disk's path.
         """
         return pulumi.get(self, "path")
 
@@ -1734,7 +1734,7 @@ class VirtualMachineDiskArgs:
     @pulumi.getter(name="storagePool")
     def storage_pool(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The pool to make it in. By default the root disk's.
+        The pool that holds it. A new disk's is by default the root disk's. On libvirt, changing it moves the disk.
         """
         return pulumi.get(self, "storage_pool")
 

@@ -123,6 +123,10 @@ class Validation:
             left_out.add("cloneFrom")
         if any(nic.get("network") in self._planned.offers("networks") for nic in given.get("nics", [])):
             left_out.add("nics")
+        if given.get("storagePool") in (pools := self._planned.offers("pools")):
+            left_out.add("storagePool")
+        if any(disk.get("storagePool") in pools for disk in given.get("disks", [])):
+            left_out.add("disks")
         wanted = cast(GuestProperties, {name: value for name, value in given.items() if name not in left_out})
         if "disks" in wanted:
             wanted["disks"] = [d for d in wanted["disks"] if (host, d.get("path")) not in self._planned.given_up]
