@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import cast
 
 from pulumi_salt_host.core.task import Task
-from pulumi_salt_host.guests import attachments, enrolment, kept_disks, power, recording
+from pulumi_salt_host.guests import attachments, enrolment, kept_disks, power, recording, reservations
 from pulumi_salt_host.guests.driver import Driver, Guest
 from pulumi_salt_host.plan.changes import POWER_KINDS, REBUILD_KINDS, RESIZE_KINDS, Change, Kind
 from pulumi_salt_host.plan.consent import problems
@@ -220,6 +220,7 @@ class Convergence:
             self._guest.tidy()
             self._intent["unrecorded"] = []
         self._guest.publish_settings()
+        reservations.publish(self._driver, self._task, self._guest)
 
     def _grow_disks(self) -> None:
         for change in self.plan().changes(Kind.DISK_GROW):

@@ -2,7 +2,7 @@
 
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any, Protocol, runtime_checkable
 
@@ -141,6 +141,8 @@ class Driver(ABC):
 
     host_fingerprint: str
     records: Records
+    neighbours: Callable[[], Iterable[tuple[Declaration, Callable[[], AbstractContextManager["Driver"]]]]] = tuple
+    """The other drivers whose guests run on this machine, each with what opens it."""
 
     def __init__(self, context: MinionContext, declaration: Declaration) -> None:
         self.context = context

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from pulumi_salt_host.core.task import Task
-from pulumi_salt_host.guests import attachments, volume_moves
+from pulumi_salt_host.guests import attachments, reservations, volume_moves
 from pulumi_salt_host.guests.converge import Convergence
 from pulumi_salt_host.guests.driver import Driver, Guest
 from pulumi_salt_host.guests.locking import existing_guest, guest_lock
@@ -128,6 +128,7 @@ def _let_go(driver: Driver, guest: Guest) -> None:
 def let_go(driver: Driver, task: Task, guest_id: str, to: str) -> WriteResult:
     with _maybe_guest(driver, task, guest_id) as guest:
         if guest.record.get("move", {}).get("peer") == to:
+            reservations.withdraw(driver, task, guest_id)
             _let_go(driver, guest)
     return {"notes": task.notes}
 

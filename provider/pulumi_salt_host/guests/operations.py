@@ -3,7 +3,7 @@
 import uuid
 
 from pulumi_salt_host.core.task import Task
-from pulumi_salt_host.guests import attachments, enrolment, kept_disks, power
+from pulumi_salt_host.guests import attachments, enrolment, kept_disks, power, reservations
 from pulumi_salt_host.guests.consent import consented, heed_state, narrow_consent
 from pulumi_salt_host.guests.converge import Convergence
 from pulumi_salt_host.guests.driver import Driver, Guest, SharesFiles
@@ -116,17 +116,18 @@ def _converge(driver: Driver, guest: Guest, task: Task, intent: Intent, ceiling:
     return {**record["lastResult"], "guest": for_provider(driver, guest.view(), record)}
 
 
-def _discard(driver: Driver, guest: Guest, disposable: list[str]) -> None:
+def _discard(driver: Driver, task: Task, guest: Guest, disposable: list[str]) -> None:
     guest.record["deleting"], disposable = True, attachments.without_volumes(driver, disposable, guest.record)
     driver.records.save(guest.record)
     kept_disks.note(driver, guest.record, guest.record["volumes"], disposable)
+    reservations.withdraw(driver, task, guest.record["id"])
     guest.delete(disposable)
     driver.records.forward(guest.record["id"], None)
     driver.records.forget(guest.record["id"])
 
 
-def _discard_unused(driver: Driver, guest: Guest) -> None:
-    _discard(driver, guest, [volume["name"] for volume in guest.record["volumes"] if "name" in volume])
+def _discard_unused(driver: Driver, task: Task, guest: Guest) -> None:
+    _discard(driver, task, guest, [volume["name"] for volume in guest.record["volumes"] if "name" in volume])
 
 
 def _resume(driver: Driver, task: Task, guest_id: str, intent: Intent) -> WriteResult | None:
@@ -137,7 +138,7 @@ def _resume(driver: Driver, task: Task, guest_id: str, intent: Intent) -> WriteR
         guest = driver.guest(record, task)
         is_unused = not record.get("started") and record.get("lastRequest") != task.id
         if is_unused and (not guest.exists() or guest.power_state() == "STOPPED"):
-            _discard_unused(driver, guest)
+            _discard_unused(driver, task, guest)
             return None
         if not guest.exists():
             return None
@@ -157,7 +158,7 @@ def _define(driver: Driver, task: Task, record: Record, intent: Intent) -> Guest
         try:
             guest.define(intent)
         except Exception:
-            _discard_unused(driver, guest)
+            _discard_unused(driver, task, guest)
             raise
     return guest
 
@@ -308,7 +309,7 @@ def delete(
         power.stop(guest, task, power.shutdown_seconds(settings, task), force=True)
         if settings.get("deletionPolicy") == "SNAPSHOT":
             _keep_image(guest, task)
-        _discard(driver, guest, consented(disposable, guest.record, task.known))
+        _discard(driver, task, guest, consented(disposable, guest.record, task.known))
     return {"notes": task.notes}
 
 
@@ -331,5 +332,5 @@ def delete_remains(
                 guest.check_deletion()
             if settings.get("deletionPolicy") == "SNAPSHOT" and not record.get("deleting"):
                 _keep_image(guest, task)
-            _discard(driver, guest, consented(disposable, record, task.known))
+            _discard(driver, task, guest, consented(disposable, record, task.known))
     return {"notes": task.notes}

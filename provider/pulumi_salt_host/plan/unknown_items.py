@@ -60,6 +60,8 @@ def item_changes(name: str, live: list[Any], wanted: list[Any], disposable: Coll
         yield from map(_at_worst, compare([match] if match else [], [known_part(item)]))
         for key in (key for key in item if item[key] is UNKNOWN):
             kinds = _KINDS_OF_KEY[name].get(key, ()) if match or key in ADDRESS_KEYS else ()
+            if match and key == "network" and "assigned" in match:
+                kinds += (Kind.NIC_ADDRESS,)
             if match and key in _IDENTITIES and item["name"] in disposable:
                 kinds = (Kind.DISK_DELETE,)
             summary = f"{name}[{place}].{key} is not known yet"

@@ -1,12 +1,14 @@
 """Opens the driver that an item asks for."""
 
 import importlib
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
+from functools import partial
 
 from pulumi_salt_host.core.context import MinionContext
 from pulumi_salt_host.drivers.registry import DRIVERS, OWN_DRIVERS
 from pulumi_salt_host.guests.driver import Driver
+from pulumi_salt_host.plan.declaration import Declaration
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.operations import outdated
 from pulumi_salt_host.protocol.words import nearest
@@ -37,12 +39,28 @@ def _open(context: MinionContext, asked: str) -> Driver:
     return driver
 
 
+def _neighbours(
+    context: MinionContext, own: Declaration, endpoint: str | None
+) -> Iterator[tuple[Declaration, Callable[[], AbstractContextManager[Driver]]]]:
+    """A driver with networks is this machine's only where it is no endpoint."""
+
+    def is_here(declaration: Declaration, at: str | None) -> bool:
+        return not (declaration.is_remote or (at and "Network" in declaration.objects))
+
+    places: list[tuple[str, str | None]] = [(name, None) for name in OWN_DRIVERS.values()]
+    places += [(str(given.get("driver")), at) for at, given in context.endpoints.items()]
+    for name, at in places if is_here(own, endpoint) and not context.only_driver else ():
+        if name in DRIVERS and name != own.name and is_here(DRIVERS[name], at):
+            yield DRIVERS[name], partial(opened, context, name, at)
+
+
 @contextmanager
 def opened(context: MinionContext, name: str, endpoint: str | None) -> Iterator[Driver]:
     """Its client's errors leave as ours."""
     if not context.only_driver:
         check_minion_settings(context.settings)
     with closing(_open(context.at_endpoint(endpoint) if endpoint else context, name)) as driver:
+        driver.neighbours = partial(_neighbours, context, driver.declaration, endpoint)
         try:
             yield driver
         except Exception as error:

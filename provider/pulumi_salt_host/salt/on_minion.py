@@ -15,6 +15,7 @@ from pulumi_salt_host.guests import (
     images,
     kept_disks,
     moves,
+    networks,
     objects,
     ownership,
     snapshots,
@@ -36,7 +37,7 @@ EMIT = "pulumi_host.emit"
 _ON_THE_MINION = operations_in(jobs, health, surveying, image_finding)
 _OF_ONE_DRIVER = (importlib.import_module(name) for driver in DRIVERS.values() for name in driver.operations)
 _OF_GUESTS = (guests, validation, moves, ownership, snapshots, handover, kept_disks)
-_OF_OBJECTS = (flavors, objects, volume_objects, images)
+_OF_OBJECTS = (flavors, networks, objects, volume_objects, images)
 _OPERATIONS = _ON_THE_MINION | operations_in(*_OF_GUESTS, *_OF_OBJECTS, *_OF_ONE_DRIVER)
 
 

@@ -1,4 +1,4 @@
-"""`pulumi-salt list`: the fleet's guests and what they stand on, those that no stack has, and a file to import them with."""
+"""`pulumi-salt list`: what the fleet has, what no stack has of that, and a file to import guests with."""
 
 import json
 import re

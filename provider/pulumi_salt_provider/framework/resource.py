@@ -10,6 +10,7 @@ from typing import Any, Literal
 from pulumi_salt_host.plan.rules import Impact
 from pulumi_salt_host.protocol.errors import SILENCE, Code, HostError
 from pulumi_salt_provider.errors import InvalidInputs, ProviderError
+from pulumi_salt_provider.fleet.addresses import Addresses
 from pulumi_salt_provider.fleet.claims import Claims
 from pulumi_salt_provider.fleet.clouds import Clouds
 from pulumi_salt_provider.fleet.flavors import Flavors
@@ -48,6 +49,7 @@ class Services:
     keys: Keys
     planned: Planned
     claims: Claims
+    addresses: Addresses
     delete_guard: DeleteGuard
     max_impact: Impact | None
     updates_after_import: bool

@@ -114,10 +114,10 @@ def _address(version: int | None) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _cidr_or_dhcp(version: int, example: str) -> AfterValidator:
+def _address_setting(version: int, example: str) -> AfterValidator:
     def check(value: str) -> str:
         value = value.strip().lower()
-        if value == "dhcp":
+        if value in ("dhcp", "auto"):
             return value
         try:
             interface = ipaddress.ip_interface(with_plain_zone(value))
@@ -125,7 +125,7 @@ def _cidr_or_dhcp(version: int, example: str) -> AfterValidator:
                 return str(interface)
         except ValueError:
             pass
-        raise ValueError(f'give "dhcp", or an address with its prefix length, such as "{example}"')
+        raise ValueError(f'give "dhcp", "auto", or an address with its prefix length, such as "{example}"')
 
     return AfterValidator(check)
 
@@ -178,8 +178,8 @@ Name = Annotated[Line, AfterValidator(_name)]
 Address = Annotated[str, _address(None)]
 Ipv4Address = Annotated[str, _address(4)]
 Ipv6Address = Annotated[str, _address(6)]
-Ipv4Setting = Annotated[str, _cidr_or_dhcp(4, "192.0.2.10/24")]
-Ipv6Setting = Annotated[str, _cidr_or_dhcp(6, "2001:db8::10/64")]
+Ipv4Setting = Annotated[str, _address_setting(4, "192.0.2.10/24")]
+Ipv6Setting = Annotated[str, _address_setting(6, "2001:db8::10/64")]
 Ipv4Gateway = Annotated[str, _gateway(4, "192.0.2.1/24")]
 Ipv6Gateway = Annotated[str, _gateway(6, "2001:db8::1/64")]
 Mac = Annotated[

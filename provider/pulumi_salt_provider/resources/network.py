@@ -2,11 +2,12 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from pulumi_salt_host.plan import networks
 from pulumi_salt_host.plan.planner import Step, property_step
 from pulumi_salt_host.plan.unknowns import UNKNOWN
+from pulumi_salt_host.protocol.properties import NetworkProperties
 from pulumi_salt_provider.errors import InvalidInputs
 from pulumi_salt_provider.framework.handler import Changes
 from pulumi_salt_provider.framework.objects import ObjectResource
@@ -14,6 +15,7 @@ from pulumi_salt_provider.framework.resource import Difference, Request, Resourc
 from pulumi_salt_provider.framework.targeted import TargetedHandler
 from pulumi_salt_provider.framework.values import Values
 from pulumi_salt_provider.models.network import Network
+from pulumi_salt_provider.models.shapes import properties_of
 
 _PENDING = "pendingChanges"
 # Whether one of these is right depends on the others.
@@ -77,6 +79,14 @@ class NetworkHandler(TargetedHandler):
         if not old.outputs.plain.get("active", True):
             steps.append(property_step("", "it is started, and its guests are connected again"))
         return steps
+
+    def foresee(self, request: Request, object_id: str, outputs: Values | None) -> None:
+        super().foresee(request, object_id, outputs)
+        if outputs and isinstance(name := outputs.plain.get("name"), str):
+            own = Values({key: value for key, value in outputs.plain.items() if key in properties_of(Network)})
+            network = None if own.unknown else cast(NetworkProperties, own.typed(Network))
+            for host in self.hosts.get(request.urn, []):
+                self.services.addresses.foresee(host, name, network)
 
     def after_update(self, old: Stored, wanted: dict[str, Any]) -> dict[str, Any]:
         pending: object = UNKNOWN if old.outputs.plain.get(_PENDING) else []

@@ -7,6 +7,7 @@ from typing import Any
 
 from pulumi_salt_host.drivers.registry import OWN_DRIVERS
 from pulumi_salt_host.plan.rules import Impact
+from pulumi_salt_provider.fleet.addresses import Addresses
 from pulumi_salt_provider.fleet.claims import Claims
 from pulumi_salt_provider.fleet.clouds import Clouds
 from pulumi_salt_provider.fleet.flavors import Flavors
@@ -42,7 +43,7 @@ def make_services(settings: dict[str, Any], engine_address: str, updates_after_i
     dispatcher = make_dispatcher(settings, os.environ)
     limit = Impact[settings["maxImpact"]] if "maxImpact" in settings else None
     hosts = {kind: Hosts(dispatcher, kind) for kind in OWN_DRIVERS}
-    survey, objects = Survey(dispatcher), HostObjects(dispatcher)
+    survey, objects, claims = Survey(dispatcher), HostObjects(dispatcher), Claims()
     return Services(
         dispatcher,
         hosts,
@@ -55,7 +56,8 @@ def make_services(settings: dict[str, Any], engine_address: str, updates_after_i
         Rolling(dispatcher, survey),
         Keys(dispatcher, hosts),
         Planned(),
-        Claims(),
+        claims,
+        Addresses(dispatcher, hosts, claims),
         DeleteGuard(engine_address),
         limit,
         updates_after_import,

@@ -1,6 +1,6 @@
 """libvirt's virtual networks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, cast
 from xml.etree.ElementTree import Element
@@ -14,8 +14,11 @@ from pulumi_salt_host.drivers.libvirt import networks_dhcp, networks_machines, n
 from pulumi_salt_host.drivers.libvirt.bindings import libvirt
 from pulumi_salt_host.drivers.libvirt.markup import element, parse, render
 from pulumi_salt_host.drivers.libvirt.networks_machines import MachineNic
+from pulumi_salt_host.guests import reservations
+from pulumi_salt_host.guests.networks import Reservation, User, joined_guests, reconnect_joined
 from pulumi_salt_host.plan import networks as plan
 from pulumi_salt_host.plan.networks import Network
+from pulumi_salt_host.protocol.addresses import NetworkOffer
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.properties import NetworkProperties
 from pulumi_salt_host.protocol.words import nearest, quoted
@@ -29,6 +32,16 @@ _NOT_DEFINED = ("autostart", "active", "pendingChanges", "secretPaths")
 
 def _named(names: Iterator[str]) -> list[str]:
     return [f'the guest "{name}"' for name in sorted(set(names))]
+
+
+def _if_any(find: Callable[[str], Any], key: str) -> Any:
+    """None only if libvirt itself says that there is no such network."""
+    try:
+        return find(key)
+    except libvirt.libvirtError as error:
+        if error.get_error_code() == libvirt.VIR_ERR_NO_NETWORK:
+            return None
+        raise
 
 
 class Networks(NotedObjects[NetworkProperties]):
@@ -59,9 +72,16 @@ class Networks(NotedObjects[NetworkProperties]):
     def validate_update(self, object_id: str, live: NetworkProperties, wanted: NetworkProperties) -> list[str]:
         after = plan.applicable(wanted)
         self._check(object_id, live, after)
-        if not plan.cuts_off(live, after):
+        if not (plan.cuts_off(live, after) or self._moved_gateways(live, after)):
             return []
-        machines = self._machines(live)
+        machines, users = self._machines(live), self._users(live)
+        for family in self._moved_gateways(live, after):
+            if holders := sorted({user.name for user in users if family in user.nic.get("assigned", {})}):
+                raise HostError(
+                    Code.REFUSED,
+                    f"{family}: {quoted(holders)} would keep auto addresses with the old gateway. Make another "
+                    "network, and give them that",
+                )
         if stuck := networks_machines.immovable(machines, self._link(after)):
             raise HostError(
                 Code.REFUSED,
@@ -69,12 +89,12 @@ class Networks(NotedObjects[NetworkProperties]):
                 f"stop {quoted(stuck)} first",
             )
         if self._own_bridge(live) not in (None, self._link(after).bridge):
-            for name in (each.guest for each in machines if "bridge" in each.nic):
+            for name in (user.name for user in users if "bridge" in user.nic):
                 raise HostError(Code.REFUSED, f'bridge: the guest "{name}" names the old one; give it network first')
         # The guests of a network that has stopped are cut off already.
-        if not self._handle(object_id).isActive():
+        if not (plan.cuts_off(live, after) and self._handle(object_id).isActive()):
             return []
-        return _named(each.guest for each in machines if each.interface is not None)
+        return _named(user.name for user in users if user.is_up)
 
     def converge(self, object_id: str, live: NetworkProperties | None, wanted: NetworkProperties) -> None:
         after = plan.applicable(wanted)
@@ -83,8 +103,11 @@ class Networks(NotedObjects[NetworkProperties]):
             self._note(object_id, unplugged=True)
         is_another = bool(live) and self._as_guests_see(live or {}) != self._as_guests_see(after)
         try:
-            with self._task.lock("networks", "waiting for another change to a network"):
+            with reservations.networks_lock(self._task):
                 self._define_and_start(object_id, live or {}, after)
+                for address, reservation in reservations.on_host(self._driver).items():
+                    if reservation["network"] == wanted["name"]:
+                        self.reserve(address, reservation)
         except libvirt.libvirtError:
             if live and is_restarted and self._handle(object_id).isActive():
                 self._reconnect(object_id, live, False)
@@ -102,15 +125,44 @@ class Networks(NotedObjects[NetworkProperties]):
 
     def users(self, object_id: str) -> list[str]:
         handle = self._look_up(object_id)
-        return _named(each.guest for each in self._machines(self._read(handle))) if handle else []
+        return _named(user.name for user in self._users(self._read(handle))) if handle else []
+
+    def link(self, name: str) -> Link:
+        return networks_xml.link_of(parse(self._by_name(name).XMLDesc(0)))
+
+    def is_active(self, name: str) -> bool:
+        return bool(self._by_name(name).isActive())
+
+    def offer(self, name: str) -> NetworkOffer:
+        handle = self._by_name(name)
+        root, network, ours = parse(handle.XMLDesc(0)), self._read(handle), reservations.on_host(self._driver)
+        ranges = {f: networks_xml.dhcp_range(root, f) or plan.range_of(network, f) for f in plan.FAMILIES}
+        in_use = {str(address.ip): "" for address, _ in bridges.own_addresses()}
+        in_use |= networks_dhcp.leased(handle) | networks_dhcp.reserved(root)
+        return {
+            "properties": cast(NetworkProperties, network),
+            "ranges": {family: found for family, found in ranges.items() if found},
+            # The ledger has ours, for as long as their guests exist.
+            "inUse": {a: mac for a, mac in in_use.items() if not (a in ours and ours[a]["mac"] == mac)},
+        }
+
+    def reserve(self, address: str, reservation: Reservation) -> None:
+        if handle := _if_any(self._connection.networkLookupByName, reservation["network"]):
+            networks_dhcp.set_entries(handle, address, reservation, is_wanted=True)
+
+    def release(self, address: str, reservation: Reservation) -> None:
+        if handle := _if_any(self._connection.networkLookupByName, reservation["network"]):
+            networks_dhcp.end_lease(handle, address, reservation["mac"])
+            networks_dhcp.set_entries(handle, address, reservation, is_wanted=False)
+
+    def _by_name(self, name: str) -> Any:
+        if handle := _if_any(self._connection.networkLookupByName, name):
+            return handle
+        hint = nearest(name, self._hypervisor.networks())
+        raise HostError(Code.ABSENT, f'nics: the host has no network "{name}"; make it, or name another. {hint}')
 
     def _look_up(self, object_id: str) -> Any:
-        try:
-            return self._handle(object_id)
-        except libvirt.libvirtError as error:
-            if error.get_error_code() == libvirt.VIR_ERR_NO_NETWORK:
-                return None
-            raise
+        return _if_any(self._handle, object_id)
 
     def _handle(self, object_id: str) -> Any:
         return self._connection.networkLookupByUUIDString(object_id)
@@ -132,6 +184,17 @@ class Networks(NotedObjects[NetworkProperties]):
 
     def _machines(self, network: Network) -> list[MachineNic]:
         return list(networks_machines.nics_on(self._hypervisor, network["name"], self._own_bridge(network)))
+
+    def _users(self, network: Network) -> list[User]:
+        users = []
+        for each in self._machines(network):
+            told = (self._driver.records.load(each.domain.handle.UUIDString()) or {}).get("nics", {})
+            users.append(User(each.guest, {**told.get(each.nic["mac"], {}), **each.nic}, each.interface is not None))
+        return users + joined_guests(self._driver, self._task, network["name"], self._own_bridge(network))
+
+    @staticmethod
+    def _moved_gateways(live: Network, wanted: Network) -> list[str]:
+        return [family for family in plan.FAMILIES if family in live and live[family] != wanted.get(family)]
 
     def _defined(self, root: Element, object_id: str) -> dict[str, Any]:
         given = self.note(object_id)["details"].get("given", {})
@@ -230,6 +293,7 @@ class Networks(NotedObjects[NetworkProperties]):
         link = networks_xml.link_of(parse(self._handle(object_id).XMLDesc(0)))
         if link.bridge:
             networks_machines.reconnect(self._machines(before), link, is_another)
+            reconnect_joined(self._driver, self._task, before["name"], self._own_bridge(before), link, is_another)
         self._note(object_id, unplugged=False)
 
 

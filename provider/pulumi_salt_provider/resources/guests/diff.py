@@ -166,7 +166,7 @@ def _has_fixed_identity(news: Values) -> bool:
     fixed = (
         item.get(key) for items in parts for item in items for key in ("mac", "ipv4", "ipv6", "path", "volume", "id")
     )
-    return any(value not in (None, "dhcp") for value in fixed)
+    return any(value not in (None, "dhcp", "auto") for value in fixed)
 
 
 def _rolling_note(ahead: UpdatePlan, secret: Collection[str]) -> str:

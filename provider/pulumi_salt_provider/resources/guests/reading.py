@@ -101,6 +101,8 @@ def imported(view: GuestView, host: str, stack: str) -> Stored:
         }
     # What would change at the next start cannot be given without a change.
     given = {name: value for name, value in given.items() if name not in view["facts"]["pending"]}
+    if "nics" in given:
+        given["nics"] = [{key: nic[key] for key in nic if key != "assigned"} for nic in given["nics"]]
     if "disks" in given:
         given["disks"] = [_disk_input(disk, view["facts"]["ownDisks"]) for disk in given["disks"]]
     if "mounts" in given:

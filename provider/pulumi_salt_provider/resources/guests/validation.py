@@ -18,6 +18,7 @@ from pulumi_salt_provider.framework.resource import Request, Services, Stored
 from pulumi_salt_provider.framework.values import Values
 from pulumi_salt_provider.models.any_guest import AnyGuest
 from pulumi_salt_provider.resources.guests import state
+from pulumi_salt_provider.resources.guests.auto_addresses import AutoAddresses
 from pulumi_salt_provider.resources.guests.conflicts import Conflicts
 from pulumi_salt_provider.resources.guests.diff import UpdatePlan
 from pulumi_salt_provider.transport.caller import Caller
@@ -37,6 +38,7 @@ _DEPENDENT = {
 class Validation:
     def __init__(self, kind: str, services: Services, conflicts: Conflicts) -> None:
         self._hosts = services.hosts[kind]
+        self._services = services
         self._planned = services.planned
         self._conflicts = conflicts
 
@@ -44,6 +46,7 @@ class Validation:
         """`replaced` is deleted first. Returns whether its host has answered."""
         self._check_source(state.wanted_of(inputs))
         there, intent = await self._hosts.describe(host), state.intent_of(request.urn, inputs)
+        await AutoAddresses(self._services, request, self._hosts.driver).preview(host, inputs, intent, replaced)
         wanted: dict[str, Any] = {**with_defaults(intent["wanted"], there)}
         if "nics" not in inputs.plain and inputs.plain.keys() & {"profile", "networkProfile"}:
             del wanted["nics"]
@@ -75,6 +78,8 @@ class Validation:
         if plan.changes(Kind.IMAGE):
             self._check_source(ahead.intent["wanted"])
         host = moves[0].after if moves else live["host"]
+        if moves or any(step.change.property == "nics" for step in plan.steps):
+            await AutoAddresses(self._services, request, self._hosts.driver, old).preview(host, news, ahead.intent)
         intent: Intent = {**ahead.intent, "wanted": self._as_the_host_is(ahead.intent["wanted"], news, host)}
         new = self._brought_by(ahead, intent["wanted"])
         with request.warning_of_silence():

@@ -22,6 +22,7 @@ from pulumi_salt_provider.framework.resource import PartialFailure, Request, Ser
 from pulumi_salt_provider.framework.values import Values
 from pulumi_salt_provider.resources.guests import state
 from pulumi_salt_provider.resources.guests.addresses import with_declared
+from pulumi_salt_provider.resources.guests.auto_addresses import AutoAddresses
 from pulumi_salt_provider.resources.guests.diff import UpdatePlan
 from pulumi_salt_provider.resources.guests.volumes import GuestVolumes
 from pulumi_salt_provider.transport.caller import Caller
@@ -65,10 +66,12 @@ class Writing:
             forerunners = await self._services.keys.forerunners(request.urn, str(state.minion_id_of(intent["wanted"])))
         if earlier := undelivered.noted(request.urn):
             self._known = {"undelivered": earlier}
+        addresses = AutoAddresses(self._services, request, self._driver)
         with request.advising_import(f"{host}/{intent['wanted']['name']}"):
-            result = await self._volumes.taking(
-                request, host, lambda: self._at(host).call(guests.create, request.urn, intent)
-            )
+            async with addresses.giving(host, intent) as intent:
+                result = await self._volumes.taking(
+                    request, host, lambda: self._at(host).call(guests.create, request.urn, intent)
+                )
         guest_id, item_id = result["guest"]["id"], self._last_item
         await self._warn_of_twins(host, result, was_placed="host" not in inputs.plain)
         if "minion" in intent["wanted"]:
@@ -80,6 +83,7 @@ class Writing:
         # Without this, the id must not reach the engine.
         with undelivered.confirming(request.urn, guest_id, lambda: self._services.dispatcher.is_cancelled):
             await self._hosts.at(host).call(guests.confirm, guest_id, item_id)
+            await addresses.settle(host, result["guest"])
         result["guest"]["facts"].pop("unconfirmed", None)
         return guest_id, _outputs(result, host, request.urn, inputs, None)
 
@@ -90,7 +94,9 @@ class Writing:
             member = Member(group, old.id, self._request.name, is_away, ahead.plan.impact > Impact.LIVE)
             turn = self._services.rolling.updating(member, self._request.status)
             intent = {**intent, "rolled": is_away or member.is_interrupted}
-        async with turn or nullcontext():
+        addresses = AutoAddresses(self._services, self._request, self._driver, old)
+        destination = intent["wanted"].get("host", old.outputs.plain["host"])
+        async with turn or nullcontext(), addresses.giving(destination, intent) as intent:
             host, moved = await self._bring_to_host(old, ahead)
             result: WriteResult
             try:
@@ -100,6 +106,10 @@ class Writing:
                     raise
                 # Or the state would name the host that it has left.
                 result = {"guest": moved}
+                _fail(result, error)
+            try:
+                await addresses.settle(host, result["guest"])
+            except HostError as error:
                 _fail(result, error)
             await self._accept_key(host, result, [])
             await self._await_return(host, result, intent)
@@ -112,6 +122,7 @@ class Writing:
         except _Kept as reason:
             self._request.tell("warning", str(reason))
             return
+        await AutoAddresses(self._services, self._request, self._driver, old).free()
         if "minion" in outputs or "minion" in old.inputs.plain:
             known = {outputs["minionId"]: old.facts["minionKey"]} if "minionId" in outputs else {}
             await self._services.keys.delete(old.id, known)
