@@ -10,6 +10,7 @@ from pulumi_salt_host.drivers.libvirt.definition import Definition, nic_of
 from pulumi_salt_host.drivers.libvirt.domain import Domain
 from pulumi_salt_host.drivers.libvirt.layout import Slot, layout
 from pulumi_salt_host.drivers.libvirt.markup import attribute
+from pulumi_salt_host.drivers.libvirt.nics import as_given
 from pulumi_salt_host.drivers.libvirt.properties import read as read_properties
 from pulumi_salt_host.drivers.libvirt.storage import Storage
 from pulumi_salt_host.guests.consent import root_key
@@ -92,7 +93,7 @@ def read_guest(domain: Domain, record: Record, storage: Storage) -> GuestView:
     power_state, config = domain.power_state(), domain.config()
     live = config if power_state == "STOPPED" else domain.live()
     is_active = domain.is_active()
-    slots, nics = layout(live, record, storage), nics_of(live, record)
+    slots, nics = layout(live, record, storage), as_given(nics_of(live, record), config.nics)
     has_agent = live.agent_connected and power_state == "RUNNING"
     disks = _disks(domain, slots, storage)
     # The guest's own word comes first: a lease outlives the address that it gave.
