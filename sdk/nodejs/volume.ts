@@ -86,7 +86,7 @@ export class Volume extends pulumi.CustomResource {
      */
     declare public /*out*/ readonly path: pulumi.Output<string>;
     /**
-     * Whether several guests of its host may hold it at once. Virtual machines then need a cluster file system. By default false.
+     * Whether several guests of its host may hold it at once. Virtual machines then need a cluster file system. By default false. It cannot change later.
      */
     declare public readonly shareable: pulumi.Output<boolean>;
     /**
@@ -175,7 +175,7 @@ export interface VolumeArgs {
      */
     name?: pulumi.Input<string | undefined>;
     /**
-     * Whether several guests of its host may hold it at once. Virtual machines then need a cluster file system. By default false.
+     * Whether several guests of its host may hold it at once. Virtual machines then need a cluster file system. By default false. It cannot change later.
      */
     shareable?: pulumi.Input<boolean | undefined>;
     /**

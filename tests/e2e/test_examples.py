@@ -12,7 +12,7 @@ import pytest
 from lab import master
 from lab.checkout import ROOT
 from support.guest_minion import salt_mounts
-from support.master import accepted_keys, salt
+from support.master import accepted_keys, on_host, salt
 from support.shell import shell
 
 UP, DESTROY = "pulumi up --yes --skip-preview >&2", "pulumi destroy --yes --skip-preview"
@@ -32,6 +32,43 @@ def example(tmp_path):
         return lambda script: shell(script, folder, environment)
 
     return start
+
+
+@pytest.fixture
+def bare(kvm1):
+    """With no pool and no network."""
+    connection = kvm1.connection
+    pool, network = connection.storagePoolLookupByName("default"), connection.networkLookupByName("default")
+    definitions = {connection.storagePoolDefineXML: pool.XMLDesc(1), connection.networkDefineXML: network.XMLDesc(1)}
+    for usual in (pool, network):
+        usual.destroy()
+        usual.undefine()
+    yield kvm1
+    for define, xml in definitions.items():
+        define(xml).create()
+    kvm1.virsh("pool-autostart", "default")
+    kvm1.virsh("net-autostart", "default")
+    kvm1.clear()
+    kvm1.remove_pools()
+
+
+def test_a_service_on_a_bare_hypervisor(lab, example, bare):
+    run = example("bare-hypervisor", host="kvm1", image=lab.image, memory="256MiB", dataSize="64MiB")
+    first = json.loads(run("pulumi preview --json"))
+    assert (first["changeSummary"], first.get("diagnostics")) == ({"create": 8}, None)
+    outputs = json.loads(run(f"{UP}; pulumi stack output --json"))
+    addresses, old = [*outputs["web"], outputs["db"]["address"]], bare.machine(outputs["db"]["id"])
+    assert sorted(addresses) == ["10.20.0.50", "10.20.0.51", "10.20.0.52"]
+    assert all("1 packets received" in old.run(f"ping -c1 -W20 {address}") for address in outputs["web"])
+    old.mark("data", "precious")
+
+    told = run("pulumi config set timezone Europe/Oslo; pulumi up --yes")
+    assert 'The volume of its disk "data" passes to the new guest' in told
+    new = bare.machine(json.loads(run("pulumi stack output --json db"))["id"])
+    assert (old.id in bare.guests().values(), len(bare.guests()), new.marker("data")) == (False, 3, "precious")
+    run(f"pulumi preview --refresh --expect-no-changes; {DESTROY}")
+    left = bare.guests(), bare.connection.listAllNetworks(), bare.connection.listAllStoragePools()
+    assert (left, os.listdir(on_host(lab, "kvm1", "/var/lib/libvirt/images/guests"))) == (({}, [], []), [])
 
 
 @pytest.mark.full

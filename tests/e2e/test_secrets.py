@@ -24,11 +24,13 @@ CONTROL, GRAIN = "plain-control", "secret-grain"
 CLOUD = "cloud1@kvm1"
 # tests/protocol/test_secrets.py plants one in each of these too, and reads the refusal.
 WITHOUT_MARKER = {
-    "Salt or Pulumi show it": {"host", "minion.id", "placement.target", "Snapshot.name"},
+    "Salt or Pulumi show it": {"host", "minion.id", "placement.target", "Snapshot.name", "target"},
+    "it is an id, which Pulumi keeps in clear": {"disks.volume", "mounts.volume", "Image.fromGuest", "Image.checksum"},
+    "tests/protocol/test_ceph_pools.py searches for its key": {"ceph.monitors", "ceph.username", "ceph.key"},
     "it names what the host has": {
         *("storagePool", "disks.storagePool", "nics.network", "nics.bridge", "cpuModel", "cpuset"),
         *("template", "profile", "networkProfile", "virtualSwitches.uplinks", "coreDump.hostVnic", "vmotion.device"),
-        *("securityGroups", "availabilityZone"),
+        *("securityGroups", "availabilityZone", "StoragePool.source", "Network.bridge"),
     },
     "it has a fixed form": {"imageChecksum", "minion.install.version", "minion.install.scriptChecksum"},
     "its twin has one": {"Container.image", "Container.flavor"},
@@ -68,6 +70,10 @@ def programs(lab, esxi, folder):
         "clone": ("Container", clone | {"host": "lxc1"}),
         "safe": ("Snapshot", all_secret({"guest": f"{WORD}-box", "description": WORD}) | {"host": "lxc1"}),
         "settings": ("EsxiHost", settings | {"host": "esx1@kvm1", "deletionPolicy": "RESTORE"}),
+        "volume": ("Volume", all_secret({"name": WORD, "image": image}) | {"host": "kvm1", "size": "64MiB"}),
+        "pool": ("StoragePool", all_secret({"name": WORD, "path": f"/srv/{WORD}"}) | {"host": "kvm1"}),
+        "network": ("Network", all_secret(markers.NETWORK) | {"host": "kvm1"}),
+        "image": ("Image", all_secret({"name": WORD, "description": WORD, "source": image}) | {"host": "kvm1"}),
     }
 
 
@@ -128,7 +134,7 @@ def live_a_life(declared, script_url, stack, heir):
 
     entries = stack.state()
     ids = {name: f"{inputs.get('host')}/{entries[name]['id']}" for name, (_, inputs) in declared.items()}
-    ids |= {"size": entries["size"]["id"], "settings": "esx1@kvm1"}
+    ids |= {"size": entries["size"]["id"], "image": entries["image"]["id"], "settings": "esx1@kvm1"}
     # Apart, since the CLI cannot generate a program in which a secret refers to another resource.
     for names, out in ((ids.keys() - {"server"}, "__main__.py"), (["server"], "server.py")):
         wanted = [{"type": entries[name]["type"], "name": name, "id": ids[name]} for name in sorted(names)]

@@ -14,7 +14,8 @@ from support.master import frozen, minion_process, on_host, wait_for_minions
 
 MINIONS = ("kvm1", "kvm2", "lxc1")
 TIME_LIMIT = 45
-ON_MINIONS = ("vm", "shared", "box", "esx", "server", "snapshot", "settings")
+OBJECTS = ("volume", "holder", "pool", "network", "image")
+ON_MINIONS = ("vm", "shared", "box", "esx", "server", "snapshot", "settings", *OBJECTS)
 # By name: the fault, and the kinds of resource that it can reach.
 FAULTS = {}
 
@@ -77,7 +78,7 @@ def kill_the_minions(world, wires, clis):
     yield
 
 
-@fault("vm", "shared", "esx", "snapshot", "settings")
+@fault("vm", "shared", "esx", "snapshot", "settings", *OBJECTS)
 def kill_the_hypervisor_daemons(world, wires, clis):
     for host in ("kvm1", "kvm2"):
         world.lab.kill(host, "libvirtd")
@@ -165,14 +166,14 @@ def stall_the_master(world, wires, clis):
     wait_for_minions(*MINIONS)
 
 
-@fault("vm", "shared", "snapshot")
+@fault("vm", "shared", "snapshot", *OBJECTS)
 def stall_libvirt(world, wires, clis):
     pids = (on_host(world.lab, host, "/run/libvirtd.pid").read_text() for host in ("kvm1", "kvm2"))
     stall(world, wires, [psutil.Process(int(pid)) for pid in pids])
     yield
 
 
-@fault("vm", "snapshot")
+@fault("vm", "snapshot", "volume", "holder", "image")
 def fill_the_pool(world, wires, clis):
     pool = world.hypervisors["kvm1"].pool_path
     before = os.statvfs(pool)

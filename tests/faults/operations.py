@@ -1,11 +1,13 @@
 """Each operation that a fault can strike: what is there before, what is asked for, and what must be true after."""
 
+import filecmp
 import json
+import os
 from dataclasses import dataclass
 
 from pyVmomi import vim
 
-from support.disks import qemu_io
+from support.disks import has_marker, qemu_io, write_marker
 from support.stack import ref
 
 DATA = [{"name": "data", "size": "8MiB", "deletion_policy": "DELETE"}, {"name": "kept", "size": "8MiB"}]
@@ -19,6 +21,11 @@ WRITES = {
     **{"box-create": 12, "box-resize": 6, "box-rebuild": 9, "box-delete": 1},
     **{"esx-create": 10, "esx-resize": 3, "esx-rebuild": 7, "esx-delete": 1},
     **{"snapshot-create": 1, "flavor-create": 1, "settings-create": 1},
+    **{"volume-create": 3, "volume-resize": 3, "volume-delete": 1},
+    **{"holder-replace": 8, "holder-migrate": 8, "holder-pass": 3},
+    **{"pool-create": 2, "pool-change": 3, "pool-delete": 1},
+    **{"network-create": 2, "network-change": 3, "network-delete": 1},
+    **{"image-create": 1, "image-delete": 1},
 }
 
 
@@ -49,6 +56,9 @@ class Operation:
 
     def mark(self, before):
         """Leaves the data that must survive."""
+
+    def keeps_its_id(self):
+        return self.verb != "replace"
 
     def kept_files(self, entry):
         return {disk["path"] for disk in entry["outputs"].get("disks", []) if disk["name"] == "kept"}
@@ -192,6 +202,97 @@ class Settings(Operation):
         assert self.world.time_servers() == ["new"]
 
 
+class Volume(Operation):
+    def declare(self):
+        self.stack.declare("Volume", self.name, host="kvm1", size="8MiB", image=self.world.images[0], **self.naming())
+
+    def change(self):
+        return {"size": "16MiB"}
+
+    def mark(self, before):
+        write_marker(before["outputs"]["path"], 7)
+
+    def check(self, before, after):
+        if self.verb == "delete":
+            assert not os.path.exists(before["outputs"]["path"])
+        else:
+            qemu_io(after["outputs"]["path"], "-c", f"read -P {7 if before else 0} 1M 4k")
+            qemu_io(after["outputs"]["path"], "-c", f"read -P 0 {15 if before else 7}M 1M")
+
+
+class Holder(Operation):
+    """A running machine with a volume. It is replaced, migrated, or takes the volume from one that leaves the stack."""
+
+    def declare(self):
+        self.stack.declare("Volume", f"{self.name}.data", host="kvm1", size="8MiB")
+        given = {"host": "kvm1", "image": self.world.images[0], "vcpus": 1, "memory": "64MiB", "nics": [], **ABRUPT}
+        self.disks = [{"name": "data", "volume": ref(f"{self.name}.data.id")}]
+        if self.verb == "pass":
+            self.stack.declare("VirtualMachine", f"{self.name}.giver", **given, disks=self.disks)
+        own = {"disks": [], "hotplug": False} if self.verb == "pass" else {"disks": self.disks}
+        self.stack.declare("VirtualMachine", self.name, **given, **own, **self.naming())
+
+    def change(self):
+        self.stack.resources.pop(f"{self.name}.giver", None)
+        anew = {"image": self.world.images[1], "image_update_policy": "REPLACE"}
+        return {"replace": anew, "migrate": {"host": "kvm2"}, "pass": {"disks": self.disks}}[self.verb]
+
+    def mark(self, before):
+        (machine,) = (
+            machine
+            for machine in map(self.world.hypervisors["kvm1"].machine, self.world.hypervisors["kvm1"].guests().values())
+            if machine.domain.name().startswith(self.name) and "data" in machine.disks()
+        )
+        machine.domain.destroy()
+        write_marker(machine.disks()["data"], 7)
+        machine.domain.create()
+
+    def check(self, before, after):
+        machine = self.world.hypervisors["kvm2" if self.verb == "migrate" else "kvm1"].machine(after["id"])
+        assert (machine.power_state(), has_marker(machine.disks()["data"], 7)) == ("RUNNING", True)
+
+
+class OnBothHosts(Operation):
+    def check(self, before, after):
+        name = (after or before)["outputs"]["name"]
+        for hypervisor in self.world.hypervisors.values():
+            found = [each for each in self.listed(hypervisor.connection) if each.name().startswith(self.name)]
+            expected = [] if self.verb == "delete" else [(name, 1, int(self.verb != "change"))]
+            assert [(each.name(), each.isActive(), each.autostart()) for each in found] == expected
+
+    def change(self):
+        return {"autostart": False}
+
+
+class Pool(OnBothHosts):
+    def declare(self):
+        self.stack.declare("StoragePool", self.name, target="kvm*", **self.naming())
+
+    def listed(self, connection):
+        return connection.listAllStoragePools()
+
+
+class Network(OnBothHosts):
+    def declare(self):
+        given = {"mode": "BRIDGE", "bridge": "lxcbr0"}
+        self.stack.declare("Network", self.name, target="kvm*", **given, **self.naming())
+
+    def listed(self, connection):
+        return connection.listAllNetworks()
+
+
+class Image(Operation):
+    def declare(self):
+        self.source = self.world.blank(f"{self.name}.qcow2")
+        write_marker(self.source, 3 if self.verb == "create" else 4)
+        self.stack.declare("Image", self.name, target="kvm*", source=self.source, **self.naming())
+
+    def check(self, before, after):
+        for hypervisor in self.world.hypervisors.values():
+            copies = [path for path in hypervisor.files() if filecmp.cmp(path, self.source, shallow=False)]
+            assert len(copies) == (self.verb == "create")
+
+
 KINDS = {
     "vm": Machine,
     "shared": SharedMachine,
@@ -201,4 +302,5 @@ KINDS = {
     "snapshot": Snapshot,
     "flavor": Flavor,
     "settings": Settings,
+    **{"volume": Volume, "holder": Holder, "pool": Pool, "network": Network, "image": Image},
 }

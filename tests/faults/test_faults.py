@@ -29,6 +29,7 @@ QUICK = "kill_the_cli_and_the_jobs"
 QUICK_OPERATIONS = (
     *("vm-create", "vm-rebuild", "vm-migrate", "shared-delete", "box-resize", "box-delete", "esx-create"),
     *("server-create", "snapshot-create", "flavor-create", "settings-create"),
+    *("volume-create", "holder-replace", "pool-create", "network-create", "image-create"),
 )
 
 
@@ -87,6 +88,8 @@ def world(lab, hypervisors, lxcs, esxi, nova, shared_pool, new_stack, tmp_path):
     # What a round that fails leaves on the master would fail the next.
     for path in [*(KEYS / name for name in accepted_keys()), made.catalog]:
         path.unlink(missing_ok=True)
+    for hypervisor in made.hypervisors.values():
+        hypervisor.remove_pools()
 
 
 @pytest.fixture
@@ -164,7 +167,7 @@ def test_nothing_is_lost(world, bystander, record_property, name, copies):
     assert (after.keys(), world.guests()) == (world.staying.resources.keys(), sorted([*guests_in(after), bystander.id]))
     for operation in operations:
         old, new = before.get(operation.name), after.get(operation.name)
-        assert not (old and new) or old["id"] == new["id"]
+        assert not (old and new) or (old["id"] == new["id"]) == operation.keeps_its_id()
         operation.check(old, new)
     assert world.staying.preview("--refresh").steps == {}
 
@@ -177,4 +180,12 @@ def test_nothing_is_lost(world, bystander, record_property, name, copies):
     (world.folder / "export").write_text(world.staying.run("stack", "export"))
     listed = json_from("list", "--orphans", world.folder / "export")
     left = [each for each in listed["leftovers"] if "-create-" in each["owner"] or "-delete-" in each["owner"]]
-    assert {(each["kind"], each["name"] in kept) for each in left} <= {("kept disk", True)}
+    # A machine that is deleted with the stack keeps its disk too.
+    kept_by_these = {
+        path
+        for one in operations
+        if one.verb in ("create", "delete")
+        for path in one.kept_files((before | after)[one.name])
+    }
+    assert {(each["kind"], each["name"]) for each in left} == {("kept disk", path) for path in kept_by_these}
+    assert listed["objects"] == []

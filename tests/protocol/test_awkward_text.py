@@ -32,6 +32,8 @@ FORMS = {
     "mounts[].source": "FOLDER/{}",
     "mounts[].target": "/{}",
     "image": "FOLDER/{}",
+    "source": "FOLDER/{}",
+    "path": "FOLDER/pools/{}",
 }
 GUEST = "name metadata.KEY metadata.* nics[].name placement.spread placement.together restoreSnapshot"
 GUEST += " dns.searchDomains[]"
@@ -43,6 +45,10 @@ KEPT = {
     "enrolled": MINION,
     "lxc": f"{GUEST} lxcConfig[] mounts[].source mounts[].target",
     "esxi": MACHINE,
+    "volume": "name image",
+    "pool": "name path",
+    "network": "name dnsDomain bridge",
+    "image": "name description source",
     "libvirt-snapshot": "name description",
     "lxc-snapshot": "name description",
     "esxi-snapshot": "name description",
@@ -79,6 +85,16 @@ def plain(request, lab, settings):
         program = {"host": "local", "vcpus": 1, "memory": "256MiB", "powerState": "STOPPED"}
         if target == "flavor":
             return Managed("Flavor", {"vcpus": 1, "memory": "1GiB"}, settings)
+        if target in ("volume", "pool", "network", "image"):
+            request.addfinalizer(request.getfixturevalue("local").remove_pools)
+            image = request.getfixturevalue("blank_image")()
+            kind, own = {
+                "volume": ("Volume", {"size": "8MiB", "image": image}),
+                "pool": ("StoragePool", {}),
+                "network": ("Network", {"ipv4": "10.8.0.1/24"}),
+                "image": ("Image", {"source": image}),
+            }[target]
+            return Managed(kind, {"host": "local", **own}, settings)
         if target == "lxc":
             request.getfixturevalue("lxc")
             return Managed("Container", program | {"template": "busybox"}, settings)
@@ -123,8 +139,8 @@ def cases():
 def test_text_comes_back_or_is_refused_by_name(plain, tmp_path, target, kind):
     resource, text, kept, others, faults = plain(target), TEXTS[kind], {}, {}, {}
     model = RESOURCES[resource.urn.split("::")[2].rpartition(":")[2]].inputs
-    if "image" in resource.program:
-        shutil.copy(resource.program["image"], tmp_path / text)
+    if image := resource.program.get("image") or resource.program.get("source"):
+        shutil.copy(image, tmp_path / text)
     else:
         (tmp_path / text).touch()
 

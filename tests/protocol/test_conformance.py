@@ -173,6 +173,54 @@ def volume(fixture):
     )
 
 
+def container_volume(fixture):
+    lxc, state = fixture("lxc"), Path(fixture("settings")["hostSettings"]["state_dir"])
+
+    def notes():
+        return list(state.glob("objects/lxc-*/Volume/*.json"))
+
+    def names():
+        found = [json.loads(note.read_text()) for note in notes()]
+        assert {Path(note["details"]["path"]).parents[1] for note in found} == {*lxc.path.glob(".*-volumes/*")}
+        return [note["properties"]["name"] for note in found]
+
+    return Entry(
+        "Volume",
+        {"host": "local", "size": "300MiB", "contentType": "FILESYSTEM"},
+        lambda text: {"name": text},
+        names,
+        lambda: subprocess.run(["sed", "-i", f"s/{PLAIN}/by-hand/", *notes()], check=True),
+        lambda resource: f"local/{resource.id}",
+    )
+
+
+def esxi_volume(fixture):
+    esxi = fixture("esxi")
+
+    def notes():
+        places = (path[1:].split("] ") for path in esxi.files() if path.endswith(".json"))
+        return [f"/folder/{path}?dsName={datastore}" for datastore, path in places]
+
+    def names():
+        found = [json.loads(esxi.http("GET", note)) for note in notes()]
+        disks = {path for path in esxi.files() if path.endswith(".vmdk") and not path.endswith("-flat.vmdk")}
+        assert {note["details"]["path"] for note in found} == disks
+        return [note["properties"]["name"] for note in found]
+
+    def tamper():
+        (note,) = notes()
+        esxi.http("PUT", note, esxi.http("GET", note).replace(PLAIN.encode(), b"by-hand"))
+
+    return Entry(
+        "Volume",
+        {"host": "esx1@local", "size": "8MiB"},
+        lambda text: {"name": text},
+        names,
+        tamper,
+        lambda resource: f"esx1@local/{resource.id}",
+    )
+
+
 KINDS = {
     "VirtualMachine": [machine],
     "Container": [container],
@@ -180,7 +228,7 @@ KINDS = {
     "Flavor": [catalog_flavor, cloud_flavor],
     "EsxiHost": [esxi_host],
     "Network": [network],
-    "Volume": [volume],
+    "Volume": [volume, container_volume, esxi_volume],
 }
 
 

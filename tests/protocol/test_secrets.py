@@ -143,6 +143,10 @@ def test_no_refusal_tells_a_secret_text(lab, local, lxc, esxi, endpoint_settings
         "Container": {"host": "local", "template": "busybox"},
         "Snapshot": {"host": "local", "guest": "web"},
         "EsxiHost": {"host": "esx1@local"},
+        "Volume": {"host": "local", "size": "8MiB"},
+        "StoragePool": {"host": "local"},
+        "Network": {"host": "local", "ipv4": "10.8.0.1/24"},
+        "Image": {"host": "local", "source": lab.image},
     }
     refusals = []
     with provider(endpoint_settings) as run:

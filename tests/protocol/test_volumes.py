@@ -143,7 +143,7 @@ def test_it_is_not_taken_from_a_guest_that_got_it_by_hand(local, volume, guest):
 
 
 def test_a_holder_restarts_only_if_its_own_limit_allows(local, volume, guest):
-    (holder := guest("dev/a", volume, powerState="RUNNING", hotplug=False, forceStop=True)).up()
+    (holder := guest("dev/a", volume, powerState="RUNNING", forceStop=True)).up()
     taker, machine = guest("dev/b", volume), local.machine(holder.id)
     holder.up(maxImpact="LIVE")
     process = machine.domain.ID()
@@ -152,7 +152,11 @@ def test_a_holder_restarts_only_if_its_own_limit_allows(local, volume, guest):
             attempt()
     assert machine.domain.ID() == process
     holder.up(maxImpact=None)
-    assert "is restarted to let go of it" in taker.preview().text
+    taker.settings = taker.settings | {"maxImpact": "LIVE"}
+    with pytest.raises(Failed, match="must restart to let go of it"):
+        taker.up()
+    del taker.settings["maxImpact"]
+    assert (taker.preview().impact, machine.domain.ID()) == ("REBOOT", process)
     taker.up()
     assert (holders(local, volume), machine.power_state()) == ([taker.id], "RUNNING")
 
@@ -162,6 +166,7 @@ def test_taking_it_does_not_revert_its_holder_again(local, volume, guest, snapsh
     snapshot_of(holder)
     holder.up(restoreSnapshot="safe")
     holder.up(disks=disks(volume))
+    assert "each Volume that the snapshot covers" in holder.fork().preview(restoreSnapshot=UNKNOWN).text
     write_marker(root := local.machine(holder.id).disks()["root"], 9)
     guest("dev/b", volume).up()
     holder.refresh()
@@ -179,7 +184,12 @@ def test_it_grows_under_a_running_guest_and_passes_on_live(local, new_volume, la
     assert volume.up(size="96MiB").text == "LIVE: size 64MiB → 96MiB"
     assert first.run(f"blockdev --getsize64 {first.device('v0')}") == str(96 * 2**20)
     assert (a.settled(), volume.settled()) == (True, True)
-    b.up(disks=disks(volume))
+    a.program["disks"], b.program["disks"] = [], disks(volume)
+    with provider(a.settings) as run:
+        # The engine has diffed the giver, and comes to the taker first.
+        a.diff(run, a.check(run, a.program, a.inputs))
+        for vm in (b, a):
+            vm.step(run, vm.program, False)
     assert (second.marker("v0"), first.run("cat /sys/block/vd*/serial")) == ("precious", "root")
     assert (first.boot_id(), second.boot_id()) == boots
 
@@ -228,6 +238,17 @@ def test_a_data_disk_becomes_one_without_a_copy(local, settings, guest, by):
     assert (local.files(), has_marker(path, 7), volume.settled()) == ({path}, True, True)
     volume.destroy()
     assert local.files() == set()
+
+
+def test_an_imported_disk_moves_only_as_a_volume(local, settings, guest, tmp_path):
+    (vm := guest("dev/a", name="db", disks=[{"name": "v0", "size": "8MiB"}])).up()
+    Managed("Volume", {}, settings, "dev/data").adopt("local/db/v0")
+    (pool := Managed("StoragePool", {"host": "local", "name": "fast", "path": str(tmp_path / "fast")}, settings)).up()
+    try:
+        with pytest.raises(Failed, match='"v0" has been imported as a Volume'):
+            vm.up(disks=[{"name": "v0", "size": "8MiB", "storagePool": "fast"}])
+    finally:
+        pool.destroy()
 
 
 def test_only_a_data_disk_can_be_imported(local, settings, guest):
@@ -293,7 +314,7 @@ def test_another_stack_cannot_delete_it(settings, volume):
     ("change", "reason"),
     [
         ({"size": "4MiB"}, "a volume cannot shrink"),
-        ({"shareable": True}, "the data of this one is lost. The program does not allow that"),
+        ({"shareable": True, "maxImpact": "REPLACE"}, "it is set when a volume is made"),
         ({"image": "/other.qcow2"}, "the data of this one is lost. The program does not allow that"),
         ({"imageChecksum": "0" * 64}, "imageChecksum: give image with it"),
         ({"storagePool": "defualt"}, "storagePool"),

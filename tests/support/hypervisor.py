@@ -75,6 +75,13 @@ class Hypervisor:
             os.unlink(path)
         wait_until(lambda: self.connection.storagePoolLookupByName("default").refresh() == 0)
 
+    def remove_pools(self):
+        for pool in self.connection.listAllStoragePools():
+            if pool.name() not in ("default", "shared"):
+                with suppress(libvirt.libvirtError):
+                    pool.destroy()
+                pool.undefine()
+
     def add_network(self, name, subnet, start=True):
         network = self.connection.networkDefineXML(
             f'<network xmlns:d="http://libvirt.org/schemas/network/dnsmasq/1.0"><name>{name}</name>'

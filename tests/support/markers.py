@@ -84,6 +84,14 @@ SERVER = {
     "metadata": {WORD: WORD},
     "userData": f"#cloud-config\n# {WORD}\n",
 }
+NETWORK = {
+    "name": WORD,
+    "ipv4": f"{NET}.129/26",
+    "ipv6": f"{NET6}:1::1/64",
+    "addressRange": {"start": f"{NET}.140", "end": f"{NET}.150"},
+    "dnsServers": [f"{NET}.53"],
+    "dnsDomain": f"{WORD}.example",
+}
 ESXI_HOST = {
     "licenseKey": LICENCE.lower(),
     "ntpServers": [f"{WORD}.example"],

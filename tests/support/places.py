@@ -10,10 +10,12 @@ SIBLINGS = {
     "mounts[]": {"source": "/srv", "target": "/srv"},
     "services.*": {"running": True},
     "firewallRulesets.*": {"enabled": True},
+    "addressRange": {"start": "10.8.0.5", "end": "10.8.0.9"},
+    "ceph": {"monitors": ["mon1"], "username": "libvirt"},
     "vmotion": {"enabled": True},
     "portGroups.*": {"virtualSwitch": "vSwitch0"},
 }
-RIVALS = {"nics[].bridge": "network", "disks[].path": "size"}
+RIVALS = {"nics[].bridge": "network", "disks[].path": "size", "disks[].volume": "size", "mounts[].volume": "source"}
 
 
 def places(shape, name=""):

@@ -17,6 +17,7 @@ from support.places import places, text_places
 
 MODELS = {name: declared.inputs for name, declared in RESOURCES.items()}
 REQUIRED = {"Flavor": {"vcpus": 1, "memory": "1G"}, "Snapshot": {"host": "a", "guest": "b"}, "EsxiHost": {"host": "a"}}
+REQUIRED |= {"Volume": {"host": "a", "size": "1G"}}
 KEY = "ssh-ed25519 AAAA ann@example"
 
 

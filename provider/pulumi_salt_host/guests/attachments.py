@@ -96,19 +96,29 @@ def attaching(driver: Driver, task: Task, intent: Intent, own: Collection[str]) 
         yield resolved(driver, task, intent, own)
 
 
-def take_up(driver: Driver, task: Task, guest: Guest, wanted: GuestProperties) -> None:
+def take_up(driver: Driver, task: Task, guest: Guest, intent: Intent) -> None:
     """Before it gets them. A data disk of its own that is now named as a volume stops being its own."""
-    record = guest.record
+    record, wanted = guest.record, intent["wanted"]
     for path, note in notes_by_path(driver, named_volumes(wanted)).items():
         volumes_of(driver, task).store.make_ready(storage_of(note), guest)
+        # The engine has its id, so no later create may take it for a leftover.
+        if note.pop("unconfirmed", None):
+            driver.notes(VOLUME).save(note)
         record["heldVolumes"] = sorted({*record.get("heldVolumes", []), note["id"]})
         if own := [volume for volume in record["volumes"] if volume["path"] == path]:
             record["volumes"].remove(own[0])
             record["borrowed"] = sorted({*record.get("borrowed", []), path})
             record.setdefault("diskNames", {})[path] = own[0]["name"]
-    if "heldVolumes" in record:
+    # A hand-over is no word of its program's.
+    if "heldVolumes" in record and "resource" in intent:
         given = {name: value for name, value in wanted.items() if name in SETTINGS_OF_A_HOLDER}
         record["holderSettings"] = cast(GuestProperties, given)
+
+
+def require_own(driver: Driver, record: Record, moved: list[str]) -> None:
+    """Of the names of the data disks that are to change their pools."""
+    for name in {*moved} - {*without_volumes(driver, moved, record)}:
+        raise HostError(Code.REFUSED, f'disks: "{name}" has been imported as a Volume; change the storagePool of that')
 
 
 def forget_released(record: Record, wanted: GuestProperties) -> None:

@@ -68,7 +68,7 @@ class Convergence:
             self.has_begun = True
             # A revert or a stop may bring devices that the guest does not have now.
             self._ceiling = {**self._ceiling, "removes": None}
-            attachments.take_up(self._driver, self._task, guest, wanted)
+            attachments.take_up(self._driver, self._task, guest, self._intent)
             own = [volume for volume in guest.record["volumes"] if volume["role"] == "data"]
             self._carry_out(plan)
             self._let_go_of_leftovers()
@@ -124,6 +124,7 @@ class Convergence:
         if new["nics"] or new["disks"]:
             for name, reason in self._driver.declaration.host_problems(new, self._driver.describe()):
                 raise HostError(Code.INVALID, f"{name}: {reason}")
+        attachments.require_own(self._driver, record, [change.disk for change in plan.changes(Kind.DISK_MOVE)])
         self._guest.check(plan, self._intent)
 
     def _carry_out(self, plan: Plan) -> None:

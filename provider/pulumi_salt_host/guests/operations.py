@@ -153,7 +153,7 @@ def _define(driver: Driver, task: Task, record: Record, intent: Intent) -> Guest
         require_free(driver, name)
         guest = driver.guest(record, task)
         guest.validate(intent)
-        attachments.take_up(driver, task, guest, intent["wanted"])
+        attachments.take_up(driver, task, guest, intent)
         driver.records.save(record)
         try:
             guest.define(intent)

@@ -11,7 +11,7 @@ from typing import Any
 
 from pulumi_salt_host.drivers.registry import DRIVERS
 from pulumi_salt_host.protocol.survey import DriverSurvey
-from pulumi_salt_host.protocol.words import UUID, format_size, stack_of
+from pulumi_salt_host.protocol.words import format_size, stack_of
 from pulumi_salt_host.salt.master.minion_keys import list_minion_keys
 from pulumi_salt_provider.cli.host_objects import ListedObject, add_kept_disks, owned_objects
 from pulumi_salt_provider.cli.reading import read_export
@@ -28,10 +28,9 @@ from pulumi_salt_provider.transport.dispatcher import Dispatcher
 
 
 def _ids_on_hosts(entry: Any) -> list[str]:
-    """An image's id holds that of its copies, and a network may have another on each host."""
+    """An object that many hosts keep may have another id on each."""
     members = entry.get("outputs", {}).get(FACTS, {}).get("members", {})
-    own = entry.get("id", "")
-    return [own, *(found[0] for found in re.finditer(UUID, own)), *(member["id"] for member in members.values())]
+    return [entry.get("id", ""), *(member["id"] for member in members.values())]
 
 
 @dataclass(frozen=True)

@@ -95,7 +95,8 @@ def rows_of(preview: Mapping[str, Any], pending: Sequence[Step] = ()) -> Iterato
         if step["op"] != "delete-replaced" or not any(_is_same_entry(step, other) for other in pending):
             steps[step["urn"]].append(step)
     lines = ((line.get("urn"), _TOLD.fullmatch(_text(line))) for line in preview.get("diagnostics") or [])
-    told = {urn: match for urn, match in lines if match}
+    # A guest that takes a volume from another tells of that in a line of its own. The gravest counts.
+    told = dict(sorted(((urn, match) for urn, match in lines if match), key=lambda line: Impact[line[1][1]]))
     drifts, placed = _said(preview, f"{DRIFT}: "), _said(preview, PLACED)
     for step in pending:
         yield from _row(step["urn"], [step], None, "", "")

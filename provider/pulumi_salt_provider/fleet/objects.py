@@ -12,7 +12,7 @@ from pulumi_salt_provider.transport.once import Once
 
 def drivers_with(kind: str) -> str:
     titles = [driver.title for driver in DRIVERS.values() if kind in driver.objects]
-    return f"only {' and '.join(titles)} {'have' if len(titles) > 1 else 'has'} that"
+    return f"only {', '.join(titles[:-1])} and {titles[-1]} have that" if titles[1:] else f"only {titles[0]} has that"
 
 
 def view_in(listed: ObjectList, host: str, object_id: str) -> ObjectView | None:

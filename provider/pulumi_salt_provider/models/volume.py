@@ -44,9 +44,9 @@ class Volume(HostObject):
     image_checksum: ImageChecksum | None = None
     """The sum that `image` is checked against when the volume is made."""
 
-    shareable: Annotated[bool | None, Mark.ALWAYS_OUTPUT, _ANEW] = None
+    shareable: Annotated[bool | None, Mark.ALWAYS_OUTPUT] = None
     """Whether several guests of its host may hold it at once. Virtual machines then need a cluster file system.
-    By default false."""
+    By default false. It cannot change later."""
 
 
 class VolumeOutputs(Model):

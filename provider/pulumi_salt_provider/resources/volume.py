@@ -16,6 +16,7 @@ from pulumi_salt_host.protocol.objects import VOLUME, ObjectView
 from pulumi_salt_host.protocol.words import nearest, stack_of
 from pulumi_salt_provider.errors import InvalidInputs, ProviderError
 from pulumi_salt_provider.fleet.moving import Mover
+from pulumi_salt_provider.fleet.objects import drivers_with
 from pulumi_salt_provider.fleet.volumes import FoundVolume, Whereabouts
 from pulumi_salt_provider.framework.handler import Changes, Handler, Live
 from pulumi_salt_provider.framework.naming import filled
@@ -100,7 +101,7 @@ class VolumeHandler(Handler):
         if not name:
             raise ProviderError("the import id of a volume is HOST/NAME, HOST/GUEST/DISK or HOST/PATH")
         await self.services.require_host(host)
-        found = await (self._disk(host, name) if "/" in name else self._named(host, name))
+        found = await (self._disk(host, name) if "/" in name or name[0] == "[" else self._named(host, name))
         if found.view["unconfirmed"]:
             raise ProviderError("its create was cut short; run `pulumi up` in the stack that made it")
         self.services.volumes.stated[found.view["id"]] = found.at
@@ -161,6 +162,8 @@ class VolumeHandler(Handler):
             return step
         if name == "size" and self.wanted(news)["size"] < live["size"]:
             return replace(step, refusal="a volume cannot shrink; keep its size")
+        if name == "shareable":
+            return replace(step, impact=Impact.LIVE, refusal="it is set when a volume is made; keep it, or add another")
         if name == "storagePool":
             return replace(step, reason="it is moved")
         # Nothing tells what a disk was made from before it was imported.
@@ -179,18 +182,20 @@ class VolumeHandler(Handler):
         await self.services.dispatcher.at(at.host, at.driver).call(require_no_volume, old.id, old.outputs.plain["path"])
 
     async def _home(self, inputs: Values) -> Whereabouts:
+        """Under the first driver there that has its content type."""
         host, given = inputs.plain["host"], self.wanted(inputs).get("contentType")
-        for content_type, kind in GUEST_KINDS.items():
+        for driver in (
+            OWN_DRIVERS[kind] for content_type, kind in GUEST_KINDS.items() if given in (None, content_type)
+        ):
             try:
-                if given in (None, content_type):
-                    return Whereabouts(host, OWN_DRIVERS[kind], (await self._described(host, kind))["machine"])
+                return Whereabouts(host, driver, (await self.services.objects.listed(host, driver, VOLUME))["machine"])
             except HostError as error:
-                if error.code is not Code.NO_DRIVER or given or content_type == [*GUEST_KINDS][-1]:
+                if error.code is not Code.NO_DRIVER:
                     raise
-        raise AssertionError(given)
-
-    async def _described(self, host: str, kind: str) -> Any:
-        return await self.services.objects.listed(host, OWN_DRIVERS[kind], VOLUME)
+        cure = (
+            f"cannot have a volume of {given}; give the other" if given else f"has no volumes; {drivers_with(VOLUME)}"
+        )
+        raise InvalidInputs(("contentType" if given else "host", f'"{host}" {cure}'))
 
     async def _validate_new(self, request: Request, inputs: Values, in_place_of: str | None) -> None:
         at, wanted = await self._home(inputs), {"shareable": False} | self._to_send(inputs)

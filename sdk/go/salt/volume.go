@@ -36,7 +36,7 @@ type Volume struct {
 	Name pulumi.StringOutput `pulumi:"name"`
 	// Where it lies on its host.
 	Path pulumi.StringOutput `pulumi:"path"`
-	// Whether several guests of its host may hold it at once. Virtual machines then need a cluster file system. By default false.
+	// Whether several guests of its host may hold it at once. Virtual machines then need a cluster file system. By default false. It cannot change later.
 	Shareable pulumi.BoolOutput `pulumi:"shareable"`
 	// Its size. It can only grow, and does so while its guest runs.
 	Size pulumi.StringOutput `pulumi:"size"`
@@ -108,7 +108,7 @@ type volumeArgs struct {
 	MaxImpact *Impact `pulumi:"maxImpact"`
 	// A name for people. By default the resource's name and a random suffix.
 	Name *string `pulumi:"name"`
-	// Whether several guests of its host may hold it at once. Virtual machines then need a cluster file system. By default false.
+	// Whether several guests of its host may hold it at once. Virtual machines then need a cluster file system. By default false. It cannot change later.
 	Shareable *bool `pulumi:"shareable"`
 	// Its size. It can only grow, and does so while its guest runs.
 	Size string `pulumi:"size"`
@@ -130,7 +130,7 @@ type VolumeArgs struct {
 	MaxImpact ImpactPtrInput
 	// A name for people. By default the resource's name and a random suffix.
 	Name pulumi.StringPtrInput
-	// Whether several guests of its host may hold it at once. Virtual machines then need a cluster file system. By default false.
+	// Whether several guests of its host may hold it at once. Virtual machines then need a cluster file system. By default false. It cannot change later.
 	Shareable pulumi.BoolPtrInput
 	// Its size. It can only grow, and does so while its guest runs.
 	Size pulumi.StringInput
@@ -220,7 +220,7 @@ func (o VolumeOutput) Path() pulumi.StringOutput {
 	return o.ApplyT(func(v *Volume) pulumi.StringOutput { return v.Path }).(pulumi.StringOutput)
 }
 
-// Whether several guests of its host may hold it at once. Virtual machines then need a cluster file system. By default false.
+// Whether several guests of its host may hold it at once. Virtual machines then need a cluster file system. By default false. It cannot change later.
 func (o VolumeOutput) Shareable() pulumi.BoolOutput {
 	return o.ApplyT(func(v *Volume) pulumi.BoolOutput { return v.Shareable }).(pulumi.BoolOutput)
 }

@@ -39,7 +39,7 @@ class VolumeArgs:
         :param pulumi.Input[_builtins.str] image_checksum: The sum that `image` is checked against when the volume is made.
         :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
         :param pulumi.Input[_builtins.str] name: A name for people. By default the resource's name and a random suffix.
-        :param pulumi.Input[_builtins.bool] shareable: Whether several guests of its host may hold it at once. Virtual machines then need a cluster file system. By default false.
+        :param pulumi.Input[_builtins.bool] shareable: Whether several guests of its host may hold it at once. Virtual machines then need a cluster file system. By default false. It cannot change later.
         :param pulumi.Input[_builtins.str] storage_pool: The storage pool or datastore that holds it. By default its host's. On libvirt, changing it moves the volume.
         """
         pulumi.set(__self__, "host", host)
@@ -147,7 +147,7 @@ class VolumeArgs:
     @pulumi.getter
     def shareable(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Whether several guests of its host may hold it at once. Virtual machines then need a cluster file system. By default false.
+        Whether several guests of its host may hold it at once. Virtual machines then need a cluster file system. By default false. It cannot change later.
         """
         return pulumi.get(self, "shareable")
 
@@ -197,7 +197,7 @@ class Volume(pulumi.CustomResource):
         :param pulumi.Input[_builtins.str] image_checksum: The sum that `image` is checked against when the volume is made.
         :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
         :param pulumi.Input[_builtins.str] name: A name for people. By default the resource's name and a random suffix.
-        :param pulumi.Input[_builtins.bool] shareable: Whether several guests of its host may hold it at once. Virtual machines then need a cluster file system. By default false.
+        :param pulumi.Input[_builtins.bool] shareable: Whether several guests of its host may hold it at once. Virtual machines then need a cluster file system. By default false. It cannot change later.
         :param pulumi.Input[_builtins.str] size: Its size. It can only grow, and does so while its guest runs.
         :param pulumi.Input[_builtins.str] storage_pool: The storage pool or datastore that holds it. By default its host's. On libvirt, changing it moves the volume.
         """
@@ -379,7 +379,7 @@ class Volume(pulumi.CustomResource):
     @pulumi.getter
     def shareable(self) -> pulumi.Output[_builtins.bool]:
         """
-        Whether several guests of its host may hold it at once. Virtual machines then need a cluster file system. By default false.
+        Whether several guests of its host may hold it at once. Virtual machines then need a cluster file system. By default false. It cannot change later.
         """
         return pulumi.get(self, "shareable")
 

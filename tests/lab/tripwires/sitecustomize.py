@@ -16,7 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 
 WIRES = Path(os.environ["LAB_TRIPWIRES"])
-RECORDS = re.compile(r"/guests/[^/]+/[^/]+\.json$|/flavors\.json$|/esxi-hosts/.*\.json$")
+RECORDS = re.compile(r"/guests/[^/]+/[^/]+\.json$|/flavors\.json$|/(esxi-hosts|objects)/.*\.json$")
 CARRIED = re.compile(rb"pulumiSalt\.record</key><value[^>]*>([^<]+)")
 IN_METADATA = re.compile(rb'"pulumi-salt[^"]\d+": "([^"]+)"')
 
@@ -69,6 +69,14 @@ def replace(source, target, *, original=os.replace, **options):
         original(source, target, **options)
 
 
+def unlink(path, *, original=os.unlink, **options):
+    """The deletion of an object that is no guest writes nothing, and removes its note last."""
+    if "/objects/" in str(path) and RECORDS.search(str(path)) and WIRES.exists() and os.path.exists(path):
+        guarded(Path(path).read_text(), lambda: original(path, **options))
+    else:
+        original(path, **options)
+
+
 def request(self, method, url, body=None, *more, original=http.client.HTTPConnection.request, **options):
     if isinstance(body, bytes) and (found := CARRIED.search(body)) and WIRES.exists():
         record = zlib.decompress(base64.b64decode(found[1])).decode()
@@ -85,4 +93,5 @@ def send(self, data, original=http.client.HTTPConnection.send):
         original(self, data)
 
 
-os.replace, http.client.HTTPConnection.request, http.client.HTTPConnection.send = replace, request, send
+os.replace, os.unlink = replace, unlink
+http.client.HTTPConnection.request, http.client.HTTPConnection.send = request, send

@@ -180,6 +180,8 @@ def _rolling_note(ahead: UpdatePlan, secret: Collection[str]) -> str:
 
 def _data_notes(ahead: UpdatePlan, news: Values, secret: Collection[str]) -> Iterator[str]:
     """Its own data disks do not pass to a replacement."""
+    if ahead.plan.changes(Kind.RESTORE) and any("volume" in disk for disk in ahead.view["properties"].get("disks", [])):
+        yield ". That holds for each Volume that the snapshot covers too"
     if ahead.plan.impact is not Impact.REPLACE:
         return
     wanted = known_part(news.with_unknowns(AnyGuest)).get("disks", [])

@@ -1,9 +1,9 @@
 """A guest's volumes: where they put it, and how it gets them from the guests that hold them."""
 
 from collections.abc import Awaitable, Callable, Collection, Mapping
-from typing import Any, cast
+from typing import cast
 
-from pulumi_salt_host.guests.handover import preview_release, release_volume, return_volume
+from pulumi_salt_host.guests.handover import Release, VolumeClaim, preview_release, release_volume, return_volume
 from pulumi_salt_host.plan.unknowns import UNKNOWN
 from pulumi_salt_host.plan.volumes import PATH_KEYS, SETTINGS_OF_A_HOLDER, named_volumes
 from pulumi_salt_host.protocol.errors import Code, HostError
@@ -26,6 +26,17 @@ def may_name_more(inputs: Values) -> bool:
     """Than those that are known."""
     lists = [inputs.with_unknowns(AnyGuest)[name] for name in inputs.unknown & PATH_KEYS.keys()]
     return any(items is UNKNOWN or any(i is UNKNOWN or i.get("volume") is UNKNOWN for i in items) for items in lists)
+
+
+def _told(release: Release, claim: VolumeClaim) -> str | None:
+    """With the impact first, for `pulumi-salt summary`."""
+    holds = f"{release['holder']} holds the volume {claim['volume']}"
+    if release["isForerunner"]:
+        return "the old guest is shut down before the new one gets its volume" if release["mayStop"] else None
+    if claim["holderSettings"] is None:
+        return f"REBOOT: {holds}, and is restarted without it" if release["mayStop"] else f"{holds}, and loses it"
+    worst = f"REBOOT: {holds}. At worst it is restarted to let go, if the engine comes to this resource first"
+    return worst if release["mayStop"] else None
 
 
 class GuestVolumes:
@@ -78,16 +89,10 @@ class GuestVolumes:
         for volume_id in volume_ids:
             volume = (await self._found(volume_id, host)).view["properties"]
             for guest_id in () if volume["shareable"] or own in volume["attachedTo"] else volume["attachedTo"]:
-                holder = await self._willing(request, guest_id, volume_id)
-                settings = holder.settings if holder else None
-                release = await self._hosts.writing(host, None, request.status).call(
-                    preview_release, guest_id, volume_id, request.urn, settings
-                )
-                if release["isForerunner"] and release["stops"]:
-                    request.tell("warning", "the old guest is shut down before the new one gets its volume")
-                elif not (holder or release["isForerunner"]):
-                    how = "is restarted to let go of it" if release["stops"] else "loses it"
-                    request.tell("warning", f"{release['holder']} holds the volume {volume_id}, and {how}")
+                claim = await self._claim(request, guest_id, volume_id)
+                release = await self._hosts.writing(host, None, request.status).call(preview_release, guest_id, claim)
+                if told := _told(release, claim):
+                    request.tell("warning", told)
 
     async def taking(self, request: Request, host: str, write: Callable[[], Awaitable[WriteResult]]) -> WriteResult:
         """Frees each volume that the write finds held, and tries again. If it fails, their holders get them back."""
@@ -115,11 +120,11 @@ class GuestVolumes:
         self, request: Request, host: str, guest_id: str, volume_id: str
     ) -> list[tuple[str, GuestProperties]]:
         """What to give back, unless the holder's own program has let go of it."""
-        holder = await self._willing(request, guest_id, volume_id)
+        claim = await self._claim(request, guest_id, volume_id)
         request.status("taking a volume from the guest that holds it")
         try:
             release = await self._hosts.writing(host, request.timeout, request.status).call(
-                release_volume, guest_id, volume_id, request.urn, holder.settings if holder else None
+                release_volume, guest_id, claim
             )
         except HostError as error:
             if error.code is not Code.ABSENT:
@@ -127,7 +132,7 @@ class GuestVolumes:
             return []
         finally:
             self._hosts.note_write(host)
-        return [] if holder and not release["isForerunner"] else [(guest_id, release["before"])]
+        return [(guest_id, release["before"])] if claim["holderSettings"] is None or release["isForerunner"] else []
 
     async def _give_back(self, request: Request, host: str, guest_id: str, before: GuestProperties) -> None:
         try:
@@ -137,15 +142,21 @@ class GuestVolumes:
             if error.code is not Code.IN_USE:
                 request.tell("warning", f"the guest {guest_id} did not get its volume back: {error.message}")
 
-    async def _willing(self, request: Request, guest_id: str, volume_id: str) -> Holder | None:
+    async def _claim(self, request: Request, guest_id: str, volume_id: str) -> VolumeClaim:
         is_forerunner = self._services.planned.diffed.get(request.urn) == guest_id
         holder = await self._volumes.holder(guest_id, waits=not is_forerunner)
         if holder and volume_id in holder.keeps and not is_forerunner:
             raise self._problem(f'the resource "{holder.name}" keeps the volume {volume_id}; remove it there')
-        return holder
+        limit = self._services.max_impact
+        return {
+            "volume": volume_id,
+            "taker": request.urn,
+            "holderSettings": holder.settings if holder else None,
+            "defaultLimit": None if limit is None else limit.name,
+        }
 
     async def _found(self, volume_id: str, host: str | None) -> FoundVolume:
-        near: Any = None
+        near = None
         if host and volume_id not in self._volumes.stated:
             near = Whereabouts(host, self._hosts.driver, "")
         if (found := await self._volumes.find(volume_id, near)) is None:
