@@ -15,7 +15,8 @@ Generated from the provider's models by `make generate`. Python spells these nam
   rounded up to a MiB and compared by value.
 - A **duration** is such as `90s` or `5m`. An enum's value is accepted in any case.
 - A default applies when a resource is created. After that, a property that is left out is left alone, and an empty
-  list removes all.
+  list removes all. But a property that a program takes out of a `StoragePool`, `Network` or `Image` goes back to its
+  default.
 - Each input is an output too, as it is live.
 """
 _SCALARS: dict[Shape, str] = {

@@ -24,8 +24,9 @@ def _reasons(inputs: Values) -> Iterator[tuple[str, str]]:
     for told in _IN_GRAINS if "minion" in inputs.plain else ():
         if _is_secret(inputs, *told):
             yield ".".join(told), "an enrolled minion sends its grains to its master"
-    if _is_secret(inputs, "placement", "target"):
-        yield "placement.target", "Salt's matcher logs it at debug level"
+    for target in (("target",), ("placement", "target")):
+        if _is_secret(inputs, *target):
+            yield ".".join(target), "Salt's matcher logs it at debug level"
     for name in ("image", "source"):
         if _is_secret(inputs, name) and str(inputs.plain[name]).lower().startswith("salt://"):
             yield name, "Salt's file server logs and caches a salt:// file by its path"

@@ -82,7 +82,7 @@ def package_schema() -> dict[str, Any]:
         "name": PACKAGE,
         "displayName": "Salt",
         "version": __version__,
-        "description": "Virtual machines, containers, ESXi hosts and flavors, through Salt.",
+        "description": "Virtual machines, containers, their storage and networks, and ESXi hosts, through Salt.",
         "license": "Apache-2.0",
         "keywords": ["pulumi", "salt", "libvirt", "lxc", "esxi", "openstack", "category/infrastructure", "kind/native"],
         "language": {

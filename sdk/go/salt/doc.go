@@ -1,2 +1,2 @@
-// Virtual machines, containers, ESXi hosts and flavors, through Salt.
+// Virtual machines, containers, their storage and networks, and ESXi hosts, through Salt.
 package salt
