@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from pulumi_salt_host.plan.changes import Change, Kind
-from pulumi_salt_host.plan.common_rules import image_limits
+from pulumi_salt_host.plan.common_rules import image_limits, no_link
 from pulumi_salt_host.plan.declaration import Declaration
 from pulumi_salt_host.plan.fit import host_problems
 from pulumi_salt_host.plan.rules import BOOKKEEPING, Impact, Rule, Rules, Situation, reboot, refused
@@ -27,10 +27,6 @@ def _no_source(situation: Situation, change: Change) -> str | None:
     return None if known & {*SOURCES, "profile"} else "a rebuild needs image, template or cloneFrom"
 
 
-def _no_bridge(situation: Situation, change: Change) -> str | None:
-    return None if "bridge" in change.after else "a container's NIC joins a bridge; give one"
-
-
 def _sets_folder(argument: str) -> bool:
     """Templates read their options with getopt, which takes any beginning of a long one."""
     option = argument.partition("=")[0]
@@ -45,12 +41,12 @@ def _unsafe(wanted: GuestProperties) -> Iterator[tuple[str, str]]:
 
 
 def _host_problems(wanted: GuestProperties, host: HostDescription) -> Iterator[tuple[str, str]]:
-    for network in (nic["network"] for nic in wanted.get("nics", []) if "network" in nic):
-        yield (
-            "nics",
-            f"a container joins a bridge; give bridge in place of network. {nearest(network, host['bridges'])}",
-        )
-    yield from host_problems({**wanted, "nics": [nic for nic in wanted.get("nics", []) if "network" not in nic]}, host)
+    named = [nic["network"] for nic in wanted.get("nics", []) if "network" in nic]
+    for network in () if host["networks"] else named:
+        cure = "give bridge in place of network, or start libvirt there"
+        yield "nics", f"networks are libvirt's, and the host has none; {cure}. {nearest(network, host['bridges'])}"
+    nics = [nic for nic in wanted.get("nics", []) if host["networks"] or "network" not in nic]
+    yield from host_problems({**wanted, "nics": nics}, host)
 
 
 _LIVE = Rule(Impact.LIVE)
@@ -67,8 +63,8 @@ RULES: Rules = {
     Kind.VCPUS_SHRINK: _LIVE,
     Kind.NETWORK_PROFILE: reboot(_NICS),
     Kind.NIC_REMOVE: reboot(_NICS),
-    Kind.NIC_RELINK: reboot(_NICS, _no_bridge),
-    Kind.NIC_ADD: reboot(_NICS, _no_bridge),
+    Kind.NIC_RELINK: reboot(_NICS, no_link),
+    Kind.NIC_ADD: reboot(_NICS, no_link),
     Kind.NIC_RENAME: _LIVE,
     Kind.NIC_ADDRESS: reboot("LXC sets addresses at start"),
     Kind.DNS: _LIVE,

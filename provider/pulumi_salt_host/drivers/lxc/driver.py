@@ -3,11 +3,12 @@
 import shutil
 from collections.abc import Iterable, Iterator
 
+from pulumi_salt_host.core.bridges import Link
 from pulumi_salt_host.core.context import fingerprint, machine_memory, machine_threads
 from pulumi_salt_host.core.files import file_name
 from pulumi_salt_host.core.notes import FileNotes, Notes
 from pulumi_salt_host.core.task import Task
-from pulumi_salt_host.drivers.lxc import identity, nics, profiles
+from pulumi_salt_host.drivers.lxc import identity, networks, nics, profiles
 from pulumi_salt_host.drivers.lxc.building import lower_root
 from pulumi_salt_host.drivers.lxc.guest import LxcGuest
 from pulumi_salt_host.drivers.lxc.host import LxcHost
@@ -15,6 +16,7 @@ from pulumi_salt_host.drivers.lxc.owners import IdMap
 from pulumi_salt_host.drivers.lxc.root import Root
 from pulumi_salt_host.drivers.lxc.view import read_guest
 from pulumi_salt_host.guests.driver import Driver
+from pulumi_salt_host.guests.networks import borrowed_networks
 from pulumi_salt_host.guests.records import FileRecords, Record, new_record
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import SOURCES, GuestView, HostDescription, Intent
@@ -42,6 +44,7 @@ class LxcDriver(Driver):
         usual = nics.nics_of(self.host.defaults, new_record("", self.name)).values()
         return {
             **self.offering({"nics": [{"bridge": nic["bridge"]} for nic in usual if "bridge" in nic]}),
+            "networks": borrowed_networks(self),
             "bridges": self.host.bridges(),
             "templates": self.host.templates(),
         }
@@ -99,7 +102,10 @@ class LxcDriver(Driver):
                 lower_root(source, wanted.get("unprivileged", bool(IdMap.of(self.host.defaults).ranges)))
 
     def guest(self, record: Record, task: Task) -> LxcGuest:
-        return LxcGuest(self.host, self.records, record, task)
+        return LxcGuest(self.host, self.records, record, task, networks.HostNetworks(self, task))
+
+    def reconnect(self, name: str, own_bridge: str | None, link: Link, is_another: bool, task: Task) -> None:
+        networks.reconnect(self.host.containers(), self.records, name, own_bridge, link, is_another, task)
 
     def warnings(self) -> Iterable[str]:
         return filter(None, [self.host.closed_to_unprivileged()])

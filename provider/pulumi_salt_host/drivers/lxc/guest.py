@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -23,6 +24,7 @@ from pulumi_salt_host.drivers.lxc.config import Config
 from pulumi_salt_host.drivers.lxc.container import Container, check_config
 from pulumi_salt_host.drivers.lxc.declaration import SIZED_STORES
 from pulumi_salt_host.drivers.lxc.host import LxcHost
+from pulumi_salt_host.drivers.lxc.networks import HostNetworks
 from pulumi_salt_host.drivers.lxc.owners import IdMap
 from pulumi_salt_host.drivers.lxc.root import Root
 from pulumi_salt_host.drivers.lxc.root_lifecycle import Roots
@@ -33,6 +35,7 @@ from pulumi_salt_host.guests.driver import Migration
 from pulumi_salt_host.guests.records import Record, Records
 from pulumi_salt_host.plan.changes import Change, Kind
 from pulumi_salt_host.plan.differences import assumed_properties
+from pulumi_salt_host.plan.nics import dns_of
 from pulumi_salt_host.plan.planner import Plan
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import GuestView, Intent
@@ -42,11 +45,12 @@ from pulumi_salt_host.storage.formats import MIB
 
 
 class LxcGuest:
-    def __init__(self, host: LxcHost, records: Records, record: Record, task: Task) -> None:
+    def __init__(self, host: LxcHost, records: Records, record: Record, task: Task, networks: HostNetworks) -> None:
         self.record = record
         self._host = host
         self._records = records
         self._task = task
+        self._networks = networks
         self._roots = Roots(host, records, record, task)
         self._found: Container | None = None
 
@@ -81,11 +85,13 @@ class LxcGuest:
         if (ids := self._ids_for(wanted)).ranges and (reason := self._host.closed_to_unprivileged()):
             raise HostError(Code.INVALID, f"unprivileged: {reason} on the host")
         self._check_settings(wanted, self._host.path / wanted["name"], ids, [])
+        self._networks.check_new(wanted)
 
     def define(self, intent: Intent) -> None:
         wanted, record, ids = intent["wanted"], self.record, self._ids_for(intent["wanted"])
         folder, store = self._host.path / wanted["name"], wanted.get("backingStore", "DIR")
-        config = settings.new_config(self._host.defaults, wanted, ids, record)
+        linked = [self._networks.with_link(nic) for nic in wanted["nics"]]
+        config = settings.new_config(self._host.defaults, {**wanted, "nics": linked}, ids, record)
         staged = self._roots.workspace / "new"
         volume = self._roots.stage(intent, wanted, folder, Root.inside(staged, store), ids)
         self._roots.take_origin(config, volume, Root.inside(folder, store))
@@ -119,6 +125,7 @@ class LxcGuest:
             limits.check_swap(wanted.get("lxcConfig", container.config().raw), wanted["memory"])
         if "memory" in changed and not plan.stops and container.power_state() != "STOPPED":
             self._check_memory(wanted["memory"])
+        self._networks.check_plan(plan, self.view()["properties"])
         for change in plan.changes(Kind.NETWORK_PROFILE):
             for nic in profiles.network_profile(self._host.context, change.after):
                 if nic.get("bridge") not in self._host.bridges():
@@ -185,6 +192,8 @@ class LxcGuest:
                 settings.replace_nics(config, self.record, profiles.network_profile(self._host.context, change.after))
             remembered["networkProfile"] = change.after
         else:
+            if change.property == "nics" and change.after:
+                change = replace(change, after=self._networks.with_link(change.after))
             with container.editing() as config:
                 settings.edit(config, self.record, change)
             if change.property == "nics":
@@ -302,9 +311,8 @@ class LxcGuest:
             limits.check_memory(self._container, size)
 
     def _files_in_etc(self) -> etc.Files:
-        return etc.files_for(
-            self._container.name, self.record["properties"].get("dns"), enrolment.files_in_etc(self.record)
-        )
+        dns = dns_of(list(self.record["nics"].values()), self.record["properties"].get("dns", {}))
+        return etc.files_for(self._container.name, dns, enrolment.files_in_etc(self.record))
 
     def _rename(self, name: str) -> None:
         """The folder itself moves, where `lxc-copy --rename` would copy it."""
