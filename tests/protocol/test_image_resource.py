@@ -1,7 +1,6 @@
 """The Image resource on one machine, from a source."""
 
 import gzip
-import hashlib
 import json
 import os
 import shutil
@@ -11,20 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from pulumi_salt_host.storage.image_cache import FILE_STEM
 from support.disks import blank, has_marker, write_marker
 from support.engine import UNKNOWN, Failed, Managed, secret
+from support.images import copies, sum_of
 from support.servers import web_server
-
-STORED = Path(__file__).with_name("format_1_images")
-
-
-def sum_of(path, algorithm="sha256"):
-    return f"{algorithm}:{hashlib.new(algorithm, Path(path).read_bytes()).hexdigest()}"
-
-
-def copies(files):
-    return sorted(str(path) for path in files if FILE_STEM in str(path))
 
 
 @pytest.fixture

@@ -18,7 +18,8 @@ from pulumi_salt_host.protocol.operations import reads, writes
 from pulumi_salt_host.storage.carried_files import CarriedFile
 from pulumi_salt_host.storage.image_cache import reservation
 
-PART_BYTES = 2 * 1024**2
+# Each page of a request is a job, and all must arrive before its deadline.
+PART_BYTES = 256 * 1024
 
 
 def _images(driver: Driver, task: Task) -> KeptImages:

@@ -1,7 +1,6 @@
 """A guest's `image` may be the id of an `Image` that only other hosts keep. The provider then brings what is needed."""
 
 from collections.abc import Collection
-from typing import Any, cast
 
 from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.protocol import image_ids
@@ -29,8 +28,7 @@ def lacking(image: ImageId, pool: str | None) -> HostError:
 
 
 def told_size(image: ImageId, task: Task) -> int | None:
-    sizes: dict[str, int] = cast(Any, task.known).get("images", {})
-    return sizes.get(str(image))
+    return task.known.get("images", {}).get(str(image))
 
 
 def unknown(image: ImageId) -> HostError:

@@ -23,7 +23,7 @@ from pulumi_salt_provider.transport.once import Once
 T = TypeVar("T")
 Progress = Callable[[str], None]
 # Salt's job cache keeps all of it, sealed.
-_MOST_CARRIED = 1024**3
+_MOST_CARRIED = 256 * 1024**2
 _ATTEMPTS = 3
 
 
@@ -120,7 +120,9 @@ class Images:
                 if loan and loan["driver"] == driver:
                     try:
                         on_progress(f'copying the image from "{lender}"')
-                        return await get(loan if loan["uri"] else await self._carry(loan, lender, host, image_id))
+                        if not loan["uri"]:
+                            loan = await self._carry(loan, lender, host, image_id, on_progress)
+                        return await get(loan)
                     except HostError as failure:
                         if failure.code is Code.CANCELLED:
                             raise
@@ -146,8 +148,8 @@ class Images:
                 if request.get("needsCopy"):
                     reserved = True
                     await self._reserve(host, keeping, request["pool"], token, item["timeout"], on_progress)
-                known: Any = item.get("known", {})
-                item["known"] = known | {"images": known.get("images", {}) | {request["image"]: keeping.image["size"]}}
+                known = item.get("known", {})
+                item["known"] = {**known, "images": known.get("images", {}) | {request["image"]: keeping.image["size"]}}
         finally:
             # After a validation it stays, for the guest that is made next.
             if reserved and function == APPLY:
@@ -169,13 +171,16 @@ class Images:
     async def _loan(self, host: str, image_id: str) -> Loan | None:
         return await self._dispatcher.at(host, self._driver).call(images.lend_image, image_id)
 
-    async def _carry(self, loan: Loan, lender: str, host: str, image_id: str) -> Loan:
+    async def _carry(self, loan: Loan, lender: str, host: str, image_id: str, on_progress: Progress) -> Loan:
         """Through Salt, sealed as every request is."""
         if loan["length"] > _MOST_CARRIED:
             most = format_size(_MOST_CARRIED // 1024**2)
             raise HostError(Code.REFUSED, f"no more than {most} is sent through Salt; publish it, and give its URL")
         name, source, target = secrets.token_hex(8), *(self._dispatcher.at(h, self._driver) for h in (lender, host))
         for offset in range(0, loan["length"], images.PART_BYTES):
+            if self._dispatcher.is_cancelled:
+                raise HostError(Code.CANCELLED, "cancelled while copying the image")
+            on_progress(f'copying the image from "{lender}" through Salt: {100 * offset // loan["length"]}%')
             content = await source.call(images.read_image_part, image_id, offset)
             await target.call(images.write_image_part, name, offset, content)
         return {**loan, "path": name}
