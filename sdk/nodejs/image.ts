@@ -86,7 +86,7 @@ export class Image extends pulumi.CustomResource {
      */
     declare public readonly source: pulumi.Output<string | undefined>;
     /**
-     * The pool of files in which libvirt's hosts keep it. By default the pool of `fromGuest`'s root disk, or the host's usual one.
+     * The pool in which libvirt's hosts keep it. By default the pool of `fromGuest`'s root disk, or the host's usual one. An image of a guest needs a pool of files.
      */
     declare public readonly storagePool: pulumi.Output<string | undefined>;
     /**
@@ -167,7 +167,7 @@ export interface ImageArgs {
      */
     source?: pulumi.Input<string | undefined>;
     /**
-     * The pool of files in which libvirt's hosts keep it. By default the pool of `fromGuest`'s root disk, or the host's usual one.
+     * The pool in which libvirt's hosts keep it. By default the pool of `fromGuest`'s root disk, or the host's usual one. An image of a guest needs a pool of files.
      */
     storagePool?: pulumi.Input<string | undefined>;
     /**

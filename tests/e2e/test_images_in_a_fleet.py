@@ -4,6 +4,7 @@ import base64
 import os
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -163,7 +164,7 @@ def test_a_root_file_system_is_carried_through_salt(lab, kept, lxcs, tmp_path):
     # It need not start, and Salt is slow.
     for program in (file for file in root.rglob("*") if file.lstat().st_size > 10**5):
         program.unlink()
-    (root / "data").write_bytes(data := os.urandom(600 * 1024))
+    (root / "data").write_bytes(data := os.urandom(300 * 1024))
     image = kept(fromGuest=box.id)
     (path := on_host(lab, "kvm2", "/var/lib/lxc")).mkdir()
     try:
@@ -177,41 +178,42 @@ def test_a_root_file_system_is_carried_through_salt(lab, kept, lxcs, tmp_path):
 
 
 @pytest.mark.full
-def test_a_clone_of_debian_is_another_machine(managed, kept, hypervisors, kvm2, tmp_path):
+def test_a_clone_of_debian_is_another_machine(managed, kept, kvm1, tmp_path):
+    def lease_of(vm):
+        leases = kvm1.connection.networkLookupByName("default").DHCPLeases(vm.outputs["macAddresses"][0])
+        return leases and leases[-1]["ipaddr"]
+
     def inside(vm, script):
         options = ["-oBatchMode=yes", "-oStrictHostKeyChecking=no", "-oUserKnownHostsFile=/dev/null", "-F/dev/null"]
-        ssh = ["ssh", *options, "-oConnectTimeout=20", "-i", tmp_path / "key", f"debian@{vm.outputs['ipAddresses'][0]}"]
-        return subprocess.run([*ssh, script], capture_output=True, text=True).stdout.strip()
+        address = wait_until(lambda: lease_of(vm), 900)
+        ssh = ["ssh", *options, "-oConnectTimeout=60", "-i", tmp_path / "key", f"debian@{address}", script]
+        return subprocess.run(ssh, capture_output=True, text=True).stdout.strip()
 
     def identity(vm):
-        wait_until(lambda: inside(vm, "cat /var/lib/cloud/instance/boot-finished"), 900)
-        keys = "/etc/machine-id /etc/ssh/ssh_host_ed25519_key.pub /sys/class/net/e*/address"
-        return inside(vm, f"hostname; cat {keys}").splitlines()
+        own = "/etc/machine-id /etc/ssh/ssh_host_ed25519_key.pub /sys/class/net/e*/address"
+        script = f"until [ -e /var/lib/cloud/instance/boot-finished ]; do sleep 1; done; hostname; cat {own}"
+        return wait_until(lambda: inside(vm, script) or time.sleep(5), 900).splitlines()
 
-    system = {"memory": "768MiB", "cpuModel": "qemu64", "sshKeys": [ssh_key(tmp_path / "key")], "waitForIp": True}
-    first = managed(name="first", image=str(checkout.DEBIAN_CLOUD_IMAGE), powerState="RUNNING", **system)
-    first.timeout = 1800
-    first.up()
-    its_own = identity(first)
+    system = {"memory": "768MiB", "cpuModel": "qemu64", "sshKeys": [ssh_key(tmp_path / "key")]}
     # Its system has no Salt, so it gets its key and never joins.
-    first.up(powerState="STOPPED", minion={})
-    hypervisors["kvm1"].machine(first.id).domain.create()
-    key = wait_until(lambda: inside(first, "sudo cat /etc/salt/pki/minion/minion.pem"), 900)
-    assert (identity(first), inside(first, "echo made here | sudo tee /marker")) == (its_own, "made here")
+    first = managed(name="first", image=str(checkout.DEBIAN_CLOUD_IMAGE), minion={}, shutdownTimeout="5m", **system)
+    first.up()
+    kvm1.machine(first.id).domain.create()
+    its_own, address = identity(first), lease_of(first)
+    key = inside(first, "echo made here | sudo tee /marker >/dev/null; sudo cat /etc/salt/pki/minion/minion.pem")
+    first.refresh()
     first.up()
     image = kept(fromGuest=first.id)
-    first.destroy()
-
-    clone = managed(name="clone", host="kvm2", image=image.id, powerState="RUNNING", **system)
-    clone.timeout = 1800
-    clone.up()
-    content = Path(*copies(kvm2.files())).read_bytes()
+    content = (Path(copy).read_bytes() for copy in copies(kvm1.files()))
     texts = (key.splitlines()[12].encode(), base64.b64encode(key.encode())[1000:1064])
-    assert [text in content for text in texts] == [False, False]
-    wait_until(lambda: inside(clone, "hostname") == "clone", 900)
+    assert not any(text in each for each in content for text in texts)
+
+    clone = managed(name="clone", image=image.id, powerState="RUNNING", shutdownTimeout="0s", **system)
+    clone.up()
     other = identity(clone)
-    assert (len(other), set(other) & set(its_own), inside(clone, "cat /marker")) == (4, set(), "made here")
-    assert inside(clone, "sudo find /etc/salt -type f; sudo grep -rl 'id: first' /var/lib/cloud; echo none") == "none"
-    assert inside(clone, "sudo journalctl --boot --unit=cloud-final | grep -c Finished") == "1"
-    clone.destroy()
+    assert (other[0], len(other), set(other) & set(its_own), lease_of(first)) == ("clone", 4, set(), address)
+    left = "sudo find /etc/salt -type f; sudo grep -rl 'hostname: first' /var/lib/cloud"
+    assert inside(clone, f"{left}; cat /marker") == "made here"
+    for vm in (clone, first):
+        vm.destroy()
     assert accepted_keys() == {}

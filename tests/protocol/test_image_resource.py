@@ -10,10 +10,14 @@ from pathlib import Path
 
 import pytest
 
+from pulumi_salt_host.core.files import file_name, write_json
+from pulumi_salt_host.drivers.libvirt.storage import OWN_FOLDER
 from support.disks import blank, has_marker, write_marker
-from support.engine import UNKNOWN, Failed, Managed, secret
+from support.engine import UNKNOWN, Failed, Managed, provider, secret
 from support.images import copies, sum_of
 from support.servers import web_server
+
+STORED = Path(__file__).with_name("format_1_images") / "image.json"
 
 
 @pytest.fixture
@@ -161,7 +165,7 @@ def test_a_secret_source_stays_one(kept, image_of, declare, local, source, tmp_p
         ({"source": "debian"}, "source: give an http://"),
         ({"source": "/missing.qcow2"}, "source: the host cannot read /missing.qcow2"),
         ({"checksum": "0" * 64}, "checksum: .* has the checksum sha256:"),
-        ({"storagePool": "defualt"}, 'storagePool: the host has no active pool .*"default"'),
+        ({"storagePool": "defualt"}, 'storagePool: the host has no active pool "defualt"'),
         ({"source": None, "fromGuest": "nobody"}, "fromGuest: .*only libvirt and LXC"),
     ],
 )
@@ -233,3 +237,54 @@ def test_a_cloud_has_none(nova, endpoint_settings, image_of, kept, source):
     program = {"host": "cloud1@local", "flavor": "m1.tiny", "image": kept(source=source).id}
     with pytest.raises(Failed, match="image: only libvirt, LXC and ESXi can start from an Image"):
         Managed("VirtualMachine", program, endpoint_settings).preview()
+
+
+def test_one_preview_has_a_new_pool_an_image_and_a_guest(image_of, declare, settings, local, source, tmp_path):
+    settings["hostSettings"]["libvirt"] = {"pool": "absent"}
+    pool = Managed("StoragePool", {"host": "local", "name": "new", "path": str(tmp_path / "new")}, settings)
+    image, vm = image_of(source=source, storagePool="new"), declare(image=UNKNOWN, storagePool="new")
+    with provider(settings) as run:
+        for resource in (pool, image, image_of(source=source), vm):
+            resource.step(run, resource.program, preview=True)
+    assert (run.lines, (tmp_path / "new").exists()) == ([], False)
+    pool.up()
+    image.up()
+    vm.up(image=image.id)
+    assert (len(copies((tmp_path / "new").iterdir())), local.files()) == (1, set())
+    for resource in (vm, image, pool):
+        resource.destroy()
+
+
+def test_a_host_without_a_pool_of_files_keeps_it_all_the_same(kept, made, settings, local, source, other_pool):
+    settings["hostSettings"]["libvirt"] = {"pool": "absent"}
+    image = kept(source=source)
+    os.unlink(source)
+    assert (local.files(), list(other_pool.iterdir()), image.settled()) == (set(), [], True)
+    assert has_marker(made(image=image.id, storagePool="other")[1].disks()["root"], 7)
+    image.destroy()
+    assert os.listdir(OWN_FOLDER) == []
+
+
+def test_a_volume_starts_from_it(kept, settings, local, source, other_pool):
+    image = kept(source=source, storagePool="other")
+    os.unlink(source)
+    volume = Managed("Volume", {"host": "local", "size": "16MiB", "image": image.id}, settings)
+    with pytest.raises(Failed, match=r"size: .*less than the image's 8MiB"):
+        volume.preview(size="4MiB")
+    volume.up()
+    assert (has_marker(volume.outputs["path"], 7), local.files()) == (True, {volume.outputs["path"]})
+
+
+def test_what_this_release_stores_is_still_read(image_of, made, local, tmp_path):
+    stored = json.loads(STORED.read_text().replace("POOL", local.pool_path))
+    (copy := Path(stored["copy"]["path"])).write_bytes(b"\7" * 1024**2)
+    os.utime(copy, ns=(0, int(stored["copy"]["stamp"].split()[1])))
+    write_json(tmp_path / f"state/images/{file_name(str(copy))}.json", stored["copy"])
+    write_json(tmp_path / f"state/objects/libvirt/Image/{stored['note']['id']}.json", stored["note"])
+    image = image_of(source="/published.raw", name="base", description="frozen")
+    vars(image).update(stored["state"])
+    vm, _ = made(image=image.id)
+    assert (image.settled(), vm.outputs["imageChecksum"]) == (True, sum_of(copy))
+    vm.destroy()
+    image.destroy()
+    assert local.files() == set()

@@ -28,7 +28,8 @@ IDENTITY_FILES = (
     "var/lib/cloud/scripts/per-boot/pulumi-salt",
 )
 # systemd has read its machine id before cloud-init runs, so it boots once more. Its mark comes last, so that a boot
-# that is cut short does all this again; and it boots again only with its mark, so that it never does so for ever.
+# that is cut short does all this again.
+# It boots again only with a mark that lasts, so that it never does so for ever.
 _FIRST_BOOT = """\
 mark=/var/lib/pulumi-salt-instance
 if [ "$(cat $mark 2>/dev/null)" != {instance} ]; then
@@ -39,7 +40,7 @@ if [ "$(cat $mark 2>/dev/null)" != {instance} ]; then
         tr -d - </proc/sys/kernel/random/uuid >/etc/machine-id
         [ ! -d /var/lib/dbus ] || ln -s /etc/machine-id /var/lib/dbus/machine-id
     fi
-    echo {instance} >$mark && sync && reboot -f
+    echo {instance} >$mark && sync && case $(stat -f -c %T $mark) in tmpfs | overlay*) ;; *) reboot -f ;; esac
 fi"""
 
 

@@ -13,13 +13,13 @@ from typing import BinaryIO, cast
 from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.guests.driver import Driver, Guest
 from pulumi_salt_host.protocol.errors import Code, HostError
-from pulumi_salt_host.protocol.image_ids import ImageId
+from pulumi_salt_host.protocol.image_ids import ARCHIVE, GOLDEN, ImageId
 from pulumi_salt_host.protocol.images import Loan
 from pulumi_salt_host.protocol.properties import GuestProperties
 from pulumi_salt_host.storage import archives
 from pulumi_salt_host.storage.carried_files import CarriedFile
 from pulumi_salt_host.storage.checksums import expected_checksum
-from pulumi_salt_host.storage.formats import MIB, DiskImage
+from pulumi_salt_host.storage.formats import HEAD_BYTES, MIB, DiskImage
 from pulumi_salt_host.storage.image_cache import CachedImage, ImageCache, Storage, reservation
 from pulumi_salt_host.storage.image_probing import Probed, probe
 from pulumi_salt_host.storage.image_reading import ImageKind, Reading
@@ -60,19 +60,19 @@ class ImageStore:
         self._stored = stored
         self._probed = probed
 
-    def pool_for(self, disk_pool: str | None) -> str:
-        """Where a disk in that pool looks for its image."""
+    def pool_for(self, *candidates: str | None) -> str:
+        """The first that can hold a copy, or else the host's usual place."""
         return archives.POOL
 
-    def own_pool(self, given: str | None, usual: str | None = None, least: int = 0) -> str:
+    def own_pool(self, image_format: str, given: str | None, *usual: str | None, least: int = 0) -> str:
         """Where an Image keeps its copy. It refuses a pool that the host lacks, or one with less room than `least`."""
         if given:
             title = self.driver.declaration.title
             raise HostError(Code.INVALID, f"storagePool: for {title} an image is kept on the minion; remove it")
         return archives.POOL
 
-    def uri(self) -> str | None:
-        """Where other hosts can read its copies."""
+    def uri(self, path: str) -> str | None:
+        """Where other hosts can read that copy."""
         return None
 
     def borrowed(self, loan: Loan) -> Iterator[bytes]:
@@ -154,7 +154,7 @@ class ImageStore:
                 raise HostError(Code.ABSENT, error.message) from None
 
     def loan_of(self, image: ImageId) -> Loan | None:
-        for entry in self.cache.verified(str(image)):
+        for entry in sorted(self.cache.verified(str(image)), key=lambda entry: not self.uri(entry["path"])):
             return {
                 "driver": self.driver.name,
                 "path": entry["path"],
@@ -162,8 +162,7 @@ class ImageStore:
                 "length": os.path.getsize(entry["path"]),
                 "sums": entry["sums"],
                 "size": entry["size"],
-                "diskFormat": entry["diskFormat"],
-                "uri": self.uri(),
+                "uri": self.uri(entry["path"]),
             }
         return None
 
@@ -175,9 +174,13 @@ class ImageStore:
         def fill(path: str) -> CachedImage:
             stored = Sums("sha256")
             self.storage.store(path, self._reporting(stored.passing(chunks), loan["length"]))
-            if stored.checksums != [loan["digest"]] or ImageId.of(image.format, image.key, loan["sums"]) != image:
+            # Only a file that was unpacked has another sum than the id tells.
+            expected = image.checksum if image.format in (GOLDEN, ARCHIVE) else loan["digest"]
+            if stored.checksums != [expected] or ImageId.of(image.format, image.key, loan["sums"]) != image:
                 raise HostError(Code.FAILED, f"the copy of {loan['path']} does not have its checksum")
-            return _described(loan["sums"], loan["digest"], DiskImage(loan["diskFormat"], loan["size"]))
+            with open(path, "rb") as file:
+                found = self._stored.inspect(file.read(HEAD_BYTES), loan["length"], loan["path"])
+            return _described(loan["sums"], expected, replace(found, size=loan["size"]))
 
         return self._add(pool, token, fill)
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from pulumi_salt_host.core.task import Task
-from pulumi_salt_host.guests.driver import Driver
-from pulumi_salt_host.guests.image_store import as_source
+from pulumi_salt_host.guests.driver import Driver, Guest
+from pulumi_salt_host.guests.image_store import ImageStore, as_source
 from pulumi_salt_host.guests.kept_images import KIND, KeptImages, required_id
 from pulumi_salt_host.guests.locking import existing_guest, found_guest
 from pulumi_salt_host.guests.objects import object_lock
@@ -49,21 +49,31 @@ def _view(images: KeptImages, object_id: str) -> ObjectView:
     return images.view(object_id, images.all()[object_id])
 
 
+def _pool_of_golden_image(store: ImageStore, guest: Guest, image_format: str, pool: str | None, is_kept: bool) -> str:
+    """A host that only hands it on to others need not have its pool."""
+    usual = store.pool_of_guest(guest)
+    return store.own_pool(image_format, pool, usual) if is_kept else store.own_pool(image_format, None, pool, usual)
+
+
 @reads
-def validate_image(
-    driver: Driver, task: Task, source: str | None, checksum: str | None, pool: str | None, has_pool: bool
-) -> None:
+def validate_image(driver: Driver, task: Task, image_format: str, declared: DeclaredImage, has_pool: bool) -> None:
     """Without `has_pool` the pool is unknown, or an earlier step of the run makes it."""
-    store = _images(driver, task).store
+    store, checksum = _images(driver, task).store, declared.get("checksum")
     with as_source():
-        least = store.probe(source, checksum).stored if source else 0
+        least = store.probe(declared["source"], checksum).stored if "source" in declared else 0
     if has_pool:
-        store.own_pool(pool, least=0 if checksum and any(store.cache.verified(checksum)) else least)
+        is_there = checksum and any(store.cache.verified(checksum))
+        store.own_pool(image_format, declared.get("storagePool"), least=0 if is_there else least)
 
 
 @reads
-def validate_golden_image(driver: Driver, task: Task, guest_id: str, is_as_it_will_be: bool) -> None:
-    _images(driver, task).store.check_guest(found_guest(driver, task, guest_id), is_as_it_will_be)
+def validate_golden_image(
+    driver: Driver, task: Task, image_format: str, guest_id: str, is_as_it_will_be: bool, names_pool: bool
+) -> None:
+    store, guest = _images(driver, task).store, found_guest(driver, task, guest_id)
+    store.check_guest(guest, is_as_it_will_be)
+    if not names_pool:
+        _pool_of_golden_image(store, guest, image_format, None, is_kept=True)
 
 
 @writes
@@ -75,6 +85,7 @@ def create_image(
     declared: DeclaredImage,
     keeper: Keeper,
     guest_id: str | None,
+    is_kept: bool,
 ) -> ObjectView:
     """On the first of its hosts, where it gets its id."""
     images = _images(driver, task)
@@ -88,10 +99,10 @@ def create_image(
         if guest_id:
             with existing_guest(driver, task, guest_id, despite_move=False) as guest:
                 store.check_guest(guest, is_as_it_will_be=False)
-                usual = None if pool else store.pool_of_guest(guest)
-                copy = store.take(guest, store.own_pool(pool, usual), object_id)
+                usual = store.pool_of_guest(guest)
+                copy = store.take(guest, _pool_of_golden_image(store, guest, image_format, pool, is_kept), object_id)
         else:
-            usual, copy = None, store.fetch(declared["source"], checksum, store.own_pool(pool), object_id)
+            usual, copy = None, store.fetch(declared["source"], checksum, store.own_pool(image_format, pool), object_id)
         images.hold(object_id, copy)
         made = ImageId.of(image_format, key, copy["sums"])
         images.enter(object_id, keeper, kept, imageId=str(made), size=copy["size"], guestPool=usual)

@@ -58,7 +58,7 @@ class KeptImages(NotedObjects[Any]):
             store.storage.pool_of(e["path"]) for e in store.cache.verified(image) if _user(object_id) in e["users"]
         ]
         wanted = note["properties"].get("storagePool")
-        return {"imageId": image, "hasCopy": wanted in pools if wanted else bool(pools)}
+        return {"imageId": image, "hasCopy": store.pool_for(wanted) in pools if wanted else bool(pools)}
 
     def converge(self, object_id: str, live: Any, wanted: Any) -> None:
         raise HostError(Code.INVALID, "an image has operations of its own")
@@ -82,7 +82,8 @@ class KeptImages(NotedObjects[Any]):
 
     def keep(self, object_id: str, image: KeptImage, loan: Loan | None) -> None:
         declared, wanted = image["declared"], required_id(image["id"])
-        pool = self.store.own_pool(declared.get("storagePool"), self.note(object_id)["details"].get("guestPool"))
+        usual = self.note(object_id)["details"].get("guestPool")
+        pool = self.store.own_pool(wanted.format, declared.get("storagePool"), usual)
         self.hold(object_id, self.store.provide(wanted, declared.get("source"), loan, pool, object_id))
 
     def hold(self, object_id: str, copy: CachedImage) -> None:

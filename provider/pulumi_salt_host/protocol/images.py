@@ -52,7 +52,6 @@ class Loan(TypedDict):
     # Of the file as it is published.
     sums: list[str]
     size: int
-    diskFormat: str
     # Where the other host can read it. Without one, the provider has carried it there, and `path` names that file.
     uri: str | None
 

@@ -56,7 +56,7 @@ class Storage(Protocol):
 
 def reservation(token: str) -> str:
     """A user that stands in until a disk or an Image claims the copy. It ends by itself, in case none does."""
-    return f"{_RESERVED} {token} {int(time.time()) + _RESERVED_SECONDS}"
+    return f"{_RESERVED} {file_name(token)} {int(time.time()) + _RESERVED_SECONDS}"
 
 
 def _is_reservation(user: str) -> bool:

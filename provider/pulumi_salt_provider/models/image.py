@@ -42,8 +42,8 @@ class Image(TargetedObject):
     output it is always a sum."""
 
     storage_pool: Line | None = None
-    """The pool of files in which libvirt's hosts keep it. By default the pool of `fromGuest`'s root disk, or the
-    host's usual one."""
+    """The pool in which libvirt's hosts keep it. By default the pool of `fromGuest`'s root disk, or the host's usual
+    one. An image of a guest needs a pool of files."""
 
 
 class ImageOutputs(TargetedOutputs):

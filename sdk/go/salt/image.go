@@ -35,7 +35,7 @@ type Image struct {
 	Size pulumi.StringOutput `pulumi:"size"`
 	// An `http://`, `https://` or `salt://` URL, or a path on the hosts. Give this or `fromGuest`. With the same `checksum`, another mirror is no new image.
 	Source pulumi.StringPtrOutput `pulumi:"source"`
-	// The pool of files in which libvirt's hosts keep it. By default the pool of `fromGuest`'s root disk, or the host's usual one.
+	// The pool in which libvirt's hosts keep it. By default the pool of `fromGuest`'s root disk, or the host's usual one. An image of a guest needs a pool of files.
 	StoragePool pulumi.StringPtrOutput `pulumi:"storagePool"`
 	// A Salt compound target. Every host that matches fetches it ahead and keeps it, also one that matches later.
 	Target pulumi.StringPtrOutput `pulumi:"target"`
@@ -101,7 +101,7 @@ type imageArgs struct {
 	Name *string `pulumi:"name"`
 	// An `http://`, `https://` or `salt://` URL, or a path on the hosts. Give this or `fromGuest`. With the same `checksum`, another mirror is no new image.
 	Source *string `pulumi:"source"`
-	// The pool of files in which libvirt's hosts keep it. By default the pool of `fromGuest`'s root disk, or the host's usual one.
+	// The pool in which libvirt's hosts keep it. By default the pool of `fromGuest`'s root disk, or the host's usual one. An image of a guest needs a pool of files.
 	StoragePool *string `pulumi:"storagePool"`
 	// A Salt compound target. Every host that matches fetches it ahead and keeps it, also one that matches later.
 	Target *string `pulumi:"target"`
@@ -123,7 +123,7 @@ type ImageArgs struct {
 	Name pulumi.StringPtrInput
 	// An `http://`, `https://` or `salt://` URL, or a path on the hosts. Give this or `fromGuest`. With the same `checksum`, another mirror is no new image.
 	Source pulumi.StringPtrInput
-	// The pool of files in which libvirt's hosts keep it. By default the pool of `fromGuest`'s root disk, or the host's usual one.
+	// The pool in which libvirt's hosts keep it. By default the pool of `fromGuest`'s root disk, or the host's usual one. An image of a guest needs a pool of files.
 	StoragePool pulumi.StringPtrInput
 	// A Salt compound target. Every host that matches fetches it ahead and keeps it, also one that matches later.
 	Target pulumi.StringPtrInput
@@ -211,7 +211,7 @@ func (o ImageOutput) Source() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Image) pulumi.StringPtrOutput { return v.Source }).(pulumi.StringPtrOutput)
 }
 
-// The pool of files in which libvirt's hosts keep it. By default the pool of `fromGuest`'s root disk, or the host's usual one.
+// The pool in which libvirt's hosts keep it. By default the pool of `fromGuest`'s root disk, or the host's usual one. An image of a guest needs a pool of files.
 func (o ImageOutput) StoragePool() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Image) pulumi.StringPtrOutput { return v.StoragePool }).(pulumi.StringPtrOutput)
 }

@@ -39,7 +39,7 @@ class ImageArgs:
         :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
         :param pulumi.Input[_builtins.str] name: A name for people, which need not be unique. By default the resource's name and a random suffix.
         :param pulumi.Input[_builtins.str] source: An `http://`, `https://` or `salt://` URL, or a path on the hosts. Give this or `fromGuest`. With the same `checksum`, another mirror is no new image.
-        :param pulumi.Input[_builtins.str] storage_pool: The pool of files in which libvirt's hosts keep it. By default the pool of `fromGuest`'s root disk, or the host's usual one.
+        :param pulumi.Input[_builtins.str] storage_pool: The pool in which libvirt's hosts keep it. By default the pool of `fromGuest`'s root disk, or the host's usual one. An image of a guest needs a pool of files.
         :param pulumi.Input[_builtins.str] target: A Salt compound target. Every host that matches fetches it ahead and keeps it, also one that matches later.
         """
         if checksum is not None:
@@ -149,7 +149,7 @@ class ImageArgs:
     @pulumi.getter(name="storagePool")
     def storage_pool(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The pool of files in which libvirt's hosts keep it. By default the pool of `fromGuest`'s root disk, or the host's usual one.
+        The pool in which libvirt's hosts keep it. By default the pool of `fromGuest`'s root disk, or the host's usual one. An image of a guest needs a pool of files.
         """
         return pulumi.get(self, "storage_pool")
 
@@ -200,7 +200,7 @@ class Image(pulumi.CustomResource):
         :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
         :param pulumi.Input[_builtins.str] name: A name for people, which need not be unique. By default the resource's name and a random suffix.
         :param pulumi.Input[_builtins.str] source: An `http://`, `https://` or `salt://` URL, or a path on the hosts. Give this or `fromGuest`. With the same `checksum`, another mirror is no new image.
-        :param pulumi.Input[_builtins.str] storage_pool: The pool of files in which libvirt's hosts keep it. By default the pool of `fromGuest`'s root disk, or the host's usual one.
+        :param pulumi.Input[_builtins.str] storage_pool: The pool in which libvirt's hosts keep it. By default the pool of `fromGuest`'s root disk, or the host's usual one. An image of a guest needs a pool of files.
         :param pulumi.Input[_builtins.str] target: A Salt compound target. Every host that matches fetches it ahead and keeps it, also one that matches later.
         """
         ...
@@ -375,7 +375,7 @@ class Image(pulumi.CustomResource):
     @pulumi.getter(name="storagePool")
     def storage_pool(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The pool of files in which libvirt's hosts keep it. By default the pool of `fromGuest`'s root disk, or the host's usual one.
+        The pool in which libvirt's hosts keep it. By default the pool of `fromGuest`'s root disk, or the host's usual one. An image of a guest needs a pool of files.
         """
         return pulumi.get(self, "storage_pool")
 

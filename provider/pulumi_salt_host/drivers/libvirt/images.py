@@ -9,13 +9,14 @@ from pulumi_salt_host.drivers.libvirt import transfer
 from pulumi_salt_host.drivers.libvirt.bindings import libvirt
 from pulumi_salt_host.drivers.libvirt.driver import LibvirtDriver
 from pulumi_salt_host.drivers.libvirt.images_of_guests import RootDisk
-from pulumi_salt_host.drivers.libvirt.storage import STREAM_BYTES
+from pulumi_salt_host.drivers.libvirt.pools.files import STREAM_BYTES
 from pulumi_salt_host.guests.driver import Guest
 from pulumi_salt_host.guests.image_store import ImageStore
 from pulumi_salt_host.guests.kept_images import KeptImages
 from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.image_ids import GOLDEN
 from pulumi_salt_host.protocol.images import Loan
-from pulumi_salt_host.protocol.words import format_size
+from pulumi_salt_host.protocol.words import format_size, nearest
 from pulumi_salt_host.storage.formats import DiskImage, inspect_image
 from pulumi_salt_host.storage.image_reading import DISKS, ImageKind
 from pulumi_salt_host.storage.unpacking import Unpacker
@@ -26,26 +27,33 @@ class PoolImages(ImageStore):
         self._hypervisor = driver.hypervisor
         super().__init__(driver, task, DISKS, ImageKind(Unpacker.disk, inspect_image), self._hypervisor.storage)
 
-    def pool_for(self, disk_pool: str | None) -> str:
-        return self.own_pool(disk_pool)
+    def pool_for(self, *candidates: str | None) -> str:
+        return self._hypervisor.storage.files_pool(*candidates, self._hypervisor.default_pool)
 
-    def own_pool(self, given: str | None, usual: str | None = None, least: int = 0) -> str:
+    def own_pool(self, image_format: str, given: str | None, *usual: str | None, least: int = 0) -> str:
         storage = self._hypervisor.storage
-        name = given or (usual if usual in storage.folders else None) or self._hypervisor.default_pool
-        if not given and name not in storage.folders:
-            raise HostError(Code.INVALID, f'storagePool: the host has no active pool "{name}"; name one for the image')
-        storage.require_pool(name)
+        name = self.pool_for(given) if given else self.pool_for(*usual)
+        for pool_name in filter(None, (given, name)):
+            storage.require_pool(pool_name)
+        if image_format == GOLDEN and name not in storage.folders:
+            reason = "other hosts can read a golden image only from a pool of files"
+            raise HostError(Code.INVALID, f"storagePool: {reason}; name one. {nearest('', storage.folders)}")
         for pool in storage.pools() if least else ():
             if pool["name"] == name and pool["free"] < least:
                 sizes = f"{format_size(pool['free'])} free, and a copy of the image takes {format_size(least)}"
                 raise HostError(Code.REFUSED, f'storagePool: the pool "{name}" has {sizes}; make room')
         return name
 
-    def uri(self) -> str:
+    def uri(self, path: str) -> str | None:
+        if self._hypervisor.storage.volume(path) is None:
+            return None
         return self._hypervisor.settings.get("migration_uri") or f"qemu+ssh://{socket.getfqdn()}/system?no_tty=1"
 
     def borrowed(self, loan: Loan) -> Iterator[bytes]:
-        transfer.check_uri(uri := loan["uri"] or "", self._hypervisor.settings.get("migration_uri") or "")
+        if not (uri := loan["uri"]):
+            yield from super().borrowed(loan)
+            return
+        transfer.check_uri(uri, self._hypervisor.settings.get("migration_uri") or "")
         try:
             there = libvirt.open(uri)
         except libvirt.libvirtError as error:

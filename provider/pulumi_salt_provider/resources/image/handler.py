@@ -79,12 +79,9 @@ class ImageHandler(Handler):
         placed = await Placing(self.services, inputs).of_new_image(is_preview=False)
         assert placed
         declared = cast(DeclaredImage, self.wanted(inputs) | {"secretPaths": inputs.listed_secrets})
-        first: DeclaredImage = {**declared}
-        if placed.first not in placed.hosts:
-            first.pop("storagePool", None)
         key, keeper = secrets.token_hex(6), _keeper(request, placed.first, is_confirmed=False)
         view = await self._at(request, placed.first, placed.format).call(
-            images.create_image, key, placed.format, first, keeper, placed.guest_id
+            images.create_image, key, placed.format, declared, keeper, placed.guest_id, placed.first in placed.hosts
         )
         for warning in view["facts"]["warnings"]:
             request.tell("warning", warning)

@@ -3,14 +3,14 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from pulumi_salt_host.drivers.registry import OWN_DRIVERS
 from pulumi_salt_host.guests import images
 from pulumi_salt_host.guests.kept_images import KIND
 from pulumi_salt_host.protocol import image_ids
-from pulumi_salt_host.protocol.concealing import is_concealed
 from pulumi_salt_host.protocol.errors import SILENCE, Code, HostError
+from pulumi_salt_host.protocol.images import DeclaredImage
 from pulumi_salt_host.salt.image_finding import source_format
 from pulumi_salt_provider.errors import InvalidInputs, ProviderError
 from pulumi_salt_provider.fleet.objects import drivers_with
@@ -83,22 +83,23 @@ class Placing:
     async def validate(self, hosts: Iterable[str], image_format: str, with_source: bool = False) -> None:
         """Only one host needs the source, since the others can copy from it."""
 
-        async def ask(host: str, source: str | None) -> None:
+        async def ask(host: str, *more: str) -> None:
             pool, machine = self._given.get("storagePool"), self._services.hosts[image_ids.guest_kind_of(image_format)]
             try:
                 there = await machine.describe(host)
                 coming = set(self._services.planned.over(there, host)["pools"]) - set(there["pools"])
                 is_coming = (pool or there["defaults"].get("storagePool")) in coming
                 has_pool = not (is_coming or "storagePool" in self._inputs.unknown)
-                await machine.at(host).call(images.validate_image, source, self._given.get("checksum"), pool, has_pool)
+                declared = cast(DeclaredImage, {n: v for n, v in self._given.items() if n in ("storagePool", *more)})
+                await machine.at(host).call(images.validate_image, image_format, declared, has_pool)
             except HostError as error:
                 if error.code is not Code.NO_DRIVER:
                     raise
                 needs = "a root file system needs LXC" if image_format == image_ids.ARCHIVE else drivers_with(KIND)
                 raise HostError(error.code, f"{error.message.rstrip('.')} ({needs})") from None
 
-        source = self._given["source"] if with_source and not is_concealed(self._given["source"]) else None
-        await asyncio.gather(*(ask(host, None if place else source) for place, host in enumerate(hosts)))
+        source = ("source", "checksum") if with_source else ()
+        await asyncio.gather(*(ask(host) if place else ask(host, *source) for place, host in enumerate(hosts)))
 
     async def _any_named_hosts(self) -> list[str] | None:
         if "target" not in self._given:
@@ -125,8 +126,11 @@ class Placing:
         if is_preview and later not in (None, "STOPPED") and (kind == "Container" or later == "PAUSED"):
             raise InvalidInputs(("fromGuest", "it will not be stopped, so its copy could be torn; set it to STOPPED"))
         is_as_it_will_be = is_preview and (later is None or later == view["properties"]["powerState"])
+        names_pool = "storagePool" in self._inputs.plain
         try:
-            await machine.at(origin).call(images.validate_golden_image, view["id"], is_as_it_will_be)
+            await machine.at(origin).call(
+                images.validate_golden_image, image_format, view["id"], is_as_it_will_be, names_pool
+            )
         except HostError as error:
             if error.code is not Code.NO_DRIVER:
                 raise
@@ -137,8 +141,7 @@ class Placing:
         for host in hosts:
             if (await machine.describe(host))["driver"] != view["properties"]["driver"]:
                 raise InvalidInputs(("host", f"only {view['properties']['driver']} can keep an image of that guest"))
-        has_pool = "storagePool" in self._inputs.plain
-        await self.validate([host for host in hosts if has_pool or host != origin], image_format)
+        await self.validate([host for host in hosts if names_pool or host != origin], image_format)
         return Placed(image_format, origin, hosts, view["id"])
 
 
@@ -154,4 +157,6 @@ def _not_one_guest(errors: list[BaseException], count: int) -> BaseException:
         )
         if not is_absence:
             return answer
-    return InvalidInputs(("fromGuest", f"no one guest has that id or name; give its id, or HOST/NAME ({_ONLY})"))
+    return InvalidInputs(
+        ("fromGuest", f"no host that answers has that guest, or several do; give its HOST/NAME ({_ONLY})")
+    )
