@@ -1,7 +1,9 @@
 """A volume outlives its guests, and passes between them in any order of the engine's steps."""
 
+import json
 import os
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -257,7 +259,7 @@ def test_only_a_data_disk_can_be_imported(local, settings, guest):
     (image,) = (path for path in local.files() if "pulumi-salt-image" in path)
     for disk, reason in (
         (root, "not as a data disk"),
-        (image, "lies on"),
+        (image, "not as a data disk"),
         ("db/root", "no data disk"),
         ("/x", "has no"),
     ):
@@ -340,3 +342,27 @@ def test_the_preview_of_a_guest_refuses(guest, disk, reason):
 
 def test_its_secret_name_is_in_no_path(new_volume):
     assert "hunter2" not in new_volume(name=secret("hunter2")).outputs["path"]
+
+
+SAMPLES = Path(__file__).with_name("format_1_volumes")
+
+
+def test_what_was_stored_opens(local, settings, tmp_path):
+    def restored(name):
+        return (SAMPLES / name).read_text().replace("/POOL", local.pool_path)
+
+    resources = {}
+    for kind, entry in json.loads(restored("state.json")).items():
+        resource = resources[kind] = Managed(kind, entry["program"], settings, entry["resource"])
+        resource.id, resource.inputs, resource.outputs = entry["id"], entry["inputs"], entry["outputs"]
+    volume, vm = resources.values()
+    for sample, stored in (("note", f"objects/libvirt/Volume/{volume.id}"), ("record", f"guests/libvirt/{vm.id}")):
+        (file := tmp_path / f"state/{stored}.json").parent.mkdir(parents=True)
+        file.write_text(restored(f"{sample}.json"))
+    for path in (volume.outputs["path"], *(each["path"] for each in json.loads(file.read_text())["volumes"])):
+        write_marker(blank(path), 7)
+    machine = local.machine(local.connection.defineXML(restored("machine.xml")).UUIDString())
+    volume.refresh(), vm.refresh()
+    assert (volume.outputs["attachedTo"], volume.settled(), vm.settled()) == ([machine.id], True, True)
+    vm.destroy()
+    assert (local.files(), has_marker(volume.outputs["path"], 7)) == ({volume.outputs["path"]}, True)

@@ -9,6 +9,8 @@ from collections.abc import Awaitable, Collection, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, TypedDict
 
+from pulumi_salt_provider.models.base import Mark
+from pulumi_salt_provider.models.shapes import marked, properties_of
 from pulumi_salt_host.drivers.registry import DRIVERS, OWN_DRIVERS
 from pulumi_salt_host.guests import objects
 from pulumi_salt_host.plan.planner import Step, property_step
@@ -183,7 +185,8 @@ class TargetedHandler(Handler):
         found, errors = await self._on_each(work)
         if errors:
             # A host that failed is as the state has it, or further. Either way the next `up` converges.
-            stated = {name: value for name, value in to_mib(self.model, old.outputs.public).items() if name in wanted}
+            notes = {*_WHERE, "hosts", *marked(self.model, Mark.SETTING)}
+            stated = {n: value for n, value in to_mib(self.model, old.outputs.public).items() if n not in notes}
             for host in (error.details for error in errors if error.details in members):
                 view: Any = {"id": members[host]["id"], "properties": stated, "secretPaths": [], "facts": {}}
                 found[host] = members[host], view
@@ -244,8 +247,9 @@ class TargetedHandler(Handler):
         return [name for name in given if name not in news.plain and name not in _WHERE]
 
     def _whole(self, old: Stored, wanted: Mapping[str, Any], unset: Collection[str]) -> dict[str, Any]:
-        """For a host that is added."""
-        given = self.defaults(wanted) | {"name": old.outputs.plain["name"]}
+        """For a host that is added. What the program leaves out, it gets as the others have it."""
+        inputs = properties_of(self.model).keys() - {*_WHERE, *marked(self.model, Mark.SETTING)}
+        given = {name: value for name, value in to_mib(self.model, old.outputs.public).items() if name in inputs}
         return {name: value for name, value in given.items() if name not in unset} | dict(wanted)
 
     async def _members(self, old: Stored) -> dict[str, Member]:
