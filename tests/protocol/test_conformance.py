@@ -221,6 +221,35 @@ def esxi_volume(fixture):
     )
 
 
+def _image(fixture, **inputs):
+    local, state = fixture("local"), Path(fixture("settings")["hostSettings"]["state_dir"])
+
+    def notes():
+        return list(state.glob("objects/libvirt/Image/*.json"))
+
+    def descriptions():
+        assert len(local.files() - before) == len(notes())
+        return [json.loads(note.read_text())["properties"]["description"] for note in notes()]
+
+    before = local.files()
+    return Entry(
+        "Image",
+        {"host": "local", "name": "base"} | inputs,
+        lambda text: {"description": text},
+        descriptions,
+        lambda: subprocess.run(["sed", "-i", f"s/{PLAIN}/by-hand/", *notes()], check=True),
+        "local/base",
+    )
+
+
+def image(fixture):
+    return _image(fixture, source=fixture("blank_image")())
+
+
+def golden_image(fixture):
+    return _image(fixture, fromGuest=fixture("made")(image=fixture("blank_image")())[0].id)
+
+
 KINDS = {
     "VirtualMachine": [machine],
     "Container": [container],
@@ -228,6 +257,7 @@ KINDS = {
     "Flavor": [catalog_flavor, cloud_flavor],
     "EsxiHost": [esxi_host],
     "Network": [network],
+    "Image": [image, golden_image],
     "Volume": [volume, container_volume, esxi_volume],
 }
 

@@ -273,6 +273,8 @@ def test_a_volume_starts_from_it(kept, settings, local, source, other_pool):
         volume.preview(size="4MiB")
     volume.up()
     assert (has_marker(volume.outputs["path"], 7), local.files()) == (True, {volume.outputs["path"]})
+    twin = kept(source=copies(other_pool.iterdir())[0])
+    assert (volume.up(image=twin.id).impact, volume.settled()) == ("LIVE", True)
 
 
 def test_what_this_release_stores_is_still_read(image_of, made, local, tmp_path):

@@ -12,6 +12,7 @@ from pulumi_salt_host.plan.planner import Step, property_step
 from pulumi_salt_host.plan.rules import BOOKKEEPING, Impact
 from pulumi_salt_host.plan.unknowns import UNKNOWN
 from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.image_ids import image_id, is_image_with
 from pulumi_salt_host.protocol.objects import VOLUME, ObjectView
 from pulumi_salt_host.protocol.words import nearest, stack_of
 from pulumi_salt_provider.errors import InvalidInputs, ProviderError
@@ -166,6 +167,11 @@ class VolumeHandler(Handler):
             return replace(step, impact=Impact.LIVE, refusal="it is set when a volume is made; keep it, or add another")
         if name == "storagePool":
             return replace(step, reason="it is moved")
+        former = image_id(live.get("image"))
+        if name == "image" and is_image_with(
+            news.plain["image"], former.checksum if former else live.get("imageChecksum")
+        ):
+            return property_step(name, "image is another with the same content", reason=BOOKKEEPING)
         # Nothing tells what a disk was made from before it was imported.
         if name == "imageChecksum" or (name == "image" and name not in live and old.facts.get("imported")):
             return property_step(name, step.change.summary, reason=BOOKKEEPING)
