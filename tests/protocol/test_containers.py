@@ -129,7 +129,7 @@ def test_settings_that_cannot_work_are_refused_or_undone(running):
         ({"storagePool": "default"}, "storagePool: a container has no pool"),
         ({"userData": "x"}, "userData: there is no such property"),
         ({"name": "a b"}, "name: give up to 63 letters"),
-        ({"nics": [{"network": "default"}]}, "nics: a container joins a bridge"),
+        ({"nics": [{"network": "defualt"}]}, 'nics: the host has no network "defualt"'),
         ({"lxcConfig": ["lxc.a = 1\nlxc.b = 2"]}, r"lxcConfig\[0\]: give one line"),
         ({"lxcConfig": ["lxc.cgroup2.memory.max = 1"]}, "follows from memory"),
         ({"mounts": [{"source": "/a", "target": "../b"}]}, r"mounts\[0\].target: give a path below the root"),

@@ -9,8 +9,6 @@ from collections.abc import Awaitable, Collection, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, TypedDict
 
-from pulumi_salt_provider.models.base import Mark
-from pulumi_salt_provider.models.shapes import marked, properties_of
 from pulumi_salt_host.drivers.registry import DRIVERS, OWN_DRIVERS
 from pulumi_salt_host.guests import objects
 from pulumi_salt_host.plan.planner import Step, property_step
@@ -26,6 +24,8 @@ from pulumi_salt_provider.framework.handler import Changes, Handler, Live
 from pulumi_salt_provider.framework.naming import filled
 from pulumi_salt_provider.framework.resource import Request, Services, Stored
 from pulumi_salt_provider.framework.values import Values, as_paths, to_mib, to_text
+from pulumi_salt_provider.models.base import Mark
+from pulumi_salt_provider.models.shapes import marked, properties_of
 from pulumi_salt_provider.transport.caller import Caller
 
 _WHERE = ("host", "target")
