@@ -50,7 +50,7 @@ export class Network extends pulumi.CustomResource {
     }
 
     /**
-     * Whether it runs on each of its hosts. An update starts it.
+     * Whether it runs on each of its hosts, with its machines connected. An update sees to both.
      */
     declare public /*out*/ readonly active: pulumi.Output<boolean>;
     /**

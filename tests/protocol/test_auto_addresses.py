@@ -1,6 +1,7 @@
 """Addresses that NICs get from their network's range, on a real libvirt and LXC."""
 
 import json
+import shutil
 import socket
 import struct
 import subprocess
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from pulumi_salt_host.core.context import fingerprint
 from pulumi_salt_provider.framework import undelivered
 from pulumi_salt_provider.transport.caller import Caller
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
@@ -18,6 +20,7 @@ from support.hypervisor import wait_until
 from support.networks import VirtualNetwork, ip
 
 AUTO = [{"network": "lan", "ipv4": "auto"}]
+FROZEN = Path(__file__).with_name("format_1_networks")
 
 
 def up_to(last):
@@ -195,6 +198,7 @@ def test_an_exhausted_range_is_refused_with_nothing_changed(network, blank, loca
         second.step(run, second.program, preview=True)
 
 
+@pytest.mark.full
 def test_a_replacement_that_deletes_first_gets_the_same(lan, blank):
     lan()
     first, vm = blank(), blank(name="web", maxImpact="REPLACE")
@@ -248,6 +252,7 @@ def test_the_address_of_a_guest_that_was_deleted_by_hand_is_not_lost(lan, real, 
     }
 
 
+@pytest.mark.full
 def test_a_lost_ledger_gives_no_address_twice(lan, blank, ledger_file):
     lan()
     blank().up()
@@ -315,6 +320,7 @@ def test_a_container_joins_a_network_and_outlasts_its_restart(lan, real, running
     network.destroy()
 
 
+@pytest.mark.full
 def test_a_container_that_was_changed_by_hand_gets_its_address_back(lan, container, lxc):
     lan()
     (box := container(name="box", nics=AUTO, powerState="STOPPED")).up()
@@ -338,3 +344,32 @@ def test_a_container_that_was_changed_by_hand_gets_its_address_back(lan, contain
 def test_the_preview_refuses(blank, nic, refusal):
     with pytest.raises(Failed, match=refusal):
         blank(nics=[nic]).preview()
+
+
+def test_what_the_first_release_with_networks_stored_opens_whole(local, lxc, container, blank, ledger, settings):
+    """The files were written by the product, and never change."""
+    folder, state = Path(settings["hostSettings"]["state_dir"]), json.loads((FROZEN / "state.json").read_text())
+    (box := container(name="box", nics=[], powerState="STOPPED")).up()
+    (record,) = folder.glob(f"guests/*/{box.id}.json")
+    nics = json.loads((FROZEN / "container-nics.json").read_text())
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"nics": nics}))
+    config = lxc.path / "box/config"
+    config.write_text(
+        config.read_text().replace("lxc.net.0.type = empty\n", (FROZEN / "container-nics.config").read_text())
+    )
+    old_id = json.loads((FROZEN / "addresses.json").read_text())["addresses"]["10.0.3.50"]["guest"]
+    for name in ("addresses.json", "reservations.json"):
+        (folder / name).write_text((FROZEN / name).read_text().replace(old_id, box.id))
+    (notes := folder / "objects/libvirt/Network").mkdir(parents=True)
+    shutil.copy(FROZEN / "note.json", notes / f"{state['id']}.json")
+    handle = local.connection.networkDefineXML((FROZEN / "network.xml").read_text())
+    handle.setAutostart(True)
+    handle.create()
+    state["outputs"]["__facts"]["members"]["local"]["machine"] = fingerprint("qemu:///system")
+    lan = Managed("Network", state["program"], settings, "frozen/lan")
+    lan.id, lan.inputs, lan.outputs = state["id"], state["inputs"], state["outputs"]
+    box.refresh()
+    assert (lan.settled(), box.up(nics=AUTO).changes, box.outputs["ipAddresses"]) == (True, False, ["10.0.3.50"])
+    assert address_of(vm := blank()) == "10.0.3.51"
+    box.destroy()
+    assert (ledger(), "10.0.3.50" in (folder / "reservations.json").read_text()) == ({"10.0.3.51": vm.id}, False)

@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from pulumi_salt_host.drivers.libvirt.networks import Networks
 from support.engine import UNKNOWN, Failed, Managed, provider
 from support.hypervisor import wait_until
 from support.networks import VirtualNetwork, ip
@@ -85,6 +86,7 @@ def test_what_libvirt_changes_in_place_is_live(network, real, idle):
         lan.preview(dhcp=False)
 
 
+@pytest.mark.full
 def test_a_restart_names_the_running_guests_and_connects_them_again(network, real, booted, made):
     (lan := network()).up()
     _, web = booted(name="web", nics=ON_LAN)
@@ -111,6 +113,7 @@ def test_the_host_holds_the_ceiling(network, real, made, blank_image):
     assert (real.device()["mtu"], len(real.ports())) == (1500, 1)
 
 
+@pytest.mark.full
 def test_running_guests_follow_it_to_another_bridge(network, real, bridge, idle):
     (lan := network()).up()
     vm, web = idle(nics=ON_LAN)
@@ -120,14 +123,35 @@ def test_running_guests_follow_it_to_another_bridge(network, real, bridge, idle)
     assert (web.xml().find("devices/interface/link").get("state"), vm.settled()) == ("up", True)
 
 
-def test_a_network_that_was_stopped_by_hand_is_started_with_its_guests(network, real, idle):
+def test_one_that_was_stopped_restarted_or_deleted_by_hand_gets_its_guests_back(network, real, idle):
     (lan := network()).up()
     idle(nics=ON_LAN)
     ports = real.ports()
+    for is_restarted in (False, True):
+        real.handle.destroy()
+        if is_restarted:
+            real.handle.create()
+        assert (lan.refresh(), lan.drift) == (True, "DRIFT: active true → false")
+        assert lan.up().text == "LIVE: it is started, and its guests are connected again"
+        assert (real.ports(), lan.settled()) == (ports, True)
     real.handle.destroy()
-    assert (lan.refresh(), lan.drift) == (True, "DRIFT: active true → false")
-    assert lan.up().text == "LIVE: it is started, and its guests are connected again"
+    real.handle.undefine()
+    assert (lan.refresh(), lan.id) == (True, None)
+    lan.up()
     assert (real.ports(), lan.settled()) == (ports, True)
+
+
+def test_a_restart_that_was_cut_short_is_finished(network, real, idle, monkeypatch):
+    (lan := network()).up()
+    idle(nics=ON_LAN)
+    ports = real.ports()
+    with monkeypatch.context() as patch:
+        patch.delattr(Networks, "_reconnect")
+        with pytest.raises(Failed, match="_reconnect"):
+            lan.up(mtu=1400)
+    assert real.ports() == []
+    lan.up()
+    assert (real.ports(), real.device()["mtu"], lan.settled()) == (ports, 1400, True)
 
 
 def test_a_saved_definition_is_put_back_only_where_the_program_has_a_say(network, real):
@@ -218,3 +242,14 @@ def test_a_guest_can_name_one_that_is_still_to_be_made(network, declare, setting
         web.step(run, web.program, preview=True)
         web.step(run, web.program | {"nics": [{"network": UNKNOWN}]}, preview=True)
         assert run.lines == []
+
+
+def test_other_drivers_refuse_it_and_its_addresses(lab, esxi, endpoint_settings):
+    host = {"host": "esx1@local"}
+    with pytest.raises(Failed, match="only libvirt has that"):
+        Managed("Network", host | {"ipv4": "10.8.0.1/24"}, endpoint_settings).preview()
+    machine = host | {"vcpus": 1, "memory": "256MiB", "image": lab.hosts["esx1@local"]["image"]}
+    vm = Managed("VirtualMachine", machine | {"nics": [{"network": "VM Network", "ipv4": "auto"}]}, endpoint_settings)
+    for attempt in (vm.preview, vm.up):
+        with pytest.raises(Failed, match="nics: auto needs a network of libvirt"):
+            attempt()

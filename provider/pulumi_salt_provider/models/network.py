@@ -1,18 +1,29 @@
+import re
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from pulumi_salt_provider.models.base import REBOOT, REPLACE, Choice, Mark, Model, OnChange
 from pulumi_salt_provider.models.host_object import TargetedObject, TargetedOutputs
 from pulumi_salt_provider.models.scalars import Address, Integer, Ipv4Gateway, Ipv6Gateway, Name, matching
 
 _RESTARTS = OnChange(REBOOT, "the network is restarted")
-Bridge = Annotated[str, matching(r"\w[\w.+-]{0,14}", 'give the name of an interface, such as "br0"')]
+Bridge = Annotated[str, matching(r"(?a:\w[\w.+-]{0,14})", 'give the name of an interface, such as "br0"')]
 Domain = Annotated[
     str,
     Field(max_length=253),
     matching(r"(?a:[\w-]{1,63}(\.[\w-]{1,63})*)", 'give a domain, such as "example.com"', lambda v: v.strip(" .")),
 ]
+
+
+def _for_dnsmasq(name: str) -> str:
+    """libvirt writes it into dnsmasq's config as it is."""
+    if re.search('["#]|  ', name):
+        raise ValueError('give one with no "#", no double quote, and no two spaces in a row')
+    return name
+
+
+NetworkName = Annotated[Name, AfterValidator(_for_dnsmasq)]
 
 
 class NetworkMode(Choice):
@@ -43,7 +54,7 @@ class Network(TargetedObject):
     `TARGET/NAME` from many hosts.
     """
 
-    name: Annotated[Name | None, Mark.ALWAYS_OUTPUT, OnChange(REPLACE, "a new network takes its place")] = None
+    name: Annotated[NetworkName | None, Mark.ALWAYS_OUTPUT, OnChange(REPLACE, "a new network takes its place")] = None
     """The name that a NIC's `network` gives. By default the resource's name and a random suffix."""
 
     mode: Annotated[NetworkMode | None, Mark.ALWAYS_OUTPUT, _RESTARTS] = None
@@ -90,7 +101,7 @@ class Network(TargetedObject):
 
 class NetworkOutputs(TargetedOutputs):
     active: bool
-    """Whether it runs on each of its hosts. An update starts it."""
+    """Whether it runs on each of its hosts, with its machines connected. An update sees to both."""
 
     pending_changes: list[str]
     """The properties that were changed by hand in its saved definition, and would differ after its next start."""

@@ -112,8 +112,8 @@ class Networks(NotedObjects[NetworkProperties]):
             if live and is_restarted and self._handle(object_id).isActive():
                 self._reconnect(object_id, live, False)
             raise
-        if live:
-            self._reconnect(object_id, live, is_another)
+        # Guests may still run on one that was deleted by hand.
+        self._reconnect(object_id, live or after, is_another)
 
     def remove(self, object_id: str) -> None:
         if handle := self._look_up(object_id):
@@ -203,11 +203,18 @@ class Networks(NotedObjects[NetworkProperties]):
     def _read(self, handle: Any) -> dict[str, Any]:
         object_id = handle.UUIDString()
         running, saved = (self._defined(parse(handle.XMLDesc(flags)), object_id) for flags in (0, _INACTIVE))
+        is_whole = not (self.note(object_id)["details"].get("unplugged") or self._has_lost_machines(running))
         return running | {
             "autostart": bool(handle.autostart()),
-            "active": bool(handle.isActive()) and not self.note(object_id)["details"].get("unplugged"),
+            "active": bool(handle.isActive()) and is_whole,
             "pendingChanges": sorted(name for name in {*running, *saved} if running.get(name) != saved.get(name)),
         }
+
+    def _has_lost_machines(self, network: Network) -> bool:
+        """As after a restart by hand. Most hosts have no loose tap, and then no machine is read."""
+        loose = {tap.name for tap in bridges.DEVICES.glob("vnet*") if not (tap / "master").exists()}
+        machines = self._machines(network) if loose and not plan.is_bridged(network) else []
+        return any(each.tap in loose for each in machines)
 
     def _note(self, object_id: str, **details: object) -> None:
         note = self.note(object_id)

@@ -25,6 +25,10 @@ class MachineNic:
     interface: Element | None
     """While it runs with it."""
 
+    @property
+    def tap(self) -> str | None:
+        return None if self.interface is None else attribute(self.interface, "target", "dev")
+
 
 def nics_on(hypervisor: Hypervisor, name: str, own_bridge: str | None) -> Iterator[MachineNic]:
     """`own_bridge` goes with the network, so a NIC that names it is on the network too."""
@@ -53,7 +57,7 @@ def immovable(nics: list[MachineNic], link: Link) -> list[str]:
 
 def reconnect(nics: list[MachineNic], link: Link, is_another: bool) -> None:
     """On what `is_another` network to them, guests see their cables moved, so that they ask for addresses again."""
-    running = [(each, each.interface) for each in nics if each.interface is not None]
+    running = [(each, each.interface) for each in nics if each.interface is not None and can_move(each.interface, link)]
     cabled = [(each, it) for each, it in running if is_another and attribute(it, "link", "state") != "down"]
     try:
         for each, interface in running:
@@ -66,8 +70,8 @@ def reconnect(nics: list[MachineNic], link: Link, is_another: bool) -> None:
             elif before != (own.bridge, own.vlan):
                 each.domain.handle.updateDeviceFlags(render(interface), LIVE)
             # libvirt takes a bridge of the same name for the one that the tap was on.
-            if not link.is_open_vswitch and (tap := attribute(interface, "target", "dev")):
-                bridges.plug(tap, own, attribute(interface, "port", "isolated") == "yes")
+            if not link.is_open_vswitch and each.tap:
+                bridges.plug(each.tap, own, attribute(interface, "port", "isolated") == "yes")
         time.sleep(UNPLUGGED_SECONDS if cabled else 0)
     finally:
         for each, interface in cabled:

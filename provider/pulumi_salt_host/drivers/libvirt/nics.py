@@ -8,6 +8,7 @@ from xml.etree.ElementTree import Element
 from pulumi_salt_host.core.bridges import Link
 from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.libvirt import template
+from pulumi_salt_host.drivers.libvirt.definition import nic_of
 from pulumi_salt_host.drivers.libvirt.domain import LIVE, Domain
 from pulumi_salt_host.drivers.libvirt.hypervisor import Hypervisor
 from pulumi_salt_host.drivers.libvirt.markup import attribute, child, render
@@ -72,7 +73,9 @@ class Nics:
     def relink(self, domain: Domain, nic: GuestNic) -> None:
         if domain.is_active():
             interface, link = domain.live().interfaces[nic["mac"]], self._hypervisor.link_of(nic)
-            if can_move(interface, link):
+            # On Open vSwitch, libvirt cannot even go to another network of the same bridge.
+            is_renamed = link.is_open_vswitch and attribute(interface, "source", "network") != nic.get("network")
+            if can_move(interface, link) and not is_renamed:
                 self._move(domain, interface, nic, link)
             else:
                 self._plug_anew(domain, nic)
@@ -82,6 +85,10 @@ class Nics:
     @staticmethod
     def _move(domain: Domain, interface: Element, nic: GuestNic, link: Link) -> None:
         """As if its cable were moved, so that the guest asks for an address on the new network."""
+        # As libvirt tells it, a NIC on a bridged network would be taken for one on that bridge.
+        if "network" in (former := nic_of(interface)):
+            own = link._replace(vlan=former.get("vlan", 0))
+            set_running_link(interface, former, own, attribute(interface, "source", "portgroup"))
         before = with_cable(interface, "up")
         domain.handle.updateDeviceFlags(with_cable(interface, "down"), LIVE)
         try:

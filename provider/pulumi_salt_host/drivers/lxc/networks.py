@@ -76,14 +76,14 @@ def _follow(
 ) -> dict[str, Link]:
     """Writes the link into its config, and returns the ports that it runs with."""
     record, config = records.load(guest_id) or new_record(guest_id, ""), container.config()
-    found, pid = nics.nics_of(config, record), container.status()[1]
+    found = nics.nics_of(config, record)
     found = {n: nic for n, nic in found.items() if nic.get("network") == name or nic.get("bridge", "") == own_bridge}
     if moved := [n for n, nic in found.items() if "network" in nic and not nics.is_on(config, n, _on_link(nic, link))]:
         with container.editing() as edited:
             for number in moved:
                 nics.put(edited, record, number, _on_link(found[number], link))
         records.save(record)
-    ports = _ports(pid) if pid and found else {}
+    ports = _ports(pid) if found and (pid := container.status()[1]) else {}
     inside = {n: nic.get("mac") or config.get(f"lxc.net.{n}.name") or f"eth{n}" for n, nic in found.items()}
     return {
         ports[key]: link._replace(vlan=found[n].get("vlan") or link.vlan) for n, key in inside.items() if key in ports

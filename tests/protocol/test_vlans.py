@@ -1,0 +1,94 @@
+"""VLANs on a real Open vSwitch, shown by what guests can reach."""
+
+import pytest
+
+from support.engine import Failed, Managed, provider
+from support.hypervisor import wait_until
+from support.open_vswitch import running_open_vswitch
+
+
+@pytest.fixture
+def switch(lab, local, lxc):
+    with running_open_vswitch(lab) as running:
+        yield running
+        local.clear()
+        lxc.clear()
+
+
+@pytest.fixture
+def network(switch, settings):
+    def make(name, vlan):
+        program = {"host": "local", "name": name, "mode": "BRIDGE", "bridge": switch.bridge, "vlan": vlan}
+        addresses = {"ipv4": "10.8.0.1/24", "addressRange": {"start": "10.8.0.50", "end": "10.8.0.59"}}
+        return Managed("Network", program | addresses, settings)
+
+    return make
+
+
+def on(network, **more):
+    return [{"name": "lan", "network": network, "ipv4": "auto", **more}]
+
+
+def reaches(guest, other):
+    return guest.run(f"ping -c2 -W1 {other.outputs['ipAddresses'][0]} | grep -c 'bytes from'") != "0"
+
+
+def test_containers_reach_only_their_own_vlan(switch, network, running):
+    red, blue = network("red", 10), network("blue", 20)
+    red.up()
+    blue.up()
+    (_, first), (second, _), (third, _) = (running(nics=on(name)) for name in ("red", "red", "blue"))
+    assert sorted(switch.ports().values()) == [10, 10, 20]
+    assert wait_until(lambda: reaches(first, second), 20)
+    assert not reaches(first, third)
+    assert blue.up(vlan=10).impact == "REBOOT"
+    assert wait_until(lambda: reaches(first, third), 20)
+    assert (third.settled(), "vlan" in third.outputs["nics"][0]) == (True, False)
+
+
+@pytest.mark.full
+def test_a_running_machine_keeps_the_right_tag(switch, network, made, blank_image, declare, settings):
+    red, image = network("red", 10), blank_image()
+    with provider(settings) as run:
+        red.step(run, red.program, preview=True)
+        (tagged := declare(nics=on("red", vlan=30))).step(run, tagged.program, preview=True)
+    red.up()
+    vm, machine = made(
+        name="web", image=image, memory="64MiB", powerState="RUNNING", nics=[{"name": "a", "network": "red"}]
+    )
+    tags, qemu = lambda: list(switch.ports().values()), machine.domain.ID()
+    assert (tags(), "vlan" in vm.outputs["nics"][0]) == ([10], False)
+    assert 'cuts off the guest "web"' in red.up(vlan=11).text
+    assert (tags(), vm.settled(), red.settled()) == ([11], True, True)
+    red.up(vlan=None)
+    assert tags() == [None]
+    vm.up(nics=[{"name": "a", "network": "red", "vlan": 30}])
+    red.up(vlan=12)
+    assert (tags(), vm.settled(), machine.domain.ID()) == ([30], True, qemu)
+    with pytest.raises(Failed, match=r'bridge: libvirt cannot move a running machine .* stop "web" first'):
+        red.preview(bridge="lxcbr0", vlan=None)
+
+
+@pytest.mark.full
+def test_machines_reach_only_their_own_vlan(switch, network, booted, running):
+    red, blue = network("red", 10), network("blue", 20)
+    red.up()
+    blue.up()
+    (near, _), (far, _) = running(nics=on("red")), running(nics=on("blue"))
+    vm, machine = booted(nics=[{"name": "lan", "network": "default"}])
+
+    def link_to(name):
+        """The lab's guest takes only a lease, and nothing gives one here."""
+        assert vm.up(nics=[{"name": "lan", "network": name}]).impact == "LIVE"
+        wait_until(lambda: machine.run("ifconfig eth0 10.8.0.9 netmask 255.255.255.0 up && echo done"))
+
+    boot = machine.boot_id()
+    link_to("red")
+    assert wait_until(lambda: reaches(machine, near), 30)
+    assert not reaches(machine, far)
+    link_to("blue")
+    assert wait_until(lambda: reaches(machine, far), 30)
+    assert not reaches(machine, near)
+    blue.up(vlan=10)
+    assert wait_until(lambda: reaches(machine, near), 30)
+    assert (machine.boot_id(), vm.settled()) == (boot, True)
