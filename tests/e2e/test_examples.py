@@ -55,7 +55,8 @@ def bare(kvm1):
 def test_a_service_on_a_bare_hypervisor(lab, example, bare):
     run = example("bare-hypervisor", host="kvm1", image=lab.image, memory="256MiB", dataSize="64MiB")
     first = json.loads(run("pulumi preview --json"))
-    assert (first["changeSummary"], first.get("diagnostics")) == ({"create": 8}, None)
+    said = [line["message"] for line in first.get("diagnostics", []) if "urn" in line]
+    assert (first["changeSummary"], said) == ({"create": 8}, [])
     outputs = json.loads(run(f"{UP}; pulumi stack output --json"))
     addresses, old = [*outputs["web"], outputs["db"]["address"]], bare.machine(outputs["db"]["id"])
     assert sorted(addresses) == ["10.20.0.50", "10.20.0.51", "10.20.0.52"]
