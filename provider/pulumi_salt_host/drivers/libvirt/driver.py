@@ -10,6 +10,8 @@ from pulumi_salt_host.drivers.libvirt.domain import StoppedDomain, look_up
 from pulumi_salt_host.drivers.libvirt.guest import LibvirtGuest
 from pulumi_salt_host.drivers.libvirt.hypervisor import Hypervisor
 from pulumi_salt_host.drivers.libvirt.markup import parse
+from pulumi_salt_host.drivers.libvirt.pools.base import BlockPool
+from pulumi_salt_host.drivers.libvirt.room import Need, check_room
 from pulumi_salt_host.drivers.libvirt.view import read_guest
 from pulumi_salt_host.guests.driver import Driver
 from pulumi_salt_host.guests.records import FileRecords, Record, new_record
@@ -20,7 +22,7 @@ from pulumi_salt_host.protocol.objects import VOLUME
 from pulumi_salt_host.protocol.properties import GuestProperties
 from pulumi_salt_host.protocol.survey import Capacity
 from pulumi_salt_host.protocol.words import format_size
-from pulumi_salt_host.storage.formats import inspect_image
+from pulumi_salt_host.storage.formats import MIB, inspect_image
 from pulumi_salt_host.storage.image_probing import probe
 from pulumi_salt_host.storage.image_reading import DISKS, ImageKind, read_through
 from pulumi_salt_host.storage.image_sources import source_of
@@ -87,19 +89,32 @@ class LibvirtDriver(Driver):
         if "image" not in guest:
             return
         digest = wanted.get("imageChecksum") or (guest["image"] == before.get("image") and before.get("imageChecksum"))
+        storage = self._hypervisor.storage
+        in_blocks = isinstance(storage.active.get(guest["storagePool"]), BlockPool)
+        cache = storage.files_pool(self._hypervisor.default_pool) if in_blocks else guest["storagePool"]
         # The copy may go with the guest that is replaced.
         if digest and not intent.get("replaces"):
-            for copy in self._hypervisor.images.copies(digest, guest["storagePool"]):
-                check_root_size(intent, copy["size"])
+            for copy in self._hypervisor.images.copies(digest, cache):
+                self._check_root(intent, before, copy["size"], task)
                 return
         image = probe({**wanted, "image": guest["image"]}, self.context, ImageKind(Unpacker.disk, inspect_image), task)
-        check_root_size(intent, image.size)
-        for pool in self._hypervisor.storage.pools():
-            if pool["name"] == guest["storagePool"] and pool["free"] < image.stored:
+        self._check_root(intent, before, image.size, task)
+        for pool in storage.pools():
+            if pool["name"] == cache and pool["free"] < image.stored:
                 sizes = f"{format_size(pool['free'])} free, and a copy of the image takes {format_size(image.stored)}"
                 version = source_of(guest["image"], self.context).version()
                 if not any(self._hypervisor.images.copies(digest or version, pool["name"])):
                     raise HostError(Code.REFUSED, f'storagePool: the pool "{pool["name"]}" has {sizes}; make room')
+
+    def _check_root(self, intent: Intent, before: GuestProperties, image_size: int, task: Task) -> None:
+        check_root_size(intent, image_size)
+        pool = self._hypervisor.storage.active.get(intent["wanted"].get("storagePool", ""))
+        if not (pool and pool.is_thick and image_size > intent["wanted"].get("rootDiskSize", 0)):
+            return
+        if before:
+            check_room(self._hypervisor.storage, [Need("image", pool.name, image_size * MIB)])
+        else:
+            self.guest(new_record("", self.name), task).check_disks(intent, image_size)
 
     def unused_disks(self, paths: Collection[str]) -> list[str]:
         usage = self._hypervisor.usage()

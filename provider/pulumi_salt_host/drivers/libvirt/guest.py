@@ -9,7 +9,7 @@ from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.libvirt import pending, preconditions, properties, resizing, settings, template
 from pulumi_salt_host.drivers.libvirt.addresses import leases
 from pulumi_salt_host.drivers.libvirt.bindings import libvirt
-from pulumi_salt_host.drivers.libvirt.disk_checks import moved_disks
+from pulumi_salt_host.drivers.libvirt.disk_checks import check_new_disks, moved_disks
 from pulumi_salt_host.drivers.libvirt.disk_moves import DiskMoves
 from pulumi_salt_host.drivers.libvirt.disks import Disks
 from pulumi_salt_host.drivers.libvirt.domain import Domain, look_up
@@ -84,6 +84,10 @@ class LibvirtGuest:
     def validate(self, intent: Intent) -> None:
         preconditions.check_new(intent, self._hypervisor, self._disks)
 
+    def check_disks(self, intent: Intent, image_size: int) -> None:
+        """Of a new guest, once its image's size is known."""
+        check_new_disks(intent, self._hypervisor, self._disks, image_size)
+
     def define(self, intent: Intent) -> None:
         wanted, record = intent["wanted"], self.record
         name, pool, disks = wanted["name"], wanted["storagePool"], list(wanted.get("disks", []))
@@ -124,7 +128,12 @@ class LibvirtGuest:
         slots = self._disks.slots(self._domain.live())
         self._volumes.follow(slots.values())
         self._require_disks(slots, plan, intent)
-        leaving = {*plan.wipes, *moved_disks(plan, slots)}
+        moved = moved_disks(plan, slots)
+        imported = {note["details"].get("path") for note in self._volume_notes.all().values()} if moved else set()
+        for name in (name for name in moved if slots[name].path in imported):
+            cure = "give its id as `volume`, and change the storagePool of the Volume"
+            raise HostError(Code.REFUSED, f'disks: disk "{name}" has been imported as a volume; {cure}')
+        leaving = {*plan.wipes, *moved}
         self._volumes.ask_peers([volume for volume in self.record["volumes"] if disk_name(volume) in leaving])
 
     def prepare(self, plan: Plan, intent: Intent) -> None:
@@ -231,7 +240,11 @@ class LibvirtGuest:
             self.record["formerLeases"] = former
             self._records.save(self.record)
         if self.power_state() == "STOPPED" and self._has_moved_root():
-            self._moves.move_nvram(self._disks.home_pool(self._domain.config()))
+            try:
+                self._moves.move_nvram(self._disks.home_pool(self._domain.config()))
+            except (HostError, OSError, libvirt.libvirtError) as error:
+                # It starts just as well with them where they are.
+                self._task.notes.append(f"its UEFI variables have not followed its root disk: {error}")
         self._domain.start(paused)
 
     def pause(self) -> None:

@@ -11,16 +11,28 @@ from pulumi_salt_host.drivers.libvirt.domain import Domain
 from pulumi_salt_host.drivers.libvirt.layout import Slot, layout
 from pulumi_salt_host.drivers.libvirt.markup import attribute
 from pulumi_salt_host.drivers.libvirt.nics import as_given
+from pulumi_salt_host.drivers.libvirt.pools.base import format_by_name
 from pulumi_salt_host.drivers.libvirt.properties import read as read_properties
 from pulumi_salt_host.drivers.libvirt.storage import Storage
 from pulumi_salt_host.guests.consent import root_key
 from pulumi_salt_host.guests.records import Record
 from pulumi_salt_host.guests.volumes import origin_of
+from pulumi_salt_host.protocol.errors import HostError
 from pulumi_salt_host.protocol.messages import EPHEMERAL_DISK, ROOT_DISK, Facts, GuestView
 from pulumi_salt_host.protocol.properties import GuestNic, GuestProperties, VirtualMachineDisk
 from pulumi_salt_host.storage.formats import in_mib
 
 _HOT_PLUG_BUSES = ("virtio", "scsi", "usb")
+
+
+def _size_in_pool(slot: Slot, storage: Storage) -> int | None:
+    try:
+        return storage.size_of(slot.top, "raw")
+    except HostError:
+        # QEMU may have a way to an imported guest's disk that this user lacks.
+        if format_by_name(slot.top):
+            raise
+        return None
 
 
 def disk_size(domain: Domain, slot: Slot, storage: Storage) -> int | None:
@@ -29,7 +41,7 @@ def disk_size(domain: Domain, slot: Slot, storage: Storage) -> int | None:
         if domain.is_active():
             return in_mib(domain.ask("qemu", lambda handle: handle.blockInfo(slot.disk.target))[0])
         if storage.block_pool(slot.top) and slot.disk.format == "raw" and not storage.is_namesake(slot.disk):
-            return storage.size_of(slot.top, "raw")
+            return _size_in_pool(slot, storage)
         return in_mib(domain.handle.blockInfo(slot.disk.target)[0])
     except Unanswered:
         return storage.size_of(slot.top, slot.disk.format)

@@ -96,11 +96,10 @@ class Cluster:
     def ask(self, program: str, *arguments: str) -> Any:
         return json.loads(self.run(program, "--format", "json", *arguments))
 
-    def room(self) -> dict[str, tuple[int, int]]:
-        """The size and what is free of each of its pools, after replication and within their quotas."""
+    def free(self) -> dict[str, int]:
+        """The bytes that are free in each of its pools, after replication and within their quotas."""
         found = {}
         for each in self.ask("ceph", "df", "detail")["pools"]:
             stored, free, quota = (each["stats"].get(name, 0) for name in ("stored", "max_avail", "quota_bytes"))
-            free = min(free, max(0, quota - stored)) if quota else free
-            found[each["name"]] = (quota or stored + free, free)
+            found[each["name"]] = min(free, max(0, quota - stored)) if quota else free
         return found

@@ -7,6 +7,7 @@ import os
 import shutil
 import struct
 import subprocess
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -67,6 +68,11 @@ class FilePool(Pool):
                 raise
             return super().room()
         return usage.total, usage.free
+
+    def free(self) -> int:
+        size, free = self.room()
+        # Some file systems tell no size at all.
+        return free if size else sys.maxsize
 
     def volume(self, path: str) -> Any:
         """None if libvirt does not know it."""

@@ -5,6 +5,7 @@ Ceph itself is asked, and not libvirt's list of volumes, which lacks what other 
 
 import copy
 import os
+import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -33,6 +34,8 @@ class RbdPool(BlockPool):
         super().__init__(name, SCHEME + source.findtext("name", ""), handle)
         self._source = source
         self._connection = connection
+        self._listed: set[str] | None = None
+        """Its images, as they last were. Only a new listing proves that one is missing."""
 
     @cached_property
     def cluster(self) -> Cluster:
@@ -48,18 +51,18 @@ class RbdPool(BlockPool):
         return super()._safe(stem)[-80:]
 
     def require(self) -> None:
-        _ = self._is_reachable
-
-    @cached_property
-    def _is_reachable(self) -> bool:
-        self._images()
-        return True
+        if self._listed is None:
+            self._images()
 
     def free(self) -> int:
-        return self.cluster.room().get(_spec(self.folder).partition("/")[0], (0, 0))[1]
+        # Ceph has no figures for a pool that is seconds old, and a user may lack the right to them.
+        with suppress(HostError, KeyError):
+            return self.cluster.free()[_spec(self.folder).partition("/")[0]]
+        return sys.maxsize
 
     def exists(self, path: str) -> bool:
-        return os.path.basename(path) in self._images()
+        name = os.path.basename(path)
+        return name in (self._listed or ()) or name in self._images()
 
     def identity(self, path: str) -> str | None:
         return str(info["block_name_prefix"]) if has_client() and (info := self._info(path)) else None
@@ -82,7 +85,8 @@ class RbdPool(BlockPool):
             self.cluster.run("rbd", "resize", "--no-progress", "--size", f"{size}B", _spec(path))
 
     def delete(self, path: str) -> None:
-        if self.exists(path):
+        if os.path.basename(path) in self._images():
+            self._listed = None
             # One whose deletion was cut short cannot be opened.
             with suppress(HostError):
                 self.delete_snapshots(path)
@@ -123,9 +127,10 @@ class RbdPool(BlockPool):
     def delete_snapshot(self, path: str, name: str) -> None:
         self.cluster.run("rbd", "snap", "remove", "--no-progress", f"{_spec(path)}@{name}")
 
-    def _images(self) -> list[str]:
+    def _images(self) -> set[str]:
         try:
-            return list(self.cluster.ask("rbd", "list", _spec(self.folder)))
+            self._listed = set(self.cluster.ask("rbd", "list", _spec(self.folder)))
+            return self._listed
         except HostError as error:
             raise HostError(Code.FAILED, f'the pool "{self.name}" cannot be read: {error.message}') from None
 
@@ -137,6 +142,6 @@ class RbdPool(BlockPool):
         try:
             return self.cluster.ask("rbd", *command, _spec(path))
         except HostError:
-            if self.exists(path):
+            if os.path.basename(path) in self._images():
                 raise
             return None
