@@ -70,11 +70,14 @@ class Migration:
     def check_arrival(self, outline: dict[str, Any]) -> None:
         """Only a move tries whether a path that both hosts have is one file."""
         self._check_way(outline["name"], outline["nics"], outline["isActive"])
-        arriving = [
-            (file, self._pool_for(file, is_ours))
-            for file, is_ours in outline["files"]
-            if not (self._can_stay(file, is_ours) if file.get("isInBlockPool") else os.path.exists(file["path"]))
-        ]
+
+        def may_stay(file: _File, is_ours: bool) -> bool:
+            if file.get("isInBlockPool"):
+                return self._reaches(file, is_ours)
+            is_in_no_pool = is_ours and file["pool"] and self._storage.pool_of(file["path"]) is None
+            return os.path.exists(file["path"]) and not is_in_no_pool
+
+        arriving = [(file, self._pool_for(file, ours)) for file, ours in outline["files"] if not may_stay(file, ours)]
         self._check_pools(arriving, outline["isActive"])
 
     def describe(self) -> dict[str, Any]:
