@@ -14,7 +14,6 @@ from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.libvirt import template
 from pulumi_salt_host.drivers.libvirt.bindings import libvirt
 from pulumi_salt_host.drivers.libvirt.definition import Disk
-from pulumi_salt_host.drivers.libvirt.pools import files
 from pulumi_salt_host.drivers.libvirt.pools.base import SNAPSHOT_PREFIX, BlockPool, Pool, format_by_name
 from pulumi_salt_host.drivers.libvirt.pools.files import FilePool, qemu_img
 from pulumi_salt_host.drivers.libvirt.pools.rbd import RbdPool
@@ -27,7 +26,6 @@ from pulumi_salt_host.storage.mounts import Mounts
 
 # For the files of guests on block devices, on a host whose default pool takes none. It serves as a pool's name too.
 OWN_FOLDER = "/var/lib/libvirt/images/pulumi-salt"
-STREAM_BYTES = files.STREAM_BYTES
 # Ceph takes a client that has died for alive for 30 seconds.
 _RELEASE_SECONDS = 40
 

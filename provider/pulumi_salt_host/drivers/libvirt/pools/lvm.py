@@ -22,7 +22,7 @@ from pulumi_salt_host.core.programs import run
 from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.libvirt.bindings import libvirt
 from pulumi_salt_host.drivers.libvirt.markup import element
-from pulumi_salt_host.drivers.libvirt.pools.base import BlockPool
+from pulumi_salt_host.drivers.libvirt.pools.base import SNAPSHOT_PREFIX, BlockPool
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.words import format_size, nearest
 from pulumi_salt_host.storage.formats import MIB, in_mib
@@ -147,9 +147,8 @@ class LvmPool(BlockPool):
 
     def delete(self, path: str) -> None:
         with self._changing():
-            self.delete_snapshots(path)
-            # LVM would take them along.
-            if others := self.snapshots(path):
+            # LVM deletes them with it.
+            if others := [name for name in self.snapshots(path) if not name.startswith(SNAPSHOT_PREFIX)]:
                 raise HostError(Code.REFUSED, f'{path} has the snapshot "{others[0]}"; delete that first')
             self._remove(path + _BEING_ZEROED, path)
 
