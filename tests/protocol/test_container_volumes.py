@@ -97,7 +97,7 @@ def test_a_container_gets_it_after_a_reboot_or_does_not_start(data, running, lxc
 @pytest.mark.full
 def test_containers_share_it_only_if_it_is_shareable(data, volume, running):
     running(mounts=at_srv(data))
-    with pytest.raises(Failed, match="shareable"):
+    with pytest.raises(Failed, match="is held by the guest"):
         running(mounts=at_srv(data))
     with pytest.raises(Failed, match="belongs to a Volume; give that one's id"):
         running(mounts=[{"source": data.outputs["path"], "target": "/srv"}])
