@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support.engine import Failed, Managed
+from support.engine import Failed, Managed, provider
 from support.master import IMPATIENT, api_settings, grain, wait_for_minions
 from support.networks import VirtualNetwork, ip
 from support.stack import ref
@@ -106,3 +106,16 @@ def test_one_program_makes_a_network_and_its_guests(lab, stack, local, lxc):
     assert 'cuts off the guest "box-' in json.dumps(stack.preview().told("warning")).replace("\\", "")
     stack.destroy()
     assert local.connection.listNetworks() == ["default"]
+
+
+@pytest.mark.full
+def test_a_machine_moves_to_a_host_that_gets_the_network_in_the_same_run(lan, managed, kvm2):
+    lan.up(target="kvm1")
+    (vm := managed(nics=AUTO, powerState="RUNNING")).up()
+    for preview in (True, False):
+        with provider(api_settings()) as run:
+            lan.step(run, lan.program | {"target": "kvm*"}, preview)
+            told = vm.step(run, vm.program | {"host": "kvm2"}, preview)
+            assert (told.outputs["ipAddresses"], told.impact) == (["10.8.0.50"], "LIVE")
+    assert kvm2.machine(vm.id).power_state() == "RUNNING"
+    vm.destroy()

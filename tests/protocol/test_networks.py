@@ -244,6 +244,18 @@ def test_a_guest_can_name_one_that_is_still_to_be_made(network, declare, setting
         assert run.lines == []
 
 
+def test_a_guest_can_start_on_one_that_the_same_run_starts(network, real, made, blank_image, settings):
+    (lan := network()).up()
+    web, _ = made(nics=ON_LAN, image=blank_image())
+    real.handle.destroy()
+    lan.refresh()
+    with pytest.raises(Failed, match='the network "lan" is not active'):
+        web.preview(powerState="RUNNING")
+    with provider(settings) as run:
+        lan.step(run, lan.program, preview=True)
+        assert web.step(run, web.program | {"powerState": "RUNNING"}, preview=True).outputs["powerState"] == "RUNNING"
+
+
 def test_other_drivers_refuse_it_and_its_addresses(lab, esxi, endpoint_settings):
     host = {"host": "esx1@local"}
     with pytest.raises(Failed, match="only libvirt has that"):

@@ -16,6 +16,8 @@ class Planned:
         """The power state of each guest that a preview has made or changed, by its id and by its name."""
         self.given_up: set[tuple[str, str]] = set()
         """The names and disk paths that a preview has taken from guests, each with its host."""
+        self.started: set[tuple[str, str]] = set()
+        """The networks that this run makes or starts, each after its host."""
         self.replacements: dict[str, Callable[[], Awaitable[None]]] = {}
         """By URN: the whole validation of each that is made only after a deletion."""
         self.diffed: dict[str, str] = {}

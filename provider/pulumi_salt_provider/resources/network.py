@@ -6,6 +6,7 @@ from typing import Any, cast
 
 from pulumi_salt_host.plan import networks
 from pulumi_salt_host.plan.planner import Step, property_step
+from pulumi_salt_host.plan.rules import Impact
 from pulumi_salt_host.plan.unknowns import UNKNOWN
 from pulumi_salt_host.protocol.properties import NetworkProperties
 from pulumi_salt_provider.errors import InvalidInputs
@@ -29,6 +30,8 @@ class NetworkHandler(TargetedHandler):
     def __init__(self, services: Services) -> None:
         super().__init__(services)
         self._checked: dict[str, tuple[str, networks.Network]] = {}
+        self._running: dict[str, list[str]] = {}
+        """By URN: the hosts where it is known to run before this run."""
 
     def defaults(self, wanted: Mapping[str, Any]) -> dict[str, Any]:
         has_subnet = wanted.get("mode") != "BRIDGE" and wanted.keys() & networks.FAMILIES
@@ -64,8 +67,13 @@ class NetworkHandler(TargetedHandler):
     async def plan(
         self, request: Request, old: Stored, news: Values, ignored: Collection[str], checked: bool
     ) -> Changes:
-        changes = await super().plan(request, old, news, ignored, checked)
-        return replace(changes, has_work=changes.has_work or not old.outputs.plain.get("active", True))
+        changes, is_active = (
+            await super().plan(request, old, news, ignored, checked),
+            old.outputs.plain.get("active", True),
+        )
+        is_replaced = any(step.impact is Impact.REPLACE for step in changes.steps)
+        self._running[request.urn] = old.outputs.plain["hosts"] if is_active and not is_replaced else []
+        return replace(changes, has_work=changes.has_work or not is_active)
 
     def property_steps(
         self, old: Stored, news: Values, wanted: Mapping[str, Any], unset: Collection[str]
@@ -86,6 +94,8 @@ class NetworkHandler(TargetedHandler):
             own = Values({key: value for key, value in outputs.plain.items() if key in properties_of(Network)})
             network = None if own.unknown else cast(NetworkProperties, own.typed(Network))
             for host in self.hosts.get(request.urn, []):
+                if host not in self._running.get(request.urn, ()):
+                    self.services.planned.started.add((host, name))
                 self.services.addresses.foresee(host, name, network)
 
     def after_update(self, old: Stored, wanted: dict[str, Any]) -> dict[str, Any]:

@@ -80,6 +80,10 @@ class Validation:
         host = moves[0].after if moves else live["host"]
         if moves or any(step.change.property == "nics" for step in plan.steps):
             await AutoAddresses(self._services, request, self._hosts.driver, old).preview(host, news, ahead.intent)
+        # Its host would refuse to run it on a network that an earlier step has still to start.
+        awaits_network = any((host, nic.get("network")) in self._planned.started for nic in live["nics"])
+        if awaits_network and not moves and (plan.stops or plan.changes(Kind.START)):
+            return
         intent: Intent = {**ahead.intent, "wanted": self._as_the_host_is(ahead.intent["wanted"], news, host)}
         new = self._brought_by(ahead, intent["wanted"])
         with request.warning_of_silence():
@@ -91,7 +95,7 @@ class Validation:
                 if moves and error.code is Code.ABSENT:
                     return
                 raise
-            if moves and answer.get("outline"):
+            if moves and answer.get("outline") and not awaits_network:
                 target, outline = self._at(request, host, known), answer["outline"]
                 answer = await target.call(validation.preview_arrival, old.id, outline, {**intent, "wanted": new})
             await self._follow_up(request, host, old.id, new, answer)
