@@ -14,7 +14,10 @@ from pulumi_salt_provider.models.registry import RESOURCES
 from pulumi_salt_provider.transport.caller import Caller
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
 from support.engine import Managed, secret
+from support.pool_fixtures import ceph, storage_of
+from support.pools import pool_names, pool_xml
 
+__all__ = ["ceph", "storage_of"]
 CONFIRMING = ("confirm", "confirm_object", "confirm_snapshot", "update_flavor", "confirm_host")
 PLAIN = "plainly-told"
 
@@ -31,6 +34,8 @@ class Entry:
     """Gives it the text "by-hand" behind the provider's back."""
     import_id: str | Callable
     """Or what gives it for a resource."""
+    imported: dict | None = None
+    """What an import tells of the text, if it leaves a secret beside it out."""
 
     def heir_of(self, resource):
         import_id = self.import_id(resource) if callable(self.import_id) else self.import_id
@@ -126,6 +131,31 @@ def esxi_host(fixture):
         lambda: [server for server in servers() if server not in usual],
         lambda: esxi.manager("dateTimeSystem").UpdateConfig(by_hand),
         "esx1@local",
+    )
+
+
+def storage_pool(fixture):
+    local, storage = fixture("local"), fixture("storage_of")("RBD")
+    cluster, ceph = storage.cluster, storage.program["ceph"]
+    caps = f'key = {cluster.key}\ncaps mon = "profile rbd"\ncaps osd = "profile rbd"\n'
+    keyring = fixture("tmp_path") / "keyring"
+    keyring.write_text("".join(f"[client.{name}]\n{caps}" for name in (PLAIN, "changed", "by-hand", "hunter2")))
+    cluster.ceph("auth", "import", "-i", keyring)
+
+    def tamper():
+        pool = local.connection.storagePoolLookupByName("fast")
+        by_hand = pool.XMLDesc().replace(PLAIN, "by-hand")
+        pool.destroy()
+        local.connection.storagePoolDefineXML(by_hand).create()
+
+    return Entry(
+        "StoragePool",
+        {"host": "local", "name": "fast"} | storage.program,
+        lambda text: {"ceph": ceph | {"username": text}},
+        lambda: [pool_xml(local, name).find("source/auth").get("username") for name in pool_names(local)],
+        tamper,
+        "local/fast",
+        imported={"ceph": {"monitors": ceph["monitors"], "username": PLAIN}},
     )
 
 
@@ -257,6 +287,7 @@ KINDS = {
     "Flavor": [catalog_flavor, cloud_flavor],
     "EsxiHost": [esxi_host],
     "Network": [network],
+    "StoragePool": [storage_pool],
     "Image": [image, golden_image],
     "Volume": [volume, container_volume, esxi_volume],
 }
@@ -303,7 +334,7 @@ def test_an_import_shows_no_change(entry, resource):
     resource.up()
     heir = entry.heir_of(resource)
     assert (heir.id, heir.settled()) == (resource.id, True)
-    assert heir.program.items() >= entry.with_text(PLAIN).items()
+    assert heir.program.items() >= (entry.imported or entry.with_text(PLAIN)).items()
 
 
 def killed_before_its_confirmation(resource, patch):
