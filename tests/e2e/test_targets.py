@@ -98,3 +98,22 @@ def test_an_update_that_fails_on_one_host_is_finished_by_the_next(lab, pool, kvm
     pool.up(autostart=False)
     assert [host.connection.storagePoolLookupByName(name).autostart() for host in (kvm1, kvm2)] == [0, 0]
     assert pool.settled()
+
+
+def test_another_name_for_its_host_does_not_delete_it(local, tmp_path):
+    settings = {"hostSettings": {"state_dir": str(tmp_path), "endpoints": {"twin": {"driver": "libvirt"}}}}
+    (pool := Managed("StoragePool", {"host": "local", "name": "fast"}, settings)).up()
+    try:
+        pool.up(host="twin@local")
+        assert (autostarts(local), pool.outputs["hosts"], pool.settled()) == ([1], ["twin@local"], True)
+    finally:
+        local.remove_pools()
+
+
+@pytest.mark.full
+def test_another_master_does_not_find_it_absent(pool):
+    pool.up()
+    pool.settings = {"hostSettings": {}}
+    for attempt in (pool.refresh, pool.destroy):
+        with pytest.raises(Failed, match="kvm1"):
+            attempt()

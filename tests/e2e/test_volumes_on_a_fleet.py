@@ -1,10 +1,12 @@
 """Volumes on a fleet: they move with their guests, and guests are placed where they are."""
 
+import json
+
 import pytest
 
 from support.disks import blank, has_marker, write_marker
 from support.engine import UNKNOWN, Failed, Managed
-from support.master import IMPATIENT, api_settings, json_from, wait_for_minions
+from support.master import IMPATIENT, api_settings, json_from, on_host, wait_for_minions
 
 
 @pytest.fixture
@@ -26,7 +28,7 @@ def holder(managed, tmp_path):
     return declare
 
 
-def test_it_moves_with_its_running_guest(new_volume, holder, kvm1, kvm2, tmp_path):
+def test_it_moves_with_its_running_guest(new_volume, holder, kvm1, kvm2, lab):
     volume = new_volume()
     (vm := holder(volume, powerState="RUNNING")).up()
     unaware = volume.fork()
@@ -40,8 +42,14 @@ def test_it_moves_with_its_running_guest(new_volume, holder, kvm1, kvm2, tmp_pat
     assert listed == [("kvm2", volume.urn)]
     vm.destroy()
     assert (kvm2.files(), has_marker(path, 7)) == ({path}, True)
-    unaware.destroy()
-    assert kvm2.files() == set()
+    note = on_host(lab, "kvm2", f"/var/lib/pulumi-salt/objects/libvirt/Volume/{volume.id}.json")
+    assert "mount" in json.loads(note.read_text())["details"]
+    lost = note.rename(note.with_suffix(".lost"))
+    with pytest.raises(Failed, match='last on "kvm2", which has lost its note'):
+        unaware.fork().refresh()
+    lost.rename(note)
+    unaware.fork().destroy()
+    assert (kvm2.files(), unaware.refresh(), unaware.id) == (set(), True, None)
 
 
 def test_a_guest_is_put_where_its_volume_is(new_volume, holder, managed):

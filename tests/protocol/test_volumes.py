@@ -267,6 +267,14 @@ def test_only_a_data_disk_can_be_imported(local, settings, guest):
             Managed("Volume", {}, settings).adopt(f"local/{disk}")
 
 
+def test_a_root_disk_whose_guest_was_undefined_cannot_be_imported(local, settings, guest):
+    (vm := guest("dev/a", name="db", rootDiskMode="FULL")).up()
+    root = local.machine(vm.id).disks()["root"]
+    local.virsh("undefine", "db")
+    with pytest.raises(Failed, match="is deleted with the guest"):
+        Managed("Volume", {}, settings).adopt(f"local/{root}")
+
+
 def test_a_disk_of_its_name_does_not_take_its_place(local, volume, guest):
     (vm := guest("dev/a", volume)).up()
     assert "its volume is kept" in vm.up(disks=[{"name": "v0", "size": "16MiB", "deletionPolicy": "DELETE"}]).text

@@ -54,7 +54,7 @@ class NotedObjects(Handler[Properties]):
 
     def all(self) -> dict[str, Properties]:
         notes = self.notes.all()
-        return {key: self._whole(found, notes.get(key) or new_note(key)) for key, found in self.found().items()}
+        return {key: self.whole(found, notes.get(key) or new_note(key)) for key, found in self.found().items()}
 
     def view(self, object_id: str, live: Properties) -> ObjectView:
         note = self.note(object_id)
@@ -106,5 +106,5 @@ class NotedObjects(Handler[Properties]):
         self.notes.save(note)
 
     @staticmethod
-    def _whole(found: Properties, note: Note) -> Properties:
+    def whole(found: Properties, note: Note) -> Properties:
         return cast(Properties, {**note["properties"], **found, "secretPaths": note["secretPaths"]})

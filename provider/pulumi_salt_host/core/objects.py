@@ -24,6 +24,13 @@ class Handler(ABC, Generic[Properties]):
     def all(self) -> Mapping[str, Properties]:
         """By id, read anew."""
 
+    def get(self, object_id: str) -> Properties | None:
+        return self.all().get(object_id)
+
+    def named(self, name: str) -> list[str]:
+        """Their ids."""
+        return [key for key, other in self.all().items() if other["name"] == name]
+
     @abstractmethod
     def unconfirmed(self, owner: str) -> list[str]:
         """Their ids. One may never have been made."""
@@ -45,13 +52,13 @@ class Handler(ABC, Generic[Properties]):
 
 
 def read(handler: Handler[Properties], object_id: str) -> Properties:
-    if (found := handler.all().get(object_id)) is None:
+    if (found := handler.get(object_id)) is None:
         raise HostError(Code.ABSENT, f"the {handler.place} no longer has this {handler.noun}. Run `pulumi refresh`")
     return found
 
 
 def require_free(handler: Handler[Properties], name: str, *own: str | None) -> None:
-    if any(other["name"] == name and key not in own for key, other in handler.all().items()):
+    if any(key not in own for key in handler.named(name)):
         article = "an" if handler.noun[0] in "aeiou" else "a"
         raise HostError(Code.CONFLICT, f'name: the {handler.place} already has {article} {handler.noun} "{name}"')
 
@@ -63,7 +70,7 @@ def validate(handler: Handler[Properties], wanted: Properties, in_place_of: str 
 
 def create(handler: Handler[Properties], object_id: str, owner: str, wanted: Properties) -> Properties:
     for left in handler.unconfirmed(owner):
-        if left == object_id and left in handler.all():
+        if left == object_id and handler.get(left) is not None:
             return read(handler, left)
         handler.delete(left)
     validate(handler, wanted)
@@ -83,5 +90,5 @@ def update(handler: Handler[Properties], object_id: str, wanted: Properties) -> 
 
 def delete(handler: Handler[Properties], object_id: str) -> None:
     handler.delete(object_id)
-    if object_id in handler.all():
+    if handler.get(object_id) is not None:
         raise HostError(Code.FAILED, f"its deletion succeeded, but the {handler.place} still has the {handler.noun}")

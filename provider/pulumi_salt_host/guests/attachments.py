@@ -90,9 +90,7 @@ def attaching(driver: Driver, task: Task, intent: Intent, own: Collection[str]) 
     """No other guest gets its volumes meanwhile. Enter it before the guest's own lock."""
     with ExitStack() as locks:
         for volume_id in sorted(named_volumes(intent["wanted"])):
-            note = volumes_of(driver, task).notes.load(volume_id)
-            if not (note and note["properties"].get("shareable")):
-                locks.enter_context(object_lock(task, VOLUME, volume_id))
+            locks.enter_context(object_lock(task, VOLUME, volume_id))
         yield resolved(driver, task, intent, own)
 
 

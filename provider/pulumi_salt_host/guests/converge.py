@@ -177,7 +177,8 @@ class Convergence:
             self._driver.records.save(record)
             return self.plan()
         except Exception as error:
-            self._settle_after(error, target)
+            if not (isinstance(error, HostError) and error.code is Code.HALF_REVERTED):
+                self._settle_after(error, target)
             raise
 
     def _stop(self) -> None:

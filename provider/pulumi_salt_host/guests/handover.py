@@ -84,7 +84,7 @@ def _release(driver: Driver, task: Task, guest: Guest, claim: VolumeClaim) -> tu
         "holder": label,
         "isForerunner": is_forerunner,
         "mayStop": stops or (may_stop and live["powerState"] != "STOPPED"),
-        "before": {**before, "powerState": live["powerState"]},
+        "before": before | {"powerState": live["powerState"]},
     }
     return _convergence(driver, task, guest, wanted, stops), release
 

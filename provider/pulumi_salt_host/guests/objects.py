@@ -31,7 +31,7 @@ def _handler(driver: Driver, task: Task, kind: str, wanted: Wanted) -> NotedObje
 
 def _live(handler: NotedObjects[Any], object_id: str) -> Any:
     """None only if it is known to be absent."""
-    live = handler.all().get(object_id)
+    live = handler.get(object_id)
     if live is None and object_id in handler.unreadable:
         raise HostError(Code.FAILED, handler.unreadable[object_id])
     return live
@@ -64,19 +64,21 @@ def _update(handler: NotedObjects[Any], object_id: str, wanted: Wanted, unset: S
 
 def _in_use(handler: NotedObjects[Any], owner: str, wanted: Wanted) -> str | None:
     """One from a create that was cut short, which a guest has found by its name since."""
-    left, known = handler.unconfirmed(owner), handler.all()
-    return next((key for key in left if known.get(key, {}).get("name") == wanted["name"] and handler.users(key)), None)
+    left = handler.unconfirmed(owner)
+    return next((key for key in left and handler.named(wanted["name"]) if key in left and handler.users(key)), None)
 
 
 @reads
 def list_objects(driver: Driver, task: Task, kind: str) -> ObjectList:
     handler = driver.objects(kind, task)
+    notes = handler.notes.all()
     return {
         "machine": driver.host_fingerprint,
         "driver": driver.name,
         "objects": {key: handler.view(key, live) for key, live in handler.all().items()},
         "unreadable": handler.unreadable,
-        "movedTo": {key: note["movedTo"] for key, note in handler.notes.all().items() if "movedTo" in note},
+        "movedTo": {key: note["movedTo"] for key, note in notes.items() if "movedTo" in note},
+        "noted": list(notes),
     }
 
 
@@ -112,7 +114,7 @@ def create_object(driver: Driver, task: Task, kind: str, object_id: str, owner: 
         task.lock(f"{kind} {driver.host_fingerprint} {wanted['name']}", "waiting for another create of that name"),
     ):
         # The resource's own id is there after an update that added this host, and was cut short.
-        is_there = not handler.note(object_id).get("unconfirmed") and object_id in handler.all()
+        is_there = not handler.note(object_id).get("unconfirmed") and handler.get(object_id) is not None
         if not (earlier := object_id if is_there else _in_use(handler, owner, wanted)):
             for left in handler.unconfirmed(owner):
                 handler.delete(left)

@@ -1,5 +1,8 @@
 """A volume moves with its guest. Until that is settled it stands in the guest's record, as its data disks do."""
 
+import os
+from collections.abc import Iterator
+
 from pulumi_salt_host.core.notes import Note
 from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.guests.attachments import notes_by_path
@@ -8,6 +11,7 @@ from pulumi_salt_host.guests.records import Record
 from pulumi_salt_host.guests.volume_objects import volumes_of
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.objects import VOLUME
+from pulumi_salt_host.storage.mounts import Mounts
 
 
 def pack(driver: Driver, task: Task, guest: Guest) -> None:
@@ -25,15 +29,16 @@ def pack(driver: Driver, task: Task, guest: Guest) -> None:
         entry["note"] = {**note, "movesWith": record["id"]}
 
 
-def _notes(record: Record) -> list[Note]:
-    notes = []
+def _notes(record: Record) -> Iterator[Note]:
+    """With each volume's place on this host."""
     for volume in (volume for volume in record["volumes"] if "note" in volume):
-        storage = {key: value for key, value in volume["note"]["details"].items() if key != "mount"}
-        is_at_home = storage["path"] == volume["path"] and record["move"]["isSource"]
-        notes.append(
-            volume["note"] if is_at_home else {**volume["note"], "details": storage | {"path": volume["path"]}}
-        )
-    return notes
+        storage = dict(volume["note"]["details"])
+        if not record["move"]["isSource"]:
+            storage.pop("mount", None)
+            storage["path"] = volume["path"]
+            if os.path.isfile(volume["path"]) and (mount := Mounts().identity(os.path.dirname(volume["path"]))):
+                storage["mount"] = mount
+        yield {**volume["note"], "details": storage}
 
 
 def announce(driver: Driver, record: Record) -> None:

@@ -2,7 +2,7 @@
 
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import cast
 
@@ -39,14 +39,28 @@ class VolumeObjects(NotedObjects[VolumeProperties]):
         self._driver, self._task = store.driver, store.task
 
     def found(self) -> dict[str, VolumeProperties]:
-        storages = {key: storage_of(note) for key, note in self.notes.all().items() if is_here(note)}
+        return self._measured(self.notes.all().values())
+
+    def get(self, object_id: str) -> VolumeProperties | None:
+        """Without a look at the others, whose pools may hang."""
+        found = self._measured([note := self.note(object_id)])
+        return self.whole(found[object_id], note) if found else None
+
+    def named(self, name: str) -> list[str]:
+        namesakes = (note for note in self.notes.all().values() if note["properties"].get("name") == name)
+        return list(self._measured(namesakes))
+
+    def _measured(self, notes: Iterable[Note]) -> dict[str, VolumeProperties]:
+        storages = {note["id"]: storage_of(note) for note in notes if is_here(note)}
         holders, found = self.store.holders({storage["path"] for storage in storages.values()}), {}
         for key, storage in storages.items():
             try:
                 if measured := self.described(storage, holders[storage["path"]]):
                     found[key] = measured
-            except HostError as error:
-                self.unreadable[key] = error.message
+            except Exception as error:
+                if (explained := self._driver.explain(error)) is None:
+                    raise
+                self.unreadable[key] = explained.message
         return found
 
     def described(self, storage: Storage, holders: list[str]) -> VolumeProperties | None:
@@ -66,6 +80,8 @@ class VolumeObjects(NotedObjects[VolumeProperties]):
         holders = [found_guest(self._driver, self._task, guest_id) for guest_id in live["attachedTo"]]
         if wanted.get("storagePool") != live.get("storagePool"):
             self.store.check_move(storage, wanted["storagePool"], holders)
+            if wanted["size"] > live["size"]:
+                self.store.validate({"size": wanted["size"], "storagePool": wanted["storagePool"]})
         elif wanted["size"] > live["size"]:
             self.store.check_growth(storage, wanted["size"], holders)
         return []
@@ -98,6 +114,16 @@ class VolumeObjects(NotedObjects[VolumeProperties]):
         if "path" in storage_of(note := self.note(object_id)):
             with self._holding(note):
                 self.store.delete(storage_of(note))
+
+    def delete(self, object_id: str) -> None:
+        has_moved = "movesWith" in self.note(object_id)
+        self.require_unused(object_id)
+        self.remove(object_id)
+        if has_moved:
+            # Another host's note still sends here, and finding nothing would mean that this one has lost its own.
+            self.notes.save(new_note(object_id))
+        else:
+            self.notes.forget(object_id)
 
     def holders(self, note: Note) -> list[str]:
         path = storage_of(note).get("path")
@@ -147,6 +173,9 @@ def _as_volume(driver: Driver, task: Task, disk: str) -> tuple[Note, VolumePrope
     guests = [found_guest(driver, task, guest_id) for guest_id in volumes.store.holders([path])[path]]
     for guest in (guest for guest in guests if path not in paths_held_by(guest.view()["properties"])):
         raise HostError(Code.REFUSED, f"{guest_label(guest)} uses {path}, but not as a data disk")
+    for record in driver.records.readable():
+        if any(own["path"] == path and (own["role"] != "data" or "provisional" in own) for own in record["volumes"]):
+            raise HostError(Code.REFUSED, f"{path} is deleted with the guest {record['id']}; import a copy of it")
     note = next((n for n in volumes.notes.all().values() if is_here(n) and n["details"]["path"] == path), None)
     if note is None:
         # The same in a preview and in the `up` that follows it.
@@ -155,7 +184,7 @@ def _as_volume(driver: Driver, task: Task, disk: str) -> tuple[Note, VolumePrope
         # Both tell the names of its guest and of the disk.
         if any(secret[0] in ("name", "disks") for guest in guests for secret in guest.record["secretPaths"]):
             note["secretPaths"] = [["name"], ["path"]]
-    if volumes.notes.load(note["id"]) not in (None, note):
+    if (earlier := volumes.notes.load(note["id"])) and "movedTo" in earlier:
         raise HostError(Code.CONFLICT, f"an earlier volume at {path} has moved; copy this disk to another path")
     if (live := volumes.described(storage_of(note), [guest.record["id"] for guest in guests])) is None:
         raise HostError(Code.ABSENT, f"the host has no {path}. Give HOST/NAME, HOST/GUEST/DISK or HOST/PATH")
@@ -174,7 +203,7 @@ def adopt_disk(driver: Driver, task: Task, disk: str) -> None:
     """From then on no guest's deletionPolicy reaches it."""
     note, _ = _as_volume(driver, task, disk)
     with object_lock(task, VOLUME, note["id"]):
-        if driver.notes(VOLUME).load(note["id"]) is None:
+        if not is_here(driver.notes(VOLUME).load(note["id"])):
             driver.notes(VOLUME).save(note)
 
 

@@ -12,6 +12,8 @@ class Code(str, Enum):
     CONFLICT = "conflict"
     REFUSED = "refused"
     IN_USE = "in-use"
+    # Some of a guest's disks are reverted and some are not, so it must not be started.
+    HALF_REVERTED = "half-reverted"
     ABOVE_CEILING = "above-ceiling"
     NO_DRIVER = "no-driver"
     UNREACHABLE = "unreachable"

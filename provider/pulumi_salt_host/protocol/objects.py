@@ -25,6 +25,8 @@ class ObjectList(TypedDict):
     unreadable: dict[str, str]
     # By id: the host that each was sent to.
     movedTo: dict[str, str]
+    # The ids of all that it has a note of, whether they exist or not.
+    noted: list[str]
 
 
 class ObjectVerdict(TypedDict):

@@ -71,13 +71,17 @@ class Volumes:
             listed = await self._objects.listed(at.host, at.driver, VOLUME)
             if view := view_in(listed, at.host, volume_id):
                 return FoundVolume(Whereabouts(at.host, at.driver, listed["machine"]), view)
-            if volume_id not in listed["movedTo"] and at.machine:
-                require_same_machine(listed, at.host, at.machine)
+            if volume_id in listed["movedTo"]:
+                at = Whereabouts(listed["movedTo"][volume_id], at.driver, "")
+            elif at.machine or volume_id in listed["noted"]:
+                require_same_machine(listed, at.host, at.machine or listed["machine"])
                 return self.imported.get(volume_id)
-            at = Whereabouts(listed["movedTo"][volume_id], at.driver, "") if volume_id in listed["movedTo"] else None
         found = self.imported.get(volume_id) or await self._search(volume_id)
-        if not found and near and not await self._dispatcher.has_host(near.host):
-            await self._dispatcher.require_host(near.host)
+        if at and not found and (visited - {at.host} or at.machine):
+            raise ProviderError(
+                f'the volume was last on "{at.host}", which has lost its note of it, or is no minion any longer. '
+                "Bring that back; if the volume is gone for good, run `pulumi state delete`"
+            )
         return found
 
     async def _search(self, volume_id: str) -> FoundVolume | None:

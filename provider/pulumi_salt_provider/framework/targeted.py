@@ -51,6 +51,12 @@ def merged(views: list[ObjectView], before: Mapping[str, Any], was_uneven: Colle
     return {name: value for name, value in properties.items() if value is not None}, uneven
 
 
+async def reachable_members(services: Services, old: Stored) -> dict[str, Member]:
+    """Without the hosts whose keys the master has deleted. If none were left, silence would pass for absence."""
+    members: dict[str, Member] = old.facts["members"]
+    return {host: member for host, member in members.items() if await services.dispatcher.has_host(host)} or members
+
+
 class TargetedHandler(Handler):
     named_within = _WHERE
     driver: ClassVar[str] = OWN_DRIVERS["VirtualMachine"]
@@ -151,7 +157,7 @@ class TargetedHandler(Handler):
                 require_same_machine(listed, host, member["machine"])
             return view
 
-        members = await self._members(old)
+        members = await reachable_members(self.services, old)
         views = await asyncio.gather(*(read(host, member) for host, member in members.items()))
         found = {host: (members[host], view) for host, view in zip(members, views, strict=True) if view}
         return self.live(old.id, found, old.inputs, old, old.facts.get("stack", "")) if found else None
@@ -173,7 +179,7 @@ class TargetedHandler(Handler):
         return self.live(next(iter(found.values()))[0]["id"], found, Values(given), None, "")
 
     async def update(self, request: Request, old: Stored, news: Values, ignored: Collection[str]) -> Live:
-        hosts, members = await self.hosts_for(news), await self._members(old)
+        hosts, members = await self.hosts_for(news), await reachable_members(self.services, old)
         wanted, unset = self.to_send(news, old, ignored)
         work: dict[str, Awaitable[tuple[Member, ObjectView] | None]] = {}
         for host in hosts:
@@ -181,13 +187,19 @@ class TargetedHandler(Handler):
                 work[host] = self._update_on(request, host, members[host], wanted, unset)
             else:
                 work[host] = self._add(request, host, old.id, self._whole(old, wanted, unset))
-        work |= {host: self._leave(request, host, old) for host in members if host not in hosts}
         found, errors = await self._on_each(work)
+        # It leaves a host only once all others have it. Another name for a machine that keeps it is no other host.
+        kept = [member for member, _ in found.values()]
+        leaving = [host for host, member in members.items() if host not in hosts and member not in kept]
+        if not errors:
+            left, errors = await self._on_each({host: self._leave(request, host, old) for host in leaving})
+            found |= left
+            leaving = []
         if errors:
             # A host that failed is as the state has it, or further. Either way the next `up` converges.
             notes = {*_WHERE, "hosts", *marked(self.model, Mark.SETTING)}
             stated = {n: value for n, value in to_mib(self.model, old.outputs.public).items() if n not in notes}
-            for host in (error.details for error in errors if error.details in members):
+            for host in (*leaving, *(error.details for error in errors if error.details in members)):
                 view: Any = {"id": members[host]["id"], "properties": stated, "secretPaths": [], "facts": {}}
                 found[host] = members[host], view
         if not any("owner" in view for _, view in found.values()):
@@ -196,7 +208,7 @@ class TargetedHandler(Handler):
 
     async def delete(self, request: Request, old: Stored) -> None:
         _, errors = await self._on_each(
-            {host: self._delete_on(request, host, old) for host in await self._members(old)}
+            {host: self._delete_on(request, host, old) for host in await reachable_members(self.services, old)}
         )
         if errors:
             raise ProviderError("\n".join(error.message for error in errors))
@@ -251,12 +263,6 @@ class TargetedHandler(Handler):
         inputs = properties_of(self.model).keys() - {*_WHERE, *marked(self.model, Mark.SETTING)}
         given = {name: value for name, value in to_mib(self.model, old.outputs.public).items() if name in inputs}
         return {name: value for name, value in given.items() if name not in unset} | dict(wanted)
-
-    async def _members(self, old: Stored) -> dict[str, Member]:
-        """Without the hosts of a target whose keys the master has deleted."""
-        members: dict[str, Member] = old.facts["members"]
-        is_named = old.inputs.plain.get("host")
-        return {h: m for h, m in members.items() if h == is_named or await self.services.dispatcher.has_host(h)}
 
     def _host_steps(self, old: Stored, news: Values, hosts: list[str] | None) -> list[Step]:
         name, members = next((name for name in _WHERE if name in news.plain), "host"), old.facts["members"]
