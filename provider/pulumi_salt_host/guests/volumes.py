@@ -57,7 +57,7 @@ class OwnVolumes(ABC):
         self._records.save(self._record)
 
     def named(self, name: str, role: str, provisional: bool = False) -> Volume | None:
-        for volume in reversed(self._record["volumes"]):
+        for volume in self._record["volumes"][::-1]:
             if (disk_name(volume), volume["role"], volume.get("provisional", False)) == (name, role, provisional):
                 return volume
         return None
