@@ -224,16 +224,16 @@ class Holder(Operation):
     """A running machine with a volume. It is replaced, migrated, or takes the volume from one that leaves the stack."""
 
     def declare(self):
-        self.stack.declare("Volume", f"{self.name}.data", host="kvm1", size="8MiB")
+        self.stack.declare("Volume", f"{self.name}_data", host="kvm1", size="8MiB")
         given = {"host": "kvm1", "image": self.world.images[0], "vcpus": 1, "memory": "64MiB", "nics": [], **ABRUPT}
-        self.disks = [{"name": "data", "volume": ref(f"{self.name}.data.id")}]
+        self.disks = [{"name": "data", "volume": ref(f"{self.name}_data.id")}]
         if self.verb == "pass":
-            self.stack.declare("VirtualMachine", f"{self.name}.giver", **given, disks=self.disks)
+            self.stack.declare("VirtualMachine", f"{self.name}_giver", **given, disks=self.disks)
         own = {"disks": [], "hotplug": False} if self.verb == "pass" else {"disks": self.disks}
         self.stack.declare("VirtualMachine", self.name, **given, **own, **self.naming())
 
     def change(self):
-        self.stack.resources.pop(f"{self.name}.giver", None)
+        self.stack.resources.pop(f"{self.name}_giver", None)
         anew = {"image": self.world.images[1], "image_update_policy": "REPLACE"}
         return {"replace": anew, "migrate": {"host": "kvm2"}, "pass": {"disks": self.disks}}[self.verb]
 

@@ -23,6 +23,7 @@ from support.master import KEYS, accepted_keys, api_settings, json_from
 from support.tripwires import Tripwires
 
 SEED = int(os.environ.get("SOAK_SEED", "0"))
+CHOSEN_KINDS = os.environ.get("SOAK_KINDS", " ".join(KINDS)).split()
 PARALLEL = "--parallel=64"
 QUICK = "kill_the_cli_and_the_jobs"
 # Each driver and each verb at least once.
@@ -134,7 +135,9 @@ def test_nothing_is_lost(world, bystander, record_property, name, copies):
     rng, operations = random.Random(f"{SEED} {name} {copies}"), []
     world.rng = rng
     for kind, _, verb in (key.partition("-") for key in WRITES):
-        is_struck = kind in FAULTS[name][1] and (copies > 1 or f"{kind}-{verb}" in QUICK_OPERATIONS)
+        is_struck = (
+            kind in FAULTS[name][1] and kind in CHOSEN_KINDS and (copies > 1 or f"{kind}-{verb}" in QUICK_OPERATIONS)
+        )
         for copy in range(copies if kind == "vm" else 1) if is_struck else ():
             operations.append(KINDS[kind](world, f"{kind}-{verb}-{copy}", verb, is_named=rng.random() < 0.5))
     watched = world.hypervisors["kvm1"].machine(bystander.id)
