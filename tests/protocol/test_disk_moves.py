@@ -1,7 +1,9 @@
 """A disk or a volume moves to another pool, and a crash at any point leaves exactly one whole copy in use."""
 
+import json
 import os
 from contextlib import contextmanager
+from pathlib import Path
 
 import libvirt
 import libvirt_qemu
@@ -242,3 +244,39 @@ def test_a_ceph_pool_at_its_quota_fails_the_preview(pool_of, small, ceph):
             vm.preview(storagePool="rbd")
     finally:
         ceph.ceph("osd", "pool", "set-quota", ceph.pool, "max_bytes", 0)
+
+
+@outside_only
+def test_what_format_1_stored_of_a_pool_and_of_moves_that_were_cut_short(storage_of, local, settings):
+    """The files were written by the product, and never change. The machine has been switched to both copies."""
+    folder, state = storage_of("DIR"), Path(settings["hostSettings"]["state_dir"])
+
+    def stored(name, target=None):
+        text = Path(__file__).with_name("format_1_pools").joinpath(name).read_text()
+        text = text.replace("/POOL", local.pool_path).replace("/SECOND", folder.folder)
+        if target:
+            (path := state / target / f"{json.loads(text)['id']}.json").parent.mkdir(parents=True)
+            path.write_text(text)
+        return text
+
+    def resource(kind):
+        entry = json.loads(stored("state.json"))[kind]
+        vars(found := Managed(kind, entry["program"], settings)).update(entry)
+        return found
+
+    pool, volume, vm = map(resource, ("StoragePool", "Volume", "VirtualMachine"))
+    stored("pool-note.json", "objects/libvirt/StoragePool")
+    moving = json.loads(stored("volume-note.json", "objects/libvirt/Volume"))["details"]
+    record = json.loads(stored("machine-record.json", "guests/libvirt"))
+    os.mkdir(folder.folder)
+    for path in (moving["path"], moving["copyPath"], *(each["path"] for each in record["volumes"])):
+        blank(path)
+    xml = f"<name>dir</name><uuid>{pool.id}</uuid><target><path>{folder.folder}</path></target>"
+    local.connection.storagePoolDefineXML(f'<pool type="dir">{xml}</pool>').create()
+    local.virsh("pool-autostart", "dir")
+    paths = disk_paths(local.machine(local.connection.defineXML(stored("machine.xml")).UUIDString()))
+    assert pool.settled()
+    vm.destroy()
+    volume.refresh()
+    assert (local.files(), folder.paths()) == (set(), {paths["data"], paths["lasting"]})
+    assert (volume.outputs["path"], volume.outputs["storagePool"]) == (paths["lasting"], "dir")
