@@ -1,0 +1,26 @@
+"""Runs the tests of LVM and NFS in the emulated host."""
+
+from pathlib import Path
+
+import pytest
+
+from support.emulated_host import outside_only, run_in_emulated_host
+
+FILES = [
+    Path(__file__).with_name(f"test_{name}.py")
+    for name in ("storage_pools", "pool_disks", "disk_moves", "lvm_migration")
+]
+# Each takes about a minute there.
+CHIEF = "(rebuilt_kept and LVM) or earlier_one or missing_group or (forgotten and NFS)"
+
+
+@outside_only
+@pytest.mark.full
+def test_the_chief_cases(lab):
+    run_in_emulated_host(lab, *map(str, FILES), "-k", CHIEF)
+
+
+@outside_only
+@pytest.mark.soak
+def test_all_other_cases(lab):
+    run_in_emulated_host(lab, *map(str, FILES), "-k", f"not ({CHIEF})")
