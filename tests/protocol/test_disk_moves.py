@@ -280,3 +280,28 @@ def test_what_format_1_stored_of_a_pool_and_of_moves_that_were_cut_short(storage
     volume.refresh()
     assert (local.files(), folder.paths()) == (set(), {paths["data"], paths["lasting"]})
     assert (volume.outputs["path"], volume.outputs["storagePool"]) == (paths["lasting"], "dir")
+
+
+@outside_only
+def test_a_guest_that_has_lost_a_volume_keeps_out_of_its_move(pool_of, small, new_volume, local, monkeypatch):
+    _, folder = pool_of("DIR")
+    volume = new_volume()
+    write_marker(volume.outputs["path"], 7)
+    vm, _ = small(disks=[{"name": "data", "volume": volume.id}])
+    local.virsh("detach-disk", vm.id, "vdb", "--config")
+    pour = Storage.pour
+    monkeypatch.setattr(Storage, "pour", lambda *arguments: (pour(*arguments), vm.destroy()))
+    volume.up(storagePool="dir")
+    assert (folder.paths(), has_marker(volume.outputs["path"], 7)) == ({volume.outputs["path"]}, True)
+
+
+@outside_only
+@full
+def test_a_volume_whose_ceph_pool_is_undefined_is_not_taken_for_gone(pool_of, new_volume, local):
+    pool_of("RBD")
+    volume = new_volume(storagePool="rbd")
+    local.virsh("pool-destroy", "rbd")
+    local.virsh("pool-undefine", "rbd")
+    for step in (volume.refresh, volume.destroy):
+        with pytest.raises(Failed, match="no pool of the host has rbd:guests/"):
+            step()

@@ -1,4 +1,4 @@
-"""Runs the tests of LVM and NFS in the emulated host."""
+"""Runs the tests of LVM and NFS in the emulated host. `pytest -m soak` on this file runs those that take too long."""
 
 from pathlib import Path
 

@@ -1,5 +1,6 @@
 """Disks in LVM move between hosts. The emulated host has no fleet, so the test calls two libvirts' steps itself."""
 
+import os
 import subprocess
 import uuid
 from functools import partial
@@ -34,7 +35,9 @@ def other(lab):
     (folder / "etc/qemu.conf").write_text(QEMU_SETTINGS + AS_ROOT)
     (folder / "etc/libvirtd.conf").write_text(f'auth_unix_rw = "none"\nhost_uuid = "{uuid.uuid4()}"\n')
     mounts = "".join(f"mount --bind {folder / name} {target}; " for name, target in PRIVATE.items())
-    daemon = subprocess.Popen(["unshare", "--mount", "sh", "-ec", f"{mounts}exec libvirtd -p {folder}/pid"])
+    daemon = subprocess.Popen(
+        ["unshare", "--mount", "--uts", "sh", "-ec", f"{mounts}hostname other; exec libvirtd -p {folder}/pid"]
+    )
     uri = f"qemu+unix:///system?socket={folder}/run/libvirt-sock"
     host = Hypervisor("other", {"libvirt_uri": uri, "pool_path": str(folder / "pool")})
     wait_until(lambda: host.connection)
@@ -53,11 +56,15 @@ def spare_group():
 
 
 @pytest.fixture
-def migrate(settings, tmp_path):
+def migrate(lab, settings, tmp_path):
+    # The second libvirt has its own socket at the usual path.
+    os.link("/run/libvirt/libvirt-sock", socket := lab.folder / uuid.uuid4().hex[:8])
+
     def call(host, operation, *arguments):
         state = Path(settings["hostSettings"]["state_dir"]) if host.name == "local" else tmp_path / host.name
         uri = "qemu:///system" if host.name == "local" else host.uri
-        own = {"uri": uri, "migration_uri": host.uri, "migration_address": "127.0.0.1"}
+        way_in = f"qemu+unix:///system?socket={socket}" if host.name == "local" else host.uri
+        own = {"uri": uri, "migration_uri": way_in, "migration_address": "127.0.0.1"}
         context = MinionContext({"state_dir": str(state), "libvirt": own}, {}, lambda key: None, bytes)
         with opened(context, "libvirt", None) as driver:
             return operation(driver, Task({"id": uuid.uuid4().hex, "timeout": None}, state, print), *arguments)

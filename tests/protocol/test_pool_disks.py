@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from pulumi_salt_host.drivers.libvirt.pools.rbd import RbdPool
 from support.disks import blank, write_marker
 from support.emulated_host import inside_only, outside_only
 from support.engine import Failed
@@ -206,3 +207,21 @@ def test_a_full_folder_fails_the_preview(pool_of, declare, image, tmp_path):
         (folder / "filler").write_bytes(bytes(2**20))
         with pytest.raises(Failed, match='disks: the pool "dir" is full: it has 0MiB free'):
             declare(image=image(), disks=[DATA | {"storagePool": "dir"}]).preview()
+
+
+@outside_only
+@pytest.mark.full
+def test_a_guest_whose_revert_broke_off_stays_stopped(pool_of, made, snapshot_of, image, monkeypatch):
+    _, storage = pool_of("RBD")
+    vm, machine = made(image=image(), storagePool="rbd", disks=[DATA], **ABRUPT)
+    snapshot_of(vm)
+    storage.write(data := disk_paths(machine)["data"], 9)
+    vm.up(powerState="RUNNING")
+    revert = RbdPool.revert
+    with monkeypatch.context() as patch:
+        patch.setattr(RbdPool, "revert", lambda pool, path, name: revert(pool, path, name + "x" * (path == data)))
+        with pytest.raises(Failed, match="It stays stopped"):
+            vm.up(restoreSnapshot="safe")
+    assert machine.power_state() == "STOPPED"
+    vm.up()
+    assert (machine.power_state(), storage.holds(data, 0)) == ("RUNNING", True)

@@ -171,3 +171,15 @@ def test_a_group_keeps_the_volumes_of_the_host_when_its_pool_goes(pool_of, local
     assert pool.settled()
     pool.destroy()
     assert (pool_names(local), sorted(os.listdir(group.folder))) == (set(), ["idle", "open"])
+
+
+@outside_only
+def test_a_pool_that_keeps_an_image_is_not_deleted(pool_of, settings, blank_image):
+    pool, storage = pool_of("DIR")
+    image = Managed("Image", {"host": "local", "name": "base", "source": blank_image(), "storagePool": "dir"}, settings)
+    image.up()
+    with pytest.raises(Failed, match='the image "base" uses it'):
+        pool.destroy()
+    image.destroy()
+    pool.destroy()
+    assert storage.paths() == set()

@@ -76,9 +76,7 @@ def moved_disks(plan: Plan, slots: Mapping[str, Slot]) -> dict[str, str]:
 
 def _check_move(name: str, slot: Slot, domain: Domain, storage: Storage) -> None:
     subject, action = "storagePool" if name in _SIZE_OF else "disks", f'moving disk "{name}"'
-    drives = [drive for drive in domain.live().drives if storage.path_of(drive) == slot.top]
-    is_plain = len(drives) == 1 and slot.disk.is_this_guests_alone and slot.disk.element.find(".//encryption") is None
-    if not (slot.volume and is_plain) or storage.is_namesake(slot.disk):
+    if not (slot.volume and slot.disk.is_this_guests_alone and storage.can_be_copied(slot.disk, domain.live())):
         reason = "is encrypted, shared or on several targets" if slot.volume else "was not made by the provider"
         raise HostError(Code.REFUSED, f'{subject}: disk "{name}" {reason}; move it by hand, then refresh')
     if slot.overlays:
@@ -114,13 +112,15 @@ def _needs(plan: Plan, intent: Intent, domain: Domain, storage: Storage, disks: 
         if change.disk not in moved and change.disk not in rebuilt:
             slot = slots[change.disk]
             holder = storage.at(slot.top)
-            if problem := holder.growth_problem(slot.top):
+            if storage.is_namesake(slot.disk):
+                raise HostError(Code.REFUSED, f"{change.property}: {slot.top} is in no pool; grow it by hand")
+            if problem := holder.growth_problem(slot.top, slot.disk.format):
                 raise HostError(Code.REFUSED, f"{change.property}: {problem}")
             if holder.is_thick:
                 _check_size(storage, intent, change.disk, holder.name)
                 # A run that was cut short may have grown it for a QEMU that does not know yet.
                 if (more := change.after * MIB - holder.allocation(slot.top)) > 0:
-                    yield Need(change.property, holder.name, more)
+                    yield Need(change.property, holder.name, more, grown=slot.top)
 
 
 def check_planned_disks(plan: Plan, intent: Intent, domain: Domain, hypervisor: Hypervisor, disks: Disks) -> None:

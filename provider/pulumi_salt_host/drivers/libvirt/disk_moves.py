@@ -90,6 +90,8 @@ class DiskMoves:
             has = DiskCopy(self._domain, self._storage, self._task, original["path"], copy["path"]).settle()
             if has or copy.get("provisional"):
                 winner, loser = (copy, original) if has == copy["path"] else (original, copy)
+                if winner is copy or not copy.get("provisional"):
+                    self._storage.require_survivor(winner["path"], loser["path"])
                 winner.pop("provisional", None)
                 loser["provisional"] = True
                 self._volumes.save()

@@ -55,10 +55,19 @@ class Disks:
         if user := usage.user_of(path, replaced):
             raise HostError(Code.INVALID, f"disks: {user} uses {path}; remove it there first")
         self._hypervisor.sharing.ask([path], self._task)
-        for host, other in self._hypervisor.sharing.users(path, self._task):
+        elsewhere = list(self._hypervisor.sharing.users(path, self._task))
+        for host, other in (
+            each for each in elsewhere if each[1]["guestId"] not in (replaced or "", self._record["id"])
+        ):
+            if "volume" in disk and other["guestId"]:
+                raise HostError(
+                    Code.IN_USE, f'disks: {other["description"]} on "{host}" has the volume; remove it there'
+                )
             if other["isUp"]:
                 raise HostError(Code.INVALID, f'disks: {other["description"]} on "{host}" runs with {path}; stop it')
-        if not usage.user_of(path) and (opener := self._storage.at(path).opener(path)):
+        if not (usage.user_of(path) or any(other["isUp"] for _, other in elsewhere)) and (
+            opener := self._storage.at(path).opener(path)
+        ):
             raise HostError(Code.INVALID, f"disks: {opener} has {path} open; close it there first")
         self._format_of(disk)
 

@@ -22,7 +22,7 @@ from pulumi_salt_host.drivers.libvirt.pools.base import format_by_name
 from pulumi_salt_host.drivers.libvirt.seed import mend_seed, write_seed
 from pulumi_salt_host.drivers.libvirt.snapshots import Snapshots
 from pulumi_salt_host.drivers.libvirt.view import read_guest
-from pulumi_salt_host.drivers.libvirt.volume_moves import VolumeMove
+from pulumi_salt_host.drivers.libvirt.volume_moves import VolumeMove, paths_of
 from pulumi_salt_host.drivers.libvirt.volumes import Volumes
 from pulumi_salt_host.guests.consent import is_adopted, root_key
 from pulumi_salt_host.guests.records import Record, Records, Volume
@@ -206,10 +206,10 @@ class LibvirtGuest:
             slots = self._disks.slots(config)
             for name in (ROOT_DISK, EPHEMERAL_DISK):
                 if name in slots and (staged := self._volumes.named(name, name, provisional=True)):
-                    for disk in (d for d in config.disks if self._storage.path_of(d) == slots[name].top):
-                        self._storage.set_source(disk.element, staged["path"], format_by_name(staged["path"]) or "raw")
                     if not self._owns(slots[name]):
                         self._task.notes.append(f"{slots[name].top} is kept, since it is not ours")
+                    for disk in (d for d in config.disks if self._storage.path_of(d) == slots[name].top):
+                        self._storage.set_source(disk.element, staged["path"], format_by_name(staged["path"]) or "raw")
             if seed := self._volumes.named("seed", "seed", provisional=True):
                 template.add_seed_drive(config, seed["path"])
 
@@ -343,7 +343,11 @@ class LibvirtGuest:
         """Also those of the Volume resources that it holds, while it can still tell which copy it has."""
         self._moves.settle()
         for note in filter(None, map(self._volume_notes.load, self.record.get("heldVolumes", []))):
-            if "copyPath" in note["details"]:
+            if "copyPath" not in note["details"]:
+                continue
+            # Without the volume, this guest's lock does not keep its mover out.
+            drives = [*self._domain.live().drives, *self._domain.config().drives]
+            if {*map(self._storage.path_of, drives)} & {*paths_of(storage_of(note))}:
                 save = partial(self._volume_notes.save, note)
                 VolumeMove(self._hypervisor, self._task, storage_of(note), self._domain, save).settle()
                 self.record["borrowed"] = sorted({*self.record.get("borrowed", []), note["details"]["path"]})

@@ -17,6 +17,8 @@ class Need:
     """What a pool whose disks are thick gives up."""
     data: int = 0
     """What is written at once, which a thin one gives up."""
+    grown: str = ""
+    """The path of the disk, if it exists."""
 
 
 def check_room(storage: Storage, needs: Iterable[Need], leaving: Collection[str] = ()) -> None:
@@ -30,6 +32,9 @@ def check_room(storage: Storage, needs: Iterable[Need], leaving: Collection[str]
         if max(needed, 1) <= (free := pool.free()):
             continue
         free += storage.allocation(path for path in leaving if storage.at(path) is pool and pool.exists(path))
+        free += sum(
+            pool.left_over(path) for path in {*leaving, *(n.grown for n in its_needs)} if storage.at(path) is pool
+        )
         if max(needed, 1) > free:
             amounts = f"it has {format_size(free // MIB)} free"
             amounts += f", and {format_size(in_mib(needed))} are needed" * bool(needed)

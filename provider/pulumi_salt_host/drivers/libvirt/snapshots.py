@@ -135,19 +135,25 @@ class Snapshots:
                 raise HostError(Code.REFUSED, f'restoreSnapshot: the part of "{name}" for {path} {problem}')
 
     def revert(self, name: str) -> None:
-        if in_pools := self._left_to_pools(parse(self._handles()[name].getXMLDesc())):
-            self._domain.cut_power()
+        handle = self._handles()[name]
+        if not (in_pools := self._left_to_pools(parse(handle.getXMLDesc()))):
+            # Forced, since its hardware may have changed since.
+            self._domain.handle.revertToSnapshot(handle, libvirt.VIR_DOMAIN_SNAPSHOT_REVERT_FORCE)
+            return
+        self._domain.cut_power()
+        try:
             for path, pool in in_pools.items():
                 pool.revert(path, self._tag(name))
-        # Forced, since its hardware may have changed since.
-        self._domain.handle.revertToSnapshot(self._handles()[name], libvirt.VIR_DOMAIN_SNAPSHOT_REVERT_FORCE)
-        if in_pools:
-            with self._domain.editing() as config:
-                for disk in config.disks:
-                    if (path := self._storage.path_of(disk)) in in_pools:
-                        disk.element.attrib.pop("snapshot", None)
-                        # The pool may have other monitors by now.
-                        template.set_access(disk.element, in_pools[path].source(path)[1])
+            self._domain.handle.revertToSnapshot(handle, libvirt.VIR_DOMAIN_SNAPSHOT_REVERT_FORCE)
+        except (HostError, OSError, libvirt.libvirtError) as error:
+            outcome = "It stays stopped, since its disks do not fit together; run `pulumi up` again"
+            raise HostError(Code.HALF_REVERTED, f"restoreSnapshot: the revert broke off ({error}). {outcome}") from None
+        with self._domain.editing() as config:
+            for disk in config.disks:
+                if (path := self._storage.path_of(disk)) in in_pools:
+                    disk.element.attrib.pop("snapshot", None)
+                    # The pool may have other monitors by now.
+                    template.set_access(disk.element, in_pools[path].source(path)[1])
 
     def _validate_in_pools(self, wanted: SnapshotProperties, in_pools: dict[str, BlockPool], busy: list[Disk]) -> None:
         """`busy` are the files that a running QEMU has."""

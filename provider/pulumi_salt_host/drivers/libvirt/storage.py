@@ -13,7 +13,7 @@ from pulumi_salt_host.core.programs import run
 from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.libvirt import template
 from pulumi_salt_host.drivers.libvirt.bindings import libvirt
-from pulumi_salt_host.drivers.libvirt.definition import Disk
+from pulumi_salt_host.drivers.libvirt.definition import Definition, Disk
 from pulumi_salt_host.drivers.libvirt.pools.base import SNAPSHOT_PREFIX, BlockPool, Pool, format_by_name
 from pulumi_salt_host.drivers.libvirt.pools.files import FilePool, qemu_img
 from pulumi_salt_host.drivers.libvirt.pools.rbd import RbdPool
@@ -109,6 +109,16 @@ class Storage:
                 f"{path} cannot be seen, since the file system that holds it is not mounted. Mount it; if it is gone "
                 "for good, put an empty file at that path",
             )
+
+    def require_survivor(self, winner: str, loser: str) -> None:
+        """Before one of the two copies of a move is deleted."""
+        if not self.exists(winner) and self.exists(loser):
+            raise HostError(Code.FAILED, f"{winner} is missing, so its other copy {loser} is kept. Put it back")
+
+    def can_be_copied(self, disk: Disk, domain: Definition) -> bool:
+        """A copy would lose its encryption, or take the place of only one of its targets."""
+        targets = [drive for drive in domain.drives if self.path_of(drive) == self.path_of(disk)]
+        return len(targets) == 1 and disk.element.find(".//encryption") is None and not self.is_namesake(disk)
 
     def mount_of(self, path: str) -> str | None:
         """For `require_reach`."""
@@ -235,8 +245,9 @@ class Storage:
     def pour(self, path: str, disk_format: str, target: str, target_format: str, task: Task | None = None) -> None:
         """Into a disk that has just been made, and is no smaller. It is on stable storage when this returns."""
         with self.at(path).opened(path) as source, self.at(target).opened(target) as sink:
+            # A write that fails only at the last flush would not show in its exit status.
             formats = ("-f", disk_format, "-O", target_format)
-            command = ("qemu-img", "convert", "-n", "--target-is-zero", "-t", "writeback", *formats, source, sink)
+            command = ("qemu-img", "convert", "-n", "--target-is-zero", "-t", "writethrough", *formats, source, sink)
             run(*command, task=task, status=f'copying a disk into the pool "{self.at(target).name}"')
 
     def flatten(self, path: str) -> None:

@@ -23,6 +23,7 @@ from pulumi_salt_host.drivers.libvirt.pools.rbd import RbdPool
 from pulumi_salt_host.drivers.libvirt.pools.registry import pool_for
 from pulumi_salt_host.drivers.libvirt.usage import User, resolved
 from pulumi_salt_host.drivers.libvirt.volume_moves import paths_of
+from pulumi_salt_host.guests.kept_images import KIND as IMAGE
 from pulumi_salt_host.guests.locking import guest_lock
 from pulumi_salt_host.guests.volume_objects import storage_of
 from pulumi_salt_host.protocol.ceph_keys import is_digest, key_digest
@@ -68,7 +69,7 @@ class StoragePools(NotedObjects[StoragePoolProperties]):
             other = definitions.read_pool(parse(handle.XMLDesc())) or {}
             same = self._same_storage(wanted, other)
             if handle.UUIDString() in leaving or self._is_left_behind(handle, wanted):
-                is_vacated |= bool(same)
+                is_vacated |= bool(same) and other.get("type") == "NFS"
             elif handle.name() == wanted["name"]:
                 raise HostError(Code.CONFLICT, f'name: the host already has a storage pool "{wanted["name"]}"')
             elif same:
@@ -140,9 +141,19 @@ class StoragePools(NotedObjects[StoragePoolProperties]):
         pool = self._pool(handle)
         users = {user.description for _, user in self._guests_in(pool)}
         for note in self._driver.notes("Volume").all().values():
-            if pool.folder in map(os.path.dirname, paths_of(storage_of(note))):
+            if any(map(pool.covers, paths_of(storage_of(note)))):
                 name = None if ["name"] in note["secretPaths"] else note["properties"].get("name")
                 users.add(f'the volume "{name or note["id"]}"')
+        for note in self._driver.notes(IMAGE).all().values():
+            # One with a source can be fetched again, into another pool.
+            is_bound = "source" not in note["properties"] or "storagePool" in note["properties"]
+            if (
+                is_bound
+                and (copy := self._hypervisor.images.used_by(f"{IMAGE} {note['id']}"))
+                and pool.covers(copy["path"])
+            ):
+                name = None if ["name"] in note["secretPaths"] else note["properties"].get("name")
+                users.add(f'the image "{name or note["id"]}"')
         return sorted(users)
 
     def _read(self, object_id: str, handle: Any) -> StoragePoolProperties | None:
@@ -163,8 +174,8 @@ class StoragePools(NotedObjects[StoragePoolProperties]):
         devices = set()
         with suppress(FileNotFoundError):
             devices = {resolved(e.path) for e in os.scandir(pool.folder)} if isinstance(pool, LvmPool) else set()
-        for path, users in self._hypervisor.usage().by_file.items():
-            if path in devices or os.path.dirname(path) == resolved(pool.folder):
+        for path, users in self._hypervisor.usage().guests_by_file.items():
+            if path in devices or pool.covers(path):
                 yield from ((path, user) for user in users if user.guest_id)
 
     def _set_ceph(
@@ -172,8 +183,7 @@ class StoragePools(NotedObjects[StoragePoolProperties]):
     ) -> None:
         """The guests' disks come first, since the pool reads as changed once it is defined."""
         key, secret = wanted["ceph"].get("key"), source.find("auth/secret")
-        is_new_key = bool(key and key_digest(key) != live.get("ceph", {}).get("key"))
-        if key and is_new_key:
+        if key and self._has_new_key(live, wanted):
             # A secret that another has made may serve more than this pool.
             secret = element("secret", uuid=definitions.secret_id(wanted["name"]))
             note = self.note(object_id)
@@ -255,10 +265,16 @@ class StoragePools(NotedObjects[StoragePoolProperties]):
         return Cluster(ceph["monitors"], ceph.get("username"), key)
 
     @staticmethod
-    def _changes_ceph(live: StoragePoolProperties, wanted: StoragePoolProperties) -> bool:
+    def _has_new_key(live: StoragePoolProperties, wanted: StoragePoolProperties) -> bool:
+        """A digest says nothing of what to store."""
+        key = wanted["ceph"].get("key")
+        return bool(key and not is_digest(key) and key_digest(key) != live.get("ceph", {}).get("key"))
+
+    def _changes_ceph(self, live: StoragePoolProperties, wanted: StoragePoolProperties) -> bool:
         before, after = live.get("ceph", {}), wanted["ceph"]
-        is_new_key = "key" in after and key_digest(after["key"]) != before.get("key")
-        return is_new_key or any(before.get(name) != after.get(name) for name in ("monitors", "username"))
+        return self._has_new_key(live, wanted) or any(
+            before.get(name) != after.get(name) for name in ("monitors", "username")
+        )
 
     @staticmethod
     def _same_storage(wanted: StoragePoolProperties, other: StoragePoolProperties) -> str | None:

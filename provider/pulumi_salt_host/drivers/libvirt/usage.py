@@ -33,7 +33,7 @@ class User:
 
 Users = dict[str, list[User]]
 _scanning = threading.Lock()
-_last_scans: dict[str, tuple[float, Users]] = {}
+_last_scans: dict[tuple[str, bool], tuple[float, Users]] = {}
 
 
 def resolved(path: str) -> str:
@@ -58,18 +58,26 @@ class Usage:
 
     @cached_property
     def by_file(self) -> Users:
-        """A scan reads every guest. One that began after the question answers it as well as a new one."""
-        asked, uri = time.monotonic(), self._uri
-        with _scanning:
-            if uri not in _last_scans or _last_scans[uri][0] <= asked:
-                _last_scans[uri] = time.monotonic(), self._scan()
-            return _last_scans[uri][1]
+        return self._scanned(is_whole=True)
 
-    def _scan(self) -> Users:
+    @cached_property
+    def guests_by_file(self) -> Users:
+        """It spares reading every file of every pool."""
+        return self._scanned(is_whole=False)
+
+    def _scanned(self, is_whole: bool) -> Users:
+        """A scan reads every guest. One that began after the question answers it as well as a new one."""
+        asked, key = time.monotonic(), (self._uri, is_whole)
+        with _scanning:
+            if key not in _last_scans or _last_scans[key][0] <= asked:
+                _last_scans[key] = time.monotonic(), self._scan(is_whole)
+            return _last_scans[key][1]
+
+    def _scan(self, is_whole: bool) -> Users:
         users: Users = {}
         named: dict[str, set[str]] = {}
         overlays = ((User(path, overlay=path), self._named_by(path, named)) for path in self._pool_files())
-        for user, paths in (*self._guests(), *self._loop_devices(), *overlays):
+        for user, paths in (*self._guests(), *((*self._loop_devices(), *overlays) if is_whole else ())):
             unread, reached = list(paths), set()
             while unread:
                 if (path := unread.pop()) not in reached:

@@ -65,6 +65,7 @@ class VolumeMove:
             self._decide(self._winner(self._storage["path"], self._storage["copyPath"]))
         if stale := self._storage.get("stalePath"):
             self._pools.require_reach(stale, None)
+            self._pools.require_survivor(self._storage["path"], stale)
             users = (user["description"] for _, user in self._hypervisor.sharing.users(stale, self._task))
             user = self._hypervisor.usage().user_of(stale) or next(users, None)
             if user := user or self._pools.holder_of(stale, self._task):

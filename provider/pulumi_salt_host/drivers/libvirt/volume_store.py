@@ -22,6 +22,7 @@ from pulumi_salt_host.protocol.objects import VOLUME
 from pulumi_salt_host.protocol.properties import GuestProperties, VolumeProperties
 from pulumi_salt_host.protocol.words import format_size
 from pulumi_salt_host.storage.formats import MIB, in_mib, inspect_image
+from pulumi_salt_host.storage.image_cache import FILE_STEM
 from pulumi_salt_host.storage.image_probing import probe
 from pulumi_salt_host.storage.image_reading import ImageKind
 from pulumi_salt_host.storage.unpacking import Unpacker
@@ -77,7 +78,7 @@ class LibvirtVolumes(VolumeStore):
 
     def measure(self, storage: Storage) -> VolumeProperties | None:
         for path in paths_of(storage):
-            self._storage.require_reach(path, storage.get("mount") if path == storage["path"] else None)
+            self._require_reach(path, storage.get("mount") if path == storage["path"] else None)
         if not (path := next(filter(self._storage.exists, self._candidates(storage)), "")):
             return None
         if (size := self._storage.size_of(path, format_of({**storage, "path": path}))) is None:
@@ -89,7 +90,7 @@ class LibvirtVolumes(VolumeStore):
     def holders(self, paths: Collection[str]) -> dict[str, list[str]]:
         if not paths:
             return {}
-        users = self._hypervisor.usage().by_file
+        users = self._hypervisor.usage().guests_by_file
         storages = map(storage_of, self.driver.notes(VOLUME).all().values())
         copies = {storage["path"]: self._candidates(storage) for storage in storages if "path" in storage}
 
@@ -101,17 +102,18 @@ class LibvirtVolumes(VolumeStore):
 
     def check_growth(self, storage: Storage, size: int, holders: Sequence[Guest]) -> None:
         path, pool = storage["path"], self._storage.at(storage["path"])
-        if problem := pool.growth_problem(path):
+        if problem := pool.growth_problem(path, format_of(storage)):
             raise HostError(Code.REFUSED, f"size: {problem}")
         for guest in holders:
             if (slot := self._slot(guest, path)) and slot.overlays:
                 raise HostError(Code.REFUSED, "size: the volume has an external snapshot; commit that first")
         if pool.is_thick:
             check_unit(self._storage, "size", pool.name, size * MIB)
-            check_room(self._storage, [Need("size", pool.name, size * MIB - pool.allocation(path))])
+            check_room(self._storage, [Need("size", pool.name, size * MIB - pool.allocation(path), grown=path)])
 
     def grow(self, storage: Storage, size: int, holders: Sequence[Guest]) -> None:
         self.check_growth(storage, size, holders)
+        self._require_no_peer("size", storage["path"])
         self._storage.at(storage["path"]).make_room(storage["path"], size * MIB, self.task)
         if not self._tell_size(storage, size, holders):
             self._storage.grow(storage["path"], format_of(storage), size, self.task)
@@ -129,6 +131,13 @@ class LibvirtVolumes(VolumeStore):
             if not slot or slot.overlays or slot.volume or "heldVolumes" not in guest.record:
                 reason = "uses it under an external snapshot, or not as `disks[].volume`"
                 raise HostError(Code.REFUSED, f"storagePool: {guest_label(guest)} {reason}; change that first")
+            domain = self._domain(guest)
+            if not self._storage.can_be_copied(slot.disk, domain.live()):
+                reason = "has it encrypted or on several targets"
+                raise HostError(Code.REFUSED, f"storagePool: {guest_label(guest)} {reason}; move it by hand")
+            if not domain.is_active() and domain.power_state() != "STOPPED":
+                reason = "has its memory saved to a file"
+                raise HostError(Code.REFUSED, f"storagePool: {guest_label(guest)} {reason}; start or stop it first")
         size = self._storage.at(path).capacity(path, format_of(storage)) or 0
         if (rounded := self._storage.pool(pool).rounded(size)) != size:
             cure = f"grow the volume to {format_size(in_mib(rounded))} first"
@@ -139,9 +148,7 @@ class LibvirtVolumes(VolumeStore):
         if self._storage.pool_of(path := storage["path"]) == pool:
             return
         self.check_move(storage, pool, holders)
-        self._hypervisor.sharing.ask([path], self.task)
-        for host, user in self._hypervisor.sharing.users(path, self.task):
-            raise HostError(Code.IN_USE, f'storagePool: {user["description"]} on "{host}" uses the volume')
+        self._require_no_peer("storagePool", path)
         note = next(n for n in self.driver.notes(VOLUME).all().values() if n["details"].get("path") == path)
         target = self._new_path(pool, f"volume-{note['id'][:8]}", note["properties"].get("shareable", False))
         for guest in holders:
@@ -152,10 +159,14 @@ class LibvirtVolumes(VolumeStore):
 
     def tidy(self, storage: Storage, holders: Sequence[Guest], save: Callable[[], None]) -> None:
         self._moving(storage, holders, save).settle()
+        mount = self._storage.mount_of(storage["path"])
+        if mount and mount != storage.get("mount") and self._storage.exists(storage["path"]):
+            storage["mount"] = mount
+            save()
 
     def delete(self, storage: Storage) -> None:
         path, sharing = storage["path"], self._hypervisor.sharing
-        self._storage.require_reach(path, storage.get("mount"))
+        self._require_reach(path, storage.get("mount"))
         sharing.ask([path], self.task)
         elsewhere = (f'{user["description"]} on "{host}"' for host, user in sharing.users(path, self.task))
         user = self._hypervisor.usage().user_of(path) or next(elsewhere, None)
@@ -170,7 +181,23 @@ class LibvirtVolumes(VolumeStore):
             raise HostError(Code.ABSENT, f"the host has no disk {path}")
         if any(user.overlay for user in self._hypervisor.usage().by_file.get(resolved(path), [])):
             raise HostError(Code.REFUSED, f"another disk lies on {path}; import that one")
-        return {"path": path, "diskFormat": self._format_in_use(path) or self._storage.format_of(path)}
+        if os.path.basename(path).startswith(FILE_STEM):
+            raise HostError(Code.REFUSED, f"{path} is the host's copy of an image; give it as a new Volume's image")
+        storage: Storage = {"path": path, "diskFormat": self._format_in_use(path) or self._storage.format_of(path)}
+        return {**storage, "mount": mount} if (mount := self._storage.mount_of(path)) else storage
+
+    def _require_reach(self, path: str, mount: str | None) -> None:
+        """Without its pool, nothing can tell whether a disk in LVM or Ceph is still there."""
+        self._storage.require_reach(path, mount)
+        is_unseen = not path.startswith("/") or (path.startswith("/dev/") and not os.path.exists(path))
+        if is_unseen and not self._storage.pool_of(path):
+            raise HostError(Code.FAILED, f"no pool of the host has {path}; make its pool again")
+
+    def _require_no_peer(self, name: str, path: str) -> None:
+        """Its guest may have been migrated by hand."""
+        self._hypervisor.sharing.ask([path], self.task)
+        for host, user in self._hypervisor.sharing.users(path, self.task):
+            raise HostError(Code.IN_USE, f'{name}: {user["description"]} on "{host}" uses the volume')
 
     def _format_in_use(self, path: str) -> str | None:
         """A guest that has it knows better than its first bytes, which that guest may have written."""

@@ -59,6 +59,10 @@ class Pool(ABC):
     def rounded(self, size: int) -> int:
         return size + -size % self.unit
 
+    def covers(self, path: str) -> bool:
+        """Whether the pool's end would take that from its user."""
+        return os.path.dirname(path) == self.folder
+
     def new_path(self, stem: str, extension: str) -> str:
         """One that no disk has had, so that what a record says is ours cannot be another's."""
         return f"{self.folder}/{self._safe(stem)}-{secrets.token_hex(4)}.{extension}"
@@ -106,9 +110,13 @@ class Pool(ABC):
     def make_room(self, path: str, size: int, task: Task | None = None) -> None:  # noqa: B027
         """What QEMU needs before it can grow a disk that it has."""
 
-    def growth_problem(self, path: str) -> str | None:
+    def growth_problem(self, path: str, disk_format: str) -> str | None:
         """Why it cannot grow, and the cure."""
         return None
+
+    def left_over(self, path: str) -> int:
+        """The room that a make or a growth of it has left taken, and that the next one frees first."""
+        return 0
 
     @abstractmethod
     def delete(self, path: str) -> None:
@@ -151,6 +159,9 @@ class BlockPool(Pool):
 
     @abstractmethod
     def delete_snapshot(self, path: str, name: str) -> None: ...
+
+    def growth_problem(self, path: str, disk_format: str) -> str | None:
+        return None if disk_format == "raw" else f"{path} holds {disk_format}; grow it by hand, then refresh"
 
     def snapshot_room(self, path: str) -> int:
         """What one takes from the start."""

@@ -55,6 +55,10 @@ class FilePool(Pool):
         is_lost = self._is_mounted_by_libvirt and not self._mounts.is_mount_point(self.folder)
         return is_lost or self._mounts.is_missing(self.folder)
 
+    def covers(self, path: str) -> bool:
+        folder, its_folder = Path(os.path.realpath(self.folder)), Path(os.path.realpath(os.path.dirname(path)))
+        return its_folder.is_relative_to(folder) if self._is_mounted_by_libvirt else its_folder == folder
+
     def require(self) -> None:
         if self.is_unmounted:
             raise HostError(Code.FAILED, f'the file system of the pool "{self.name}" is not mounted; mount it')
@@ -131,7 +135,7 @@ class FilePool(Pool):
         else:
             qemu_img("resize", "-f", disk_format, path, str(size))
 
-    def growth_problem(self, path: str) -> str | None:
+    def growth_problem(self, path: str, disk_format: str) -> str | None:
         is_file = path.startswith("/") and not Path(path).is_block_device()
         return None if is_file else f"{path} is no file; grow it by hand, then refresh"
 
@@ -141,7 +145,7 @@ class FilePool(Pool):
             self.handle.createXMLFrom(volume_xml(target, "qcow2", 0), volume)
         else:
             self._make_folder()
-            qemu_img("convert", "-t", "writeback", "-f", disk_format, "-O", "qcow2", name, target)
+            qemu_img("convert", "-t", "writethrough", "-f", disk_format, "-O", "qcow2", name, target)
 
     def delete(self, path: str) -> None:
         if volume := self.volume(path):

@@ -130,7 +130,7 @@ class LvmPool(BlockPool):
             raise HostError(Code.FAILED, f"{path} is missing")
         if (more := self.rounded(size) - int(segments[0]["lv_size"])) <= 0:
             return
-        if problem := self.growth_problem(path):
+        if problem := self.growth_problem(path, "raw"):
             raise HostError(Code.REFUSED, problem)
         with self._zeroed(path, more, task) as zeroed:
             extents = [extent for row in self._segments(zeroed) for extent in row["seg_pe_ranges"].split()]
@@ -138,12 +138,15 @@ class LvmPool(BlockPool):
             run("lvm", "lvremove", "--yes", "--config", "devices/issue_discards=0", self._name(zeroed))
             run("lvm", "lvextend", "--extents", f"+{more // self.unit}", self._name(path), *extents)
 
-    def growth_problem(self, path: str) -> str | None:
+    def growth_problem(self, path: str, disk_format: str) -> str | None:
         if self.snapshots(path):
             return f"LVM cannot grow {path} while it has a snapshot; delete that first"
         if any(row["segtype"] != "linear" for row in self._segments(path)):
             return f"{path} is no linear volume; grow it by hand, then refresh"
-        return None
+        return super().growth_problem(path, disk_format)
+
+    def left_over(self, path: str) -> int:
+        return self.allocation(path + _BEING_ZEROED)
 
     def delete(self, path: str) -> None:
         with self._changing():

@@ -6,6 +6,7 @@ Ceph itself is asked, and not libvirt's list of volumes, which lacks what other 
 import copy
 import os
 import sys
+import time
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -21,6 +22,7 @@ from pulumi_salt_host.drivers.libvirt.pools.ceph import Cluster, has_client, mon
 from pulumi_salt_host.protocol.errors import Code, HostError
 
 SCHEME = "rbd:"
+_RETRY_SECONDS = 120
 
 
 def _spec(path: str) -> str:
@@ -36,6 +38,7 @@ class RbdPool(BlockPool):
         self._connection = connection
         self._listed: set[str] | None = None
         """Its images, as they last were. Only a new listing proves that one is missing."""
+        self._failure: tuple[float, str] | None = None
 
     @cached_property
     def cluster(self) -> Cluster:
@@ -128,17 +131,25 @@ class RbdPool(BlockPool):
         self.cluster.run("rbd", "snap", "remove", "--no-progress", f"{_spec(path)}@{name}")
 
     def _images(self) -> set[str]:
+        self._require_no_recent_failure()
         try:
             self._listed = set(self.cluster.ask("rbd", "list", _spec(self.folder)))
             return self._listed
         except HostError as error:
-            raise HostError(Code.FAILED, f'the pool "{self.name}" cannot be read: {error.message}') from None
+            self._failure = time.monotonic(), f'the pool "{self.name}" cannot be read: {error.message}'
+            raise HostError(Code.FAILED, self._failure[1]) from None
+
+    def _require_no_recent_failure(self) -> None:
+        """Or an inventory would wait for a cluster that is down once for each disk."""
+        if self._failure and time.monotonic() < self._failure[0] + _RETRY_SECONDS:
+            raise HostError(Code.FAILED, self._failure[1])
 
     def _info(self, path: str) -> Any:
         return self._about(path, "info")
 
     def _about(self, path: str, *command: str) -> Any:
         """None if Ceph says that there is no such image."""
+        self._require_no_recent_failure()
         try:
             return self.cluster.ask("rbd", *command, _spec(path))
         except HostError:

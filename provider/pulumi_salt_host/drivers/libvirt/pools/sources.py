@@ -15,7 +15,7 @@ def _invalid(name: str, reason: str) -> HostError:
 
 
 def check_folder(wanted: StoragePoolProperties, mounts: Mounts, is_vacated: bool) -> None:
-    """`is_vacated` says that a pool which is deleted first has it now."""
+    """`is_vacated` says that an export is mounted there, whose pool is deleted first."""
     path = wanted["path"]
     if os.path.lexists(path) and not os.path.isdir(path):
         raise _invalid("path", f"{path} is no folder; give another")
