@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from lab import checkout
 from pulumi_salt_host.core.context import fingerprint
 from pulumi_salt_provider.framework import undelivered
 from pulumi_salt_provider.transport.caller import Caller
@@ -18,6 +19,7 @@ from pulumi_salt_provider.transport.dispatcher import Dispatcher
 from support.engine import UNKNOWN, Failed, Managed, provider, secret
 from support.hypervisor import wait_until
 from support.networks import VirtualNetwork, ip
+from support.servers import ssh_key
 
 AUTO = [{"network": "lan", "ipv4": "auto"}]
 FROZEN = Path(__file__).with_name("format_1_networks")
@@ -272,10 +274,20 @@ def test_reservations_follow_their_network(lan, real, blank):
     network.refresh()
     network.up()
     assert (real.reservations(), real.names()) == (reserved, {"10.8.0.50": "web"})
-    network.up(dhcp=False, dns=False)
-    assert (real.reservations(), real.names(), network.settled()) == ({}, {}, True)
+    network.up(dhcp=False)
+    assert (real.reservations(), network.settled()) == ({}, True)
+    with pytest.raises(Failed, match='dns: "web" got the host as their name server'):
+        network.preview(dns=False)
     with pytest.raises(Failed, match='ipv4: "web" would keep auto addresses with the old gateway'):
         network.preview(ipv4="10.8.0.2/24")
+
+
+def test_a_nic_that_has_a_reservation_of_somebody_elses_is_refused(lan, real, blank):
+    lan()
+    (vm := blank(nics=[{"network": "lan"}])).up()
+    real.handle.update(3, 4, 0, f"<host mac='{vm.outputs['macAddresses'][0]}' ip='10.8.0.9'/>", 3)
+    with pytest.raises(Failed, match=r'nics: the network "lan" reserves 10\.8\.0\.9 for this NIC'):
+        vm.preview(nics=AUTO)
 
 
 def test_on_a_bridge_it_avoids_the_hosts_own(lan, blank, local):
@@ -344,6 +356,36 @@ def test_a_container_that_was_changed_by_hand_gets_its_address_back(lan, contain
 def test_the_preview_refuses(blank, nic, refusal):
     with pytest.raises(Failed, match=refusal):
         blank(nics=[nic]).preview()
+
+
+@pytest.mark.full
+def test_a_container_reaches_the_world_only_through_nat(lan, running):
+    """The other container has no route back, so only a translated packet is answered."""
+    network = lan()
+    running(nics=[{"bridge": "lxcbr0", "ipv4": "10.0.3.9/24"}])
+    _, inside = running(nics=AUTO)
+
+    def reaches(address):
+        return inside.run(f"ping -c2 -W1 {address} | grep -c 'bytes from'") != "0"
+
+    assert wait_until(lambda: reaches("10.0.3.9"), 20)
+    network.up(mode="ISOLATED")
+    assert wait_until(lambda: reaches("10.8.0.1"), 20)
+    assert not reaches("10.0.3.9")
+
+
+@pytest.mark.full
+def test_debians_cloud_init_sets_what_was_assigned(lan, real, declare, tmp_path):
+    lan(ipv6="fd08::1/64", dnsDomain="lan.test")
+    system = {"image": str(checkout.DEBIAN_CLOUD_IMAGE), "memory": "768MiB", "cpuModel": "qemu64"}
+    nics, keys = [AUTO[0] | {"ipv6": "auto"}], [ssh_key(tmp_path / "key")]
+    declare(name="web", nics=nics, sshKeys=keys, powerState="RUNNING", **system).up()
+    options = ["-oBatchMode=yes", "-oStrictHostKeyChecking=no", "-oUserKnownHostsFile=/dev/null", "-F/dev/null"]
+    script = "ip -brief address; ip route; ip -6 route; networkctl status 'en*'"
+    ssh = ["ssh", *options, "-oConnectTimeout=20", "-i", tmp_path / "key", "debian@10.8.0.50", script]
+    said = wait_until(lambda: subprocess.run(ssh, capture_output=True, text=True).stdout, 900)
+    settings = ["10.8.0.50/24", "fd08::2/64", "default via 10.8.0.1", "via fd08::1", "DNS: 10.8.0.1", "lan.test"]
+    assert ([setting for setting in settings if setting not in said], real.leases()) == ([], {}), said
 
 
 def test_what_the_first_release_with_networks_stored_opens_whole(local, lxc, container, blank, ledger, settings):

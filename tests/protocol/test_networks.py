@@ -4,8 +4,9 @@ import subprocess
 
 import pytest
 
+from pulumi_salt_host.drivers.libvirt import networks_machines
 from pulumi_salt_host.drivers.libvirt.networks import Networks
-from support.engine import UNKNOWN, Failed, Managed, provider
+from support.engine import UNKNOWN, Failed, Managed, provider, secret
 from support.hypervisor import wait_until
 from support.networks import VirtualNetwork, ip
 
@@ -143,15 +144,41 @@ def test_one_that_was_stopped_restarted_or_deleted_by_hand_gets_its_guests_back(
 
 def test_a_restart_that_was_cut_short_is_finished(network, real, idle, monkeypatch):
     (lan := network()).up()
-    idle(nics=ON_LAN)
+    _, web = idle(nics=ON_LAN)
     ports = real.ports()
-    with monkeypatch.context() as patch:
-        patch.delattr(Networks, "_reconnect")
-        with pytest.raises(Failed, match="_reconnect"):
-            lan.up(mtu=1400)
+
+    def cut_short_without(owner, name):
+        with monkeypatch.context() as patch:
+            patch.delattr(owner, name)
+            with pytest.raises(Failed, match=name):
+                lan.up(ipv4="10.8.1.1/24")
+
+    def cable():
+        return web.xml().find("devices/interface/link").get("state")
+
+    cut_short_without(Networks, "_reconnect")
     assert real.ports() == []
+    cut_short_without(networks_machines, "UNPLUGGED_SECONDS")
+    assert cable() == "down"
     lan.up()
-    assert (real.ports(), real.device()["mtu"], lan.settled()) == (ports, 1400, True)
+    assert (real.ports(), real.addresses(), cable(), lan.settled()) == (ports, ["10.8.1.1/24"], "up", True)
+
+
+def test_guests_that_a_change_harms_are_named_discreetly(network, idle):
+    (lan := network()).up()
+    vm, _ = idle(name=secret("hunter2"), nics=[{"network": "lan", "ipv4": "10.8.0.9/24"}])
+    told = lan.preview(ipv4="10.8.1.1/24").text
+    assert f'ipv4: "{vm.id}" keep their static addresses' in told
+    assert (f'cuts off the guest "{vm.id}"' in told, "hunter2" in told) == (True, False)
+
+
+@pytest.mark.full
+def test_a_range_that_ends_a_lease_is_a_reboot(network, booted):
+    (lan := network(addressRange=RANGE)).up()
+    booted(name="web", nics=ON_LAN, waitForIp=True)
+    assert lan.preview(addressRange=None).impact == "LIVE"
+    told = lan.preview(addressRange={"start": "10.8.0.60", "end": "10.8.0.69"}).text
+    assert told == 'REBOOT: addressRange changes: the leases outside it end, which cuts off the guest "web" on "local"'
 
 
 def test_a_saved_definition_is_put_back_only_where_the_program_has_a_say(network, real):
@@ -206,6 +233,7 @@ def test_a_restart_that_fails_leaves_it_running_as_it_was(network, real, idle):
         ({"ipv4": None}, "ipv4: the mode NAT needs a subnet"),
         ({"bridge": "lxcbr0"}, 'bridge: the host already has an interface "lxcbr0"'),
         ({"mode": "BRIDGE", "bridge": "lxcbr1"}, 'no bridge "lxcbr1"; make it first. The nearest: "lxcbr0"'),
+        ({"mode": "BRIDGE", "bridge": "virbr0"}, 'bridge: it comes and goes with the network "default"'),
         ({"mode": "BRIDGE", "bridge": "lxcbr0", "vlan": 5}, 'vlan: "lxcbr0" is a Linux bridge'),
     ],
 )

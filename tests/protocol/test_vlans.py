@@ -4,6 +4,7 @@ import pytest
 
 from support.engine import Failed, Managed, provider
 from support.hypervisor import wait_until
+from support.networks import VirtualNetwork
 from support.open_vswitch import running_open_vswitch
 
 
@@ -67,6 +68,16 @@ def test_a_running_machine_keeps_the_right_tag(switch, network, made, blank_imag
     assert (tags(), vm.settled(), machine.domain.ID()) == ([30], True, qemu)
     with pytest.raises(Failed, match=r'bridge: libvirt cannot move a running machine .* stop "web" first'):
         red.preview(bridge="lxcbr0", vlan=None)
+
+
+def test_the_tag_of_a_port_group_outlasts_a_restart(switch, network, made, blank_image, local):
+    (red := network("red", 10)).up()
+    real = VirtualNetwork(local, "red")
+    real.handle.update(3, 9, -1, "<portgroup name='db' default='yes'><vlan><tag id='40'/></vlan></portgroup>", 3)
+    made(image=blank_image(), memory="64MiB", powerState="RUNNING", nics=[{"network": "red"}])
+    assert list(switch.ports().values()) == [40]
+    red.up(vlan=11)
+    assert list(switch.ports().values()) == [40]
 
 
 @pytest.mark.full

@@ -3,7 +3,7 @@
 import pytest
 
 from pulumi_salt_host.plan import networks
-from pulumi_salt_host.plan.addresses import arrival_problem, choose, with_address
+from pulumi_salt_host.plan.addresses import arrival_problem, choose, own_entries, with_address
 from pulumi_salt_host.plan.changes import Kind
 from pulumi_salt_host.plan.nics import addressing, nic_changes, nics_after
 from pulumi_salt_host.plan.unknown_items import item_changes
@@ -151,6 +151,21 @@ def test_when_a_nic_keeps_its_address(wanted, told, is_readdressed):
     nics = [{"name": "a"} | wanted]
     assert addressing(nics_after([LIVE], nics)[0]) == told
     assert (Kind.NIC_ADDRESS in [change.kind for change in nic_changes([LIVE], nics)]) == is_readdressed
+
+
+@pytest.mark.parametrize(
+    ("guest", "host", "forerunners", "own"),
+    [
+        ("", "kvm1", [], ["unfinished"]),
+        ("", "kvm1", ["old"], ["unfinished", "made"]),
+        ("", "kvm2", ["old"], []),
+        ("old", "kvm2", [], ["made"]),
+    ],
+)
+def test_only_a_create_on_the_same_host_takes_an_earlier_ones_address(guest, host, forerunners, own):
+    entry = {"resource": "web", "guest": "", "host": "kvm1"}
+    ledger = {"unfinished": entry, "made": entry | {"guest": "old"}, "another's": entry | {"resource": "db"}}
+    assert own_entries(ledger, entry | {"guest": guest, "host": host}, forerunners) == own
 
 
 def test_a_network_that_is_unknown_may_bring_another_address():

@@ -1,5 +1,6 @@
 """The networks of a machine. One of its drivers keeps them, and the guests of the others can join them too."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple, Protocol, TypedDict, cast, runtime_checkable
@@ -7,12 +8,15 @@ from typing import NamedTuple, Protocol, TypedDict, cast, runtime_checkable
 from pulumi_salt_host.core.bridges import Link
 from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.guests.driver import Driver
+from pulumi_salt_host.guests.records import Record
 from pulumi_salt_host.protocol.addresses import NetworkOffer
+from pulumi_salt_host.protocol.concealing import is_secret
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.operations import reads
 from pulumi_salt_host.protocol.properties import GuestNic
 
 _KIND = "Network"
+_BORROWING_SECONDS = 20
 
 
 class Reservation(TypedDict):
@@ -70,16 +74,23 @@ def _neighbours(driver: Driver, keeps_networks: bool) -> Iterator[list[Driver]]:
         yield found
 
 
+def shown_name(name: str, record: Record) -> str:
+    """A network's resource does not know that a guest's name is secret."""
+    return record["id"] if is_secret(["name"], record.get("secretPaths", [])) else name
+
+
 def joined_guests(driver: Driver, task: Task, name: str, own_bridge: str | None) -> list[User]:
     """Those of the drivers beside the one that keeps that network. `own_bridge` goes with it."""
     users = []
     with _neighbours(driver, keeps_networks=False) as others:
-        for _, view, _ in (each for other in others for each in other.inventory(task)):
+        for _, view, record in (each for other in others for each in other.inventory(task)):
             if isinstance(view, HostError):
                 raise HostError(Code.FAILED, f"a guest that may use it cannot be read: {view.message}")
             guest = view["properties"]
             nics = (nic for nic in guest["nics"] if nic.get("network") == name or nic.get("bridge", "") == own_bridge)
-            users += [User(guest["name"], nic, guest["powerState"] != "STOPPED") for nic in nics]
+            users += [
+                User(shown_name(guest["name"], record or {}), nic, guest["powerState"] != "STOPPED") for nic in nics
+            ]
     return users
 
 
@@ -103,9 +114,15 @@ def networks_of(driver: Driver, task: Task) -> Iterator[HostNetworks]:
 
 def borrowed_networks(driver: Driver) -> dict[str, bool]:
     """As a description has them. A guest on a bridge does not depend on the driver that keeps them."""
-    with suppress(HostError), _neighbours(driver, keeps_networks=True) as keepers:
-        return keepers[0].describe()["networks"] if keepers else {}
-    return {}
+    found: dict[str, bool] = {}
+
+    def ask() -> None:
+        with suppress(HostError), _neighbours(driver, keeps_networks=True) as keepers:
+            found.update(keepers[0].describe()["networks"] if keepers else {})
+
+    (asking := threading.Thread(target=ask, daemon=True)).start()
+    asking.join(_BORROWING_SECONDS)
+    return dict(found)
 
 
 @reads

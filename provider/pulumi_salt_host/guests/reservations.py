@@ -1,5 +1,6 @@
 """Tells a host's networks the `auto` addresses of its guests. A file says which of their entries are ours."""
 
+import secrets
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -10,6 +11,7 @@ from pulumi_salt_host.guests.driver import Driver, Guest
 from pulumi_salt_host.guests.networks import Reservation, networks_of
 from pulumi_salt_host.plan.addresses import assigned_addresses
 from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.protocol.messages import Intent
 from pulumi_salt_host.protocol.properties import GuestNic
 from pulumi_salt_host.protocol.words import hostname
 
@@ -49,6 +51,24 @@ def _set(driver: Driver, task: Task, guest_id: str, name: str, nics: Iterable[Gu
         write_json(_path(driver), {"format": FORMAT, "reservations": known | wanted})
         for address, reservation in wanted.items():
             networks.reserve(address, reservation)
+
+
+def ahead_of_define(driver: Driver, task: Task, guest_id: str, intent: Intent) -> Intent:
+    """Fetching its image may take minutes, in which DHCP could lease its address to another. This draws its MACs."""
+    wanted = intent["wanted"]
+    if not assigned_addresses(wanted.get("nics", [])):
+        return intent
+    nics: list[GuestNic] = [
+        {"mac": f"52:54:00:{secrets.token_bytes(3).hex(':')}", **nic} if "assigned" in nic else nic
+        for nic in wanted["nics"]
+    ]
+    _set(driver, task, guest_id, wanted["name"], nics)
+    with networks_of(driver, task) as networks:
+        for nic in (nic for nic in nics if "assigned" in nic):
+            for address in assigned_addresses([nic]):
+                if address in networks.offer(nic["network"])["inUse"]:
+                    raise HostError(Code.FAILED, f"nics: another machine has just leased {address}; run this again")
+    return {**intent, "wanted": {**wanted, "nics": nics}}
 
 
 def publish(driver: Driver, task: Task, guest: Guest) -> None:

@@ -1,14 +1,15 @@
 """Which address an `auto` NIC gets, and what comes with it."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from ipaddress import ip_address, ip_interface
 from itertools import chain
 from typing import Any, cast
 
-from pulumi_salt_host.plan.networks import FAMILIES, Network, serves
-from pulumi_salt_host.plan.nics import addressing
-from pulumi_salt_host.protocol.addresses import AddressRequest, Holding, NetworkOffer
+from pulumi_salt_host.plan.networks import FAMILIES, Network, gateways, moved_gateways, serves
+from pulumi_salt_host.plan.nics import addressing, static_addresses
+from pulumi_salt_host.protocol.addresses import AddressHolder, AddressRequest, Holding, NetworkOffer
 from pulumi_salt_host.protocol.properties import GuestDns, GuestNic
+from pulumi_salt_host.protocol.words import quoted
 
 
 def assigned_addresses(nics: Iterable[Mapping[str, Any]]) -> list[str]:
@@ -31,13 +32,16 @@ def _all_of(request: AddressRequest) -> Iterator[str]:
     return (str(start + offset) for offset in range(int(end) - int(start) + 1))
 
 
-def own_entries(ledger: Mapping[str, Holding], resource: str, guests: Collection[str]) -> list[str]:
-    """Those of these guests, and those of a create of that resource that has not ended."""
-    return [
-        address
-        for address, entry in ledger.items()
-        if (entry["guest"] in guests if entry["guest"] else entry["resource"] == resource)
-    ]
+def own_entries(ledger: Mapping[str, Holding], holder: AddressHolder, forerunners: Collection[str] = ()) -> list[str]:
+    """A create has those of its earlier attempts on that host, which takes their guest up. On another it may run on."""
+
+    def is_own(entry: Holding) -> bool:
+        if holder["guest"]:
+            return entry["guest"] == holder["guest"]
+        is_earlier = entry["guest"] in forerunners if entry["guest"] else entry["resource"] == holder["resource"]
+        return is_earlier and entry["host"] == holder["host"]
+
+    return [address for address, entry in ledger.items() if is_own(entry)]
 
 
 def choose(requests: Sequence[AddressRequest], own: Iterable[str], taken: Iterable[str]) -> list[str | None]:
@@ -72,6 +76,36 @@ def with_address(nic: GuestNic, address: str, network: Network, others: Iterable
     if dns := _name_servers(network, [family for family in FAMILIES if family in assigned]):
         assigned["dns"] = dns
     return cast(GuestNic, {**nic, "assigned": assigned})
+
+
+def stranded(nics: Collection[tuple[str, GuestNic]], live: Network, wanted: Network) -> Iterator[tuple[str, str, bool]]:
+    """What a change of their network would do for good to these NICs, each of which comes with its guest's name.
+
+    Each finding is a property, a reason, and whether nothing later in the same run can mend it.
+    """
+
+    def guests(is_affected: Callable[[GuestNic], object]) -> str:
+        return quoted(sorted({name for name, nic in nics if is_affected(nic)}))
+
+    def has_gateway(family: str, is_assigned: bool) -> str:
+        subnet = ip_interface(live[family]).network
+        return guests(
+            lambda nic: (
+                (family in nic.get("assigned", {})) == is_assigned
+                and any(address.ip in subnet for address in static_addresses(nic))
+            )
+        )
+
+    cure = "Make another network, and give them that"
+    for family in moved_gateways(live, wanted):
+        if names := has_gateway(family, is_assigned=True):
+            yield family, f"{names} would keep auto addresses with the old gateway. {cure}", True
+        if names := has_gateway(family, is_assigned=False):
+            yield family, f"{names} keep their static addresses from the old subnet; change those too", False
+    if serves(live, "dns") and not serves(wanted, "dns"):
+        own = {str(gateway.ip) for gateway in gateways(live)}
+        if names := guests(lambda nic: own & {*nic.get("assigned", {}).get("dns", {}).get("servers", [])}):
+            yield "dns", f"{names} got the host as their name server, with their auto addresses. {cure}", True
 
 
 def arrival_problem(nic: GuestNic, offer: NetworkOffer) -> str | None:

@@ -131,6 +131,11 @@ def _set_at_start(network: Network) -> tuple[object, ...]:
     return *link, own_gateways(network), forwarders, network.get("dnsDomain")
 
 
+def moved_gateways(live: Network, wanted: Network) -> list[str]:
+    """The families in which it changes or goes."""
+    return [family for family in FAMILIES if family in live and live[family] != wanted.get(family)]
+
+
 def needs_restart(live: Network, wanted: Network) -> bool:
     return _set_at_start(live) != _set_at_start(wanted)
 

@@ -13,6 +13,8 @@ class NetworkOffer(TypedDict):
     ranges: dict[str, NetworkAddressRange]
     # The host's own addresses, the leases and the reservations of others, each with its MAC if it has one.
     inUse: dict[str, str]
+    # Those reservations alone.
+    reserved: dict[str, str]
 
 
 class AddressRequest(TypedDict):

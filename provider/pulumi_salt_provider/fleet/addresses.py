@@ -47,7 +47,9 @@ class Applicant:
     """As they will be, with the addresses that they keep."""
     warn: Callable[[str], None]
     forerunners: Collection[str] = ()
-    """The guests whose addresses pass to it."""
+    """The guests that its create takes up, if they are on its host."""
+    replaced: str | None = None
+    """In a preview, the guest that is deleted first."""
     preferred: Collection[str] = ()
 
 
@@ -62,6 +64,8 @@ class _Case:
     forerunners: set[str] = field(default_factory=set)
     held: set[str] = field(default_factory=set)
     avoided: set[str] = field(default_factory=set)
+    inherited: dict[str, Holding] = field(default_factory=dict)
+    """The entries that guests of its resource have left behind."""
 
     def within(self, addresses: Iterable[str]) -> list[str]:
         return [address for address in addresses if any(is_within(address, request) for request in self.requests)]
@@ -109,11 +113,14 @@ class Addresses:
         holder = applicant.holder
         if holder["guest"]:
             self._written[holder["guest"]] = _declared(applicant.nics)
+        if applicant.replaced:
+            self._written[applicant.replaced] = set()
         if not (case := await self._case(applicant, is_preview=True)).requests:
             return
         ledger = await self._ledger()
-        own = set(own_entries(ledger, holder["resource"], {holder["guest"], *case.forerunners})) - case.held
+        own = set(own_entries(ledger, holder, case.forerunners)) - case.held
         kept = {a for a, entry in ledger.items() if a in self._written.get(entry["guest"], [a])} | own
+        kept -= case.inherited.keys()
 
         def attempt(taken: set[str]) -> list[str | None]:
             others = (each for urn, chosen in self._previewed.items() if urn != holder["resource"] for each in chosen)
@@ -130,6 +137,8 @@ class Addresses:
         if not (case := await self._case(applicant, is_preview=False)).requests:
             return applicant.nics, {}
         master, nics = self._dispatcher.at(None), list(applicant.nics)
+        if case.inherited:
+            await master.call(free_addresses, case.inherited)
         arguments = case.requests, sorted(case.forerunners), case.within(case.held), case.within(case.avoided)
         taken = await master.call(take_addresses, applicant.holder, *arguments)
         if None in taken["addresses"] and (spent := await self._spent(case, await master.call(list_addresses))):
@@ -187,10 +196,10 @@ class Addresses:
         except HostError as error:
             if error.code is not Code.ABSENT:
                 raise
-        return {"properties": planned, "ranges": ranges, "inUse": {}}
+        return {"properties": planned, "ranges": ranges, "inUse": {}, "reserved": {}}
 
     async def _case(self, applicant: Applicant, is_preview: bool) -> _Case:
-        holder, case = applicant.holder, _Case(forerunners=set(applicant.forerunners))
+        holder, case = applicant.holder, _Case()
         preferred = [*applicant.preferred, *self._freed.get(holder["resource"], [])]
         for place, nic in ((place, nic) for place, nic in enumerate(applicant.nics) if open_families(nic)):
             name = nic["network"]
@@ -203,6 +212,10 @@ class Addresses:
                     raise InvalidInputs(
                         ("nics", f'{family} is auto, but the network "{name}" has no {lacking}; give it one')
                     )
+                for address in (a for a, mac in offer["reserved"].items() if mac == nic.get("mac")):
+                    if networks.family_of(address) == family:
+                        cure = "use dhcp for that, or remove the reservation with `virsh net-update`"
+                        raise InvalidInputs(("nics", f'the network "{name}" reserves {address} for this NIC; {cure}'))
                 case.places.append(place)
                 case.requests.append({"start": found["start"], "end": found["end"], "preferred": preferred})
                 case.avoided |= {*offer["inUse"], str(ip_interface(network[family]).ip), *network.get("dnsServers", [])}
@@ -214,14 +227,23 @@ class Addresses:
         holder, is_local = applicant.holder, all(map(is_each_hosts_own, case.offers))
         ledger, by_host = await asyncio.gather(self._ledger(), self._guests(holder["host"], is_local, applicant.warn))
         views = {view["id"]: view for there in by_host.values() for view in there}
-        for view in by_host.get(holder["host"], []):
-            if view["facts"].get("unconfirmed") and view["facts"].get("owner") == holder["resource"]:
-                case.forerunners.add(view["id"])
-        # A guest that was deleted by hand leaves its addresses to the one that takes its place.
-        former = {a: entry for a, entry in ledger.items() if entry["resource"] == holder["resource"] and entry["guest"]}
-        known = {*views, *self._written, holder["guest"]}
-        former = {address: entry for address, entry in former.items() if entry["guest"] not in known}
-        case.forerunners |= {entry["guest"] for entry in (await self._spent(case, former)).values()}
+        here = [] if holder["guest"] else by_host.get(holder["host"], [])
+        case.forerunners = {
+            view["id"]
+            for view in here
+            if view["id"] in applicant.forerunners
+            or (view["facts"].get("unconfirmed") and view["facts"].get("owner") == holder["resource"])
+        }
+        # Left by a guest that was deleted by hand, or by a create on another host that made nothing.
+        known, own = {*views, *self._written}, own_entries(ledger, holder, case.forerunners)
+        former = {
+            address: entry
+            for address, entry in ledger.items()
+            if entry["resource"] == holder["resource"] and entry["guest"] not in known and address not in own
+        }
+        case.inherited = await self._spent(case, former, holder["resource"])
+        for request in case.requests:
+            request["preferred"] = [*request["preferred"], *case.inherited]
         for guest_id in views.keys() - {holder["guest"], *case.forerunners}:
             case.held |= self._written.get(guest_id, _addresses_of(views[guest_id]))
         case.held |= _declared(applicant.nics)
@@ -252,17 +274,17 @@ class Addresses:
             warn(f"nics: {quoted(sorted(silent))} did not answer, so auto cannot avoid the static addresses there")
         return found
 
-    async def _spent(self, case: _Case, ledger: Mapping[str, Holding]) -> dict[str, Holding]:
-        """The entries in its ranges that are known to serve no guest."""
+    async def _spent(self, case: _Case, ledger: Mapping[str, Holding], idle: str = "") -> dict[str, Holding]:
+        """The entries in its ranges that are known to serve no guest. No other run is writing the resource `idle`."""
         entries = {address: ledger[address] for address in case.within(ledger)}
         # An inventory from before an entry was made would lack its guest.
         for host in {*await self._dispatcher.likely_hosts(), *(e["host"] for e in entries.values())} if entries else ():
             for hosts in self._hosts.values():
                 hosts.note_write(host)
-        verdicts = await asyncio.gather(*(self._is_spent(address, entry) for address, entry in entries.items()))
+        verdicts = await asyncio.gather(*(self._is_spent(address, entry, idle) for address, entry in entries.items()))
         return {address: entries[address] for address, is_spent in zip(entries, verdicts, strict=True) if is_spent}
 
-    async def _is_spent(self, address: str, entry: Holding) -> bool:
+    async def _is_spent(self, address: str, entry: Holding, idle: str) -> bool:
         hosts, is_old = (
             self._hosts[DRIVERS[entry["driver"]].guest_kind],
             time.time() > entry["since"] + _ABANDONED_SECONDS,
@@ -271,7 +293,7 @@ class Addresses:
             if entry["guest"]:
                 found = await hosts.find(entry["guest"], entry["host"], None)
                 return found is None or (is_old and address not in _addresses_of(found[1]))
-            if is_old:
+            if is_old or entry["resource"] == idle:
                 inventory = await hosts.inventory(entry["host"])
                 views = inventory["guests"].values()
                 return not inventory["unreadable"] and all(address not in _addresses_of(view) for view in views)

@@ -74,7 +74,7 @@ class Network(TargetedObject):
     ipv6: Annotated[Ipv6Gateway | None, _RESTARTS] = None
     """The gateway with its prefix length, such as `2001:db8::1/64`."""
 
-    address_range: NetworkAddressRange | None = None
+    address_range: Annotated[NetworkAddressRange | None, OnChange(REBOOT, "the leases outside it end")] = None
     """The addresses that DHCP and `auto` give, in one of its two subnets. By default the subnet's, without the
     gateway. The mode `BRIDGE` has no default for IPv4."""
 

@@ -1,6 +1,6 @@
 <network>
   <name>lan</name>
-  <uuid>c7cdd60f-4b54-438b-a767-8d3afc4a257c</uuid>
+  <uuid>598b82dc-23ca-4c72-83fe-348ea2ecc3ec</uuid>
   <forward mode='bridge'/>
   <bridge name='lxcbr0'/>
 </network>

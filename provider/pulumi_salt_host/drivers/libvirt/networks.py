@@ -15,12 +15,13 @@ from pulumi_salt_host.drivers.libvirt.bindings import libvirt
 from pulumi_salt_host.drivers.libvirt.markup import element, parse, render
 from pulumi_salt_host.drivers.libvirt.networks_machines import MachineNic
 from pulumi_salt_host.guests import reservations
-from pulumi_salt_host.guests.networks import Reservation, User, joined_guests, reconnect_joined
+from pulumi_salt_host.guests.networks import Reservation, User, joined_guests, reconnect_joined, shown_name
 from pulumi_salt_host.plan import networks as plan
+from pulumi_salt_host.plan.addresses import stranded
 from pulumi_salt_host.plan.networks import Network
 from pulumi_salt_host.protocol.addresses import NetworkOffer
 from pulumi_salt_host.protocol.errors import Code, HostError
-from pulumi_salt_host.protocol.properties import NetworkProperties
+from pulumi_salt_host.protocol.properties import GuestNic, NetworkProperties
 from pulumi_salt_host.protocol.words import nearest, quoted
 
 if TYPE_CHECKING:
@@ -70,50 +71,39 @@ class Networks(NotedObjects[NetworkProperties]):
         self._check(None, {}, wanted)
 
     def validate_update(self, object_id: str, live: NetworkProperties, wanted: NetworkProperties) -> list[str]:
-        after = plan.applicable(wanted)
+        after, handle = plan.applicable(wanted), self._handle(object_id)
         self._check(object_id, live, after)
-        if not (plan.cuts_off(live, after) or self._moved_gateways(live, after)):
+        renumbered = networks_dhcp.losing_leases(handle, live, after)
+        if not (plan.cuts_off(live, after) or plan.moved_gateways(live, after) or renumbered):
             return []
-        machines, users = self._machines(live), self._users(live)
-        for family in self._moved_gateways(live, after):
-            if holders := sorted({user.name for user in users if family in user.nic.get("assigned", {})}):
-                raise HostError(
-                    Code.REFUSED,
-                    f"{family}: {quoted(holders)} would keep auto addresses with the old gateway. Make another "
-                    "network, and give them that",
-                )
-        if stuck := networks_machines.immovable(machines, self._link(after)):
-            raise HostError(
-                Code.REFUSED,
-                f"bridge: libvirt cannot move a running machine to or from Open vSwitch, or between its bridges; "
-                f"stop {quoted(stuck)} first",
-            )
-        if self._own_bridge(live) not in (None, self._link(after).bridge):
-            for name in (user.name for user in users if "bridge" in user.nic):
-                raise HostError(Code.REFUSED, f'bridge: the guest "{name}" names the old one; give it network first')
+        users = self._users(live)
+        self._check_users(users, live, after)
         # The guests of a network that has stopped are cut off already.
-        if not (plan.cuts_off(live, after) and self._handle(object_id).isActive()):
-            return []
-        return _named(user.name for user in users if user.is_up)
+        is_cut = plan.cuts_off(live, after) and handle.isActive()
+        return _named(user.name for user in users if user.is_up and (is_cut or user.nic.get("mac") in renumbered))
 
     def converge(self, object_id: str, live: NetworkProperties | None, wanted: NetworkProperties) -> None:
-        after = plan.applicable(wanted)
-        is_restarted = bool(live) and (plan.needs_restart(live or {}, after) or not (live or {}).get("active"))
-        if is_restarted:
-            self._note(object_id, unplugged=True)
-        is_another = bool(live) and self._as_guests_see(live or {}) != self._as_guests_see(after)
+        after, owed = plan.applicable(wanted), self.note(object_id)["details"]
+        before: Network = live or after
+        # Guests may still run on one that was deleted by hand.
+        if plan.needs_restart(before, after) or not before.get("active") or not live:
+            is_another = self._as_guests_see(before) != self._as_guests_see(after)
+            self._note(object_id, unplugged=True, isAnother=is_another or owed.get("isAnother", False))
         try:
             with reservations.networks_lock(self._task):
                 self._define_and_start(object_id, live or {}, after)
-                for address, reservation in reservations.on_host(self._driver).items():
+        except Exception:
+            # A second failure must not hide the first.
+            with suppress(HostError, libvirt.libvirtError):
+                self._reconnect(object_id, before)
+            raise
+        self._reconnect(object_id, before)
+        with reservations.networks_lock(self._task):
+            for address, reservation in reservations.on_host(self._driver).items():
+                # A reservation that is in the way stops only its own guest's updates.
+                with suppress(HostError):
                     if reservation["network"] == wanted["name"]:
                         self.reserve(address, reservation)
-        except libvirt.libvirtError:
-            if live and is_restarted and self._handle(object_id).isActive():
-                self._reconnect(object_id, live, False)
-            raise
-        # Guests may still run on one that was deleted by hand.
-        self._reconnect(object_id, live or after, is_another)
 
     def remove(self, object_id: str) -> None:
         if handle := self._look_up(object_id):
@@ -138,12 +128,13 @@ class Networks(NotedObjects[NetworkProperties]):
         root, network, ours = parse(handle.XMLDesc(0)), self._read(handle), reservations.on_host(self._driver)
         ranges = {f: networks_xml.dhcp_range(root, f) or plan.range_of(network, f) for f in plan.FAMILIES}
         in_use = {str(address.ip): "" for address, _ in bridges.own_addresses()}
-        in_use |= networks_dhcp.leased(handle) | networks_dhcp.reserved(root)
+        in_use |= networks_dhcp.reserved(root) | networks_dhcp.leased(handle)
         return {
             "properties": cast(NetworkProperties, network),
             "ranges": {family: found for family, found in ranges.items() if found},
             # The ledger has ours, for as long as their guests exist.
             "inUse": {a: mac for a, mac in in_use.items() if not (a in ours and ours[a]["mac"] == mac)},
+            "reserved": {a: mac for a, mac in networks_dhcp.reserved(root).items() if a not in ours},
         }
 
     def reserve(self, address: str, reservation: Reservation) -> None:
@@ -185,16 +176,31 @@ class Networks(NotedObjects[NetworkProperties]):
     def _machines(self, network: Network) -> list[MachineNic]:
         return list(networks_machines.nics_on(self._hypervisor, network["name"], self._own_bridge(network)))
 
-    def _users(self, network: Network) -> list[User]:
-        users = []
-        for each in self._machines(network):
-            told = (self._driver.records.load(each.domain.handle.UUIDString()) or {}).get("nics", {})
-            users.append(User(each.guest, {**told.get(each.nic["mac"], {}), **each.nic}, each.interface is not None))
-        return users + joined_guests(self._driver, self._task, network["name"], self._own_bridge(network))
+    def _user(self, machine: MachineNic) -> User:
+        record = self._driver.records.load(machine.domain.handle.UUIDString()) or {}
+        nic: GuestNic = {**record.get("nics", {}).get(machine.nic["mac"], {}), **machine.nic}
+        return User(shown_name(machine.guest, record), nic, machine.interface is not None)
 
-    @staticmethod
-    def _moved_gateways(live: Network, wanted: Network) -> list[str]:
-        return [family for family in plan.FAMILIES if family in live and live[family] != wanted.get(family)]
+    def _users(self, network: Network) -> list[User]:
+        joined = joined_guests(self._driver, self._task, network["name"], self._own_bridge(network))
+        return [*map(self._user, self._machines(network)), *joined]
+
+    def _check_users(self, users: list[User], live: Network, wanted: Network) -> None:
+        """Refuses what plugging them in again would not mend."""
+        for name, reason, is_sure in stranded([(user.name, user.nic) for user in users], live, wanted):
+            if is_sure:
+                raise HostError(Code.REFUSED, f"{name}: {reason}")
+            self._task.notes.append(f"{name}: {reason}")
+        link = self._link(wanted)
+        if stuck := {self._user(each).name for each in self._machines(live) if not each.can_move(link)}:
+            raise HostError(
+                Code.REFUSED,
+                "bridge: libvirt cannot move a running machine to or from Open vSwitch, or between its bridges; "
+                f"stop {quoted(sorted(stuck))} first",
+            )
+        if self._own_bridge(live) not in (None, link.bridge):
+            for name in (user.name for user in users if "bridge" in user.nic):
+                raise HostError(Code.REFUSED, f'bridge: the guest "{name}" names the old one; give it network first')
 
     def _defined(self, root: Element, object_id: str) -> dict[str, Any]:
         given = self.note(object_id)["details"].get("given", {})
@@ -230,6 +236,11 @@ class Networks(NotedObjects[NetworkProperties]):
         others = [network for key, network in known.items() if key not in (object_id, *self.leaving)]
         freed = {self._own_bridge(network) for key, network in known.items() if key in (object_id, *self.leaving)}
         self._check_bridge(wanted, others, freed)
+        for other in others if wanted.get("bridge") != live.get("bridge") else ():
+            if wanted.get("bridge", "") == self._own_bridge(other):
+                raise HostError(
+                    Code.INVALID, f'bridge: it comes and goes with the network "{other["name"]}"; join that'
+                )
         for other in (other for other in others if other["active"] or other["autostart"]):
             if family := plan.overlap(wanted, other):
                 raise HostError(Code.INVALID, f'{family}: it overlaps the network "{other["name"]}"; give another')
@@ -295,13 +306,25 @@ class Networks(NotedObjects[NetworkProperties]):
         with suppress(libvirt.libvirtError):
             self._connection.networkDefineXML(saved)
 
-    def _reconnect(self, object_id: str, before: Network, is_another: bool) -> None:
-        """Also after a restart by hand, which leaves every guest unplugged."""
-        link = networks_xml.link_of(parse(self._handle(object_id).XMLDesc(0)))
-        if link.bridge:
-            networks_machines.reconnect(self._machines(before), link, is_another)
-            reconnect_joined(self._driver, self._task, before["name"], self._own_bridge(before), link, is_another)
-        self._note(object_id, unplugged=False)
+    def _reconnect(self, object_id: str, before: Network) -> None:
+        """What is owed stays in the note until all are back, and one guest's failure keeps no other waiting."""
+        handle, owed, failures = self._handle(object_id), self.note(object_id)["details"], []
+        if not handle.isActive():
+            return
+        root, is_another = parse(handle.XMLDesc(0)), owed.get("isAnother", False)
+        if (link := networks_xml.link_of(root)).bridge:
+            machines = [each for each in self._machines(before) if each.can_move(link)] if owed.get("unplugged") else []
+            # A cable that its owner has pulled stays so.
+            pulled = {*owed.get("pulled", []), *(each.nic["mac"] for each in machines if is_another and each.has_link)}
+            self._note(object_id, pulled=sorted(pulled))
+            failures += networks_machines.reconnect(machines, root, pulled)
+            try:
+                reconnect_joined(self._driver, self._task, before["name"], self._own_bridge(before), link, is_another)
+            except HostError as error:
+                failures.append(error.message)
+        if failures:
+            raise HostError(Code.FAILED, f"not every guest is connected again; run this again. {'. '.join(failures)}")
+        self._note(object_id, unplugged=False, isAnother=False, pulled=[])
 
 
 def handler(driver: "LibvirtDriver", task: Task) -> Networks:

@@ -11,9 +11,10 @@ from xml.etree.ElementTree import Element
 
 from pulumi_salt_host.drivers.libvirt.bindings import libvirt
 from pulumi_salt_host.drivers.libvirt.markup import attribute, element, parse, render
-from pulumi_salt_host.drivers.libvirt.networks_xml import gateway_of, subnet_element
+from pulumi_salt_host.drivers.libvirt.networks_xml import changed_ranges, gateway_of, subnet_element
 from pulumi_salt_host.guests.networks import Reservation
-from pulumi_salt_host.plan.networks import family_of
+from pulumi_salt_host.plan.addresses import is_within
+from pulumi_salt_host.plan.networks import Network, dhcp_range_of, family_of
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.properties import NetworkAddressRange
 
@@ -57,6 +58,17 @@ def reserved(root: Element) -> dict[str, str]:
 def leased(handle: Any) -> dict[str, str]:
     """The MAC for each address."""
     return {lease["ipaddr"]: lease["mac"] or "" for lease in (handle.DHCPLeases() if handle.isActive() else ())}
+
+
+def losing_leases(handle: Any, live: Network, wanted: Network) -> set[str]:
+    """The MACs whose leases a new range would not renew."""
+    ranges = {family: dhcp_range_of(wanted, family) for family in changed_ranges(live, wanted)}
+    kept = reserved(parse(handle.XMLDesc(0)))
+    return {
+        mac
+        for address, mac in leased(handle).items()
+        if (new := ranges.get(family_of(address))) and address not in kept and not is_within(address, new)
+    }
 
 
 def _definitions(handle: Any) -> Iterator[tuple[Element, int]]:

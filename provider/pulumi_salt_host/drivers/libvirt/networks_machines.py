@@ -1,7 +1,8 @@
 """The virtual machines on a network, and how those that run are plugged in again after its restart."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
@@ -12,7 +13,9 @@ from pulumi_salt_host.drivers.libvirt.definition import nic_of
 from pulumi_salt_host.drivers.libvirt.domain import LIVE, Domain
 from pulumi_salt_host.drivers.libvirt.hypervisor import Hypervisor
 from pulumi_salt_host.drivers.libvirt.markup import attribute, render
+from pulumi_salt_host.drivers.libvirt.networks_xml import link_of
 from pulumi_salt_host.drivers.libvirt.nics import UNPLUGGED_SECONDS, can_move, set_running_link, with_cable
+from pulumi_salt_host.protocol.errors import HostError
 from pulumi_salt_host.protocol.properties import GuestNic
 
 
@@ -22,12 +25,20 @@ class MachineNic:
     guest: str
     nic: GuestNic
     """As its saved definition has it, if that has it on this network."""
+    saved: Element | None
     interface: Element | None
     """While it runs with it."""
 
     @property
     def tap(self) -> str | None:
         return None if self.interface is None else attribute(self.interface, "target", "dev")
+
+    @property
+    def has_link(self) -> bool:
+        return self.interface is not None and attribute(self.interface, "link", "state") != "down"
+
+    def can_move(self, link: Link) -> bool:
+        return self.interface is None or can_move(self.interface, link)
 
 
 def nics_on(hypervisor: Hypervisor, name: str, own_bridge: str | None) -> Iterator[MachineNic]:
@@ -47,32 +58,53 @@ def nics_on(hypervisor: Hypervisor, name: str, own_bridge: str | None) -> Iterat
         running = {mac: interface for mac, interface in running.items() if is_on_it(nic_of(interface))}
         nics = {mac: nic_of(interface) for mac, interface in running.items()}
         nics |= {nic["mac"]: nic for nic in config.nics if is_on_it(nic)}
-        yield from (MachineNic(domain, config.name, nic, running.get(mac)) for mac, nic in nics.items())
+        for mac, nic in nics.items():
+            yield MachineNic(domain, config.name, nic, config.interfaces.get(mac), running.get(mac))
 
 
-def immovable(nics: list[MachineNic], link: Link) -> list[str]:
-    """The names of those that run, and that libvirt cannot give that link."""
-    return sorted({each.guest for each in nics if each.interface is not None and not can_move(each.interface, link)})
+def _has_own_tags(each: MachineNic, interface: Element, network: Element) -> bool:
+    """Or its port group has, which libvirt would drop."""
+    name = attribute(interface, "source", "portgroup")
+    groups = [g for g in network.findall("portgroup") if (g.get("name") == name if name else g.get("default") == "yes")]
+    return any(holder.find("vlan") is not None for holder in (interface if each.saved is None else each.saved, *groups))
 
 
-def reconnect(nics: list[MachineNic], link: Link, is_another: bool) -> None:
-    """On what `is_another` network to them, guests see their cables moved, so that they ask for addresses again."""
-    running = [(each, each.interface) for each in nics if each.interface is not None and can_move(each.interface, link)]
-    cabled = [(each, it) for each, it in running if is_another and attribute(it, "link", "state") != "down"]
-    try:
-        for each, interface in running:
-            own = link._replace(vlan=each.nic.get("vlan") or link.vlan)
-            before = attribute(interface, "source", "bridge"), nic_of(interface).get("vlan", 0)
-            if "network" in each.nic:
-                set_running_link(interface, each.nic, own, portgroup=attribute(interface, "source", "portgroup"))
-            if (each, interface) in cabled:
-                each.domain.handle.updateDeviceFlags(with_cable(interface, "down"), LIVE)
-            elif before != (own.bridge, own.vlan):
-                each.domain.handle.updateDeviceFlags(render(interface), LIVE)
-            # libvirt takes a bridge of the same name for the one that the tap was on.
-            if not link.is_open_vswitch and each.tap:
-                bridges.plug(each.tap, own, attribute(interface, "port", "isolated") == "yes")
-        time.sleep(UNPLUGGED_SECONDS if cabled else 0)
-    finally:
-        for each, interface in cabled:
+def _plug(each: MachineNic, interface: Element, network: Element, is_pulled: bool) -> None:
+    link, before = link_of(network), (attribute(interface, "source", "bridge"), nic_of(interface).get("vlan", 0))
+    tags = interface.findall("vlan") if _has_own_tags(each, interface, network) else []
+    if "network" in each.nic:
+        set_running_link(
+            interface, each.nic, link._replace(vlan=0) if tags else link, attribute(interface, "source", "portgroup")
+        )
+        interface.extend(tags)
+    if is_pulled:
+        each.domain.handle.updateDeviceFlags(with_cable(interface, "down"), LIVE)
+    elif before != (link.bridge, nic_of(interface).get("vlan", 0)):
+        each.domain.handle.updateDeviceFlags(render(interface), LIVE)
+    # libvirt takes a bridge of the same name for the one that the tap was on.
+    if not link.is_open_vswitch and each.tap:
+        bridges.plug(each.tap, link, attribute(interface, "port", "isolated") == "yes")
+
+
+def reconnect(nics: list[MachineNic], network: Element, pulled: Collection[str]) -> list[str]:
+    """Returns what failed. The NICs whose MACs are `pulled` see their cables moved, and ask for addresses again."""
+    running, failures = [(each, each.interface) for each in nics if each.interface is not None], []
+
+    @contextmanager
+    def attempt(each: MachineNic) -> Iterator[None]:
+        try:
+            yield
+        except (libvirt.libvirtError, HostError) as error:
+            # It may have stopped or gone meanwhile.
+            with suppress(libvirt.libvirtError):
+                if each.domain.is_active():
+                    failures.append(f"The NIC {each.nic['mac']}: {error}")
+
+    for each, interface in running:
+        with attempt(each):
+            _plug(each, interface, network, each.nic["mac"] in pulled)
+    time.sleep(UNPLUGGED_SECONDS if pulled else 0)
+    for each, interface in ((each, interface) for each, interface in running if each.nic["mac"] in pulled):
+        with attempt(each):
             each.domain.handle.updateDeviceFlags(with_cable(interface, "up"), LIVE)
+    return failures

@@ -101,7 +101,13 @@ class Nics:
 
     def _plug_anew(self, domain: Domain, nic: GuestNic) -> None:
         """With its MAC, and in its slot."""
-        interface = domain.config().interfaces[nic["mac"]]
+        mac = nic["mac"]
+        before = render(interface := domain.config().interfaces[mac])
         template.set_link(interface, nic, self._hypervisor.is_open_vswitch(nic))
-        domain.detach(f"the NIC {nic['mac']}", lambda definition: definition.interfaces.get(nic["mac"]), self._task)
-        domain.attach(interface)
+        # Only the running definition has an id. The saved one keeps the NIC throughout.
+        domain.detach(f"the NIC {mac}", lambda d: d.interfaces.get(mac) if d.root.get("id") else None, self._task)
+        try:
+            domain.handle.attachDeviceFlags(render(interface), LIVE)
+        except BaseException:
+            domain.handle.attachDeviceFlags(before, LIVE)
+            raise

@@ -21,6 +21,7 @@ def _for_networkd(name: str, nic: GuestNic, dns: GuestDns) -> Iterator[str]:
     leased = [family for family in ("ipv4", "ipv6") if settings.get(family) == "dhcp"]
     yield from ("[Match]", f"Name={name}", "[Network]", f"DHCP={leased[0] if leased else 'no'}")
     yield from (f"Address={address}" for address in static_addresses(nic))
+    yield from ["IPv6AcceptRA=no"] if "ipv6" in nic.get("assigned", {}) else []
     yield from (f"DNS={server}" for server in dns.get("servers", []))
     yield from (f"Domains={domain}" for domain in dns.get("searchDomains", []))
     for family in ("ipv4", "ipv6"):

@@ -16,7 +16,7 @@ from pulumi_salt_host.drivers.lxc.container import Container
 from pulumi_salt_host.guests.driver import Driver
 from pulumi_salt_host.guests.locking import guest_lock
 from pulumi_salt_host.guests.networks import networks_of
-from pulumi_salt_host.guests.records import Records, new_record
+from pulumi_salt_host.guests.records import Record, Records, new_record
 from pulumi_salt_host.plan.changes import Kind
 from pulumi_salt_host.plan.planner import Plan
 from pulumi_salt_host.protocol.errors import Code, HostError
@@ -71,23 +71,59 @@ def _ports(pid: int) -> dict[str, str]:
     return {}
 
 
-def _follow(
-    guest_id: str, container: Container, records: Records, name: str, own_bridge: str | None, link: Link
-) -> dict[str, Link]:
-    """Writes the link into its config, and returns the ports that it runs with."""
-    record, config = records.load(guest_id) or new_record(guest_id, ""), container.config()
-    found = nics.nics_of(config, record)
-    found = {n: nic for n, nic in found.items() if nic.get("network") == name or nic.get("bridge", "") == own_bridge}
-    if moved := [n for n, nic in found.items() if "network" in nic and not nics.is_on(config, n, _on_link(nic, link))]:
-        with container.editing() as edited:
-            for number in moved:
-                nics.put(edited, record, number, _on_link(found[number], link))
-        records.save(record)
-    ports = _ports(pid) if found and (pid := container.status()[1]) else {}
-    inside = {n: nic.get("mac") or config.get(f"lxc.net.{n}.name") or f"eth{n}" for n, nic in found.items()}
-    return {
-        ports[key]: link._replace(vlan=found[n].get("vlan") or link.vlan) for n, key in inside.items() if key in ports
+def _running_ports(container: Container, record: Record, name: str, own_bridge: str | None) -> dict[str, GuestNic]:
+    config = container.config()
+    inside = {
+        nic.get("mac") or config.get(f"lxc.net.{number}.name") or f"eth{number}": nic
+        for number, nic in nics.nics_of(config, record).items()
+        if nic.get("network") == name or nic.get("bridge", "") == own_bridge
     }
+    ports = _ports(pid) if inside and (pid := container.status()[1]) else {}
+    return {ports[key]: nic for key, nic in inside.items() if key in ports}
+
+
+def _plug(
+    containers: dict[str, Container], records: Records, name: str, own_bridge: str | None, link: Link, is_another: bool
+) -> list[str]:
+    """Returns what failed. On what `is_another` network to them, they see their cables moved."""
+    ports: list[str] = []
+    failures = []
+    for guest_id, container in containers.items():
+        try:
+            record = records.load(guest_id) or new_record(guest_id, "")
+            for port, nic in _running_ports(container, record, name, own_bridge).items():
+                if is_another:
+                    ports.append(port)
+                    bridges.set_state(port, "down")
+                bridges.plug(port, link._replace(vlan=nic.get("vlan") or link.vlan))
+        except (HostError, OSError) as error:
+            failures.append(f"The container {guest_id}: {error}")
+    time.sleep(_UNPLUGGED_SECONDS if ports else 0)
+    for port in ports:
+        # It may have stopped meanwhile.
+        with suppress(HostError):
+            bridges.set_state(port, "up")
+    return failures
+
+
+def _follow(containers: dict[str, Container], records: Records, name: str, link: Link, task: Task) -> None:
+    """Writes that network's link into their configs."""
+
+    def outdated(guest_id: str) -> dict[int, GuestNic]:
+        record = records.load(guest_id)
+        if not (record and any(nic.get("network") == name for nic in record["nics"].values())):
+            return {}
+        config = containers[guest_id].config()
+        own = {n: _on_link(nic, link) for n, nic in nics.nics_of(config, record).items() if nic.get("network") == name}
+        return {number: nic for number, nic in own.items() if not nics.is_on(config, number, nic)}
+
+    for guest_id in filter(outdated, containers):
+        with guest_lock(task, guest_id):
+            if (record := records.load(guest_id)) and (moved := outdated(guest_id)):
+                with containers[guest_id].editing() as config:
+                    for number, nic in moved.items():
+                        nics.put(config, record, number, nic)
+                records.save(record)
 
 
 def reconnect(
@@ -99,22 +135,8 @@ def reconnect(
     is_another: bool,
     task: Task,
 ) -> None:
-    """On what `is_another` network to them, they see their cables moved, so that they ask for addresses again."""
-    ports: dict[str, Link] = {}
-    for guest_id, container in containers.items():
-        known = (records.load(guest_id) or {}).get("nics", {}).values()
-        # Only those on it are locked, so that no other's long operation holds this up.
-        if any(nic.get("network") == name for nic in known):
-            with guest_lock(task, guest_id):
-                ports |= _follow(guest_id, container, records, name, own_bridge, link)
-        elif own_bridge:
-            ports |= _follow(guest_id, container, records, name, own_bridge, link)
-    try:
-        for port, own in ports.items():
-            if is_another:
-                bridges.set_state(port, "down")
-            bridges.plug(port, own)
-        time.sleep(_UNPLUGGED_SECONDS if ports and is_another else 0)
-    finally:
-        for port in ports if is_another else ():
-            bridges.set_state(port, "up")
+    """First those that run, since a config has to wait for its container's lock."""
+    failures = _plug(containers, records, name, own_bridge, link, is_another)
+    _follow(containers, records, name, link, task)
+    if failures:
+        raise HostError(Code.FAILED, ". ".join(failures))

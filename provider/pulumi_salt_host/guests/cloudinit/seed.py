@@ -39,6 +39,9 @@ def _interface(nic: GuestNic, dns: GuestDns) -> dict[str, Any]:
             if is_off_link(gateway, settings[f"ipv{version}"]):
                 route = {"to": str(ipaddress.ip_network(gateway)), "scope": "link"}
                 interface.setdefault("routes", []).append(route | {"via": "0.0.0.0" if version == 4 else "::"})
+    if "ipv6" in nic.get("assigned", {}):
+        # Or the network's advertisements would have it lease a second address.
+        interface["accept-ra"] = False
     if any(dns.values()):
         interface["nameservers"] = {"addresses": dns.get("servers", []), "search": dns.get("searchDomains", [])}
     return interface

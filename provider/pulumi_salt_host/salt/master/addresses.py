@@ -48,7 +48,7 @@ def take_addresses(
     A new address is none of the `avoided` either.
     """
     with _editing(master, task) as ledger:
-        own = set(own_entries(ledger, holder["resource"], [holder["guest"], *forerunners])) - set(held)
+        own = set(own_entries(ledger, holder, forerunners)) - set(held)
         addresses = choose(requests, own, [*ledger, *held, *avoided])
         entries = {address: _holding(holder) for address in addresses if address} if all(addresses) else {}
         new = {address: entry for address, entry in entries.items() if address not in ledger}
@@ -60,9 +60,11 @@ def take_addresses(
 def settle_addresses(master: Master, task: Task, holder: AddressHolder, addresses: list[str], is_new: bool) -> None:
     """The guest has these and no others. A new one ends its resource's create, and frees what that left over."""
     with _editing(master, task) as ledger:
-        unfinished = own_entries(ledger, holder["resource"], [])
-        own = [address for address, entry in ledger.items() if entry["guest"] == holder["guest"]]
-        for address in (*own, *(address for address in unfinished if is_new or address in addresses)):
+        unfinished = own_entries(ledger, {**holder, "guest": ""})
+        for address in (
+            *own_entries(ledger, holder),
+            *(address for address in unfinished if is_new or address in addresses),
+        ):
             del ledger[address]
         ledger.update({address: _holding(holder) for address in addresses if address not in ledger})
 

@@ -80,11 +80,11 @@ class AutoAddresses:
         wanted = intent["wanted"].get("nics")
         # A static address that becomes `auto` stays, if it is in the range.
         matched = filter(None, match_nics(self._live, wanted or []))
-        forerunners = [replaced.id if replaced else None, None if self._old else undelivered.noted(self._request.urn)]
         return Applicant(
             self._holder(host, self._old.id if self._old else ""),
             self._live if wanted is None else nics_after(self._live, wanted),
             lambda text: self._request.tell("warning", text),
-            list(filter(None, forerunners)),
+            list(filter(None, [undelivered.noted(self._request.urn)])),
+            replaced.id if replaced else None,
             [str(address.ip) for nic in matched for address in static_addresses(nic)],
         )
