@@ -88,7 +88,7 @@ POINTS = {
     "before the deletion": ("STOPPED", Storage, "delete", False),
 }
 at_each_point = pytest.mark.parametrize(
-    "point", [pytest.param(name, marks=[full] * ("pivot" not in name)) for name in POINTS]
+    "point", [pytest.param(name, marks=[full] * (name != "after the pivot")) for name in POINTS]
 )
 
 
