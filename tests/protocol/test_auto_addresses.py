@@ -13,6 +13,7 @@ import yaml
 
 from lab import checkout
 from pulumi_salt_host.core.context import fingerprint
+from pulumi_salt_host.drivers.libvirt.guest import LibvirtGuest
 from pulumi_salt_provider.framework import undelivered
 from pulumi_salt_provider.transport.caller import Caller
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
@@ -288,6 +289,20 @@ def test_a_nic_that_has_a_reservation_of_somebody_elses_is_refused(lan, real, bl
     real.handle.update(3, 4, 0, f"<host mac='{vm.outputs['macAddresses'][0]}' ip='10.8.0.9'/>", 3)
     with pytest.raises(Failed, match=r'nics: the network "lan" reserves 10\.8\.0\.9 for this NIC'):
         vm.preview(nics=AUTO)
+
+
+def test_it_is_reserved_before_the_image_is_fetched(lan, real, blank, ledger, monkeypatch):
+    lan()
+    seen = []
+
+    def fail(self, intent):
+        seen.append(list(real.reservations()))
+        raise OSError("no room")
+
+    monkeypatch.setattr(LibvirtGuest, "define", fail)
+    with pytest.raises(Failed, match="no room"):
+        blank().up()
+    assert (seen, real.reservations(), ledger()) == ([["10.8.0.50"]], {}, {})
 
 
 def test_on_a_bridge_it_avoids_the_hosts_own(lan, blank, local):

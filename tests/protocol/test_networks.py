@@ -270,6 +270,8 @@ def test_a_guest_can_name_one_that_is_still_to_be_made(network, declare, setting
         web.step(run, web.program, preview=True)
         web.step(run, web.program | {"nics": [{"network": UNKNOWN}]}, preview=True)
         assert run.lines == []
+        with pytest.raises(Failed, match='nics: the network "lan" cannot tag VLANs'):
+            web.step(run, web.program | {"nics": [{"network": "lan", "vlan": 5}]}, preview=True)
 
 
 def test_a_guest_can_start_on_one_that_the_same_run_starts(network, real, made, blank_image, settings):

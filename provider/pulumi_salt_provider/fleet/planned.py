@@ -18,6 +18,8 @@ class Planned:
         """The names and disk paths that a preview has taken from guests, each with its host."""
         self.started: set[tuple[str, str]] = set()
         """The networks that this run makes or starts, each after its host."""
+        self.untagged: set[tuple[str, str]] = set()
+        """Those of them that are known to have no VLANs."""
         self.replacements: dict[str, Callable[[], Awaitable[None]]] = {}
         """By URN: the whole validation of each that is made only after a deletion."""
         self.diffed: dict[str, str] = {}
@@ -35,7 +37,7 @@ class Planned:
     def over(self, description: HostDescription, host: str = "") -> HostDescription:
         whole: dict[str, Any] = dict(description)
         for offer, names in (item for key in (host, whole["machine"]) for item in self._offers.get(key, {}).items()):
-            # Whether a network that is to come can tag VLANs, only its host can tell.
-            known = whole[offer]
-            whole[offer] = sorted({*known, *names}) if isinstance(known, list) else dict.fromkeys(names, True) | known
+            # Whether any other network that is to come can tag VLANs, only its host can tell.
+            known, can_tag = whole[offer], {name: (host, name) not in self.untagged for name in names}
+            whole[offer] = sorted({*known, *names}) if isinstance(known, list) else can_tag | known
         return cast(HostDescription, whole)

@@ -96,6 +96,8 @@ class NetworkHandler(TargetedHandler):
             for host in self.hosts.get(request.urn, []):
                 if host not in self._running.get(request.urn, ()):
                     self.services.planned.started.add((host, name))
+                    if network and not networks.is_bridged(network):
+                        self.services.planned.untagged.add((host, name))
                 self.services.addresses.foresee(host, name, network)
 
     def after_update(self, old: Stored, wanted: dict[str, Any]) -> dict[str, Any]:
