@@ -26,11 +26,15 @@ CLOUD = "cloud1@kvm1"
 WITHOUT_MARKER = {
     "Salt or Pulumi show it": {"host", "minion.id", "placement.target", "Snapshot.name", "target"},
     "it is an id, which Pulumi keeps in clear": {"disks.volume", "mounts.volume", "Image.fromGuest", "Image.checksum"},
-    "tests/protocol/test_ceph_pools.py searches for its key": {"ceph.monitors", "ceph.username", "ceph.key"},
+    "tests/protocol/test_storage_pools.py searches for its key": {"ceph.monitors", "ceph.username", "ceph.key"},
     "it names what the host has": {
         *("storagePool", "disks.storagePool", "nics.network", "nics.bridge", "cpuModel", "cpuset"),
         *("template", "profile", "networkProfile", "virtualSwitches.uplinks", "coreDump.hostVnic", "vmotion.device"),
         *("securityGroups", "availabilityZone", "StoragePool.source", "Network.bridge"),
+    },
+    "it is only an output": {
+        f"nics.assigned.{name}"
+        for name in ("ipv4", "ipv6", "ipv4Gateway", "ipv6Gateway", "dns.servers", "dns.searchDomains")
     },
     "it has a fixed form": {"imageChecksum", "minion.install.version", "minion.install.scriptChecksum"},
     "its twin has one": {"Container.image", "Container.flavor"},
