@@ -186,7 +186,7 @@ def test_a_clone_of_debian_is_another_machine(managed, kept, kvm1, tmp_path):
     def inside(vm, script):
         options = ["-oBatchMode=yes", "-oStrictHostKeyChecking=no", "-oUserKnownHostsFile=/dev/null", "-F/dev/null"]
         address = wait_until(lambda: lease_of(vm), 900)
-        ssh = ["ssh", *options, "-oConnectTimeout=60", "-i", tmp_path / "key", f"debian@{address}", script]
+        ssh = ["ssh", *options, "-oConnectTimeout=60", "-i", tmp_path / "key", f"root@{address}", script]
         return subprocess.run(ssh, capture_output=True, text=True).stdout.strip()
 
     def identity(vm):
@@ -195,12 +195,13 @@ def test_a_clone_of_debian_is_another_machine(managed, kept, kvm1, tmp_path):
         return wait_until(lambda: inside(vm, script) or time.sleep(5), 900).splitlines()
 
     system = {"memory": "768MiB", "cpuModel": "qemu64", "sshKeys": [ssh_key(tmp_path / "key")]}
+    system["userData"] = "#cloud-config\ndisable_root: false\n"
     # Its system has no Salt, so it gets its key and never joins.
     first = managed(name="first", image=str(checkout.DEBIAN_CLOUD_IMAGE), minion={}, shutdownTimeout="5m", **system)
     first.up()
     kvm1.machine(first.id).domain.create()
     its_own, address = identity(first), lease_of(first)
-    key = inside(first, "echo made here | sudo tee /marker >/dev/null; sudo cat /etc/salt/pki/minion/minion.pem")
+    key = inside(first, "echo made here >/marker; cat /etc/salt/pki/minion/minion.pem")
     first.refresh()
     first.up()
     image = kept(fromGuest=first.id)
@@ -212,7 +213,7 @@ def test_a_clone_of_debian_is_another_machine(managed, kept, kvm1, tmp_path):
     clone.up()
     other = identity(clone)
     assert (other[0], len(other), set(other) & set(its_own), lease_of(first)) == ("clone", 4, set(), address)
-    left = "sudo find /etc/salt -type f; sudo grep -rl 'hostname: first' /var/lib/cloud"
+    left = "find /etc/salt -type f; grep -rl 'hostname: first' /var/lib/cloud"
     assert inside(clone, f"{left}; cat /marker") == "made here"
     for vm in (clone, first):
         vm.destroy()
