@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import tarfile
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -57,7 +58,8 @@ def test_a_stopped_machine_is_copied_and_its_image_outlives_it(made, image_of, l
 
 
 def test_the_only_copy_is_not_lost(made, image_of, local, blank_image, tmp_path):
-    (vm, _), (other, _) = made(image=blank_image()), made(image=blank_image("other", "16M"))
+    (vm, machine), (other, _) = made(image=blank_image()), made(image=blank_image("other", "16M"))
+    write_marker(machine.disks()["root"], 7)
     before, image = local.files(), image_of(vm, name="golden")
     image.up()
     first, (copy,) = image.id, local.files() - before
@@ -68,8 +70,9 @@ def test_the_only_copy_is_not_lost(made, image_of, local, blank_image, tmp_path)
     # As when its pool is not mounted.
     os.rename(copy, away := Path(copy).with_name("away"))
     assert (image.refresh(), image.id, image.outputs["hosts"]) == (True, first, [])
-    with pytest.raises(Failed, match="No other host has a whole copy"):
-        image.up()
+    for step in (image.up, partial(vm.preview, image=first, imageUpdatePolicy="REBUILD")):
+        with pytest.raises(Failed, match="No other host has a whole copy"):
+            step()
     os.rename(away, copy)
     image.up()
     assert (image.id, local.files() - before, image.settled()) == (first, {copy}, True)
@@ -77,6 +80,28 @@ def test_the_only_copy_is_not_lost(made, image_of, local, blank_image, tmp_path)
     told = image.up(fromGuest=other.id, maxImpact="REPLACE")
     assert (told.replaces, told.delete_first, image.outputs["size"]) == (True, False, "16MiB")
     assert (len(local.files() - before), copy in local.files()) == (1, False)
+
+
+def test_another_name_for_its_host_does_not_take_its_copy(made, image_of, settings, local, blank_image):
+    settings["hostSettings"]["endpoints"] = {"again": {"driver": "libvirt", "uri": local.uri}}
+    (image := image_of(made(image=blank_image())[0], host="again@local")).up()
+    files = local.files()
+    image.up(host="local")
+    assert (local.files(), image.outputs["hosts"], image.settled()) == (files, ["local"], True)
+
+
+def test_a_pool_without_room_for_it_is_refused(made, image_of, local, blank_image, tmp_path):
+    vm, _ = made(image=blank_image())
+    (folder := tmp_path / "small").mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=256k", "small", folder], check=True)
+    xml = f'<pool type="dir"><name>small</name><target><path>{folder}</path></target></pool>'
+    pool = local.connection.storagePoolCreateXML(xml)
+    try:
+        with pytest.raises(Failed, match=r'storagePool: the pool "small" has .* free, and a copy of the image takes'):
+            image_of(vm, storagePool="small").preview()
+    finally:
+        pool.destroy()
+        subprocess.run(["umount", folder], check=True)
 
 
 def test_a_machine_that_cannot_be_frozen_is_refused(made, image_of, local, blank_image, monkeypatch):
@@ -98,6 +123,10 @@ def test_a_running_machine_is_frozen_for_the_copy(booted, image_of, local, tmp_p
     before, boot_id, disks = local.files(), machine.boot_id(), machine.disks()
     machine.run("echo only in its cache >/data/note")
     (image := image_of(vm)).preview()
+    machine.domain.fsFreeze()
+    with pytest.raises(Failed, match="its agent did not freeze it"):
+        image.up()
+    assert machine.domain.fsThaw() == 1
     image.up()
     assert (machine.run("echo later >/data/note; cat /data/note"), machine.boot_id()) == ("later", boot_id)
     assert (machine.disks(), vm.settled(), image.settled()) == (disks, True, True)

@@ -69,6 +69,7 @@ def test_it_is_kept_while_it_exists_and_while_a_disk_depends_on_it(image_of, mad
 
     gone = image.id
     image.destroy()
+    made(image=gone, storagePool="other")[0].destroy()
     before = machine.disks()["root"]
     assert vm.preview(userData="#cloud-config\n{}\n").impact == "WIPE"
     vm.up(userData="#cloud-config\n{}\n")

@@ -5,9 +5,11 @@ Here they lie on the minion, as they are published. A driver with pools of its o
 
 import errno
 import os
+import shutil
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import BinaryIO, cast
 
 from pulumi_salt_host.core.task import Task
@@ -16,10 +18,11 @@ from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.image_ids import ARCHIVE, GOLDEN, ImageId
 from pulumi_salt_host.protocol.images import Loan
 from pulumi_salt_host.protocol.properties import GuestProperties
+from pulumi_salt_host.protocol.words import format_size
 from pulumi_salt_host.storage import archives
 from pulumi_salt_host.storage.carried_files import CarriedFile
 from pulumi_salt_host.storage.checksums import expected_checksum
-from pulumi_salt_host.storage.formats import HEAD_BYTES, MIB, DiskImage
+from pulumi_salt_host.storage.formats import HEAD_BYTES, MIB, DiskImage, in_mib
 from pulumi_salt_host.storage.image_cache import CachedImage, ImageCache, Storage, reservation
 from pulumi_salt_host.storage.image_probing import Probed, probe
 from pulumi_salt_host.storage.image_reading import ImageKind, Reading
@@ -35,6 +38,11 @@ def _as_image(source: str, checksum: str | None) -> GuestProperties:
     return (
         {"image": source, "imageSums": checksum} if "://" in checksum else {"image": source, "imageChecksum": checksum}
     )
+
+
+def free_at(folder: Path) -> int:
+    """In MiB. The folder may be made only with its first file."""
+    return shutil.disk_usage(next(filter(Path.exists, (folder, *folder.parents)))).free // MIB
 
 
 @contextmanager
@@ -64,12 +72,21 @@ class ImageStore:
         """The first that can hold a copy, or else the host's usual place."""
         return archives.POOL
 
-    def own_pool(self, image_format: str, given: str | None, *usual: str | None, least: int = 0) -> str:
-        """Where an Image keeps its copy. It refuses a pool that the host lacks, or one with less room than `least`."""
+    def own_pool(self, image_format: str, given: str | None, *usual: str | None) -> str:
+        """Where an Image keeps its copy. It refuses a pool that the host lacks."""
         if given:
             title = self.driver.declaration.title
             raise HostError(Code.INVALID, f"storagePool: for {title} an image is kept on the minion; remove it")
         return archives.POOL
+
+    def free_in(self, pool: str) -> int:
+        return free_at(self.driver.context.state_folder)
+
+    def require_room(self, pool: str, least: int) -> None:
+        """Thin disks that share the room would stop their guests."""
+        if least and (free := self.free_in(pool)) < least:
+            sizes = f"{format_size(free)} free, and a copy of the image takes {format_size(least)}"
+            raise HostError(Code.REFUSED, f"{self._place(pool)} has {sizes}; make room")
 
     def uri(self, path: str) -> str | None:
         """Where other hosts can read that copy."""
@@ -94,6 +111,10 @@ class ImageStore:
 
     def pool_of_guest(self, guest: Guest) -> str | None:
         return None
+
+    def room_for_guest(self, guest: Guest) -> int:
+        """The most that its copy takes, or 0 if only the copy can tell."""
+        return 0
 
     def copy_root(self, guest: Guest, path: str) -> DiskImage:
         """To a new file, as of one moment, and without what proves to be that guest."""
@@ -130,6 +151,7 @@ class ImageStore:
                 os.fsync(file.fileno())
             return _described(sums.checksums, sums.checksums[0], found)
 
+        self.require_room(pool, self.room_for_guest(guest))
         return self._add(pool, token, fill)
 
     def provide(self, image: ImageId, source: str | None, loan: Loan | None, pool: str, token: str) -> CachedImage:
@@ -160,6 +182,7 @@ class ImageStore:
                 "path": entry["path"],
                 "digest": entry["storedDigest"],
                 "length": os.path.getsize(entry["path"]),
+                "stored": in_mib(os.stat(entry["path"]).st_blocks * 512),
                 "sums": entry["sums"],
                 "size": entry["size"],
                 "uri": self.uri(entry["path"]),
@@ -182,6 +205,7 @@ class ImageStore:
                 found = self._stored.inspect(file.read(HEAD_BYTES), loan["length"], loan["path"])
             return _described(loan["sums"], expected, replace(found, size=loan["size"]))
 
+        self.require_room(pool, loan["stored"])
         return self._add(pool, token, fill)
 
     def _add(self, pool: str, token: str, fill: Callable[[str], CachedImage]) -> CachedImage:
@@ -190,9 +214,13 @@ class ImageStore:
         except Exception as error:
             self.cache.release(reservation(token), self.is_used)
             if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-                place = self.driver.context.state_folder if pool == archives.POOL else f'the pool "{pool}"'
-                raise HostError(Code.REFUSED, f"{place} has no room for a copy of the image; make room") from None
+                raise HostError(
+                    Code.REFUSED, f"{self._place(pool)} has no room for a copy of the image; make room"
+                ) from None
             raise
+
+    def _place(self, pool: str) -> str:
+        return str(self.driver.context.state_folder) if pool == archives.POOL else f'storagePool: the pool "{pool}"'
 
     def _reporting(self, chunks: Iterator[bytes], length: int) -> Iterator[bytes]:
         received = 0

@@ -63,17 +63,25 @@ def validate_image(driver: Driver, task: Task, image_format: str, declared: Decl
         least = store.probe(declared["source"], checksum).stored if "source" in declared else 0
     if has_pool:
         is_there = checksum and any(store.cache.verified(checksum))
-        store.own_pool(image_format, declared.get("storagePool"), least=0 if is_there else least)
+        store.require_room(store.own_pool(image_format, declared.get("storagePool")), 0 if is_there else least)
 
 
 @reads
 def validate_golden_image(
-    driver: Driver, task: Task, image_format: str, guest_id: str, is_as_it_will_be: bool, names_pool: bool
+    driver: Driver,
+    task: Task,
+    image_format: str,
+    guest_id: str,
+    is_as_it_will_be: bool,
+    pool: str | None,
+    has_pool: bool,
 ) -> None:
+    """`validate_image` judges a pool that the program names."""
     store, guest = _images(driver, task).store, found_guest(driver, task, guest_id)
     store.check_guest(guest, is_as_it_will_be)
-    if not names_pool:
-        _pool_of_golden_image(store, guest, image_format, None, is_kept=True)
+    if has_pool:
+        place = _pool_of_golden_image(store, guest, image_format, pool, is_kept=False)
+        store.require_room(place, store.room_for_guest(guest))
 
 
 @writes
@@ -124,10 +132,10 @@ def keep_image(driver: Driver, task: Task, image: KeptImage, keeper: Keeper, loa
 @writes
 def reserve_image(
     driver: Driver, task: Task, image: str, source: str | None, disk_pool: str | None, token: str, loan: Loan | None
-) -> None:
-    """A copy for a disk that is about to be made."""
+) -> int:
+    """A copy for a disk that is about to be made. Returns the image's size."""
     store = _images(driver, task).store
-    store.provide(required_id(image), source, loan, store.pool_for(disk_pool), token)
+    return store.provide(required_id(image), source, loan, store.pool_for(disk_pool), token)["size"]
 
 
 @writes

@@ -10,7 +10,7 @@ from pulumi_salt_host.protocol.concealing import conceal
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.image_ids import ImageId, image_id
 from pulumi_salt_host.protocol.images import DeclaredImage, Keeper, KeptImage, Loan
-from pulumi_salt_host.storage.image_cache import CachedImage, reservation
+from pulumi_salt_host.storage.image_cache import KEPT_BY, CachedImage, reservation
 
 KIND = "Image"
 _NAMESPACE = uuid.UUID("6f0d1c0e-3b0c-4a55-8d0a-2f6f3f7f9b21")
@@ -77,7 +77,7 @@ class KeptImages(NotedObjects[Any]):
         note.update({"owner": keeper["owner"], "unconfirmed": not keeper["isConfirmed"]})
         note["secretPaths"] = declared.get("secretPaths", [])
         note["properties"] = {name: value for name, value in declared.items() if name != "secretPaths"}
-        note["details"] |= {"endpoint": keeper["endpoint"] if self._scope else None, **details}
+        note["details"] |= {"host": keeper["host"], **details}
         self.notes.save(note)
 
     def keep(self, object_id: str, image: KeptImage, loan: Loan | None) -> None:
@@ -93,4 +93,4 @@ class KeptImages(NotedObjects[Any]):
 
 
 def _user(object_id: str) -> str:
-    return f"{KIND} {object_id}"
+    return f"{KEPT_BY}{object_id}"

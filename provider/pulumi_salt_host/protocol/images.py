@@ -30,15 +30,15 @@ class Keeper(TypedDict):
 
     owner: str
     isConfirmed: bool
-    # The host's own, if it is one that a minion reaches.
-    endpoint: str | None
+    # As the provider names it, since its minion may have endpoints.
+    host: str
 
 
 class FoundImage(TypedDict):
     """With a secret source as a digest."""
 
     image: KeptImage
-    endpoint: str | None
+    host: str
 
 
 class Loan(TypedDict):
@@ -49,6 +49,8 @@ class Loan(TypedDict):
     # Of the file as it is stored, which may have been unpacked; and its length in bytes.
     digest: str
     length: int
+    # The room that it takes.
+    stored: int
     # Of the file as it is published.
     sums: list[str]
     size: int

@@ -15,7 +15,7 @@ def find_images(context: MinionContext, task: Task) -> list[FoundImage]:
     """Also those that it keeps for its endpoints, which are not asked."""
     folders = sorted(context.state_folder.glob(f"objects/*/{KIND}"))
     notes = (note for folder in folders for note in FileNotes(folder).all().values())
-    return [{"image": image, "endpoint": note["details"]["endpoint"]} for note in notes if (image := image_in(note))]
+    return [{"image": image, "host": note["details"]["host"]} for note in notes if (image := image_in(note))]
 
 
 @reads

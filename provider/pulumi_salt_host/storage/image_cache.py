@@ -23,6 +23,8 @@ from pulumi_salt_host.storage.image_sources import Source, source_of
 
 FORMAT = 1
 FILE_STEM = "pulumi-salt-image"
+# How a user begins that is an Image.
+KEPT_BY = "Image "
 _RESERVED = "reserved"
 _RESERVED_SECONDS = 24 * 3600
 
@@ -85,7 +87,11 @@ def _entries(context: MinionContext) -> Iterator[CachedImage]:
 
 def size_of_copy(context: MinionContext, image: ImageId) -> int | None:
     """None if this machine has none."""
-    return next((entry["size"] for entry in _entries(context) if _is_copy_of(entry, str(image))), None)
+    for entry in (entry for entry in _entries(context) if _is_copy_of(entry, str(image))):
+        with suppress(FileNotFoundError):
+            if entry.get("stamp") == _stamp(entry["path"]):
+                return entry["size"]
+    return None
 
 
 def _stamp(path: str) -> str:
@@ -210,6 +216,10 @@ class ImageCache:
         for entry in self._entries():
             if "digest" in entry and "stamp" not in entry:
                 _make_read_only(entry["path"])
+
+    def kept_by_images(self) -> list[str]:
+        """The paths of the copies that no disk may depend on, and that must stay all the same."""
+        return [entry["path"] for entry in self._entries() if any(user.startswith(KEPT_BY) for user in entry["users"])]
 
     def kept_only_for(self, user: str) -> list[str]:
         """The paths of the whole copies that would go with it."""

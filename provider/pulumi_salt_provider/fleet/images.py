@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar, cast
 
 from pulumi_salt_host.guests import images
@@ -14,7 +15,7 @@ from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.images import ImageRequest, KeptImage, Loan
 from pulumi_salt_host.protocol.messages import HostDescription, Item
 from pulumi_salt_host.protocol.operations import APPLY
-from pulumi_salt_host.protocol.words import format_size, quoted
+from pulumi_salt_host.protocol.words import quoted
 from pulumi_salt_host.salt.image_finding import find_images
 from pulumi_salt_provider.transport.caller import Caller
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
@@ -24,6 +25,8 @@ T = TypeVar("T")
 Progress = Callable[[str], None]
 # Salt's job cache keeps all of it, sealed.
 _MOST_CARRIED = 256 * 1024**2
+_TOO_LARGE = "no more than 256MiB is sent through Salt; publish the file, and give its URL as source"
+_NO_LENDER = "No other host has a whole copy that it can use."
 _ATTEMPTS = 3
 
 
@@ -76,7 +79,9 @@ class Images:
         minions = await self._dispatcher.likely_hosts()
         async for minion, kept in _as_they_come(minions, lambda m: self._dispatcher.at(m).call(find_images), silent):
             for found in (found for found in kept if matches(found["image"])):
-                yield Keeping(f"{found['endpoint']}@{minion}" if found["endpoint"] else minion, found["image"])
+                # The minion may have had another name.
+                endpoint = "" if found["host"] == minion else found["host"].rpartition("@")[0]
+                yield Keeping(f"{endpoint}@{minion}" if endpoint else minion, found["image"])
 
     async def find(self, image_id: str) -> Keeping:
         async def ask() -> Keeping:
@@ -113,22 +118,31 @@ class Images:
                     raise
                 hidden = f'host "{host}" cannot fetch it from its source, which is secret'
                 reasons = [hidden if has_secret_source else error.message]
-            others = sorted({*keepers, *await self._dispatcher.hosts_with(self._driver)} - {host})
             silent: dict[str, str] = {}
-            driver = (await self._describe(host))["driver"]
-            async for lender, loan in _as_they_come(others, lambda other: self._loan(other, image_id), silent):
-                if loan and loan["driver"] == driver:
-                    try:
-                        on_progress(f'copying the image from "{lender}"')
-                        if not loan["uri"]:
-                            loan = await self._carry(loan, lender, host, image_id, on_progress)
-                        return await get(loan)
-                    except HostError as failure:
-                        if failure.code is Code.CANCELLED:
-                            raise
-                        reasons.append(f'its copy from "{lender}" failed: {failure.message}')
-            last = _unheard(silent) if silent else "No other host has a whole copy that it can use."
+            async for lender, loan in self._loans(host, image_id, keepers, silent):
+                try:
+                    on_progress(f'copying the image from "{lender}"')
+                    if not loan["uri"]:
+                        loan = await self._carry(loan, lender, host, image_id, on_progress)
+                    return await get(loan)
+                except HostError as failure:
+                    if failure.code is Code.CANCELLED:
+                        raise
+                    reasons.append(f'its copy from "{lender}" failed: {failure.message}')
+            last = _unheard(silent) if silent else _NO_LENDER
             raise HostError(Code.FAILED, f"{'; '.join(reason.rstrip('.') for reason in reasons)}. {last}")
+
+    async def require_loan(self, host: str, image_id: str, keepers: list[str]) -> None:
+        """For a preview, of an image that has no source."""
+        silent: dict[str, str] = {}
+        reason = _NO_LENDER
+        async for _, loan in self._loans(host, image_id, keepers, silent):
+            if loan["uri"] or loan["length"] <= _MOST_CARRIED:
+                return
+            reason = f"It is too large: {_TOO_LARGE}."
+        if silent:
+            raise HostError(Code.UNREACHABLE, _unheard(silent))
+        raise HostError(Code.REFUSED, f'image: "{host}" cannot get a copy of the image. {reason}')
 
     async def answering(self, host: str, function: str, item: Item, on_progress: Progress) -> Any:
         """Sends a request, and again once its host has each Image that it asks for."""
@@ -144,38 +158,62 @@ class Images:
                     asked[request["image"]] += 1
                     if asked[request["image"]] > _ATTEMPTS:
                         raise HostError(Code.FAILED, f"{error.message}; run this again") from None
-                keeping = await self.find(request["image"])
                 if request.get("needsCopy"):
                     reserved = True
-                    await self._reserve(host, keeping, request["pool"], token, item["timeout"], on_progress)
+                    size = await self._reserve(host, request, token, item["timeout"], on_progress)
+                else:
+                    size = await self._size_for(host, request["image"])
                 known = item.get("known", {})
-                item["known"] = {**known, "images": known.get("images", {}) | {request["image"]: keeping.image["size"]}}
+                item["known"] = {**known, "images": known.get("images", {}) | {request["image"]: size}}
         finally:
             # After a validation it stays, for the guest that is made next.
             if reserved and function == APPLY:
                 with suppress(HostError):
                     await self._writing(host, None, on_progress).call(images.end_reservation, token)
 
+    async def _size_for(self, host: str, image_id: str) -> int:
+        keeping = await self.find(image_id)
+        if "source" not in keeping.image["declared"]:
+            await self._once.ask((host, image_id), lambda: self.require_loan(host, image_id, [keeping.host]))
+        return keeping.image["size"]
+
     async def _reserve(
-        self, host: str, keeping: Keeping, pool: str | None, token: str, timeout: float | None, on_progress: Progress
-    ) -> None:
-        image, source = keeping.image, await self.source_of(keeping)
+        self, host: str, request: ImageRequest, token: str, timeout: float | None, on_progress: Progress
+    ) -> int:
+        image_id, caller = request["image"], self._writing(host, timeout, on_progress)
 
-        async def get(loan: Loan | None) -> None:
-            caller = self._writing(host, timeout, on_progress)
-            await caller.call(images.reserve_image, image["id"], source, pool, token, loan)
+        async def get(source: str | None, loan: Loan | None) -> int:
+            return await caller.call(images.reserve_image, image_id, source, request["pool"], token, loan)
 
-        is_secret = ["source"] in image["declared"]["secretPaths"]
-        await self.bring(host, image["id"], [keeping.host], get, on_progress, is_secret)
+        try:
+            keeping = await self.find(image_id)
+        except HostError as unkept:
+            # A disk on that host may still keep a copy.
+            try:
+                return await get(None, None)
+            except HostError as error:
+                raise unkept if error.code is Code.ABSENT else error from None
+        source, is_secret = await self.source_of(keeping), ["source"] in keeping.image["declared"]["secretPaths"]
+        return await self.bring(host, image_id, [keeping.host], partial(get, source), on_progress, is_secret)
 
-    async def _loan(self, host: str, image_id: str) -> Loan | None:
-        return await self._dispatcher.at(host, self._driver).call(images.lend_image, image_id)
+    async def _loans(
+        self, host: str, image_id: str, keepers: list[str], silent: dict[str, str]
+    ) -> AsyncIterator[tuple[str, Loan]]:
+        """The copies of other hosts that this one can use, each with its host."""
+
+        async def ask(other: str) -> Loan | None:
+            return await self._dispatcher.at(other, self._driver).call(images.lend_image, image_id)
+
+        others = sorted({*keepers, *await self._dispatcher.hosts_with(self._driver)} - {host})
+        driver = (await self._describe(host))["driver"]
+        async for lender, loan in _as_they_come(others, ask, silent):
+            if loan and loan["driver"] == driver:
+                yield lender, loan
 
     async def _carry(self, loan: Loan, lender: str, host: str, image_id: str, on_progress: Progress) -> Loan:
         """Through Salt, sealed as every request is."""
         if loan["length"] > _MOST_CARRIED:
-            most = format_size(_MOST_CARRIED // 1024**2)
-            raise HostError(Code.REFUSED, f"no more than {most} is sent through Salt; publish it, and give its URL")
+            raise HostError(Code.REFUSED, _TOO_LARGE)
         name, source, target = secrets.token_hex(8), *(self._dispatcher.at(h, self._driver) for h in (lender, host))
         for offset in range(0, loan["length"], images.PART_BYTES):
             if self._dispatcher.is_cancelled:

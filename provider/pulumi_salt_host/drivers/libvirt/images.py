@@ -3,6 +3,7 @@
 import socket
 from collections.abc import Collection, Iterator
 from contextlib import closing, suppress
+from pathlib import Path
 
 from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.libvirt import transfer
@@ -11,13 +12,13 @@ from pulumi_salt_host.drivers.libvirt.driver import LibvirtDriver
 from pulumi_salt_host.drivers.libvirt.images_of_guests import RootDisk
 from pulumi_salt_host.drivers.libvirt.pools.files import STREAM_BYTES
 from pulumi_salt_host.guests.driver import Guest
-from pulumi_salt_host.guests.image_store import ImageStore
+from pulumi_salt_host.guests.image_store import ImageStore, free_at
 from pulumi_salt_host.guests.kept_images import KeptImages
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.image_ids import GOLDEN
 from pulumi_salt_host.protocol.images import Loan
-from pulumi_salt_host.protocol.words import format_size, nearest
-from pulumi_salt_host.storage.formats import DiskImage, inspect_image
+from pulumi_salt_host.protocol.words import nearest
+from pulumi_salt_host.storage.formats import MIB, DiskImage, inspect_image
 from pulumi_salt_host.storage.image_reading import DISKS, ImageKind
 from pulumi_salt_host.storage.unpacking import Unpacker
 
@@ -30,7 +31,7 @@ class PoolImages(ImageStore):
     def pool_for(self, *candidates: str | None) -> str:
         return self._hypervisor.storage.files_pool(*candidates, self._hypervisor.default_pool)
 
-    def own_pool(self, image_format: str, given: str | None, *usual: str | None, least: int = 0) -> str:
+    def own_pool(self, image_format: str, given: str | None, *usual: str | None) -> str:
         storage = self._hypervisor.storage
         name = self.pool_for(given) if given else self.pool_for(*usual)
         for pool_name in filter(None, (given, name)):
@@ -38,11 +39,11 @@ class PoolImages(ImageStore):
         if image_format == GOLDEN and name not in storage.folders:
             reason = "other hosts can read a golden image only from a pool of files"
             raise HostError(Code.INVALID, f"storagePool: {reason}; name one. {nearest('', storage.folders)}")
-        for pool in storage.pools() if least else ():
-            if pool["name"] == name and pool["free"] < least:
-                sizes = f"{format_size(pool['free'])} free, and a copy of the image takes {format_size(least)}"
-                raise HostError(Code.REFUSED, f'storagePool: the pool "{name}" has {sizes}; make room')
         return name
+
+    def free_in(self, pool: str) -> int:
+        found = self._hypervisor.storage.pool(pool)
+        return found.room()[1] // MIB if found.handle else free_at(Path(found.folder))
 
     def uri(self, path: str) -> str | None:
         if self._hypervisor.storage.volume(path) is None:
@@ -87,6 +88,9 @@ class PoolImages(ImageStore):
 
     def pool_of_guest(self, guest: Guest) -> str | None:
         return RootDisk(self._hypervisor, guest.record, self.task).pool()
+
+    def room_for_guest(self, guest: Guest) -> int:
+        return RootDisk(self._hypervisor, guest.record, self.task).allocation()
 
     def copy_root(self, guest: Guest, path: str) -> DiskImage:
         return RootDisk(self._hypervisor, guest.record, self.task).copy_to(path)

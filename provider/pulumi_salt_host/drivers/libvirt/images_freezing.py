@@ -63,12 +63,23 @@ def _tell(watchdog: "subprocess.Popen[bytes]", word: bytes) -> None:
         watchdog.stdin.write(word)
 
 
-def _freeze(domain: Domain) -> int:
+def _is_refusal(error: libvirt.libvirtError, domain: Domain) -> bool:
+    """The agent itself has said no. libvirt gives a connection that broke the same code."""
+    refusals = (libvirt.VIR_ERR_INTERNAL_ERROR, getattr(libvirt, "VIR_ERR_AGENT_COMMAND_FAILED", -1))
+    with suppress(libvirt.libvirtError):
+        return error.get_error_code() in refusals and domain.is_active()
+    return False
+
+
+def _freeze(domain: Domain, watchdog: "subprocess.Popen[bytes]") -> int:
     """Returns how many file systems it has frozen. libvirt would wait for ever for an agent that hangs."""
     pool = futures.ThreadPoolExecutor(1)
     try:
         return int(pool.submit(domain.handle.fsFreeze).result(FREEZE_SECONDS))
     except (futures.TimeoutError, libvirt.libvirtError) as error:
+        if isinstance(error, libvirt.libvirtError) and _is_refusal(error, domain):
+            # It has frozen nothing for us, and may be frozen for a backup tool.
+            _tell(watchdog, b"t")
         reason = str(error) or f"no answer within {FREEZE_SECONDS}s"
         raise HostError(
             Code.FAILED,
@@ -82,7 +93,7 @@ def _freeze(domain: Domain) -> int:
 def frozen(domain: Domain, uri: str) -> Iterator[None]:
     watchdog = _start_watchdog(uri, domain.handle.UUIDString())
     try:
-        count = _freeze(domain)
+        count = _freeze(domain, watchdog)
         _tell(watchdog, b"f")
         try:
             yield

@@ -15,11 +15,12 @@ from pulumi_salt_host.guests.records import Record
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import ROOT_DISK
 from pulumi_salt_host.storage import erasing
-from pulumi_salt_host.storage.formats import DiskImage, inspect_image
+from pulumi_salt_host.storage.formats import DiskImage, in_mib, inspect_image
 from pulumi_salt_host.storage.image_cache import FILE_STEM
 
 # A guest that an earlier step of the run has started is still booting.
 AGENT_SECONDS = 180
+_SPARE_BYTES = 2 * 1024**3
 _NO_AGENT = (
     "fromGuest: it runs without a guest agent, so its copy could be torn. "
     "Set its powerState to STOPPED, or install qemu-guest-agent in it"
@@ -36,6 +37,12 @@ class RootDisk:
 
     def pool(self) -> str | None:
         return self._storage.pool_of(self._slot().path)
+
+    def allocation(self) -> int:
+        """In MiB."""
+        slot = self._slot()
+        used = in_mib(self._storage.allocation(slot.chain))
+        return min(used, self._storage.size_of(slot.top, slot.disk.format) or used)
 
     def check(self, is_as_it_will_be: bool) -> None:
         self._slot()
@@ -91,7 +98,7 @@ class RootDisk:
                 handle.backupBegin(
                     render(element("domainbackup", disks)), None, libvirt.VIR_DOMAIN_BACKUP_BEGIN_REUSE_EXTERNAL
                 )
-            self._task.wait("copying its root disk", lambda: not self._backup_target(), math.inf, harmless=True)
+            self._task.wait("copying its root disk", lambda: self._has_ended(path), math.inf, harmless=True)
         except Exception:
             self._end_earlier_backup()
             raise
@@ -102,6 +109,16 @@ class RootDisk:
         ):
             reason = outcome.get("errmsg", "the guest stopped, or the job was ended")
             raise HostError(Code.FAILED, f"the copy of its root disk broke off ({reason}); run this again")
+
+    def _has_ended(self, path: str) -> bool:
+        """A backup that cannot be written fails the guest's own writes, so it ends before its pool is full."""
+        if not self._backup_target():
+            return True
+        size, free = self._storage.at(path).room()
+        if free < min(_SPARE_BYTES, size // 100):
+            pool = self._storage.pool_of(path)
+            raise HostError(Code.REFUSED, f'storagePool: the pool "{pool}" is almost full; make room for the image')
+        return False
 
     def _backup_target(self) -> str | None:
         try:

@@ -25,7 +25,7 @@ from pulumi_salt_provider.framework.handler import Changes, Handler, Live
 from pulumi_salt_provider.framework.naming import filled
 from pulumi_salt_provider.framework.objects import ObjectResource
 from pulumi_salt_provider.framework.resource import Difference, Request, Stored
-from pulumi_salt_provider.framework.targeted import Found, Member, merged
+from pulumi_salt_provider.framework.targeted import Found, Member, merged, reachable_members
 from pulumi_salt_provider.framework.values import Values, as_paths
 from pulumi_salt_provider.models.image import Image
 from pulumi_salt_provider.models.scalars import parse_size
@@ -124,7 +124,7 @@ class ImageHandler(Handler):
         return replace(live, inputs=Values(given, frozenset(path for path in live.secret_paths if path[0] in given)))
 
     async def update(self, request: Request, old: Stored, news: Values, ignored: Collection[str]) -> Live:
-        image, members = required_id(old.id), await self._members(old)
+        image, members = required_id(old.id), await reachable_members(self.services, old)
         hosts = await Placing(self.services, news).named_hosts(image.format) or list(members)
         kept = await self._as_wanted(old, news, ignored)
         found: Found = {}
@@ -139,7 +139,10 @@ class ImageHandler(Handler):
         return _live(image, found, news, old, stack_of(request.urn), errors)
 
     async def delete(self, request: Request, old: Stored) -> None:
-        found = {host: (member, _as_stated(old, host)) for host, member in (await self._members(old)).items()}
+        found = {
+            host: (member, _as_stated(old, host))
+            for host, member in (await reachable_members(self.services, old)).items()
+        }
         if errors := await self._leave(request, required_id(old.id), list(found), found, old.facts["stack"]):
             raise ProviderError("\n".join(error.message for error in errors))
 
@@ -163,6 +166,8 @@ class ImageHandler(Handler):
         if checked and not news.unknown & {*WHERE}:
             with request.warning_of_silence():
                 await placing.validate(hosts if is_moved else [h for h in added if h not in members], image.format)
+                for host in (h for h in added if h not in members and "source" not in old.outputs.plain):
+                    await self._hosts(image).images.require_loan(host, old.id, list(members))
         name, removed = "target" if "target" in news.plain else "host", [host for host in members if host not in hosts]
         return [
             property_step(name, f"{what} {quoted(where)}")
@@ -178,7 +183,7 @@ class ImageHandler(Handler):
         kept = cast(DeclaredImage, declared | {"secretPaths": [[name] for name in sorted(secret & declared.keys())]})
         image: KeptImage = {"id": old.id, "size": parse_size(live["size"]), "declared": kept}
         if is_concealed(kept.get("source")):
-            keeping = Keeping(next(iter(await self._members(old))), image)
+            keeping = Keeping(next(iter(await reachable_members(self.services, old))), image)
             kept["source"] = str(await self._hosts(required_id(old.id)).images.source_of(keeping))
             kept["secretPaths"] = [[name] for name in sorted({"source", *secret} & declared.keys())]
         return image
@@ -210,19 +215,16 @@ class ImageHandler(Handler):
     ) -> list[HostError]:
         async def leave(host: str) -> None:
             member, stacks = found[host][0], [stack, stack_of(request.urn)]
-            caller = self._at(request, host, image.format)
-            await caller.call(objects.delete_object, KIND, member["id"], member["machine"], stacks)
+            if not any(_is_alias((host, member), other) for other in staying):
+                caller = self._at(request, host, image.format)
+                await caller.call(objects.delete_object, KIND, member["id"], member["machine"], stacks)
             del found[host]
 
+        staying = [(host, member) for host, (member, _) in found.items() if host not in hosts]
         return await _errors_of([leave(host) for host in hosts])
 
-    async def _members(self, old: Stored) -> dict[str, Member]:
-        """Without the hosts whose keys the master has deleted, unless no other is left."""
-        members: dict[str, Member] = old.facts["members"]
-        return {h: m for h, m in members.items() if await self.services.dispatcher.has_host(h)} or members
-
     async def _read_members(self, image: ImageId, old: Stored) -> Found:
-        members, driver = await self._members(old), driver_for(image.format)
+        members, driver = await reachable_members(self.services, old), driver_for(image.format)
         lists = await asyncio.gather(*(self.services.objects.listed(host, driver, KIND) for host in members))
         found: Found = {}
         for (host, member), listed in zip(members.items(), lists, strict=True):
@@ -287,7 +289,13 @@ class ImageResource(ObjectResource):
 
 
 def _keeper(request: Request, host: str, is_confirmed: bool) -> Keeper:
-    return {"owner": request.urn, "isConfirmed": is_confirmed, "endpoint": host.rpartition("@")[0] or None}
+    return {"owner": request.urn, "isConfirmed": is_confirmed, "host": host}
+
+
+def _is_alias(one: tuple[str, Member], other: tuple[str, Member]) -> bool:
+    """Two hosts of one minion, or two ways to one machine, have one note and one copy."""
+    is_one_minion = one[0].rpartition("@")[2] == other[0].rpartition("@")[2]
+    return one[1]["id"] == other[1]["id"] and (is_one_minion or one[1]["machine"] == other[1]["machine"])
 
 
 async def _errors_of(work: list[Awaitable[None]]) -> list[HostError]:

@@ -126,10 +126,11 @@ class Placing:
         if is_preview and later not in (None, "STOPPED") and (kind == "Container" or later == "PAUSED"):
             raise InvalidInputs(("fromGuest", "it will not be stopped, so its copy could be torn; set it to STOPPED"))
         is_as_it_will_be = is_preview and (later is None or later == view["properties"]["powerState"])
-        names_pool = "storagePool" in self._inputs.plain
+        names_pool, pool = "storagePool" in self._inputs.plain, self._given.get("storagePool")
+        has_pool = not names_pool or pool in (await machine.describe(origin))["pools"]
         try:
             await machine.at(origin).call(
-                images.validate_golden_image, image_format, view["id"], is_as_it_will_be, names_pool
+                images.validate_golden_image, image_format, view["id"], is_as_it_will_be, pool, has_pool
             )
         except HostError as error:
             if error.code is not Code.NO_DRIVER:
