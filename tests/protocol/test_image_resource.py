@@ -252,8 +252,11 @@ def test_one_preview_has_a_new_pool_an_image_and_a_guest(image_of, declare, sett
     image.up()
     vm.up(image=image.id)
     assert (len(copies((tmp_path / "new").iterdir())), local.files()) == (1, set())
-    for resource in (vm, image, pool):
-        resource.destroy()
+    vm.destroy()
+    with pytest.raises(Failed, match='since the image "web-'):
+        pool.destroy()
+    image.destroy()
+    pool.destroy()
 
 
 def test_a_host_without_a_pool_of_files_keeps_it_all_the_same(kept, made, settings, local, source, other_pool):

@@ -1,5 +1,6 @@
 """The libvirt driver."""
 
+import os
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -121,7 +122,11 @@ class LibvirtDriver(Driver):
         return [path for path in paths if self._hypervisor.storage.exists(path) and not usage.user_of(path)]
 
     def file_users(self, files: list[SharedFile]) -> dict[str, FileUse]:
-        return self._hypervisor.sharing.answer(files, self._hypervisor.usage())
+        uses = self._hypervisor.sharing.answer(files, self._hypervisor.usage())
+        kept = set(map(os.path.basename, self._hypervisor.images.kept_by_images()))
+        for path in (path for path in uses if os.path.basename(path) in kept):
+            uses[path]["users"].append({"description": "an Image", "guestId": None, "isUp": False})
+        return uses
 
     def guest(self, record: Record, task: Task) -> LibvirtGuest:
         return LibvirtGuest(self._hypervisor, self.records, self.notes(VOLUME), record, task)
