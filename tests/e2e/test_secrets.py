@@ -118,7 +118,7 @@ def live_a_life(declared, script_url, stack, heir):
     needs = {"vm": "size", "server": "offer", "clone": "box", "safe": "clone", "settings": "esx"}
     for name, (kind, inputs) in declared.items():
         options = {"depends_on": [ref(needs[name])]} if name in needs else {}
-        stack.declare(kind, name, options, **{to_snake(key): value for key, value in inputs.items()})
+        stack.declare(kind, name, options, **{to_snake(k).replace("ipv_", "ipv"): value for k, value in inputs.items()})
     stack.change("clone", metadata={"control": CONTROL})
     mounts = [{"source": m["source"], "target": m["target"], "read_only": True} for m in salt_mounts()]
     minion = {"grains": {"token": secret(GRAIN)}, "config": CONFIG | {"log_level": "warning"}}
