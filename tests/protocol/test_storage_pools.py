@@ -159,16 +159,20 @@ def test_a_missing_group_or_export_is_a_clear_error_and_leaves_no_pool(pool_of, 
 
 
 @inside_only
-def test_a_group_keeps_the_volumes_of_the_host_when_its_pool_goes(pool_of, local):
+def test_a_group_keeps_the_volumes_of_the_host_when_its_pool_goes(lab, pool_of, local):
     pool, group = pool_of("LVM")
     for name in ("idle", "open"):
         group.lvm("lvcreate", "--yes", "--size", "4m", "--name", name, group.name)
     with open(f"{group.folder}/open", "rb"):
         pool.destroy()
-    assert os.path.exists(f"{group.folder}/idle")
-    assert not local.connection.storagePoolLookupByName("lvm").isPersistent()
+        assert os.path.exists(f"{group.folder}/idle")
+        pool.up()
+        assert not pool.refresh()
+        pool.destroy()
+    with lab.stopped("local", "libvirtd"):
+        pass
+    assert pool_names(local) == set()
     pool.up()
-    assert pool.settled()
     pool.destroy()
     assert (pool_names(local), sorted(os.listdir(group.folder))) == (set(), ["idle", "open"])
 

@@ -4,10 +4,12 @@ import base64
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element
 
 from pulumi_salt_host.core.noted_objects import NotedObjects
+from pulumi_salt_host.core.notes import new_note
 from pulumi_salt_host.core.programs import run
 from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.libvirt import template
@@ -29,7 +31,6 @@ from pulumi_salt_host.guests.volume_objects import storage_of
 from pulumi_salt_host.protocol.ceph_keys import is_digest, key_digest
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.properties import StoragePoolProperties
-from pulumi_salt_host.protocol.words import quoted
 from pulumi_salt_host.storage.formats import MIB
 
 _CURES = {
@@ -40,12 +41,17 @@ _CURES = {
 }
 
 
+def _saved_at(handle: Any) -> Path:
+    return Path("/etc/libvirt/storage", f"{handle.name()}.xml")
+
+
 class StoragePools(NotedObjects[StoragePoolProperties]):
     noun = "storage pool"
     properties_type = StoragePoolProperties
 
     def __init__(self, driver: LibvirtDriver, task: Task) -> None:
         super().__init__(driver.notes("StoragePool"))
+        self._forgotten = driver.notes("ForgottenStoragePool")
         self._driver = driver
         self._hypervisor = driver.hypervisor
         self._connection = driver.hypervisor.connection
@@ -56,7 +62,7 @@ class StoragePools(NotedObjects[StoragePoolProperties]):
         for handle in self._connection.listAllStoragePools(libvirt.VIR_CONNECT_LIST_STORAGE_POOLS_PERSISTENT):
             object_id = ids.get(handle.UUIDString(), handle.UUIDString())
             try:
-                if pool := self._read(object_id, handle):
+                if self._is_defined(handle) and (pool := self._read(object_id, handle)):
                     found[object_id] = pool
             except libvirt.libvirtError as error:
                 if error.get_error_code() != libvirt.VIR_ERR_NO_STORAGE_POOL:
@@ -73,7 +79,7 @@ class StoragePools(NotedObjects[StoragePoolProperties]):
             elif handle.name() == wanted["name"]:
                 raise HostError(Code.CONFLICT, f'name: the host already has a storage pool "{wanted["name"]}"')
             elif same:
-                cure = "import that, or give another" if handle.isPersistent() else "restart libvirt to be rid of it"
+                cure = "import that, or give another" if self._is_defined(handle) else "restart libvirt to be rid of it"
                 raise HostError(Code.CONFLICT, f'{same}: the storage pool "{handle.name()}" has it already; {cure}')
         if wanted["type"] == "RBD":
             sources.images_in(self._cluster(wanted, None), wanted["source"])
@@ -122,9 +128,11 @@ class StoragePools(NotedObjects[StoragePoolProperties]):
             handle.setAutostart(wanted["autostart"])
 
     def remove(self, object_id: str) -> None:
-        if (handle := self._handle(object_id)) and handle.isPersistent():
+        if (handle := self._handle(object_id)) and self._is_defined(handle):
             name = handle.name()
-            self._stop(handle)
+            if not self._stop(handle):
+                self._forget(handle)
+                return
             # First, since only the pool leads to it.
             with suppress(libvirt.libvirtError):
                 self._connection.secretLookupByUUIDString(definitions.secret_id(name)).undefine()
@@ -222,27 +230,37 @@ class StoragePools(NotedObjects[StoragePoolProperties]):
             said = " ".join(str(error).split())
             raise HostError(Code.FAILED, _CURES[wanted["type"]].format(source=wanted["source"], error=said)) from None
 
-    def _stop(self, handle: Any) -> None:
-        """libvirt deactivates a whole volume group, and cannot stop a pool whose storage the host itself has open."""
+    def _stop(self, handle: Any) -> bool:
+        """libvirt deactivates a whole volume group, and fails if the host itself has a volume of it open."""
         if not handle.isActive():
-            return
+            return True
         pool, active = self._pool(handle), set()
         with suppress(HostError):
             active = pool.active_volumes() if isinstance(pool, LvmPool) else set()
         try:
             handle.destroy()
-        except libvirt.libvirtError:
-            if handle.isActive():
-                self._task.notes.append(
-                    f"the host uses its storage, so libvirt lists {quoted([pool.name])} until it restarts"
-                )
+        except libvirt.libvirtError as error:
+            if not (isinstance(pool, LvmPool) and os.access(_saved_at(handle), os.W_OK)):
+                raise HostError(Code.FAILED, f'libvirt cannot stop the pool "{pool.name}": {error}') from None
+            return False
         finally:
             if active:
                 run("lvm", "lvchange", "--yes", "--activate", "y", "--ignoreactivationskip", *sorted(active))
+        return True
+
+    def _forget(self, handle: Any) -> None:
+        """libvirt undefines no pool that is active. Without its file, the pool is gone once libvirt restarts."""
+        handle.setAutostart(False)
+        self._forgotten.save(new_note(handle.UUIDString()))
+        _saved_at(handle).unlink()
+
+    def _is_defined(self, handle: Any) -> bool:
+        is_forgotten = self._forgotten.load(handle.UUIDString()) and not _saved_at(handle).exists()
+        return bool(handle.isPersistent() and not is_forgotten)
 
     def _take_uuid(self, object_id: str, wanted: StoragePoolProperties) -> str:
         """That of a pool which could not be stopped at its deletion, since libvirt would refuse its name."""
-        for handle in self._connection.listAllStoragePools(libvirt.VIR_CONNECT_LIST_STORAGE_POOLS_TRANSIENT):
+        for handle in self._connection.listAllStoragePools():
             if self._is_left_behind(handle, wanted):
                 note = self.note(object_id)
                 note["details"]["uuid"] = handle.UUIDString()
@@ -252,7 +270,7 @@ class StoragePools(NotedObjects[StoragePoolProperties]):
     def _is_left_behind(self, handle: Any, wanted: StoragePoolProperties) -> bool:
         other = definitions.read_pool(parse(handle.XMLDesc())) or {}
         is_same = all(other.get(name) == wanted.get(name) for name in ("name", "type", "path", "source"))
-        return is_same and not handle.isPersistent()
+        return is_same and not self._is_defined(handle)
 
     def _cluster(self, wanted: StoragePoolProperties, source: Element | None) -> Cluster:
         """With the key that the pool has, unless another is given."""
