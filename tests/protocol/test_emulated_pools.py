@@ -10,7 +10,7 @@ FILES = [
     Path(__file__).with_name(f"test_{name}.py")
     for name in ("storage_pools", "pool_disks", "disk_moves", "lvm_migration")
 ]
-# Each takes about a minute there.
+# The emulated host is too slow for `make test-full` to run them all.
 CHIEF = "(rebuilt_kept and LVM) or earlier_one or missing_group or (forgotten and NFS)"
 
 
