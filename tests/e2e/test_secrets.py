@@ -109,7 +109,7 @@ def run_verbosely(stack, *arguments, fails=False):
     process = stack.start(*arguments, "--yes", *VERBOSE, stderr=subprocess.STDOUT)
     output = process.communicate(timeout=900)[0]
     shown = "\n".join(line for line in output.splitlines() if not CLI_OWN_LOG.match(line))
-    assert (process.returncode != 0) == fails, shown[-6000:]
+    assert (process.returncode != 0) == fails, re.sub(r"(?m)^\{.*\n", "", shown)[-6000:]
     return shown
 
 
