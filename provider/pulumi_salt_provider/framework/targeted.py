@@ -1,60 +1,30 @@
-"""An object that is kept the same on one host, or on every host that matches a target.
-
-The facts name its `members`: for each host, that machine's fingerprint and the object's id there.
-"""
+"""An object that is kept the same on one host, or on every host that matches a target."""
 
 import asyncio
 import uuid
 from collections.abc import Awaitable, Collection, Mapping
 from dataclasses import replace
-from typing import Any, ClassVar, TypedDict
+from typing import Any, ClassVar
 
-from pulumi_salt_host.drivers.registry import DRIVERS, OWN_DRIVERS
-from pulumi_salt_host.guests import objects
+from pulumi_salt_host.drivers.registry import OWN_DRIVERS
 from pulumi_salt_host.plan.planner import Step, property_step
 from pulumi_salt_host.plan.rules import BOOKKEEPING, Impact
 from pulumi_salt_host.plan.unknowns import UNKNOWN, has_unknown
-from pulumi_salt_host.protocol.errors import Code, HostError
-from pulumi_salt_host.protocol.objects import ObjectVerdict, ObjectView
+from pulumi_salt_host.protocol.errors import HostError
+from pulumi_salt_host.protocol.objects import ObjectView
 from pulumi_salt_host.protocol.words import nearest, quoted, stack_of
 from pulumi_salt_provider.errors import InvalidInputs, ProviderError
 from pulumi_salt_provider.fleet.objects import require_same_machine, view_in
 from pulumi_salt_provider.fleet.planned import Offer
 from pulumi_salt_provider.framework.handler import Changes, Handler, Live
+from pulumi_salt_provider.framework.members import Found, Member, MemberCalls, merged, on_each, reachable_members
 from pulumi_salt_provider.framework.naming import filled
 from pulumi_salt_provider.framework.resource import Request, Services, Stored
 from pulumi_salt_provider.framework.values import Values, as_paths, to_mib, to_text
 from pulumi_salt_provider.models.base import Mark
 from pulumi_salt_provider.models.shapes import marked, properties_of
-from pulumi_salt_provider.transport.caller import Caller
 
 _WHERE = ("host", "target")
-
-
-class Member(TypedDict):
-    machine: str
-    id: str
-
-
-Found = dict[str, tuple[Member, ObjectView]]
-
-
-def merged(views: list[ObjectView], before: Mapping[str, Any], was_uneven: Collection[str]) -> tuple[Any, list[str]]:
-    """One value for each property, and the names of those that differ between hosts. A value that drifted wins."""
-    properties, uneven = {}, []
-    for name in dict.fromkeys(name for view in views for name in view["properties"]):
-        values = [view["properties"].get(name) for view in views]
-        if any(value != values[0] for value in values):
-            uneven.append(name)
-            values.sort(key=lambda value: (value == before.get(name)) != (name in was_uneven))
-        properties[name] = values[0]
-    return {name: value for name, value in properties.items() if value is not None}, uneven
-
-
-async def reachable_members(services: Services, old: Stored) -> dict[str, Member]:
-    """Without the hosts whose keys the master has deleted. If none were left, silence would pass for absence."""
-    members: dict[str, Member] = old.facts["members"]
-    return {host: member for host, member in members.items() if await services.dispatcher.has_host(host)} or members
 
 
 class TargetedHandler(Handler):
@@ -129,25 +99,25 @@ class TargetedHandler(Handler):
         ]
 
     async def validate(self, request: Request, inputs: Values, old: Stored, may_write: bool) -> None:
-        await self._validate_on(request, await self.hosts_for(inputs), self.to_send(inputs, None)[0], old)
+        await self._calls(request).validate(await self.hosts_for(inputs), self.to_send(inputs, None)[0], old)
 
     async def preview_create(self, request: Request, inputs: Values) -> None:
         if not inputs.unknown:
             with request.warning_of_silence():
-                await self._validate_on(request, self.hosts[request.urn], self.to_send(inputs, None)[0], None)
+                await self._calls(request).validate(self.hosts[request.urn], self.to_send(inputs, None)[0], None)
 
     async def create(self, request: Request, inputs: Values) -> Live:
         hosts, (wanted, _), object_id = await self.hosts_for(inputs), self.to_send(inputs, None), str(uuid.uuid4())
         # So that no host is changed if another refuses.
-        await self._validate_on(request, hosts if len(hosts) > 1 else [], wanted, None)
-        found, errors = await self._on_each({host: self._create_on(request, host, object_id, wanted) for host in hosts})
+        await self._calls(request).validate(hosts if len(hosts) > 1 else [], wanted, None)
+        found, errors = await on_each({host: self._calls(request).create(host, object_id, wanted) for host in hosts})
         if not found:
             raise errors[0]
         return self.live(next(iter(found.values()))[0]["id"], found, inputs, None, stack_of(request.urn), errors)
 
     async def confirm(self, request: Request, made: Live, inputs: Values) -> Live:
         members: dict[str, Member] = made.facts["members"]
-        await asyncio.gather(*(self._confirm_on(host, member["id"]) for host, member in members.items()))
+        await asyncio.gather(*(self._calls(request).confirm(host, member["id"]) for host, member in members.items()))
         return made
 
     async def read(self, old: Stored) -> Live | None:
@@ -184,15 +154,17 @@ class TargetedHandler(Handler):
         work: dict[str, Awaitable[tuple[Member, ObjectView] | None]] = {}
         for host in hosts:
             if host in members:
-                work[host] = self._update_on(request, host, members[host], wanted, unset)
+                work[host] = self._calls(request).update(
+                    host, members[host], wanted, unset, request.urn in self._may_interrupt
+                )
             else:
-                work[host] = self._add(request, host, old.id, self._whole(old, wanted, unset))
-        found, errors = await self._on_each(work)
+                work[host] = self._calls(request).add(host, old.id, self._whole(old, wanted, unset))
+        found, errors = await on_each(work)
         # It leaves a host only once all others have it. Another name for a machine that keeps it is no other host.
         kept = [member for member, _ in found.values()]
         leaving = [host for host, member in members.items() if host not in hosts and member not in kept]
         if not errors:
-            left, errors = await self._on_each({host: self._leave(request, host, old) for host in leaving})
+            left, errors = await on_each({host: self._calls(request).leave(host, old) for host in leaving})
             found |= left
             leaving = []
         if errors:
@@ -207,8 +179,8 @@ class TargetedHandler(Handler):
         return self.live(old.id, found, news, old, stack_of(request.urn), errors)
 
     async def delete(self, request: Request, old: Stored) -> None:
-        _, errors = await self._on_each(
-            {host: self._delete_on(request, host, old) for host in await reachable_members(self.services, old)}
+        _, errors = await on_each(
+            {host: self._calls(request).delete(host, old) for host in await reachable_members(self.services, old)}
         )
         if errors:
             raise ProviderError("\n".join(error.message for error in errors))
@@ -244,14 +216,8 @@ class TargetedHandler(Handler):
             for host in self.hosts.get(request.urn, []):
                 self.services.planned.note(host, self.offer, [name])
 
-    def at(self, request: Request, host: str) -> Caller:
-        """For a write."""
-        self.services.objects.note_write(host, self.driver, self.kind)
-        return self.services.hosts[self.guest_kind].writing(host, request.timeout, request.status)
-
-    @property
-    def guest_kind(self) -> str:
-        return DRIVERS[self.driver].guest_kind
+    def _calls(self, request: Request) -> MemberCalls:
+        return MemberCalls(self.services, request, self.kind, self.driver)
 
     def _dropped(self, old: Stored, news: Values) -> list[str]:
         """An import gives all that it finds, which the program never set."""
@@ -284,16 +250,9 @@ class TargetedHandler(Handler):
         members: dict[str, Member] = old.facts["members"]
         added = [host for host in hosts if host not in members]
         with request.advising_import(f"TARGET/{old.outputs.plain['name']}"):
-            await self._validate_on(request, added, self._whole(old, wanted, unset), None, own_id=old.id)
-        asked = {
-            host: self._reading(host).call(
-                objects.validate_object_update, self.kind, members[host]["id"], wanted, unset
-            )
-            for host in hosts
-            if steps and host in members
-        }
-        verdicts = self._heard(request, await asyncio.gather(*asked.values()))
-        names = [f'{name} on "{host}"' for host, v in zip(asked, verdicts, strict=True) for name in v["interrupted"]]
+            await self._calls(request).validate(added, self._whole(old, wanted, unset), None, own_id=old.id)
+        staying = {host: members[host] for host in hosts if steps and host in members}
+        names = await self._calls(request).interrupted(staying, wanted, unset)
         grave = [step for step in steps if step.impact is Impact.REBOOT] or steps
         if not names:
             return [replace(step, impact=Impact.LIVE, reason="") if step in grave else step for step in steps]
@@ -301,77 +260,3 @@ class TargetedHandler(Handler):
         return [
             replace(s, impact=Impact.REBOOT, reason=reason if s is grave[0] else "") if s in grave else s for s in steps
         ]
-
-    async def _validate_on(
-        self, request: Request, hosts: list[str], wanted: Any, replaced: Stored | None, own_id: str | None = None
-    ) -> None:
-        async def validate(host: str) -> ObjectVerdict:
-            listed = await self.services.objects.listed(host, self.driver, self.kind)
-            if own_id in listed["objects"]:
-                return {"interrupted": [], "warnings": []}
-            former = replaced.facts["members"].get(host, {}).get("id") if replaced else None
-            return await self._reading(host).call(objects.validate_new_object, self.kind, request.urn, wanted, former)
-
-        self._heard(request, await asyncio.gather(*map(validate, hosts)))
-
-    @staticmethod
-    def _heard(request: Request, verdicts: list[ObjectVerdict]) -> list[ObjectVerdict]:
-        for warning in dict.fromkeys(warning for verdict in verdicts for warning in verdict["warnings"]):
-            request.tell("warning", warning)
-        return verdicts
-
-    def _reading(self, host: str) -> Caller:
-        return self.services.dispatcher.at(host, self.driver)
-
-    @staticmethod
-    async def _on_each(
-        work: Mapping[str, Awaitable[tuple[Member, ObjectView] | None]],
-    ) -> tuple[Found, list[HostError]]:
-        """Each error has its host as its details."""
-        found, errors = {}, []
-        for host, outcome in zip(work, await asyncio.gather(*work.values(), return_exceptions=True), strict=True):
-            if isinstance(outcome, HostError):
-                errors.append(HostError(outcome.code, outcome.message, host))
-            elif isinstance(outcome, BaseException):
-                raise outcome
-            elif outcome:
-                found[host] = outcome
-        return found, errors
-
-    async def _create_on(self, request: Request, host: str, object_id: str, wanted: Any) -> tuple[Member, ObjectView]:
-        machine = (await self.services.hosts[self.guest_kind].describe(host))["machine"]
-        view = await self.at(request, host).call(objects.create_object, self.kind, object_id, request.urn, wanted)
-        return {"machine": machine, "id": view["id"]}, view
-
-    async def _confirm_on(self, host: str, object_id: str) -> None:
-        await self._reading(host).call(objects.confirm_object, self.kind, object_id)
-
-    async def _add(self, request: Request, host: str, object_id: str, wanted: Any) -> tuple[Member, ObjectView]:
-        member, view = await self._create_on(request, host, object_id, wanted)
-        await self._confirm_on(host, member["id"])
-        return member, view
-
-    async def _update_on(
-        self, request: Request, host: str, member: Member, wanted: Any, unset: list[str]
-    ) -> tuple[Member, ObjectView]:
-        may_interrupt = request.urn in self._may_interrupt
-        return member, await self.at(request, host).call(
-            objects.update_object, self.kind, member["id"], request.urn, wanted, unset, may_interrupt
-        )
-
-    async def _delete_on(self, request: Request, host: str, old: Stored) -> None:
-        member, stacks = old.facts["members"][host], [old.facts.get("stack", ""), stack_of(request.urn)]
-        await self.at(request, host).call(objects.delete_object, self.kind, member["id"], member["machine"], stacks)
-
-    async def _leave(self, request: Request, host: str, old: Stored) -> tuple[Member, ObjectView] | None:
-        """Its guests may move off later in this run, so being in use is no failure."""
-        try:
-            await self._delete_on(request, host, old)
-        except HostError as error:
-            if error.code is not Code.IN_USE:
-                raise
-            request.tell("warning", f"{error.message}. Each `up` tries again")
-            member = old.facts["members"][host]
-            listed = await self.services.objects.listed(host, self.driver, self.kind)
-            return member, listed["objects"][member["id"]]
-        return None

@@ -11,9 +11,10 @@ from pulumi_salt_host.protocol.ceph_keys import key_digest
 from pulumi_salt_host.protocol.errors import HostError
 from pulumi_salt_provider.errors import InvalidInputs
 from pulumi_salt_provider.framework.handler import Changes, Live
+from pulumi_salt_provider.framework.members import Found
 from pulumi_salt_provider.framework.objects import ObjectResource
 from pulumi_salt_provider.framework.resource import Difference, Request, Resource, Services, Stored
-from pulumi_salt_provider.framework.targeted import Found, TargetedHandler
+from pulumi_salt_provider.framework.targeted import TargetedHandler
 from pulumi_salt_provider.framework.values import Values
 from pulumi_salt_provider.models.storage_pool import StoragePool
 

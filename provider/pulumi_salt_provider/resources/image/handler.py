@@ -22,10 +22,10 @@ from pulumi_salt_provider.fleet.hosts import Hosts
 from pulumi_salt_provider.fleet.images import Keeping
 from pulumi_salt_provider.fleet.objects import require_same_machine, view_in
 from pulumi_salt_provider.framework.handler import Changes, Handler, Live
+from pulumi_salt_provider.framework.members import Found, Member, merged, reachable_members
 from pulumi_salt_provider.framework.naming import filled
 from pulumi_salt_provider.framework.objects import ObjectResource
 from pulumi_salt_provider.framework.resource import Difference, Request, Stored
-from pulumi_salt_provider.framework.targeted import Found, Member, merged, reachable_members
 from pulumi_salt_provider.framework.values import Values, as_paths
 from pulumi_salt_provider.models.image import Image
 from pulumi_salt_provider.models.scalars import parse_size
