@@ -47,7 +47,7 @@ test-full: setup tools $(DEBIAN) $(DAEMONS) $(EMULATED_HOST) $(MIDDLE_SALT) $(LA
 	scripts/test -m "not soak"
 
 soak: setup tools
-	tests/lab/run embedded fleet esxi nova -- pytest -m soak tests/faults
+	tests/lab/run embedded fleet esxi nova -- pytest -m soak
 
 bench: setup tools .tools/salt/3007/bin/salt $(ANSIBLE)
 	tests/lab/run fleet -- python -m bench $(ROWS)

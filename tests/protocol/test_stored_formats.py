@@ -87,8 +87,8 @@ def test_a_machine_that_has_left_a_disk_behind(stored, restore, local, settings,
     assert vm.settled()
 
     def remains():
-        reading = calls.read(make_dispatcher(settings, {}), "local", "survey", target=None, endpoints=False)
-        return [(left["owner"], *left["paths"]) for survey in asyncio.run(reading) for left in survey["remains"]]
+        reading = calls.read(make_dispatcher(settings, {}), "local", "list_kept_disks")
+        return [(left["owner"], *left["paths"]) for left in asyncio.run(reading)]
 
     assert remains() == [(kept["owner"], kept["path"])]
     vm.up(disks=[{"name": "data", "path": kept["path"]}])
