@@ -60,7 +60,11 @@ class Convergence:
         self._check_fit(plan)
         # Another image need not have the agent that the last one had.
         signs = guest.signs_of_life() if self._intent.get("rolled") and not plan.changes(*REBUILD_KINDS) else set()
+        gets_addresses = bool(plan.changes(Kind.NIC_ADDRESS))
         try:
+            if gets_addresses:
+                live = guest.view()["properties"]
+                self._intent = reservations.ahead(self._driver, self._task, guest.record["id"], self._intent, live)
             guest.prepare(plan, self._intent)
             self._task.checkpoint()
             # Preparing may have taken long.
@@ -75,6 +79,12 @@ class Convergence:
             kept_disks.note(
                 self._driver, guest.record, [v for v in own if v not in guest.record["volumes"]], plan.wipes
             )
+        except Exception:
+            # An address that it did not get is given to another.
+            if gets_addresses:
+                with suppress(Exception):
+                    reservations.publish(self._driver, self._task, guest)
+            raise
         finally:
             guest.tidy()
         if left := self._plan_freely(self._intent).steps:

@@ -156,7 +156,7 @@ def _define(driver: Driver, task: Task, record: Record, intent: Intent) -> Guest
         attachments.take_up(driver, task, guest, intent)
         driver.records.save(record)
         try:
-            guest.define(reservations.ahead_of_define(driver, task, record["id"], intent))
+            guest.define(reservations.ahead(driver, task, record["id"], intent, {}))
         except Exception:
             _discard_unused(driver, task, guest)
             raise

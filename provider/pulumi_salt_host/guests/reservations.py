@@ -10,9 +10,10 @@ from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.guests.driver import Driver, Guest
 from pulumi_salt_host.guests.networks import Reservation, networks_of
 from pulumi_salt_host.plan.addresses import assigned_addresses
+from pulumi_salt_host.plan.nics import match_nics, nics_after
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import Intent
-from pulumi_salt_host.protocol.properties import GuestNic
+from pulumi_salt_host.protocol.properties import GuestNic, GuestProperties
 from pulumi_salt_host.protocol.words import hostname
 
 FORMAT = 1
@@ -53,21 +54,25 @@ def _set(driver: Driver, task: Task, guest_id: str, name: str, nics: Iterable[Gu
             networks.reserve(address, reservation)
 
 
-def ahead_of_define(driver: Driver, task: Task, guest_id: str, intent: Intent) -> Intent:
-    """Fetching its image may take minutes, in which DHCP could lease its address to another. This draws its MACs."""
-    wanted = intent["wanted"]
-    if not assigned_addresses(wanted.get("nics", [])):
+def ahead(driver: Driver, task: Task, guest_id: str, intent: Intent, live: GuestProperties) -> Intent:
+    """Fetching an image or a shutdown may take minutes, in which DHCP could lease a new address to another.
+
+    This draws the MACs of new NICs. `live` is empty for a new guest.
+    """
+    wanted, before = intent["wanted"], live.get("nics", [])
+    if {*assigned_addresses(wanted.get("nics", []))} <= {*assigned_addresses(before)}:
         return intent
     nics: list[GuestNic] = [
-        {"mac": f"52:54:00:{secrets.token_bytes(3).hex(':')}", **nic} if "assigned" in nic else nic
-        for nic in wanted["nics"]
+        {"mac": f"52:54:00:{secrets.token_bytes(3).hex(':')}", **nic} if "assigned" in nic and not match else nic
+        for nic, match in zip(wanted["nics"], match_nics(before, wanted["nics"]), strict=True)
     ]
-    _set(driver, task, guest_id, wanted["name"], nics)
+    new = [nic for nic in nics_after(before, nics) if {*assigned_addresses([nic])} - {*assigned_addresses(before)}]
+    _set(driver, task, guest_id, live.get("name") or wanted["name"], [*before, *new])
     with networks_of(driver, task) as networks:
-        for nic in (nic for nic in nics if "assigned" in nic):
-            for address in assigned_addresses([nic]):
-                if address in networks.offer(nic["network"])["inUse"]:
-                    raise HostError(Code.FAILED, f"nics: another machine has just leased {address}; run this again")
+        for nic in new:
+            in_use = networks.offer(nic["network"])["inUse"]
+            for address in (a for a in assigned_addresses([nic]) if in_use.get(a, nic.get("mac")) != nic.get("mac")):
+                raise HostError(Code.FAILED, f"nics: another machine has just leased {address}; run this again")
     return {**intent, "wanted": {**wanted, "nics": nics}}
 
 
