@@ -1,11 +1,18 @@
 """VLANs on a real Open vSwitch, shown by what guests can reach."""
 
+import json
+from pathlib import Path
+
 import pytest
 
+from pulumi_salt_host.drivers.libvirt.domain import Domain
+from pulumi_salt_host.drivers.libvirt.nics import Nics
 from support.engine import Failed, Managed, provider
 from support.hypervisor import wait_until
 from support.networks import VirtualNetwork
 from support.open_vswitch import running_open_vswitch
+
+FROZEN = Path(__file__).with_name("format_1_networks") / "record-with-owed-nic.json"
 
 
 @pytest.fixture
@@ -103,3 +110,22 @@ def test_machines_reach_only_their_own_vlan(switch, network, booted, running):
     blue.up(vlan=10)
     assert wait_until(lambda: reaches(machine, near), 30)
     assert (machine.boot_id(), vm.settled()) == (boot, True)
+
+
+@pytest.mark.full
+def test_a_nic_keeps_its_mac_through_a_crash_on_its_way_to_the_switch(switch, network, booted, settings, monkeypatch):
+    network("red", 10).up()
+    vm, machine = booted(nics=[{"name": "lan", "network": "default"}])
+    (mac,), detach, moved = vm.outputs["macAddresses"], Domain.detach, [{"name": "lan", "network": "red"}]
+    with monkeypatch.context() as patch:
+        patch.setattr(Domain, "detach", lambda *arguments: (detach(*arguments), 1 / 0))
+        patch.setattr(Nics, "plug_back", lambda *_: None)
+        with pytest.raises(Failed, match="division by zero"):
+            vm.up(nics=moved)
+    assert machine.xml().find("devices/interface") is None
+    (path,) = Path(settings["hostSettings"]["state_dir"]).glob(f"guests/*/{vm.id}.json")
+    record, frozen = json.loads(path.read_text()), json.loads(FROZEN.read_text().replace("52:54:00:00:00:01", mac))
+    assert record == record | frozen
+    vm.up(nics=moved)
+    assert [found.get("address") for found in machine.xml().findall("devices/interface/mac")] == [mac]
+    assert (list(switch.ports().values()), vm.settled()) == ([10], True)

@@ -119,6 +119,8 @@ class Record(TypedDict, total=False):
     properties: GuestProperties
     # Names and addresses, by MAC.
     nics: dict[str, GuestNic]
+    # The MAC of a NIC that is out of the running guest, on its way to another link.
+    owedNic: str
     volumes: list[Volume]
     # The paths of the disks that the program attached and that are not ours.
     borrowed: list[str]

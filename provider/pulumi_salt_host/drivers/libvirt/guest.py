@@ -222,6 +222,8 @@ class LibvirtGuest:
         """cloud-init does."""
 
     def tidy(self) -> None:
+        if "owedNic" in self.record:
+            self._nics.plug_back(self._domain)
         self._settle_moves()
         if any(volume.get("provisional") for volume in self.record["volumes"]):
             drives = [*self._domain.live().drives, *self._domain.config().drives]

@@ -8,6 +8,7 @@ from xml.etree.ElementTree import Element
 from pulumi_salt_host.core.bridges import Link
 from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.drivers.libvirt import template
+from pulumi_salt_host.drivers.libvirt.bindings import libvirt
 from pulumi_salt_host.drivers.libvirt.definition import nic_of
 from pulumi_salt_host.drivers.libvirt.domain import LIVE, Domain
 from pulumi_salt_host.drivers.libvirt.hypervisor import Hypervisor
@@ -102,12 +103,23 @@ class Nics:
     def _plug_anew(self, domain: Domain, nic: GuestNic) -> None:
         """With its MAC, and in its slot."""
         mac = nic["mac"]
-        before = render(interface := domain.config().interfaces[mac])
+        interface = domain.config().interfaces[mac]
         template.set_link(interface, nic, self._hypervisor.is_open_vswitch(nic))
+        self._record["owedNic"] = mac
+        self._records.save(self._record)
         # Only the running definition has an id. The saved one keeps the NIC throughout.
         domain.detach(f"the NIC {mac}", lambda d: d.interfaces.get(mac) if d.root.get("id") else None, self._task)
-        try:
-            domain.handle.attachDeviceFlags(render(interface), LIVE)
-        except BaseException:
-            domain.handle.attachDeviceFlags(before, LIVE)
-            raise
+        domain.handle.attachDeviceFlags(render(interface), LIVE)
+
+    def plug_back(self, domain: Domain) -> None:
+        """After a change of link that failed or was cut short. A new NIC in its place would have another MAC."""
+        mac = self._record["owedNic"]
+        saved = domain.config().interfaces.get(mac)
+        if saved is not None and domain.is_active() and mac not in domain.live().interfaces:
+            try:
+                domain.handle.attachDeviceFlags(render(saved), LIVE)
+            except libvirt.libvirtError as error:
+                # Its former network may be gone, and that must not stop every later update.
+                self._task.notes.append(f"the NIC {mac} could not be plugged in again: {error}")
+        del self._record["owedNic"]
+        self._records.save(self._record)
