@@ -46,7 +46,7 @@ test-full: setup tools $(DEBIAN) $(DAEMONS) $(EMULATED_HOST) $(MIDDLE_SALT) $(LA
 	scripts/test-on-python 3.14
 	scripts/test -m "not soak"
 
-soak: setup tools
+soak: setup tools $(EMULATED_HOST)
 	tests/lab/run embedded fleet esxi nova -- pytest -m soak
 
 bench: setup tools .tools/salt/3007/bin/salt $(ANSIBLE)

@@ -3,6 +3,7 @@
 format_1_stock_guests/ has what format 1 gained later: SHA-512 sums, a URL of sums, and three keys of a record.
 format_1_shared_hosts/ has the notes on owners, overlays, moved disks, mounts, unchanged images and shared folders.
 format_1_previews/ has the note of a kept disk, and the leases of an earlier boot.
+The folders of volumes, pools, networks and images are opened by the tests of those resources.
 """
 
 import asyncio
