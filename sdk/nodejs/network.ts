@@ -50,7 +50,7 @@ export class Network extends pulumi.CustomResource {
     }
 
     /**
-     * Whether it runs on each of its hosts, with its machines connected. An update sees to both.
+     * Whether it runs on each of its hosts, with its machines connected and their `auto` addresses reserved. An update sees to all of that.
      */
     declare public /*out*/ readonly active: pulumi.Output<boolean>;
     /**

@@ -305,6 +305,20 @@ def test_it_is_reserved_before_the_image_is_fetched(lan, real, blank, ledger, mo
     assert (seen, real.reservations(), ledger()) == ([["10.8.0.50"]], {}, {})
 
 
+@pytest.mark.parametrize("before", [[{"network": "lan"}], []])
+def test_it_is_reserved_before_the_guest_is_shut_down(lan, real, blank, ledger, monkeypatch, before):
+    lan()
+    (vm := blank(nics=before, powerState="RUNNING", shutdownTimeout="1s")).up()
+    seen = []
+    with monkeypatch.context() as patch:
+        patch.setattr(LibvirtGuest, "ask_to_stop", lambda self: seen.append(list(real.reservations())))
+        with pytest.raises(Failed, match="forceStop"):
+            vm.up(nics=AUTO)
+    assert (seen[0], real.reservations(), ledger()) == (["10.8.0.50"], {}, {})
+    vm.up(forceStop=True)
+    assert (vm.outputs["ipAddresses"], list(real.reservations()), vm.settled()) == (["10.8.0.50"], ["10.8.0.50"], True)
+
+
 def test_on_a_bridge_it_avoids_the_hosts_own(lan, blank, local):
     ip("link", "add", "br7", "up", "type", "bridge")
     try:
@@ -430,3 +444,17 @@ def test_what_the_first_release_with_networks_stored_opens_whole(local, lxc, con
     assert address_of(vm := blank()) == "10.0.3.51"
     box.destroy()
     assert (ledger(), "10.0.3.50" in (folder / "reservations.json").read_text()) == ({"10.0.3.51": vm.id}, False)
+
+
+def test_a_reservation_or_name_that_was_removed_by_hand_is_drift(lan, blank, real, local):
+    network, address = lan(), address_of(blank(name="web"))
+    entries = real.reservations(), real.names()
+    for section, where in (("ip-dhcp-host", "--live"), ("dns-host", "--config")):
+        local.virsh("net-update", "lan", "delete", section, f"<host ip='{address}'/>", where)
+        assert (network.refresh(), network.drift) == (True, "DRIFT: active true → false")
+        assert network.up().impact == "LIVE"
+        assert (real.reservations(), real.names(inactive=True), network.settled()) == (*entries, True)
+    # Another's reservation is left alone, and so cannot be drift that an update mends.
+    local.virsh("net-update", "lan", "delete", "ip-dhcp-host", f"<host ip='{address}'/>")
+    local.virsh("net-update", "lan", "add", "ip-dhcp-host", f"<host mac='52:54:00:00:00:01' ip='{address}'/>")
+    assert (real.reservations(), network.settled()) == ({address: "52:54:00:00:00:01"}, True)

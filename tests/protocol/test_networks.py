@@ -133,7 +133,7 @@ def test_one_that_was_stopped_restarted_or_deleted_by_hand_gets_its_guests_back(
         if is_restarted:
             real.handle.create()
         assert (lan.refresh(), lan.drift) == (True, "DRIFT: active true → false")
-        assert lan.up().text == "LIVE: it is started, and its guests are connected again"
+        assert lan.up().text == "LIVE: it is started if need be, and its guests get their links and reservations back"
         assert (real.ports(), lan.settled()) == (ports, True)
     real.handle.destroy()
     real.handle.undefine()

@@ -101,7 +101,8 @@ class Network(TargetedObject):
 
 class NetworkOutputs(TargetedOutputs):
     active: bool
-    """Whether it runs on each of its hosts, with its machines connected. An update sees to both."""
+    """Whether it runs on each of its hosts, with its machines connected and their `auto` addresses reserved. An update
+    sees to all of that."""
 
     pending_changes: list[str]
     """The properties that were changed by hand in its saved definition, and would differ after its next start."""

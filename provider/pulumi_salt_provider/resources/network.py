@@ -85,7 +85,9 @@ class NetworkHandler(TargetedHandler):
                 summary = f"{name} would differ after the next start"
                 steps.append(property_step(name, summary, reason="its saved definition is put back"))
         if not old.outputs.plain.get("active", True):
-            steps.append(property_step("", "it is started, and its guests are connected again"))
+            steps.append(
+                property_step("", "it is started if need be, and its guests get their links and reservations back")
+            )
         return steps
 
     def foresee(self, request: Request, object_id: str, outputs: Values | None) -> None:

@@ -17,7 +17,7 @@ import (
 type Network struct {
 	pulumi.CustomResourceState
 
-	// Whether it runs on each of its hosts, with its machines connected. An update sees to both.
+	// Whether it runs on each of its hosts, with its machines connected and their `auto` addresses reserved. An update sees to all of that.
 	Active pulumi.BoolOutput `pulumi:"active"`
 	// The addresses that DHCP and `auto` give, in one of its two subnets. By default the subnet's, without the gateway. The mode `BRIDGE` has no default for IPv4.
 	AddressRange NetworkAddressRangePtrOutput `pulumi:"addressRange"`
@@ -210,7 +210,7 @@ func (o NetworkOutput) ToNetworkOutputWithContext(ctx context.Context) NetworkOu
 	return o
 }
 
-// Whether it runs on each of its hosts, with its machines connected. An update sees to both.
+// Whether it runs on each of its hosts, with its machines connected and their `auto` addresses reserved. An update sees to all of that.
 func (o NetworkOutput) Active() pulumi.BoolOutput {
 	return o.ApplyT(func(v *Network) pulumi.BoolOutput { return v.Active }).(pulumi.BoolOutput)
 }

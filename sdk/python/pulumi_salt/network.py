@@ -454,7 +454,7 @@ class Network(pulumi.CustomResource):
     @pulumi.getter
     def active(self) -> pulumi.Output[_builtins.bool]:
         """
-        Whether it runs on each of its hosts, with its machines connected. An update sees to both.
+        Whether it runs on each of its hosts, with its machines connected and their `auto` addresses reserved. An update sees to all of that.
         """
         return pulumi.get(self, "active")
 

@@ -212,7 +212,7 @@ class Networks(NotedObjects[NetworkProperties]):
         is_whole = not (self.note(object_id)["details"].get("unplugged") or self._has_lost_machines(running))
         return running | {
             "autostart": bool(handle.autostart()),
-            "active": bool(handle.isActive()) and is_whole,
+            "active": bool(handle.isActive()) and is_whole and not self._has_lost_reservations(handle),
             "pendingChanges": sorted(name for name in {*running, *saved} if running.get(name) != saved.get(name)),
         }
 
@@ -221,6 +221,19 @@ class Networks(NotedObjects[NetworkProperties]):
         loose = {tap.name for tap in bridges.DEVICES.glob("vnet*") if not (tap / "master").exists()}
         machines = self._machines(network) if loose and not plan.is_bridged(network) else []
         return any(each.tap in loose for each in machines)
+
+    def _has_lost_reservations(self, handle: Any) -> bool:
+        def lacks_any() -> bool:
+            ours = {a: each for a, each in reservations.on_host(self._driver).items() if each["network"] == name}
+            roots = (parse(handle.XMLDesc(flags)) for flags in (0, _INACTIVE))
+            return bool(ours) and any(networks_dhcp.lacks_entries(root, ours) for root in roots)
+
+        name = handle.name()
+        if not lacks_any():
+            return False
+        # Another job may be halfway through making one.
+        with reservations.networks_lock(self._task):
+            return lacks_any()
 
     def _note(self, object_id: str, **details: object) -> None:
         note = self.note(object_id)

@@ -3,7 +3,7 @@
 import socket
 import struct
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from ipaddress import ip_address, ip_interface
 from typing import Any
@@ -117,6 +117,27 @@ def set_entries(handle: Any, address: str, reservation: Reservation, is_wanted: 
         belongs = is_wanted and ip is not None and ip_address(address) in ip_interface(gateway_of(ip)).network
         _set_reservation(handle, root, flags, address, reservation["mac"], belongs)
         _set_name(handle, root, flags, address, reservation["hostname"] if belongs else None)
+
+
+def lacks_entries(root: Element, ours: Mapping[str, Reservation]) -> bool:
+    """Whether `set_entries` would add one. It adds none where another's reservation is in the way."""
+    holders, has_dns = reserved(root), attribute(root, "dns", "enable") != "no"
+    macs = {(ip, _mac_of(host)) for ip in root.findall("ip") for host in ip.findall("dhcp/host")}
+    names = {
+        (str(ip_address(host.attrib["ip"])), name.text)
+        for host in root.findall("dns/host")
+        for name in host.findall("hostname")
+    }
+    for address, reservation in ours.items():
+        ip, mac = subnet_element(root, family_of(address)), reservation["mac"]
+        if ip is None or ip_address(address) not in ip_interface(gateway_of(ip)).network:
+            continue
+        if ip.find("dhcp/range") is not None and holders.get(address) != mac:
+            if address not in holders and (ip, mac) not in macs:
+                return True
+        elif has_dns and reservation["hostname"] and (address, reservation["hostname"]) not in names:
+            return True
+    return False
 
 
 def _release_message(address: str, server: str, mac: str, client_id: str | None) -> bytes:
