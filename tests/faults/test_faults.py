@@ -16,7 +16,7 @@ from libvirt import VIR_DOMAIN_XML_INACTIVE as INACTIVE
 from pyVmomi import vim
 
 from faults.faults import FAULTS, TIME_LIMIT
-from faults.operations import KINDS, WRITES, Machine
+from faults.operations import KINDS, WRITES
 from support.engine import Managed
 from support.hypervisor import wait_until
 from support.master import KEYS, accepted_keys, api_settings, json_from
@@ -187,7 +187,7 @@ def test_nothing_is_lost(world, bystander, record_property, name, copies):
     kept_by_these = {
         path
         for one in operations
-        if isinstance(one, Machine) and one.verb in ("create", "delete")
+        if one.verb in ("create", "delete")
         for path in one.kept_files((before | after)[one.name])
     }
     assert {(each["kind"], each["name"]) for each in left} == {("kept disk", path) for path in kept_by_these}

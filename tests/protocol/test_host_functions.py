@@ -56,7 +56,7 @@ NEWER = {
     "teleport": new_item("teleport", {}),
     "inventory": new_item("inventory", {"colour": "red"}),
     "colour": creating(colour="red"),
-    "disks.volume": creating(disks=[{"name": "data", "volume": "v"}]),
+    "disks.colour": creating(disks=[{"name": "data", "colour": "red"}]),
     "minion.install.channel": creating(minion={"install": {"channel": "next"}}),
     "that value of firmware": creating(firmware="COREBOOT"),
     "quiesce": new_item("create_snapshot", {"owner": "urn", "wanted": {"guest": "web", "quiesce": True}}),

@@ -33,7 +33,7 @@ from support.engine import UNKNOWN, Failed, provider, secret, to_dict, to_struct
         ({"metadata": {"a": "\0", "b": UNKNOWN}}, "metadata.a: a host cannot store"),
         ({"nics": [{"network": UNKNOWN}, {"network": UNKNOWN, "mac": "x"}]}, r"nics\[1\].mac: give a unicast"),
         ({"nics": [{"network": UNKNOWN}, {"network": "lan"}]}, 'nics: the host has no network "lan"'),
-        ({"disks": [{"name": "a", "volume": UNKNOWN}]}, r"disks\[0\].volume: there is no such property"),
+        ({"disks": [{"name": "a", "colour": UNKNOWN}]}, r"disks\[0\].colour: there is no such property"),
     ],
 )
 def test_bad_input_names_the_property_and_the_cure(declare, local, inputs, message):

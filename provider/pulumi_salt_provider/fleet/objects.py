@@ -1,5 +1,8 @@
 """The networks, pools, volumes and images that hosts have. Each host is asked once for a kind, until it is written."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from pulumi_salt_host.drivers.registry import DRIVERS
 from pulumi_salt_host.guests.objects import list_objects
 from pulumi_salt_host.protocol.errors import Code, HostError
@@ -13,6 +16,17 @@ from pulumi_salt_provider.transport.once import Once
 def drivers_with(kind: str) -> str:
     titles = [driver.title for driver in DRIVERS.values() if kind in driver.objects]
     return f"only {', '.join(titles[:-1])} and {titles[-1]} have that" if titles[1:] else f"only {titles[0]} has that"
+
+
+@contextmanager
+def naming_drivers_with(kind: str) -> Iterator[None]:
+    """Adds the cure to the error of a host that has no driver for that kind."""
+    try:
+        yield
+    except HostError as error:
+        if error.code is not Code.NO_DRIVER:
+            raise
+        raise HostError(error.code, f"{error.message.rstrip('.')} (a {kind}: {drivers_with(kind)})") from None
 
 
 def view_in(listed: ObjectList, host: str, object_id: str) -> ObjectView | None:
@@ -37,12 +51,8 @@ class HostObjects:
 
     async def listed(self, host: str, driver: str, kind: str) -> ObjectList:
         async def ask() -> ObjectList:
-            try:
+            with naming_drivers_with(kind):
                 return await self._dispatcher.at(host, driver).call(list_objects, kind)
-            except HostError as error:
-                if error.code is not Code.NO_DRIVER:
-                    raise
-                raise HostError(error.code, f"{error.message.rstrip('.')} (a {kind}: {drivers_with(kind)})") from None
 
         return await self._once.ask((host, driver, kind), ask)
 

@@ -11,6 +11,7 @@ from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.objects import ObjectVerdict, ObjectView
 from pulumi_salt_host.protocol.words import stack_of
 from pulumi_salt_provider.fleet.hosts import Hosts
+from pulumi_salt_provider.fleet.objects import naming_drivers_with
 from pulumi_salt_provider.framework.resource import Request, Services, Stored
 from pulumi_salt_provider.transport.caller import Caller
 
@@ -70,9 +71,10 @@ class MemberCalls:
             if own_id and own_id in (await self.services.objects.listed(host, self.driver, self.kind))["objects"]:
                 return {"interrupted": [], "warnings": []}
             former = replaced.facts["members"].get(host, {}).get("id") if replaced else None
-            return await self._hosts.at(host).call(
-                objects.validate_new_object, self.kind, self.request.urn, wanted, former
-            )
+            with naming_drivers_with(self.kind):
+                return await self._hosts.at(host).call(
+                    objects.validate_new_object, self.kind, self.request.urn, wanted, former
+                )
 
         self._warn(await asyncio.gather(*map(validate, hosts)))
 
@@ -87,7 +89,8 @@ class MemberCalls:
 
     async def create(self, host: str, object_id: str, wanted: Any) -> tuple[Member, ObjectView]:
         machine = (await self._hosts.describe(host))["machine"]
-        view = await self._writing(host).call(objects.create_object, self.kind, object_id, self.request.urn, wanted)
+        with naming_drivers_with(self.kind):
+            view = await self._writing(host).call(objects.create_object, self.kind, object_id, self.request.urn, wanted)
         return {"machine": machine, "id": view["id"]}, view
 
     async def confirm(self, host: str, object_id: str) -> None:
