@@ -114,6 +114,10 @@ def test_a_guest_that_was_migrated_by_hand_keeps_it(new_volume, holder, shared_p
         volume.destroy()
     with pytest.raises(Failed, match='the guest "db" on "kvm2"'):
         holder(volume, name="rival").up()
+    vm.up(host="kvm1")
+    volume.up(size="16MiB")
+    assert (kvm1.machine(vm.id).disk_size("data"), vm.settled(), volume.settled()) == (16, True, True)
+    vm.destroy()
     assert has_marker(volume.outputs["path"], 7)
 
 

@@ -8,7 +8,7 @@ from pulumi_salt_host.plan.changes import Kind
 from pulumi_salt_host.plan.disks import match_disks
 from pulumi_salt_host.plan.nics import match_nics, only_told
 from pulumi_salt_host.plan.planner import Plan
-from pulumi_salt_host.plan.volumes import volume_paths, with_paths, with_volumes
+from pulumi_salt_host.plan.volumes import named_volumes, volume_paths, with_paths, with_volumes
 from pulumi_salt_host.protocol.concealing import concealed_paths, reveal
 from pulumi_salt_host.protocol.image_ids import is_mirror
 from pulumi_salt_host.protocol.messages import (
@@ -157,8 +157,10 @@ def live_properties(view: GuestView, host: str, inputs: Values, old: Stored | No
     wanted = wanted_of(inputs)
     before = stored_view(old)["properties"] if old else {}
     live = reveal(view["properties"], wanted, before)
-    if not view["facts"].get("recorded"):
-        live = with_volumes(live, {path: volume_id for volume_id, path in volume_paths(before).items()})
+    # A host that has lost the guest's record cannot tell its volumes, nor can one that got it by `virsh migrate`.
+    stated = {*named_volumes(wanted if view["facts"].get("recorded") else before)}
+    if ids := {path: volume_id for volume_id, path in volume_paths(before).items() if volume_id in stated}:
+        live = with_volumes(live, ids)
     nics = _in_order(live["nics"], match_nics(live["nics"], wanted.get("nics", [])))
     addresses = view["facts"].get("addresses", {})
     if "disks" in live:
