@@ -14,6 +14,7 @@ import pytest
 from lab import containers
 from support.disks import blank, dying_image
 from support.engine import Failed, Managed, provider
+from support.facts import facts_of
 from support.hypervisor import power_events, wait_until
 from support.master import IMPATIENT, api_settings, command, json_from, wait_for_minions
 
@@ -182,7 +183,7 @@ def test_a_container_is_drained_to_another_minion(second_lxc, lxcs):
     assert (command("undrain", "kvm2")[0], left_on("lxc1")) == (0, {"box": box.urn})
     assert box.up().impact == "REBOOT"
     assert (hosts["kvm2"].container("box").run("cat /marker"), hosts["lxc1"].files()) == ("kept", set())
-    assert (box.outputs["host"], "away" in box.outputs["__facts"], box.settled()) == ("kvm2", False, True)
+    assert (box.outputs["host"], "away" in facts_of(box.outputs), box.settled()) == ("kvm2", False, True)
 
 
 @pytest.mark.full

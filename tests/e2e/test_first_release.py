@@ -11,6 +11,7 @@ import pytest
 from lab import master
 from lab.checkout import ROOT
 from lab.openstack.places import PASSWORD
+from support.facts import facts_of
 from support.master import command, salt
 from support.own_lab import run_in_lab
 from support.stack import ref, secret
@@ -78,14 +79,14 @@ def test_its_stack_is_taken_over_with_an_empty_preview(stack, released, lab, loc
     today, stack.environment = stack.environment, stack.environment | released | {"SALT_HOST_SETTINGS": str(file)}
     declare_every_kind(stack, lab, esxi, "local", "local")
     stack.up()
-    assert "stack" not in stack.state()["vm"]["outputs"]["__facts"]
+    assert "stack" not in facts_of(stack.state()["vm"]["outputs"])
 
     stack.environment = today
     for arguments in ((), ("--refresh",)):
         preview = stack.preview(*arguments)
         assert (preview.steps, preview.lines) == ({}, [])
     change_every_kind(stack, "second")
-    assert "stack" in stack.state()["vm"]["outputs"]["__facts"]
+    assert "stack" in facts_of(stack.state()["vm"]["outputs"])
     stack.destroy()
     assert_all_is_gone(local, lxc, esxi, nova)
 

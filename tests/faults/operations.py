@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pyVmomi import vim
 
 from support.disks import has_marker, qemu_io, write_marker
+from support.facts import facts_of
 from support.stack import ref
 
 DATA = [{"name": "data", "size": "8MiB", "deletion_policy": "DELETE"}, {"name": "kept", "size": "8MiB"}]
@@ -120,7 +121,7 @@ class Server(Operation):
             server = self.world.nova.server(after["id"])
             flavor = "m1.small" if self.verb == "resize" else "m1.tiny"
             assert (server["status"], server["flavor"]["original_name"]) == ("ACTIVE", flavor)
-            is_rebuilt = bool(before) and server["image"]["id"] != before["outputs"]["__facts"]["imageId"]
+            is_rebuilt = bool(before) and server["image"]["id"] != facts_of(before["outputs"])["imageId"]
             assert is_rebuilt == (self.verb == "rebuild")
 
 

@@ -18,6 +18,7 @@ from pulumi_salt_provider.framework import undelivered
 from pulumi_salt_provider.transport.caller import Caller
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
 from support.engine import UNKNOWN, Failed, Managed, provider, secret
+from support.facts import facts_of
 from support.hypervisor import wait_until
 from support.networks import VirtualNetwork, ip
 from support.servers import ssh_key
@@ -436,7 +437,7 @@ def test_what_the_first_release_with_networks_stored_opens_whole(local, lxc, con
     handle = local.connection.networkDefineXML((FROZEN / "network.xml").read_text())
     handle.setAutostart(True)
     handle.create()
-    state["outputs"]["__facts"]["members"]["local"]["machine"] = fingerprint("qemu:///system")
+    facts_of(state["outputs"])["members"]["local"]["machine"] = fingerprint("qemu:///system")
     lan = Managed("Network", state["program"], settings, "frozen/lan")
     lan.id, lan.inputs, lan.outputs = state["id"], state["inputs"], state["outputs"]
     box.refresh()

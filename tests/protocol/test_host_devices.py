@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 import pytest
 
 from support.engine import UNKNOWN, Failed, Managed, provider, secret
+from support.facts import facts_of
 from support.made_up_devices import AUDIO, GPU_ID, GPUS, KEY_ID, MDEV, MDEV_TYPE, MadeUpDevices
 
 GPU = {"name": "gpu", "pci": GPU_ID}
@@ -236,4 +237,4 @@ def test_what_an_earlier_release_stored(local, blank_image, settings, tmp_path):
         shutil.copy(blank_image(), volume["path"])
     vm.refresh()
     assert vm.outputs["devices"] == stored["program"]["devices"]
-    assert vm.outputs["__facts"]["deviceAliases"] == stored["outputs"]["__facts"]["deviceAliases"]
+    assert facts_of(vm.outputs)["deviceAliases"] == facts_of(stored["outputs"])["deviceAliases"]

@@ -8,6 +8,7 @@ import pytest
 from pulumi.runtime.proto import provider_pb2 as pb
 
 from support.engine import Failed, Managed, provider, to_struct
+from support.facts import facts_of
 
 
 def clone_by_hand(local, machine, root):
@@ -121,6 +122,6 @@ def test_the_older_of_two_entries_for_one_guest_is_not_deleted(made, local, sett
 
 def test_state_from_a_newer_provider_is_not_guessed_at(made, settings):
     vm, _ = made()
-    vm.outputs["__facts"]["format"] += 1
+    facts_of(vm.outputs)["format"] += 1
     with provider(settings) as run, pytest.raises(Failed, match="upgrade the provider"):
         run.call("Delete", pb.DeleteRequest(id=vm.id, urn=vm.urn, properties=to_struct(vm.outputs)))

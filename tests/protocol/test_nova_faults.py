@@ -8,6 +8,7 @@ from pulumi_salt_host.core.files import file_name
 from pulumi_salt_host.drivers.nova import waiting
 from pulumi_salt_host.drivers.nova.disks import Disks
 from support.engine import Failed, Managed
+from support.facts import facts_of
 from support.nova import HOST, until
 
 pytestmark = pytest.mark.full
@@ -143,13 +144,13 @@ def test_a_server_that_is_deleted_softly_lets_go_of_its_volumes(server_of, nova)
 
 def test_two_interfaces_are_one_cloud_and_only_flavors_need_an_administrator(server_of, nova, endpoint_settings):
     (vm := server_of()).up()
-    machine = vm.outputs["__facts"]["machine"]
+    machine = facts_of(vm.outputs)["machine"]
     vm.settings = with_settings(endpoint_settings, cloud="internal", flavor_cloud=None)
-    assert (vm.settled(), vm.outputs["__facts"]["machine"]) == (True, machine)
+    assert (vm.settled(), facts_of(vm.outputs)["machine"]) == (True, machine)
     # As the first release knew it through that interface.
     project, internal = nova.server(vm.id)["tenant_id"], nova.description["url"].replace("127.0.0.1", "localhost")
     earlier = vm.fork()
-    earlier.outputs["__facts"]["machine"] = file_name(f"{internal} {project}")
+    facts_of(earlier.outputs)["machine"] = file_name(f"{internal} {project}")
     nova.call("DELETE", f"/servers/{vm.id}")
     until(lambda: not nova.guests(), "the deletion")
     earlier.fork().destroy()

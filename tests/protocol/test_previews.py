@@ -15,6 +15,7 @@ from pathlib import Path
 import pytest
 
 from support.engine import UNKNOWN, Failed, Managed, provider, secret
+from support.facts import facts_of
 from support.hypervisor import wait_until
 
 MAC, STATIC = "52:54:00:00:00:01", {"network": "default", "ipv4": "192.0.2.10/24"}
@@ -435,4 +436,4 @@ def test_a_tilde_is_the_home_folder_unless_records_lie_in_a_folder_of_that_name(
     assert (len(list(tmp_path.glob("home/state/guests/*/*.json"))), (tmp_path / "~").exists()) == (1, False)
     (tmp_path / "home").rename(tmp_path / "~")
     assert vm.settled()
-    assert vm.outputs["__facts"]["recorded"]
+    assert facts_of(vm.outputs)["recorded"]

@@ -12,6 +12,7 @@ from lab import checkout
 from pulumi_salt_host.guests import power, readiness
 from pulumi_salt_host.guests.cloudinit.outcome import REPORT_STEPS, RESULT
 from support.engine import Failed, Managed, secret
+from support.facts import facts_of
 from support.hypervisor import wait_until
 
 USER_DATA = "#cloud-config\nruncmd:\n  - login --with swordfish\n"
@@ -122,10 +123,10 @@ def test_a_rolled_change_waits_too(container, lxc, impatient):
     box = container(name="box", placement={"spread": "web"})
     box.up()
     assert "still lacked tcp:8080" in failure_of(box, name="renamed", waitFor=["tcp:8080"])
-    assert box.outputs["__facts"]["away"]
+    assert facts_of(box.outputs)["away"]
     lxc.container("renamed").run(LISTEN)
     box.up()
-    assert "away" not in box.outputs["__facts"]
+    assert "away" not in facts_of(box.outputs)
 
 
 def test_the_preview_refuses_what_could_never_hold(declare, container, local, settings):

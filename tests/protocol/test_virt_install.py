@@ -8,6 +8,7 @@ import pytest
 from pulumi_salt_host.protocol.properties import DEFAULTS
 from support.disks import blank
 from support.engine import Failed, Managed
+from support.facts import facts_of
 from support.media import INSTALLER_ISO, make_iso
 
 
@@ -70,7 +71,7 @@ def test_a_state_from_before_these_properties_has_no_drift_and_its_program_adds_
     vm.program = {"name": "theirs", "host": "local", "powerState": "RUNNING"}
     vm.up()
     vm.outputs = {name: value for name, value in vm.outputs.items() if name not in DEFAULTS}
-    del vm.outputs["__facts"]["tellsHardware"], vm.outputs["nics"][0]["model"]
+    del facts_of(vm.outputs)["tellsHardware"], vm.outputs["nics"][0]["model"]
     with pytest.raises(Failed, match="arch: the state is older than that property"):
         vm.preview(arch="aarch64", firmware="UEFI", maxImpact="REPLACE")
     assert vm.settled()

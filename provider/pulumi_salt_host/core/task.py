@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from pulumi_salt_host.core.files import file_name, locked, make_folder
-from pulumi_salt_host.protocol.clock import require_in_time
+from pulumi_salt_host.protocol.clock import has_passed, later, require_in_time
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import Item, Known
 
@@ -37,11 +37,15 @@ class Task:
         self.peers = item.get("peers")
         """None if there are no other hosts to ask."""
         self._begin_by = item.get("deadline")
+        self._sent = item.get("sent")
         self.notes: list[str] = []
         self._deadline = time.monotonic() + timeout if timeout else None
         self._state_folder = state_folder
         self._on_progress = on_progress
         self._status = ""
+
+    def was_sent_within(self, seconds: float) -> bool:
+        return self._sent is not None and not has_passed(later(self._sent, seconds))
 
     def report(self, status: str) -> None:
         if status != self._status:

@@ -32,6 +32,8 @@ from pulumi_salt_host.protocol.properties import GuestProperties
 
 # A guest from a create that was cut short may be in use by now, so resuming it loses no data.
 _RESUME_CEILING: Ceiling = {"impact": "REBOOT", "wipes": [], "removes": None}
+# A create that ends this soon confirms its own guest. Its provider is as sure to be there as after a confirming job.
+_QUICK_SECONDS = 3
 
 
 def for_provider(driver: Driver, view: GuestView, record: Record | None) -> GuestView:
@@ -179,9 +181,9 @@ def _define(driver: Driver, task: Task, record: Record, intent: Intent) -> Guest
     return guest
 
 
-def _make(driver: Driver, task: Task, owner: str, intent: Intent) -> WriteResult:
+def _make(driver: Driver, task: Task, guest_id: str, owner: str, intent: Intent) -> WriteResult:
     wanted = new_guest(driver, intent)
-    record = new_record(str(uuid.uuid4()), driver.name)
+    record = new_record(guest_id, driver.name)
     record.update({"owner": owner, "unconfirmedBy": task.id, "owedPower": wanted["powerState"]})
     record["secretPaths"] = intent.get("secretPaths", [])
     record_membership(record, intent)
@@ -212,19 +214,36 @@ def _reopen(driver: Driver, task: Task, guest_id: str, owner: str) -> None:
             driver.records.save(record)
 
 
+def _confirm_if_quick(driver: Driver, task: Task, result: WriteResult) -> None:
+    view = result["guest"]
+    if view["id"] != task.known.get("notedId") or "failure" in result or view["facts"].get("away"):
+        return
+    with guest_lock(task, view["id"]):
+        record = driver.records.load(view["id"])
+        if record and task.was_sent_within(_QUICK_SECONDS) and record.pop("unconfirmedBy", None) == task.id:
+            driver.records.save(record)
+            del view["facts"]["unconfirmed"]
+
+
 @writes
 def create(driver: Driver, task: Task, owner: str, intent: Intent) -> WriteResult:
-    """The guest stays unconfirmed. Only such a guest is ever taken up by another create."""
+    """The guest stays unconfirmed, unless it was quick. Only such a guest is ever taken up by another create."""
     with task.lock(f"owner {owner}", "waiting for an earlier create of it"):
         if "undelivered" in task.known:
             _reopen(driver, task, task.known["undelivered"], owner)
         own = list(driver.records.readable(owner))
+        new_id = task.known.get("notedId") or str(uuid.uuid4())
+        if earlier := next((record for record in own if record["id"] == new_id), None):
+            # An earlier job of this very create has died, perhaps after it confirmed the guest.
+            _reopen(driver, task, new_id, owner)
+            earlier["unconfirmedBy"], new_id = task.id, str(uuid.uuid4())
         unconfirmed = [record["id"] for record in own if "unconfirmedBy" in record]
         with attachments.attaching(driver, task, intent, unconfirmed) as intent:
             resumed = (_resume(driver, task, guest_id, intent) for guest_id in unconfirmed)
-            result = next(filter(None, resumed), None) or _make(driver, task, owner, intent)
+            result = next(filter(None, resumed), None) or _make(driver, task, new_id, owner, intent)
         twins = [driver.guest(record, task) for record in own if "unconfirmedBy" not in record]
         result["twins"] = {t.record["id"]: t.view()["properties"]["name"] for t in twins if t.exists()}
+        _confirm_if_quick(driver, task, result)
         return result
 
 

@@ -1,25 +1,15 @@
 """What a host remembers of each guest."""
 
-import os
 import secrets
-import time
-import uuid
 from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path
 from typing import Any, Literal, Protocol, TypedDict
 
-from pulumi_salt_host.core.files import read_json, write_json
 from pulumi_salt_host.core.notes import Note
 from pulumi_salt_host.protocol.devices import Assignment
-from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import WriteResult, XmlEdit
 from pulumi_salt_host.protocol.properties import GuestMinion, GuestNic, GuestProperties, PowerState, VirtualMachineCdrom
 
 FORMAT = 1
-_NOTE_SECONDS = 90 * 24 * 3600
-# By file name. A guest's owner never changes, so the creates of one job need not each read every record.
-_owners: dict[str, str] = {}
 
 
 class MinionKey(TypedDict, total=False):
@@ -295,51 +285,3 @@ class Records(Protocol):
         """Leaves a note of where the guest is sent, or takes it back."""
 
     def forwarded(self) -> dict[str, str]: ...
-
-
-class FileRecords:
-    """In files that no snapshot or clone reaches."""
-
-    def __init__(self, state_folder: Path, driver: str) -> None:
-        self._folder = state_folder / "guests" / driver
-        self._notes = state_folder / "moves" / driver
-
-    def load(self, guest_id: str) -> Record | None:
-        record: Record | None = read_json(self._path(guest_id), FORMAT)
-        return record
-
-    def save(self, record: Record) -> None:
-        write_json(self._path(record["id"]), record)
-
-    def forget(self, guest_id: str) -> None:
-        self._path(guest_id).unlink(missing_ok=True)
-
-    def readable(self, owner: str | None = None) -> Iterator[Record]:
-        for name in os.listdir(self._folder) if self._folder.exists() else ():
-            if name.endswith(".json") and owner in (None, _owners.get(name, owner)):
-                with suppress(HostError):
-                    record = self.load(name.removesuffix(".json"))
-                    if record and "owner" in record:
-                        _owners[name] = record["owner"]
-                    if record and owner in (None, record.get("owner")):
-                        yield record
-
-    def forward(self, guest_id: str, host: str | None) -> None:
-        for old in self._notes.glob("*.json"):
-            with suppress(FileNotFoundError):
-                if old.stat().st_mtime < time.time() - _NOTE_SECONDS:
-                    old.unlink()
-        note = self._notes / self._path(guest_id).name
-        if host:
-            write_json(note, {"format": FORMAT, "host": host})
-        else:
-            note.unlink(missing_ok=True)
-
-    def forwarded(self) -> dict[str, str]:
-        return {path.stem: note["host"] for path in self._notes.glob("*.json") if (note := read_json(path, FORMAT))}
-
-    def _path(self, guest_id: str) -> Path:
-        try:
-            return self._folder / f"{uuid.UUID(guest_id)}.json"
-        except ValueError:
-            raise HostError(Code.INVALID, f'"{guest_id}" is not the id of a guest') from None

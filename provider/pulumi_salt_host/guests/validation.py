@@ -1,6 +1,7 @@
 """Refuses what a create, an update or a move would fail on. Nothing here changes a guest."""
 
 import uuid
+from contextlib import suppress
 
 from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.guests import attachments, rollback, volume_moves
@@ -10,6 +11,7 @@ from pulumi_salt_host.guests.driver import Driver
 from pulumi_salt_host.guests.locking import found_guest
 from pulumi_salt_host.guests.records import new_record, owner_of
 from pulumi_salt_host.plan.fit import with_defaults
+from pulumi_salt_host.plan.volumes import named_volumes
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import Ceiling, Intent, Previewed
 from pulumi_salt_host.protocol.operations import reads
@@ -27,7 +29,9 @@ def new_guest(driver: Driver, intent: Intent) -> GuestProperties:
 
 def require_free(driver: Driver, name: str, *own: str | None) -> None:
     if (other := driver.id_of(name)) and other not in own:
-        owner = next((owner_of(its) for its in driver.records.readable() if its["id"] == other), "")
+        owner = ""
+        with suppress(HostError):
+            owner = owner_of(driver.records.load(other) or {})
         whose = f", which belongs to {described(owner)}" if owner else ""
         raise HostError(Code.CONFLICT, f'name: the host already has a guest named "{name}"{whose}')
 
@@ -65,6 +69,16 @@ def _previewed(driver: Driver, task: Task) -> Previewed:
     }
 
 
+def _may_clash(wanted: GuestProperties) -> bool:
+    return "name" in wanted or any("path" in disk for disk in wanted.get("disks", []))
+
+
+def depends_on_resource(intent: Intent) -> bool:
+    """Whether `preview_create` may answer otherwise for another resource that wants the same."""
+    wanted = intent["wanted"]
+    return "replaces" in intent or _may_clash(wanted) or bool(wanted.get("devices") or named_volumes(wanted))
+
+
 @reads
 def preview_create(driver: Driver, task: Task, intent: Intent) -> Previewed:
     """`intent` lacks what is unknown, and what an earlier step of the run would change."""
@@ -72,7 +86,7 @@ def preview_create(driver: Driver, task: Task, intent: Intent) -> Previewed:
     for name, reason in driver.declaration.host_problems(profile, driver.describe()) if profile else ():
         raise HostError(Code.INVALID, f"profile: its {name}: {reason}")
     wanted: GuestProperties = {**profile, **intent["wanted"]}
-    may_clash = "name" in wanted or any("path" in disk for disk in wanted.get("disks", []))
+    may_clash = _may_clash(wanted)
     own = list(driver.records.readable(intent["resource"])) if may_clash else []
     resumable = [r["id"] for r in own if "unconfirmedBy" in r or r["id"] == task.known.get("undelivered")]
     replaced = intent.get("replaces") or next(iter(resumable), "")

@@ -16,6 +16,10 @@ def later(reading: Reading, seconds: float) -> Reading:
     return [value + seconds for value in reading]
 
 
+def has_passed(reading: Reading) -> bool:
+    return any(now > last for now, last in zip(read_clocks(), reading, strict=True))
+
+
 def require_in_time(deadline: Reading | None) -> None:
-    if deadline and any(now > last for now, last in zip(read_clocks(), deadline, strict=True)):
+    if deadline and has_passed(deadline):
         raise HostError(Code.EXPIRED, "the request could not begin in time, so nothing was changed; run this again")

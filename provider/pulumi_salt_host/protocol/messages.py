@@ -84,6 +84,8 @@ class Known(TypedDict, total=False):
     stacks: list[str]
     # For a create: the id of a guest that an earlier one made, and could not hand to the engine.
     undelivered: str
+    # For a create: an id that the provider has noted as undelivered, so that the same job may confirm its guest.
+    notedId: str
     # For a previewed create: the guest that the state has for it, and those that earlier steps make or change.
     forerunner: str
     upcoming: list[str]
@@ -98,6 +100,8 @@ class _Safeguards(TypedDict, total=False):
 
     # A write does not begin after this reading of its host's clocks.
     deadline: list[float]
+    # When a write was sent, on those clocks, or earlier.
+    sent: list[float]
     peers: PeerAnswers
     known: Known
 

@@ -17,6 +17,8 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from pulumi_salt_host.protocol.messages import Failure
 
 PROTOCOL = 1
+# Of a job for several minions. A package from before those refuses it cleanly, and is then asked alone.
+SHARED_PROTOCOL = 2
 EVENT_PREFIX = "pulumi-salt/"
 # A job's return repeats its request, and Salt 3006 starts to lose messages at 256 KiB.
 PAGE_CHARACTERS = 90 * 1024
@@ -36,6 +38,10 @@ class Request(TypedDict, total=False):
     # In place of a body: a page to keep for a later job, or the name of a page of an answer.
     keep: str
     fetch: str
+    # The seconds for which the job need send no heartbeat.
+    quiet: float
+    # In a job for several minions: the request of each, sealed for it alone.
+    each: dict[str, "Request"]
 
 
 class Envelope(TypedDict, total=False):
@@ -109,3 +115,14 @@ class KeyAgreement:
     def seal_with(self, other_share: str) -> Seal:
         other = ec.EllipticCurvePublicKey.from_encoded_point(ec.SECP256R1(), base64.b64decode(other_share))
         return Seal(HKDF(hashes.SHA256(), 32, None, b"pulumi-salt").derive(self._private.exchange(ec.ECDH(), other)))
+
+
+class SealedAnswer(TypedDict):
+    share: str
+    body: str
+
+
+def sealed_to(share: str, content: object) -> SealedAnswer:
+    """For a call that is not sealed as a whole."""
+    agreement = KeyAgreement()
+    return {"share": agreement.share, "body": agreement.seal_with(share).close(content)}

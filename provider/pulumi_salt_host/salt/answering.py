@@ -12,11 +12,31 @@ from cryptography.exceptions import InvalidTag
 from pulumi_salt_host import __version__
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import Report, as_failure
-from pulumi_salt_host.protocol.wire import EVENT_PREFIX, PROTOCOL, Envelope, Event, Request, Seal, paginate
+from pulumi_salt_host.protocol.wire import (
+    EVENT_PREFIX,
+    PROTOCOL,
+    SHARED_PROTOCOL,
+    Envelope,
+    Event,
+    Request,
+    Seal,
+    paginate,
+)
 from pulumi_salt_host.salt.batch import Perform, run_batch
 from pulumi_salt_host.salt.spool import Spool
 
 _log = logging.getLogger(__name__)
+
+
+def own_part(request: Request | None, minion: str, is_own_process: bool) -> Request | None:
+    """Of a job for several minions."""
+    if not (isinstance(request, dict) and request.get("protocol") == SHARED_PROTOCOL and minion in request["each"]):
+        return request
+    own = request["each"][minion]
+    # Salt repeats this very object in the job's return. The proxies in one process share it, and need their parts.
+    if is_own_process:
+        request["each"] = {minion: {"job": own["job"]}}
+    return {**own, "protocol": PROTOCOL}
 
 
 @dataclass(frozen=True)
@@ -67,7 +87,7 @@ class Answerer:
             except Exception:
                 _log.exception("cannot send an event; the job's return will carry its news")
 
-        pages = paginate(seal.close(run_batch(items, self.perform, send, self.spool)))
+        pages = paginate(seal.close(run_batch(items, self.perform, send, self.spool, request.get("quiet", 0))))
         if len(pages) == 1:
             return {"body": pages[0]}
         # Not by the job's id alone, which a repeat has too.

@@ -14,6 +14,8 @@ from pulumi_salt_host.salt.once import run_once
 from pulumi_salt_host.salt.spool import Spool
 
 REPORT_SECONDS = 0.2
+# Most jobs end sooner, and each event costs salt-api as much as a return does.
+FIRST_REPORT_SECONDS = 1
 HEARTBEAT_SECONDS = 2
 
 Perform = Callable[[Item, Callable[[str], None]], Any]
@@ -33,7 +35,9 @@ def _outcome(item: Item, perform: Perform, on_progress: Callable[[str], None]) -
         return {"failure": as_failure(HostError(Code.FAILED, message))}
 
 
-def run_batch(items: list[Item], perform: Perform, send: Callable[[Report], None], spool: Spool) -> Report:
+def run_batch(
+    items: list[Item], perform: Perform, send: Callable[[Report], None], spool: Spool, quiet: float
+) -> Report:
     """`send` is called from this thread alone. What it returns holds every outcome again."""
     outcomes: dict[str, Outcome] = {}
     progress: dict[str, str] = {}
@@ -50,8 +54,9 @@ def run_batch(items: list[Item], perform: Perform, send: Callable[[Report], None
     for item in items:
         threading.Thread(target=run, args=(item,), daemon=True).start()
     reported: set[str] = set()
-    next_heartbeat = 0.0
-    while items and not all_done.wait(REPORT_SECONDS):
+    next_heartbeat, pause = time.monotonic() + quiet, max(REPORT_SECONDS, min(quiet, FIRST_REPORT_SECONDS))
+    while items and not all_done.wait(pause):
+        pause = REPORT_SECONDS
         finished = {name: outcome for name, outcome in outcomes.copy().items() if name not in reported}
         news = {name: progress.pop(name) for name in list(progress)}
         if finished or news or time.monotonic() >= next_heartbeat:

@@ -21,6 +21,7 @@ from pulumi_salt_host.salt.master import (
     keys,
     minion_keys,
     pillars,
+    stacks,
     states,
     targets,
 )
@@ -30,7 +31,7 @@ from pulumi_salt_host.salt.spool import Spool
 
 _OPERATIONS = operations_in(
     *(addresses, allocations, databases, draining, flavors, health, hosts),
-    *(keys, masters, minion_keys, pillars, states, targets),
+    *(keys, masters, minion_keys, pillars, stacks, states, targets),
 )
 
 

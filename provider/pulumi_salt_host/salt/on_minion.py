@@ -30,7 +30,7 @@ from pulumi_salt_host.protocol.messages import Item
 from pulumi_salt_host.protocol.operations import find, operations_in
 from pulumi_salt_host.protocol.wire import Envelope, Request
 from pulumi_salt_host.salt import health, image_finding, jobs, minion_config, querying, surveying
-from pulumi_salt_host.salt.answering import Answerer
+from pulumi_salt_host.salt.answering import Answerer, own_part
 from pulumi_salt_host.salt.driver_loader import opened
 from pulumi_salt_host.salt.request_validation import validate_for_minion
 from pulumi_salt_host.salt.spool import Spool
@@ -73,4 +73,4 @@ def answer(
         emit=loader_context.get(EMIT) or (lambda tag, event: salt["event.fire_master"](event, tag)),
     )
     with closing(context.connections):
-        return answerer.answer(request)
+        return answerer.answer(own_part(request, opts["id"], opts.get("multiprocessing", True)))

@@ -25,6 +25,7 @@ from pulumi_salt_provider.cli.tables import print_table
 from pulumi_salt_provider.cli.targets import named_hosts
 from pulumi_salt_provider.errors import ProviderError
 from pulumi_salt_provider.fleet.survey import Answers, Survey
+from pulumi_salt_provider.framework.packing import unpacked_facts
 from pulumi_salt_provider.framework.resource import FACTS
 from pulumi_salt_provider.framework.values import to_text
 from pulumi_salt_provider.models.fleet import FleetGuest
@@ -35,7 +36,7 @@ from pulumi_salt_provider.transport.dispatcher import Dispatcher
 
 def _ids_on_hosts(entry: Any) -> list[str]:
     """An object that many hosts keep may have another id on each."""
-    members = entry.get("outputs", {}).get(FACTS, {}).get("members", {})
+    members = unpacked_facts(entry.get("outputs", {}).get(FACTS, {})).get("members", {})
     return [entry.get("id", ""), *(member["id"] for member in members.values())]
 
 

@@ -22,7 +22,7 @@ import sys as _sys
 
 _DIGEST = {digest!r}
 _loaded = _sys.modules.get({package!r})
-if getattr(_loaded, "synced_digest", _DIGEST) != _DIGEST:
+if getattr(_loaded, "synced_digest", _DIGEST) != _DIGEST or getattr(_loaded, "is_outdated", bool)():
     for _name in [name for name in _sys.modules if name.partition(".")[0] == {package!r}]:
         del _sys.modules[_name]
     _importlib.invalidate_caches()

@@ -17,8 +17,6 @@ from pulumi_salt_provider.transport.once import Once
 from pulumi_salt_provider.transport.salt_functions import ask_all, public_host_keys
 
 T = TypeVar("T")
-# Each is a job that the master publishes to every minion.
-_AT_ONCE = 64
 
 
 @dataclass
@@ -137,13 +135,12 @@ class Survey:
     async def _ask(
         self, minions: list[str], target: str | None, question: Callable[[Caller, str | None], Awaitable[T | None]]
     ) -> Answers[T]:
-        expression, turns = target and await self._expression(target), asyncio.Semaphore(_AT_ONCE)
+        expression = target and await self._expression(target)
         answers: Answers[T] = Answers()
 
         async def ask(minion: str) -> None:
             try:
-                async with turns:
-                    answer = await question(self._dispatcher.at(minion), expression)
+                answer = await question(self._dispatcher.at(minion), expression)
             except HostError as error:
                 if error.code in SILENCE:
                     answers.silent.append(minion)

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from pulumi_salt_host.plan.planner import Step, property_step
 from pulumi_salt_host.plan.rules import Impact
+from pulumi_salt_host.salt.master.stacks import Listing
 from pulumi_salt_provider.framework.drift import shown
 from pulumi_salt_provider.framework.naming import filled
 from pulumi_salt_provider.framework.resource import Request, Services, Stored
@@ -107,6 +108,10 @@ class Handler(ABC):
     def comparable(self, stored: Stored) -> dict[str, Any]:
         """What is drift when a refresh changes it."""
         return stored.outputs.public
+
+    def listings(self, stored: Stored) -> list[Listing]:
+        """Those that a refresh finds it in."""
+        return []
 
     def identity(self, stored: Stored) -> str:
         return stored.id

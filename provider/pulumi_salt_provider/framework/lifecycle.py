@@ -34,6 +34,7 @@ class Lifecycle:
         self._resource = resource
         self._guard = resource.services.delete_guard
         self._replacements = resource.services.planned.replacements
+        self._stack_hosts = resource.services.stack_hosts
         self._validations = Once()
         self._checked: set[str] = set()
         # By URN: what goes before its replacement is made, and the inputs of what is still to be made.
@@ -82,10 +83,12 @@ class Lifecycle:
             raise
         # A replacement may have taken the old one up, which the engine would now delete.
         self._claim(request, made := Stored(resource_id, inputs, stamped(outputs, entry)))
+        self._stack_hosts.note(request.urn, self._resource.listings(made))
         return made.id, made.outputs
 
     async def read(self, request: Request, old: Stored) -> Stored | None:
         if old.facts:
+            await self._stack_hosts.read_ahead(request.urn, self._resource.listings(old))
             found = await self._resource.read(request, old)
             if news := drift.line(old, found, *self._resource.compared(old, found)) if found else drift.GONE:
                 request.tell("info", news)
@@ -93,6 +96,7 @@ class Lifecycle:
         found = await self._resource.adopt(request, old.id)
         self._claim(request, found := replace(found, outputs=stamped(found.outputs, secrets.token_hex(8))))
         await self._resource.note_entry(request, found, True)
+        self._stack_hosts.note(request.urn, self._resource.listings(found))
         return found
 
     async def update(

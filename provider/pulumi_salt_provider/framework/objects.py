@@ -9,6 +9,7 @@ from pulumi_salt_host.plan.planner import Plan, Step, property_step
 from pulumi_salt_host.plan.rules import BOOKKEEPING, Impact
 from pulumi_salt_host.plan.unknowns import UNKNOWN
 from pulumi_salt_host.protocol.errors import Code, HostError
+from pulumi_salt_host.salt.master.stacks import Listing
 from pulumi_salt_provider.errors import ProviderError
 from pulumi_salt_provider.framework import consent, undelivered
 from pulumi_salt_provider.framework.handler import Handler, Live
@@ -118,6 +119,9 @@ class ObjectResource(Resource):
 
     async def delete(self, request: Request, old: Stored) -> None:
         await self._handler.delete(request, old)
+
+    def listings(self, stored: Stored) -> list[Listing]:
+        return self._handler.listings(stored)
 
     def identity(self, stored: Stored) -> str:
         return self._handler.identity(stored)

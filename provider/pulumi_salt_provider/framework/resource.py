@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from pulumi_salt_host.plan.rules import Impact
 from pulumi_salt_host.protocol.errors import SILENCE, Code, HostError
+from pulumi_salt_host.salt.master.stacks import Listing
 from pulumi_salt_provider.errors import InvalidInputs, ProviderError
 from pulumi_salt_provider.fleet.addresses import Addresses
 from pulumi_salt_provider.fleet.claims import Claims
@@ -22,6 +23,7 @@ from pulumi_salt_provider.fleet.objects import HostObjects
 from pulumi_salt_provider.fleet.placer import Placer
 from pulumi_salt_provider.fleet.planned import Planned
 from pulumi_salt_provider.fleet.rolling import Rolling
+from pulumi_salt_provider.fleet.stack_hosts import StackHosts
 from pulumi_salt_provider.fleet.survey import Survey
 from pulumi_salt_provider.fleet.volumes import Volumes
 from pulumi_salt_provider.framework.delete_guard import DeleteGuard
@@ -55,6 +57,7 @@ class Services:
     delete_guard: DeleteGuard
     minions: Minions
     databases: Databases
+    stack_hosts: StackHosts
     query_functions: Collection[str]
     max_impact: Impact | None
     updates_after_import: bool
@@ -199,6 +202,10 @@ class Resource(ABC):
 
     def compared(self, old: Stored, new: Stored) -> tuple[dict[str, Any], dict[str, Any]]:
         return self.comparable(old), self.comparable(new)
+
+    def listings(self, stored: Stored) -> list[Listing]:
+        """Those that a refresh finds it in."""
+        return []
 
     def identity(self, stored: Stored) -> str:
         """The same for two entries of this kind only if they stand for one thing."""

@@ -13,6 +13,7 @@ from pulumi_salt_host.plan.unknowns import UNKNOWN, has_unknown
 from pulumi_salt_host.protocol.errors import HostError
 from pulumi_salt_host.protocol.objects import ObjectView
 from pulumi_salt_host.protocol.words import nearest, quoted, stack_of
+from pulumi_salt_host.salt.master.stacks import Listing
 from pulumi_salt_provider.errors import InvalidInputs, ProviderError
 from pulumi_salt_provider.fleet.objects import require_same_machine, view_in
 from pulumi_salt_provider.fleet.planned import Offer
@@ -119,6 +120,9 @@ class TargetedHandler(Handler):
         members: dict[str, Member] = made.facts["members"]
         await asyncio.gather(*(self._calls(request).confirm(host, member["id"]) for host, member in members.items()))
         return made
+
+    def listings(self, stored: Stored) -> list[Listing]:
+        return [(host, self.driver, self.kind) for host in stored.facts["members"]]
 
     async def read(self, old: Stored) -> Live | None:
         async def read(host: str, member: Member) -> ObjectView | None:

@@ -17,6 +17,7 @@ from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.image_ids import image_id, is_image_with
 from pulumi_salt_host.protocol.objects import VOLUME, ObjectView
 from pulumi_salt_host.protocol.words import nearest, stack_of
+from pulumi_salt_host.salt.master.stacks import Listing
 from pulumi_salt_provider.errors import InvalidInputs, ProviderError
 from pulumi_salt_provider.fleet.moving import Mover
 from pulumi_salt_provider.fleet.objects import drivers_with
@@ -91,6 +92,9 @@ class VolumeHandler(Handler):
         host = self.services.dispatcher.at(made.properties["currentHost"], made.facts["driver"])
         await host.call(objects.confirm_object, VOLUME, made.id)
         return made
+
+    def listings(self, stored: Stored) -> list[Listing]:
+        return [(_stated(stored).host, _stated(stored).driver, VOLUME)]
 
     async def read(self, old: Stored) -> Live | None:
         found = await self.services.volumes.find(old.id, _stated(old))

@@ -20,6 +20,7 @@ from pulumi_salt_provider.fleet.objects import HostObjects
 from pulumi_salt_provider.fleet.placer import Placer
 from pulumi_salt_provider.fleet.planned import Planned
 from pulumi_salt_provider.fleet.rolling import Rolling
+from pulumi_salt_provider.fleet.stack_hosts import StackHosts
 from pulumi_salt_provider.fleet.survey import Survey
 from pulumi_salt_provider.fleet.volumes import Volumes
 from pulumi_salt_provider.framework.delete_guard import DeleteGuard
@@ -65,6 +66,7 @@ def make_services(settings: dict[str, Any], engine_address: str, updates_after_i
         DeleteGuard(engine_address),
         minions,
         Databases(dispatcher, minions),
+        StackHosts(dispatcher, hosts, objects),
         settings.get("queryFunctions", []),
         limit,
         updates_after_import,

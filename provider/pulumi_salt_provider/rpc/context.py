@@ -12,6 +12,7 @@ from pulumi.runtime.proto import engine_pb2, provider_pb2, status_pb2
 
 from pulumi_salt_host.protocol.errors import HostError
 from pulumi_salt_provider.errors import ProviderError
+from pulumi_salt_provider.framework.packing import packed, unpacked
 from pulumi_salt_provider.framework.resource import PartialFailure
 from pulumi_salt_provider.framework.values import Values
 from pulumi_salt_provider.models.base import Model
@@ -42,7 +43,7 @@ class RpcContext:
 
     def take(self, struct: struct_pb2.Struct) -> Values:
         model = _model_of(self._urn)
-        values = with_inner_secrets(decode(struct, secret_in_every_item(model)), model)
+        values = with_inner_secrets(unpacked(decode(struct, secret_in_every_item(model))), model)
         if values.secret_paths:
             self._secrets.update(secrets_of(values, model))
         if "name" in values.secret and isinstance(name := values.plain.get("name"), str):
@@ -78,7 +79,9 @@ def _partial_state(failure: PartialFailure, message: str) -> bytes:
     """Only this error keeps a half-made resource in the state."""
     detail = any_pb2.Any()
     detail.Pack(
-        provider_pb2.ErrorResourceInitFailed(id=failure.id, properties=encode(failure.outputs), reasons=[message])
+        provider_pb2.ErrorResourceInitFailed(
+            id=failure.id, properties=encode(packed(failure.outputs)), reasons=[message]
+        )
     )
     status = status_pb2.Status(code=grpc.StatusCode.UNKNOWN.value[0], message=message, details=[detail])
     return bytes(status.SerializeToString())

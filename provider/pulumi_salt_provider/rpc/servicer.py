@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any, cast
 
 import grpc
-from google.protobuf import empty_pb2
+from google.protobuf import empty_pb2, struct_pb2
 from pulumi.runtime.proto import engine_pb2_grpc, plugin_pb2, provider_pb2_grpc
 from pulumi.runtime.proto import provider_pb2 as pb
 
@@ -13,7 +13,8 @@ from pulumi_salt_host import __version__
 from pulumi_salt_provider.errors import InvalidInputs, ProviderError
 from pulumi_salt_provider.framework.lifecycle import Lifecycle
 from pulumi_salt_provider.framework.naming import Naming
-from pulumi_salt_provider.framework.resource import Difference, Request, Services, Stored
+from pulumi_salt_provider.framework.packing import packed
+from pulumi_salt_provider.framework.resource import FACTS, Difference, Request, Services, Stored
 from pulumi_salt_provider.framework.values import Values
 from pulumi_salt_provider.models import urns
 from pulumi_salt_provider.models.base import Mark
@@ -27,6 +28,11 @@ from pulumi_salt_provider.rpc.wire import encode
 def _failures(invalid: InvalidInputs, rpc: RpcContext) -> list[pb.CheckFailure]:
     # The engine shows a property's value beside its name, so the name goes into the reason alone.
     return [pb.CheckFailure(reason=rpc.scrub(f"{name}: {reason}")) for name, reason in invalid.failures]
+
+
+def _has_packed_facts(outputs: struct_pb2.Struct) -> bool:
+    facts = outputs.fields[FACTS].struct_value.fields
+    return "packed" in facts or ("value" in facts and "packed" in facts["value"].struct_value.fields)
 
 
 def _diff_response(difference: Difference, old: Stored, news: Values) -> pb.DiffResponse:
@@ -158,7 +164,7 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
         async with self._rpc(context, call.urn) as rpc:
             request, inputs = (Request(call.urn, call.timeout or None, rpc.tell), rpc.take(call.properties))
             resource_id, outputs = await self._lifecycle(request.urn).create(request, inputs, call.preview)
-            return pb.CreateResponse(id=resource_id, properties=encode(outputs))
+            return pb.CreateResponse(id=resource_id, properties=encode(packed(outputs)))
 
     async def Read(self, call: pb.ReadRequest, context: Any) -> pb.ReadResponse:
         async with self._rpc(context, call.urn) as rpc:
@@ -167,14 +173,17 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
             if (found := await self._lifecycle(request.urn).read(request, old)) is None:
                 return pb.ReadResponse()
             inputs = encode(found.inputs, for_import=not old.facts)
-            return pb.ReadResponse(id=found.id, properties=encode(found.outputs), inputs=inputs)
+            # Older engines would report a new shape as a change.
+            keeps_shape = old.facts and not _has_packed_facts(call.properties)
+            outputs = encode(found.outputs if keeps_shape else packed(found.outputs))
+            return pb.ReadResponse(id=found.id, properties=outputs, inputs=inputs)
 
     async def Update(self, call: pb.UpdateRequest, context: Any) -> pb.UpdateResponse:
         async with self._rpc(context, call.urn) as rpc:
             old = Stored(call.id, rpc.take(call.old_inputs), rpc.take(call.olds))
             request, news = Request(call.urn, call.timeout or None, rpc.tell), rpc.take(call.news)
             outputs = await self._lifecycle(request.urn).update(request, old, news, call.ignoreChanges, call.preview)
-            return pb.UpdateResponse(properties=encode(outputs))
+            return pb.UpdateResponse(properties=encode(packed(outputs)))
 
     async def Delete(self, call: pb.DeleteRequest, context: Any) -> empty_pb2.Empty:
         async with self._rpc(context, call.urn) as rpc:

@@ -135,7 +135,7 @@ class Batch:
             return item
         until = min(time.monotonic() + self._channel.patience.response, self._calls[item["id"]].ends_at)
         self._may_begin_until = max(self._may_begin_until, until)
-        return {**item, "deadline": later(ahead, until)}
+        return {**item, "deadline": later(ahead, until), "sent": later(ahead, time.monotonic())}
 
     def _absorb(self, report: Report) -> None:
         self._channel.clocks[self._target] = later(report.get("clocks", []), -time.monotonic())

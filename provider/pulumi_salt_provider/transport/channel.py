@@ -5,7 +5,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, cast
 
 from pulumi_salt_host.protocol.clock import Reading
@@ -13,8 +13,10 @@ from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import as_error
 from pulumi_salt_host.protocol.wire import EVENT_PREFIX, PROTOCOL, Envelope, Event, Request
 from pulumi_salt_provider.transport.adapter import Adapter
+from pulumi_salt_provider.transport.publishing import Departure, Publisher
 
-_TICK_SECONDS = 0.1
+# salt-api passes returns on one by one. While those of a shared job come this fast, a missing one may be queued.
+_BACKLOG_SECONDS = 1
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,10 @@ class Patience:
     # The longest that a slow guest holds up the next job.
     company: float = 2
 
+    @property
+    def first_repeat(self) -> float:
+        return min(self.repeat, self.response / 2)
+
 
 class Silence(Exception):
     """The job or its answer may be lost."""
@@ -44,6 +50,11 @@ class Job:
     on_event: Callable[[Event], None]
     returned: "asyncio.Future[Any]"
     heard_at: float | None = None
+    departure: Departure = field(default_factory=Departure)
+
+
+# In place of the answer of a package that is older than shared jobs.
+_NOT_SHARED = object()
 
 
 def _envelope(answer: Any, function: str) -> Envelope:
@@ -71,6 +82,7 @@ class Channel:
     def __init__(self, adapter: Adapter, patience: Patience) -> None:
         self.adapter = adapter
         self.patience = patience
+        self.publisher = Publisher(adapter)
         self._jobs: dict[str, Job] = {}
         self._heard: dict[str | None, float] = {}
         self.clocks: dict[str | None, Reading] = {}
@@ -113,7 +125,10 @@ class Channel:
             answer = await self.adapter.run(function, request)
             self._hear(job)
         else:
-            answer = await self._await_return(job, job.target, function, request)
+            request["quiet"] = 0 if self.adapter.is_embedded else round(self.patience.first_repeat / 3, 2)
+            while (answer := await self._await_return(job, job.target, function, request)) is _NOT_SHARED:
+                self.publisher.asked_alone.add(job.target)
+                job.returned, job.heard_at = asyncio.get_running_loop().create_future(), None
         return _envelope(answer, function)
 
     async def _await_return(self, job: Job, minion: str, function: str, request: Request) -> Any:
@@ -121,16 +136,21 @@ class Channel:
 
         async def publish() -> float:
             await self.listen()
-            await self.adapter.publish([minion], function, {"request": request})
+            job.departure = await self.publisher.publish(minion, function, request)
             return time.monotonic()
 
         patience, first = self.patience, await publish()
         # Each repeat costs a slow minion a process, so they come ever more seldom.
-        next_repeat = min(patience.repeat, patience.response / 2)
-        while not (await asyncio.wait([job.returned], timeout=_TICK_SECONDS))[0]:
-            silent = time.monotonic() - (job.heard_at or first)
-            if self.adapter.is_embedded or silent < (patience.repeat if job.heard_at else next_repeat):
+        next_repeat = patience.first_repeat
+
+        def seconds_left() -> float:
+            due = job.heard_at + patience.repeat if job.heard_at else first + next_repeat
+            return max(due, job.departure.last_return + _BACKLOG_SECONDS) - time.monotonic()
+
+        while not (await asyncio.wait([job.returned], timeout=None if self.adapter.is_embedded else seconds_left()))[0]:
+            if seconds_left() > 0:
                 continue
+            silent = time.monotonic() - (job.heard_at or first)
             # A firewall may have dropped the stream without a word.
             self._listening &= time.monotonic() - self._last_event < patience.repeat
             if job.heard_at or silent >= patience.response:
@@ -155,7 +175,13 @@ class Channel:
                 self._heard[data["id"]] = time.monotonic()
                 for returns in self._watchers.get(data["id"], []):
                     returns[tag.split("/")[2]] = data
-                job = self._jobs[data["fun_args"][0]["request"]["job"]]
-                if job.target == data["id"] and not job.returned.done():
-                    self._hear(job)
-                    job.returned.set_result(data["return"])
+                self._on_return(data["id"], data["fun_args"][0]["request"], data["return"])
+
+    def _on_return(self, minion: str, request: Request, answer: Any) -> None:
+        is_shared = "each" in request
+        job = self._jobs[(request["each"][minion] if is_shared else request)["job"]]
+        if job.target == minion and not job.returned.done():
+            self._hear(job)
+            job.departure.last_return = time.monotonic()
+            failure = answer.get("failure", {}) if is_shared and isinstance(answer, dict) else {}
+            job.returned.set_result(_NOT_SHARED if failure.get("code") == Code.INCOMPATIBLE else answer)

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable, Collection, Coroutine
+from collections.abc import Awaitable, Callable, Collection, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,7 +13,7 @@ from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import Catalog, Hello, Item, Outcome, as_error
 from pulumi_salt_host.protocol.operations import APPLY, READ, UNTIMED
 from pulumi_salt_host.protocol.survey import KnownHosts
-from pulumi_salt_host.protocol.wire import KeyAgreement
+from pulumi_salt_host.protocol.wire import KeyAgreement, SealedAnswer
 from pulumi_salt_host.protocol.words import BEHIND_SYNDICS, nearest
 from pulumi_salt_host.salt import jobs
 from pulumi_salt_host.salt.master import keys
@@ -143,13 +143,17 @@ class Dispatcher:
         """Beside the hello if that is still to go, since a runner call is most of what a small preview costs."""
         catalog: Catalog | None = None
         if not (self.adapter.is_embedded or self._hello):
-            agreement = KeyAgreement()
-            self._greet()
             # An older runner lacks it. Any other failure comes again below.
             with suppress(HostError):
-                answer = await self._directly(None).call(sealed_flavors, agreement.share)
-                catalog = agreement.seal_with(answer["share"]).open(answer["body"])
+                catalog = await self.beside_hello(lambda master, share: master.call(sealed_flavors, share))
         return catalog or await self.at(None).call(list_flavors)
+
+    async def beside_hello(self, ask: Callable[[Caller, str], Awaitable[SealedAnswer]]) -> Any:
+        """For an open question to the runner, whose answer is sealed to the share that `ask` is given."""
+        agreement = KeyAgreement()
+        self._greet()
+        answer = await ask(self._directly(None), agreement.share)
+        return agreement.seal_with(answer["share"]).open(answer["body"])
 
     def at(
         self,
@@ -256,9 +260,10 @@ class Dispatcher:
             while any(batch.holds_up_the_next for batch in lane.running):
                 await asyncio.sleep(_GATHER_SECONDS[0] / 3)
             count, end = 0, time.monotonic() + _GATHER_SECONDS[1]
-            while count != (count := len(lane.waiting)) and time.monotonic() < end:
-                # Nothing more can come while every other request waits for the hello.
-                await asyncio.sleep(0 if self._hello and not self._hello.done() else _GATHER_SECONDS[0])
+            with self.channel.publisher.expecting():
+                while count != (count := len(lane.waiting)) and time.monotonic() < end:
+                    # Nothing more can come while every other request waits for the hello.
+                    await asyncio.sleep(0 if self._hello and not self._hello.done() else _GATHER_SECONDS[0])
             calls, lane.waiting = lane.waiting[:_MOST_ITEMS], lane.waiting[_MOST_ITEMS:]
             self._spawn(self._run(target, function, lane, calls))
         lane.is_gathering = False

@@ -18,4 +18,10 @@ else:
 
         libvirt = SystemLibvirt()
 
-__all__ = ["libvirt"]
+
+def end_helper() -> None:
+    """For a process that only imports the driver. The next connection starts the system's Python again."""
+    getattr(libvirt, "end_process", lambda: None)()
+
+
+__all__ = ["end_helper", "libvirt"]

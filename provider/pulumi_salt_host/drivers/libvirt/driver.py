@@ -17,7 +17,8 @@ from pulumi_salt_host.drivers.libvirt.markup import parse
 from pulumi_salt_host.drivers.libvirt.pools.base import BlockPool
 from pulumi_salt_host.drivers.libvirt.room import Need, check_room
 from pulumi_salt_host.guests.driver import Driver
-from pulumi_salt_host.guests.records import FileRecords, Record, new_record
+from pulumi_salt_host.guests.file_records import FileRecords
+from pulumi_salt_host.guests.records import Record, new_record
 from pulumi_salt_host.guests.volumes import check_root_size
 from pulumi_salt_host.plan.clones import inherited, root_source
 from pulumi_salt_host.protocol.devices import HostDevice

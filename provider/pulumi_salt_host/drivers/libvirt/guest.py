@@ -22,6 +22,7 @@ from pulumi_salt_host.drivers.libvirt.hypervisor import Hypervisor
 from pulumi_salt_host.drivers.libvirt.layout import Slot
 from pulumi_salt_host.drivers.libvirt.markup import attribute, child, render
 from pulumi_salt_host.drivers.libvirt.migration import Migration
+from pulumi_salt_host.drivers.libvirt.new_handle import NewHandle
 from pulumi_salt_host.drivers.libvirt.nics import Nics
 from pulumi_salt_host.drivers.libvirt.seed import attach_seed, mend_seed, write_seed
 from pulumi_salt_host.drivers.libvirt.snapshots import Snapshots
@@ -133,7 +134,8 @@ class LibvirtGuest:
         for feature in self._features.values():
             feature.define(domain, intent)
         self._records.save(record)
-        self._hypervisor.connection.defineXMLFlags(render(domain.root), libvirt.VIR_DOMAIN_DEFINE_VALIDATE)
+        defined = self._hypervisor.connection.defineXMLFlags(render(domain.root), libvirt.VIR_DOMAIN_DEFINE_VALIDATE)
+        self._domain = Domain(cast(libvirt.virDomain, NewHandle(defined)), self._hypervisor.deadlines)
 
     def adopt(self) -> None:
         root = self._disks.slots(self._domain.live()).get(ROOT_DISK)
@@ -173,6 +175,9 @@ class LibvirtGuest:
 
     def apply(self, change: Change, intent: Intent) -> None:
         domain = self._domain
+        # Any other change may go past its handle, as one to a disk's file does.
+        if isinstance(domain.handle, NewHandle) and change.property not in ("autostart", "metadata"):
+            domain.handle.stop_repeating()
         if feature := next((each for each in self._features.values() if each.is_for(change)), None):
             feature.apply(domain, change, intent)
             return

@@ -1,8 +1,10 @@
 """One connection to libvirt, and what the host offers through it."""
 
 import platform
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 from xml.etree.ElementTree import Element
 
 from pulumi_salt_host.core.bridges import Link, linux_bridges, open_vswitch_bridges
@@ -14,17 +16,19 @@ from pulumi_salt_host.drivers.libvirt.markup import attribute, parse
 from pulumi_salt_host.drivers.libvirt.sharing import Sharing
 from pulumi_salt_host.drivers.libvirt.storage import Storage
 from pulumi_salt_host.drivers.libvirt.template import MACHINES
-from pulumi_salt_host.drivers.libvirt.usage import Usage
+from pulumi_salt_host.drivers.libvirt.usage import SYSTEM_URI, Usage
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.properties import GuestNic, GuestProperties
 from pulumi_salt_host.storage.image_cache import ImageCache
 from pulumi_salt_host.storage.image_reading import DISKS
 
+T = TypeVar("T")
+
 
 class Hypervisor:
     def __init__(self, context: MinionContext) -> None:
         self.settings = settings = context.settings.get("libvirt") or {}
-        self.uri: str = settings.get("uri") or "qemu:///system"
+        self.uri: str = settings.get("uri") or SYSTEM_URI
         self.default_pool: str = settings.get("pool") or "default"
         try:
             self.connection = libvirt.open(self.uri)
@@ -36,7 +40,6 @@ class Hypervisor:
                 f"libvirt does not answer at {self.uri} ({error}). Start it, or set pulumi:libvirt:uri",
             ) from None
         self.context = context
-        self._machines: dict[str, Element] = {}
         self.storage = Storage(self.connection)
         self.images = ImageCache(context, self.storage, DISKS)
         self.deadlines = Deadlines(self.uri)
@@ -52,7 +55,7 @@ class Hypervisor:
         self.connection.close()
 
     def usage(self) -> Usage:
-        return Usage(self.connection, self.uri, self.storage, self.deadlines)
+        return Usage(self.connection, self.uri, self.storage, self.deadlines, self.context.state_folder)
 
     def arch_of(self, wanted: GuestProperties) -> str:
         return wanted.get("arch") or ("aarch64" if platform.machine() == "aarch64" else "x86_64")
@@ -66,14 +69,15 @@ class Hypervisor:
 
     def capabilities_of(self, arch: str) -> Element:
         """What a machine that we define can have here."""
-        if arch not in self._machines:
-            told = self.connection.getDomainCapabilities(None, arch, MACHINES.get(arch), self.accelerator(arch))
-            self._machines[arch] = parse(told)
-        return self._machines[arch]
+        asked = None, arch, MACHINES.get(arch), self.accelerator(arch)
+        return self._once_in_job(f"capabilities {arch}", lambda: parse(self.connection.getDomainCapabilities(*asked)))
 
-    @cached_property
+    @property
     def _capabilities(self) -> Element:
-        return parse(self.connection.getCapabilities())
+        return self._once_in_job("capabilities", lambda: parse(self.connection.getCapabilities()))
+
+    def _once_in_job(self, subject: str, ask: Callable[[], T]) -> T:
+        return self.context.connections.shared(f"libvirt {self.uri} {subject}", ask)
 
     def networks(self) -> dict[str, bool]:
         """Whether each can tag VLANs."""

@@ -28,9 +28,11 @@ class LibvirtError(Exception):
 class Remote:
     """An object in the other process, such as a connection or a domain."""
 
-    def __init__(self, process: "_Process", number: int) -> None:
+    def __init__(self, process: "_Process", number: int, uuid: str | None) -> None:
         self._process = process
         self._number = number
+        if uuid:
+            self.UUIDString = lambda: uuid
 
     def __getattr__(self, method: str) -> Any:
         # Through self, which must not be released before the call has been sent.
@@ -43,6 +45,13 @@ class Remote:
 class _Pickler(pickle.Pickler):
     def persistent_id(self, value: Any) -> int | None:
         return value._number if isinstance(value, Remote) else None
+
+
+class _Unpickler(pickle.Unpickler):
+    process: "_Process"
+
+    def persistent_load(self, told: tuple[int, str | None]) -> Remote:
+        return Remote(self.process, *told)
 
 
 class _Process:
@@ -62,7 +71,14 @@ class _Process:
         except EOFError:
             self._child.communicate()
             raise
-        threading.Thread(target=self._pass_answers_on, daemon=True).start()
+        self._reader = threading.Thread(target=self._pass_answers_on, daemon=True)
+        self._reader.start()
+
+    def end(self) -> None:
+        if self.is_usable:
+            cast(IO[bytes], self._child.stdin).close()
+            self._reader.join()
+            cast(IO[bytes], self._child.stdout).close()
 
     @property
     def is_usable(self) -> bool:
@@ -83,13 +99,9 @@ class _Process:
         return answer.result()
 
     def _receive(self) -> Any:
-        process = self
-
-        class Unpickler(pickle.Unpickler):
-            def persistent_load(self, number: int) -> Remote:
-                return Remote(process, number)
-
-        return Unpickler(io.BytesIO(server.receive(cast(IO[bytes], self._child.stdout)))).load()
+        unpickler = _Unpickler(io.BytesIO(server.receive(cast(IO[bytes], self._child.stdout))))
+        unpickler.process = self
+        return unpickler.load()
 
     def _pass_answer_on(self) -> None:
         number, result, error = self._receive()
@@ -131,11 +143,19 @@ class SystemLibvirt:
 
     def __init__(self) -> None:
         self._starting = threading.Lock()
+        self._is_used = False
         self._process = _start()
         vars(self).update(self._process.constants)
 
+    def end_process(self) -> None:
+        """Unless a job uses it, as one that is a thread of the minion may."""
+        with self._starting:
+            if not self._is_used:
+                self._process.end()
+
     def open(self, uri: str) -> Any:
         with self._starting:
+            self._is_used = True
             if not self._process.is_usable:
                 self._process = _start()
         return self._process.call(server.MODULE, "open", uri)

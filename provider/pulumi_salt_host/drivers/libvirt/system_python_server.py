@@ -7,6 +7,7 @@ import io
 import itertools
 import os
 import pickle
+import queue
 import struct
 import sys
 import threading
@@ -38,6 +39,8 @@ def _serve() -> None:
 
     libvirt.registerErrorHandler(lambda *_: None, None)
     objects, numbers, sending = {MODULE: libvirt}, itertools.count(), threading.Lock()
+    calls: Any = queue.Queue()
+    idle = threading.Semaphore(0)
 
     class Pickler(pickle.Pickler):
         def persistent_id(self, value: Any) -> Any:
@@ -45,7 +48,8 @@ def _serve() -> None:
                 return None
             number = next(numbers)
             objects[number] = value
-            return number
+            # It never changes, and is asked for more often than anything else.
+            return number, value.UUIDString() if isinstance(value, libvirt.virDomain) else None
 
     class Unpickler(pickle.Unpickler):
         def persistent_load(self, number: int) -> Any:
@@ -65,10 +69,17 @@ def _serve() -> None:
         except Exception as error:
             answer((number, None, (repr(error), None)))
 
+    def work() -> None:
+        while True:
+            perform(*calls.get())
+            idle.release()
+
     def take_call() -> None:
         number, target, method, arguments, released = Unpickler(io.BytesIO(receive(sys.stdin.buffer))).load()
         # Side by side, since a call may take as long as a migration.
-        threading.Thread(target=perform, args=(number, objects[target], method, arguments)).start()
+        if not idle.acquire(blocking=False):
+            threading.Thread(target=work).start()
+        calls.put((number, objects[target], method, arguments))
         for each in released:
             del objects[each]
 

@@ -3,27 +3,31 @@
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 from xml.etree.ElementTree import Element
+from xml.parsers.expat import ExpatError
 
 from pulumi_salt_host.drivers.libvirt.bindings import libvirt
 from pulumi_salt_host.drivers.libvirt.deadlines import Deadlines
 from pulumi_salt_host.drivers.libvirt.definition import Disk
-from pulumi_salt_host.drivers.libvirt.domain import Domain
+from pulumi_salt_host.drivers.libvirt.domain import Domain, look_up
+from pulumi_salt_host.drivers.libvirt.file_links import FileLinks
 from pulumi_salt_host.drivers.libvirt.markup import parse
 from pulumi_salt_host.drivers.libvirt.storage import Storage
-from pulumi_salt_host.storage.references import files_named_by, paths_in
+from pulumi_salt_host.storage.file_memo import FileMemo
+from pulumi_salt_host.storage.references import paths_in
 
+SYSTEM_URI = "qemu:///system"
+_DEFINITIONS = "/etc/libvirt/qemu"
 # Words for people and other programs, which QEMU never opens.
 _NOTES = ("metadata", "description", "title")
 
 
-@dataclass(frozen=True)
-class User:
+class User(NamedTuple):
     description: str
     guest_id: str | None = None
     is_up: bool = False
@@ -43,7 +47,10 @@ def resolved(path: str) -> str:
 class Usage:
     """As it is when first asked."""
 
-    def __init__(self, connection: libvirt.virConnect, uri: str, storage: Storage, deadlines: Deadlines) -> None:
+    def __init__(
+        self, connection: libvirt.virConnect, uri: str, storage: Storage, deadlines: Deadlines, state_folder: Path
+    ) -> None:
+        self._state_folder = state_folder
         self._deadlines = deadlines
         self._uri = uri
         self._connection = connection
@@ -66,7 +73,7 @@ class Usage:
         return self._scanned(is_whole=False)
 
     def _scanned(self, is_whole: bool) -> Users:
-        """A scan reads every guest. One that began after the question answers it as well as a new one."""
+        """A scan looks at every guest. One that began after the question answers it as well as a new one."""
         asked, key = time.monotonic(), (self._uri, is_whole)
         with _scanning:
             if key not in _last_scans or _last_scans[key][0] <= asked:
@@ -74,26 +81,37 @@ class Usage:
             return _last_scans[key][1]
 
     def _scan(self, is_whole: bool) -> Users:
+        memo = FileMemo(self._state_folder / "cache" / ("files.json" if is_whole else "guests.json"))
+        files = FileLinks(self._storage, memo)
         users: Users = {}
-        named: dict[str, set[str]] = {}
-        overlays = ((User(path, overlay=path), self._named_by(path, named)) for path in self._pool_files())
-        for user, paths in (*self._guests(), *((*self._loop_devices(), *overlays) if is_whole else ())):
-            unread, reached = list(paths), set()
-            while unread:
-                if (path := unread.pop()) not in reached:
-                    reached.add(path)
-                    unread += self._named_by(path, named)
-            for path in set(map(resolved, reached)):
+        overlays = ((User(path, overlay=path), named) for path in self._pool_files() if (named := files.named_by(path)))
+        for user, paths in (*self._guests(memo), *((*self._loop_devices(), *overlays) if is_whole else ())):
+            for path in files.reached_from(paths):
                 users.setdefault(path, []).append(user)
+        memo.save()
         return users
 
-    def _guests(self) -> Iterator[tuple[User, set[str]]]:
-        with_snapshots, saved = (
-            {handle.UUIDString() for handle in self._connection.listAllDomains(flag)}
-            for flag in (libvirt.VIR_CONNECT_LIST_DOMAINS_HAS_SNAPSHOT, libvirt.VIR_CONNECT_LIST_DOMAINS_MANAGEDSAVE)
-        )
-        for handle in self._connection.listAllDomains():
-            domain, guest_id, is_up = Domain(handle, self._deadlines), handle.UUIDString(), handle.ID() != -1
+    def _guests(self, memo: FileMemo) -> Iterator[tuple[User, Collection[str]]]:
+        def listed(flag: int) -> dict[str, libvirt.virDomain]:
+            return {handle.UUIDString(): handle for handle in self._connection.listAllDomains(flag)}
+
+        with_snapshots = listed(libvirt.VIR_CONNECT_LIST_DOMAINS_HAS_SNAPSHOT)
+        saved = listed(libvirt.VIR_CONNECT_LIST_DOMAINS_MANAGEDSAVE)
+        asked = with_snapshots | saved | listed(libvirt.VIR_CONNECT_LIST_DOMAINS_ACTIVE)
+        stopped = self._connection.listDefinedDomains()
+        # Again, for one that has started in between.
+        asked |= listed(libvirt.VIR_CONNECT_LIST_DOMAINS_ACTIVE)
+        for name in stopped:
+            if stored := self._stored(name, memo):
+                if stored[0] not in asked:
+                    yield User(f'the guest "{name}"', stored[0]), stored[1:]
+            elif handle := look_up(self._connection.lookupByName, name):
+                asked[handle.UUIDString()] = handle
+            else:
+                # It may have been renamed since the listing.
+                asked |= listed(0)
+        for guest_id, handle in asked.items():
+            domain, is_up = Domain(handle, self._deadlines), handle.ID() != -1
             try:
                 config = domain.config()
                 documents = [config.root, *([domain.live().root] if is_up or guest_id in saved else [])]
@@ -103,8 +121,23 @@ class Usage:
                 if error.get_error_code() != libvirt.VIR_ERR_NO_DOMAIN:
                     raise
             else:
-                paths = {path for document in documents for path in self._paths_in(document)}
+                paths = [path for document in documents for path in self._paths_in(document)]
                 yield User(f'the guest "{config.name}"', guest_id, is_up), paths
+
+    def _stored(self, name: str, memo: FileMemo) -> list[str]:
+        """A stopped guest's id and then its paths, from libvirt's own file. Empty if libvirt must be asked."""
+        path = f"{_DEFINITIONS}/{name}.xml"
+        try:
+            return memo.read(path, os.stat(path), self._read_stored) if self._uri == SYSTEM_URI else []
+        except (OSError, ValueError, ExpatError):
+            return []
+
+    def _read_stored(self, path: str) -> list[str]:
+        root = parse(Path(path).read_text("utf-8"))
+        # Where such a disk lies depends on the pools of the moment.
+        is_in_pool = any(source.attrib.keys() & {"volume", "protocol"} for source in root.iter("source"))
+        guest_id = root.findtext("uuid")
+        return [] if is_in_pool or not guest_id else [guest_id, *{*self._paths_in(root)}]
 
     def _paths_in(self, element: Element) -> Iterator[str]:
         """Anywhere, since libvirt has dozens of places for one, and QEMU's own arguments have more."""
@@ -133,12 +166,3 @@ class Usage:
             except PermissionError:
                 names = self._connection.storagePoolLookupByName(pool).listVolumes()
             yield from (f"{folder}/{name}" for name in names)
-
-    def _named_by(self, path: str, named: dict[str, set[str]]) -> set[str]:
-        if path not in named:
-            named[path] = set()
-            # It may be gone by now. Reading a terminal or a pipe would never end.
-            with suppress(OSError):
-                if self._storage.may_name_others(path):
-                    named[path] = set(map(os.path.normpath, files_named_by(path, self._storage.head(path))))
-        return named[path]

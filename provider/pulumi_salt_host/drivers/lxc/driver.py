@@ -16,8 +16,9 @@ from pulumi_salt_host.drivers.lxc.owners import IdMap
 from pulumi_salt_host.drivers.lxc.root import Root
 from pulumi_salt_host.drivers.lxc.view import read_guest
 from pulumi_salt_host.guests.driver import Driver
+from pulumi_salt_host.guests.file_records import FileRecords
 from pulumi_salt_host.guests.networks import borrowed_networks
-from pulumi_salt_host.guests.records import FileRecords, Record, new_record
+from pulumi_salt_host.guests.records import Record, new_record
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import SOURCES, GuestView, HostDescription, Intent
 from pulumi_salt_host.protocol.properties import GuestProperties

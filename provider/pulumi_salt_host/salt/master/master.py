@@ -9,7 +9,7 @@ from pulumi_salt_host.core.context import fingerprint
 from pulumi_salt_host.core.task import Task
 from pulumi_salt_host.protocol.messages import Catalog
 from pulumi_salt_host.protocol.operations import reads
-from pulumi_salt_host.protocol.wire import KeyAgreement
+from pulumi_salt_host.protocol.wire import SealedAnswer, sealed_to
 from pulumi_salt_host.salt.master.catalog import CatalogFlavors
 
 
@@ -36,7 +36,5 @@ def list_flavors(master: Master, task: Task) -> Catalog:
 
 
 @reads
-def sealed_flavors(master: Master, task: Task, share: str) -> dict[str, str]:
-    """For the one call that is not sealed as a whole."""
-    agreement = KeyAgreement()
-    return {"share": agreement.share, "body": agreement.seal_with(share).close(list_flavors(master, task))}
+def sealed_flavors(master: Master, task: Task, share: str) -> SealedAnswer:
+    return sealed_to(share, list_flavors(master, task))

@@ -16,6 +16,7 @@ from pulumi_salt_host.protocol.messages import ORIGIN_PROPERTIES
 from pulumi_salt_host.protocol.objects import VOLUME
 from pulumi_salt_host.protocol.properties import GuestMinion, GuestProperties
 from pulumi_salt_host.protocol.words import described, minion_id, quoted, stack_of
+from pulumi_salt_host.salt.master.stacks import Listing
 from pulumi_salt_provider.errors import InvalidInputs, ProviderError
 from pulumi_salt_provider.fleet.joining import JOINED_OUTPUTS
 from pulumi_salt_provider.fleet.placement import PLACED
@@ -233,6 +234,9 @@ class GuestResource(Resource):
 
     async def delete(self, request: Request, old: Stored) -> None:
         await Writing(self._hosts, self.services, request).delete(old)
+
+    def listings(self, stored: Stored) -> list[Listing]:
+        return [(stored.outputs.plain["host"], self._hosts.driver, self._kind.name)]
 
     def comparable(self, stored: Stored) -> dict[str, Any]:
         told = defaults.as_outputs(stored.outputs.public, Values())

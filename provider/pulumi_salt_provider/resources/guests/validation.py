@@ -1,5 +1,6 @@
 """Has hosts validate a preview's creates and updates. Those run side by side, and so share their jobs."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, cast
@@ -27,6 +28,7 @@ from pulumi_salt_provider.resources.guests.auto_addresses import AutoAddresses
 from pulumi_salt_provider.resources.guests.conflicts import Conflicts
 from pulumi_salt_provider.resources.guests.diff import UpdatePlan
 from pulumi_salt_provider.transport.caller import Caller
+from pulumi_salt_provider.transport.once import Once
 
 # What cannot be judged while another property is unknown.
 _ORIGIN = (*ORIGIN_PROPERTIES, "imageSums")
@@ -58,6 +60,7 @@ class Validation:
         self._services = services
         self._planned = services.planned
         self._conflicts = conflicts
+        self._once = Once()
 
     async def of_new_guest(self, request: Request, inputs: Values, host: str, replaced: Stored | None) -> bool:
         """`replaced` is deleted first. Returns whether its host has answered."""
@@ -81,7 +84,7 @@ class Validation:
         if "profile" in wanted:
             known["upcoming"] = [name for name in self._planned.changed if isinstance(name, str)]
         with request.warning_of_silence():
-            answer = await self._at(request, host, known).call(validation.preview_create, intent)
+            answer = await self._ask_of_new_guest(request, host, known, intent)
             await self._follow_up(request, host, replaced.id if replaced else request.urn, intent["wanted"], answer)
             return True
         return False
@@ -120,6 +123,16 @@ class Validation:
         for change in (change for change in plan.changes(Kind.DEVICE_REMOVE, Kind.USB_REMOVE) if change.before):
             spellings = (selector_of(change.before), *aliases.get(change.before["name"], []))
             self._planned.given_up |= {(live["host"], spelling) for spelling in spellings}
+
+    async def _ask_of_new_guest(self, request: Request, host: str, known: Known, intent: Intent) -> Previewed:
+        """Guests that differ only in their generated names share one answer. A preview changes nothing between them."""
+
+        async def ask() -> Previewed:
+            return await self._at(request, host, known).call(validation.preview_create, intent)
+
+        if known or validation.depends_on_resource(intent):
+            return await ask()
+        return await self._once.ask((host, json.dumps({**intent, "resource": ""}, sort_keys=True)), ask)
 
     def _check_source(self, wanted: GuestProperties) -> None:
         if self._kind == "Container" and self._planned.changed.get(wanted.get("cloneFrom", "")) in (

@@ -1,5 +1,6 @@
 """One create, update or deletion of a guest, across its hosts and the master."""
 
+import uuid
 from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any, cast
@@ -80,12 +81,12 @@ class Writing:
             forerunners = await self._services.keys.forerunners(request.urn, str(state.minion_id_of(intent["wanted"])))
         if earlier := undelivered.noted(request.urn):
             self._known = {"undelivered": earlier}
+        elif self._may_save_a_job(intent):
+            self._known = {"notedId": str(uuid.uuid4())}
         addresses = AutoAddresses(self._services, request, self._driver)
         with request.advising_import(f"{host}/{intent['wanted']['name']}"):
             async with addresses.giving(host, intent) as intent:
-                result = await self._volumes.taking(
-                    request, host, lambda: self._at(host).call(guests.create, request.urn, intent)
-                )
+                result = await self._volumes.taking(request, host, lambda: self._create_on(host, intent))
         guest_id, item_id = result["guest"]["id"], self._last_item
         await self._warn_of_twins(host, result, was_placed="host" not in inputs.plain)
         if "minion" in intent["wanted"]:
@@ -96,7 +97,8 @@ class Writing:
         await self._await_return(host, result, intent)
         # Without this, the id must not reach the engine.
         with undelivered.confirming(request.urn, guest_id, lambda: self._services.dispatcher.is_cancelled):
-            await self._hosts.at(host).call(guests.confirm, guest_id, item_id)
+            if result["guest"]["facts"].get("unconfirmed"):
+                await self._hosts.at(host).call(guests.confirm, guest_id, item_id)
             await addresses.settle(host, result["guest"])
         result["guest"]["facts"].pop("unconfirmed", None)
         return guest_id, _outputs(result, host, request.urn, inputs, None)
@@ -157,6 +159,15 @@ class Writing:
         except HostError as error:
             if is_present and error.code is not Code.FORBIDDEN:
                 raise
+
+    def _may_save_a_job(self, intent: Intent) -> bool:
+        """Whether the create's own job may confirm the guest. An enrolled one waits for its key first."""
+        return not (self._services.dispatcher.adapter.is_embedded or "minion" in intent["wanted"])
+
+    async def _create_on(self, host: str, intent: Intent) -> WriteResult:
+        if "notedId" in self._known:
+            undelivered.note(self._request.urn, self._known["notedId"])
+        return await self._at(host).call(guests.create, self._request.urn, intent)
 
     async def _with_salt_series(self, intent: Intent) -> Intent:
         if "install" not in intent["wanted"].get("minion", {}):

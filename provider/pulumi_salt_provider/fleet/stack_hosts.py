@@ -1,0 +1,81 @@
+"""Asks all of a stack's hosts when a refresh begins. The engine tells only of the few resources that it reads."""
+
+import asyncio
+from collections.abc import Collection, Coroutine, Mapping
+from contextlib import suppress
+from typing import Any
+
+from pulumi_salt_host.core.files import file_name
+from pulumi_salt_host.protocol.errors import HostError
+from pulumi_salt_host.protocol.words import stack_of
+from pulumi_salt_host.salt.master.stacks import KEPT_DAYS, Listing, note_listings, stack_listings
+from pulumi_salt_provider.fleet.hosts import Hosts
+from pulumi_salt_provider.fleet.objects import HostObjects
+from pulumi_salt_provider.transport.dispatcher import Dispatcher
+from pulumi_salt_provider.transport.once import Once
+
+
+class StackHosts:
+    """A run that touches only one listing, such as `refresh --target`, asks no other and notes nothing."""
+
+    def __init__(self, dispatcher: Dispatcher, hosts: Mapping[str, Hosts], objects: HostObjects) -> None:
+        self._dispatcher = dispatcher
+        self._hosts = hosts
+        self._objects = objects
+        self._once = Once()
+        self._used: set[Listing] = set()
+        self._read: set[Listing] = set()
+        self._noted: set[Listing] = set()
+        self._is_noting = False
+        self._has_asked_all = False
+        self._background: set[asyncio.Task[Any]] = set()
+
+    async def read_ahead(self, urn: str, listings: Collection[Listing]) -> None:
+        """Before a resource is read from those."""
+        if self._dispatcher.adapter.is_embedded or self._read.issuperset(listings):
+            return
+        known = await self._once.ask("listings", lambda: self._ask_master(urn))
+        self._read.update(listings)
+        if len(self._read) > 1 and not self._has_asked_all:
+            self._has_asked_all = True
+            for listing in known:
+                self._spawn(self._list(*listing))
+        self.note(urn, listings)
+
+    def note(self, urn: str, listings: Collection[Listing]) -> None:
+        """Nothing waits for it. What is lost at the end of a run, the next refresh notes."""
+        self._used.update(listings)
+        is_news = len(self._used) > 1 and not self._noted.issuperset(listings)
+        if is_news and not (self._is_noting or self._dispatcher.adapter.is_embedded):
+            self._is_noting = True
+            self._spawn(self._tell_master(urn))
+
+    async def _ask_master(self, urn: str) -> list[Listing]:
+        stack = file_name(stack_of(urn))
+        try:
+            known = await self._dispatcher.beside_hello(lambda master, share: master.call(stack_listings, stack, share))
+        except HostError:
+            # An older runner lacks it. Any other failure comes again with the read.
+            self._is_noting = True
+            return []
+        self._noted |= {(host, driver, kind) for host, driver, kind, age in known if age < KEPT_DAYS / 2}
+        return [(host, driver, kind) for host, driver, kind, _ in known]
+
+    async def _tell_master(self, urn: str) -> None:
+        # After a failure it is not tried again.
+        with suppress(HostError):
+            while news := sorted(self._used - self._noted):
+                self._noted.update(news)
+                await self._dispatcher.at(None).call(note_listings, file_name(stack_of(urn)), news)
+            self._is_noting = False
+
+    async def _list(self, host: str, driver: str, kind: str) -> None:
+        """Whoever needs it gets the same answer, or the same error."""
+        with suppress(HostError):
+            await (
+                self._hosts[kind].inventory(host) if kind in self._hosts else self._objects.listed(host, driver, kind)
+            )
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        self._background.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._background.discard)
