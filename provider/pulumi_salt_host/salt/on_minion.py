@@ -1,5 +1,6 @@
 """The execution module's work."""
 
+import gc
 import importlib
 from collections.abc import Callable, Mapping
 from contextlib import closing
@@ -64,6 +65,10 @@ def answer(
     salt: Mapping[str, Callable[..., Any]],
     loader_context: Mapping[str, Any],
 ) -> Envelope:
+    is_own_process = EMIT not in loader_context and opts.get("multiprocessing", True)
+    if is_own_process:
+        # Or each collection would go through all that the daemon has loaded, and copy its pages.
+        gc.freeze()
     # Salt's own are views of its loader's context, which the items' threads do not have.
     context = MinionContext.of(dict(opts), dict(pillar), salt)
     answerer = Answerer(
@@ -73,4 +78,4 @@ def answer(
         emit=loader_context.get(EMIT) or (lambda tag, event: salt["event.fire_master"](event, tag)),
     )
     with closing(context.connections):
-        return answerer.answer(own_part(request, opts["id"], opts.get("multiprocessing", True)))
+        return answerer.answer(own_part(request, opts["id"], is_own_process))

@@ -27,7 +27,7 @@ from pulumi_salt_provider.transport.embedded import LOCAL
 from pulumi_salt_provider.transport.once import Once
 
 # A job leaves once no request has come for the first of these, or after the second.
-_GATHER_SECONDS = (0.03, 0.3)
+_GATHER_SECONDS = (0.02, 0.3)
 _MOST_ITEMS = 100
 _READ_SECONDS = 300
 _GRACE_SECONDS = 15
@@ -39,6 +39,7 @@ class _Lane:
     waiting: list[Call] = field(default_factory=list)
     running: list[Batch] = field(default_factory=list)
     is_gathering: bool = False
+    last_call: float = 0
 
 
 def _unheeded(status: str) -> None:
@@ -229,6 +230,7 @@ class Dispatcher:
     async def _outcome(self, target: str | None, function: str, call: Call) -> Outcome:
         lane = self._lanes.setdefault((target, function), _Lane())
         lane.waiting.append(call)
+        lane.last_call = time.monotonic()
         if not lane.is_gathering:
             lane.is_gathering = True
             self._spawn(self._gather(target, function, lane))
@@ -258,15 +260,19 @@ class Dispatcher:
     async def _gather(self, target: str | None, function: str, lane: _Lane) -> None:
         while lane.waiting:
             while any(batch.holds_up_the_next for batch in lane.running):
-                await asyncio.sleep(_GATHER_SECONDS[0] / 3)
-            count, end = 0, time.monotonic() + _GATHER_SECONDS[1]
+                await asyncio.sleep(_GATHER_SECONDS[0] / 2)
             with self.channel.publisher.expecting():
-                while count != (count := len(lane.waiting)) and time.monotonic() < end:
-                    # Nothing more can come while every other request waits for the hello.
-                    await asyncio.sleep(0 if self._hello and not self._hello.done() else _GATHER_SECONDS[0])
+                await self._await_company(lane)
             calls, lane.waiting = lane.waiting[:_MOST_ITEMS], lane.waiting[_MOST_ITEMS:]
             self._spawn(self._run(target, function, lane, calls))
         lane.is_gathering = False
+
+    async def _await_company(self, lane: _Lane) -> None:
+        count, end = 0, time.monotonic() + _GATHER_SECONDS[1]
+        while count != (count := len(lane.waiting)) and time.monotonic() < end:
+            # Nothing more can come while every other request waits for the hello.
+            is_greeting = self._hello and not self._hello.done()
+            await asyncio.sleep(0 if is_greeting else lane.last_call + _GATHER_SECONDS[0] - time.monotonic())
 
     async def _run(self, target: str | None, function: str, lane: _Lane, calls: list[Call]) -> None:
         try:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
+from copy import deepcopy
 from functools import cached_property, partial
 from typing import cast
 
@@ -22,9 +23,9 @@ from pulumi_salt_host.drivers.libvirt.hypervisor import Hypervisor
 from pulumi_salt_host.drivers.libvirt.layout import Slot
 from pulumi_salt_host.drivers.libvirt.markup import attribute, child, render
 from pulumi_salt_host.drivers.libvirt.migration import Migration
-from pulumi_salt_host.drivers.libvirt.new_handle import NewHandle
+from pulumi_salt_host.drivers.libvirt.new_domain import NewDomain
 from pulumi_salt_host.drivers.libvirt.nics import Nics
-from pulumi_salt_host.drivers.libvirt.seed import attach_seed, mend_seed, write_seed
+from pulumi_salt_host.drivers.libvirt.seed import attach_seed, mend_seed, seed_inputs, write_seed
 from pulumi_salt_host.drivers.libvirt.snapshots import Snapshots
 from pulumi_salt_host.drivers.libvirt.tuning_rules import with_usual
 from pulumi_salt_host.drivers.libvirt.volume_moves import VolumeMove, paths_of
@@ -49,6 +50,7 @@ class LibvirtGuest:
         self, hypervisor: Hypervisor, records: Records, volume_notes: Notes, record: Record, task: Task
     ) -> None:
         self._volume_notes = volume_notes
+        self._first_seed: object = None
         self.record = record
         self._hypervisor = hypervisor
         self._storage = hypervisor.storage
@@ -131,11 +133,12 @@ class LibvirtGuest:
         seed = self._volumes.make_blank({"role": "seed"}, name, pool, 0)
         attach_seed(seed["path"], domain, record, self._storage)
         write_seed(seed["path"], domain, record, self._storage)
+        self._first_seed = deepcopy(seed_inputs(domain, record))
         for feature in self._features.values():
             feature.define(domain, intent)
         self._records.save(record)
         defined = self._hypervisor.connection.defineXMLFlags(render(domain.root), libvirt.VIR_DOMAIN_DEFINE_VALIDATE)
-        self._domain = Domain(cast(libvirt.virDomain, NewHandle(defined)), self._hypervisor.deadlines)
+        self._domain = NewDomain(defined, self._hypervisor.deadlines)
 
     def adopt(self) -> None:
         root = self._disks.slots(self._domain.live()).get(ROOT_DISK)
@@ -176,8 +179,8 @@ class LibvirtGuest:
     def apply(self, change: Change, intent: Intent) -> None:
         domain = self._domain
         # Any other change may go past its handle, as one to a disk's file does.
-        if isinstance(domain.handle, NewHandle) and change.property not in ("autostart", "metadata"):
-            domain.handle.stop_repeating()
+        if isinstance(domain, NewDomain) and change.property not in ("autostart", "metadata"):
+            domain.stop_repeating()
         if feature := next((each for each in self._features.values() if each.is_for(change)), None):
             feature.apply(domain, change, intent)
             return
@@ -247,7 +250,7 @@ class LibvirtGuest:
 
     def publish_settings(self) -> None:
         settings.keep_secrets_apart(self._domain, self.record, self._records)
-        if seed := self._volumes.named("seed", "seed"):
+        if (seed := self._volumes.named("seed", "seed")) and not self._has_new_seed():
             mend_seed(seed, self._domain, self.record, self._storage)
         for feature in self._features.values():
             feature.follow(self._domain)
@@ -392,6 +395,11 @@ class LibvirtGuest:
                 save = partial(self._volume_notes.save, note)
                 VolumeMove(self._hypervisor, self._task, storage_of(note), self._domain, save).settle()
                 self.record["borrowed"] = sorted({*self.record.get("borrowed", []), note["details"]["path"]})
+
+    def _has_new_seed(self) -> bool:
+        """Whether this create has just written it, and would write the same again."""
+        is_new = isinstance(self._domain, NewDomain) and self._domain.is_repeating
+        return is_new and self._first_seed == seed_inputs(self._domain.config(), self.record)
 
     def _has_moved_root(self) -> bool:
         return any(volume["role"] == "root" and "formerPaths" in volume for volume in self.record["volumes"])

@@ -11,7 +11,7 @@ from pulumi_salt_host.drivers.libvirt.view import has_seed, nics_of
 from pulumi_salt_host.guests.cloudinit.seed import seed_image
 from pulumi_salt_host.guests.enrolment import files_in_etc
 from pulumi_salt_host.guests.ignition import ignition_config
-from pulumi_salt_host.guests.records import Record, Volume
+from pulumi_salt_host.guests.records import Origin, Record, Volume
 from pulumi_salt_host.protocol.properties import GuestProperties
 
 
@@ -21,13 +21,18 @@ def _holds(path: str, content: bytes) -> bool:
     return False
 
 
-def write_seed(path: str, config: Definition, record: Record, storage: Storage) -> None:
-    origin = record["origin"]
+def seed_inputs(config: Definition, record: Record) -> tuple[GuestProperties, Origin, dict[str, str]]:
+    """All that its content follows from."""
     guest: GuestProperties = {**record["properties"], "name": config.name, "nics": nics_of(config, record)}
+    return guest, record["origin"], files_in_etc(record)
+
+
+def write_seed(path: str, config: Definition, record: Record, storage: Storage) -> None:
+    guest, origin, files = seed_inputs(config, record)
     if "seededFormat" in origin:
         content = ignition_config(guest, origin["seededUserData"])
     else:
-        content = seed_image(guest, origin["instance"], origin["seededUserData"], files_in_etc(record))
+        content = seed_image(guest, origin["instance"], origin["seededUserData"], files)
     if _holds(path, content):
         return
     # A write leaves the end of a longer file. QEMU has read Ignition's at its start.
