@@ -53,7 +53,7 @@ soak: setup tools $(EMULATED_HOST)
 	tests/lab/run embedded fleet esxi nova -- pytest -m soak
 
 bench: setup tools .tools/salt/3007/bin/salt $(ANSIBLE)
-	tests/lab/run fleet -- python -m bench $(ROWS)
+	GRPC_VERBOSITY=ERROR tests/lab/run fleet -- python -m bench $(ROWS)
 
 dist: $(VENV) $(if $(PLUGIN_URL),$(SDKGEN))
 	@scripts/dist

@@ -29,3 +29,15 @@ def create(hypervisor, template, image, count):
         seed = pool.createXML(VOLUME.format(f"{number}.iso", 0, "raw", "", ""))
         Path(seed.path()).write_bytes(bytes(2**16))
         define(hypervisor, template.replace("ROOT", root.path()).replace("SEED", seed.path()), VALIDATE).setAutostart(1)
+
+
+def copies(hypervisor, machine, count):
+    """The id, root disk and seed of each."""
+    template, made = as_template(machine), []
+    for number in range(count):
+        root, seed = (f"{hypervisor.pool_path}/copy{number}.{kind}" for kind in ("qcow2", "iso"))
+        # Its header is all that anything reads.
+        Path(root).write_bytes(Path(machine.disks()["root"]).read_bytes()[:1024])
+        Path(seed).write_bytes(bytes(1024))
+        made.append((define(hypervisor, template.replace("ROOT", root).replace("SEED", seed)).UUIDString(), root, seed))
+    return made

@@ -18,6 +18,8 @@ from support.hypervisor import Hypervisor
 from support.master import command, recorded_events
 from support.stack import Stack
 
+STARTING_AT_ONCE = 3
+
 
 class Fleet:
     def __init__(self):
@@ -28,12 +30,13 @@ class Fleet:
         plugin.write_text(f"#!/bin/sh\nexec {sys.executable} {Path(__file__).with_name('floor.py')}\n")
         plugin.chmod(0o755)
 
-    def stack(self, count, hosts, is_floor=False):
-        environment = os.environ | {"PULUMI_SKIP_CHECKPOINTS": "true", "PULUMI_EXPERIMENTAL": "true"}
+    def stack(self, count, hosts, is_floor=False, checkpoints=False, **more):
+        """The guests are declared host by host, which leaves the engine's few reads at once the fewest hosts."""
+        environment = os.environ | {"PULUMI_SKIP_CHECKPOINTS": str(not checkpoints), "PULUMI_EXPERIMENTAL": "true"}
         stack = Stack(self.folder / f"stack{next(self._numbers)}", self.lab.pulumi["newest"], environment)
-        given = {"flavor": "lab.tiny", "image": self.lab.image, "power_state": "STOPPED"}
+        given = {"flavor": "lab.tiny", "image": self.lab.image, "power_state": "STOPPED", **more}
         for number in range(count):
-            stack.declare("VirtualMachine", f"vm{number}", host=hosts[number % len(hosts)], **given)
+            stack.declare("VirtualMachine", f"vm{number}", host=hosts[number * len(hosts) // count], **given)
         return self.with_floor(stack) if is_floor else stack
 
     def with_floor(self, stack):
@@ -49,10 +52,10 @@ class Fleet:
             stack.up("--parallel=64")
         return stacks
 
-    def jobs(self, work, hosts):
+    def publishes(self, work):
         with recorded_events() as events:
             work()
-        return [len(events.jobs_for(host)) for host in hosts]
+        return events.publishes()
 
     def master_seconds(self):
         """The CPU time of the master and salt-api so far."""
@@ -66,15 +69,25 @@ class Fleet:
     def clear(self):
         for name, hypervisor in self.hypervisors.items():
             hypervisor.clear()
-            for kept in ("guests", "images"):
+            for kept in ("guests", "images", "cache"):
                 shutil.rmtree(self.lab.folder / "hosts" / name / "var/lib/pulumi-salt" / kept, ignore_errors=True)
+
+    def close(self):
+        for hypervisor in self.hypervisors.values():
+            hypervisor.connection.close()
 
     def grow_to(self, count):
         """Returns that many minions, each with a libvirt of its own."""
-        for number in range(len(self.hypervisors) + 1, count + 1):
+
+        def start(number):
             name, program = f"kvm{number}", [sys.executable, "-m", "lab.minion"]
             host = subprocess.Popen([*program, name, str(number + 1), self.lab.folder], stdout=subprocess.PIPE)
-            self.hypervisors[name] = Hypervisor(name, json.loads(host.stdout.readline()))
+            return name, host
+
+        numbers = range(len(self.hypervisors) + 1, count + 1)
+        for first in range(0, len(numbers), STARTING_AT_ONCE):
+            for name, host in list(map(start, numbers[first : first + STARTING_AT_ONCE])):
+                self.hypervisors[name] = Hypervisor(name, json.loads(host.stdout.readline()))
         new = self.hypervisors.keys() - self._minions.keys()
         code, said = command("install", "--master-config", self.lab.master["config"], "kvm1", *new)
         assert code == 0, said

@@ -1,12 +1,19 @@
 """Salt 3007's `virt` and Ansible's `community.libvirt`, on the same guests."""
 
+import asyncio
 import json
+import os
 import subprocess
 from contextlib import contextmanager
 
+from bench.guests import refresh
+from bench.measuring import against_peer, alternating, timed
 from lab import checkout, minion
 from lab.services import Service
-from support.master import wait_for_minions
+from pulumi_salt_provider.transport.choice import make_adapter
+from pulumi_salt_provider.transport.dispatcher import Dispatcher
+from support import calls
+from support.master import salt, wait_for_minions
 
 
 @contextmanager
@@ -42,3 +49,22 @@ def read_with_ansible(fleet, hypervisor):
         text=True,
     )
     assert done.stdout.count("ok: [localhost] => (item=") == len(names), done.stdout[-2000:] + done.stderr
+
+
+def others(fleet):
+    stack, kvm1 = fleet.stack(100, ["kvm1"]), fleet.hypervisors["kvm1"]
+    stack.up("--parallel=64")
+
+    async def inventory():
+        dispatcher = Dispatcher(adapter := make_adapter({}, os.environ))
+        assert len((await calls.read(dispatcher, "kvm1", "inventory"))["guests"]) == 100
+        await adapter.close()
+
+    def full_info(minion):
+        assert len(salt(minion, "virt.full_info", seconds=600)["vm_info"]) == 100
+
+    with old_minion(fleet, kvm1) as old:
+        times = alternating(lambda: timed(asyncio.run, inventory()), lambda: timed(full_info, old), is_slow=True)
+    against_peer("read 100 guests, against Salt 3007's `virt.full_info`", *times)
+    times = alternating(lambda: refresh(stack), lambda: timed(read_with_ansible, fleet, kvm1), is_slow=True)
+    against_peer("refresh, 100 VMs, against Ansible's `community.libvirt`", *times)

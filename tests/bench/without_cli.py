@@ -9,21 +9,28 @@ import psutil
 from pulumi.runtime.proto import provider_pb2 as pb
 from pulumi.runtime.proto import provider_pb2_grpc
 
+from support.engine import to_struct
 
-def import_preview_and_refresh(host, guest_ids):
+
+def measured(drive, settings=None):
     """The plugin's seconds of CPU, and its peak memory in MiB."""
     with subprocess.Popen(["pulumi-resource-salt", "unix-abstract:none"], stdout=subprocess.PIPE, text=True) as plugin:
         try:
             with grpc.insecure_channel(f"127.0.0.1:{plugin.stdout.readline().strip()}") as channel:
-                _drive(provider_pb2_grpc.ResourceProviderStub(channel), host, guest_ids)
+                provider = provider_pb2_grpc.ResourceProviderStub(channel)
+                provider.Configure(pb.ConfigureRequest(args=to_struct(settings or {})))
+                drive(provider)
             peak = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{plugin.pid}/status").read_text())[1]
             return sum(psutil.Process(plugin.pid).cpu_times()[:2]), int(peak) / 1024
         finally:
             plugin.kill()
 
 
+def import_preview_and_refresh(host, guest_ids):
+    return measured(lambda provider: _drive(provider, host, guest_ids))
+
+
 def _drive(provider, host, guest_ids):
-    provider.Configure(pb.ConfigureRequest())
     for guest_id in guest_ids:
         urn = f"urn:pulumi:bench::bench::salt:index:VirtualMachine::{guest_id}"
         found = provider.Read(pb.ReadRequest(id=f"{host}/{guest_id}", urn=urn))

@@ -57,8 +57,7 @@ def test_fifty_machines_cost_few_jobs_and_a_slow_one_delays_no_other(lab, stack,
     stack.change("slow", nics=[{"network": "default"}])
     with recorded_events() as events:
         stack.refresh()
-    jobs = [events.jobs_for(host) for host in HOSTS]
-    assert {len(sent) for sent in jobs} <= {1, 2}, jobs
+    assert ([len(events.jobs_for(host)) for host in HOSTS], events.publishes() <= 2) == ([1, 1], True)
 
     # One host is down: its machines stay, and the other's are refreshed and updated.
     before = stack.state()
@@ -109,7 +108,7 @@ def test_no_secret_is_in_clear_and_a_reader_can_only_read(lab, stack, declare, h
     # Compression alone would hide it from a search, so no request may be without a key.
     requests = [e["data"]["arg"][0]["request"] for e in events if e["data"].get("arg") and "minions" in e["data"]]
     assert requests
-    assert all("key" in request for request in requests)
+    assert all("key" in part for request in requests for part in request.get("each", {"": request}).values())
 
     stack.environment["SALTAPI_USER"] = "reader"
     declare("second", "kvm2")
@@ -265,17 +264,18 @@ def test_a_master_that_is_down_is_an_error_and_no_hang(lab, managed):
 
 
 @pytest.mark.full
-def test_a_hundred_new_machines_cost_at_most_fifty_jobs(stack, declare, hypervisors):
+def test_a_hundred_new_machines_cost_one_job_for_each_round(stack, declare, hypervisors):
     for number in range(100):
         declare(f"vm{number}", "kvm1")
     with recorded_events() as events:
         # The engine's default on two cores. More at once means fewer jobs.
         stack.up("--parallel=8")
     assert len(hypervisors["kvm1"].guests()) == 100
-    assert len(events.jobs_for("kvm1")) <= 50
+    # There are 13 rounds. On a busy machine some split in two, and some are too slow to confirm their own guests.
+    assert events.publishes("confirm") < events.publishes("create") <= 26
 
 
-def test_reads_of_several_hosts_share_a_request_and_one_that_is_refused_fails_alone():
+def test_reads_of_several_hosts_share_a_job_and_one_that_is_refused_fails_alone():
     async def read_both(user):
         dispatcher, posts = Dispatcher(adapter := make_adapter(api_settings(username=user), {})), []
 
@@ -292,7 +292,7 @@ def test_reads_of_several_hosts_share_a_request_and_one_that_is_refused_fails_al
 
     answers, posts = asyncio.run(read_both("reader"))
     assert [answer["driver"] for answer in answers] == ["libvirt"] * 2
-    assert [low["tgt"] for low in posts[0]] == [["kvm1"], ["kvm2"]]
+    assert [low["tgt"] for low in posts[0]] == [["kvm1", "kvm2"]]
     (allowed, refused), _ = asyncio.run(read_both("reader-of-kvm1"))
     assert allowed == answers[0]
     assert 'does not let "reader-of-kvm1" run pulumi_host.read on kvm2' in refused.message

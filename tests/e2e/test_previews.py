@@ -64,6 +64,17 @@ def test_new_guests_share_read_only_jobs_and_a_placed_one_names_its_host(api_sta
 
 
 @pytest.mark.full
+def test_new_guests_that_are_alike_are_validated_once_and_hide_no_other(api_stack, declare):
+    for number in range(24):
+        declare(f"vm{number}", "kvm1")
+    with recorded_events() as events:
+        assert len(api_stack.preview("--parallel=4").steps) == 24
+    assert events.publishes("preview_create") == 1
+    declare("odd", "kvm1", image="/nowhere.qcow2")
+    assert "/nowhere.qcow2" in api_stack.run("preview", "--parallel=4", fails=True)
+
+
+@pytest.mark.full
 def test_a_move_leaves_what_depends_on_a_declared_address_alone(api_stack, declare, kvm2):
     declare(
         "db", "kvm1", nics=[{"network": "default", "ipv4": "192.0.2.10/24"}], disks=[{"name": "data", "size": "8MiB"}]

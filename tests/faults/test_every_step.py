@@ -1,4 +1,4 @@
-"""Rollbacks and container moves, each killed before and after every write of its record."""
+"""Rollbacks and container moves, killed before and after every write of their records, and quick creates."""
 
 import itertools
 import os
@@ -52,6 +52,25 @@ def kill_at(lab, stack, armed):
             wires.release()
         assert held.keys() == armed.keys()
     stack.run("cancel", "--yes")
+    return held
+
+
+@pytest.mark.parametrize("side", ["before", "after"])
+def test_a_create_that_confirms_its_own_guest(lab, new_stack, kvm1, record_property, side):
+    """Alone, since among many it would not be quick."""
+    stack, given = new_stack("api"), {"host": "kvm1", "image": lab.image, "power_state": "STOPPED", **ABRUPT}
+    stack.declare("VirtualMachine", "probe", **given)
+    with Tripwires(lab) as wires:
+        wires.arm("probe", -1, "before")
+        stack.up()
+        last = wires.writes()["probe"] - 1
+    stack.declare("VirtualMachine", "quick", **given)
+    assert "_confirm_if_quick" in kill_at(lab, stack, {"quick": (last, side)})["quick"]["steps"]
+    stack.up()
+    assert sorted(kvm1.guests().values()) == sorted(entry["id"] for entry in stack.state().values())
+    stack.destroy()
+    assert (kvm1.guests(), kvm1.files()) == ({}, set())
+    record_property("struck", 1)
 
 
 def test_a_machines_rollback(lab, new_stack, kvm1, tmp_path, record_property):

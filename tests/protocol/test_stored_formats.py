@@ -1,10 +1,11 @@
-"""What earlier releases stored opens whole. The files in format_1*/ were written by the product, and never change.
+"""What earlier releases stored opens whole. The files in format_*/ were written by the product, and never change.
 
 format_1_stock_guests/ has what format 1 gained later: SHA-512 sums, a URL of sums, and three keys of a record.
 format_1_shared_hosts/ has the notes on owners, overlays, moved disks, mounts, unchanged images and shared folders.
 format_1_previews/ has the note of a kept disk, and the leases of an earlier boot.
 format_1_other_systems/ has CD media, merged XML, an Ignition config, and the annotations in a definition.
 format_1_day_two/ has an open rollback, a container snapshot's origin, and the master's drained hosts and allocations.
+format_2/ has packed facts, the list of each resource's guests, and the hosts of a stack.
 The folders of volumes, pools, networks and images are opened by the tests of those resources.
 """
 
@@ -23,6 +24,8 @@ from lab import master
 from pulumi_salt_host.core.context import fingerprint
 from pulumi_salt_host.core.files import file_name
 from pulumi_salt_host.drivers.lxc.limits import cgroup_version
+from pulumi_salt_host.guests.file_records import FileRecords
+from pulumi_salt_host.salt.master import stacks
 from pulumi_salt_provider.transport.choice import make_dispatcher
 from support import calls
 from support.disks import blank
@@ -76,6 +79,25 @@ def test_a_virtual_machine(stored, restore, lab, local, tmp_path):
     assert vm.settled()
     vm.destroy()
     assert local.files() == {kept}
+
+
+@pytest.mark.parametrize("samples", ["format_2"], indirect=True)
+def test_packed_facts_and_the_lists_of_guests_and_hosts(samples, stored, restore, local, tmp_path, monkeypatch):
+    vm, records = stored("VirtualMachine"), tmp_path / "state/guests/libvirt"
+    record = json.loads(restore("machine-record.json", records / f"{vm.id}.json"))
+    shutil.copytree(samples / "owners", records / "owners")
+    vm.urn = record["owner"]
+    for volume in record["volumes"]:
+        blank(volume["path"], "8M")
+    local.connection.defineXML(restore("machine.xml")).setAutostart(True)
+    assert list(FileRecords(tmp_path / "state", "libvirt").readable(vm.urn)) == [record]
+    assert vm.settled()
+    vm.destroy()
+    assert local.files() == set()
+
+    monkeypatch.setattr(stacks, "_today", lambda: 0)
+    noted = stacks._noted(samples / "stack-listings.json")
+    assert list(noted) == [("kvm1", "libvirt", "VirtualMachine"), ("kvm2", "libvirt", "Volume")]
 
 
 @pytest.mark.parametrize("samples", ["format_1_day_two"], indirect=True)

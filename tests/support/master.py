@@ -53,6 +53,12 @@ def salt(minion, function, *arguments, seconds=20):
         return http.post("/", json=[low], timeout=seconds + 30).json()["return"][0].get(minion)
 
 
+def salt_on_all(minions, function, seconds=60):
+    with _session() as http:
+        low = {"client": "local", "tgt": minions, "tgt_type": "list", "fun": function, "timeout": seconds}
+        return http.post("/", json=[low], timeout=seconds + 30).json()["return"][0]
+
+
 def wait_for_minions(*minions):
     def answers(minion):
         with suppress(httpx.HTTPError, ValueError):
@@ -124,6 +130,11 @@ class Events(list):
     def jobs_for(self, minion):
         """The function of each."""
         return [e["data"]["fun"] for e in self if e["tag"].endswith("/new") and minion in e["data"].get("minions", ())]
+
+    def publishes(self, operation=None):
+        """How many jobs there were, or how many carried that operation of ours."""
+        jobs = [e["data"] for e in self if e["tag"].startswith("salt/job/") and e["tag"].endswith("/new")]
+        return sum(not operation or operation in job["arg"][0]["request"]["operations"] for job in jobs)
 
 
 @contextmanager

@@ -5,7 +5,9 @@ import random
 import pytest
 from google.protobuf import json_format, struct_pb2
 
-from pulumi_salt_host.plan.unknowns import UNKNOWN
+from pulumi_salt_host.plan.unknowns import UNKNOWN, has_unknown
+from pulumi_salt_provider.framework.packing import is_packed, packed, unpacked
+from pulumi_salt_provider.framework.resource import FACTS
 from pulumi_salt_provider.framework.values import Values
 from pulumi_salt_provider.rpc.wire import decode, encode, from_marked
 
@@ -41,3 +43,15 @@ def test_no_secret_and_no_unknown_is_lost(seed):
         tree = random_tree(rng, (*SCALARS[:-1], UNKNOWN))
         values = Values(tree, frozenset((name,) for name in tree if rng.random() < 0.2))
         assert decode(encode(values)) == values
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_packed_facts_come_back_as_unpacked_ones_would(seed):
+    rng = random.Random(seed)
+    for _ in range(100):
+        facts = {**random_tree(rng, rng.choice([SCALARS, (*SCALARS, UNKNOWN)])), "format": 1}
+        secret = rng.choice([(), [(FACTS,)], [(FACTS, "format")], [("name",)]])
+        outputs = Values({"name": "web", FACTS: facts}, frozenset(secret))
+        assert unpacked(decode(encode(packed(outputs)))) == decode(encode(outputs))
+        is_plain = not has_unknown(facts) and (FACTS, "format") not in secret
+        assert is_packed(packed(outputs).plain[FACTS]) == is_plain

@@ -5,16 +5,19 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from pulumi_salt_host.core.files import read_json, write_file
+from pulumi_salt_host.core.installation import running_digest
 from pulumi_salt_host.protocol.errors import HostError
 
 T = TypeVar("T")
 FORMAT = 1
 # A second write within one tick of a file system's clock would leave the same time.
 SETTLED_SECONDS = 2
+_package = cache(running_digest)
 
 
 class FileMemo:
@@ -26,7 +29,9 @@ class FileMemo:
         self._known: dict[str, list[Any]] = {}
         self._asked: dict[str, list[Any]] = {}
         with suppress(HostError, OSError, TypeError, KeyError):
-            self._known = read_json(file, FORMAT)["files"]
+            # Another release may find more in the same file.
+            if (stored := read_json(file, FORMAT))["package"] == _package():
+                self._known = stored["files"]
 
     def read(self, path: str, status: os.stat_result, read: Callable[[str], T]) -> T:
         """`status` is from before the reading. What `read` returns must follow from the file's path and content."""
@@ -42,4 +47,5 @@ class FileMemo:
         """A full disk must not keep anybody from deleting."""
         if any(self._known.get(path) is not entry for path, entry in self._asked.items()):
             with suppress(OSError):
-                write_file(self._file, json.dumps({"format": FORMAT, "files": self._asked}).encode())
+                content = {"format": FORMAT, "package": _package(), "files": self._asked}
+                write_file(self._file, json.dumps(content).encode())

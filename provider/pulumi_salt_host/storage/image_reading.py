@@ -22,6 +22,7 @@ from pulumi_salt_host.storage.formats import (
     inspect_iso,
 )
 from pulumi_salt_host.storage.image_sources import Content, source_of
+from pulumi_salt_host.storage.summing import summed_alongside
 from pulumi_salt_host.storage.unpacking import Chunks, Unpacker
 
 
@@ -71,8 +72,7 @@ class Reading:
     def _checked(self) -> Chunks:
         content, algorithm, received = self._content, algorithm_of(self._checksum or "sha256"), 0
         digest = hashlib.new(algorithm)
-        for chunk in content.chunks():
-            digest.update(chunk)
+        for chunk in summed_alongside(content.chunks(), digest.update):
             received += len(chunk)
             done = f"{100 * received // content.length}%" if content.length else f"{received // MIB}MiB"
             self._task.report(f"fetching the image: {done}")

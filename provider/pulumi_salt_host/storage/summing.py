@@ -1,10 +1,22 @@
 """The sums of a file, taken while it passes."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import IO
 
 from pulumi_salt_host.protocol.words import as_checksum
+
+
+def summed_alongside(chunks: Iterable[bytes], update: Callable[[bytes], None]) -> Iterator[bytes]:
+    """Each chunk is summed on another core, while it is written and the next is read."""
+    with ThreadPoolExecutor(1) as summer:
+        summing = summer.submit(update, b"")
+        for chunk in chunks:
+            summing.result()
+            summing = summer.submit(update, chunk)
+            yield chunk
+        summing.result()
 
 
 class Sums:

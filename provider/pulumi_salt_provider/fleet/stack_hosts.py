@@ -16,7 +16,7 @@ from pulumi_salt_provider.transport.once import Once
 
 
 class StackHosts:
-    """A run that touches only one listing, such as `refresh --target`, asks no other and notes nothing."""
+    """A run that reads one resource, as `refresh --target` does, asks no other host. One listing is not noted."""
 
     def __init__(self, dispatcher: Dispatcher, hosts: Mapping[str, Hosts], objects: HostObjects) -> None:
         self._dispatcher = dispatcher
@@ -24,20 +24,18 @@ class StackHosts:
         self._objects = objects
         self._once = Once()
         self._used: set[Listing] = set()
-        self._read: set[Listing] = set()
+        self._reads = 0
         self._noted: set[Listing] = set()
         self._is_noting = False
-        self._has_asked_all = False
         self._background: set[asyncio.Task[Any]] = set()
 
     async def read_ahead(self, urn: str, listings: Collection[Listing]) -> None:
         """Before a resource is read from those."""
-        if self._dispatcher.adapter.is_embedded or self._read.issuperset(listings):
+        if self._dispatcher.adapter.is_embedded or not listings:
             return
         known = await self._once.ask("listings", lambda: self._ask_master(urn))
-        self._read.update(listings)
-        if len(self._read) > 1 and not self._has_asked_all:
-            self._has_asked_all = True
+        self._reads += 1
+        if self._reads == 2:
             for listing in known:
                 self._spawn(self._list(*listing))
         self.note(urn, listings)

@@ -4,6 +4,7 @@ import asyncio
 import traceback
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from functools import cache
 from typing import Any, Literal
 
 import grpc
@@ -22,12 +23,12 @@ from pulumi_salt_provider.rpc.wire import decode, encode
 _LOG_SECONDS = 10
 
 
-def _model_of(urn: str) -> type[Model]:
-    if not urn:
+@cache
+def _model_of(kind: str) -> type[Model]:
+    if not kind:
         return Model
     from pulumi_salt_provider.models.registry import RESOURCES
 
-    kind = "".join(urn.split("::")[2:3]).rpartition(":")[2]
     return RESOURCES[kind].inputs if kind in RESOURCES else Model
 
 
@@ -36,13 +37,14 @@ class RpcContext:
         """`secret_names` is shared by all calls, since a message may name another resource."""
         self._engine = engine
         self._urn = urn
+        self._model = _model_of("".join(urn.split("::")[2:3]).rpartition(":")[2])
         self._secrets: set[str | int] = set()
         self._secret_names = secret_names
         self._last_line: asyncio.Task[None] | None = None
         self._shows_status = False
 
     def take(self, struct: struct_pb2.Struct) -> Values:
-        model = _model_of(self._urn)
+        model = self._model
         values = with_inner_secrets(unpacked(decode(struct, secret_in_every_item(model))), model)
         if values.secret_paths:
             self._secrets.update(secrets_of(values, model))
