@@ -72,7 +72,9 @@ class MinionContext:
 
     def at_endpoint(self, name: str) -> "MinionContext":
         if name not in self.endpoints:
-            raise HostError(Code.INVALID, f'it has no "{name}" under pulumi:endpoints. {nearest(name, self.endpoints)}')
+            raise HostError(
+                Code.INVALID, f'the minion has no "{name}" under pulumi:endpoints. {nearest(name, self.endpoints)}'
+            )
         return self._only(str(self.endpoints[name].get("driver")), self.endpoints[name])
 
     def _only(self, driver: str, settings: Any) -> "MinionContext":

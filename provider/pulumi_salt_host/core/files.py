@@ -34,7 +34,10 @@ def read_json(path: Path, newest_format: int) -> Any:
     except (ValueError, KeyError, TypeError):
         raise HostError(Code.FAILED, f"{path} is damaged; restore it from a backup") from None
     if is_newer:
-        raise HostError(Code.INCOMPATIBLE, f"{path} was written by a newer pulumi-salt; upgrade this one")
+        raise HostError(
+            Code.INCOMPATIBLE,
+            f"{path} was written by a newer pulumi-salt; upgrade pulumi-salt, and run `pulumi-salt install`",
+        )
     return content
 
 

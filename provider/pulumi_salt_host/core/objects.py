@@ -91,4 +91,6 @@ def update(handler: Handler[Properties], object_id: str, wanted: Properties) -> 
 def delete(handler: Handler[Properties], object_id: str) -> None:
     handler.delete(object_id)
     if handler.get(object_id) is not None:
-        raise HostError(Code.FAILED, f"its deletion succeeded, but the {handler.place} still has the {handler.noun}")
+        raise HostError(
+            Code.FAILED, f"the deletion reported success, but the {handler.place} still has the {handler.noun}"
+        )

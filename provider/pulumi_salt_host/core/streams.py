@@ -98,7 +98,7 @@ class Way:
             task.checkpoint()
             time.sleep(random.uniform(0.05, 0.3))
         reason = f"{self.caller} did not reach {self.listener} at TCP port {self.port}{last}"
-        raise HostError(Code.FAILED, f"{reason}; open that way")
+        raise HostError(Code.FAILED, f"{reason}; allow that connection in the firewalls between them")
 
 
 def pieces(task: Task, read: Callable[[int], bytes], status: str) -> Iterator[bytes]:

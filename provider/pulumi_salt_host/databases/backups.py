@@ -33,7 +33,7 @@ class _Backups:
 
     def get(self, backup_id: str) -> KeptBackup:
         if (note := read_json(self._note(backup_id), FORMAT)) is None:
-            raise HostError(Code.ABSENT, "it no longer has this backup. Run `pulumi refresh`")
+            raise HostError(Code.ABSENT, "the host no longer has this backup. Run `pulumi refresh`")
         backup: KeptBackup = note["backup"]
         return backup
 
@@ -56,8 +56,11 @@ def list_backups(context: MinionContext, task: Task) -> dict[str, KeptBackup]:
     def is_whole(backup: KeptBackup) -> bool:
         path = Path(backup["path"])
         if not (path.exists() or (path.parent / _MARKER).exists()):
-            cure = f"mount it, or if they are gone for good, make the empty file {_MARKER} there"
-            raise HostError(Code.FAILED, f"{path.parent} had backups, and is not as it was; {cure}")
+            cure = f"mount its file system or, if the backups are gone for good, make the empty file {_MARKER} there"
+            raise HostError(
+                Code.FAILED,
+                f"{path.parent} held backups, but a backup and the folder's marker file are missing; {cure}",
+            )
         return path.exists() and path.stat().st_size == backup["bytes"]
 
     return {key: each for key, each in _Backups(context).all().items() if each["unconfirmed"] or is_whole(each)}
@@ -84,7 +87,7 @@ def receive_backup(
                 streams.BACKUPS.connected(task, token, at["addresses"], at["caCertificate"]) as stream,
                 open(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600), "wb") as file,
             ):
-                for piece in pieces(task, stream.read, "receiving its backup"):
+                for piece in pieces(task, stream.read, "receiving the backup"):
                     if shutil.disk_usage(path.parent).free < _LEFT_FREE:
                         raise HostError(Code.FAILED, f"{path.parent} has no room; free some, or set pulumi:backup_dir")
                     file.write(piece)
@@ -109,7 +112,7 @@ def send_backup(context: MinionContext, task: Task, backup_id: str, token: str, 
         open(_Backups(context).get(backup_id)["path"], "rb") as file,
         streams.BACKUPS.connected(task, token, at["addresses"], at["caCertificate"]) as stream,
     ):
-        stream.writelines(pieces(task, file.read, "sending its backup"))
+        stream.writelines(pieces(task, file.read, "sending the backup"))
 
 
 @writes

@@ -100,7 +100,10 @@ class Catalog(ABC):
             return
         for key in ("characterSet", "collation"):
             if key in wanted and not is_same_spelling(wanted[key], live[key]):
-                reason = f'the database "{live["name"]}" is there already, with {live[key]}; give that, or leave it out'
+                reason = (
+                    f'the database "{live["name"]}" already exists, with {live[key]}; '
+                    "give that value, or leave the property out"
+                )
                 raise HostError(Code.INVALID, f"{key}: {reason}")
 
     def own_accounts(self, accounts: Accounts, *declared: DatabaseInstanceUser) -> Accounts:

@@ -30,7 +30,7 @@ def addresses() -> list[str]:
     found = [each for link in links for each in link.get("addr_info", []) if "local" in each]
     lasting = [each["local"] for each in found if not each.get("temporary")]
     if not lasting:
-        raise HostError(Code.FAILED, "its guest has no address; give it a NIC that gets one")
+        raise HostError(Code.FAILED, "the instance's guest has no IP address; give the guest a NIC that gets one")
     return sorted(lasting, key=lambda address: ":" in address)
 
 
@@ -52,7 +52,11 @@ def mount_volume(task: Task, wanted: WantedServer) -> None:
         if not task.wait(
             "waiting for its volume", lambda: _DISK.exists() and _disk_mib() >= size, _DISK_SECONDS, harmless=True
         ):
-            raise HostError(Code.FAILED, f"its guest does not see its volume at {_DISK}, or not at its size")
+            raise HostError(
+                Code.FAILED,
+                f"the instance's guest does not see the data volume at {_DISK}, "
+                "or sees less than the volume's full size",
+            )
         if wanted["isNew"] and not FOLDER.is_mount() and _is_blank():
             programs.run("mkfs.ext4", "-q", "-m", "1", _DISK)
         lines = _FSTAB.read_text().splitlines() if _FSTAB.exists() else []
@@ -62,7 +66,9 @@ def mount_volume(task: Task, wanted: WantedServer) -> None:
         programs.run("systemctl", "start", programs.run("systemd-escape", "--path", "--suffix=mount", FOLDER))
         programs.run("resize2fs", _DISK)
     if not FOLDER.is_mount():
-        raise HostError(Code.FAILED, f"its volume is not mounted at {FOLDER}. Run `pulumi refresh`, and then `up`")
+        raise HostError(
+            Code.FAILED, f"the instance's data volume is not mounted at {FOLDER}. Run `pulumi refresh`, and then `up`"
+        )
 
 
 def install(task: Task, kind: type[Server], wanted: WantedServer, version: str | None) -> str:

@@ -26,7 +26,7 @@ def find(task: Task, instance: str | None = None) -> Server | None:
     """The one on this minion."""
     kept: KeptServer | None = read_json(_NOTE, FORMAT)
     if kept and instance not in (None, kept["id"]):
-        raise HostError(Code.FAILED, f"its minion has the data of another instance, {kept['id']}")
+        raise HostError(Code.FAILED, f"the instance's guest holds the data of another instance, {kept['id']}")
     return _SERVERS[kept["engine"]](kept, task) if kept else None
 
 
@@ -43,7 +43,7 @@ def keep(server: Server) -> None:
 
 @contextmanager
 def changing(task: Task) -> Iterator[None]:
-    with task.lock("database", "waiting for another change to its engine"):
+    with task.lock("database", "waiting for another change to the database engine"):
         yield
 
 
@@ -73,7 +73,11 @@ def as_wanted(server: Server, wanted: WantedServer, is_open: bool = True) -> Ser
     """Nothing is changed by that."""
     source = (wanted["source"] or server.kept["source"]) if wanted["isReplica"] else None
     if wanted["isReplica"] and source is None:
-        raise HostError(Code.FAILED, "replicaOf: it follows no instance, and its source could not be asked")
+        raise HostError(
+            Code.FAILED,
+            "replicaOf: the instance does not replicate yet, and its source could not be asked. "
+            "Check that the source runs, and run this again",
+        )
     users = [cast(DatabaseInstanceUser, {k: v for k, v in user.items() if k != "password"}) for user in wanted["users"]]
     kept = server.kept.copy()
     kept.update({"memory": wanted["memory"], "size": wanted["size"], "settings": wanted["settings"], "users": users})
@@ -92,10 +96,14 @@ def prepare(task: Task, wanted: WantedServer) -> Server:
     found, kind = find(task, wanted["id"]), _SERVERS[wanted["engine"]]
     has_data = bool(found and found.kept["hasData"])
     if not has_data and (not wanted["isNew"] or (found is None and DATA.exists())):
-        raise HostError(Code.FAILED, f"{_NOTE} is missing from its volume, so nothing there is touched. Put it back")
+        raise HostError(
+            Code.FAILED,
+            f"{_NOTE} is missing from the instance's data volume, so nothing on the volume is touched. "
+            "Put that file back",
+        )
     version = found.kept["version"] if found and has_data else wanted["version"]
     if wanted["version"] not in (None, version):
-        raise HostError(Code.INVALID, f"engineVersion: its data is of {version}; give that")
+        raise HostError(Code.INVALID, f"engineVersion: the instance's data is of version {version}; give that version")
     version = version or (wanted["source"]["at"]["version"] if wanted["source"] else None)
     version = guest_system.install(task, kind, wanted, version)
     server = found if found and has_data else kind(_blank_note(wanted, version), task)
@@ -114,10 +122,13 @@ def make_empty(server: Server) -> None:
     shutil.rmtree(DATA, ignore_errors=True)
     DATA.mkdir(mode=0o700)
     shutil.chown(DATA, server.account, server.account)
-    server.task.report("making its data folder")
+    server.task.report("making the data folder")
     if source := server.kept["source"]:
         if source["at"]["version"] != server.kept["version"]:
-            raise HostError(Code.INVALID, f"engineVersion: its source has {source['at']['version']}; give that")
+            raise HostError(
+                Code.INVALID,
+                f"engineVersion: the replica's source has version {source['at']['version']}; give that version",
+            )
         server.copy_source(source)
     else:
         server.initialize()
@@ -135,7 +146,9 @@ def check_contents(server: Server, wanted: WantedServer) -> None:
     if source := server.kept["source"]:
         own = wanted["allowedAddresses"]
         if wanted["engine"] == "MARIADB" and own is not None and {*own} != {*source["allowedAddresses"]}:
-            raise HostError(Code.INVALID, "allowedAddresses: a replica of MariaDB has its source's; leave it out")
+            raise HostError(
+                Code.INVALID, "allowedAddresses: a MariaDB replica takes this list from its source; leave it out"
+            )
         return
     catalog = server.catalog
     databases, users = catalog.databases(), catalog.users()
@@ -150,10 +163,18 @@ def check_promotion(server: Server, wanted: WantedServer) -> None:
     if wanted["isReplica"] or not (source := server.kept["source"]):
         return
     if wanted["allowedAddresses"] is None and source["allowedAddresses"] != ANYWHERE:
-        raise HostError(Code.INVALID, "allowedAddresses: once promoted it would be open to all; give its source's")
+        raise HostError(
+            Code.INVALID,
+            "allowedAddresses: once promoted, the replica would be open to every address; "
+            "give the allowedAddresses of its source",
+        )
     limited = {user["name"] for user in source["users"] if user.get("host", ANY_HOST) != ANY_HOST}
     if limited - {user["name"] for user in wanted["users"]}:
-        raise HostError(Code.INVALID, "users: once promoted it would not keep them to their hosts; give its source's")
+        raise HostError(
+            Code.INVALID,
+            "users: once promoted, the replica would no longer limit its users to their hosts; "
+            "give the users of its source",
+        )
 
 
 def dismiss_replicas(server: Server) -> None:
@@ -168,7 +189,7 @@ def apply_settings(before: Server, after: Server, may_restart: bool) -> None:
     changed = changed_settings(before, after) if was_running else {}
     fixed = after.needing_restart(changed) if was_running else []
     if fixed and not may_restart:
-        reason = f"{', '.join(fixed)} would need a restart, which the preview did not tell"
+        reason = f"{', '.join(fixed)} would need a restart, which the preview did not show"
         raise HostError(Code.ABOVE_CEILING, f"{reason}. Run `pulumi refresh`")
     if settings != before.kept["applied"]:
         after.check_settings()
@@ -219,11 +240,24 @@ def _follow(server: Server, source: Source, wanted: WantedServer) -> None:
         return has_users and {*server.kept["databases"]} <= catalog.databases().keys()
 
     server.follow(source)
-    if not server.task.wait("waiting for it to follow its source", server.is_following, _FOLLOW_SECONDS, harmless=True):
-        raise HostError(Code.FAILED, "it does not follow its source. `journalctl -u database` in its guest tells why")
-    if not server.task.wait("waiting for its source's users", has_all, _FOLLOW_SECONDS, harmless=True):
-        reason = "its source's users and databases have not all arrived, and a replica cannot have others"
-        raise HostError(Code.FAILED, f"users: {reason}. Leave both out, or run `up` again once it has caught up")
+    if not server.task.wait(
+        "waiting for the replica to follow its source", server.is_following, _FOLLOW_SECONDS, harmless=True
+    ):
+        raise HostError(
+            Code.FAILED,
+            "the replica does not follow its source. Run `journalctl -u database` in the replica's guest to see why",
+        )
+    if not server.task.wait(
+        "waiting for the source's users to reach the replica", has_all, _FOLLOW_SECONDS, harmless=True
+    ):
+        reason = (
+            "some of the declared users and databases have not arrived from the source, "
+            "and a replica cannot have its own"
+        )
+        raise HostError(
+            Code.FAILED,
+            f"users: {reason}. Leave users and databases out, or run `up` again once the replica has caught up",
+        )
 
 
 def converge(task: Task, wanted: WantedServer, told: Told) -> Server:

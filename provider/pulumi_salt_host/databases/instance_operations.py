@@ -120,7 +120,7 @@ def load_dump(context: MinionContext, task: Task, instance_id: str, token: str, 
             streams.BACKUPS.accepted(task, token, CERTIFICATE, KEY) as stream,
             gzip.GzipFile(fileobj=stream, mode="rb") as dump,
         ):
-            server.load(pieces(task, dump.readline, "loading its backup"), version)
+            server.load(pieces(task, dump.readline, "loading the backup"), version)
         instance.dismiss_replicas(server)
         # The engine writes everything out before the note says that it is there.
         server.stop()
@@ -135,7 +135,7 @@ def prepare_dump(context: MinionContext, task: Task, instance_id: str, is_last: 
         return _address(instance.running(task, instance_id))
     with instance.changing(task):
         if (before := instance.find(task, instance_id)) is None or not before.kept["hasData"]:
-            raise HostError(Code.ABSENT, "its guest has no data")
+            raise HostError(Code.ABSENT, "the instance's guest has no data to back up")
         if not before.catalog.answers():
             before.start(before.kept["applied"])
         instance.apply_settings(before, type(before)({**before.kept, "isOpen": False}, task), may_restart=True)
@@ -148,7 +148,7 @@ def send_dump(context: MinionContext, task: Task, instance_id: str, token: str) 
     with instance.changing(task):
         server = instance.running(task, instance_id)
         with streams.BACKUPS.accepted(task, token, CERTIFICATE, KEY) as stream, server.dumping() as dump:
-            dumped = pieces(task, dump.read, "sending its backup")
+            dumped = pieces(task, dump.read, "sending the backup")
             return sum(map(stream.write, streams.packed(dumped)))
 
 
@@ -163,7 +163,7 @@ def admit_replica(context: MinionContext, task: Task, instance_id: str, replica:
     with instance.changing(task):
         server, user = instance.running(task, instance_id), _replica_user(replica)
         if server.kept["source"]:
-            raise HostError(Code.INVALID, "replicaOf: that is a replica itself; give its source")
+            raise HostError(Code.INVALID, "replicaOf: that instance is a replica itself; give its source instead")
         server.admit(user, password := certificates.password_for(user))
         allowed, users = instance.allowed_of(server), server.kept["users"]
         return Source(at=_address(server), user=user, password=password, allowedAddresses=allowed, users=users)

@@ -130,8 +130,9 @@ class MariadbCatalog(Catalog):
             if self.rows("1", f"FROM information_schema.{table} WHERE DEFINER = {literal(f'{name}@{host}')} LIMIT 1"):
                 raise HostError(
                     Code.REFUSED,
-                    f"the account {name}@{host} would go, and {table.lower()} with it as their DEFINER would fail. "
-                    "Add the new addresses first and make those again from there, or keep that address",
+                    f"the account {name}@{host} would be dropped, and {table.lower()} that have it as their DEFINER "
+                    "would fail. Add the new addresses first and recreate those objects from one of them, or keep the "
+                    "old address",
                 )
 
     def drop_account(self, name: str, host: str) -> None:

@@ -147,7 +147,7 @@ class MariadbServer(Server):
     def copy_source(self, source: Source) -> None:
         self.initialize()
         self.start(self.all_settings())
-        self.task.report("copying its source")
+        self.task.report("copying the source instance")
         login = {"host": source["at"]["addresses"][0], "user": source["user"], "password": source["password"]}
         lines = "".join(f"{name} = {value}\n" for name, value in (login | {"ssl_ca": str(SOURCE_CA)}).items())
         self.put(_SOURCE_LOGIN, f"[client]\nprotocol = tcp\nssl_verify_server_cert\n{lines}")
@@ -184,10 +184,17 @@ class MariadbServer(Server):
             told = self._replication()
             return told["Slave_SQL_Running"] != "Yes" or "has read all relay log" in told["Slave_SQL_Running_State"]
 
-        self.task.wait("applying what it has received", has_applied_all, float("inf"), harmless=True)
+        self.task.wait(
+            "applying the changes that the replica has received", has_applied_all, float("inf"), harmless=True
+        )
         if (told := self._replication())["Last_SQL_Errno"] != "0":
-            reason = f"it could not apply all that it has received (error {told['Last_SQL_Errno']})"
-            raise HostError(Code.FAILED, f"replicaOf: {reason}. Mend that, or run RESET SLAVE ALL there to give it up")
+            reason = (
+                f"the replica could not apply all the changes that it has received (error {told['Last_SQL_Errno']})"
+            )
+            raise HostError(
+                Code.FAILED,
+                f"replicaOf: {reason}. Fix that error, or run RESET SLAVE ALL on the replica to give those changes up",
+            )
         self.catalog.run("STOP SLAVE; RESET SLAVE ALL;")
 
     def _replication(self) -> dict[str, str]:

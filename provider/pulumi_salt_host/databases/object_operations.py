@@ -19,7 +19,11 @@ def _catalog(task: Task, engine: DatabaseEngine | None, to_change: bool = False)
     own = instance.find(task)
     if own and engine in (None, own.kept["engine"]):
         if to_change and own.kept["source"]:
-            raise HostError(Code.INVALID, "minion: that is a replica, which has what its source has; give the source")
+            raise HostError(
+                Code.INVALID,
+                "minion: that minion runs a replica, which takes its databases and users from its source; "
+                "give the source's minion",
+            )
         candidates = [own.catalog]
     else:
         candidates = [each for each in (PostgresqlCatalog(), MariadbCatalog()) if engine in (None, each.engine)]
@@ -28,7 +32,10 @@ def _catalog(task: Task, engine: DatabaseEngine | None, to_change: bool = False)
         raise HostError(Code.INVALID, "engine: it runs PostgreSQL and MariaDB; give one")
     if not found:
         names = " or ".join(TITLES[catalog.engine] for catalog in candidates)
-        raise HostError(Code.STOPPED, f"no {names} there lets its administrator in over the local socket; start it")
+        raise HostError(
+            Code.STOPPED,
+            f"no {names} on the minion lets its administrator log in over the local socket; start the database server",
+        )
     return found[0]
 
 
@@ -70,7 +77,7 @@ def put_database(
     with instance.changing(task):
         catalog, name = _catalog(task, engine, to_change=True), wanted["name"]
         if (live := catalog.databases().get(name)) is None and not is_new:
-            raise HostError(Code.ABSENT, "it no longer has this database. Run `pulumi refresh`")
+            raise HostError(Code.ABSENT, "the database server no longer has this database. Run `pulumi refresh`")
         catalog.check_database(wanted, live)
         if live is None:
             catalog.create_database(wanted)
@@ -120,7 +127,9 @@ def _check_user(
 ) -> Accounts:
     if catalog.engine == "POSTGRESQL" and wanted.get("host", ANY_HOST) != ANY_HOST:
         raise HostError(
-            Code.INVALID, "host: pg_hba.conf decides that; leave it out, or declare the user in an instance"
+            Code.INVALID,
+            "host: on PostgreSQL, pg_hba.conf decides where a user may connect from; "
+            "leave host out, or declare the user in the users of a DatabaseInstance",
         )
     for name in sorted({*wanted.get("databases", [])} - catalog.databases().keys() - {*to_come}):
         raise HostError(Code.INVALID, f'databases: there is no "{name}". Declare it, and give its output name here')
@@ -130,7 +139,10 @@ def _check_user(
         and former_host != wanted.get("host", ANY_HOST)
         and _own_accounts(catalog, wanted)
     ):
-        raise HostError(Code.CONFLICT, "host: there is another account of this name at that host; drop it first")
+        raise HostError(
+            Code.CONFLICT,
+            "host: the database server has another account of this name for that host; drop that account first",
+        )
     catalog.check_user(wanted, own := _own_accounts(catalog, wanted, former_host))
     return own
 

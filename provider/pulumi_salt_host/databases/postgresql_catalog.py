@@ -83,7 +83,10 @@ class PostgresqlCatalog(Catalog):
         if given := wanted.get("collation"):
             known = programs.run("locale", "--all-locales").split()
             if not any(is_same_spelling(given, name) for name in known):
-                raise HostError(Code.INVALID, f'collation: its system has no locale "{given}". {nearest(given, known)}')
+                raise HostError(
+                    Code.INVALID,
+                    f'collation: the database server\'s system has no locale "{given}". {nearest(given, known)}',
+                )
 
     def create_database(self, wanted: DatabaseInstanceDatabase) -> None:
         usual, options = self.databases()["template0"], ""

@@ -162,7 +162,7 @@ class PostgresqlServer(Server):
             *(self._programs / "pg_basebackup", "--no-password", "--checkpoint=fast", f"--pgdata={DATA}"),
             *(f"--slot={source['user']}", f"--dbname={_connection(source)}"),
             task=self.task,
-            status="copying its source",
+            status="copying the source instance",
             user=SUPERUSER,
         )
         self.put(DATA / "standby.signal", "")

@@ -153,7 +153,7 @@ class Server(ABC):
                 self.check_config(path)
             except HostError as error:
                 raise HostError(
-                    Code.INVALID, f"settings: {complaints(error.message)}. Correct or remove that"
+                    Code.INVALID, f"settings: {complaints(error.message)}. Correct or remove that setting"
                 ) from None
 
     def put(self, path: Path, text: str) -> None:
@@ -179,7 +179,7 @@ class Server(ABC):
 
     def stop(self) -> None:
         if self.state("LoadState") == "loaded":
-            self.task.report("stopping its engine")
+            self.task.report("stopping the database engine")
             programs.run("systemctl", "stop", SERVICE)
 
     def start(self, settings: Mapping[str, str]) -> None:
@@ -188,12 +188,15 @@ class Server(ABC):
         programs.run("systemctl", "start", SERVICE)
         catalog = self.catalog
         self.task.wait(
-            "starting its engine", lambda: catalog.answers() or self.state() != "active", float("inf"), harmless=True
+            "starting the database engine",
+            lambda: catalog.answers() or self.state() != "active",
+            float("inf"),
+            harmless=True,
         )
         if self.state() != "active":
             log = programs.run("journalctl", "--unit", SERVICE, "--lines", "8", "--output", "cat")
             self.stop()
-            raise HostError(Code.FAILED, f"its engine did not start. The end of its log:\n{log}")
+            raise HostError(Code.FAILED, f"the database engine did not start. The end of its log:\n{log}")
 
     def _files(self, settings: Mapping[str, str]) -> dict[Path, str]:
         return {CONFIG: self.config_text(settings)} | self.other_files()

@@ -69,7 +69,7 @@ def _ask(name: str, command: list[str], read: Callable[[Any], T]) -> T:
 
 def survey() -> DriverSurvey:
     if not (vmadm := shutil.which("vmadm") or shutil.which("/usr/sbin/vmadm")):
-        raise HostError(Code.NO_DRIVER, "it has no vmadm")
+        raise HostError(Code.NO_DRIVER, "the host has no vmadm")
     found: DriverSurvey = {
         "capacity": {"vcpus": machine_threads(), "memory": machine_memory(), "pools": []},
         "guests": _ask("vmadm lookup", [vmadm, "lookup", "-j"], lambda zones: list(map(summary_of, zones))),

@@ -75,7 +75,11 @@ def _with_path(driver: Driver, task: Task, name: str, item: Any, own: Collection
         if holders and not is_shareable and is_ahead:
             return left_out
         if holders and not is_shareable:
-            raise HostError(Code.IN_USE, f"{name}: another guest holds the volume {note['id']}", {note["id"]: holders})
+            raise HostError(
+                Code.IN_USE,
+                f"{name}: another guest holds the volume {note['id']}; remove it from that guest first",
+                {note["id"]: holders},
+            )
         if not is_ahead:
             volumes.require_rest(note["id"])
         if volumes.store.measure(storage) is None:
@@ -116,7 +120,9 @@ def take_up(driver: Driver, task: Task, guest: Guest, intent: Intent) -> None:
 def require_own(driver: Driver, record: Record, moved: list[str]) -> None:
     """Of the names of the data disks that are to change their pools."""
     for name in {*moved} - {*without_volumes(driver, moved, record)}:
-        raise HostError(Code.REFUSED, f'disks: "{name}" has been imported as a Volume; change the storagePool of that')
+        raise HostError(
+            Code.REFUSED, f'disks: "{name}" has been imported as a Volume; change the storagePool of that Volume'
+        )
 
 
 def forget_released(record: Record, wanted: GuestProperties) -> None:

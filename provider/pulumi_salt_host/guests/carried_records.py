@@ -24,9 +24,14 @@ def unpacked(text: str | None, guest_id: str) -> Record | None:
         record: Record = json.loads(zlib.decompress(base64.b64decode(text)))
         is_newer, is_its_own = record["format"] > FORMAT, record["id"] == guest_id
     except (ValueError, KeyError, TypeError, zlib.error):
-        raise HostError(Code.FAILED, "the record that it carries is damaged; remove that") from None
+        raise HostError(
+            Code.FAILED, "the provider's record in the guest's own settings is damaged; remove that record"
+        ) from None
     if is_newer:
-        raise HostError(Code.INCOMPATIBLE, "its record was written by a newer pulumi-salt; upgrade this one")
+        raise HostError(
+            Code.INCOMPATIBLE,
+            "the guest's record was written by a newer pulumi-salt; upgrade pulumi-salt, and run `pulumi-salt install`",
+        )
     return record if is_its_own else None
 
 

@@ -111,7 +111,7 @@ class Convergence:
             self._check_fit(plan)
         self.has_begun = True
         rollback.put_back(self._driver, guest, self._task, wanted, target_power(guest.view(), wanted))
-        self._task.notes.append("it has its root from before its last rebuild again")
+        self._task.notes.append("the guest is back on the root that it had before its last rebuild")
         return self.check()
 
     def _tidy(self) -> None:
@@ -168,9 +168,11 @@ class Convergence:
         if (left := undoing.plan_freely(self._driver, guest, self._intent)).steps:
             if left.changes(Kind.START):
                 last_lines = console.last_lines(self._driver, guest, self._intent)
-                raise HostError(Code.FAILED, f"it was started, and stopped by itself{last_lines}")
+                raise HostError(Code.FAILED, f"the guest was started, but then stopped by itself{last_lines}")
             summaries = "; ".join(step.change.summary for step in left.steps)
-            raise HostError(Code.FAILED, f"the hypervisor reported success, but this is still to do: {summaries}")
+            raise HostError(
+                Code.FAILED, f"the hypervisor reported success, but these changes were not made: {summaries}"
+            )
         is_away = guest.record.get("away")
         self._tries_new_root = bool(is_away and self._is_programs and rollback.is_pending(guest.record))
         with self._showing_console():
@@ -409,7 +411,7 @@ class Convergence:
         last_lines = ""
         try:
             guest.start(paused=False)
-            in_time = task.wait("waiting for it to come back", is_back_or_dead, seconds, harmless=False)
+            in_time = task.wait("waiting for the guest to come back", is_back_or_dead, seconds, harmless=False)
             if in_time and guest.power_state() == "RUNNING":
                 return
             cause = "it stopped by itself" if in_time else f"it showed no sign of life within {seconds:g}s"
@@ -418,7 +420,7 @@ class Convergence:
         except Exception as error:
             cause = (self._driver.explain(error) or error).args[0]
 
-        task.report("putting it back as it was")
+        task.report("putting the guest back as it was")
         grace = min(self._intent["wanted"].get("shutdownTimeout", power.SHUTDOWN_SECONDS), seconds / 4)
         power.stop(guest, task, grace, force=True)
         try:

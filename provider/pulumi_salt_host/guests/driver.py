@@ -238,7 +238,7 @@ class Driver(ABC):
         return {}
 
     def flavors(self, task: Task) -> AbstractContextManager[Handler[KeptFlavor]]:
-        raise HostError(Code.NO_DRIVER, "it has no flavors of its own")
+        raise HostError(Code.NO_DRIVER, "the host has no flavors of its own")
 
     def objects(self, kind: str, task: Task) -> NotedObjects[Any]:
         if kind not in self.declaration.objects:

@@ -166,7 +166,7 @@ class ImageStore:
             if loan:
                 return self._copy(image, loan, self.borrowed(loan), pool, token)
             if not source:
-                raise HostError(Code.ABSENT, "it has no whole copy of the image")
+                raise HostError(Code.ABSENT, "the host has no whole copy of the image")
             try:
                 with as_source():
                     return self.fetch(source, image.checksum, pool, token)

@@ -31,7 +31,7 @@ def _images(driver: Driver, task: Task) -> KeptImages:
 @contextmanager
 def _writing(images: KeptImages, task: Task, object_id: str, keeper: Keeper) -> Iterator[None]:
     """No guest can have the id of one that is unconfirmed, so what an earlier create has left is deleted."""
-    with task.lock(f"{KIND} of {keeper['owner']}", "waiting for an earlier create of it"):
+    with task.lock(f"{KIND} of {keeper['owner']}", "waiting for an earlier create of this image"):
         for left in set(images.unconfirmed(keeper["owner"])) - {object_id}:
             images.delete(left)
         with object_lock(task, KIND, object_id), as_source():
@@ -149,7 +149,7 @@ def tell_image_source(driver: Driver, task: Task, image: str) -> str:
     images = _images(driver, task)
     note = images.notes.load(images.note_id(required_id(image).key))
     if not note or "source" not in note["properties"]:
-        raise HostError(Code.ABSENT, "it no longer keeps the image. Run `pulumi refresh`")
+        raise HostError(Code.ABSENT, "the host no longer keeps the image. Run `pulumi refresh`")
     return str(note["properties"]["source"])
 
 
@@ -163,7 +163,7 @@ def lend_image(driver: Driver, task: Task, image: str) -> Loan | None:
 def read_image_part(driver: Driver, task: Task, image: str, offset: int) -> str:
     """Like its source, not for those who may only read."""
     if not (loan := lend_image(driver, task, image)):
-        raise HostError(Code.ABSENT, "it no longer has a whole copy of the image")
+        raise HostError(Code.ABSENT, "the host no longer has a whole copy of the image")
     with open(loan["path"], "rb") as file:
         file.seek(offset)
         return base64.b64encode(file.read(PART_BYTES)).decode()

@@ -11,7 +11,7 @@ from pulumi_salt_host.protocol.errors import Code, HostError
 
 
 def guest_lock(task: Task, guest_id: str) -> AbstractContextManager[None]:
-    return task.lock(f"guest {guest_id}", "waiting for another operation on it")
+    return task.lock(f"guest {guest_id}", "waiting for another operation on the guest")
 
 
 def arrival_lock(task: Task, guest_id: str) -> AbstractContextManager[None]:

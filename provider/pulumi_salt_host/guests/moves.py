@@ -32,7 +32,10 @@ def _owed_after_restart(guest: Guest, intent: Intent, ceiling: Ceiling) -> Recor
     if state == "STOPPED":
         return {}
     if ceiling["impact"] == "LIVE":
-        reason = "the preview said LIVE, but the guest is not stopped as the state has it, and a move would restart it"
+        reason = (
+            "the preview said LIVE, but the guest is not stopped, although the stack's state says that it is, "
+            "and a move would restart it"
+        )
         raise HostError(Code.ABOVE_CEILING, f"{reason}. Nothing was changed. Run `pulumi refresh`, then preview again")
     settings = {name: value for name, value in wanted.items() if name in ("shutdownTimeout", "forceStop")}
     record["move"]["settings"] = cast(GuestProperties, settings)
@@ -51,7 +54,11 @@ def begin_move(
         Convergence(driver, guest, task, intent, ceiling).check()
         rollback.require_settled(record := guest.record)
         if (peer := record.get("move", {}).get("peer", to)) != to:
-            raise HostError(Code.REFUSED, f'"{peer}" may still hold a copy of it; bring that back, or delete its key')
+            raise HostError(
+                Code.REFUSED,
+                f'"{peer}" may still hold a copy of the guest from an unfinished move; '
+                "bring that host back or, if it is gone for good, delete its minion key",
+            )
         # What an attempt whose answer was lost left.
         if record.get("move", {}).get("isSource"):
             guest.migration.keep()
@@ -96,7 +103,9 @@ def receive_guest(driver: Driver, task: Task, guest_id: str, source: str, handov
     with _maybe_guest(driver, task, guest_id) as here:
         earlier = here.record.get("move", {})
         if earlier.get("isSource") and earlier["token"] == sent["move"]["token"]:
-            raise HostError(Code.REFUSED, "it keeps its records in the source's state_dir; give each host its own")
+            raise HostError(
+                Code.REFUSED, "this host and the guest's old host share one state_dir; give each host its own"
+            )
         if earlier and not earlier["isSource"] and not here.exists():
             _let_go(driver, here)
         previous = driver.records.load(guest_id)
@@ -115,7 +124,7 @@ def send_guest(driver: Driver, task: Task, guest_id: str, route: dict[str, Any])
     with _maybe_guest(driver, task, guest_id) as guest:
         move = guest.record.get("move", {})
         if move.get("token") != route["token"] or not move["isSource"]:
-            raise HostError(Code.CONFLICT, "another run has begun to move it")
+            raise HostError(Code.CONFLICT, "another run has begun to move the guest; let that run finish")
         # Or this is a repeat, and the provider will find what became of the first.
         if not move.get("wasSent"):
             guest.migration.send(route)
@@ -128,7 +137,7 @@ def take_guest(driver: Driver, task: Task, guest_id: str, token: str) -> None:
         record = driver.records.load(guest_id) or {}
         move = record.get("move", {})
         if move.get("token") != token or move["isSource"]:
-            raise HostError(Code.CONFLICT, "another run has begun to move it")
+            raise HostError(Code.CONFLICT, "another run has begun to move the guest; let that run finish")
         if isinstance(migration := driver.guest(record, task).migration, Listens) and not move.get("hasWon"):
             migration.take()
 

@@ -85,7 +85,7 @@ def joined_guests(driver: Driver, task: Task, name: str, own_bridge: str | None)
     with _neighbours(driver, keeps_networks=False) as others:
         for _, view, record in (each for other in others for each in other.inventory(task)):
             if isinstance(view, HostError):
-                raise HostError(Code.FAILED, f"a guest that may use it cannot be read: {view.message}")
+                raise HostError(Code.FAILED, f"a guest that may use the network cannot be read: {view.message}")
             guest = view["properties"]
             nics = (nic for nic in guest["nics"] if nic.get("network") == name or nic.get("bridge", "") == own_bridge)
             users += [
@@ -108,7 +108,7 @@ def networks_of(driver: Driver, task: Task) -> Iterator[HostNetworks]:
         is_own = _KIND in driver.declaration.objects
         keepers = [driver] if is_own else stack.enter_context(_neighbours(driver, keeps_networks=True))
         if not keepers:
-            raise HostError(Code.NO_DRIVER, "it has no networks that give addresses")
+            raise HostError(Code.NO_DRIVER, "the host has no networks that give addresses")
         yield cast(HostNetworks, keepers[0].objects(_KIND, task))
 
 

@@ -20,7 +20,7 @@ Wanted = dict[str, Any]
 
 def object_lock(task: Task, kind: str, object_id: str) -> AbstractContextManager[None]:
     """It is taken before any guest's."""
-    return task.lock(f"{kind} {object_id}", "waiting for another operation on it")
+    return task.lock(f"{kind} {object_id}", "waiting for another operation on this resource")
 
 
 def _handler(driver: Driver, task: Task, kind: str, wanted: Wanted) -> NotedObjects[Any]:
@@ -110,7 +110,7 @@ def create_object(driver: Driver, task: Task, kind: str, object_id: str, owner: 
     """It stays unconfirmed, and may have another id than the one that is offered."""
     handler = _handler(driver, task, kind, wanted)
     with (
-        task.lock(f"{kind} of {owner}", "waiting for an earlier create of it"),
+        task.lock(f"{kind} of {owner}", "waiting for an earlier create of this resource"),
         task.lock(f"{kind} {driver.host_fingerprint} {wanted['name']}", "waiting for another create of that name"),
     ):
         # The resource's own id is there after an update that added this host, and was cut short.
@@ -129,7 +129,9 @@ def confirm_object(driver: Driver, task: Task, kind: str, object_id: str) -> Non
     notes = driver.objects(kind, task).notes
     with object_lock(task, kind, object_id):
         if (note := notes.load(object_id)) is None:
-            raise HostError(Code.CONFLICT, "another run of this stack has made it anew")
+            raise HostError(
+                Code.CONFLICT, "another run of this stack has created this resource again; let that run finish"
+            )
         note.pop("unconfirmed", None)
         notes.save(note)
 
@@ -163,13 +165,13 @@ def delete_object(driver: Driver, task: Task, kind: str, object_id: str, machine
         if _live(handler, object_id) is None and machine != driver.host_fingerprint:
             raise HostError(
                 Code.CONFLICT,
-                f"this is not the machine that had the {handler.noun}. Reach that one; if it is gone for good, run "
-                "`pulumi state delete`",
+                f"the machine that answers under this host's name is not the one that had the {handler.noun}. "
+                "Reconnect that machine; if it is gone for good, run `pulumi state delete`",
             )
         if note["owner"] and stack_of(note["owner"]) not in stacks:
             raise HostError(
                 Code.REFUSED,
-                f"it belongs to {described(note['owner'])}, so it is not deleted. To forget it here, run "
-                "`pulumi state delete`. If that stack has given it up, take it over with an update first",
+                f"this resource belongs to {described(note['owner'])}, so it is not deleted. To forget it here, "
+                "run `pulumi state delete`. If that stack has given it up, take it over with an update first",
             )
         objects.delete(handler, object_id)

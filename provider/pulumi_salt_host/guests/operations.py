@@ -100,7 +100,7 @@ def file_users(driver: Driver, task: Task, files: list[SharedFile]) -> dict[str,
 @reads
 def require_absence(driver: Driver, task: Task, guest_id: str) -> None:
     if driver.guest(new_record(guest_id, driver.name), task).exists():
-        raise HostError(Code.FAILED, "it has the guest, but left it out of its list; try again")
+        raise HostError(Code.FAILED, "the host has the guest, but left it out of its list; try again")
 
 
 def _converge(driver: Driver, guest: Guest, task: Task, intent: Intent, ceiling: Ceiling) -> WriteResult:
@@ -228,7 +228,7 @@ def _confirm_if_quick(driver: Driver, task: Task, result: WriteResult) -> None:
 @writes
 def create(driver: Driver, task: Task, owner: str, intent: Intent) -> WriteResult:
     """The guest stays unconfirmed, unless it was quick. Only such a guest is ever taken up by another create."""
-    with task.lock(f"owner {owner}", "waiting for an earlier create of it"):
+    with task.lock(f"owner {owner}", "waiting for an earlier create of this guest"):
         if "undelivered" in task.known:
             _reopen(driver, task, task.known["undelivered"], owner)
         own = list(driver.records.readable(owner))
@@ -260,7 +260,7 @@ def finish_create(driver: Driver, task: Task, guest_id: str, request: str, inten
 
 
 def _taken_over() -> HostError:
-    return HostError(Code.CONFLICT, "another run of this stack has taken the new guest over")
+    return HostError(Code.CONFLICT, "another run of this stack has taken the new guest over; let that run finish")
 
 
 @writes
@@ -314,7 +314,7 @@ def update(
 
 def _keep_image(guest: Guest, task: Task) -> None:
     if path := guest.export_image():
-        task.notes.append(f"an image of its root disk is kept at {path}")
+        task.notes.append(f"an image of the guest's root disk is kept at {path}")
 
 
 @writes

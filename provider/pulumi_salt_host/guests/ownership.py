@@ -16,8 +16,9 @@ def reason_to_keep(record: Record, known: Known) -> str | None:
     if owner and known.get("stacks") and stack_of(owner) not in known["stacks"]:
         raise HostError(
             Code.REFUSED,
-            f"it belongs to {described(owner)}, so it is not deleted. To forget it here, run `pulumi state delete`. "
-            f"If that stack has given it up, run `pulumi-salt disown HOST/{record['id']}`, and then this again",
+            f"the guest belongs to {described(owner)}, so it is not deleted. To forget it here, "
+            "run `pulumi state delete`. If that stack has given it up, "
+            f"run `pulumi-salt disown HOST/{record['id']}`, and then run this again",
         )
     heir = record.get("importedAs")
     if heir and "entry" in known and known["entry"] != heir["entry"] and known["resource"] != heir["resource"]:

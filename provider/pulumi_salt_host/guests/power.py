@@ -31,7 +31,7 @@ def stop(guest: Guest, task: Task, seconds: float, force: bool) -> None:
             next_request = time.monotonic() + _ASK_AGAIN_SECONDS
         return False
 
-    if seconds and task.wait("waiting for it to shut down", has_stopped, seconds, harmless=False):
+    if seconds and task.wait("waiting for the guest to shut down", has_stopped, seconds, harmless=False):
         return
     if force:
         guest.cut_power()
@@ -40,8 +40,8 @@ def stop(guest: Guest, task: Task, seconds: float, force: bool) -> None:
         guest.pause()
     raise HostError(
         Code.TIMEOUT,
-        f"it did not shut down within {seconds:g}s, and was left as it is. Shut it down from inside, "
-        "raise shutdownTimeout, or set forceStop to cut its power",
+        f"the guest did not shut down within {seconds:g}s, and was left as it is. "
+        "Shut it down from inside, raise shutdownTimeout, or set forceStop to cut its power",
     )
 
 
@@ -66,7 +66,7 @@ def wait_for_address(guest: Guest, task: Task) -> None:
     def has_address() -> bool:
         properties = guest.view()["properties"]
         if properties["powerState"] != "RUNNING":
-            raise HostError(Code.FAILED, "it stopped before it had an IP address (waitForIp)")
+            raise HostError(Code.FAILED, "the guest stopped before it had an IP address (waitForIp)")
         # A static address is known before the guest has booted.
         is_static = any(map(static_addresses, properties["nics"]))
         return bool(guest.addresses() and (not is_static or guest.signs_of_life()))
@@ -75,7 +75,7 @@ def wait_for_address(guest: Guest, task: Task) -> None:
     if not task.wait("waiting for an IP address", has_address, seconds, harmless=True):
         raise HostError(
             Code.TIMEOUT,
-            f"it had no IP address after {seconds:g}s (waitForIp). Check that it boots and gets one. "
+            f"the guest had no IP address after {seconds:g}s (waitForIp). Check that it boots and gets one. "
             "A virtual machine needs a static address, a lease from libvirt, or the guest agent",
         )
 
@@ -86,14 +86,14 @@ def wait_for_return(guest: Guest, task: Task, signs: set[str], needs_address: bo
     def is_back() -> bool:
         properties = guest.view()["properties"]
         if properties["powerState"] != "RUNNING":
-            raise HostError(Code.FAILED, "it stopped before it was back")
+            raise HostError(Code.FAILED, "the guest stopped before it had come back up")
         has_address = not (needs_address and properties["nics"]) or guest.addresses()
         return bool(has_address and (now := guest.signs_of_life()) and signs <= now)
 
     seconds = task.timeout or ADDRESS_SECONDS
-    if not task.wait("waiting for it to come back", is_back, seconds, harmless=True):
+    if not task.wait("waiting for the guest to come back", is_back, seconds, harmless=True):
         raise HostError(
             Code.TIMEOUT,
-            f"it was not back with an IP address after {seconds:g}s. Check that it boots. If its host cannot know "
-            "its address, set waitForIp to false",
+            f"the guest was not back with an IP address after {seconds:g}s. Check that it boots. "
+            "If its host cannot know its address, set waitForIp to false",
         )

@@ -24,7 +24,7 @@ def note_return(driver: Driver, task: Task, guest_id: str) -> None:
     with existing_guest(driver, task, guest_id) as guest:
         record = guest.record
         if record.get("rollback", {}).get("isBegun"):
-            raise HostError(Code.CONFLICT, "another run has begun to roll its rebuild back; run this again")
+            raise HostError(Code.CONFLICT, "another run has begun to roll the guest's rebuild back; run this again")
         record_return(record)
         record.pop("staleMinion", None)
         if record.pop("health", None):
@@ -42,7 +42,7 @@ def roll_back(driver: Driver, task: Task, guest_id: str, intent: Intent) -> Writ
     with existing_guest(driver, task, guest_id) as guest:
         result: WriteResult = {"notes": task.notes}
         if not (health := guest.record.get("health")):
-            raise HostError(Code.CONFLICT, "another run has settled its rebuild")
+            raise HostError(Code.CONFLICT, "another run has already kept or rolled back the guest's rebuild")
         if "rollback" in guest.record:
             rollback.put_back(driver, guest, task, intent["wanted"], "RUNNING")
         guest.tidy()

@@ -30,7 +30,7 @@ def drop_unless_pending(record: Record) -> None:
         record.pop("rollback", None)
 
 
-def require_settled(record: Record, refusal: str = "host: it cannot be migrated") -> None:
+def require_settled(record: Record, refusal: str = "host: the guest cannot be migrated") -> None:
     if is_pending(record):
         raise HostError(
             Code.REFUSED,
@@ -80,7 +80,7 @@ def put_back(driver: Driver, guest: Guest, task: Task, wanted: GuestProperties, 
     record, rollback, keeper = guest.record, guest.record["rollback"], cast(KeepsFormerRoots, guest)
     if is_pending(record):
         keeper.check_former_root()
-        task.report("putting its old root back")
+        task.report("putting the guest's old root back")
         rollback["isBegun"], record["owedPower"], record["away"] = True, target, target == "RUNNING"
         driver.records.save(record)
         # A system that has booted may have its data disks mounted.
@@ -105,4 +105,7 @@ def _undo_settings(driver: Driver, guest: Guest, task: Task, rollback: Rollback)
     try:
         undoing.undo(driver, guest, rollback, is_checked=True)
     except Exception as error:
-        task.notes.append(f"it keeps its new settings: {(driver.explain(error) or error).args[0]}")
+        task.notes.append(
+            "the guest keeps its new settings, "
+            f"since the old ones could not be put back: {(driver.explain(error) or error).args[0]}"
+        )

@@ -96,7 +96,10 @@ def preview_create(driver: Driver, task: Task, intent: Intent) -> Previewed:
         record = (namesake and driver.records.load(namesake)) or {}
         resources = owner_of(record), record.get("importedAs", {}).get("resource")
         if namesake and (namesake == task.known.get("forerunner") or intent["resource"] in resources):
-            task.notes.append("its host has it under this name already. Unless this run deletes that first, `up` fails")
+            task.notes.append(
+                "the host already has this resource's earlier guest under the same name. "
+                "Unless this run deletes that first, `up` fails"
+            )
             replaced = namesake
         replaced = replaced or task.known.get("forerunner") or next((each["id"] for each in own), "")
     intent = {**intent, "wanted": wanted, "replaces": replaced}

@@ -25,7 +25,7 @@ def pack(driver: Driver, task: Task, guest: Guest) -> None:
             continue
         if volumes_of(driver, task).holders(note) != [record["id"]]:
             reason = f'it shares the volume of its {noun} "{name}" with another guest; remove that {noun} first'
-            raise HostError(Code.REFUSED, f"host: it cannot be migrated, since {reason}")
+            raise HostError(Code.REFUSED, f"host: the guest cannot be migrated, since {reason}")
         if all(volume["path"] != path for volume in record["volumes"]):
             record["volumes"].append({"role": "data", "name": name, "path": path})
         entry = next(volume for volume in record["volumes"] if volume["path"] == path)

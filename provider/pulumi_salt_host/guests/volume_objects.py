@@ -74,8 +74,8 @@ class VolumeObjects(NotedObjects[VolumeProperties]):
     def validate_update(self, object_id: str, live: VolumeProperties, wanted: VolumeProperties) -> list[str]:
         self.require_rest(object_id)
         if wanted["size"] < live["size"]:
-            cure = "A volume cannot shrink; run `pulumi refresh`, and give at least that"
-            raise HostError(Code.REFUSED, f"size: it has {format_size(live['size'])} by now. {cure}")
+            cure = "A volume cannot shrink; run `pulumi refresh`, and give at least that size"
+            raise HostError(Code.REFUSED, f"size: the volume has {format_size(live['size'])} by now. {cure}")
         storage = storage_of(self.note(object_id))
         holders = [found_guest(self._driver, self._task, guest_id) for guest_id in live["attachedTo"]]
         if wanted.get("storagePool") != live.get("storagePool"):
@@ -103,7 +103,10 @@ class VolumeObjects(NotedObjects[VolumeProperties]):
         self.notes.save(note)
         after = self.store.measure(storage_of(note)) or {}
         if after.get("size", 0) < wanted["size"] or after.get("storagePool") != wanted.get("storagePool"):
-            raise HostError(Code.FAILED, "the hypervisor reported success, but the volume is not as it should be")
+            raise HostError(
+                Code.FAILED,
+                "the hypervisor reported success, but the volume does not have the size or the pool that was asked for",
+            )
 
     def users(self, object_id: str) -> list[str]:
         self.require_rest(object_id)
@@ -214,6 +217,6 @@ def require_no_volume(driver: Driver, task: Task, volume_id: str, path: str) -> 
     if volumes.notes.load(volume_id) is None and volumes.store.measure({"path": path}) is not None:
         raise HostError(
             Code.FAILED,
-            f"it has lost its note of the volume, whose data is still at {path}. Restore its state_dir, or run "
-            "`pulumi state delete` and import the volume as HOST/PATH",
+            f"the host has lost its note of the volume, whose data is still at {path}. "
+            "Restore its state_dir, or run `pulumi state delete` and import the volume as HOST/PATH",
         )

@@ -63,7 +63,10 @@ class VolumeStore(ABC):
         found: dict[str, list[str]] = {path: [] for path in paths}
         for guest_id, view, _ in self.driver.inventory(self.task) if paths else ():
             if isinstance(view, HostError):
-                raise HostError(Code.FAILED, f"a guest that cannot be read may hold a volume: {view.message}")
+                raise HostError(
+                    Code.FAILED,
+                    f"a guest cannot be read, so the provider cannot tell whether it holds the volume: {view.message}",
+                )
             for path in paths_held_by(view["properties"]) & found.keys():
                 found[path].append(guest_id)
         return found
@@ -74,7 +77,7 @@ class VolumeStore(ABC):
     def check_move(self, storage: Storage, pool: str, holders: Sequence[Guest]) -> None:
         """Refuses what `move` would fail on, and changes nothing."""
         title = self.driver.declaration.title
-        raise HostError(Code.REFUSED, f"storagePool: a volume on {title} cannot change its pool; keep it")
+        raise HostError(Code.REFUSED, f"storagePool: a volume on {title} cannot change its pool; take the change back")
 
     def move(self, storage: Storage, pool: str, holders: Sequence[Guest], save: Callable[[], None]) -> None:
         """Changes `storage` in place, and saves it before it makes or deletes anything. Its holders are locked."""

@@ -96,7 +96,7 @@ def stranded(nics: Collection[tuple[str, GuestNic]], live: Network, wanted: Netw
             )
         )
 
-    cure = "Make another network, and give them that"
+    cure = "Make another network, and move those guests to it"
     for family in moved_gateways(live, wanted):
         if names := has_gateway(family, is_assigned=True):
             yield family, f"{names} would keep auto addresses with the old gateway. {cure}", True
@@ -114,7 +114,12 @@ def arrival_problem(nic: GuestNic, offer: NetworkOffer) -> str | None:
     for address in assigned_addresses([nic]):
         family = f"ipv{ip_address(address).version}"
         if family not in network or ip_address(address) not in ip_interface(network[family]).network:
-            return f'its address {address} is outside the network "{nic["network"]}" there; give both one subnet'
+            return (
+                f'its address {address} is outside the network "{nic["network"]}" there; '
+                "give the network the same subnet on both hosts"
+            )
         if offer["inUse"].get(address, nic.get("mac")) != nic.get("mac"):
-            return f'another machine has its address {address} on the network "{nic["network"]}" there; free that'
+            return (
+                f'another machine has its address {address} on the network "{nic["network"]}" there; free that address'
+            )
     return None

@@ -23,7 +23,7 @@ def image_limits(wanted: GuestProperties) -> Iterator[tuple[str, str]]:
 
 
 def no_link(situation: Situation, change: Change) -> str | None:
-    return None if "network" in change.after or "bridge" in change.after else "give its network or bridge"
+    return None if "network" in change.after or "bridge" in change.after else "give the NIC's network or bridge"
 
 
 def not_hot_pluggable(situation: Situation, change: Change) -> str | None:

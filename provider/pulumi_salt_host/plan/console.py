@@ -53,7 +53,10 @@ def password_problem(console: Console) -> str | None:
     """Of one that is about to be set."""
     password = (console or {}).get("password", "")
     if is_concealed(password):
-        return "its password is the digest from an import, and this machine has another or none; give the password"
+        return (
+            "the console's password is the digest from an import, and this machine has another or none; "
+            "give the password"
+        )
     return f"give a password of at most {LONGEST_PASSWORD} characters" if len(password) > LONGEST_PASSWORD else None
 
 

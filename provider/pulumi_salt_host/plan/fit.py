@@ -6,7 +6,7 @@ from pulumi_salt_host.protocol.messages import HostDescription
 from pulumi_salt_host.protocol.properties import GuestNic, GuestProperties
 from pulumi_salt_host.protocol.words import nearest
 
-NO_MASTERS = "its host reaches the master over loopback, which a guest cannot; give minion.masters."
+NO_MASTERS = "the guest's host reaches the master over loopback, which a guest cannot; give minion.masters."
 
 
 def _nic_problems(nic: GuestNic, host: HostDescription) -> Iterator[str]:

@@ -89,7 +89,7 @@ def _range_problem(network: Network) -> str | None:
     if start == end == gateway.ip:
         return "it has only the gateway's address; give another"
     if serves(network, "dhcp") and int(start) // _BLOCK != int(end) // _BLOCK:
-        return "for DHCP, start and end may differ only in their last 16 bits; give a smaller one"
+        return "for DHCP, start and end may differ only in their last 16 bits; give a smaller range"
     return None
 
 
@@ -101,7 +101,7 @@ def problems(network: Network) -> Iterator[Problem]:
         for name in (name for name in ("dhcp", "dns") if network.get(name)):
             yield name, "the host has no address on a network of the mode BRIDGE, so it cannot answer; remove it"
         if "mtu" in network:
-            yield "mtu", "for the mode BRIDGE the bridge's own counts; set it there, and remove this"
+            yield "mtu", "for the mode BRIDGE the bridge's own MTU applies; set it on the host's bridge, and remove mtu"
     else:
         if network.get("vlan"):
             yield "vlan", "only an Open vSwitch bridge can tag; set mode to BRIDGE, or remove it"

@@ -33,7 +33,7 @@ def first_boot_order(wanted: GuestProperties) -> list[BootDevice]:
 
 def system_limits(wanted: GuestProperties) -> Iterator[tuple[str, str]]:
     if wanted.get("firmware") == "BIOS" and needs_uefi(wanted):
-        yield "firmware", f"{'secureBoot' if wanted.get('secureBoot') else 'aarch64'} needs UEFI; give that"
+        yield "firmware", f"{'secureBoot' if wanted.get('secureBoot') else 'aarch64'} needs UEFI; set firmware to UEFI"
     if wanted.get("userDataFormat") == "IGNITION":
         yield from ((name, _IN_THE_CONFIG) for name in ("minion", "dns") if name in wanted)
         if any(nic.get(family, "dhcp") != "dhcp" for nic in wanted.get("nics", []) for family in ("ipv4", "ipv6")):

@@ -71,7 +71,7 @@ def irreversible(change: Change) -> str | None:
     """Why a change of a NIC's model could not be taken back."""
     is_unnamed = change.before.get("model") == "OTHER"
     return (
-        "its model could not be put back if that fails; remove the NIC, then add it with its mac"
+        "the NIC's model could not be put back if the change fails; remove the NIC, then add it with its mac"
         if is_unnamed
         else None
     )

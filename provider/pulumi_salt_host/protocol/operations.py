@@ -53,7 +53,7 @@ def operations_in(*modules: ModuleType) -> dict[str, Operation]:
 
 
 def outdated(what: str) -> HostError:
-    return HostError(Code.INCOMPATIBLE, f"its package is too old for {what}. Run `pulumi-salt install`")
+    return HostError(Code.INCOMPATIBLE, f"its pulumi-salt package is too old for {what}. Run `pulumi-salt install`")
 
 
 @cache

@@ -28,7 +28,7 @@ def unpacked(content: bytes) -> bytes:
     try:
         text = gzip.GzipFile(fileobj=io.BytesIO(content)).read(MOST_BYTES + 1)
     except (OSError, EOFError, zlib.error):
-        raise ValueError("it is gzip in base64, but damaged or cut short; encode it again") from None
+        raise ValueError("the value is gzip in base64, but damaged or cut short; encode it again") from None
     if len(text) > MOST_BYTES:
-        raise ValueError("it unpacks to more than 16 MiB; shorten it")
+        raise ValueError("the value unpacks to more than 16 MiB; shorten it")
     return text

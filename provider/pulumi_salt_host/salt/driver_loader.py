@@ -25,7 +25,9 @@ def _open(context: MinionContext, asked: str) -> Driver:
     if asked not in (name, OWN_DRIVERS[declaration.guest_kind]):
         raise HostError(Code.NO_DRIVER, f"this needs the driver {asked}, not {name}")
     if declaration.is_remote and not context.only_driver:
-        raise HostError(Code.NO_DRIVER, f"it is no {name} host; give one as ENDPOINT@MINION")
+        raise HostError(
+            Code.NO_DRIVER, f"this minion is not itself a host for {name}; give the host as ENDPOINT@MINION"
+        )
     check_driver_settings(name, context.settings.get(name) or {}, bool(context.only_driver))
     try:
         module = importlib.import_module(f"pulumi_salt_host.drivers.{name}.driver")

@@ -49,7 +49,7 @@ def _findings(context: MinionContext) -> Iterator[Finding]:
         cure = "Remove master_type from its config, so that it connects to all"
         yield "note", f"it fails over between masters, and answers only while it is connected to this one. {cure}"
     if len(masters) > 1:
-        cure = "Flavors and the keys of guests are kept on one, so always reach that one"
+        cure = "Flavors and the keys of guests are kept on one master, so always reach that one"
         yield "note", f"it has the masters {quoted(masters)}. {cure}"
     for name in () if context.only_driver else OWN_DRIVERS.values():
         with suppress(HostError), opened(context, name, None) as driver:

@@ -30,7 +30,9 @@ exec sh "$2"
 @writes
 def restart_minion(context: MinionContext, task: Task, files: dict[str, str], revision: int) -> None:
     if b"salt-minion" in Path("/proc/1/cmdline").read_bytes():
-        raise HostError(Code.REFUSED, "its minion is its first process, and cannot restart alone; restart the guest")
+        raise HostError(
+            Code.REFUSED, "the minion is the guest's first process (PID 1), and cannot restart alone; restart the guest"
+        )
     pid = int(Path(context.opts["pidfile"]).read_text())
     is_running = context.salt["saltutil.is_running"]
     task.wait("waiting for its states to end", lambda: not is_running("state.*"), float("inf"), harmless=True)

@@ -45,7 +45,9 @@ def answer(request: Request | None, may_write: bool, opts: Mapping[str, Any]) ->
             return operation(master, Task(item, master.state_folder, on_progress), **item["arguments"])
         except PermissionError as error:
             cure = "Run `pulumi-salt install` as root on the master, which gives the runner its files back"
-            raise HostError(Code.FAILED, f"its user may not use {error.filename}. {cure}") from None
+            raise HostError(
+                Code.FAILED, f"the user that salt-master runs as may not use {error.filename}. {cure}"
+            ) from None
 
     return Answerer(
         perform,

@@ -35,4 +35,4 @@ def run_once(item: Item, spool: Spool, run: Callable[[], Outcome]) -> Outcome:
     except HostError as error:
         return {"failure": as_failure(error)}
     except OSError as error:
-        return {"failure": as_failure(HostError(Code.FAILED, f"it cannot use Salt's cache folder: {error}"))}
+        return {"failure": as_failure(HostError(Code.FAILED, f"pulumi-salt cannot use Salt's cache folder: {error}"))}

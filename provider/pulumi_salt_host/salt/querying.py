@@ -26,7 +26,9 @@ def call_function(context: MinionContext, task: Task, function: str, args: list[
     if not (task.may_write or is_read_only(function, args, kwargs)):
         raise HostError(Code.FORBIDDEN, f"{function} may change something, and so needs {APPLY}")
     if function not in context.salt:
-        raise HostError(Code.FAILED, f"it has no function {function}; sys.list_functions tells those that it has")
+        raise HostError(
+            Code.FAILED, f"the minion has no function {function}; sys.list_functions lists those that it has"
+        )
     try:
         return as_json(context.salt[function](*args, **kwargs))
     except Exception as error:

@@ -37,7 +37,9 @@ def find_in_sums(text: str, path: str, label: str) -> str:
     strongest, *others = sorted(digests, key=len, reverse=True)
     if others and len(others[0]) == len(strongest):
         raise HostError(
-            Code.INVALID, f'imageChecksum: {label} has several sums for "{name}"; give the right one itself'
+            Code.INVALID,
+            f'imageChecksum: {label} has several sums for "{name}"; '
+            "give the right checksum itself, in place of the URL",
         )
     return as_checksum(strongest)
 

@@ -272,7 +272,7 @@ class ImageCache:
     def _current(self, entry: CachedImage) -> CachedImage:
         known: CachedImage | None = read_json(self._file(entry), FORMAT)
         if known is None:
-            raise HostError(Code.FAILED, "image: its copy was deleted just now; run this again")
+            raise HostError(Code.FAILED, "image: the host's copy was deleted just now; run this again")
         return known
 
     def _summed(self, version: str) -> Iterator[CachedImage]:

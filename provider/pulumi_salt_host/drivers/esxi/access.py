@@ -32,7 +32,7 @@ class _Pinned(ssl.SSLContext):
         found = thumbprint_of(secured.getpeercert(binary_form=True) or b"", _HASHES[len(self.digits)])
         if found.replace(":", "") != self.digits:
             secured.close()
-            raise ssl.SSLCertVerificationError("it does not have that thumbprint")
+            raise ssl.SSLCertVerificationError("the certificate does not match the setting thumbprint")
         return secured
 
 
@@ -41,12 +41,12 @@ def _trust(settings: Mapping[str, Any]) -> ssl.SSLContext:
         raise HostError(Code.INVALID, "insecure: give true or false")
     given = [key for key in _TRUST_KEYS if settings.get(key)]
     if len(given) > 1:
-        raise HostError(Code.INVALID, f"its settings give both {given[0]} and {given[1]}; keep one")
+        raise HostError(Code.INVALID, f"the endpoint's settings give both {given[0]} and {given[1]}; keep one")
     if given in ([], ["ca_bundle"]):
         try:
             return ssl.create_default_context(cafile=os.path.expanduser(settings.get("ca_bundle") or "") or None)
         except OSError as error:
-            raise HostError(Code.INVALID, f"ca_bundle: cannot use it ({error}); give a PEM file") from None
+            raise HostError(Code.INVALID, f"ca_bundle: cannot use that file ({error}); give a PEM file") from None
     trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if given == ["thumbprint"]:
         trust = pinned = _Pinned(ssl.PROTOCOL_TLS_CLIENT)
@@ -80,7 +80,7 @@ def _password(context: MinionContext, key: str) -> str | None:
             raise HostError(Code.INVALID, f"{key}: {given} has no value; check its profile")
         given = found
     if not isinstance(given, str | None):
-        raise HostError(Code.INVALID, f"{key}: YAML took it for something else than text; put it in quotes")
+        raise HostError(Code.INVALID, f"{key}: YAML did not read the value as text; put it in quotes")
     return given
 
 
@@ -106,7 +106,7 @@ class Access:
             raise HostError(Code.INVALID, 'address: give the host as "NAME" or "NAME:PORT"')
         username, password = str(settings.get("username", "root")), _password(context, "password")
         if password is None and "credstore" not in settings:
-            raise HostError(Code.INVALID, "its settings need password or credstore")
+            raise HostError(Code.INVALID, "the endpoint's settings need password or credstore")
         if password is None:
             password = stored_password(settings["credstore"], address, username)
         return cls(address, port, username, password, _password(context, "next_password"), _trust(settings))

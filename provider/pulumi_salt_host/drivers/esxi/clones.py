@@ -52,7 +52,7 @@ class Source:
 
     def check(self, intent: Intent, clone: GuestProperties, clone_id: str | None) -> None:
         if self._now.id in (clone_id, intent.get("replaces")):
-            raise _refusal("that is this guest itself, whose root disk would go; name another")
+            raise _refusal("that is this VM itself, whose root disk would be deleted; name another")
         for name, reason in mismatches(clone, self.properties):
             raise HostError(Code.INVALID, f"{name}: {reason}")
         check_root_size(intent, size_of(self._root), "its source")

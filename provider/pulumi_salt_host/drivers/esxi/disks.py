@@ -52,7 +52,7 @@ class Disks:
         volume = self._volumes.named(name, blank["role"])
         if volume and (self._datastores.size_of(volume["path"]) is None or self._machines.user_of(volume["path"], "")):
             self._task.notes.append(
-                f'the earlier disk "{name}", {volume["path"]}, is gone or in use, and is left alone'
+                f'the earlier disk "{name}", {volume["path"]}, is gone or in use, so it is not attached again'
             )
             self._volumes.give_up(volume)
             volume = None
@@ -115,5 +115,5 @@ class Disks:
             new.storageIOAllocation = old.storageIOAllocation
             changes += [devices.change("remove", old), devices.change("add", new)]
             if slots[name].volume is None:
-                self._task.notes.append(f"{slots[name].path} is kept, since it is not ours")
+                self._task.notes.append(f"{slots[name].path} is kept, since the provider did not make it")
         self._machines.reconfigure(machine, deviceChange=changes)

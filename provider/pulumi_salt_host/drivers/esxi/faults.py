@@ -6,7 +6,7 @@ from pyVmomi import vim, vmodl
 
 from pulumi_salt_host.protocol.errors import Code, HostError
 
-FREE_LICENCE = "the host has the free licence, whose API is read-only; give it another"
+FREE_LICENCE = "the host has the free licence, whose API is read-only; give the host a paid licence"
 DISCONNECT = "disconnect the host from vCenter"
 
 

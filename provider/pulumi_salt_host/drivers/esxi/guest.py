@@ -145,7 +145,7 @@ class EsxiGuest:
         changed = {step.change.property for step in plan.steps}
         needs_root = plan.changes(*REBUILD_KINDS, Kind.DISK_TUNING) or changed & {"bootOrder", "rootDisk"}
         if needs_root and ROOT_DISK not in machine.slots(self.record):
-            raise HostError(Code.REFUSED, "it is unclear which disk it boots from; set its boot order on the host")
+            raise HostError(Code.REFUSED, "it is unclear which disk the VM boots from; set its boot order on the host")
         rebuilt = (
             root_source(assumed_properties(view, intent), intent["wanted"]) if plan.changes(*REBUILD_KINDS) else {}
         )
@@ -274,7 +274,7 @@ class EsxiGuest:
 
     def rebuild(self) -> None:
         if (machine := self._machine).power_state != "STOPPED":
-            raise HostError(Code.FAILED, "something started it before its rebuild; run this again")
+            raise HostError(Code.FAILED, "something started the VM before its rebuild; run this again")
         self._disks.swap_in_staged(machine)
 
     def publish_settings(self) -> None:
@@ -334,7 +334,9 @@ class EsxiGuest:
         for path in sorted(self._machine.snapshot_files):
             if user := self._machines.user_of(path, other_than=self.record["id"]):
                 raise HostError(
-                    Code.REFUSED, f"{user} lies on a snapshot of it, and would be ruined; delete that first"
+                    Code.REFUSED,
+                    f"{user} has a disk that is based on a snapshot of this VM, and would be ruined; "
+                    "delete that machine first",
                 )
 
     def export_image(self) -> str:
@@ -342,7 +344,9 @@ class EsxiGuest:
             return done["path"]
         machine = self._machine
         if not (root := machine.slots(self.record).get(ROOT_DISK)):
-            raise HostError(Code.REFUSED, "deletionPolicy: it has no root disk to keep an image of; set DELETE")
+            raise HostError(
+                Code.REFUSED, "deletionPolicy: the VM has no root disk to keep an image of; set the policy to DELETE"
+            )
         self._task.report("keeping an image of its root disk")
         folder = lasting_folder(datastore_of(root.path))
         export = self._volumes.enter({"role": "export", "provisional": True}, machine.name, folder)
@@ -355,7 +359,7 @@ class EsxiGuest:
         if not (machine := self._machines.find(self.record["id"])):
             return
         if machine.power_state != "STOPPED":
-            raise HostError(Code.FAILED, "something started it again before it was deleted; run this again")
+            raise HostError(Code.FAILED, "something started the VM again before it was deleted; run this again")
         self.snapshots.delete_all()
         if self.record.get("uploadedMedia"):
             # Its record goes with it, so it lets go of its media first.
@@ -380,7 +384,7 @@ class EsxiGuest:
             self._detach([slot for name, slot in slots.items() if name not in staying])
             self._volumes.delete(going)
             machine.handle.Unregister()
-            self._task.notes.append(f"its folder {folder} is kept, since it holds other disks")
+            self._task.notes.append(f"the VM's folder {folder} is kept, since it holds other disks")
         else:
             self._detach(list(staying.values()))
             if len(self._machine.disks) != len(going):

@@ -95,7 +95,11 @@ class Import:
     def _clear_away(self) -> None:
         status = "waiting for the host to give up an import that broke off"
         if not self._task.wait(status, self._destroys_machine, _LEASE_SECONDS, harmless=False):
-            raise HostError(Code.FAILED, f'the host still holds the machine "{self._name}" of an import; delete it')
+            raise HostError(
+                Code.FAILED,
+                f'the host still holds the machine "{self._name}" from an image import that broke off; '
+                "delete that machine in the host client",
+            )
         self._datastores.delete_file(f"[{datastore_of(self._path)}] {self._name}")
 
     def _destroys_machine(self) -> bool:

@@ -45,7 +45,9 @@ def parsed(text: str | None) -> Labels:
     try:
         labels: Labels = {**json.loads(text or "{}")}  # type: ignore[typeddict-item]
     except (ValueError, TypeError):
-        raise HostError(Code.FAILED, f"its advanced setting {LABELS_KEY} is damaged; remove that") from None
+        raise HostError(
+            Code.FAILED, f"the VM's advanced setting {LABELS_KEY} is damaged; remove that setting"
+        ) from None
     return labels
 
 

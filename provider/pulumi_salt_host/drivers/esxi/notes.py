@@ -83,7 +83,7 @@ class DatastoreNotes:
                 return self._first_whole(files)
             except FileNotFoundError:
                 files = self._files()[object_id]
-        raise HostError(Code.FAILED, f"the note of {object_id} keeps changing; let the other run finish")
+        raise HostError(Code.FAILED, f"the host's record of {object_id} keeps changing; let the other run finish")
 
     def _first_whole(self, files: _Files) -> Note | None:
         for _, path in files:
@@ -104,7 +104,10 @@ class DatastoreNotes:
         except (ValueError, KeyError, TypeError):
             return None
         if is_newer:
-            raise HostError(Code.INCOMPATIBLE, f"{path} was written by a newer pulumi-salt; upgrade this one")
+            raise HostError(
+                Code.INCOMPATIBLE,
+                f"{path} was written by a newer pulumi-salt; upgrade pulumi-salt, and run `pulumi-salt install`",
+            )
         if "path" in (storage := note["details"]):
             # The datastore may have been renamed.
             storage["path"] = on_datastore(datastore_of(path), storage["path"])

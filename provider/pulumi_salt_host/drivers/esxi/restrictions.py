@@ -76,13 +76,13 @@ class Restrictions:
             return
         self._check_in_service("image", "import one")
         if self.vcenter:
-            reason = f"the vCenter at {self.vcenter} manages the host, which then imports none by itself"
+            reason = f"the vCenter at {self.vcenter} manages the host, which then cannot import an image by itself"
             raise HostError(Code.REFUSED, f'image: {reason}; give "[DATASTORE] PATH.vmdk", or {DISCONNECT}')
 
     def _check_in_service(self, name: str, doing: str) -> None:
         if self.is_in_maintenance and not self._is_lifted:
             reason = f"the host is in maintenance mode, where ESXi does not {doing}"
-            raise HostError(Code.REFUSED, f"{name}: {reason}; take it out of that first")
+            raise HostError(Code.REFUSED, f"{name}: {reason}; take the host out of maintenance mode first")
 
     def _check_reservation(self, name: str) -> None:
         if self.vcenter:

@@ -43,9 +43,13 @@ class Snapshots:
         if wanted["name"] == _PASSING:
             raise HostError(Code.INVALID, "name: the provider takes a snapshot of that name for clones; give another")
         if state != "STOPPED" and self._machine.passes_through:
-            raise HostError(Code.REFUSED, "guest: ESXi takes no snapshot of one that runs with a PCI device; stop it")
+            raise HostError(
+                Code.REFUSED, "guest: ESXi takes no snapshot of a VM that runs with a PCI device; stop the VM first"
+            )
         if state != "RUNNING" and wanted.get("includeMemory", state == "PAUSED") != (state == "PAUSED"):
-            raise HostError(Code.REFUSED, "includeMemory: only a machine that runs leaves that choice; leave it out")
+            raise HostError(
+                Code.REFUSED, "includeMemory: on ESXi this can be chosen only while the VM runs; leave it out"
+            )
 
     def take(self, wanted: SnapshotProperties) -> None:
         with_memory = wanted.get("includeMemory", self._machine.power_state != "STOPPED")
@@ -97,5 +101,5 @@ class Snapshots:
     def _named(self, name: str) -> Any:
         found = [tree.snapshot for tree in self._trees() if unescaped(tree.name) == name]
         if len(found) != 1:
-            raise HostError(Code.CONFLICT, f'it has {len(found)} snapshots named "{name}"; give each its own name')
+            raise HostError(Code.CONFLICT, f'the VM has {len(found)} snapshots named "{name}"; give each its own name')
         return found[0]

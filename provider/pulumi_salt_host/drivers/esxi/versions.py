@@ -26,4 +26,6 @@ def negotiate(listing: bytes) -> tuple[str, str]:
         if number in offered and f"vim.version.{name}" in VmomiSupport.versionIdMap:
             return number, f"vim.version.{name}"
     known = f"{[*_SPOKEN][-1]} to {next(iter(_SPOKEN))}"
-    raise HostError(Code.REFUSED, f"the host has the API {offered[0]}, and the provider speaks {known}; upgrade one")
+    raise HostError(
+        Code.REFUSED, f"the host has the API {offered[0]}, and the provider speaks {known}; upgrade whichever is older"
+    )

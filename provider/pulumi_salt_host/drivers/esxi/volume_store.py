@@ -128,7 +128,9 @@ class EsxiVolumeStore(VolumeStore):
             raise HostError(Code.ABSENT, f'the host has no disk {path}; give one as "[DATASTORE] PATH.vmdk"')
         for machine in self._users(path):
             if any(path in chain_of(disk)[:-1] for disk in machine.disks):
-                raise HostError(Code.REFUSED, f"{path} holds only the differences from another disk; give that one")
+                raise HostError(
+                    Code.REFUSED, f"{path} holds only the differences from another disk; give that base disk"
+                )
         return {"path": path}
 
     def _datastore_for(self, wanted: VolumeProperties) -> str:

@@ -145,8 +145,8 @@ class Source:
                 self._storage.pour(part.path, part.slot.disk.format, path, disk_format, self._task)
         if reason := self._root.erase_key(path):
             self._task.notes.append(
-                f"the minion key of its source is not erased from its disk, since {reason}. "
-                "cloud-init deletes it at its first boot"
+                f"the minion key of the source is not erased from the clone's disk, since {reason}. "
+                "cloud-init deletes the key at the clone's first boot"
             )
         if disk_format == "qcow2":
             qemu_img("resize", "-f", "qcow2", path, str(size * MIB))

@@ -13,8 +13,8 @@ from pulumi_salt_host.drivers.libvirt.uefi_variables import STORE_BYTES, Store
 from pulumi_salt_host.protocol.properties import GuestProperties
 
 NOT_COPIED = (
-    "cloneFrom: the UEFI variables of that guest do not fit the clone's firmware or its secureBoot, and are not "
-    "copied. It starts only if its disk has a boot loader in EFI/BOOT"
+    "cloneFrom: the UEFI variables of that guest do not fit the clone's firmware or its secureBoot, "
+    "and are not copied. The clone starts only if its disk has a boot loader in EFI/BOOT"
 )
 
 

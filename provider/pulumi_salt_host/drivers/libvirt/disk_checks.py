@@ -80,7 +80,7 @@ def _check_move(name: str, slot: Slot, domain: Domain, storage: Storage) -> None
         reason = "is encrypted, shared or on several targets" if slot.volume else "was not made by the provider"
         raise HostError(Code.REFUSED, f'{subject}: disk "{name}" {reason}; move it by hand, then refresh')
     if slot.overlays:
-        raise HostError(Code.REFUSED, f'{subject}: disk "{name}" has an external snapshot; commit that first')
+        raise HostError(Code.REFUSED, f'{subject}: disk "{name}" has an external snapshot; commit that snapshot first')
     refuse_if_held(subject, action, Snapshots(domain, storage).holding(slot.path))
     storage.require_reach(slot.path, slot.volume.get("mount"))
 
@@ -113,7 +113,9 @@ def _needs(plan: Plan, intent: Intent, domain: Domain, storage: Storage, disks: 
             slot = slots[change.disk]
             holder = storage.at(slot.top)
             if storage.is_namesake(slot.disk):
-                raise HostError(Code.REFUSED, f"{change.property}: {slot.top} is in no pool; grow it by hand")
+                raise HostError(
+                    Code.REFUSED, f"{change.property}: {slot.top} is in no pool; grow it by hand, then refresh"
+                )
             if problem := holder.growth_problem(slot.top, slot.disk.format):
                 raise HostError(Code.REFUSED, f"{change.property}: {problem}")
             if holder.is_thick:

@@ -81,7 +81,7 @@ class DiskCopy:
         self._storage.pour(self._path, disk.format, self._target, self._format, self._task)
         is_held = self._domain.power_state() != "STOPPED" and self._drive(self._domain.live(), self._path)
         if is_held or source.stamp(self._path) != stamp:
-            raise HostError(Code.CONFLICT, "something started it while its disk was copied; run this again")
+            raise HostError(Code.CONFLICT, "something started the VM while its disk was copied; run this again")
         when_whole()
         self._switch(self._path, self._target, self._format)
 

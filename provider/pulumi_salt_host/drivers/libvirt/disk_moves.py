@@ -65,7 +65,7 @@ class DiskMoves:
             self.move_nvram(pool)
             self.move_ignition_file(pool)
         elif nvram := self._stray_nvram(pool):
-            self._task.notes.append(f"its UEFI variables stay at {nvram} until `pulumi up` next starts it")
+            self._task.notes.append(f"the VM's UEFI variables stay at {nvram} until `pulumi up` next starts the VM")
 
     def move_nvram(self, root_pool: str) -> None:
         """Of a stopped guest, to where its root disk's files belong."""

@@ -116,7 +116,7 @@ class Disks:
                 # What a make that was cut short has left.
                 self._storage.delete(volume["path"])
             self._task.notes.append(
-                f'the earlier disk "{name}", {volume["path"]}, is gone or in use, and is left alone'
+                f'the earlier disk "{name}", {volume["path"]}, is gone or in use, so it is not attached again'
             )
             self._volumes.give_up(volume)
             volume = None

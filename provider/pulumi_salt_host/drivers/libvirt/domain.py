@@ -142,12 +142,12 @@ class Domain:
             return find(self.live()) is None
 
         seconds = min(RELEASE_SECONDS, task.timeout or RELEASE_SECONDS)
-        task.report(f"waiting for it to let go of {label}")
-        if not task.wait(f"waiting for it to let go of {label}", is_released, seconds, harmless=False):
+        task.report(f"waiting for the VM to let go of {label}")
+        if not task.wait(f"waiting for the VM to let go of {label}", is_released, seconds, harmless=False):
             raise HostError(
                 Code.TIMEOUT,
-                f"it did not let go of {label} within {seconds:g}s, and still has it. Free the device inside "
-                "the guest, or set hotplug to false to remove it with a reboot",
+                f"the VM did not let go of {label} within {seconds:g}s, and still has it. "
+                "Free the device inside the guest, or set hotplug to false to remove it with a reboot",
             )
         with self.editing() as config:
             if (device := find(config)) is not None:

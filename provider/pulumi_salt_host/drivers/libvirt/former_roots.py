@@ -46,7 +46,7 @@ class Roots:
             self._note_old_root(config, {name: slots[name] for name in staged})
             for name, path in staged.items():
                 if not self._volumes.owns(slots[name]):
-                    self._task.notes.append(f"{slots[name].top} is kept, since it is not ours")
+                    self._task.notes.append(f"{slots[name].top} is kept, since the provider did not make it")
                 for disk in self._drives_of(slots[name], config):
                     self._storage.set_source(disk.element, path, format_by_name(path) or "raw")
                     drop(disk.element, "shareable")
@@ -56,7 +56,7 @@ class Roots:
     def check_former(self) -> None:
         for path in self._record["rollback"]["paths"]:
             if not self._storage.exists(path):
-                raise HostError(Code.FAILED, f"its old disk {path} is missing; put it back, or remove rollback")
+                raise HostError(Code.FAILED, f"the VM's old disk {path} is missing; put it back, or remove rollback")
 
     def put_back(self) -> None:
         self._require_stop("rollback")
@@ -142,4 +142,4 @@ class Roots:
 
     def _require_stop(self, action: str) -> None:
         if self._domain.power_state() != "STOPPED":
-            raise HostError(Code.FAILED, f"something started it before its {action}; run this again")
+            raise HostError(Code.FAILED, f"something started the VM before its {action}; run this again")

@@ -282,7 +282,9 @@ class LibvirtGuest:
                 self._moves.move_nvram(self._disks.home_pool(self._domain.config()))
             except (HostError, OSError, libvirt.libvirtError) as error:
                 # It starts just as well with them where they are.
-                self._task.notes.append(f"its UEFI variables have not followed its root disk: {error}")
+                self._task.notes.append(
+                    f"the VM's UEFI variables could not be moved to the pool of its root disk: {error}"
+                )
             self._moves.move_ignition_file(self._disks.home_pool(self._domain.config()))
         for feature in self._features.values() if self.power_state() == "STOPPED" else ():
             feature.before_start(self._domain)
@@ -349,7 +351,9 @@ class LibvirtGuest:
             name, path = self.record["id"], top_of(root)
             disk_format = self._storage.likely_format(path)
         else:
-            raise HostError(Code.REFUSED, "deletionPolicy: it has no root disk to keep an image of; set DELETE")
+            raise HostError(
+                Code.REFUSED, "deletionPolicy: the VM has no root disk to keep an image of; set the policy to DELETE"
+            )
         self._task.report("keeping an image of its root disk")
         pool = self._storage.pool_of(path) or self._hypervisor.default_pool
         export = self._volumes.enter({"role": "export", "provisional": True}, name, pool)
@@ -361,7 +365,7 @@ class LibvirtGuest:
         kept = {}
         if self.exists():
             if self._domain.is_active():
-                raise HostError(Code.FAILED, "something started it again before it was deleted; run this again")
+                raise HostError(Code.FAILED, "something started the VM again before it was deleted; run this again")
             slots = self._disks.slots(self._domain.config())
             self._volumes.follow(slots.values())
             kept = {slot.top: name for name, slot in slots.items() if not self._volumes.owns(slot)}
@@ -432,8 +436,8 @@ class LibvirtGuest:
     def _note_offline(self, what: str, command: str) -> None:
         if "onlinesGrowth" not in self.record:
             self._task.notes.append(
-                f"it has not booted with the provider's rule that brings added {what} online. "
-                f"If its system does not do that by itself, run `{command}` in it, or restart it"
+                f"the VM has not booted with the provider's rule that brings added {what} online. "
+                f"If its system does not do that by itself, run `{command}` in the VM, or restart the VM"
             )
 
     def _keep_running_state(self, name: str) -> None:

@@ -34,7 +34,7 @@ class Hypervisor:
             self.connection = libvirt.open(self.uri)
         except libvirt.libvirtError as error:
             if not (settings or Path("/etc/libvirt").exists()):
-                raise HostError(Code.NO_DRIVER, "it has no libvirt daemon; install one there") from None
+                raise HostError(Code.NO_DRIVER, "the host has no libvirt daemon; install one there") from None
             raise HostError(
                 Code.UNREACHABLE,
                 f"libvirt does not answer at {self.uri} ({error}). Start it, or set pulumi:libvirt:uri",

@@ -60,8 +60,8 @@ class PoolImages(ImageStore):
         except libvirt.libvirtError as error:
             raise HostError(
                 Code.FAILED,
-                f"it cannot reach the other host's libvirt at {uri} ({error}). Give root access there, "
-                "or set pulumi:libvirt:migration_uri on that host",
+                f"this host cannot reach the other host's libvirt at {uri} ({error}). "
+                "Give root access there, or set pulumi:libvirt:migration_uri on that host",
             ) from None
         with closing(there):
             stream = there.newStream()

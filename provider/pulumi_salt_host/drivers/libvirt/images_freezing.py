@@ -102,7 +102,7 @@ def frozen(domain: Domain, uri: str, name: str = "fromGuest") -> Iterator[None]:
             thawed = domain.handle.fsThaw()
             _tell(watchdog, b"t")
         if thawed < count:
-            raise HostError(Code.FAILED, "it was thawed before its copy had begun; run this again")
+            raise HostError(Code.FAILED, "the VM was thawed before its copy had begun; run this again")
     finally:
         # Unless it has heard "t", it now thaws the guest, however long that takes.
         with suppress(subprocess.TimeoutExpired):

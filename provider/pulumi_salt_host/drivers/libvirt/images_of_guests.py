@@ -63,7 +63,9 @@ class RootDisk:
             slot = self._slot()
             self._storage.copy(slot.top, slot.disk.format, path)
             if self._domain.is_active():
-                raise HostError(Code.CONFLICT, "something started it while its root disk was copied; run this again")
+                raise HostError(
+                    Code.CONFLICT, "something started the VM while its root disk was copied; run this again"
+                )
         if reason := self.erase_key(path):
             self._task.notes.append(
                 f"the guest's minion key is not erased from the image, since {reason}. "
@@ -104,7 +106,7 @@ class RootDisk:
             self.end_backup(earlier)
         # libvirt would keep it frozen while it waits for that one.
         if not self._task.wait(
-            "waiting for a backup of it", lambda: not self._backup_target(), self._patience, harmless=True
+            "waiting for a backup of the VM", lambda: not self._backup_target(), self._patience, harmless=True
         ):
             raise HostError(Code.CONFLICT, f"{self._subject} is being backed up; run this again when that has ended")
         self._storage.make_exact(path, "qcow2", handle.blockInfo(slot.disk.target)[0])
@@ -125,7 +127,7 @@ class RootDisk:
             libvirt.VIR_DOMAIN_JOB_OPERATION_BACKUP,
         ):
             reason = outcome.get("errmsg", "the guest stopped, or the job was ended")
-            raise HostError(Code.FAILED, f"the copy of its root disk broke off ({reason}); run this again")
+            raise HostError(Code.FAILED, f"the copy of the VM's root disk broke off ({reason}); run this again")
 
     @property
     def _patience(self) -> float:

@@ -51,7 +51,7 @@ def _encoded(path: str) -> str:
 
 
 def _refusal(reason: str) -> HostError:
-    return HostError(Code.REFUSED, f"host: it cannot be migrated, since {reason}")
+    return HostError(Code.REFUSED, f"host: the VM cannot be migrated, since {reason}")
 
 
 class Migration:
@@ -193,7 +193,7 @@ class Migration:
         domain = self._required_domain()
         self._check(domain)
         if self._shape(domain) != self._move["shape"]:
-            raise HostError(Code.CONFLICT, "its disks or its power state changed just now; run this again")
+            raise HostError(Code.CONFLICT, "the VM's disks or power state changed just now; run this again")
         # They are deleted here once the guest has arrived.
         if route["paths"].keys() - {*self._move["shape"][1:], domain.nvram()}:
             raise HostError(Code.INVALID, "route: it names a file that the guest does not have")
@@ -239,7 +239,7 @@ class Migration:
             self._volumes.ask_peers([volume for volume in volumes if volume["path"] in private])
         if domain := self._domain():
             if domain.is_active():
-                raise HostError(Code.CONFLICT, "it runs on both hosts; stop the copy that is not wanted")
+                raise HostError(Code.CONFLICT, "the VM runs on both hosts; stop the copy that is not wanted")
             domain.forget()
         self._remove_probes()
         for feature in self._features.values():
@@ -275,10 +275,10 @@ class Migration:
         if names := domain.handle.snapshotListNames():
             raise _refusal(f"it would lose the snapshot {quoted(names)}; delete that first")
         if not domain.is_active() and domain.power_state() != "STOPPED":
-            raise _refusal("its memory is saved to a file; start or stop it first")
+            raise _refusal("its memory is saved to a file; start or stop the VM first")
         for kind in ("hostdev", "filesystem"):
             if config.devices.find(kind) is not None:
-                raise _refusal(f"its <{kind}> device belongs to its host; remove that first")
+                raise _refusal(f"its <{kind}> device belongs to its host; remove that device first")
         if {*map(self._storage.path_of, config.disks)} != {*map(self._storage.path_of, live.disks)}:
             raise _refusal("it would have other disks after its next start; restart it first")
         for volume in self._record["volumes"]:
@@ -372,7 +372,10 @@ class Migration:
 
     def _pool_for(self, file: _File, is_ours: bool) -> str:
         if not (is_ours and file["canBeCopied"]):
-            raise _refusal(f"the new host does not see {file['path']}, which is not ours to move; share or remove it")
+            raise _refusal(
+                f"the new host does not see {file['path']}, which the provider cannot move; "
+                "put it on storage that both hosts share, or remove it from the VM"
+            )
         if file["isReadOnly"]:
             return self._volumes.files_pool(file["pool"])
         pool = file["pool"] or self._hypervisor.default_pool

@@ -200,7 +200,11 @@ class Networks(NotedObjects[NetworkProperties]):
             )
         if self._own_bridge(live) not in (None, link.bridge):
             for name in (user.name for user in users if "bridge" in user.nic):
-                raise HostError(Code.REFUSED, f'bridge: the guest "{name}" names the old one; give it network first')
+                raise HostError(
+                    Code.REFUSED,
+                    f'bridge: the guest "{name}" names the old bridge in a NIC; '
+                    "first set network instead of bridge on that NIC",
+                )
 
     def _defined(self, root: Element, object_id: str) -> dict[str, Any]:
         given = self.note(object_id)["details"].get("given", {})
@@ -252,7 +256,8 @@ class Networks(NotedObjects[NetworkProperties]):
         for other in others if wanted.get("bridge") != live.get("bridge") else ():
             if wanted.get("bridge", "") == self._own_bridge(other):
                 raise HostError(
-                    Code.INVALID, f'bridge: it comes and goes with the network "{other["name"]}"; join that'
+                    Code.INVALID,
+                    f'bridge: it comes and goes with the network "{other["name"]}"; join that network instead',
                 )
         for other in (other for other in others if other["active"] or other["autostart"]):
             if family := plan.overlap(wanted, other):
@@ -336,7 +341,10 @@ class Networks(NotedObjects[NetworkProperties]):
             except HostError as error:
                 failures.append(error.message)
         if failures:
-            raise HostError(Code.FAILED, f"not every guest is connected again; run this again. {'. '.join(failures)}")
+            raise HostError(
+                Code.FAILED,
+                f"some guests could not be reconnected to the network; run this again. {'. '.join(failures)}",
+            )
         self._note(object_id, unplugged=False, isAnother=False, pulled=[])
 
 

@@ -38,7 +38,7 @@ def _check_metadata(metadata: dict[str, str], intent: Intent) -> None:
     """Secret values are not in the definition."""
     entries = (e for e in metadata.items() if not is_secret(["metadata", e[0]], intent.get("secretPaths", [])))
     if sum(len(render(element("entry", key=key, value=value)).encode()) for key, value in entries) > _MOST_METADATA:
-        raise HostError(Code.INVALID, "metadata: libvirt takes less than 4 MiB in all; shorten it")
+        raise HostError(Code.INVALID, "metadata: libvirt takes less than 4 MiB in all; shorten the metadata")
 
 
 def _check_sizes(hypervisor: Hypervisor, wanted: Mapping[str, Any]) -> None:
@@ -114,7 +114,7 @@ def check_plan(
             raise HostError(Code.REFUSED, f'name: the host already has a guest named "{change.after}"')
     for change in plan.changes(*REBUILD_KINDS):
         if ROOT_DISK not in slots:
-            raise HostError(Code.REFUSED, f"{change.property}: it has no root disk to rebuild; replace it")
+            raise HostError(Code.REFUSED, f"{change.property}: the VM has no root disk to rebuild; replace the VM")
         # Only a root of ours is kept for its snapshots, and libvirt 9 cannot revert to an external one.
         is_ours = slots[ROOT_DISK].volume and slots[ROOT_DISK].disk.is_this_guests_alone
         refuse_if_held(change.property, "a rebuild", snapshots.external() if is_ours else snapshots.holding())
@@ -124,7 +124,9 @@ def check_plan(
     if plan.changes(Kind.ROOT_COPY) and not plan.changes(*REBUILD_KINDS):
         refuse_if_held("rootDiskMode", "copying its image in", snapshots.holding())
         if slots[ROOT_DISK].overlays:
-            raise HostError(Code.REFUSED, "rootDiskMode: its root disk has an external snapshot; commit that first")
+            raise HostError(
+                Code.REFUSED, "rootDiskMode: the VM's root disk has an external snapshot; commit that snapshot first"
+            )
     for change in plan.changes(Kind.DISK_DETACH, Kind.DISK_DELETE):
         refuse_if_held(change.property, f'removing disk "{change.disk}"', snapshots.holding(slots[change.disk].path))
     for change in plan.changes(Kind.DISK_ADD):

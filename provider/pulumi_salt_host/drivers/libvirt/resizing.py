@@ -28,7 +28,7 @@ def add_memory(domain: Domain, memory: int, task: Task) -> None:
         domain.handle.attachDeviceFlags(render(template.memory_module(memory - live.plugged_memory)), LIVE)
     if domain.live().memory < memory:
         domain.handle.setMemoryFlags(memory * 1024, LIVE)
-        status = "waiting for it to take the memory"
+        status = "waiting for the VM to take the new memory size"
         task.wait(status, lambda: domain.live().memory >= memory, _BALLOON_SECONDS, harmless=False)
     keep_memory(domain)
 

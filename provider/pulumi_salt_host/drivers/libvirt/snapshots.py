@@ -222,7 +222,7 @@ class Snapshots:
             raise HostError(Code.REFUSED, f"includeMemory: {reason}; leave it out")
         saved = self._domain.config().disks
         if self._in_pools(saved).keys() != in_pools.keys() or len(saved) != len(self._domain.live().disks):
-            raise HostError(Code.REFUSED, "guest: it would have other disks after its next start; restart it first")
+            raise HostError(Code.REFUSED, "guest: the VM would have other disks after its next start; restart it first")
         if busy:
             reason = "some of the guest's disks are files and some are in LVM or Ceph, so it must be stopped"
             raise HostError(Code.REFUSED, f"guest: {reason} for a snapshot; stop it, or move them to one kind of pool")

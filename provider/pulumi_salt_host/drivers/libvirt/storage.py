@@ -113,7 +113,9 @@ class Storage:
     def require_survivor(self, winner: str, loser: str) -> None:
         """Before one of the two copies of a move is deleted."""
         if not self.exists(winner) and self.exists(loser):
-            raise HostError(Code.FAILED, f"{winner} is missing, so its other copy {loser} is kept. Put it back")
+            raise HostError(
+                Code.FAILED, f"{winner} is missing, so its other copy {loser} is kept. Put the missing one back"
+            )
 
     def can_be_copied(self, disk: Disk, domain: Definition) -> bool:
         """A copy would lose its encryption, or take the place of only one of its targets."""
@@ -269,7 +271,7 @@ class Storage:
             return None
         if others := [name for name in pool.snapshots(path) if not name.startswith(SNAPSHOT_PREFIX)]:
             return f'the snapshot "{others[0]}"'
-        status, seconds = "waiting for its disk to be closed", _RELEASE_SECONDS * pool.is_shared
+        status, seconds = "waiting for the VM's disk to be closed", _RELEASE_SECONDS * pool.is_shared
         return None if task.wait(status, lambda: not pool.opener(path), seconds, harmless=False) else pool.opener(path)
 
     def delete(self, path: str) -> None:

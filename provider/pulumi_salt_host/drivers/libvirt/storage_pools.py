@@ -79,7 +79,11 @@ class StoragePools(NotedObjects[StoragePoolProperties]):
             elif handle.name() == wanted["name"]:
                 raise HostError(Code.CONFLICT, f'name: the host already has a storage pool "{wanted["name"]}"')
             elif same:
-                cure = "import that, or give another" if self._is_defined(handle) else "restart libvirt to be rid of it"
+                cure = (
+                    "import that pool, or give another value"
+                    if self._is_defined(handle)
+                    else "restart libvirt to be rid of it"
+                )
                 raise HostError(Code.CONFLICT, f'{same}: the storage pool "{handle.name()}" has it already; {cure}')
         if wanted["type"] == "RBD":
             sources.images_in(self._cluster(wanted, None), wanted["source"])
@@ -90,7 +94,10 @@ class StoragePools(NotedObjects[StoragePoolProperties]):
 
     def validate_update(self, object_id: str, live: StoragePoolProperties, wanted: StoragePoolProperties) -> list[str]:
         if any(live.get(name) != wanted.get(name) for name in ("name", "type", "path", "source")):
-            raise HostError(Code.ABOVE_CEILING, "the pool has other storage than the state says. Run `pulumi refresh`")
+            raise HostError(
+                Code.ABOVE_CEILING,
+                "the pool has another name, type, path or source than the stack's state says. Run `pulumi refresh`",
+            )
         if wanted["type"] == "LVM" and not live["active"]:
             sources.check_group(wanted)
         if wanted["type"] == "RBD" and (self._changes_ceph(live, wanted) or not live["active"]):

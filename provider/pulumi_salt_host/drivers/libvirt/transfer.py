@@ -66,7 +66,10 @@ def check_uri(uri: str, own: str) -> None:
     if not re.match(r"qemu(\+\w+)?://", uri):
         raise HostError(Code.INVALID, "migration_uri: give a qemu:// URI")
     if not _programs(uri) <= _programs(own):
-        cure = "the new host's names a command that this host's does not; give both the same"
+        cure = (
+            "the new host's URI names a command that this host's URI does not; "
+            "name the same command in pulumi:libvirt:migration_uri on both hosts"
+        )
         raise HostError(Code.INVALID, f"migration_uri: {cure}")
 
 
@@ -123,7 +126,7 @@ class Transfer:
             for disk in self._copied(config):
                 self._send_disk(there, disk, config.name)
             if self._domain.is_active() or not is_unchanged():
-                raise HostError(Code.CONFLICT, "something started it while its disks were copied; run this again")
+                raise HostError(Code.CONFLICT, "something started the VM while its disks were copied; run this again")
             there.defineXML(self._as_there(render(config.root)))
 
     def _abort(self, is_done: Callable[[], bool]) -> bool:
@@ -138,8 +141,8 @@ class Transfer:
         except libvirt.libvirtError as error:
             raise HostError(
                 Code.FAILED,
-                f"it cannot reach the new host's libvirt at {self._route['uri']} ({error}). Give root access there, "
-                "or set pulumi:libvirt:migration_uri on the new host",
+                f"this host cannot reach the new host's libvirt at {self._route['uri']} ({error}). "
+                "Give root access there, or set pulumi:libvirt:migration_uri on the new host",
             ) from None
 
     def _copied(self, definition: Definition) -> list[Disk]:

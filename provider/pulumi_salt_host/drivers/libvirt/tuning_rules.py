@@ -67,7 +67,7 @@ def _topology_problem(guest: Mapping[str, Any]) -> str | None:
     if guest.get("vcpus", 0) > room:
         return f"it has room for {room} vCPUs, and vcpus is {guest['vcpus']}; give more sockets or cores"
     if guest.get("maxVcpus", room) != room:
-        return f"it makes {room} vCPUs, and maxVcpus is {guest['maxVcpus']}; remove maxVcpus"
+        return f"the topology makes {room} vCPUs, and maxVcpus is {guest['maxVcpus']}; remove maxVcpus"
     return None
 
 
@@ -95,7 +95,7 @@ def _grows_read_only(situation: Situation, change: Change) -> str | None:
 
 def _no_root(situation: Situation, change: Change) -> str | None:
     is_missing = change.property == "rootDisk" and "rootDiskMode" not in situation.live
-    return "it has no root disk; remove rootDisk" if is_missing and "rootDiskSize" not in situation.live else None
+    return "the VM has no root disk; remove rootDisk" if is_missing and "rootDiskSize" not in situation.live else None
 
 
 def _untunable(situation: Situation, change: Change) -> str | None:

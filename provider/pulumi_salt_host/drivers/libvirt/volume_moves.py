@@ -93,8 +93,8 @@ class VolumeMove:
         if len(left := [each for each in (path, copy) if self._pools.exists(each)]) > 1:
             raise HostError(
                 Code.FAILED,
-                f"its move was cut short, and no guest tells any longer whether {path} or {copy} has the newer data. "
-                "Delete the other one, and run this again",
+                f"the volume's move was cut short, and the provider cannot tell whether {path} or {copy} has the "
+                "newer data. Delete the one with the older data, and run this again",
             )
         return (left or [path])[0]
 

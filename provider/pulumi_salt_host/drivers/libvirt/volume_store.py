@@ -106,7 +106,7 @@ class LibvirtVolumes(VolumeStore):
             raise HostError(Code.REFUSED, f"size: {problem}")
         for guest in holders:
             if (slot := self._slot(guest, path)) and slot.overlays:
-                raise HostError(Code.REFUSED, "size: the volume has an external snapshot; commit that first")
+                raise HostError(Code.REFUSED, "size: the volume has an external snapshot; commit that snapshot first")
         if pool.is_thick:
             check_unit(self._storage, "size", pool.name, size * MIB)
             check_room(self._storage, [Need("size", pool.name, size * MIB - pool.allocation(path), grown=path)])
@@ -178,9 +178,9 @@ class LibvirtVolumes(VolumeStore):
     def existing(self, path: str) -> Storage:
         in_pool = self._storage.block_pool(path)
         if not (in_pool.exists(path) if in_pool else os.path.isabs(path) and os.path.isfile(path)):
-            raise HostError(Code.ABSENT, f"the host has no disk {path}")
+            raise HostError(Code.ABSENT, f"the host has no disk {path}; check the path")
         if any(user.overlay for user in self._hypervisor.usage().by_file.get(resolved(path), [])):
-            raise HostError(Code.REFUSED, f"another disk lies on {path}; import that one")
+            raise HostError(Code.REFUSED, f"{path} is the backing file of another disk; import that other disk")
         if os.path.basename(path).startswith(FILE_STEM):
             raise HostError(Code.REFUSED, f"{path} is the host's copy of an image; give it as a new Volume's image")
         storage: Storage = {"path": path, "diskFormat": self._format_in_use(path) or self._storage.format_of(path)}
@@ -191,7 +191,7 @@ class LibvirtVolumes(VolumeStore):
         self._storage.require_reach(path, mount)
         is_unseen = not path.startswith("/") or (path.startswith("/dev/") and not os.path.exists(path))
         if is_unseen and not self._storage.pool_of(path):
-            raise HostError(Code.FAILED, f"no pool of the host has {path}; make its pool again")
+            raise HostError(Code.FAILED, f"no pool of the host has {path}; create its storage pool again")
 
     def _require_no_peer(self, name: str, path: str) -> None:
         """Its guest may have been migrated by hand."""

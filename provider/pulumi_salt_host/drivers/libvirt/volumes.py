@@ -58,7 +58,7 @@ class Volumes(OwnVolumes):
         """A new root disk, no smaller than the one before."""
         guest = root_source(before, intent["wanted"])
         if not guest.keys() & {"image", "cloneFrom"} and (before or "rootDiskSize" not in guest):
-            raise HostError(Code.INVALID, "image: there is nothing to make its root disk from; give one")
+            raise HostError(Code.INVALID, "image: there is nothing to make the VM's root disk from; give an image")
         volume = self.enter({"role": "root", "provisional": True}, guest["name"], pool)
         digest, more = None, Origin()
         if "image" in guest:

@@ -43,7 +43,8 @@ def lower_root(source: Container, is_unprivileged: bool) -> Root:
     if lower.store != "DIR" or IdMap.of(source.config()).ranges or is_unprivileged:
         raise HostError(
             Code.INVALID,
-            "cloneFrom: an OVERLAY needs another container on DIR, and both privileged; use DIR for a copy",
+            "cloneFrom: the backingStore OVERLAY needs a source container on DIR, "
+            "and both containers must be privileged; set backingStore to DIR for a full copy",
         )
     return lower
 
@@ -86,9 +87,11 @@ class Builder:
             declared["imageChecksum"] = self._unpack(wanted, origin["instance"], as_subvolume)
             origin["configLines"] = [f"lxc.include = {SHARED}/config/common.conf"]
         else:
-            raise HostError(Code.INVALID, "profile: it names no template, image or clone_from; give one")
+            raise HostError(Code.INVALID, "profile: the profile names no template, image or clone_from; give one")
         if (self._tree / "etc").is_symlink() or not (self._tree / "etc").is_dir():
-            raise HostError(Code.INVALID, "image: what it gave has no /etc at its top; give a root file system")
+            raise HostError(
+                Code.INVALID, "image: the unpacked root has no /etc at its top level; give a root file system"
+            )
         self._ids.shift(self._tree)
         if root.store == "LOOP":
             self._into_file(root.payload, wanted.get("rootDiskSize"), exact_size)

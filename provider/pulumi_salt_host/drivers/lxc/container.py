@@ -70,7 +70,10 @@ class Container:
                 run("timeout", _FREEZE_SECONDS, "lxc-freeze", f"--lxcpath={self.folder.parent}", f"--name={self.name}")
                 return
             self.lxc("unfreeze")
-        raise HostError(Code.TIMEOUT, "it could not be frozen, and runs on; a process of it may be stuck in the kernel")
+        raise HostError(
+            Code.TIMEOUT,
+            "the container could not be frozen, and still runs; one of its processes may be stuck in the kernel",
+        )
 
     def ask_to_stop(self) -> None:
         # It may be stopping already. Whoever asks watches the power state.
@@ -88,7 +91,7 @@ class Container:
         path = self.config().get(_LOG_KEY) or self.folder / LOG
         if not (parts := [part for part in (Path(f"{path}.1"), Path(path)) if part.is_file()]):
             raise HostError(
-                Code.REFUSED, "it keeps no log of its console; it gets one when the provider next starts it"
+                Code.REFUSED, "the container keeps no log of its console; it gets one when the provider next starts it"
             )
         content = b""
         for part in parts:

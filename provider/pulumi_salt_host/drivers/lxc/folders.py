@@ -22,7 +22,9 @@ def mount_points(folder: Path) -> list[Path]:
 
 def require_no_mounts(folder: Path) -> None:
     for point in mount_points(folder):
-        raise HostError(Code.REFUSED, f"something is mounted on {point}, whose files are not ours; unmount it first")
+        raise HostError(
+            Code.REFUSED, f"something is mounted on {point}, whose files the provider must not touch; unmount it first"
+        )
 
 
 def _subvolumes_inside_out(folder: Path) -> list[Path]:

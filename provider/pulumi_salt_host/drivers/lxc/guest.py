@@ -143,7 +143,10 @@ class LxcGuest:
             size = max(live.size() or 0, wanted.get("rootDiskSize", 0))
             # It may be from before the limit.
             if live.size() and btrfs.is_subvolume(saved.payload) and btrfs.referenced(saved.payload) > size * MIB:
-                raise HostError(Code.REFUSED, "restoreSnapshot: it holds more than rootDiskSize; raise that")
+                raise HostError(
+                    Code.REFUSED,
+                    "restoreSnapshot: the snapshot holds more data than rootDiskSize allows; raise rootDiskSize",
+                )
         if plan.changes(Kind.DISK_LIMIT):
             quotas.check(Root.required(container.config(), "rootDiskSize").payload, wanted["rootDiskSize"])
         for change in plan.changes(Kind.IMAGE)[:1]:
@@ -179,7 +182,9 @@ class LxcGuest:
         elif change.kind in (Kind.DISK_GROW, Kind.DISK_LIMIT):
             live = Root.required(container.config(), "rootDiskSize")
             if live.store == "LOOP" and container.power_state() != "STOPPED":
-                raise HostError(Code.FAILED, "something started it before its root was grown; run this again")
+                raise HostError(
+                    Code.FAILED, "something started the container before its root was grown; run this again"
+                )
             live.grow(change.after or intent["wanted"]["rootDiskSize"])
         elif change.kind is Kind.METADATA:
             remembered["metadata"] = change.after
@@ -247,7 +252,9 @@ class LxcGuest:
                     status="starting its minion",
                 )
             except HostError as error:
-                raise HostError(error.code, f"minion: it was not installed or started: {error.message}") from None
+                raise HostError(
+                    error.code, f"minion: the container's minion was not installed or started: {error.message}"
+                ) from None
 
     def tidy(self) -> None:
         self._follow_rename()
@@ -290,7 +297,7 @@ class LxcGuest:
 
     def delete(self, disposable: Collection[str]) -> None:
         if self.exists() and self.power_state() != "STOPPED":
-            raise HostError(Code.FAILED, "something started it again before it was deleted; run this again")
+            raise HostError(Code.FAILED, "something started the container again before it was deleted; run this again")
         self._roots.delete(self._found)
         if self.exists():
             raise HostError(Code.FAILED, "LXC reported success, but still has the container")

@@ -104,7 +104,10 @@ class LxcHost:
 
         for link in self.path.glob(f".pulumi-salt/*/{FORMER_LOWER}"):
             if link.resolve().is_relative_to(folder.resolve()):
-                reason = "would take the source of an overlay that is kept until its rebuild is back; let that start"
+                reason = (
+                    "would take the source of an overlay that is kept until its rebuilt container has come back; "
+                    "let that container start"
+                )
                 raise HostError(Code.REFUSED, f"{action} {reason} first")
 
     def _configs(self) -> Iterator[tuple[Container, Config]]:

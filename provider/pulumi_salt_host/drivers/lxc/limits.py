@@ -151,7 +151,8 @@ def check_swap(raw: list[str], size: int) -> None:
     most = _parse("memory", lambda file: Config(raw).get(_prefix(1) + _WITH_SWAP), 1, None)
     if cgroup_version() == 1 and most is not None and most < size:
         raise HostError(
-            Code.REFUSED, f"memory: it could not start, since lxcConfig has a lower {_WITH_SWAP}; raise that"
+            Code.REFUSED,
+            f"memory: the container could not start, since lxcConfig has a lower {_WITH_SWAP}; raise that limit",
         )
 
 

@@ -103,7 +103,7 @@ class Migration:
         container = self._container()
         self.outline()
         if self._shape() != self._move["shape"]:
-            raise HostError(Code.CONFLICT, "its mounts or its power state changed just now; run this again")
+            raise HostError(Code.CONFLICT, "the container's mounts or power state changed just now; run this again")
         with transfer.WAY.connected(self._task, route["secret"], [route["address"]], route["certificate"]) as stream:
             try:
                 self._halt(container)
@@ -114,7 +114,10 @@ class Migration:
                 # The other host has it all on disk.
                 transfer.read_exactly(stream, len(_LAST_WORD))
                 if not self.is_as_sent():
-                    raise HostError(Code.CONFLICT, "something started it or wrote to it while it was copied")
+                    raise HostError(
+                        Code.CONFLICT,
+                        "something started the container or wrote to it while it was copied; run this again",
+                    )
                 self._task.checkpoint()
             except Exception:
                 self._resume()
@@ -182,7 +185,7 @@ class Migration:
         self._remove_probes()
         container = self._container() if self._guest.exists() else None
         if container and container.power_state() != "STOPPED":
-            raise HostError(Code.CONFLICT, "it runs on both hosts; stop the copy that is not wanted")
+            raise HostError(Code.CONFLICT, "the container runs on both hosts; stop the copy that is not wanted")
         self._roots.delete(container)
         for volume in self._volumes():
             volume.delete()
@@ -224,8 +227,10 @@ class Migration:
         if (live := Root.required(container.config(), "host")).store == "LOOP":
             # The kernel unmounts it a moment after the last process has ended.
             listing = ("losetup", "--noheadings", "--associated", live.payload)
-            if not self._task.wait("waiting for its root", lambda: not run(*listing), _RELEASE_SECONDS, harmless=True):
-                raise refusal(f"something on its host still has {live.payload} mounted; unmount that")
+            if not self._task.wait(
+                "waiting for the container's root", lambda: not run(*listing), _RELEASE_SECONDS, harmless=True
+            ):
+                raise refusal(f"something on the host still has {live.payload} mounted; unmount that")
         trees = (container.folder, *(volume.data for volume in self._volumes()))
         move["modified"] = dict.fromkeys(map(str, trees), time.time_ns())
         self._records.save(record)
@@ -250,7 +255,7 @@ class Migration:
                 record["away"] = move["wasAway"]
             except HostError as error:
                 # Or the move would never be settled, and no update could mend it.
-                self._task.notes.append(f"it has not come back on its old host: {error.message}")
+                self._task.notes.append(f"the container has not come back on its old host: {error.message}")
             del move["wasAway"]
         self._records.save(record)
 

@@ -41,7 +41,7 @@ class Outline(TypedDict):
 
 
 def refusal(reason: str) -> HostError:
-    return HostError(Code.REFUSED, f"host: it cannot be migrated, since {reason}")
+    return HostError(Code.REFUSED, f"host: the container cannot be migrated, since {reason}")
 
 
 def _holds_data(path: Path) -> bool:
@@ -88,7 +88,7 @@ def _used(folder: Path) -> int:
 
 def check_arrival(host: LxcHost, guest_id: str, outline: Outline) -> None:
     if guest_id in host.containers():
-        raise refusal("the new host has it too; remove the copy that is not wanted with `lxc-destroy`")
+        raise refusal("the new host has this container too; remove the copy that is not wanted with `lxc-destroy`")
     if os.path.lexists(host.path / outline["name"]):
         raise refusal(f'the new host has another container named "{outline["name"]}"; rename one')
     for path in (path for path in outline["needed"] if not os.path.exists(path)):

@@ -45,7 +45,8 @@ class Root:
         if root := cls.of(config):
             return root
         raise HostError(
-            Code.REFUSED, f"{name}: this needs a root on dir, loop, overlay or btrfs, not {config.get(KEY)}"
+            Code.REFUSED,
+            f"{name}: this needs a container whose root is on dir, loop, overlay or btrfs, not {config.get(KEY)}",
         )
 
     @classmethod
@@ -115,6 +116,8 @@ class Root:
         checked = subprocess.run(["e2fsck", "-f", "-p", self.payload], capture_output=True, text=True)
         # 1 is for errors that it has mended.
         if checked.returncode > 1:
-            raise HostError(Code.FAILED, f"rootDiskSize: {self.payload} is no sound ext file system: {checked.stdout}")
+            raise HostError(
+                Code.FAILED, f"rootDiskSize: {self.payload} is not an intact ext file system: {checked.stdout}"
+            )
         os.truncate(self.payload, max(size * MIB, self.payload.stat().st_size))
         run("resize2fs", self.payload)

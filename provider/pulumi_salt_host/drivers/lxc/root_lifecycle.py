@@ -65,7 +65,9 @@ class Roots:
     def check_former(self) -> None:
         for path in filter(None, (str(self._former), self._record["rollback"]["origin"].get("lower"))):
             if not Path(path).exists():
-                raise HostError(Code.FAILED, f"its old root {path} is missing; put it back, or remove rollback")
+                raise HostError(
+                    Code.FAILED, f"the container's old root {path} is missing; put it back, or remove rollback"
+                )
 
     def stage_former(self, container: Container) -> None:
         live = self.swappable(container, "rollback", "a rollback")
@@ -98,11 +100,15 @@ class Roots:
         live = Root.required(container.config(), name)
         if not live.payload.resolve().is_relative_to(container.folder.resolve()):
             raise HostError(
-                Code.REFUSED, f"{name}: its root {live.payload} lies outside its folder, and is not ours to wipe"
+                Code.REFUSED,
+                f"{name}: the container's root {live.payload} lies outside its folder, "
+                "so the provider does not wipe it",
             )
         if live.store == "DIR" and btrfs.is_subvolume(live.payload):
             cure = f"write {root.KEY} = btrfs:{live.payload} in its config"
-            raise HostError(Code.REFUSED, f"{name}: its root is a subvolume, and would become a plain folder; {cure}")
+            raise HostError(
+                Code.REFUSED, f"{name}: the container's root is a subvolume, and would become a plain folder; {cure}"
+            )
         self._host.require_unused(live.payload, container, f"{name}: {action}")
         folders.require_no_mounts(live.payload)
         return live
@@ -115,7 +121,7 @@ class Roots:
 
     def swap(self, container: Container, staged: Path) -> None:
         if container.power_state() != "STOPPED":
-            raise HostError(Code.FAILED, "something started it before its root was swapped; run this again")
+            raise HostError(Code.FAILED, "something started the container before its root was swapped; run this again")
         folders.exchange(staged, Root.required(container.config(), "image").payload)
 
     def take_origin(self, config: Config, volume: Volume, live: Root) -> None:
@@ -199,7 +205,8 @@ class Roots:
             else:
                 if live is None or not live.payload.resolve().is_relative_to(container.folder.resolve()):
                     self._task.notes.append(
-                        f"its root {config.get(root.KEY)} is kept, since it lies outside its folder"
+                        f"the container's root {config.get(root.KEY)} is kept, "
+                        "since it lies outside the container's folder"
                     )
                 # In one step out of LXC's sight, so that no half of it is ever found.
                 make_folder(self.workspace.parent)

@@ -37,7 +37,9 @@ class _Storage(Storage, total=False):
 def _volume(storage: Storage) -> VolumeFolder:
     if volume := VolumeFolder.holding(storage["path"]):
         return volume
-    raise HostError(Code.FAILED, f"{storage['path']} is not the path of a volume; restore its note from a backup")
+    raise HostError(
+        Code.FAILED, f"{storage['path']} is not the path of a volume; restore the volume's record from a backup"
+    )
 
 
 def _mounted_devices(container: Container) -> set[int]:
@@ -88,7 +90,10 @@ class LxcVolumeStore(VolumeStore):
             except HostError as error:
                 if error.code is not Code.FAILED:
                     raise
-                raise HostError(Code.INVALID, f"image: give a whole archive that fits size. {error.message}") from None
+                raise HostError(
+                    Code.INVALID,
+                    f"image: give a complete archive whose files fit in the volume's size. {error.message}",
+                ) from None
             self._release_image(volume)
         volume.sync()
 
@@ -129,7 +134,9 @@ class LxcVolumeStore(VolumeStore):
         """One whose note is lost."""
         volume = VolumeFolder.holding(path)
         if not (volume and volume.folder.parent == self._folder and str(volume.data) == path):
-            raise HostError(Code.REFUSED, f"{path} is no volume; give it to a container as the source of a mount")
+            raise HostError(
+                Code.REFUSED, f"{path} is not the folder of a Volume; give it to a container as the source of a mount"
+            )
         mount = Mounts().identity(str(self._folder)) or ""
         storage: _Storage = {"path": path, "machine": self.driver.host_fingerprint, "mount": mount}
         return storage

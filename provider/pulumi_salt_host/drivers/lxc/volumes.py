@@ -146,7 +146,8 @@ class VolumeFolder:
         if not is_free:
             self.mount()
             raise HostError(
-                Code.IN_USE, f"the volume is not deleted, since something on its host still uses {self.data}; end that"
+                Code.IN_USE,
+                f"the volume is not deleted, since something on its host still uses {self.data}; stop whatever uses it",
             )
 
     def _unmount(self) -> bool:

@@ -68,7 +68,7 @@ class Actions:
     def conclude_resize(self, must_run: bool) -> None:
         if must_run and self.server().power_state != "RUNNING":
             self.perform("reverting the resize", "revertResize")
-            raise HostError(Code.FAILED, "it did not come back with its new flavor. It has its old one again")
+            raise HostError(Code.FAILED, "the server did not come back with its new flavor. It has its old one again")
         refusal = None
         try:
             self.ask("confirmResize")

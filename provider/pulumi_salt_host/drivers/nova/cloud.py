@@ -124,7 +124,7 @@ class Service:
             # Of a service that the catalog lacks, there is only a stand-in that raises this.
             client.request  # noqa: B018
         except (keystoneauth1.exceptions.EndpointNotFound, openstack.exceptions.ServiceDisabledException):
-            raise HostError(Code.NO_DRIVER, f"the cloud has no {self._title}") from None
+            raise HostError(Code.NO_DRIVER, f"the cloud has no {self._title} in its service catalog") from None
         return client
 
 
@@ -159,7 +159,7 @@ class Cloud:
         except Exception as error:
             # Not the words of a YAML parser, which quote the line.
             raise explain(error) or HostError(
-                Code.INVALID, f"cannot read clouds.yaml: {type(error).__name__}"
+                Code.INVALID, f"cannot read clouds.yaml: {type(error).__name__}. Check that file on the minion"
             ) from None
         self.compute = Service(connection, "compute", "Nova", _COMPUTE_VERSION)
         self.network = Service(connection, "network", "Neutron")

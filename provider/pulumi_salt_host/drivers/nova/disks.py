@@ -140,7 +140,7 @@ class Disks:
             is_resource = (found := self._cinder.find(volume["id"])) and note_of(found)
             if is_resource or volume["id"] not in (root, root_volume(server, self._record)):
                 cure = "detach it, or run `openstack server volume set --preserve-on-termination`"
-                raise HostError(Code.REFUSED, f"Nova would delete the volume {volume['id']} with it; {cure}")
+                raise HostError(Code.REFUSED, f"Nova would delete the volume {volume['id']} with the server; {cure}")
 
     def detach_all(self) -> None:
         """A cloud that keeps deleted servers for a while would keep their volumes too."""
@@ -179,7 +179,10 @@ class Disks:
         self._actions.call("DELETE", "os-volume_attachments", volume_id)
         self._await(volume_id, "detaching a volume")
         if self._is_attached(volume_id):
-            raise HostError(Code.FAILED, f"it did not let go of the volume {volume_id}; unmount that inside it")
+            raise HostError(
+                Code.FAILED,
+                f"the server did not let go of the volume {volume_id}; unmount the volume inside the server",
+            )
         self._actions.wait("detaching a volume", lambda: not self._is_listed(volume_id))
 
     def _await(self, volume_id: str, status: str) -> None:

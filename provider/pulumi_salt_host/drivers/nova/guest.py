@@ -56,9 +56,13 @@ class NovaGuest(Launching, ServerPower):
     def check(self, plan: Plan, intent: Intent) -> None:
         server, wanted = self._actions.server(), intent["wanted"]
         if server.state == "error" and not plan.changes(Kind.RESTORE, *REBUILD_KINDS):
-            raise HostError(Code.FAILED, f"Nova has it in ERROR ({server.fault}). {HARD_REBOOT}")
+            raise HostError(Code.FAILED, f"Nova has the server in ERROR ({server.fault}). {HARD_REBOOT}")
         if server.state == "resized" and "owedPower" not in self.record:
-            raise HostError(Code.REFUSED, "a resize that was made by hand waits; confirm or revert it")
+            raise HostError(
+                Code.REFUSED,
+                "a resize of the server that was started by hand awaits confirmation; "
+                "run `openstack server resize confirm` or `openstack server resize revert`",
+            )
         if "shelved" in server.state and not plan.changes(Kind.START):
             for change in plan.changes(Kind.DISK_ADD, Kind.DISK_DELETE, Kind.NIC_ADD, Kind.NIC_ADDRESS, Kind.PROPERTY):
                 cure = "unshelve it, or set powerState to RUNNING"
@@ -66,8 +70,10 @@ class NovaGuest(Launching, ServerPower):
         foreign = floating_addresses(server) - {self.record.get("floatingIp", {}).get("address")}
         for nic in (change.after for change in plan.changes(Kind.NIC_ADDRESS) if change.before):
             for address in foreign & {*addresses_by_mac(server)[nic["mac"]]} if self._loses_ipv4(nic) else ():
-                cure = "give that as floatingIp first, or disassociate it"
-                raise HostError(Code.REFUSED, f"nics: the floating address {address} leads to its old one; {cure}")
+                cure = "give that address as floatingIp first, or disassociate it"
+                raise HostError(
+                    Code.REFUSED, f"nics: the floating address {address} leads to the NIC's old address; {cure}"
+                )
         for problem in self._disks.check([change.after for change in plan.changes(Kind.DISK_ADD)], server.id):
             self._task.notes.append(problem)
         for change in plan.changes(Kind.DISK_DELETE):

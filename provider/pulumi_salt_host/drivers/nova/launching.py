@@ -43,7 +43,9 @@ class Launching(ServerParts):
             old = self._servers.find(replaced) if replaced else None
             # A cloud may allow it to all.
             if not (self._cloud.is_administrator or (old and old.image_id and not old.flavor["disk"])):
-                problem = "flavor: it has no disk, which Nova allows only with bootFromVolume; set that"
+                problem = (
+                    "flavor: the flavor has no disk, which Nova allows only with bootFromVolume; set bootFromVolume"
+                )
                 self._doubt(problem, bool(replaced))
 
     def define(self, intent: Intent) -> None:
@@ -103,7 +105,7 @@ class Launching(ServerParts):
             built = self._actions.at_rest("waiting for Nova to build it", harmless=False)
         except HostError as error:
             if error.code is Code.UNREACHABLE or (is_accepted and error.code is not Code.TIMEOUT):
-                cure = "Nova may still be building it, and the next `up` takes it up"
+                cure = "Nova may still be building it, and the next `up` will find that server and finish it"
                 raise MayGoOn(error.code, f"{error.message}. {cure}") from None
             raise
         if built.state == "error":

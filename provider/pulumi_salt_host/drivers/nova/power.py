@@ -19,7 +19,11 @@ class ServerPower(ServerParts):
     def start(self, paused: bool) -> None:
         server = self._actions.at_rest()
         if server.state not in _WAKING:
-            raise HostError(Code.FAILED, f"Nova has it as {server.values['status']} ({server.fault}); mend it there")
+            raise HostError(
+                Code.FAILED,
+                f"Nova has the server in the status {server.values['status']} ({server.fault}); "
+                "repair the server in OpenStack",
+            )
         self._actions.perform("starting it", _WAKING[server.state])
         if paused:
             self.pause()

@@ -42,7 +42,7 @@ def given_user_data(record: Record, wanted: GuestProperties) -> str | None:
     if not (user_data.is_shared(record) or wanted.get("sshKeys") or record["origin"].get("hasOurParts")):
         return None
     if "userData" in record["origin"].get("declared", {}) or "instance" not in record["origin"]:
-        cure = "give it, or an empty one"
+        cure = "give userData, or an empty string"
         raise HostError(Code.INVALID, f"userData: it is written anew for sshKeys and minion, and is not known; {cure}")
     return ""
 
@@ -85,8 +85,8 @@ class Rebuilding:
                 raise
             raise HostError(
                 Code.TIMEOUT,
-                f"minion: it had not printed its key on its console after {seconds:g}s. Check that its image has "
-                "cloud-init and openssl, and writes to the serial console",
+                f"minion: the server had not printed its key on its console after {seconds:g}s. "
+                "Check that its image has cloud-init and openssl, and writes to the serial console",
             ) from None
         self._servers.save(self._record)
 

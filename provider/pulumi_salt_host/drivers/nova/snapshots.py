@@ -54,7 +54,7 @@ class ServerImages:
         # One that is still queued has been given up.
         self._actions.wait(status, lambda: state() not in ("saving", "importing"), _IMAGE_SECONDS)
         if state() != "active":
-            raise HostError(Code.FAILED, "Nova could not make an image of it")
+            raise HostError(Code.FAILED, "Nova could not make an image of the server")
         return image_id
 
     def describe(self, name: str, description: str) -> None:
@@ -68,7 +68,9 @@ class ServerImages:
     def image_id(self, name: str) -> str:
         images = self._images()
         if len(found := [image["id"] for image in images if image["name"] == name]) > 1:
-            raise HostError(Code.REFUSED, f'it has {len(found)} snapshots named "{name}"; rename all but one in Glance')
+            raise HostError(
+                Code.REFUSED, f'the server has {len(found)} snapshots named "{name}"; rename all but one in Glance'
+            )
         if not found:
             known = [image["name"] for image in images]
             raise HostError(Code.INVALID, f'restoreSnapshot: it has no snapshot "{name}". {nearest(name, known)}')

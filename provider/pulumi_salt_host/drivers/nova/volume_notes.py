@@ -27,7 +27,11 @@ def note_of(volume: CinderVolume) -> Note | None:
     except (ValueError, KeyError, TypeError):
         raise HostError(Code.FAILED, f"the note in the metadata of the volume {volume['id']} is damaged") from None
     if is_newer:
-        raise HostError(Code.INCOMPATIBLE, "a volume's note was written by a newer pulumi-salt; upgrade this one")
+        raise HostError(
+            Code.INCOMPATIBLE,
+            "the metadata of a volume was written by a newer pulumi-salt; "
+            "upgrade pulumi-salt, and run `pulumi-salt install`",
+        )
     # Cinder chose its id after the first note was written.
     details["path"] = details["path"] or volume["id"]
     return note if details["path"] == volume["id"] else None

@@ -106,8 +106,8 @@ def accept_minion_key(master: Master, task: Task, minion: str, entry: LedgerEntr
             if place in _STATES and not is_ours and not (minion in former and is_same_key(key, ledger[minion]["key"])):
                 raise HostError(
                     Code.CONFLICT,
-                    f'minion: it has another key for "{minion}", which is {_STATES[place]}. Give another minion.id, '
-                    f"or run `salt-key --delete {minion}` if that machine is gone",
+                    f'minion: the master has another key for "{minion}", which is {_STATES[place]}. '
+                    f"Give another minion.id, or run `salt-key --delete {minion}` if that machine is gone",
                 )
         _revoke(master, store, ledger, former)
         _save(master, ledger | {minion: entry})

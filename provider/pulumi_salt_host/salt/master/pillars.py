@@ -89,6 +89,6 @@ def delete_pillar(master: Master, task: Task, pillar_id: str, machine: str) -> l
     """Returns the minions that had it."""
     with Pillars.editing(master.state_folder, task) as pillars:
         if (pillar := pillars.get(pillar_id)) is None and machine != master.host_fingerprint:
-            raise HostError(Code.CONFLICT, "this is not the master that has the Pillar; reach that one")
+            raise HostError(Code.CONFLICT, "this is not the master that has the Pillar; point apiUrl at that master")
         pillars.delete(pillar_id)
         return pillar["minions"] if pillar else []

@@ -25,7 +25,7 @@ def resolve_target(master: Master, task: Task, target: str) -> Targeted:
         elif (name := word.removeprefix("N@")) in groups:
             words += ["(", *salt.utils.minions.nodegroup_comp(name, groups), ")"]
         else:
-            raise HostError(Code.INVALID, f'target: it has no nodegroup "{name}". {nearest(name, groups)}')
+            raise HostError(Code.INVALID, f'target: the master has no nodegroup "{name}". {nearest(name, groups)}')
     expression = " ".join(words)
     found = salt.utils.minions.CkMinions(dict(master.opts)).check_minions(expression, "compound")
     return {"expression": expression, "minions": sorted(found["minions"])}

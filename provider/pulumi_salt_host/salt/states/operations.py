@@ -154,7 +154,7 @@ def forget_states(
 def export_states(context: MinionContext, task: Task, state_id: str) -> tuple[StateSpec, str]:
     """With its revision. It changes nothing, but tells the pillar."""
     if not (note := _notes(context).load(state_id)):
-        raise HostError(Code.ABSENT, "that State has not been applied to it")
+        raise HostError(Code.ABSENT, "that State has not been applied to this minion")
     return _spec_of(note), note["details"]["revision"]
 
 

@@ -192,7 +192,7 @@ class Convergence:
         readable = {name: value for name, value in wanted.items() if name != "rootPassword"}
         if left := differences.differences(view["settings"], readable, memory["made"], held):
             names = ", ".join(dotted(step["path"]) for step in left)
-            return HostError(Code.FAILED, f"{names}: the host accepted the change, but reads back otherwise")
+            return HostError(Code.FAILED, f"{names}: the host accepted the change, but still reports another value")
         return None
 
     def _explained(self, error: Exception, wanted: Settings) -> HostError:

@@ -127,9 +127,11 @@ class Judge:
     def _refusal(self, step: HostStep) -> str | None:
         name = step["path"][0]
         if name not in self.live and name != "rootPassword":
-            return "this host does not offer that; remove it"
+            return "this host does not offer this setting; remove it"
         if step["path"] in self.around.system_owned:
-            return "the host sets that by itself, as the ruleset's service needs it, and lets no user; remove it"
+            return (
+                "the host sets that by itself, as the ruleset's service needs it, and lets no user change it; remove it"
+            )
         if name in NETWORKS:
             refusal = self._network(step)
         elif name in ("services", "firewallRulesets"):
@@ -141,7 +143,10 @@ class Judge:
         enters = needs_maintenance(step) or (name == "maintenanceMode" and step["after"])
         if not refusal and enters and self.around.running:
             running = quoted(sorted(self.around.running))
-            return f"the host cannot enter maintenance mode for it while virtual machines run; stop {running} first"
+            return (
+                "the host cannot enter maintenance mode for this change while virtual machines run; "
+                f"stop {running} first"
+            )
         return refusal
 
     def _network(self, step: HostStep) -> str | None:
@@ -154,7 +159,7 @@ class Judge:
         path = step["path"]
         is_unplugged = step["after"] is None or path[2:] == ["virtualSwitch"]
         if is_unplugged and (users := self._users(path) + self._interfaces(path)):
-            return f"it cannot leave its switch while it is in use; stop or move {quoted(users)} first"
+            return f"the port group cannot leave its switch while it is in use; stop or move {quoted(users)} first"
         if step["after"] is None:
             return None
         switch, switches = self._after("portGroups")[path[1]].get("virtualSwitch"), self._after("virtualSwitches")
@@ -170,7 +175,10 @@ class Judge:
         if step["after"] is None:
             left = [key for key, group in self._after("portGroups").items() if group.get("virtualSwitch") == name]
             if left and ["portGroups"] not in self.held:
-                return f"it would be removed with {quoted(left)} still on it; remove those first, or keep the switch"
+                return (
+                    f"the switch would be removed with {quoted(left)} still on it; "
+                    "remove those first, or keep the switch"
+                )
             return None
         for uplink in switches[name].get("uplinks", ()) if step["path"][2:] != ["mtu"] else ():
             if uplink not in self.around.physical_nics:
@@ -183,26 +191,30 @@ class Judge:
     def _service_or_ruleset(self, step: HostStep) -> str | None:
         (name, key, leaf), after = step["path"], step["after"]
         if name == "services" and key in _API_SERVICES and after in (False, "OFF"):
-            return f"it serves the host's API, so {_CUTS_OFF}; take the change back"
+            return f"this service serves the host's API, so {_CUTS_OFF}; take the change back"
         if key not in self.live[name]:
             kind = "service" if name == "services" else "ruleset"
             return f"the host has no such {kind}. {nearest(key, self.live[name])[:-1]}"
         if (name, key) != ("firewallRulesets", API_RULESET):
             return None
         if leaf == "enabled":
-            return None if after else f"the host's API is behind it, so {_CUTS_OFF}; take the change back"
+            return (
+                None
+                if after
+                else f"the host's API is reached through this ruleset, so {_CUTS_OFF}; take the change back"
+            )
         if _admits(after, self.around.address):
             return None
         if self.around.address is None:
-            return f"the host does not tell which address we come from, so {_CUTS_OFF}; {_BY_HAND}"
-        return f"the host sees us as {self.around.address}, so {_CUTS_OFF}; add that address"
+            return f"the host does not tell which address the minion connects from, so {_CUTS_OFF}; {_BY_HAND}"
+        return f"the host sees us as {self.around.address}, so {_CUTS_OFF}; add that address to the list"
 
     def _option(self, key: str, value: str) -> str | None:
         if key not in self.live["advancedSettings"]:
             return f"the host has no such option. {nearest(key, self.around.option_names)[:-1]}"
         option_type, limits = self.around.option_types[key], self.around.option_limits.get(key, OptionLimits())
         if limits.is_read_only:
-            return "it is read-only; remove it"
+            return "this option is read-only; remove it"
         if option_text(value, option_type) is None:
             return f"give {_TYPE_CURES[option_type]}"
         if limits.bounds and option_type != "string" and not limits.bounds[0] <= float(value) <= limits.bounds[1]:
@@ -212,10 +224,13 @@ class Judge:
     def _access(self, step: HostStep) -> str | None:
         name, user = step["path"][0], self.around.user
         if name == "lockdownMode" and step["after"] != "DISABLED" and user not in self.around.lockdown_exceptions:
-            return f'we log in as "{user}", so {_CUTS_OFF}; make that one of the host\'s exception users first'
+            return (
+                f'the endpoint logs in as "{user}", so {_CUTS_OFF}; '
+                "make that user one of the host's exception users first"
+            )
         if name == "rootPassword" and user == "root" and not self.around.knows_password:
             return (
-                f"we log in as root and the endpoint does not know this password, so {_CUTS_OFF}; "
+                f"the endpoint logs in as root and does not know this password, so {_CUTS_OFF}; "
                 "first give it to the endpoint as next_password, in the pillar or hostSettings"
             )
         if name == "licenseKey" and self.around.wants_free_licence and not self.is_restoring:
@@ -227,7 +242,7 @@ class Judge:
         if path in (["vmotion", "device"], ["coreDump", "hostVnic"]) and after not in self.around.interfaces:
             return f'the host has no VMkernel interface "{after}". {nearest(after, self.around.interfaces)[:-1]}'
         if path[0] == "coreDump" and after and "dumpIp" not in self._after("coreDump"):
-            return "the host knows no collector; give dumpIp"
+            return "the host knows no core dump collector; give dumpIp"
         if path == ["dns", "hostname"] and (not after or "." in after):
             return "give a name without dots, and the rest as domain"
         return None

@@ -74,7 +74,7 @@ class Cdroms(Feature):
         for change in plan.changes(Kind.CDROM_ADD, Kind.CDROM_MEDIUM):
             self._media.probe(change.after, self.disks.home_pool(domain.config()))
             if domain.power_state() == "PAUSED" and not (domain.is_active() or plan.stops):
-                raise HostError(Code.REFUSED, "cdroms: its memory is saved to a file; start or stop it first")
+                raise HostError(Code.REFUSED, "cdroms: the VM's memory is saved to a file; start or stop the VM first")
 
     def prepare(self, domain: Domain, plan: Plan, intent: Intent) -> None:
         for change in plan.changes(Kind.CDROM_ADD, Kind.CDROM_MEDIUM):

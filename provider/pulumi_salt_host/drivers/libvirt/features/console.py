@@ -140,7 +140,7 @@ class Console(Feature):
             _set_password(running, console["password"])
             domain.handle.updateDeviceFlags(render(running), LIVE)
         elif domain.power_state() != "STOPPED":
-            raise HostError(Code.FAILED, "something started it before its console was changed; run this again")
+            raise HostError(Code.FAILED, "something started the VM before its console was changed; run this again")
         with domain.editing() as config:
             _put(config, console)
 
@@ -154,6 +154,6 @@ class Console(Feature):
         for address in (address for address in described if not _is_own(address)):
             raise HostError(
                 Code.REFUSED,
-                f"host: it cannot be migrated, since its console listens on {address}, which the new host lacks; "
+                f"host: the VM cannot be migrated, since its console listens on {address}, which the new host lacks; "
                 'first set console.listen to "0.0.0.0" or leave it out, in an `up` of its own',
             )

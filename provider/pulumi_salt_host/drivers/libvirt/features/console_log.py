@@ -71,7 +71,7 @@ class SerialLog(Feature):
         self.validate(intent)
         config, boots = domain.config(), plan.stops or domain.power_state() == "STOPPED"
         if AGENT in conditions and config.devices.find(f"channel/target[@name='{AGENT_CHANNEL}']") is None:
-            raise HostError(Code.REFUSED, f"waitFor: it has no channel {AGENT_CHANNEL}; add one, or remove AGENT")
+            raise HostError(Code.REFUSED, f"waitFor: the VM has no channel {AGENT_CHANNEL}; add one, or remove AGENT")
         if CLOUD_INIT in conditions and not (_log_of(config) or (boots and self._port_without_log(config) is not None)):
             raise HostError(Code.REFUSED, f"waitFor: CLOUD_INIT needs a log of its serial console; {_ADD_BY_HAND}")
         if CLOUD_INIT in conditions and attribute(config.devices, "serial[1]/log", "append") == "on":
@@ -111,7 +111,7 @@ class SerialLog(Feature):
     def content(self, domain: Domain) -> bytes:
         if not (path := _log_of(domain.live())):
             cure = "it gets one when the provider next starts it" if "owner" in self.record else _ADD_BY_HAND
-            raise HostError(Code.REFUSED, f"it keeps no log of its serial console; {cure}")
+            raise HostError(Code.REFUSED, f"the VM keeps no log of its serial console; {cure}")
         self._trim()
         try:
             return _end_of(path, KEPT_BYTES)
@@ -120,7 +120,9 @@ class SerialLog(Feature):
 
     def cloud_init_errors(self, domain: Domain) -> list[str] | None:
         if domain.handle.state()[1] in _FROM_SAVED_MEMORY:
-            self.task.notes.append("cloud-init is not waited for, since it goes on from saved memory and does not boot")
+            self.task.notes.append(
+                "cloud-init is not waited for, since the VM goes on from saved memory and does not boot"
+            )
             return []
         return errors_in_log(plain_text(self.content(domain).decode(errors="replace")))
 

@@ -45,8 +45,8 @@ def screenshot(domain: Domain) -> bytes:
     if not domain.is_active():
         raise HostError(Code.REFUSED, "it is not running, so its screen shows nothing")
     if attribute(domain.live().devices, "video/model", "type") in (None, "none"):
-        raise HostError(Code.REFUSED, "it has no graphics card; leave --screenshot out to read its serial console")
+        raise HostError(Code.REFUSED, "the VM has no graphics card; leave --screenshot out to read its serial console")
     try:
         return as_png(domain.ask("qemu", _taken))
     except Unanswered:
-        raise HostError(Code.TIMEOUT, "its QEMU does not answer") from None
+        raise HostError(Code.TIMEOUT, "the VM's QEMU process does not answer") from None

@@ -63,7 +63,8 @@ class Devices(Feature):
                 raise
             self._choose(wanted, going={*going, self.task.known["forerunner"]})
             self.task.notes.append(
-                "its old guest has a device that it needs. Unless this run deletes that first, `up` fails"
+                "the VM that this one replaces still has a device that this one needs. "
+                "Unless this run deletes that first, `up` fails"
             )
 
     def define(self, config: Definition, intent: Intent) -> None:
@@ -172,7 +173,7 @@ class Devices(Feature):
         self, domain: Domain, config: Definition, added: dict[str, DeviceKind], removed: dict[str, DeviceKind]
     ) -> None:
         if {*added.values(), *removed.values()} - {"usb"}:
-            raise HostError(Code.FAILED, "something started it before its devices were changed; run this again")
+            raise HostError(Code.FAILED, "something started the VM before its devices were changed; run this again")
         for source in removed:
             domain.detach(f"the USB device {source}", partial(_find, source, config), self.task)
         for source, kind in added.items():
@@ -210,13 +211,15 @@ class Devices(Feature):
                 cure = "put it back, or remove it from devices"
                 raise HostError(Code.REFUSED, f"devices: it cannot start, since the host lacks {source}; {cure}")
             for device in () if source in self._running_with else found:
-                cannot = f"devices: it cannot start with {device['address']}, since"
+                cannot = f"devices: the VM cannot start with {device['address']}, since"
                 if source in ours and device.get("problem", CHIPSET) != CHIPSET:
                     raise HostError(Code.REFUSED, f"{cannot} {device['problem']}")
                 for holder in (holder for holder in device["holders"] if holder["id"] != self.record["id"]):
                     other = look_up(self.hypervisor.connection.lookupByUUIDString, holder["id"])
                     if other and other.isActive():
-                        raise HostError(Code.REFUSED, f"{cannot} {whose(holder)} runs with it; stop that first")
+                        raise HostError(
+                            Code.REFUSED, f"{cannot} {whose(holder)} runs with that device; stop that guest first"
+                        )
 
     def _check_revert(self, domain: Domain, snapshot: str, had: xml.Hostdevs) -> None:
         """A revert brings back the devices of its time."""
@@ -228,7 +231,8 @@ class Devices(Feature):
             brings = f'restoreSnapshot: "{snapshot}" has the device {device["address"]}'
             for holder in (holder for holder in device["holders"] if holder["id"] != self.record["id"]):
                 raise HostError(
-                    Code.REFUSED, f"{brings}, which belongs to {whose(holder)} now; take it from that first"
+                    Code.REFUSED,
+                    f"{brings}, which belongs to {whose(holder)} now; remove the device from that guest first",
                 )
             if device.get("problem", CHIPSET) != CHIPSET:
                 raise HostError(Code.REFUSED, f"{brings}, which cannot be given, since {device['problem']}")

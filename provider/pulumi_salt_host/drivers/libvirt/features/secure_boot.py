@@ -70,14 +70,14 @@ def _refusal(reason: str) -> HostError:
 
 def _changed_store(path: str, config: Definition, is_on: bool) -> Store:
     if not ((store := _store(path)) and os.access(path, os.W_OK)):
-        raise _refusal(f"its UEFI variables, {path}, are in a file that the provider cannot edit")
+        raise _refusal(f"the VM's UEFI variables, {path}, are in a file that the provider cannot edit")
     if is_on and not (store.has_keys and not _has_plain_loader(config)):
         enrolled = _enrolled_template(config.arch)
         if not ((keys := _store(enrolled)) and os.path.getsize(enrolled) == os.path.getsize(path)):
-            raise _refusal("its UEFI variables do not fit the host's firmware with Secure Boot")
+            raise _refusal("the VM's UEFI variables do not fit the host's firmware with Secure Boot")
         store = store.with_keys_of(keys)
     if len((store := store.with_secure_boot(is_on)).packed()) > store.end:
-        raise _refusal("its UEFI variables leave no room for the keys")
+        raise _refusal("the VM's UEFI variables leave no room for the keys")
     return store
 
 
@@ -112,7 +112,10 @@ class SecureBoot(Feature):
                 and config.arch == "x86_64"
                 and "q35" not in str(attribute(config.root, "os/type", "machine"))
             ):
-                raise HostError(Code.REFUSED, "secureBoot: that needs a q35, and it is none; replace the machine")
+                raise HostError(
+                    Code.REFUSED,
+                    "secureBoot: Secure Boot needs the machine type q35, and this VM has another; replace the VM",
+                )
             if path := domain.nvram():
                 _changed_store(path, config, change.after)
             elif change.after:

@@ -13,7 +13,7 @@ from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import Intent
 from pulumi_salt_host.protocol.properties import DEFAULTS
 
-_ONLY_LINUX = "osType: on aarch64 it is LINUX; remove it"
+_ONLY_LINUX = "osType: on aarch64 only LINUX is supported; remove osType"
 _FIRMWARE_PACKAGES = {"x86_64": "ovmf", "aarch64": "qemu-efi-aarch64"}
 
 
@@ -54,4 +54,6 @@ class System(Feature):
     def check_arrival(self, described: dict[str, str]) -> None:
         self.validate({"wanted": {"arch": described["arch"]}})
         if described["type"] == "kvm" != self.hypervisor.accelerator(described["arch"]):
-            raise HostError(Code.REFUSED, "host: it runs on KVM, and the new host could only emulate it; name another")
+            raise HostError(
+                Code.REFUSED, "host: the VM runs on KVM, and the new host could only emulate it; name another host"
+            )

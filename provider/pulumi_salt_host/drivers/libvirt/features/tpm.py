@@ -37,7 +37,7 @@ def _add(config: Definition) -> None:
 
 
 def _refusal(reason: str) -> HostError:
-    return HostError(Code.REFUSED, f"host: it cannot be migrated, since {reason}")
+    return HostError(Code.REFUSED, f"host: the VM cannot be migrated, since {reason}")
 
 
 class Tpm(Feature):
@@ -85,12 +85,12 @@ class Tpm(Feature):
         if not tpms:
             return None
         if any(tpm.find("backend[@type='emulator']") is None for tpm in tpms):
-            raise _refusal("its TPM belongs to its host; remove that first")
+            raise _refusal("its TPM belongs to its host; remove the TPM first")
         described: _Described = {"arch": domain.config().arch}
         if not domain.is_active():
             is_elsewhere = any(part.tag in ("encryption", "source") for tpm in tpms for part in tpm.iter())
             if is_elsewhere or os.geteuid() != 0 or "/session" in self.hypervisor.uri:
-                raise _refusal("the state of its TPM is out of the provider's reach; start it first")
+                raise _refusal("the state of its TPM is out of the provider's reach; start the VM first")
         if is_preview:
             return described
         self.record["move"].update({"probes": [*self.record["move"]["probes"], self._probe]})
@@ -100,7 +100,7 @@ class Tpm(Feature):
         except OSError as error:
             if not isinstance(error, FileNotFoundError):
                 raise _refusal(
-                    f"nobody can tell whether both hosts have {_STATES} ({error.strerror}); mend that"
+                    f"the provider cannot tell whether both hosts have {_STATES} ({error.strerror}); fix that error"
                 ) from None
         if not domain.is_active() and (files := self._files()):
             described.update({"files": files, "owner": next(self._folder.glob("*")).owner()})
@@ -123,7 +123,7 @@ class Tpm(Feature):
         if not domain.is_active() and self.record["move"].get("tpmDigest") != (
             self._digest() if self._files() else None
         ):
-            raise HostError(Code.CONFLICT, "its TPM was used just now; run this again")
+            raise HostError(Code.CONFLICT, "the VM's TPM was used just now; run this again")
 
     @property
     def _folder(self) -> Path:
@@ -143,7 +143,7 @@ class Tpm(Feature):
             is None
         ):
             raise HostError(
-                Code.INVALID, "tpm: the host cannot emulate one; install its packages swtpm and swtpm-tools"
+                Code.INVALID, "tpm: the host cannot emulate a TPM; install its packages swtpm and swtpm-tools"
             )
 
     def _files(self) -> dict[str, str]:
