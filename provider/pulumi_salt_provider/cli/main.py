@@ -4,12 +4,14 @@ import argparse
 import asyncio
 import os
 import sys
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
 from pulumi_salt_host import __version__
 from pulumi_salt_host.plan.rules import Impact
 from pulumi_salt_host.protocol.errors import HostError
+from pulumi_salt_provider.cli import help_texts
 from pulumi_salt_provider.cli.check_esxi import check_esxi
 from pulumi_salt_provider.cli.console import show_console
 from pulumi_salt_provider.cli.disown import disown
@@ -31,8 +33,8 @@ _OPTIONS = {
     "username": ("--username", f"the salt-api user, whose password is in {VARIABLES['password']}"),
     "eauth": ("--eauth", "Salt's external authentication system"),
     "caBundle": ("--ca-bundle", "a PEM file to check salt-api's certificate against"),
-    "masterConfig": ("--master-config", "the master's config file, to run on the master itself"),
-    "hosts": ("--hosts", "a Salt target for the minions that can hold guests"),
+    "masterConfig": ("--master-config", "the master's config file, to run on the master without salt-api"),
+    "hosts": ("--hosts", "a Salt compound target for the minions that can run guests"),
     "responseTimeout": ("--response-timeout", "how long a minion may take to begin a job, such as 30s"),
 }
 
@@ -50,71 +52,146 @@ def _parser() -> argparse.ArgumentParser:
     reaching = _Parser(add_help=False)
     for name, (flag, text) in _OPTIONS.items():
         reaching.add_argument(flag, dest=name, metavar="VALUE", help=f"{text} (default: ${VARIABLES[name]})")
-    reaching.add_argument("--insecure", action="store_true", default=None, help="accept any certificate, and http://")
+    reaching.add_argument(
+        "--insecure", action="store_true", default=None, help="accept any TLS certificate, and allow an http:// URL"
+    )
     common = _Parser(add_help=False, parents=[printing, reaching])
-    common.add_argument("patterns", nargs="*", metavar="HOST", help="minion ids or globs; by default all hosts")
+    common.add_argument("patterns", nargs="*", metavar="HOST", help="minion ids or globs (default: all hosts)")
 
     parser = _Parser(
-        prog="pulumi-salt", description="Prepares and checks a fleet for the provider, and sums previews up."
+        prog="pulumi-salt", description=help_texts.MAIN, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
-    installing = commands.add_parser("install", parents=[common], help="put the host package on the master and sync it")
-    installing.add_argument("--saltenv", help="only this environment of the file server (default: all of file_roots)")
-    installing.add_argument("--to", type=Path, metavar="DIR", help="only write the files there, for a git repository")
-    commands.add_parser("doctor", parents=[common], help="check each host, and say how to mend what is missing")
-    checking = commands.add_parser(
+    add_command = partial(commands.add_parser, formatter_class=argparse.RawDescriptionHelpFormatter)
+    installing = add_command(
+        "install",
+        parents=[common],
+        help="install the provider's Salt modules on the master and the hosts",
+        description=help_texts.INSTALL,
+        epilog=help_texts.INSTALL_END,
+    )
+    installing.add_argument(
+        "--saltenv", help="install only into this file server environment (default: every environment in file_roots)"
+    )
+    installing.add_argument(
+        "--to",
+        type=Path,
+        metavar="DIR",
+        help="only write the files into DIR, such as a checkout of a repository that gitfs serves",
+    )
+    add_command(
+        "doctor",
+        parents=[common],
+        help="check the master and each host, and say how to fix what is wrong",
+        description=help_texts.DOCTOR,
+        epilog=help_texts.DOCTOR_END,
+    )
+    checking = add_command(
         "check-esxi",
         parents=[printing, reaching],
-        help="read an ESXi host, make, change and delete one small machine, and print a report",
-        epilog="No setting of the host is changed. Exit 0: every step went well. 1: one has failed.",
+        help="test the provider against an ESXi host, and print a report",
+        description=help_texts.CHECK_ESXI,
+        epilog=help_texts.CHECK_ESXI_END,
     )
-    checking.add_argument("host", metavar="HOST", help="as a program names it, such as esx03@jump1")
+    checking.add_argument(
+        "host", metavar="HOST", help="the ESXi host: ENDPOINT@MINION, such as esx03@jump1, or the id of a proxy minion"
+    )
     extent = checking.add_mutually_exclusive_group()
-    extent.add_argument("--datastore", metavar="NAME", help="for the machine (default: that of a new machine)")
-    extent.add_argument("--read-only", action="store_true", help="make no machine")
-    listing = commands.add_parser("list", parents=[common], help="show guests, volumes, pools, networks and images")
+    extent.add_argument(
+        "--datastore", metavar="NAME", help="the datastore for the test VM (default: the one that any new VM gets)"
+    )
+    extent.add_argument("--read-only", action="store_true", help="only read from the host, and create no VM")
+    listing = add_command(
+        "list",
+        parents=[common],
+        help="list VMs, containers, volumes, pools, networks and images",
+        description=help_texts.LIST,
+        epilog=help_texts.LIST_END,
+    )
     listing.add_argument(
         "--orphans",
         action="append",
         nargs="?",
         const="-",
         metavar="EXPORT",
-        help="only what was made for a stack and is not in its `pulumi stack export` (default: standard input)",
+        help="list only what was created for a stack but is missing from its state. EXPORT is a file with the output "
+        "of `pulumi stack export` (default: standard input)",
     )
     listing.add_argument(
         "--import-file",
         nargs="?",
         const="-",
         metavar="PATH",
-        help="write the orphans, or else the guests that no stack has, for `pulumi import --file` (default: print)",
+        help="write a file for `pulumi import --file` to PATH (default: standard output). It lists the guests that "
+        "no stack manages, or with --orphans the orphaned guests",
     )
-    commands.add_parser("hosts", parents=[common], help="show each host's guests, and its CPUs, memory and storage")
-    draining = commands.add_parser(
+    add_command(
+        "hosts",
+        parents=[common],
+        help="show each host's used and free CPUs, memory and storage",
+        description=help_texts.HOSTS,
+        epilog=help_texts.HOSTS_END,
+    )
+    draining = add_command(
         "drain",
         parents=[printing, reaching],
         help="mark a host for maintenance, and list what is still on it",
-        epilog="Exit 0: the host is empty. 1: something is left on it, or it did not tell.",
+        description=help_texts.DRAIN,
+        epilog=help_texts.DRAIN_END,
     )
-    undraining = commands.add_parser("undrain", parents=[reaching], help="let a drained host take guests again")
+    undraining = add_command(
+        "undrain",
+        parents=[reaching],
+        help="let a drained host take guests again",
+        description=help_texts.UNDRAIN,
+        epilog=help_texts.UNDRAIN_END,
+    )
     for each in (draining, undraining):
-        each.add_argument("host", metavar="HOST", help="its minion id")
-    disowning = commands.add_parser("disown", parents=[reaching], help="let any stack that has a guest delete it")
-    disowning.add_argument("guest", metavar="HOST/NAME", help="the guest, as for an import")
-    showing = commands.add_parser("console", parents=[reaching], help="print the log of a guest's serial console")
-    showing.add_argument("guest", metavar="HOST/NAME", help="the guest, as for an import")
+        each.add_argument("host", metavar="HOST", help="the host's minion id")
+    disowning = add_command(
+        "disown",
+        parents=[reaching],
+        help="release a guest from the stack that owns it",
+        description=help_texts.DISOWN,
+        epilog=help_texts.DISOWN_END,
+    )
+    disowning.add_argument("guest", metavar="HOST/NAME", help="the guest's host, and its name or id, such as kvm1/web")
+    showing = add_command(
+        "console",
+        parents=[reaching],
+        help="print a guest's console log, or save a screenshot",
+        description=help_texts.CONSOLE,
+        epilog=help_texts.CONSOLE_END,
+    )
+    showing.add_argument("guest", metavar="HOST/NAME", help="the guest's host, and its name or id, such as kvm1/web")
     ways = showing.add_mutually_exclusive_group()
-    ways.add_argument("-f", "--follow", action="store_true", help="go on printing what comes, until Ctrl-C")
-    ways.add_argument("--screenshot", type=Path, metavar="FILE", help="save its screen as a PNG in place of that")
-    summing = commands.add_parser(
+    ways.add_argument("-f", "--follow", action="store_true", help="keep printing new output until Ctrl-C")
+    ways.add_argument(
+        "--screenshot", type=Path, metavar="FILE", help="save the VM's screen to FILE as a PNG, and print no log"
+    )
+    summing = add_command(
         "summary",
         parents=[printing],
         help="turn `pulumi preview --json` into a Markdown table",
-        epilog="Exit 0: no change. 1: an error, or a silent host. 2: changes or drift. 3: above --max-impact.",
+        description=help_texts.SUMMARY,
+        epilog=help_texts.SUMMARY_END,
     )
-    summing.add_argument("file", nargs="?", default="-", help="the preview (default: standard input)")
-    summing.add_argument("--state", metavar="EXPORT", help="the stack's `pulumi stack export` (default: it is run)")
-    summing.add_argument("--max-impact", type=str.upper, choices=Impact.__members__, help="exit with 3 above this")
+    summing.add_argument(
+        "file",
+        nargs="?",
+        default="-",
+        help="a file with the output of `pulumi preview --json` (default: standard input)",
+    )
+    summing.add_argument(
+        "--state", metavar="EXPORT", help="a file with the output of `pulumi stack export` (default: run that command)"
+    )
+    summing.add_argument(
+        "--max-impact",
+        type=str.upper,
+        choices=Impact.__members__,
+        help="exit with 3 if a change has a higher impact than this; deletions are not limited",
+    )
     return parser
 
 
