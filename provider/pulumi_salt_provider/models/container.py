@@ -29,7 +29,7 @@ def _config_line(line: str) -> str:
         raise ValueError('give one key and its value, such as "lxc.environment = LANG=C"')
     for pattern, name in _MANAGED_KEYS.items():
         if re.fullmatch(pattern, match[1]):
-            raise ValueError(f"{match[1]} follows from {name}; set that")
+            raise ValueError(f"{match[1]} follows from {name}; remove this line, and set that property instead")
     return f"{match[1]} = {match[2]}".strip()
 
 
@@ -46,19 +46,20 @@ def _within_root(path: str) -> str:
 
 
 class ContainerMount(Model):
-    """A folder or file of the host inside a container. It is never changed or deleted."""
+    """A directory or file of the host, or a `Volume`, mounted inside a container. The provider never changes or deletes
+    what is mounted."""
 
     source: Annotated[Line, AfterValidator(_absolute)] | None = None
-    """Its path on the host. Give this or `volume`."""
+    """The absolute path of the directory or file on the host. Give either `source` or `volume`."""
 
     volume: ObjectId | None = None
     """The id of a `Volume` whose `contentType` is `FILESYSTEM`."""
 
     target: Annotated[Line, AfterValidator(_within_root)]
-    """Its path in the container."""
+    """The path at which the mount appears in the container."""
 
     read_only: bool | None = None
-    """Whether the container may only read it. By default false."""
+    """Whether the mount is read-only. By default false."""
 
     @model_validator(mode="after")
     def _has_one_source(self) -> "ContainerMount":
@@ -77,50 +78,55 @@ Word = Annotated[str, matching(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}", 'give up to 6
 
 
 class Container(Guest):
-    """A container on an LXC host. Each change tells its impact in the preview.
-
-    Its root comes from one of `template`, `cloneFrom` and `image`, a tar archive. `vcpus` is a CPU quota, and
-    `PAUSED` freezes it. Import it by `HOST/NAME`, or by a name that only one host has.
-    """
+    """A container on an LXC host. Its root file system comes from one of `template`, `cloneFrom` and `image`, which for
+    a container is a tar archive. `vcpus` sets a CPU quota, and the `powerState` `PAUSED` freezes the container. The
+    preview shows the impact of each change. To import a container, use the id `HOST/NAME`, or the name alone if only
+    one host has a container of that name."""
 
     name: Annotated[Word | None, Mark.ALWAYS_OUTPUT] = None
     """The container's name, and its hostname. By default the resource's name and a random suffix."""
 
     template: Annotated[Word | None, GovernedBy.IMAGE_POLICY] = None
-    """An LXC template that the host has, such as `download`."""
+    """The LXC template that creates the root file system, such as `download`. The host must have the template."""
 
     template_options: Annotated[
         dict[Word, Annotated[Text, Field(max_length=65536)]] | None, Field(max_length=256), GovernedBy.IMAGE_POLICY
     ] = None
-    """The template's options, without dashes: `{"dist": "debian"}`. An empty value gives a flag."""
+    """The template's command-line options without their leading dashes, such as `{"dist": "debian"}`. An option with an
+    empty value is passed as a flag."""
 
     clone_from: Annotated[Line | None, GovernedBy.IMAGE_POLICY] = None
-    """The name or id of a stopped container on the same host."""
+    """The name or id of a stopped container on the same host, whose root file system is copied for this container."""
 
     profile: Annotated[Line | None, GovernedBy.IMAGE_POLICY] = None
-    """One of the host's `lxc.container_profile`. It gives a new root what is not given here."""
+    """The name of an entry under `lxc.container_profile` in the host's pillar or config. When a root file system is
+    created, the profile supplies the settings that you do not give on the container itself."""
 
     network_profile: Line | None = None
-    """One of the host's `lxc.network_profile`, in place of `nics`."""
+    """The name of an entry under `lxc.network_profile` in the host's pillar or config, which defines the container's
+    NICs. Give it in place of `nics`."""
 
     cpuset: Annotated[CpuList | None, OnChange(LIVE)] = None
-    """The host's CPUs that it may run on, such as `0-3,8`."""
+    """The host CPUs that the container may run on, such as `0-3,8`."""
 
     cpu_shares: Annotated[Integer | None, Field(ge=2, le=262144), OnChange(LIVE)] = None
-    """Its weight when CPUs are scarce. Others have 1024."""
+    """The container's relative share of CPU time when the host's CPUs are busy. A container without this setting has
+    1024."""
 
     mounts: Annotated[
         Annotated[list[ContainerMount], AfterValidator(_distinct_mounts)] | None, Field(max_length=256)
     ] = None
-    """Folders and files of the host, in any order."""
+    """The host directories, host files and volumes to mount in the container, in any order."""
 
     lxc_config: Annotated[list[Annotated[Line, AfterValidator(_config_line)]] | None, Field(max_length=1024)] = None
-    """Lines for the end of its config, such as `lxc.environment = LANG=C`."""
+    """Lines to add at the end of the container's LXC config, such as `lxc.environment = LANG=C`."""
 
     backing_store: Annotated[
         BackingStore | None, OnChange(REPLACE, "a root file system cannot change its backing store")
     ] = None
-    """What holds its root. `DIR` for a new container if this is left out. Changing it needs a replacement."""
+    """How the root file system is stored. If you leave this out, a new container gets `DIR`. Changing the backing store
+    needs a replacement."""
 
     unprivileged: Annotated[bool | None, OnChange(REPLACE, "its files belong to other users")] = None
-    """Whether its root user is another user on the host. By default as the host's `default.conf` has it."""
+    """Whether the container's root user is mapped to an unprivileged user on the host. By default the host's LXC
+    `default.conf` decides."""

@@ -38,7 +38,7 @@ def _engine_name(taken: set[str]) -> AfterValidator:
         if len(name.encode()) > _NAME_BYTES or name != name.strip() or max(name) > "\uffff":
             raise ValueError(f"give at most {_NAME_BYTES} bytes, with no space at an end and no emoji")
         if name.lower() in {*taken, BEYOND_DATABASES} or name.startswith(("pg_", OWN_PREFIX, "/", "#mysql50#")):
-            raise ValueError("an engine keeps that name, or its beginning, for itself; give another")
+            raise ValueError("the engine or the provider keeps that name, or its prefix, for itself; give another")
         return name
 
     return AfterValidator(check)
@@ -96,7 +96,9 @@ def _distinct(items: list[_Named]) -> list[_Named]:
 
 def _password(text: str) -> str:
     if "\0" in text or text.endswith(("\n", "\r")):
-        raise ValueError("it ends in a line break, as one read from a file does, or has a NUL; remove that")
+        raise ValueError(
+            "the password ends in a line break, as one read from a file often does, or has a NUL character; remove that"
+        )
     return text
 
 
@@ -115,134 +117,154 @@ Version = Annotated[
 
 
 class DatabaseEngine(Choice):
-    """A database server."""
+    """The database server software."""
 
     POSTGRESQL = "POSTGRESQL"
     MARIADB = "MARIADB"
 
 
 class DatabaseGuestKind(Choice):
-    """What an instance's engine runs in."""
+    """Whether a database instance runs in a VM or in a container."""
 
     VIRTUAL_MACHINE = "VIRTUAL_MACHINE"
     CONTAINER = "CONTAINER"
 
 
 class DatabaseDeletionPolicy(Choice):
-    """Whether an instance that is deleted leaves a last backup, as with `SNAPSHOT`, or nothing."""
+    """What remains when a database instance is deleted. `SNAPSHOT` leaves a last backup on its host, and `DELETE`
+    leaves nothing."""
 
     SNAPSHOT = "SNAPSHOT"
     DELETE = "DELETE"
 
 
 class DatabaseInstanceDatabase(Model):
-    """A database of an instance. Removing it from the list drops it, which is a `WIPE`."""
+    """A database in a `DatabaseInstance`. Removing it from `databases` drops the database, which has the impact
+    `WIPE`."""
 
     name: DatabaseName
-    """Its name, of up to 63 bytes."""
+    """The database's name, of up to 63 bytes."""
 
     character_set: Spelling | None = None
-    """By default `UTF8`, or on MariaDB `utf8mb4`. It cannot change."""
+    """The database's character set. By default `UTF8` on PostgreSQL, and `utf8mb4` on MariaDB. It cannot be changed
+    later."""
 
     collation: Spelling | None = None
-    """On PostgreSQL a locale of the guest, by default `C.UTF-8`. It cannot change."""
+    """The database's collation. On PostgreSQL it is a locale that the instance's guest has, by default `C.UTF-8`. It
+    cannot be changed later."""
 
 
 class DatabaseInstanceUser(Model):
-    """A user of an instance. Removing it from the list drops it, and keeps what it has made."""
+    """A user of a `DatabaseInstance`. Removing it from `users` drops the user, but keeps the tables and other objects
+    that the user has created."""
 
     name: UserName
-    """Its name, of up to 63 bytes."""
+    """The user's name, of up to 63 bytes."""
 
     password: Annotated[Password | None, Mark.SECRET] = None
-    """A new user needs one. If it is left out, the user keeps the one that it has."""
+    """The user's password, which is required for a new user. If you leave it out for an existing user, the password
+    stays as it is."""
 
     host: UserHost | None = None
-    """Where it may connect from, within `allowedAddresses`: an address or a network. By default `%`, for anywhere."""
+    """The address or network that the user may connect from. The instance's `allowedAddresses` must allow it too. By
+    default `%`, which means anywhere."""
 
     databases: UserDatabases | None = None
-    """Those on which it has every privilege. Each must be among the instance's `databases`."""
+    """The names of the databases on which the user has all privileges. Each must be listed in the instance's
+    `databases`."""
 
 
 class DatabaseInstance(HostObject):
-    """PostgreSQL or MariaDB in a guest of its own, with its data on a volume that outlives that guest.
-
-    Import it by its name or its id.
-    """
+    """A PostgreSQL or MariaDB server in a VM or container of its own, called its guest. The data is on a volume that
+    outlives the guest. To import an instance, use its name or its id."""
 
     name: Annotated[Name | None, Mark.ALWAYS_OUTPUT] = None
-    """Its guest's name. By default the resource's name and a random suffix."""
+    """The name of the instance and of its VM or container. By default the resource's name and a random suffix."""
 
     engine: DatabaseEngine
-    """It cannot change."""
+    """The database server to run: `POSTGRESQL` or `MARIADB`. It cannot be changed later."""
 
     engine_version: Annotated[Version | None, Mark.ALWAYS_OUTPUT] = None
-    """The major version, such as `15` or `10.11`. By default the image's, or else its package manager's. It cannot
-    change."""
+    """The engine's major version, such as `15` or `10.11`. By default the version that the image has installed, or else
+    the one that its package manager offers. It cannot be changed later."""
 
     kind: Annotated[DatabaseGuestKind | None, Mark.ALWAYS_OUTPUT] = None
-    """By default `VIRTUAL_MACHINE`, on libvirt. It cannot change."""
+    """Whether the instance runs in a VM on libvirt (`VIRTUAL_MACHINE`, the default) or in an LXC container
+    (`CONTAINER`). It cannot be changed later."""
 
     image: ImageSource | None = None
-    """Debian or Ubuntu, as a guest's `image` takes. A new instance needs one. Another one gives it a new root."""
+    """A Debian or Ubuntu image, written as for a VM's or container's `image`. It is required for a new instance.
+    Changing it gives the instance a new root disk, and keeps the data."""
 
     image_checksum: ImageChecksum | None = None
-    """The sum that `image` is checked against."""
+    """The checksum that `image` is checked against."""
 
     flavor: Annotated[Line | None, Mark.SETTING] = None
-    """The id or name of a flavor, which gives the sizes that are not given here."""
+    """The id or name of a flavor, which is a named set of sizes such as `m1.medium`. The instance's guest takes from
+    the flavor each size that you do not set here."""
 
     vcpus: Annotated[Integer | None, Field(ge=1, le=4096)] = None
-    """Virtual CPUs. Overrides the flavor's count."""
+    """The number of virtual CPUs. Overrides the flavor's count."""
 
     memory: Annotated[Size | None, Mark.ALWAYS_OUTPUT] = None
-    """Overrides the flavor's. The engine's caches follow it, so a change restarts the engine."""
+    """The amount of memory, such as `4GiB`. Overrides the flavor's memory. The engine's caches are sized from it, so a
+    change restarts the engine."""
 
     size: Size
-    """Of the volume. It can only grow, and does so while the engine runs."""
+    """The size of the volume that holds the data, such as `50GiB`. The volume can grow while the engine runs, but
+    cannot shrink."""
 
     storage_pool: Line | None = None
-    """For a virtual machine's root disk and the volume. By default the host's."""
+    """For an instance in a VM: the storage pool for the root disk and the data volume. By default the host's default
+    pool."""
 
     host: Annotated[Line | None, Mark.ALWAYS_OUTPUT] = None
-    """The minion that runs its guest. If this is left out, one with room is chosen. A virtual machine can move."""
+    """The minion that runs the instance's VM or container. If you leave this out, the provider chooses a minion that
+    has room. An instance in a VM can move to another host."""
 
     placement: Annotated[GuestPlacement | None, Mark.SETTING] = None
-    """Which hosts may be chosen for it, and its groups."""
+    """Rules for choosing the instance's host: a Salt target, and groups of guests to keep apart or together."""
 
     nics: Annotated[Nics | None, Field(max_length=32)] = None
-    """Its guest's network interfaces."""
+    """The network interfaces of the instance's VM or container."""
 
     dns: GuestDns | None = None
-    """Its guest's name servers and search domains."""
+    """The name servers and search domains of the instance's VM or container."""
 
     minion: GuestMinion | None = None
-    """How its guest is enrolled in Salt, which it always is. An image without Salt needs `install`."""
+    """The Salt minion settings of the instance's VM or container, which is always enrolled as a minion. If the image
+    does not have Salt, set `install`."""
 
     settings: Annotated[dict[str, SettingValue] | None, Field(max_length=512), BeforeValidator(_settings)] = None
-    """The engine's own, by their names in its config. The preview tells whether one needs a restart."""
+    """Settings of PostgreSQL or MariaDB, by their names in the engine's config, such as `max_connections`. The preview
+    says whether a change needs a restart."""
 
     allowed_addresses: Annotated[list[Annotated[Line, AfterValidator(_network)]] | None, Field(max_length=64)] = None
-    """The addresses and networks that users may connect from. By default all."""
+    """The IP addresses and networks that users may connect from. By default all are allowed."""
 
     databases: Annotated[
         Annotated[list[DatabaseInstanceDatabase], AfterValidator(_distinct)] | None, Field(max_length=_MOST)
     ] = None
-    """Those that were never in this list are left alone."""
+    """The databases to create in the instance. Removing an entry drops that database. Databases that were never in this
+    list are left alone."""
 
     users: Annotated[
         Annotated[list[DatabaseInstanceUser], AfterValidator(_distinct)] | None, Field(max_length=_MOST)
     ] = None
-    """Those that were never in this list are left alone."""
+    """The users to create in the instance. Removing an entry drops that user. Users that were never in this list are
+    left alone."""
 
     restore_point: Annotated[Line | None, _NEW_INSTANCE] = None
-    """The id of a `DatabaseBackup` or of a last backup, which it starts from. Removing it does nothing."""
+    """The backup from which a new instance gets its data: the id of a `DatabaseBackup`, or of the last backup that a
+    deleted instance has left. Removing this property changes nothing."""
 
     replica_of: Annotated[Line | None, _NEW_INSTANCE] = None
-    """The id or name of an instance, which it follows and cannot be written to. Removing it promotes the replica."""
+    """The id or name of another instance, of which this instance is a read-only replica. Removing this property
+    promotes the replica."""
 
     deletion_policy: Annotated[DatabaseDeletionPolicy | None, Mark.SETTING] = None
-    """By default `SNAPSHOT`, which leaves a last backup on its host."""
+    """What remains when the instance is deleted. By default `SNAPSHOT`, which leaves a last backup on the instance's
+    host. `DELETE` leaves nothing."""
 
 
 class DatabaseInstanceOutputs(Model):
@@ -250,99 +272,99 @@ class DatabaseInstanceOutputs(Model):
     """The address that clients connect to."""
 
     port: int
-    """5432 for PostgreSQL, and 3306 for MariaDB."""
+    """The port that clients connect to: 5432 for PostgreSQL, and 3306 for MariaDB."""
 
     minion_id: str
-    """Its guest's minion id."""
+    """The Salt minion id of the instance's VM or container."""
 
     ca_certificate: str
-    """In PEM. It signs the engine's certificate, and stays the same for the instance's life."""
+    """The certificate, in PEM, of the authority that signs the server's TLS certificate. Clients can verify the server
+    with it. It stays the same for the instance's life."""
 
     connection_uris: Annotated[dict[str, str], Mark.SECRET]
-    """By user. Each names the user's first database, and asks for TLS."""
+    """A connection URI for each user, by user name. Each URI names the user's first database, and asks for TLS."""
 
     status: str
-    """`ACTIVE`, or what the next `up` has to mend."""
+    """`ACTIVE` if the instance is healthy. Otherwise it describes what the next `pulumi up` will repair, such as
+    `its engine does not run`."""
 
 
 class InEngine(HostObject):
     minion: Annotated[MinionId, _NEW_DATABASE]
-    """A minion that runs the engine, such as an instance's `minionId`."""
+    """The id of the minion that runs PostgreSQL or MariaDB, such as the output `minionId` of a `DatabaseInstance`."""
 
     engine: Annotated[DatabaseEngine | None, Mark.ALWAYS_OUTPUT, _NEW_DATABASE] = None
-    """By default the one that runs there."""
+    """The database server to use on the minion. By default the one that runs there."""
 
 
 class Database(InEngine):
-    """A database on any minion that runs PostgreSQL or MariaDB. Deleting one that has tables needs `maxImpact` `WIPE`.
-
-    Import it by `MINION/NAME`, or by `MINION/ENGINE/NAME`.
-    """
+    """A database on any minion that runs PostgreSQL or MariaDB. A database that has tables is deleted only if its
+    `maxImpact` is `WIPE`. To import a database, use the id `MINION/NAME` or `MINION/ENGINE/NAME`."""
 
     name: Annotated[DatabaseName | None, Mark.ALWAYS_OUTPUT, _NEW_DATABASE] = None
-    """By default the resource's name and a random suffix."""
+    """The database's name. By default the resource's name and a random suffix."""
 
     character_set: Annotated[Spelling | None, Mark.ALWAYS_OUTPUT] = None
-    """By default the server's, or on MariaDB `utf8mb4`. It cannot change."""
+    """The database's character set. By default the server's own on PostgreSQL, and `utf8mb4` on MariaDB. It cannot be
+    changed later."""
 
     collation: Annotated[Spelling | None, Mark.ALWAYS_OUTPUT] = None
-    """On PostgreSQL a locale of the minion. It cannot change."""
+    """The database's collation. On PostgreSQL it is a locale that the minion has. It cannot be changed later."""
 
     description: Annotated[Line | None, Field(max_length=1024)] = None
-    """Its comment in the engine."""
+    """A description, which is stored as the database's SQL comment."""
 
 
 class DatabaseUser(InEngine):
-    """A user on any minion that runs PostgreSQL or MariaDB. What it has made outlives it.
-
-    Import it by `MINION/NAME`, or by `MINION/ENGINE/NAME`. Where MariaDB has several accounts of a name, give
-    `NAME@HOST`.
-    """
+    """A database user on any minion that runs PostgreSQL or MariaDB. Deleting the user keeps the tables and other
+    objects that it has created. To import a user, use the id `MINION/NAME` or `MINION/ENGINE/NAME`. If MariaDB has
+    several accounts with that name, write the name as `NAME@HOST`."""
 
     minion: Annotated[MinionId, _NEW_USER]
-    """A minion that runs the engine, such as an instance's `minionId`."""
+    """The id of the minion that runs PostgreSQL or MariaDB, such as the output `minionId` of a `DatabaseInstance`."""
 
     engine: Annotated[DatabaseEngine | None, Mark.ALWAYS_OUTPUT, _NEW_USER] = None
-    """By default the one that runs there."""
+    """The database server to use on the minion. By default the one that runs there."""
 
     name: Annotated[UserName | None, Mark.ALWAYS_OUTPUT, _NEW_USER] = None
-    """By default the resource's name and a random suffix."""
+    """The user's name. By default the resource's name and a random suffix."""
 
     password: Annotated[Password | None, Mark.SECRET] = None
-    """A new user needs one. If it is left out, the user keeps the one that it has."""
+    """The user's password, which is required for a new user. If you leave it out for an existing user, the password
+    stays as it is."""
 
     host: Annotated[UserHost | None, Mark.ALWAYS_OUTPUT] = None
-    """On MariaDB, where it may connect from: an address, a network or `localhost`. By default `%`, for anywhere."""
+    """On MariaDB: the address or network that the user may connect from, or `localhost`. By default `%`, which means
+    anywhere."""
 
     databases: Annotated[UserDatabases | None, Mark.ALWAYS_OUTPUT] = None
-    """Those on which it has every privilege."""
+    """The names of the databases on which the user has all privileges."""
 
 
 class DatabaseBackup(HostObject):
-    """A consistent dump of all databases and users of an instance, on that instance's host. It outlives the instance.
-
-    Import it by `HOST/NAME`, or by its id.
-    """
+    """A consistent dump of all databases and users of a `DatabaseInstance`, taken once when this resource is created.
+    It is stored on the instance's host, and outlives the instance. To import a backup, use `HOST/NAME` or its id."""
 
     instance: Annotated[Line, OnChange(REPLACE, "a new backup is taken, and the old one is lost")]
-    """The id or name of a `DatabaseInstance`."""
+    """The id or name of the `DatabaseInstance` to back up."""
 
     name: Annotated[Name | None, Mark.ALWAYS_OUTPUT] = None
-    """A name for people. By default the resource's name and a random suffix."""
+    """A display name. By default the resource's name and a random suffix."""
 
 
 class DatabaseBackupOutputs(Model):
     host: str
-    """The host that keeps it."""
+    """The host that stores the backup."""
 
     path: str
-    """Its file there, which is SQL in gzip."""
+    """The path of the backup on its host. The file is SQL, compressed with gzip."""
 
     engine: DatabaseEngine
-    """The engine that it is of."""
+    """The engine of the instance that was backed up."""
 
     engine_version: str
-    """An instance of this or a later major version can start from it."""
+    """The major version of the engine that was backed up. An instance of this or a later major version can be restored
+    from the backup."""
 
     created_at: str
-    """When it began, in UTC."""
+    """When the backup began, in UTC."""

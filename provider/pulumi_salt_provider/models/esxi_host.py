@@ -56,7 +56,8 @@ LicenseKey = Annotated[
 
 
 class EsxiHostLockdownMode(Choice):
-    """Who may log in to the host itself. `NORMAL` leaves the console open; `STRICT` closes that too."""
+    """ESXi's lockdown mode, which restricts who may log in to the host directly. `NORMAL` leaves the host's console
+    (DCUI) available, and `STRICT` disables that too."""
 
     DISABLED = "DISABLED"
     NORMAL = "NORMAL"
@@ -64,7 +65,8 @@ class EsxiHostLockdownMode(Choice):
 
 
 class EsxiHostServicePolicy(Choice):
-    """When a service starts. `ON`: with the host. `OFF`: by hand. `AUTOMATIC`: when one of its ports is open."""
+    """When an ESXi service starts. `ON`: with the host. `OFF`: only when it is started by hand. `AUTOMATIC`: when one
+    of its firewall ports is open."""
 
     ON = "ON"
     OFF = "OFF"
@@ -72,7 +74,8 @@ class EsxiHostServicePolicy(Choice):
 
 
 class EsxiHostDeletionPolicy(Choice):
-    """Whether the host's settings stay as they are when the resource is deleted, or go back to what they were."""
+    """Whether the host's settings stay as they are when the resource is deleted (`RETAIN`), or go back to their earlier
+    values (`RESTORE`)."""
 
     RETAIN = "RETAIN"
     RESTORE = "RESTORE"
@@ -82,10 +85,10 @@ class EsxiHostDns(Model):
     """The host's name and its name resolution."""
 
     hostname: Word | None = None
-    """Its name, without the domain."""
+    """The host's name, without the domain."""
 
     domain: Word | None = None
-    """Its domain."""
+    """The host's DNS domain."""
 
     servers: Annotated[list[Address] | None, _ENTRIES] = None
     """Addresses of name servers, in order."""
@@ -94,17 +97,18 @@ class EsxiHostDns(Model):
     """Domains to try for short names, in order."""
 
     dhcp: bool | None = None
-    """Whether all of these come from DHCP. A change to any of them turns it off."""
+    """Whether the host gets its name, domain, name servers and search domains from DHCP. Changing any of those turns
+    this off."""
 
 
 class EsxiHostService(Model):
     """A service of the host."""
 
     running: bool | None = None
-    """Whether it runs now."""
+    """Whether the service is running."""
 
     policy: EsxiHostServicePolicy | None = None
-    """When it starts."""
+    """When the service starts: with the host, by hand, or when one of its firewall ports is open."""
 
 
 class EsxiHostFirewallRuleset(Model):
@@ -114,24 +118,24 @@ class EsxiHostFirewallRuleset(Model):
     """Whether the ports are open."""
 
     allowed_addresses: Annotated[list[AddressOrNetwork] | None, _ENTRIES] = None
-    """The addresses and networks that they are open to, in any order. An empty list means anyone."""
+    """The IP addresses and networks that may connect to the ruleset's ports, in any order. An empty list allows all."""
 
 
 class EsxiHostVirtualSwitch(Model):
-    """A standard virtual switch. It is made if the host has none of that name."""
+    """A standard virtual switch. It is created if the host has no switch of that name."""
 
     uplinks: Annotated[list[Line] | None, _ENTRIES] = None
-    """Physical NICs, such as `vmnic1`, in any order. Taking one away needs maintenance mode."""
+    """The switch's physical NICs, such as `vmnic1`, in any order. Removing an uplink needs maintenance mode."""
 
     mtu: Annotated[Integer | None, Field(ge=1280, le=9190)] = None
-    """The largest packet, in bytes."""
+    """The switch's MTU, in bytes."""
 
 
 class EsxiHostPortGroup(Model):
-    """A port group on a standard switch. It is made if the host has none of that name."""
+    """A port group on a standard switch. It is created if the host has no port group of that name."""
 
     virtual_switch: Line | None = None
-    """The name of its switch. A new port group needs it."""
+    """The name of the switch that the port group is on. It is required for a new port group."""
 
     vlan: Annotated[Integer | None, Field(ge=0, le=4095)] = None
     """The VLAN tag; 0 for none, and 4095 to pass all tags on to the guests."""
@@ -141,7 +145,8 @@ class EsxiHostSyslog(Model):
     """Where the host's logs go."""
 
     log_host: XmlText | None = None
-    """Remote receivers, separated by commas, such as `udp://logs.example.com:514`. Empty for none."""
+    """The remote syslog servers, separated by commas, such as `udp://logs.example.com:514`. An empty string means
+    none."""
 
     log_dir: XmlText | None = None
     """The folder for logs, such as `[datastore1] /logs`."""
@@ -156,123 +161,127 @@ class EsxiHostSyslog(Model):
     """The size at which a log is rotated, in KiB."""
 
     default_timeout: Annotated[Integer | None, Field(ge=0, le=_LARGEST_NUMBER)] = None
-    """Seconds before a receiver that failed is tried again."""
+    """How many seconds the host waits before it retries a remote syslog server that has failed."""
 
     firewall: bool | None = None
-    """Whether the firewall ruleset `syslog` is enabled, which remote receivers need."""
+    """Whether the firewall ruleset `syslog` is enabled. Logs reach remote servers only if it is."""
 
 
 class EsxiHostCoreDump(Model):
     """Sends the kernel's core dumps to a collector on the network."""
 
     enabled: bool | None = None
-    """Whether they are sent."""
+    """Whether core dumps are sent to the collector."""
 
     dump_ip: Address | None = None
     """The collector's address."""
 
     host_vnic: Line | None = None
-    """The VMkernel interface that sends them. `vmk0` if the host has none set."""
+    """The VMkernel interface that sends the core dumps. If neither you nor the host has set one, it is `vmk0`."""
 
     dump_port: Annotated[Integer | None, Field(ge=1, le=65535)] = None
-    """The collector's port. 6500 if the host has none set."""
+    """The collector's port. If neither you nor the host has set one, it is 6500."""
 
 
 class EsxiHostVmotion(Model):
     """The interface that carries vMotion."""
 
     enabled: bool
-    """Whether any does."""
+    """Whether vMotion is enabled on a VMkernel interface of the host."""
 
     device: Line | None = None
-    """The VMkernel interface. `vmk0` if the host has none set."""
+    """The VMkernel interface that carries vMotion. If neither you nor the host has set one, it is `vmk0`."""
 
 
 class EsxiHostVsan(Model):
-    """The host's part in vSAN. A change needs maintenance mode."""
+    """The host's vSAN settings. Changing them needs maintenance mode."""
 
     enabled: bool
     """Whether vSAN is on."""
 
     add_disks_to_vsan: bool | None = None
-    """Whether every disk that the host finds eligible is given to vSAN. Disks are never taken back."""
+    """Whether every disk that the host finds eligible is added to vSAN. The provider never takes a disk out of vSAN
+    again."""
 
 
 class EsxiHostDatastore(Model):
     """A datastore that the host has mounted."""
 
     name: str
-    """Its name, for a virtual machine's `storagePool`."""
+    """The datastore's name, which you can pass as a VM's `storagePool`."""
 
     type: str
-    """Its file system, such as `VMFS` or `NFS`."""
+    """The datastore's file system, such as `VMFS` or `NFS`."""
 
     capacity: Size
-    """Its size."""
+    """The datastore's total size."""
 
 
 class EsxiHost(HostObject):
-    """The settings of a standalone ESXi host. Only those that are given are managed.
-
-    A change that interrupts the network of running virtual machines is `REBOOT`.
-
-    Its id is the hardware UUID, unless other boards have the same. Import it by its `host`.
-    """
+    """The settings of a standalone ESXi host. The provider manages only the settings that you give. A change that
+    interrupts the network of running VMs has the impact `REBOOT`. The resource's id is the host's hardware UUID, unless
+    that UUID is one that many boards share. To import a host, use the value of `host` as the id."""
 
     host: Line
-    """`ENDPOINT@MINION`, `ENDPOINT@local` with embedded Salt, or the id of a proxy minion."""
+    """How the ESXi host is reached: `ENDPOINT@MINION` for an endpoint in a minion's settings, `ENDPOINT@local` with
+    embedded Salt, or the id of a proxy minion."""
 
     maintenance_mode: bool | None = None
-    """Whether it is in maintenance mode. It cannot enter while virtual machines run."""
+    """Whether the host is in maintenance mode. The host cannot enter maintenance mode while VMs run on it."""
 
     lockdown_mode: EsxiHostLockdownMode | None = None
-    """Any but `DISABLED` needs the endpoint's user among the host's exception users."""
+    """The host's lockdown mode. For `NORMAL` or `STRICT`, the user that the provider logs in as must be among the
+    host's exception users."""
 
     license_key: Annotated[LicenseKey | None, Mark.SECRET] = None
-    """The licence key."""
+    """The host's ESXi licence key. It is always treated as a secret."""
 
     root_password: Annotated[Line | None, Mark.SECRET] = None
-    """The password of `root`. It cannot be read back, so it has no drift detection and is never restored. An
-    endpoint that logs in as `root` must have it as its `password` or `next_password`."""
+    """The password of `root`. It cannot be read back, so a refresh does not detect a change, and `RESTORE` does not
+    undo one. If the provider logs in as `root`, the endpoint's settings must have this password as their `password` or
+    `next_password`."""
 
     ntp_servers: Annotated[list[Line] | None, _ENTRIES] = None
-    """Time servers, in order. The service `ntpd` uses them."""
+    """The NTP servers, in order. The service `ntpd` uses them, and you can start it under `services`."""
 
     ssh_authorized_keys: Annotated[list[KeyLine] | None, _ENTRIES] = None
-    """All the public keys that may log in as `root`, in any order."""
+    """The complete list of public SSH keys that may log in as `root`, in any order."""
 
     dns: EsxiHostDns | None = None
-    """Its name and name servers."""
+    """The host's name, domain and name servers."""
 
     services: Annotated[dict[Line, EsxiHostService] | None, _ENTRIES] = None
-    """Services by key, such as `TSM-SSH` or `ntpd`."""
+    """The host's services, by ESXi's key for each, such as `TSM-SSH` or `ntpd`."""
 
     firewall_rulesets: Annotated[dict[Line, EsxiHostFirewallRuleset] | None, _ENTRIES] = None
-    """Firewall rulesets by key, such as `sshServer`."""
+    """The host's firewall rulesets, by ESXi's key for each, such as `sshServer`."""
 
     advanced_settings: Annotated[dict[Line, OptionValue] | None, _ENTRIES] = None
-    """Advanced options by key. Each value is converted to the option's type."""
+    """The host's advanced options, by key, such as `UserVars.ESXiShellTimeOut`. Each value is converted to the option's
+    type."""
 
     virtual_switches: Annotated[dict[Line, EsxiHostVirtualSwitch] | None, _ENTRIES] = None
-    """Standard switches by name. One that this resource made is removed when its entry is dropped."""
+    """The standard virtual switches, by name. Removing an entry deletes the switch only if this resource created it."""
 
     port_groups: Annotated[dict[Line, EsxiHostPortGroup] | None, _ENTRIES] = None
-    """Port groups by name. One that this resource made is removed when its entry is dropped."""
+    """The port groups, by name. Removing an entry deletes the port group only if this resource created it."""
 
     syslog: EsxiHostSyslog | None = None
-    """Logging."""
+    """Where the host writes and sends its logs, and how it rotates them."""
 
     core_dump: EsxiHostCoreDump | None = None
-    """Core dumps over the network."""
+    """The collector on the network to which the host sends its kernel's core dumps."""
 
     vmotion: EsxiHostVmotion | None = None
-    """vMotion."""
+    """Whether vMotion is enabled, and on which VMkernel interface."""
 
     vsan: EsxiHostVsan | None = None
-    """vSAN."""
+    """The host's vSAN settings. Changing them needs maintenance mode."""
 
     deletion_policy: Annotated[EsxiHostDeletionPolicy | None, Mark.SETTING] = None
-    """By default `RETAIN`. `RESTORE` puts back what each managed setting was, and removes what was made."""
+    """What happens to the host's settings when this resource is deleted. By default `RETAIN`, which leaves them as they
+    are. `RESTORE` gives each managed setting its earlier value, and removes the switches and port groups that this
+    resource created."""
 
 
 class EsxiHostOutputs(Model):
@@ -280,13 +289,13 @@ class EsxiHostOutputs(Model):
     """The version of ESXi."""
 
     build: str
-    """Its build number."""
+    """The build number of ESXi."""
 
     cpus: int
-    """Logical CPUs."""
+    """The number of logical CPUs that the host has."""
 
     memory: Size
-    """Physical memory."""
+    """The host's physical memory."""
 
     datastores: list[EsxiHostDatastore]
-    """Its datastores, by name."""
+    """The host's datastores, sorted by name."""

@@ -9,35 +9,35 @@ from pulumi_salt_provider.models.scalars import Integer, Line, Name, Size, SizeO
 
 class FlavorSizes(Model):
     name: Annotated[Name | None, Mark.ALWAYS_OUTPUT] = None
-    """The name that guests use. By default the resource's name and a random suffix."""
+    """The name by which guests refer to the flavor. By default the resource's name and a random suffix."""
 
     vcpus: Annotated[Integer, Field(ge=1, le=4096)]
-    """Virtual CPUs."""
+    """The number of virtual CPUs."""
 
     memory: Size
-    """Memory, such as `2GiB`."""
+    """The amount of memory, such as `2GiB`."""
 
     root_disk_size: Size | None = None
-    """The least size of a guest's root disk. A guest with a larger disk keeps it."""
+    """The minimum size of a guest's root disk. A guest with a larger disk keeps it."""
 
     ephemeral_disk_size: SizeOrZero | None = None
-    """The least size of a virtual machine's ephemeral disk."""
+    """The minimum size of a VM's ephemeral (scratch) disk."""
 
     description: Annotated[Text | None, Field(max_length=4096)] = None
-    """A note for people."""
+    """A free-text description of the flavor."""
 
     extra_specs: Annotated[dict[Line, Annotated[Text, Field(max_length=4096)]] | None, Field(max_length=256)] = None
-    """Free key-value pairs, for programs that look the flavor up."""
+    """Your own key-value pairs, for programs that look the flavor up."""
 
 
 class Flavor(HostObject, FlavorSizes):
-    """A named set of sizes, in the flavor catalog or in a cloud. Changing it resizes the guests that use it.
-
-    Import it by its name or id, and a cloud's by `HOST/NAME`.
-    """
+    """A named set of sizes (vCPUs, memory and disks) that guests refer to in `flavor`. It is stored in the provider's
+    flavor catalog on the Salt master, or in an OpenStack cloud. Changing a flavor resizes the guests that use it. To
+    import a flavor, use its name or id, or `HOST/NAME` for a flavor in a cloud."""
 
     host: Line | None = None
-    """A Nova endpoint, to make it in that cloud. There a change of name or size replaces it."""
+    """A Nova endpoint, as `ENDPOINT@MINION`, to create the flavor in that cloud and not in the catalog. In a cloud,
+    changing the flavor's name or any size replaces it."""
 
 
 class CatalogFlavor(FlavorSizes):
@@ -47,31 +47,33 @@ class CatalogFlavor(FlavorSizes):
     """The flavor's id."""
 
     source: str
-    """Where it is defined: `catalog`, `config`, `builtin` or `cloud`."""
+    """Where the flavor is defined: `catalog` (by a `Flavor` resource), `config` (under `pulumi_flavors` in the master's
+    config), `builtin` or `cloud`."""
 
 
 class GetFlavor(Model):
-    """Looks a flavor up by id or name: in the catalog, the master's config, then the built-in ones."""
+    """Looks up a flavor by id or name. It searches the flavors that `Flavor` resources have created, then
+    `pulumi_flavors` in the master's config, and then the built-in flavors."""
 
     name: Line | None = None
-    """The flavor's name. Its id is accepted too."""
+    """The flavor's name. Its id is accepted here too. Give either `name` or `flavorId`."""
 
     flavor_id: Line | None = None
     """The flavor's id."""
 
     host: Line | None = None
-    """A Nova endpoint, to look in that cloud alone."""
+    """A Nova endpoint, as `ENDPOINT@MINION`, to search only the flavors of that cloud."""
 
 
 class GetFlavors(Model):
     """Lists the flavors that guests can use."""
 
     host: Line | None = None
-    """A Nova endpoint, to list that cloud's."""
+    """A Nova endpoint, as `ENDPOINT@MINION`, to list the flavors of that cloud."""
 
 
 class FlavorList(Model):
-    """Flavors in look-up order."""
+    """The flavors, in the order in which `getFlavor` searches them."""
 
     flavors: list[CatalogFlavor]
-    """One flavor for each name."""
+    """The flavors that guests can use, one for each name."""

@@ -11,203 +11,208 @@ from pulumi_salt_provider.models.scalars import Line, SizeOrZero
 
 class _Question(Model):
     target: Line | None = None
-    """A Salt compound target. By default all minions."""
+    """A Salt compound target that limits which minions are asked. By default `getMinions` asks all minions, and
+    `getHosts` and `getGuests` ask all hosts."""
 
 
 class _Answers(Model):
     silent: list[str]
-    """The minions that did not answer. What they have is missing from the list."""
+    """The minions that did not answer. The result lacks whatever they would have reported."""
 
     failed: dict[str, str]
-    """By host: why it could not tell, or not all."""
+    """The error from each host that could report nothing, or only a part of what it has, by host."""
 
 
 class GetHosts(_Question):
-    """Lists the hosts that can run guests, with their room. SmartOS nodes are listed, and cannot be written to."""
+    """Lists the hosts that can run VMs or containers, with their free CPUs, memory and storage. SmartOS nodes are
+    listed too, but the provider cannot change anything on them."""
 
 
 class FleetPool(Model):
-    """A place for disks."""
+    """A storage pool, ESXi datastore or LXC path of a host."""
 
     name: str
     """The pool's or datastore's name, or the LXC path."""
 
     size: SizeOrZero
-    """Its size."""
+    """The pool's total capacity."""
 
     free: SizeOrZero
-    """What is not written yet. Thin disks may claim more."""
+    """The space that has not been written to. Thin disks in the pool may grow to need more than this."""
 
 
 class FleetDevice(Model):
     """A PCI, USB or mediated device of a host."""
 
     kind: str
-    """`pci`, `usb` or `mdev`: the property of `devices` that takes its `address` or its `id`."""
+    """`pci`, `usb` or `mdev`. In an entry of a VM's `devices`, the property of this name takes the device's `address`
+    or `id`."""
 
     address: str
-    """Its PCI address, its USB port, or its UUID."""
+    """The device's PCI address, its USB port, or the UUID of a mediated device."""
 
     id: str
     """`VENDOR:PRODUCT`, or a mediated device's type."""
 
     description: str | None = None
-    """The names of its vendor and product, if the host knows them."""
+    """The names of the device's vendor and product, if the host knows them."""
 
     iommu_group: int | None = None
     """A PCI device's IOMMU group, which cannot be split between guests."""
 
     driver: str | None = None
-    """The host's own driver that has a PCI device now."""
+    """The host's kernel driver that a PCI device is bound to."""
 
     guest_ids: list[str]
-    """The guests that have it, running or not."""
+    """The ids of the guests that the device is assigned to, whether they run or not."""
 
     free: bool
-    """Whether a new guest can have it."""
+    """Whether the device can be passed through to a new guest."""
 
     reason: str | None = None
-    """Why it is not free."""
+    """Why the device is not free."""
 
 
 class FleetHost(Model):
-    """A minion or an endpoint that can run guests."""
+    """A host that can run VMs or containers: a minion, or an endpoint that a minion reaches, such as an ESXi host."""
 
     host: str
-    """As a guest's `host` names it."""
+    """The host's name, which you can pass as a guest's `host`."""
 
     drivers: list[str]
-    """Its drivers."""
+    """The drivers that the host has, such as `libvirt` and `lxc`."""
 
     drained: bool
-    """Whether `pulumi-salt drain` has marked it for maintenance."""
+    """Whether `pulumi-salt drain` has marked the host for maintenance."""
 
     vcpus: int
-    """Its CPU threads."""
+    """The number of CPU threads that the host has."""
 
     memory: SizeOrZero
-    """The memory that it offers to guests."""
+    """The memory that the host offers to guests."""
 
     free_vcpus: int
-    """What its guests, running or not, leave of `vcpus`. It is negative if they have more."""
+    """`vcpus` less the vCPUs of all the host's guests, running or not. It is negative if the CPUs are overcommitted."""
 
     free_memory: SizeOrZero
-    """What its guests, running or not, leave of `memory`."""
+    """`memory` less the memory of all the host's guests, running or not."""
 
     guest_count: int
-    """How many guests it has."""
+    """The number of VMs and containers on the host."""
 
     running_guest_count: int
-    """How many of them run."""
+    """The number of VMs and containers that are running on the host."""
 
     platform_version: str | None = None
-    """On SmartOS: the build stamp of its platform image."""
+    """On SmartOS: the build stamp of the node's platform image."""
 
     sdc_version: str | None = None
-    """On SmartOS: its version of Triton (SDC), if it tells one."""
+    """On SmartOS: the node's version of Triton (SDC), if it reports one."""
 
     runs_machines: bool | None = None
-    """On SmartOS: whether it can run virtual machines beside its zones."""
+    """On SmartOS: whether the node can run VMs as well as zones."""
 
     cpu_virtualization: str | None = None
-    """On SmartOS: `vmx`, `svm` or `none`."""
+    """On SmartOS: the CPU's virtualization extension, which is `vmx`, `svm` or `none`."""
 
     pools: list[FleetPool]
-    """Its places for disks."""
+    """The host's storage pools, datastores or LXC paths."""
 
     devices: list[FleetDevice]
-    """Its devices, without PCI bridges and USB hubs."""
+    """The host's PCI, USB and mediated devices, without PCI bridges and USB hubs."""
 
 
 class HostList(_Answers):
     hosts: list[FleetHost]
-    """By name."""
+    """The hosts, sorted by name."""
 
 
 class GetGuests(_Question):
-    """Lists virtual machines, containers and SmartOS zones, whoever made them."""
+    """Lists the VMs, containers and SmartOS zones on the hosts, including those that Pulumi did not create."""
 
     host: Line | None = None
-    """Only this host's. No other is asked."""
+    """Lists only the guests on this host. No other host is asked."""
 
     name: Line | None = None
-    """Only those with this name. It may be a glob."""
+    """Lists only the guests with this name, which may be a glob."""
 
     hostname: Line | None = None
-    """Only the SmartOS guests with this hostname. It may be a glob."""
+    """Lists only the SmartOS guests with this hostname, which may be a glob."""
 
     brand: Line | None = None
-    """Only the SmartOS guests of this brand."""
+    """Lists only the SmartOS guests of this brand."""
 
     power_state: PowerState | None = None
-    """Only those in this state."""
+    """Lists only the guests in this power state."""
 
     managed: bool | None = None
-    """Only those that a stack has made or changed, or only the others."""
+    """If true, lists only the guests that a Pulumi stack has created or changed. If false, lists only the other
+    guests."""
 
 
 class FleetGuest(Model):
-    """A guest, as its host has it."""
+    """A VM, container or SmartOS zone, as its host reports it."""
 
     id: str
-    """Its id."""
+    """The guest's id."""
 
     name: str
-    """Its name."""
+    """The guest's name on its host."""
 
     host: str
-    """Its host."""
+    """The host that has the guest."""
 
     kind: str
-    """`VirtualMachine` or `Container`."""
+    """The kind of guest: `VirtualMachine` or `Container`."""
 
     driver: str
-    """The driver that found it."""
+    """The driver that found the guest, such as `libvirt` or `lxc`."""
 
     power_state: PowerState
-    """Whether it runs."""
+    """Whether the guest is running, stopped or paused."""
 
     vcpus: int
-    """Its CPUs; 0 for a container without a limit."""
+    """The guest's number of vCPUs. It is 0 for a container without a CPU limit."""
 
     memory: SizeOrZero
-    """Its memory; `0MiB` for a container without a limit."""
+    """The guest's memory. It is `0MiB` for a container without a memory limit."""
 
     ip_addresses: list[str]
-    """Its addresses, as far as its host knows them."""
+    """The guest's IP addresses, as far as its host knows them."""
 
     mac_addresses: list[str]
     """The MAC address of each NIC."""
 
     managed: bool
-    """Whether a stack has made or changed it. An import alone leaves no trace on a host."""
+    """Whether a Pulumi stack has created or changed the guest. An import alone does not count, since it leaves no trace
+    on the host."""
 
     owner: str | None = None
-    """The URN of the resource that last did."""
+    """The URN of the resource that last created or changed the guest."""
 
     minion_id: str | None = None
-    """Its minion id, if a stack has enrolled it."""
+    """The guest's Salt minion id, if a stack has enrolled it."""
 
     hostname: str | None = None
-    """On SmartOS: its hostname, if it was given one."""
+    """On SmartOS: the guest's hostname, if it was given one."""
 
     brand: str | None = None
-    """On SmartOS: its brand, such as `joyent`, `lx`, `kvm` or `bhyve`."""
+    """On SmartOS: the guest's brand, such as `joyent`, `lx`, `kvm` or `bhyve`."""
 
     vmadm_state: str | None = None
-    """On SmartOS: its state in the words of `vmadm`, such as `provisioning` or `failed`."""
+    """On SmartOS: the guest's state as `vmadm` reports it, such as `provisioning` or `failed`."""
 
     cpu_cap: int | None = None
-    """On SmartOS: its cap, in percent of one CPU."""
+    """On SmartOS: the guest's CPU cap, in percent of one CPU."""
 
 
 class GuestList(_Answers):
     guests: list[FleetGuest]
-    """By host and name."""
+    """The guests, sorted by host and name."""
 
 
 class GetMinions(_Question):
-    """Lists the minions that answer."""
+    """Lists the Salt minions that answer, with their SSH host keys and the grains that you ask for."""
 
     grains: Annotated[list[Line] | None, Field(max_length=256)] = None
     """The grains to return, such as `os` or `ip4_interfaces:eth0`."""
@@ -217,15 +222,15 @@ class FleetMinion(Model):
     """A minion that answers."""
 
     id: str
-    """Its minion id."""
+    """The minion id."""
 
     grains: dict[str, Any]
-    """Those of the chosen grains that it has."""
+    """The values of the requested grains. A grain that the minion does not have is left out."""
 
     ssh_host_keys: list[str]
-    """Its public SSH host keys."""
+    """The minion's public SSH host keys."""
 
 
 class MinionList(_Answers):
     minions: list[FleetMinion]
-    """By id."""
+    """The minions, sorted by id."""

@@ -39,29 +39,29 @@ Domain = Annotated[str, matching(r"[\w-]+(\.[\w-]+)*\.?", 'give a domain, such a
 
 
 class GuestDns(Model):
-    """Name resolution in the guest."""
+    """The DNS settings of a VM or container."""
 
     servers: Annotated[list[Address] | None, Field(max_length=16)] = None
-    """Addresses of name servers."""
+    """The IP addresses of the name servers."""
 
     search_domains: Annotated[list[Domain] | None, Field(max_length=32)] = None
-    """Domains to try for short names."""
+    """The domains in which short names are looked up."""
 
 
 class GuestNicAssignment(Model):
-    """What `auto` has given a NIC."""
+    """The settings that a NIC has received from its network because its `ipv4` or `ipv6` is `auto`."""
 
     ipv4: Ipv4Setting | None = None
-    """The address with its prefix length."""
+    """The assigned IPv4 address, with its prefix length."""
 
     ipv6: Ipv6Setting | None = None
-    """The address with its prefix length."""
+    """The assigned IPv6 address, with its prefix length."""
 
     ipv4_gateway: Ipv4Address | None = None
-    """The network's gateway, unless the network is isolated or another NIC has one."""
+    """The network's IPv4 gateway. It is absent if the network is isolated or another NIC has a gateway."""
 
     ipv6_gateway: Ipv6Address | None = None
-    """The network's gateway, unless the network is isolated or another NIC has one."""
+    """The network's IPv6 gateway. It is absent if the network is isolated or another NIC has a gateway."""
 
     dns: GuestDns | None = None
     """The network's name servers and domain. The guest's own `dns` overrides them."""
@@ -69,54 +69,58 @@ class GuestNicAssignment(Model):
 
 def _usable_mtu(mtu: int) -> int:
     if 0 < mtu < 68:
-        raise ValueError("give at least 68, or 0 for the network's")
+        raise ValueError("give at least 68, or 0 for the network's MTU")
     return mtu
 
 
 class GuestNic(Model):
-    """A network interface."""
+    """A network interface of a VM or container."""
 
     name: Line | None = None
-    """Its identity among the guest's NICs. By default its MAC address if given, else its network or bridge."""
+    """A name that identifies this NIC among the guest's NICs from one update to the next. By default the NIC is
+    identified by its `mac` if you give one, and otherwise by its network or bridge."""
 
     network: Line | None = None
-    """The network, or on ESXi the port group, to join. Give this or `bridge`."""
+    """The name of the network to join, or on ESXi of the port group. Give either `network` or `bridge`."""
 
     bridge: Line | None = None
-    """The bridge on the host to join. Give this or `network`."""
+    """The name of the bridge on the host to join. Give either `bridge` or `network`."""
 
     mac: Mac | None = None
-    """Its MAC address. By default one is drawn."""
+    """The NIC's MAC address. By default one is generated."""
 
     vlan: Annotated[Integer | None, Field(ge=0, le=4094)] = None
-    """The VLAN tag; 0 for none. The network must be able to tag."""
+    """The VLAN tag, or 0 for none. The network must support VLAN tags, as one on Open vSwitch does."""
 
     ipv4: Ipv4Setting | None = None
-    """An address with its prefix length, `dhcp`, or `auto` for one from the range of its `network`. A NIC with neither
-    `ipv4` nor `ipv6` uses DHCP."""
+    """A static IPv4 address with its prefix length, such as `192.0.2.10/24`, or `dhcp`, or `auto` to have the provider
+    assign a free address from the range of the NIC's `network`. A NIC with neither `ipv4` nor `ipv6` uses DHCP."""
 
     ipv6: Ipv6Setting | None = None
-    """An address with its prefix length, `dhcp` or `auto`."""
+    """A static IPv6 address with its prefix length, such as `2001:db8::10/64`, or `dhcp`, or `auto` to have the
+    provider assign a free address from the NIC's `network`."""
 
     ipv4_gateway: Ipv4Address | None = None
-    """The default route, for a static `ipv4`, or in place of the network's for `auto`."""
+    """The default gateway for a static `ipv4`. If `ipv4` is `auto`, it overrides the network's gateway."""
 
     ipv6_gateway: Ipv6Address | None = None
-    """The default route, for a static `ipv6`, or in place of the network's for `auto`."""
+    """The default gateway for a static `ipv6`. If `ipv6` is `auto`, it overrides the network's gateway."""
 
     model: NicModel | None = None
-    """The card that a virtual machine sees. By default `VIRTIO`, or `E1000E` with the `osType` `WINDOWS` or `OTHER`.
-    On ESXi by default `VMXNET3`, `E1000E` for `WINDOWS`, and `E1000` for `OTHER`."""
+    """The model of network card that a VM sees. On libvirt the default is `VIRTIO`, or `E1000E` if `osType` is
+    `WINDOWS` or `OTHER`. On ESXi the default is `VMXNET3`, or `E1000E` for `WINDOWS` and `E1000` for `OTHER`."""
 
     mtu: Annotated[Integer, Field(ge=0, le=65535), AfterValidator(_usable_mtu)] | None = None
-    """On libvirt: its MTU, which a `VIRTIO` card tells to the guest. By default, or with 0, its network's."""
+    """On libvirt: the NIC's MTU, which a `VIRTIO` card announces to the guest. By default, or with 0, the NIC has the
+    MTU of its network."""
 
     bandwidth: NicBandwidth | None = None
-    """On libvirt: the most that the guest may send through it, and the most that it may receive, such as
-    `100Mbit/s`. By default `unlimited`."""
+    """On libvirt: the NIC's rate limit, such as `100Mbit/s`. It applies separately to what the guest sends and to what
+    it receives. By default `unlimited`."""
 
     assigned: GuestNicAssignment | None = None
-    """Only an output: what `auto` has given it."""
+    """An output that you cannot set: the addresses, gateways and DNS settings that the NIC has received because its
+    `ipv4` or `ipv6` is `auto`."""
 
     @model_validator(mode="after")
     def _fits_together(self) -> "GuestNic":
@@ -154,25 +158,27 @@ Nics = Annotated[list[GuestNic], AfterValidator(_distinct_nics)]
 
 
 class GuestPlacement(Model):
-    """Where a guest may run. Groups are named within the stack."""
+    """Rules for choosing the host of a VM or container. A group's name applies only within its stack."""
 
     target: Line | None = None
-    """A Salt compound target that its host must match. A guest is moved off a host that no longer does."""
+    """A Salt compound target that the guest's host must match. If the chosen host stops matching, the next `pulumi up`
+    moves the guest off it."""
 
     spread: Line | None = None
-    """A group whose guests are put on different hosts, and are restarted one at a time."""
+    """The name of an anti-affinity group. Guests with the same `spread` are placed on different hosts, and updates
+    restart them one at a time."""
 
     spread_policy: SpreadPolicy | None = None
-    """By default `REQUIRED`. With `PREFERRED` it shares a host with its `spread` group while it must, and `up` spreads
-    the group again once it can."""
+    """Whether guests of the `spread` group may share a host. By default `REQUIRED`, which forbids sharing. With
+    `PREFERRED` they share a host while no other fits, and `pulumi up` separates them again once it can."""
 
     together: Line | None = None
-    """A group whose guests are put on one host."""
+    """The name of an affinity group. Guests with the same `together` are placed on the same host."""
 
     @model_validator(mode="after")
     def _has_a_group(self) -> "GuestPlacement":
         if self.spread_policy and not self.spread:
-            raise ValueError("spreadPolicy is that of a group; give spread, or remove spreadPolicy")
+            raise ValueError("spreadPolicy applies only to a spread group; give spread, or remove spreadPolicy")
         return self
 
 
@@ -181,106 +187,121 @@ class Guest(Readiness):
     """The guest's name on its host, and its hostname. By default the resource's name and a random suffix."""
 
     host: Annotated[Line | None, GovernedBy.HOST_POLICY, Mark.ALWAYS_OUTPUT] = None
-    """The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt. If this is left out,
-    a minion with room is chosen."""
+    """The host that runs the guest: a minion id, `ENDPOINT@MINION` for an endpoint in a minion's settings (such as an
+    ESXi host or a cloud), or `local` with embedded Salt. If you leave this out, the provider chooses a minion that has
+    room."""
 
     placement: Annotated[GuestPlacement | None, Mark.SETTING] = None
-    """Which hosts may be chosen for it, and its groups."""
+    """Rules for choosing the guest's host: a Salt target, and groups of guests to keep apart or together."""
 
     flavor: Annotated[Line | None, Mark.SETTING] = None
-    """The id or name of a flavor, which gives the sizes that are not given here."""
+    """The id or name of a flavor, which is a named set of sizes such as `m1.small`. The guest takes from the flavor
+    each size that you do not set on the guest itself."""
 
     vcpus: Annotated[Integer | None, Field(ge=1, le=4096), GovernedBy.FLAVOR_POLICY, Mark.ALWAYS_OUTPUT] = None
-    """Virtual CPUs. Overrides the flavor's count."""
+    """The number of virtual CPUs. Overrides the flavor's count."""
 
     memory: Annotated[Size | None, GovernedBy.FLAVOR_POLICY, Mark.ALWAYS_OUTPUT] = None
-    """Memory, such as `2GiB`. Overrides the flavor's."""
+    """The amount of memory, such as `2GiB`. Overrides the flavor's memory."""
 
     root_disk_size: Annotated[Size | None, GovernedBy.FLAVOR_POLICY] = None
-    """The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size."""
+    """The size of the root disk, such as `20GiB`. Overrides the flavor's size, which is only a minimum. By default the
+    disk is as large as the image."""
 
     storage_pool: Annotated[Line | None, OnChange(REPLACE, "a root disk cannot change its pool")] = None
-    """The storage pool or datastore for a virtual machine's root disk. By default the host's. On libvirt, changing
-    it moves the disk while the machine runs; on ESXi that needs a replacement."""
+    """The storage pool or ESXi datastore for a VM's root disk. By default the host's default pool. On libvirt, changing
+    it moves the disk while the VM runs. On ESXi, changing it needs a replacement."""
 
     image: Annotated[ImageSource | None, GovernedBy.IMAGE_POLICY] = None
-    """What the root disk starts from: an `http://`, `https://` or `salt://` URL, a path on the host, or an
-    `Image`'s id. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name. Without it
-    or `cloneFrom`, a virtual machine's root disk is blank."""
+    """The image from which the root disk is made: an `http://`, `https://` or `salt://` URL, a path on the host, or the
+    id of an `Image`. ESXi also takes `[DATASTORE] PATH.vmdk`, and Nova takes the id or name of an image in the cloud. A
+    VM with neither `image` nor `cloneFrom` gets a blank root disk."""
 
     image_checksum: Annotated[ImageChecksum | None, GovernedBy.IMAGE_POLICY] = None
-    """The SHA-256 or SHA-512 sum of the file as it is published, in hex, with or without `sha256:` or `sha512:`.
-    It is then the image's identity, so another mirror is no change. It may also be the URL of a file of sums, which
-    the host reads only when it fetches the image."""
+    """The SHA-256 or SHA-512 checksum of the `image` file as it is published, in hex, with or without the prefix
+    `sha256:` or `sha512:`. The checksum then identifies the image, so switching `image` to another mirror changes
+    nothing. You can also give the URL of a checksum file, which the host reads only when it fetches the image."""
 
     nics: Annotated[Nics | None, Field(max_length=32)] = None
-    """Network interfaces, in any order. If this is left out, a new virtual machine gets one on the network
-    `default`, and a container those of the host's `default.conf`."""
+    """The network interfaces, in any order. If you leave this out, a new VM gets one NIC on the network `default`, and
+    a new container gets the NICs in the host's LXC `default.conf`."""
 
     dns: GuestDns | None = None
-    """Name servers and search domains."""
+    """The guest's name servers and search domains."""
 
     metadata: Annotated[dict[Line, Annotated[Text, Field(max_length=65536)]] | None, Field(max_length=256)] = None
-    """Key-value pairs kept on the host."""
+    """Your own key-value pairs, which are stored with the guest on its host."""
 
     power_state: PowerState | None = None
-    """Whether it runs. A new guest is `RUNNING` if this is left out."""
+    """Whether the guest is running, stopped or paused. If you leave this out, a new guest is `RUNNING`."""
 
     autostart: Annotated[bool | None, OnChange(LIVE)] = None
-    """Whether it starts with its host. True for a new guest if this is left out."""
+    """Whether the guest starts when its host boots. If you leave this out, it is true for a new guest."""
 
     wait_for_ip: Annotated[bool | None, Mark.SETTING] = None
-    """Whether to wait until a running guest has an address of this boot: for 5 minutes, or the custom timeout."""
+    """Whether `pulumi up` waits until a running guest has obtained an IP address since it last booted. The wait lasts
+    up to 5 minutes, or the resource's custom timeout."""
 
     shutdown_timeout: Annotated[Duration | None, Mark.SETTING] = None
-    """How long a graceful stop may take. By default `2m`."""
+    """How long the provider waits for the guest to shut down gracefully, such as `90s`. By default `2m`."""
 
     force_stop: Annotated[bool | None, Mark.SETTING] = None
-    """Whether an update may cut the power after `shutdownTimeout`. A deletion always does."""
+    """Whether an update may power the guest off if it has not shut down within `shutdownTimeout`. A deletion always
+    does so."""
 
     minion: GuestMinion | None = None
-    """Enrols it in Salt. An update ends once it answers. Its key is deleted with it."""
+    """Enrols the guest as a Salt minion. `pulumi up` then waits until that minion answers. The minion's key is deleted
+    from the master when the guest is deleted."""
 
     restore_snapshot: Name | None = None
-    """Setting or changing it reverts the guest and all its disks to that snapshot. Removing it does nothing."""
+    """The name of one of the guest's snapshots. Setting or changing this property reverts the guest and all its disks
+    to that snapshot, once. Removing the property changes nothing."""
 
     flavor_update_policy: Annotated[FlavorUpdatePolicy | None, Mark.SETTING] = None
-    """How a change to any size is made. By default `RESIZE`."""
+    """How a change to any of the guest's sizes is applied, whether it comes from `flavor` or from a property such as
+    `memory`. By default `RESIZE`, which changes the existing guest."""
 
     image_update_policy: Annotated[ImageUpdatePolicy | None, Mark.SETTING] = None
-    """How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`."""
+    """How a change of the image is applied. By default `REBUILD`, which wipes the root disk. The preview therefore
+    refuses the change until you set this policy yourself or allow the wipe with `maxImpact`."""
 
     host_update_policy: Annotated[HostUpdatePolicy | None, Mark.SETTING] = None
-    """How a change of host is made. By default `MIGRATE`, which is live on libvirt and restarts a container."""
+    """How a change of the host is applied. By default `MIGRATE`, which moves a VM on libvirt while it runs, and moves a
+    container with a restart."""
 
     rollback: Annotated[bool | None, Mark.SETTING] = None
-    """On libvirt and LXC: whether a rebuild keeps the old root until the new system is back and `waitFor` holds, and
-    puts it back otherwise. By default false."""
+    """On libvirt and LXC: whether a failed rebuild is rolled back. If true, the old root disk is kept until the new
+    system is up and meets `waitFor`, and is put back if the new system does not. By default false."""
 
     deletion_policy: Annotated[GuestDeletionPolicy | None, Mark.SETTING] = None
-    """By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, for use as `image`."""
+    """What happens to the root disk when the guest is deleted. By default `DELETE`. `SNAPSHOT` leaves an image of the
+    root disk on the host, which you can use as the `image` of another guest."""
 
     max_impact: Annotated[Impact | None, Mark.SETTING] = None
-    """The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for.
-    Pulumi's option `protect` stops deletions and replacements, but not a `WIPE`; this does."""
+    """The highest impact that an update of this guest may have. A change with a higher impact fails the preview. If
+    neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, plus whatever a policy that you set on
+    the guest asks for. Pulumi's option `protect` stops deletions and replacements, but only `maxImpact` stops a
+    `WIPE`."""
 
 
 class GuestOutputs(Model):
     driver: str
-    """The driver that manages it."""
+    """The driver that manages the guest: `libvirt`, `lxc`, `esxi` or `nova`."""
 
     ip_addresses: list[str]
-    """Its addresses, NIC by NIC, IPv4 first, without link-local ones. While it is stopped, only the
-    static ones."""
+    """The guest's IP addresses, NIC by NIC and IPv4 first, without link-local addresses. While the guest is stopped,
+    only its static addresses are listed."""
 
     mac_addresses: list[str]
     """The MAC address of each NIC."""
 
     minion_id: str | None = None
-    """Its minion id, if it is enrolled."""
+    """The guest's Salt minion id, if `minion` has enrolled it."""
 
     ssh_host_keys: list[str] | None = None
-    """Its public SSH host keys, as its minion told them when it last joined. Salt needs `ssh` for that."""
+    """The guest's public SSH host keys, as its minion reported them when the provider last waited for it to join. Salt
+    can report them only if the guest has the program `ssh`."""
 
     minion_grains: dict[str, str] | None = None
-    """Its grains `os`, `os_family`, `kernel`, `cpuarch` and `machine_id`, from when it last joined."""
+    """The guest's grains `os`, `os_family`, `kernel`, `cpuarch` and `machine_id`, as its minion reported them when the
+    provider last waited for it to join."""

@@ -12,19 +12,23 @@ class HostObject(Model):
     """What each kind of resource has that is no guest."""
 
     max_impact: Annotated[Impact | None, Mark.SETTING] = None
-    """The most that an update may do. By default `REBOOT`, plus a replacement that loses no data."""
+    """The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If
+    neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is
+    allowed too."""
 
 
 class TargetedObject(HostObject):
     """One that is kept the same on many hosts."""
 
     host: Line | None = None
-    """The host that has it, as a guest's `host` names it. Give this or `target`."""
+    """The one host on which to create this resource: a minion id, or `local` with embedded Salt. Give either `host` or
+    `target`."""
 
     target: Line | None = None
-    """A Salt compound target. Every host that matches has it, also one that begins to match later."""
+    """A Salt compound target. The resource is created on every host that matches. A host that begins to match later
+    gets it in the next `pulumi up`."""
 
 
 class TargetedOutputs(Model):
     hosts: list[str]
-    """The hosts that have it."""
+    """The hosts that have this resource."""

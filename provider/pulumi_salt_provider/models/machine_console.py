@@ -29,26 +29,28 @@ class ConsoleType(Choice):
 
 
 class VirtualMachineConsole(Model):
-    """A graphical console."""
+    """The graphical (VNC) console of a VM."""
 
     type: ConsoleType | None = None
-    """By default `VNC`."""
+    """The console's protocol. By default `VNC`."""
 
     listen: Annotated[Address, AfterValidator(_without_zone)] | None = None
-    """The host's address to listen on. By default `127.0.0.1`. Any but a loopback address needs `password`."""
+    """The address on the host at which the console listens. By default `127.0.0.1`. Any address other than a loopback
+    address needs a `password`."""
 
     password: Annotated[Annotated[Line, AfterValidator(_password)] | None, Mark.SECRET] = None
-    """What a client must give: up to 8 ASCII characters. It is always a secret."""
+    """The password that a VNC client must give, of up to 8 ASCII characters. It is always treated as a secret."""
 
 
 class MachineConsole(Model):
     console: Annotated[VirtualMachineConsole | None, OnChange(REBOOT, "the console is set at start"), Default(None)] = (
         None
     )
-    """On libvirt: its graphical console. One password is changed for another while it runs."""
+    """On libvirt: the VM's graphical (VNC) console. Changing one password for another takes effect while the VM runs.
+    Any other change restarts the VM."""
 
 
 class MachineConsoleOutputs(Model):
     console_url: str | None = None
-    """Where its graphical console listens while it runs, such as `vnc://127.0.0.1:5900`. Each start may change the
-    port."""
+    """The URL of the graphical console while the VM runs, such as `vnc://127.0.0.1:5900`. The port may change each time
+    that the VM starts."""

@@ -46,20 +46,22 @@ def _mdev(text: str) -> str:
 
 
 class VirtualMachineDevice(Model):
-    """A device of the host. Give one of `pci`, `usb` and `mdev`."""
+    """A host device that is passed through to a VM. Give exactly one of `pci`, `usb` and `mdev`."""
 
     name: DeviceName
-    """Its identity among the machine's devices."""
+    """A name of your choice that identifies this entry among the VM's devices."""
 
     pci: Annotated[Line, AfterValidator(_pci)] | None = None
-    """An address such as `0000:3b:00.0`, or `VENDOR:PRODUCT` for any free one. The card's other functions in the same
-    IOMMU group, such as a GPU's audio, come with it."""
+    """A PCI address such as `0000:3b:00.0`, or `VENDOR:PRODUCT` for any free device with those ids. The card's other
+    functions in the same IOMMU group, such as a GPU's audio, are passed through with it."""
 
     usb: Annotated[Line, AfterValidator(_usb)] | None = None
-    """`VENDOR:PRODUCT` for any free one, a port such as `1-4.2`, or a bus and device number such as `001.005`."""
+    """A USB device: `VENDOR:PRODUCT` for any free device with those ids, a port such as `1-4.2`, or a bus and device
+    number such as `001.005`."""
 
     mdev: Annotated[Line, AfterValidator(_mdev)] | None = None
-    """The UUID of a mediated device that the host has, or a type such as `nvidia-256` for any free one of those."""
+    """The UUID of a mediated device that exists on the host, or a type such as `nvidia-256` for any free mediated
+    device of that type."""
 
     @model_validator(mode="after")
     def _of_one_kind(self) -> "VirtualMachineDevice":
@@ -78,4 +80,5 @@ class MachineDevices(Model):
     devices: Annotated[
         Annotated[list[VirtualMachineDevice], AfterValidator(_distinct)] | None, Field(max_length=64), Default([])
     ] = None
-    """Devices of the host that it gets for itself, in any order. No other guest gets them, even while it is stopped."""
+    """The host's PCI, USB and mediated devices to pass through to the VM, in any order. No other guest gets these
+    devices, even while this VM is stopped."""

@@ -26,17 +26,17 @@ def _unless_concealed(value: object, validate: ValidatorFunctionWrapHandler) -> 
 
 
 class VirtualMachineCdrom(Model):
-    """A CD drive."""
+    """A CD drive of a VM."""
 
     name: DeviceName
-    """Its identity among the machine's drives."""
+    """A name of your choice that identifies this drive among the VM's CD drives."""
 
     image: ImageSource | None = None
-    """The ISO file in it: an `http://`, `https://` or `salt://` URL, or a path on the host. On ESXi also
-    `[DATASTORE] PATH.iso`. If this is left out, the drive is empty."""
+    """The ISO file in the drive: an `http://`, `https://` or `salt://` URL, or a path on the host. ESXi also takes
+    `[DATASTORE] PATH.iso`. If you leave this out, the drive is empty."""
 
     checksum: Annotated[ImageChecksum | None, WrapValidator(_unless_concealed)] = None
-    """The SHA-256 or SHA-512 sum of the file, or the URL of a file of sums."""
+    """The SHA-256 or SHA-512 checksum of the ISO file, or the URL of a checksum file that lists it."""
 
     @model_validator(mode="after")
     def _has_something_to_check(self) -> "VirtualMachineCdrom":
@@ -61,29 +61,31 @@ class MachineSystem(Model):
     cdroms: Annotated[
         Annotated[list[VirtualMachineCdrom], AfterValidator(_distinct_cdroms)] | None, Field(max_length=8), Default([])
     ] = None
-    """CD drives. Their media change while the machine runs."""
+    """The VM's CD drives. The ISO file in a drive can be changed while the VM runs."""
 
     boot_order: Annotated[
         Annotated[list[BootDevice], AfterValidator(_distinct_boot_devices)] | None,
         OnChange(REBOOT, "the boot order is set at start"),
         Default(["DISK"]),
     ] = None
-    """What the firmware tries, in order. By default `DISK`; a new machine with a blank root disk goes on to `CDROM`
-    and, if it has no `cdroms`, to `NETWORK`."""
+    """The devices that the firmware tries to boot from, in order. By default only `DISK`. A new VM with a blank root
+    disk tries `CDROM` next and, if it has no `cdroms`, `NETWORK` after that."""
 
     os_type: Annotated[
         OsType | None, OnChange(REBOOT, "the clock and CPU features are set at start"), Default("LINUX")
     ] = None
-    """By default `LINUX`. `WINDOWS` and `OTHER` give a machine devices that an installer has drivers for, and
-    `WINDOWS` its clock and CPU features too."""
+    """The family of the VM's operating system. By default `LINUX`. With `WINDOWS` or `OTHER`, the VM gets devices that
+    an installer has drivers for. `WINDOWS` also sets the clock and CPU features that Windows expects."""
 
     arch: Annotated[
         Arch | None, OnChange(REPLACE, "an installed system cannot change its architecture"), Default("x86_64")
     ] = None
-    """`x86_64` or `aarch64`. By default the host's; another is emulated."""
+    """The VM's CPU architecture: `x86_64` or `aarch64`. By default the host's architecture. A different architecture is
+    emulated."""
 
     secure_boot: Annotated[bool | None, OnChange(REBOOT, "Secure Boot is set at start"), Default(False)] = None
-    """Whether the firmware starts only signed systems. A new machine then has `firmware: UEFI`."""
+    """Whether Secure Boot is on, so that the firmware starts only signed systems. A new VM with Secure Boot gets the
+    `firmware` `UEFI`."""
 
     tpm: Annotated[bool | None, Default(False)] = None
-    """Whether it has a TPM 2.0. Removing the TPM loses the keys in it, and is a `WIPE`."""
+    """Whether the VM has a TPM 2.0. Removing the TPM loses the keys in it, and so has the impact `WIPE`."""

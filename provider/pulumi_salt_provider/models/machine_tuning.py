@@ -13,7 +13,8 @@ _MOST_RATE = 10**12
 
 
 class DiskBus(Choice):
-    """What a disk is attached to. `IDE` and `USB` are for imported machines that have them, and `NVME` is ESXi's."""
+    """The bus that a disk is attached to. `IDE` and `USB` are for imported VMs that have such a controller, and `NVME`
+    is only for ESXi."""
 
     VIRTIO = "VIRTIO"
     SCSI = "SCSI"
@@ -24,7 +25,7 @@ class DiskBus(Choice):
 
 
 class DiskCache(Choice):
-    """How the host caches a disk, in QEMU's words. `UNSAFE` loses data when the host crashes."""
+    """QEMU's cache mode for a disk. `UNSAFE` loses data when the host crashes."""
 
     WRITEBACK = "WRITEBACK"
     NONE = "NONE"
@@ -34,7 +35,7 @@ class DiskCache(Choice):
 
 
 class NicModel(Choice):
-    """The network card that a virtual machine sees. `OTHER` stands for any other that an imported machine has."""
+    """The model of network card that a VM sees. `OTHER` stands for any unlisted model that an imported VM has."""
 
     VIRTIO = "VIRTIO"
     E1000E = "E1000E"
@@ -63,10 +64,11 @@ _Count = Annotated[Integer, Field(ge=1, le=4096)]
 
 
 class VirtualMachineCpuTopology(Model):
-    """How a machine's vCPUs are grouped. On libvirt, the product of the three is its `maxVcpus`."""
+    """How a VM's vCPUs are grouped into sockets, cores and threads. On libvirt, the product of the three is the VM's
+    `maxVcpus`."""
 
     sockets: _Count | None = None
-    """Sockets. By default 1."""
+    """The number of sockets. By default 1."""
 
     cores: _Count | None = None
     """Cores in each socket. By default 1."""
@@ -82,37 +84,41 @@ class VirtualMachineCpuTopology(Model):
 
 
 class VirtualMachineDiskTuning(Model):
-    """How a disk is attached, cached and limited."""
+    """The bus, cache mode and I/O limits of a disk."""
 
     bus: DiskBus | None = None
-    """By default `VIRTIO`, or `SATA` with the `osType` `WINDOWS` or `OTHER`. On ESXi by default `SCSI`."""
+    """The bus that the disk is attached to. On libvirt the default is `VIRTIO`, or `SATA` if `osType` is `WINDOWS` or
+    `OTHER`. On ESXi the default is `SCSI`."""
 
     cache: DiskCache | None = None
-    """On libvirt: how the host caches it. By default `WRITEBACK`."""
+    """On libvirt: QEMU's cache mode for the disk. By default `WRITEBACK`."""
 
     read_only: bool | None = None
-    """On libvirt: whether the guest may only read it. A disk on `SATA` or `IDE` cannot be read-only."""
+    """On libvirt: whether the disk is read-only for the guest. A disk on `SATA` or `IDE` cannot be read-only."""
 
     iops: Annotated[Integer, Field(ge=0, le=10**9)] | None = None
-    """The most reads and writes in a second, together. By default, or with 0, there is no limit."""
+    """The limit on the disk's I/O operations per second, reads and writes together. By default, or with 0, there is no
+    limit."""
 
     bandwidth: DiskBandwidth | None = None
-    """On libvirt: the most that is read and written, together, such as `100MiB/s`. By default `unlimited`."""
+    """On libvirt: the limit on the disk's throughput, reads and writes together, such as `100MiB/s`. By default
+    `unlimited`."""
 
 
 class MachineTuning(Model):
     cpuset: Annotated[CpuList | None, OnChange(LIVE), Default("")] = None
-    """The host's CPUs that it may run on, such as `0-3,8`."""
+    """The host CPUs that the VM may run on, such as `0-3,8`."""
 
     cpu_topology: Annotated[
         VirtualMachineCpuTopology | None, OnChange(REBOOT, "the topology is set at start"), Default({})
     ] = None
-    """How its vCPUs are grouped. By default each is a socket, or with the `osType` `WINDOWS` a core of one socket.
-    On ESXi the product is `vcpus`, `threads` is 1, and by default each vCPU is a socket."""
+    """How the VM's vCPUs are grouped into sockets, cores and threads. On libvirt, each vCPU is by default a socket, or
+    a core of a single socket if `osType` is `WINDOWS`. On ESXi, the product must equal `vcpus`, `threads` must be 1,
+    and each vCPU is by default a socket."""
 
     hugepages: Annotated[bool | None, OnChange(REBOOT, "memory is mapped at start"), Default(False)] = None
-    """Whether its memory comes from the huge pages that the host has set aside. On ESXi, pages of 1 GiB where
-    the host has them."""
+    """Whether the VM's memory comes from the huge pages that the host has reserved. On ESXi this means pages of 1 GiB,
+    as far as the host has them."""
 
     root_disk: Annotated[VirtualMachineDiskTuning | None, Default({})] = None
-    """The root disk's bus, cache and limits."""
+    """The root disk's bus, cache mode and I/O limits. Its size is `rootDiskSize`."""

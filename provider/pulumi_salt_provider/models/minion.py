@@ -15,7 +15,7 @@ _TAKEN_KEYS = {
     "id": "give minion.id",
     "master": "give minion.masters",
     "grains": "give minion.grains",
-    "pki_dir": "the key is put in its usual place",
+    "pki_dir": "the provider puts the minion's key in Salt's default pki_dir",
 }
 
 
@@ -44,36 +44,39 @@ def _free_keys(config: dict[str, Any]) -> dict[str, Any]:
 
 
 class GuestMinionInstall(Model):
-    """Installs Salt with its bootstrap script, in a guest that has none. The guest needs curl or wget."""
+    """Installs Salt with the salt-bootstrap script, if the guest does not have Salt. The guest needs curl or wget."""
 
     version: Annotated[str, matching(r"latest|[0-9]{4}(\.[0-9]+)?", 'give a version, such as "3008.4"')] | None = None
-    """Such as `3008`, `3008.4` or `latest`. By default the master's major version, since Salt supports no minion
-    that is newer than its master. Salt that is already there is left as it is."""
+    """The version of Salt to install, such as `3008`, `3008.4` or `latest`. By default the master's major version,
+    since Salt supports no minion that is newer than its master. If the guest already has Salt, that version stays."""
 
     script_url: Annotated[Line, matching(r"https?://\S+", "give an http:// or https:// URL", str.strip)] | None = None
-    """Where the guest fetches the script. By default the Salt project's latest release of it."""
+    """The URL from which the guest fetches the bootstrap script. By default the Salt project's latest release of the
+    script."""
 
     script_checksum: Checksum | None = None
-    """`sha256:` and the script's digest. Another script is not run."""
+    """The bootstrap script's checksum, as `sha256:` and 64 hex digits. A script that does not match is not run."""
 
 
 class GuestMinion(Model):
-    """Makes the guest a minion of the master, with a key that is accepted before it boots."""
+    """Enrols a VM or container as a minion of the Salt master. The master accepts the minion's key before the guest
+    boots."""
 
     id: Annotated[str, matching(MINION_ID, 'give up to 253 letters, digits, "_", "." or "-"')] | None = None
-    """Its minion id. By default the name that the guest has when it is enrolled."""
+    """The minion id. By default the name that the guest has when it is enrolled."""
 
     masters: Annotated[list[Line] | None, Field(min_length=1, max_length=16)] = None
-    """The master's addresses, as the guest reaches them. By default those that its host uses."""
+    """The addresses at which the guest reaches the Salt master. By default the addresses that the guest's host uses."""
 
     grains: Annotated[FreeValues | None, Field(max_length=256)] = None
-    """Grains for its config."""
+    """Static grains to write into the minion's config."""
 
     config: Annotated[Annotated[FreeValues, AfterValidator(_free_keys)] | None, Field(max_length=256)] = None
-    """Further settings for its config."""
+    """Further settings to write into the minion's config."""
 
     install: GuestMinionInstall | None = None
-    """Installs Salt if the guest has none. `{}` takes the master's major version."""
+    """Installs Salt if the guest does not have it. An empty object, `{}`, installs the master's major version."""
 
     highstate: bool | None = None
-    """Whether to apply the highstate each time that the provider has started or restarted it. By default false."""
+    """Whether to apply the highstate each time that the provider has started or restarted the guest. By default
+    false."""

@@ -23,5 +23,6 @@ class Readiness(Model):
     wait_for: Annotated[
         list[Annotated[Line, AfterValidator(_condition)]] | None, Field(max_length=32), Mark.SETTING
     ] = None
-    """What must hold each time that `up` has started it: `IPV4`, `IPV6`, `AGENT`, `CLOUD_INIT`, or `tcp:PORT` as its
-    host sees it. It waits for 10 minutes, or the custom timeout."""
+    """The conditions that `pulumi up` waits for each time that it has started the guest: `IPV4` or `IPV6` (the guest
+    has such an address), `AGENT` (its guest agent answers), `CLOUD_INIT` (cloud-init has finished), or `tcp:PORT` (its
+    host can connect to that port). The wait lasts up to 10 minutes, or the resource's custom timeout."""

@@ -10,28 +10,29 @@ _TAKEN_ANEW = OnChange(REPLACE, "a new snapshot is taken, and the old one is los
 
 
 class Snapshot(HostObject):
-    """A point that a guest can be reverted to with `restoreSnapshot`. It covers all the guest's disks, and on Nova
-    only its root disk.
-
-    Import it by `HOST/GUEST/NAME`.
-    """
+    """A snapshot of a VM or container, to which you can revert by setting the guest's `restoreSnapshot`. It covers all
+    the guest's disks, except on Nova, where it covers only the root disk. To import a snapshot, use the id
+    `HOST/GUEST/NAME`."""
 
     host: Line
-    """The guest's host."""
+    """The host that runs the guest. Pass the guest's output `host`."""
 
     guest: Annotated[Line, _TAKEN_ANEW]
-    """The guest's id or name. With its id, a guest that is replaced gets a new snapshot in the same `up`."""
+    """The id or name of the VM or container. If you pass the id, replacing the guest takes a new snapshot in the same
+    `pulumi up`."""
 
     name: Annotated[Name | None, Mark.ALWAYS_OUTPUT, _TAKEN_ANEW] = None
     """The snapshot's name. By default the resource's name and a random suffix."""
 
     description: Annotated[XmlText | None, Field(max_length=4096)] = None
-    """A note for people. It can change without a new snapshot."""
+    """A free-text description. Changing it does not take a new snapshot."""
 
     include_memory: Annotated[bool | None, Mark.ALWAYS_OUTPUT, _TAKEN_ANEW] = None
-    """Whether it holds the memory too. A virtual machine's does exactly when it is not stopped; a container's never."""
+    """Whether the snapshot includes the guest's memory. A VM's snapshot does so if the VM is running or paused, and
+    only for a running VM on ESXi can you choose otherwise. Snapshots of containers, of Nova servers and of disks in LVM
+    or Ceph never include the memory."""
 
 
 class SnapshotOutputs(Model):
     guest_id: str
-    """The id of the guest that it belongs to."""
+    """The id of the guest that the snapshot belongs to."""

@@ -34,7 +34,7 @@ FreeList = Annotated[list[Any], Field(max_length=256), AfterValidator(bounded)]
 
 class OnMinions(Model):
     minion: MinionId | None = None
-    """The id of one minion, such as a guest's `minionId`. Give this or `target`."""
+    """The id of one minion, such as a guest's output `minionId`. Give either `minion` or `target`."""
 
     target: Line | None = None
     """A Salt compound target. Each preview and `up` asks the master which minions match."""
@@ -42,92 +42,94 @@ class OnMinions(Model):
 
 class OnMinionsOutputs(Model):
     minions: list[str]
-    """The minions that have it."""
+    """The ids of the minions that this resource applies to."""
 
 
 class State(OnMinions):
-    """Salt states on one minion or on many. The preview runs them in test mode, and names those that would change.
-
-    Import it by the id that `pulumi-salt list --json` tells.
-    """
+    """Applies Salt states to one minion or to many. The preview runs the states in test mode, and names those that
+    would change. To import a `State`, use the id that `pulumi-salt list --json` shows for it."""
 
     sls: SlsNames | None = None
-    """The SLS files to apply. If this is left out, the highstate."""
+    """The SLS files to apply, named as for `state.apply`, such as `web.nginx`. If you leave this out, the highstate is
+    applied."""
 
     saltenv: Annotated[Line, AfterValidator(str.strip)] | None = None
-    """The file server's environment. By default the minion's own choice."""
+    """The Salt file server environment to take the states from. By default the minion chooses it."""
 
     pillar: Tree | None = None
-    """Pillar for these runs alone, merged over the minion's. A scheduled highstate does not see it; `Pillar` is
-    for that."""
+    """Pillar data that is merged over the minion's pillar, only while this resource runs its states. A scheduled
+    highstate does not see this data. Use a `Pillar` resource for that."""
 
     triggers: FreeList | None = None
-    """Any values. When one changes, the states are applied even if test mode foresees no change."""
+    """A list of arbitrary values. When one of them changes, the states are applied even if test mode predicts no
+    change."""
 
     batch: Annotated[Batch | None, Mark.SETTING] = None
     """With `target`: how many minions are changed at once, such as `5` or `25%`. By default `10%`."""
 
     on_delete: Annotated[SlsNames | None, Mark.SETTING] = None
-    """SLS files to apply when it is deleted, and to each minion that it no longer names. By default nothing
-    is undone."""
+    """The SLS files to apply when this resource is deleted. They are also applied to each minion that `minion` or
+    `target` stops naming. By default nothing is undone."""
 
     max_impact: Annotated[Impact | None, Mark.SETTING] = None
-    """The most that its states may do, also in the first `up`. By default `REBOOT`."""
+    """The highest impact that the states may have, even in the `pulumi up` that creates this resource. The provider
+    judges a state by its function and name: `system.reboot` is a `REBOOT`, and `blockdev.formatted` is a `WIPE`. By
+    default `REBOOT`."""
 
 
 class StateCounts(Model):
     """What the last run did on one minion."""
 
     changed: int
-    """States that changed something."""
+    """The number of states that changed something."""
 
     unchanged: int
-    """States that had nothing to do."""
+    """The number of states that had nothing to do."""
 
     failed: int
-    """States that failed."""
+    """The number of states that failed."""
 
 
 class StateOutputs(OnMinionsOutputs):
     results: dict[str, StateCounts]
-    """The counts of the last `up`, by minion."""
+    """How many states changed, were unchanged and failed in the last `pulumi up`, by minion id."""
 
 
 class Pillar(OnMinions, HostObject):
-    """Pillar that the master serves to the minions that it names, so that every state run there sees it.
-
-    Import it by its name.
-    """
+    """Pillar data that the master serves to one minion or to many, so that every state run on those minions sees it. To
+    import a `Pillar`, use its name."""
 
     name: Annotated[Name | None, Mark.ALWAYS_OUTPUT] = None
-    """Its name on the master, which is no key of the pillar. By default the resource's name and a random suffix."""
+    """The name under which the master stores this resource. It does not become a key in the pillar. By default the
+    resource's name and a random suffix."""
 
     data: Tree
-    """What is merged into those minions' pillar."""
+    """The data to merge into the pillar of the minions that `minion` or `target` names."""
 
 
 class Query(Model):
-    """Calls a read-only function of Salt on the minions that match, and gathers their answers."""
+    """Calls a read-only Salt execution function on the minions that match a target, and returns their answers."""
 
     target: Line
-    """A Salt compound target."""
+    """A Salt compound target for the minions to ask."""
 
     function: Annotated[Line, matching(r"\w+\.\w+", 'give a function, such as "grains.item"', str.strip)]
-    """Such as `grains.item`. One that is not known to be read-only must be in the setting `queryFunctions`."""
+    """The Salt execution function to call, such as `grains.item`. A function that the provider does not know to be
+    read-only must be listed in the provider's setting `queryFunctions`."""
 
     args: FreeList | None = None
-    """Its positional arguments."""
+    """The function's positional arguments."""
 
     keywords: Annotated[FreeValues | None, Field(max_length=256, alias="kwargs")] = None
-    """Its keyword arguments."""
+    """The function's keyword arguments."""
 
 
 class QueryAnswers(Model):
     results: dict[str, Any]
-    """Each minion's answer, by its id."""
+    """What the function returned on each minion, by minion id."""
 
     silent: list[str]
     """The minions that did not answer."""
 
     failed: dict[str, str]
-    """Why the function failed, by minion."""
+    """The error from each minion on which the function failed, by minion id."""

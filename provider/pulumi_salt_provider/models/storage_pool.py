@@ -42,7 +42,8 @@ CephUser = Annotated[str, matching(r"(?!client\.)[A-Za-z0-9_][A-Za-z0-9_.-]*", '
 
 
 class StoragePoolType(Choice):
-    """What holds a pool's disks: a folder, an NFS export, an LVM volume group or a Ceph pool."""
+    """The storage behind a pool: a directory (`DIR`), an NFS export (`NFS`), an LVM volume group (`LVM`) or a Ceph pool
+    (`RBD`)."""
 
     DIR = "DIR"
     NFS = "NFS"
@@ -54,13 +55,13 @@ class StoragePoolCeph(Model):
     """How a host reaches Ceph."""
 
     monitors: Annotated[list[Monitor], Field(min_length=1, max_length=16)]
-    """The monitors, each as `HOST` or `HOST:PORT`."""
+    """The Ceph monitors, each as `HOST` or `HOST:PORT`."""
 
     username: CephUser | None = None
-    """The Ceph user, without `client.`."""
+    """The name of the Ceph user, without the prefix `client.`."""
 
     key: Annotated[Annotated[Line, AfterValidator(_ceph_key)] | None, Mark.SECRET] = None
-    """That user's key, as `ceph auth get-key` prints it. Each host keeps it as a private secret of libvirt's."""
+    """The Ceph user's key, as `ceph auth get-key` prints it. Each host stores the key as a private libvirt secret."""
 
     @model_validator(mode="after")
     def _key_has_a_user(self) -> "StoragePoolCeph":
@@ -70,34 +71,37 @@ class StoragePoolCeph(Model):
 
 
 class StoragePool(TargetedObject):
-    """A place for disks, on one libvirt host or on many. It formats no device, and its deletion leaves the storage.
-
-    Import it by `HOST/NAME`, or by `TARGET/NAME` from many hosts.
-    """
+    """A libvirt storage pool for the disks of VMs, on one host or on many. Creating a pool never formats a device, and
+    deleting a pool leaves the underlying storage as it is. To import a pool, use the id `HOST/NAME`, or `TARGET/NAME`
+    for all hosts that match a Salt target."""
 
     name: Annotated[Name | None, Mark.ALWAYS_OUTPUT, _ANEW] = None
-    """The name that `storagePool` gives. By default the resource's name and a random suffix."""
+    """The pool's name, by which a VM, disk or volume refers to it in `storagePool`. By default the resource's name and
+    a random suffix."""
 
     type: Annotated[StoragePoolType | None, Mark.ALWAYS_OUTPUT, _ANEW] = None
-    """By default `DIR`."""
+    """The kind of storage behind the pool. By default `DIR`, a directory on the host."""
 
     path: Annotated[Annotated[Line, AfterValidator(_folder)] | None, _ANEW] = None
-    """For `DIR` the folder, and for `NFS` where the export is mounted. It is made if it is missing. By default
-    `/var/lib/libvirt/images/NAME`."""
+    """The directory of a `DIR` pool, or the mount point of an `NFS` pool. The directory is created if it is missing. By
+    default `/var/lib/libvirt/images/NAME`."""
 
     source: Annotated[Line | None, _ANEW] = None
-    """The export (`HOST:/PATH`), the volume group or the Ceph pool, which must exist."""
+    """The storage behind the pool, which must already exist: the export (`HOST:/PATH`) for `NFS`, the volume group for
+    `LVM`, or the Ceph pool for `RBD`."""
 
     ceph: StoragePoolCeph | None = None
-    """For the type `RBD`."""
+    """For a pool of the type `RBD`: the Ceph monitors and credentials."""
 
     autostart: bool | None = None
-    """Whether it starts with its host. By default true."""
+    """Whether the pool starts when its host boots. By default true."""
 
 
 class StoragePoolOutputs(TargetedOutputs):
     size: SizeOrZero
-    """Its size as libvirt tells it, on the host where that is least. For `RBD` it is the whole cluster's."""
+    """The pool's capacity as libvirt reports it. With several hosts, this is the smallest of their capacities. For
+    `RBD` it is the capacity of the whole Ceph cluster."""
 
     active: bool
-    """Whether it is started on every host. The next `up` starts one that a refresh has found stopped."""
+    """Whether the pool is started on every host. If a refresh finds the pool stopped, the next `pulumi up` starts
+    it."""

@@ -48,27 +48,30 @@ _AT_LAUNCH = OnChange(REPLACE, "a server gets that when it is made")
 
 
 class VirtualMachineDisk(VirtualMachineDiskTuning):
-    """A data disk. It survives every rebuild."""
+    """A data disk of a VM. Unlike the root disk, it keeps its data when the VM is rebuilt. Give `size` for a new disk,
+    `path` for an existing disk, or `volume`."""
 
     name: DiskName
-    """Its identity, and on libvirt its serial in the guest, as in `/dev/disk/by-id/virtio-NAME`."""
+    """A name that identifies the disk among the VM's disks. On libvirt it is also the disk's serial number, so the
+    guest finds the disk at `/dev/disk/by-id/virtio-NAME`."""
 
     size: Size | None = None
-    """The size of a disk that the provider makes. It can only grow."""
+    """The size of a disk that the provider creates, such as `100GiB`. The disk can grow, but cannot shrink."""
 
     storage_pool: Line | None = None
-    """The pool that holds it, or in a cloud its volume type. A new disk's is by default the root disk's. On libvirt,
-    changing it moves the disk."""
+    """The storage pool that holds the disk, or on Nova its volume type. By default a new disk goes into the root disk's
+    pool. On libvirt, changing the pool moves the disk."""
 
     path: Annotated[Line, AfterValidator(posixpath.normpath)] | None = None
-    """An existing disk on the host, an image in a Ceph pool as `rbd:POOL/IMAGE`, or the id of a volume in a cloud.
-    It is never deleted. As an output, every disk's path."""
+    """An existing disk to attach: a path on the host, `rbd:POOL/IMAGE` for a Ceph image, or on Nova the id of a volume.
+    The provider never deletes such a disk. As an output, `path` is set for every disk."""
 
     volume: ObjectId | None = None
-    """The id of a `Volume`, which outlives the machine and passes to its replacement."""
+    """The id of a `Volume` to attach. The volume outlives the VM, and is attached to the new VM after a replacement."""
 
     deletion_policy: DiskDeletionPolicy | None = None
-    """Whether its data is kept when it is removed or its machine is deleted. By default `RETAIN`."""
+    """Whether the disk is kept or deleted when you remove it from `disks` or delete its VM. By default `RETAIN`, which
+    keeps it."""
 
     @model_validator(mode="after")
     def _made_or_existing(self) -> "VirtualMachineDisk":
@@ -92,50 +95,55 @@ def _distinct_disks(disks: list[VirtualMachineDisk]) -> list[VirtualMachineDisk]
 
 
 class VirtualMachine(MachineTuning, MachineDevices, MachineConsole, MachineSystem, Guest):
-    """A virtual machine on libvirt, ESXi or OpenStack Nova. Each change tells its impact in the preview.
-
-    Import it by `HOST/NAME`, or by a name that only one host has.
-    """
+    """A virtual machine on libvirt, ESXi or OpenStack Nova. The preview shows the impact of each change: `LIVE`,
+    `REBOOT`, `WIPE` or `REPLACE`. To import a VM, use the id `HOST/NAME`, or the name alone if only one host has a VM
+    of that name."""
 
     clone_from: Annotated[Line | None, GovernedBy.IMAGE_POLICY] = None
-    """A guest, by name or id, or a `Snapshot`, by id, whose root disk it starts from. It gets new MACs and a new
-    identity."""
+    """The source whose root disk is copied for this VM, in place of `image`: the name or id of another VM, or the id of
+    a `Snapshot`. The clone gets new MAC addresses, and through cloud-init a new hostname, machine id and SSH host
+    keys."""
 
     ephemeral_disk_size: Annotated[SizeOrZero | None, GovernedBy.FLAVOR_POLICY] = None
-    """The size of a blank scratch disk, with the serial `ephemeral`. A rebuild wipes it by default."""
+    """The size of a blank scratch disk, whose serial number is `ephemeral`. A rebuild wipes this disk, unless
+    `imageUpdatePolicy` is `REBUILD_PRESERVE_EPHEMERAL`."""
 
     firmware: Annotated[Firmware | None, OnChange(REPLACE, "an installed system cannot change its firmware")] = None
-    """`BIOS` for a new machine if this is left out. Changing it needs a replacement."""
+    """The firmware that boots the VM. If you leave this out, a new VM gets `BIOS`. Changing the firmware needs a
+    replacement."""
 
     root_disk_mode: RootDiskMode | None = None
-    """On libvirt, `LINKED` (the default) makes the root disk a thin overlay of the image, and `FULL` a copy that
-    depends on nothing. Setting `FULL` copies the image in while it runs. A full disk stays so until a rebuild."""
+    """On libvirt: how the root disk is made from the image. `LINKED` (the default) makes a thin overlay on the host's
+    copy of the image, and `FULL` makes an independent copy. Setting `FULL` on an existing VM copies the image into its
+    disk while the VM runs. A `FULL` disk stays so until the VM is rebuilt."""
 
     user_data: Annotated[
         Annotated[str, AfterValidator(without_windows_marks)] | None,
         Field(max_length=1024**2),
         GovernedBy.USER_DATA_POLICY,
     ] = None
-    """User data for cloud-init, up to 1 MiB: as text, or in base64 with or without gzip."""
+    """User data for cloud-init, of up to 1 MiB. Give it as text, as base64, or as gzip in base64.
+    `userDataUpdatePolicy` decides how a change is applied."""
 
     user_data_format: Annotated[UserDataFormat | None, GovernedBy.USER_DATA_POLICY, Default("CLOUD_INIT")] = None
-    """By default `CLOUD_INIT`. With `IGNITION`, `userData` is an Ignition config, as Fedora CoreOS and Flatcar
-    read it."""
+    """The format of `userData`. By default `CLOUD_INIT`. With `IGNITION`, `userData` is an Ignition config, which
+    Fedora CoreOS and Flatcar read."""
 
     ssh_keys: Annotated[list[SshKey] | None, Field(max_length=256)] = None
-    """Public keys for the image's default user. cloud-init installs them at first boot."""
+    """Public SSH keys for the image's default user. cloud-init installs them at the first boot."""
 
     user_data_update_policy: Annotated[UserDataUpdatePolicy | None, Mark.SETTING] = None
-    """How a change of `userData` is made. By default `REPLACE`, which must be set here or allowed by
-    `maxImpact`."""
+    """How a change of `userData` is applied. By default `REPLACE`, which loses the root disk. The preview therefore
+    refuses the change until you set this policy yourself or allow the replacement with `maxImpact`."""
 
     disks: Annotated[
         Annotated[list[VirtualMachineDisk], AfterValidator(_distinct_disks)] | None, Field(max_length=64)
     ] = None
-    """Data disks, in any order."""
+    """The VM's data disks, in any order. They keep their data when the VM is rebuilt."""
 
     hotplug: Annotated[bool | None, Mark.SETTING] = None
-    """Whether hardware may change while it runs. By default true; false makes each such change a `REBOOT`."""
+    """Whether CPUs, memory, disks and NICs may be changed while the VM runs. By default true. If false, each such
+    change restarts the VM, and so has the impact `REBOOT`."""
 
     max_vcpus: Annotated[Integer | None, Field(ge=1, le=4096)] = None
     """How far `vcpus` can grow without a reboot. By default four times `vcpus`, and at least 16."""
@@ -144,39 +152,42 @@ class VirtualMachine(MachineTuning, MachineDevices, MachineConsole, MachineSyste
     """How far `memory` can grow without a reboot. By default four times `memory`, and at least 64 GiB."""
 
     cpu_model: Annotated[CpuModel | None, OnChange(REBOOT, "the CPU model is set at start")] = None
-    """`host-model` (the default, which can migrate), `host-passthrough`, or a QEMU CPU model."""
+    """The CPU model that the VM sees: `host-model` (the default, which allows migration), `host-passthrough`, or the
+    name of a QEMU CPU model."""
 
     domain_xml: Annotated[
         list[XmlText] | None, Field(max_length=64), OnChange(REBOOT, "the definition is read at start"), Default([])
     ] = None
-    """On libvirt: fragments of XML that are merged into the definition, for what no property covers."""
+    """On libvirt: XML fragments that are merged into the VM's domain XML, for settings that no other property
+    covers."""
 
     key_name: Annotated[Line | None, _AT_LAUNCH] = None
-    """On Nova: the key pair for the image's default user. Changing it needs a replacement."""
+    """On Nova: the name of the key pair for the image's default user. Changing it needs a replacement."""
 
     security_groups: Annotated[list[Line] | None, Field(max_length=256)] = None
-    """On Nova: the names of its security groups, in any order. By default the project's `default`."""
+    """On Nova: the names of the server's security groups, in any order. By default the project's group `default`."""
 
     availability_zone: Annotated[Line | None, _AT_LAUNCH] = None
-    """On Nova: its zone. Changing it needs a replacement."""
+    """On Nova: the server's availability zone. Changing it needs a replacement."""
 
     scheduler_hints: Annotated[dict[Line, Line] | None, Field(max_length=256), _AT_LAUNCH] = None
     """On Nova: hints for the scheduler, such as `group`. Changing them needs a replacement."""
 
     config_drive: Annotated[bool | None, _AT_LAUNCH] = None
-    """On Nova: whether it gets its metadata on a drive too. Changing it needs a replacement."""
+    """On Nova: whether the server also gets its metadata on a config drive. Changing this needs a replacement."""
 
     boot_from_volume: Annotated[bool | None, _AT_LAUNCH] = None
-    """On Nova: whether its root disk is a volume, of `rootDiskSize` or else of its flavor's size. That volume is
-    deleted with it. Changing this needs a replacement, and so does another image."""
+    """On Nova: whether the root disk is a Cinder volume. The volume has the size `rootDiskSize`, or else the flavor's
+    disk size, and is deleted with the server. Changing this property needs a replacement, and so does changing the
+    image of such a server."""
 
     floating_ip: Annotated[
         Line | None, OnChange(LIVE, "an address that was allocated for it before is released"), Default("")
     ] = None
-    """On Nova: a floating address that the project has, or the name or id of an external network. From a network one
-    is allocated, and released again with the server."""
+    """On Nova: a floating IP address that the project already has, or the name or id of an external network. If you
+    name a network, the provider allocates an address from it, and releases the address when the server is deleted."""
 
 
 class VirtualMachineOutputs(MachineConsoleOutputs, GuestOutputs):
     floating_ip_address: str | None = None
-    """The address that `floatingIp` has given it."""
+    """On Nova: the floating IP address that the server has received through `floatingIp`."""

@@ -11,51 +11,52 @@ _ANEW = OnChange(REPLACE, "a new volume takes its place, and the data of this on
 
 
 class VolumeContentType(Choice):
-    """What a volume holds. `BLOCK` is a disk for virtual machines, and `FILESYSTEM` a mount for containers."""
+    """What a volume holds. `BLOCK` is a disk for VMs, and `FILESYSTEM` is a file system that containers mount."""
 
     BLOCK = "BLOCK"
     FILESYSTEM = "FILESYSTEM"
 
 
 class Volume(HostObject):
-    """A disk that outlives guests. A guest gives its id as `disks[].volume` or `mounts[].volume`.
-
-    Import it by `HOST/NAME`, and make one of an existing data disk by `HOST/GUEST/DISK` or `HOST/PATH`.
-    """
+    """A disk that outlives the guests that use it. Pass its id as `disks[].volume` of a VM, or as `mounts[].volume` of
+    a container. To import a volume, use the id `HOST/NAME`. To turn an existing data disk into a volume, import it as
+    `HOST/GUEST/DISK` or `HOST/PATH`."""
 
     host: Line
-    """Where it is made. After that it moves with its guest, and `currentHost` tells where it is."""
+    """The host on which the volume is created. Afterwards the volume moves along when its guest migrates, and the
+    output `currentHost` says where it is."""
 
     name: Annotated[Name | None, Mark.ALWAYS_OUTPUT] = None
-    """A name for people. By default the resource's name and a random suffix."""
+    """A display name. By default the resource's name and a random suffix."""
 
     size: Size
-    """Its size. It can only grow, and does so while its guest runs."""
+    """The volume's size, such as `200GiB`. The volume can grow, even while its guest runs, but cannot shrink."""
 
     storage_pool: Line | None = None
-    """The storage pool or datastore that holds it, or in a cloud its volume type. By default its host's. On libvirt,
-    changing it moves the volume."""
+    """The storage pool or ESXi datastore that holds the volume, or on Nova its volume type. By default the host's
+    default pool. On libvirt, changing the pool moves the volume."""
 
     content_type: Annotated[VolumeContentType | None, Mark.ALWAYS_OUTPUT, _ANEW] = None
-    """By default `BLOCK`, or `FILESYSTEM` on a host that runs only containers."""
+    """Whether the volume is a disk for VMs (`BLOCK`) or a file system for containers (`FILESYSTEM`). By default
+    `BLOCK`, or `FILESYSTEM` on a host that runs only containers."""
 
     image: Annotated[ImageSource | None, _ANEW] = None
-    """Its first contents, as a guest's `image` takes. By default it is blank."""
+    """An image with the volume's initial contents, written as for a guest's `image`. By default the volume is blank."""
 
     image_checksum: ImageChecksum | None = None
-    """The sum that `image` is checked against when the volume is made."""
+    """The checksum that `image` is checked against when the volume is created."""
 
     shareable: Annotated[bool | None, Mark.ALWAYS_OUTPUT] = None
-    """Whether several guests of its host may hold it at once. Virtual machines then need a cluster file system.
-    By default false. It cannot change later."""
+    """Whether several guests on the volume's host may attach it at once. VMs then need a cluster file system on it. By
+    default false. This cannot be changed after the volume is created."""
 
 
 class VolumeOutputs(Model):
     path: str
-    """Where it lies on its host."""
+    """The volume's path on its host."""
 
     current_host: str
-    """The host that has it."""
+    """The host that has the volume. It differs from `host` after the volume has migrated with its guest."""
 
     attached_to: list[str]
-    """The ids of the guests that held it at its last refresh or update."""
+    """The ids of the guests that the volume was attached to when it was last refreshed or updated."""
