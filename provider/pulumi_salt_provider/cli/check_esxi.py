@@ -22,7 +22,10 @@ def _cleaning_up_on_interrupt(dispatcher: Dispatcher) -> Iterator[None]:
 
     def interrupt(*_: object) -> None:
         signal.signal(signal.SIGINT, usual)
-        print("pulumi-salt: deleting the machine first. Press Ctrl-C again to leave it", file=sys.stderr)
+        print(
+            "pulumi-salt: deleting the test VM first. Press Ctrl-C again to quit and leave it on the host",
+            file=sys.stderr,
+        )
         loop.call_soon_threadsafe(dispatcher.cancel)
 
     usual = signal.signal(signal.SIGINT, interrupt)
@@ -38,7 +41,7 @@ async def check_esxi(dispatcher: Dispatcher, host: str, datastore: str | None, r
         findings = await caller.call(examine_esxi)
     try:
         if not read_only:
-            with progress("making, changing and deleting a small machine"), _cleaning_up_on_interrupt(dispatcher):
+            with progress("creating, changing and deleting a small test VM"), _cleaning_up_on_interrupt(dispatcher):
                 findings += await caller.call(try_esxi_machine, datastore)
     except HostError as error:
         # Its message names the host, so it is no part of the report.

@@ -94,8 +94,12 @@ async def _host(dispatcher: Dispatcher, host: str) -> AsyncIterator[Finding]:
             else:
                 yield "FAIL", error.message
     if (len(missing) < len(OWN_DRIVERS) or endpoints) and host not in await dispatcher.likely_hosts(with_guests=True):
-        cure = "Add it to hosts" if dispatcher.host_target else f"Run `pulumi-salt install {host}`"
-        yield "note", f"it is not asked when a guest is placed, listed or searched for. {cure}"
+        cure = (
+            "Add it to the target in the provider's setting hosts (SALT_HOSTS)"
+            if dispatcher.host_target
+            else f"Run `pulumi-salt install {host}`"
+        )
+        yield "note", f"this host is not asked when a guest is placed, listed or searched for. {cure}"
     for reason in missing:
         yield "FAIL" if len(missing) == len(OWN_DRIVERS) and not endpoints else "note", reason
     for name, driver in endpoints.items():
@@ -146,7 +150,12 @@ async def doctor(dispatcher: Dispatcher, patterns: list[str], as_json: bool) -> 
         hosts = discovery.hosts
         found = await asyncio.gather(*(_examine(_host(dispatcher, h)) for h in hosts))
     if unchecked := discovery.silent + discovery.unasked:
-        reason = "did not answer" if discovery.silent else "were not asked, for want of the right to file.find"
-        master.append(("note", f"minions that may be hosts {reason}; name them to check them: {quoted(unchecked)}"))
+        reason = "did not answer" if discovery.silent else "were not asked, because this user may not run file.find"
+        master.append(
+            (
+                "note",
+                f"minions that may be hosts {reason}; to check them, give their ids as arguments: {quoted(unchecked)}",
+            )
+        )
     _print(master, dict(zip(hosts, found, strict=True)), as_json)
     return all(map(_is_well, [master, *found]))

@@ -18,8 +18,9 @@ from pulumi_salt_provider.resources.fleet_functions import guests_in
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
 
 _NEXT_STEPS = (
-    "Run `pulumi up` in each owner's stack, which moves or replaces its placed guests by their hostUpdatePolicy. A "
-    "guest that names this host needs another in its program. Then run this command again."
+    "Run `pulumi up` in each owner's stack. That moves or replaces the guests whose host the provider chose, as their "
+    "hostUpdatePolicy says. If a program sets a guest's host to this one, change that first. Then run this command "
+    "again."
 )
 
 
@@ -41,7 +42,10 @@ def _guests(answers: Surveys, other_runs: OtherRuns, host: str) -> Iterator[_Lef
 
 async def _mark(dispatcher: Dispatcher, host: str, is_drained: bool) -> None:
     if dispatcher.adapter.is_embedded:
-        raise ProviderError("the mark is kept on a master, and none is set. Give --api-url or --master-config")
+        raise ProviderError(
+            "the list of drained hosts is kept on the Salt master, and no master is set. Give --api-url or "
+            "--master-config"
+        )
     # Its key may have been deleted since it was drained.
     if is_drained or host not in await OtherRuns(dispatcher).drained():
         await dispatcher.require_host(host)
@@ -50,7 +54,10 @@ async def _mark(dispatcher: Dispatcher, host: str, is_drained: bool) -> None:
 
 async def undrain(dispatcher: Dispatcher, host: str) -> None:
     await _mark(dispatcher, host, False)
-    print(f'"{host}" takes guests again. The next `pulumi up` of each stack spreads its groups.')
+    print(
+        f'"{host}" takes guests again. The next `pulumi up` of each stack separates guests of a spread group that '
+        "share a host."
+    )
 
 
 async def drain(dispatcher: Dispatcher, host: str, as_json: bool) -> bool:
@@ -64,7 +71,7 @@ async def drain(dispatcher: Dispatcher, host: str, as_json: bool) -> bool:
         answers = replace(answers, found={host: answers.found[host]} if host in answers.found else {}, failed=failed)
         if not (answers.found or answers.silent or failed):
             await dispatcher.at(None).call(set_drained, host, False)
-            raise ProviderError(f'"{host}" cannot hold guests. `pulumi-salt hosts` lists those that can')
+            raise ProviderError(f'"{host}" cannot hold guests. `pulumi-salt hosts` lists the hosts that can')
         left = list(_guests(answers, other_runs, host))
         volumes = (each for each in await owned_objects(dispatcher, answers) if each["kind"] == VOLUME)
         left += [_Left(name=each["name"], kind=VOLUME, state="-", owner=each["owner"]) for each in volumes]

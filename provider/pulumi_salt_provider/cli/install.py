@@ -26,7 +26,10 @@ from pulumi_salt_provider.transport.salt_functions import SaltFunctions
 
 # Few enough for the master's workers, which serve every file of a sync.
 _AT_ONCE = 16
-_ANOTHER_COPY = f"it still loads another copy. If pip installed that, upgrade or remove it. Else: {SERVE_THE_PACKAGE}"
+_ANOTHER_COPY = (
+    "Salt there still loads another copy of the host package. If pip installed that copy, upgrade or remove it. "
+    f"Otherwise: {SERVE_THE_PACKAGE}"
+)
 
 
 def _note(text: str) -> None:
@@ -49,8 +52,8 @@ def write_to(folder: Path, as_json: bool) -> None:
         print(json.dumps({"version": __version__, "files": list(files)}, indent=2))
     else:
         print(
-            f"Wrote {__version__} to {folder}. Commit it to the branch of base, and of each environment that a top "
-            "file gives to a host. Then run `pulumi-salt install`."
+            f"Wrote {__version__} to {folder}. Commit these files to the branch of base, and of each environment that "
+            "a top file gives to a host. Then run `pulumi-salt install`."
         )
 
 
@@ -185,9 +188,9 @@ async def install(dispatcher: Dispatcher, patterns: list[str], saltenv: str | No
         failures = dict(zip(minions, await asyncio.gather(*map(install_on, minions)), strict=True))
         await _await_grains(dispatcher, {host for host in found.hosts if not (patterns or failures[host])})
     if found.silent:
-        _note(f"{quoted(found.silent)} did not answer. If one is a host, run this again when it does")
+        _note(f"{quoted(found.silent)} did not answer. If one of them is a host, run this again when it answers")
     if not minions:
-        _note("no minion has a hypervisor. Name the minions that are to have the package")
+        _note("no minion has a hypervisor. To install the package on other minions, give their ids as arguments")
     if as_json:
         report = {"version": __version__, "masterFailure": master_failure, "failures": failures, "silent": found.silent}
         print(json.dumps(report, indent=2))

@@ -152,7 +152,7 @@ def _print_nodes(nodes: Mapping[str, SmartosNode]) -> None:
 def is_whole(answers: Answers[Any]) -> bool:
     """It says why not."""
     for host, reason in (dict.fromkeys(answers.silent, "it does not answer") | answers.failed).items():
-        print(f"pulumi-salt: {host} is missing from the list, or in part: {reason}", file=sys.stderr)
+        print(f"pulumi-salt: {host} is missing from the list, wholly or in part: {reason}", file=sys.stderr)
     return not (answers.silent or answers.failed)
 
 

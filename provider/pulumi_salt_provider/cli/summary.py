@@ -155,7 +155,7 @@ def _escaped(text: str) -> str:
 
 
 def _markdown(rows: list[Row], errors: list[str], warnings: list[str], above: list[Row], limit: Impact | None) -> str:
-    parts = ["**The preview failed, so this is not all.**"] if errors else []
+    parts = ["**The preview failed, so this summary is incomplete.**"] if errors else []
     if above and limit is not None:
         parts.append(f"**Above {limit.name}:** {_escaped(', '.join(row.resource for row in above))}")
     lines = ["| Resource | Host | Change | Impact |", "| --- | --- | --- | --- |"]

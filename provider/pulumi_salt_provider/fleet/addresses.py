@@ -35,7 +35,10 @@ from pulumi_salt_provider.transport.once import Once
 
 # No write takes this long, so an entry that no guest has by then is left over.
 _ABANDONED_SECONDS = 24 * 3600
-_NO_NETWORKS = "auto needs a network of libvirt, which only its machines and the containers beside them join"
+_NO_NETWORKS = (
+    "auto needs a network of libvirt, which only VMs and containers on a libvirt host can join; give dhcp or a static "
+    "address"
+)
 
 
 @dataclass(frozen=True)
@@ -210,11 +213,17 @@ class Addresses:
                 if not (found := offer["ranges"].get(family)):
                     lacking = "addressRange" if family in network else family
                     raise InvalidInputs(
-                        ("nics", f'{family} is auto, but the network "{name}" has no {lacking}; give it one')
+                        (
+                            "nics",
+                            f'{family} is auto, but the network "{name}" has no {lacking}; add that to the network, '
+                            "or give a static address",
+                        )
                     )
                 for address in (a for a, mac in offer["reserved"].items() if mac == nic.get("mac")):
                     if networks.family_of(address) == family:
-                        cure = "use dhcp for that, or remove the reservation with `virsh net-update`"
+                        cure = (
+                            "set the NIC to dhcp to get that address, or remove the reservation with `virsh net-update`"
+                        )
                         raise InvalidInputs(("nics", f'the network "{name}" reserves {address} for this NIC; {cure}'))
                 case.places.append(place)
                 case.requests.append({"start": found["start"], "end": found["end"], "preferred": preferred})
@@ -271,7 +280,10 @@ class Addresses:
 
         await asyncio.gather(*map(of_kind, self._hosts))
         if silent:
-            warn(f"nics: {quoted(sorted(silent))} did not answer, so auto cannot avoid the static addresses there")
+            warn(
+                f"nics: {quoted(sorted(silent))} did not answer, so an auto address may clash with the static address "
+                "of a guest there"
+            )
         return found
 
     async def _spent(self, case: _Case, ledger: Mapping[str, Holding], idle: str = "") -> dict[str, Holding]:

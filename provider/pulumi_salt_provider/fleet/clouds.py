@@ -57,7 +57,12 @@ class Clouds:
 
     async def flavors(self, host: str) -> CloudFlavors:
         if not (cloud := await self.catalog(host)):
-            raise InvalidInputs(("host", "it is no cloud; give one as ENDPOINT@MINION, or leave host out"))
+            raise InvalidInputs(
+                (
+                    "host",
+                    "this host is not an OpenStack cloud; give a Nova endpoint as ENDPOINT@MINION, or leave host out",
+                )
+            )
         description = await self._hosts.describe(host)
         listed: Catalog = {"machine": description["machine"], "flavors": cloud["flavors"], "configured": {}}
         listed["formerMachine"] = description.get("formerMachine", description["machine"])

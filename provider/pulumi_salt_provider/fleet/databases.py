@@ -148,7 +148,9 @@ class Databases:
                 reach(wanted.host).call(backups.receive_backup, wanted.own_id, asked, token, at),
             )
         if sent != kept["bytes"]:
-            raise ProviderError(f"the backup has {sent} bytes, and {kept['bytes']} have arrived; try again")
+            raise ProviderError(
+                f"the backup has {sent} bytes, but {kept['bytes']} reached the host that stores it; try again"
+            )
         return replace(wanted, kept=kept)
 
     async def confirm_backup(self, backup: FoundBackup, changes: KeptBackup) -> FoundBackup:

@@ -90,8 +90,9 @@ class Hosts:
             await self.at(host).call(guests.require_absence, guest_id)
         if machine not in (None, inventory["machine"], inventory.get("formerMachine")):
             raise ProviderError(
-                f'another machine or endpoint answers as "{host}" than the one that had this guest, so '
-                "nobody knows whether it exists. Reach that one; if it is gone for good, run `pulumi state delete`"
+                f'another machine or endpoint answers as "{host}" than the one that had this guest, so nobody knows '
+                "whether it exists. Point the provider at the original host; if that host is gone for good, run "
+                "`pulumi state delete`"
             )
         return None
 
@@ -118,8 +119,9 @@ class Hosts:
         running = list(filter(_is_up, found))
         if silent and not running and not await self._is_remote(host):
             raise ProviderError(
-                f"it may have been moved to {quoted(silent)}, so nothing is done to it. {next(iter(silent.values()))} "
-                "If that host is gone for good, delete its key with salt-key, or leave it out of the setting hosts."
+                f"it may have been moved to {quoted(silent)}, so the guest is left as it is. "
+                f"{next(iter(silent.values()))} If that host is gone for good, delete its key with salt-key, or leave "
+                "it out of the setting hosts."
             )
         return self._only(running or found, guest_id)
 
@@ -178,7 +180,10 @@ class Hosts:
     def _only(found: list[Located], name: str) -> Located | None:
         if len(found) > 1:
             hosts = ", ".join(host for host, _ in found)
-            raise ProviderError(f'several hosts have the guest "{name}": {hosts}. Name it as HOST/NAME, or keep one')
+            raise ProviderError(
+                f'several hosts have the guest "{name}": {hosts}. To import one, give HOST/NAME. If they are copies '
+                "of one guest, remove all but one"
+            )
         return found[0] if found else None
 
     async def _answering(self) -> dict[str, Inventory]:

@@ -25,7 +25,9 @@ T = TypeVar("T")
 Progress = Callable[[str], None]
 # Salt's job cache keeps all of it, sealed.
 _MOST_CARRIED = 256 * 1024**2
-_TOO_LARGE = "no more than 256MiB is sent through Salt; publish the file, and give its URL as source"
+_TOO_LARGE = (
+    "at most 256MiB of an image can be copied between hosts through Salt; publish the file, and give its URL as source"
+)
 _NO_LENDER = "No other host has a whole copy that it can use."
 _ATTEMPTS = 3
 

@@ -103,8 +103,8 @@ class Joining:
                 if error.code not in SILENCE:
                     raise
         raise SilentMinion(
-            f'minion "{self._minion}" was not back with its new config within {seconds:g}s. Check minion.config. '
-            "The next `up` restarts the guest with it"
+            f'minion "{self._minion}" was not back with its new config within {seconds:g}s. Check minion.config. The '
+            "next `up` restarts the guest to apply that config"
         )
 
     async def is_one_of(self, macs: list[str]) -> bool | None:

@@ -47,7 +47,9 @@ class Minions:
         if "minion" in given:
             return [given["minion"]]
         if self._dispatcher.adapter.is_embedded:
-            raise InvalidInputs(("target", 'that needs a master; with embedded Salt, give the minion "local"'))
+            raise InvalidInputs(
+                ("target", 'a target needs a master to resolve it; with embedded Salt, give the minion "local"')
+            )
         master, target = self._dispatcher.at(None), given["target"]
         key = (target, self.changes.total())
         matching, unknown = await self._once.ask(key, lambda: master.call(match_minions, target))
@@ -67,7 +69,8 @@ class Minions:
             await salt.run("saltutil.sync_modules")
         except HostError as error:
             raise HostError(
-                error.code, f'"{minion}" lacks this host package. {cure}, or mend this: {error.message}'
+                error.code,
+                f'"{minion}" lacks this host package. {cure}, or fix the error that stopped the sync: {error.message}',
             ) from None
         # The minion loads it a moment later.
         end = time.monotonic() + self._dispatcher.channel.patience.repeat

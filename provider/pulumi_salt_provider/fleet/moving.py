@@ -65,7 +65,9 @@ class Mover:
             # This also ends a wait for a sender that has failed.
             found = await self.settle(source)
         except (HostError, ProviderError) as error:
-            raise ProviderError(f"{failures[0] if failures else 'it was sent'}. Then: {error}") from None
+            raise ProviderError(
+                f"{failures[0] if failures else 'the guest was sent to its new host'}. Then: {error}"
+            ) from None
         failures += await taking if taking else []
         if found and found[0] == target:
             return found
@@ -96,7 +98,8 @@ class Mover:
             return None
         if verdict == "unclear":
             both = (
-                "both have it; keep the one with the newer data, and run `virsh undefine` or `lxc-destroy` on the other"
+                "both have it; keep the copy with the newer data, and run `virsh undefine` or `lxc-destroy` on the "
+                "other"
             )
             raise ProviderError(f'its move from "{source}" to "{target}" was cut short, and {silence or both}')
         winner, loser = (source, target) if verdict == "source" else (target, source)
@@ -106,7 +109,10 @@ class Mover:
         except HostError as error:
             silence = error.message
         if silence:
-            self._warn(f'"{loser}" may still hold disks of it; each `up` of it tries to remove them. {silence}')
+            self._warn(
+                f'"{loser}" may still hold disks of this guest from a migration; each `up` tries to remove them. '
+                f"{silence}"
+            )
         return winner, (await self._at(winner).call(moves.keep_guest, self._id, is_tidy=not silence))["guest"]
 
     async def _status(self, host: str) -> MoveStatus:

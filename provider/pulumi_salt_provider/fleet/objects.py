@@ -31,7 +31,7 @@ def naming_drivers_with(kind: str) -> Iterator[None]:
 
 def view_in(listed: ObjectList, host: str, object_id: str) -> ObjectView | None:
     if reason := listed["unreadable"].get(object_id):
-        raise ProviderError(f'host "{host}" cannot read it: {reason}')
+        raise ProviderError(f'host "{host}" cannot read this resource: {reason}')
     return listed["objects"].get(object_id)
 
 
@@ -39,8 +39,9 @@ def require_same_machine(listed: ObjectList, host: str, machine: str) -> None:
     """Before an object that is not listed is taken to be gone."""
     if listed["machine"] != machine:
         raise ProviderError(
-            f'another machine or endpoint answers as "{host}" than the one that had this, so nobody knows whether it '
-            "exists. Reach that one; if it is gone for good, run `pulumi state delete`"
+            f'another machine or endpoint answers as "{host}" than the one that had this resource, so nobody knows '
+            "whether it exists. Point the provider at the original host; if that host is gone for good, run "
+            "`pulumi state delete`"
         )
 
 

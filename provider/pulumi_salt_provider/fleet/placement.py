@@ -106,7 +106,7 @@ def _no_room(obstacles: Mapping[str, str | None]) -> InvalidInputs:
         for more in [len(hosts) - _NAMES_SHOWN]
     ]
     is_for_spread = any("of the spread group" in str(reason) for reason in hosts_by_reason)
-    cure = "set spreadPolicy to PREFERRED" if is_for_spread else "change this"
+    cure = "set spreadPolicy to PREFERRED" if is_for_spread else "relax the guest's requirements"
     return InvalidInputs(("placement", f"no host fits; add one, make room, or {cure}.{''.join(lines)}"))
 
 

@@ -40,5 +40,8 @@ def device_problem(wish: Wish, others: Sequence[Wish], devices: Sequence[HostDev
     if wish.urn in refusals:
         return refusals[wish.urn]
     for urn in sorted(refusals.keys() - _refusals(others, devices).keys()):
-        return f"devices: it may take one that {described(urn)} names; give both by address, or neither"
+        return (
+            f"devices: it may take one that {described(urn)} names; give the devices of both guests by address, or "
+            "both by VENDOR:PRODUCT or type"
+        )
     return None

@@ -48,7 +48,7 @@ class Rolling:
         turn = self._turns[member.group] if takes_turns else asyncio.Lock()
         try:
             if takes_turns:
-                status("waiting for its turn in the group")
+                status("waiting for its turn, since a spread group is updated one guest at a time")
             if member.is_interrupted:
                 await self._await_absentees(member)
             async with turn:
@@ -64,9 +64,12 @@ class Rolling:
 
     def _require_go(self, member: Member) -> None:
         if self._dispatcher.is_cancelled:
-            raise ProviderError("cancelled before its turn. Nothing was changed")
+            raise ProviderError("cancelled before this guest's turn in its spread group. Nothing was changed")
         if member.is_interrupted and (failed := self._failed.get(member.group)):
-            raise ProviderError(f'not changed, since "{failed}" of the group "{group_name(member.group)}" failed')
+            raise ProviderError(
+                f'not changed, since "{failed}" of the group "{group_name(member.group)}" failed. Fix that guest\'s '
+                "error, and run `pulumi up` again"
+            )
 
     async def _await_absentees(self, member: Member) -> None:
         """Those that an earlier run interrupted, and did not see come back."""

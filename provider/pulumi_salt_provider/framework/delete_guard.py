@@ -36,7 +36,9 @@ def own_folder() -> Path:
     (folder := Path(tempfile.gettempdir(), f"pulumi-salt-runs-{os.geteuid()}")).mkdir(mode=0o700, exist_ok=True)
     status = folder.lstat()
     if status.st_uid != os.geteuid() or not stat.S_ISDIR(status.st_mode):
-        raise ProviderError(f"{folder} is another user's; remove it, or set TMPDIR")
+        raise ProviderError(
+            f"{folder} is where the provider keeps temporary files, but it is another user's; remove it, or set TMPDIR"
+        )
     return folder
 
 

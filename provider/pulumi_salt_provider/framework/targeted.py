@@ -65,7 +65,9 @@ class TargetedHandler(Handler):
             return [inputs.plain["host"]]
         if hosts := await self.services.survey.matching(inputs.plain["target"], self.driver):
             return hosts
-        raise InvalidInputs(("target", f"no host with {self.driver} matches it; correct it, or add such a host"))
+        raise InvalidInputs(
+            ("target", f"no host with {self.driver} matches it; correct the target, or add such a host")
+        )
 
     async def check(self, request: Request, inputs: Values, olds: Values) -> Values:
         if not inputs.unknown & {*_WHERE}:

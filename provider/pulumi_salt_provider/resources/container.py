@@ -28,11 +28,14 @@ def _problems(inputs: Values, is_new: bool) -> Iterator[tuple[str, str]]:
     if is_new and not sources and "profile" not in given:
         yield "template", "a new container needs a root; give template, image or cloneFrom"
     if "templateOptions" in given and not given.keys() & {"template", "profile"}:
-        yield "templateOptions", "give template with it"
+        yield "templateOptions", "these are the options of a template; give template with it"
     if "networkProfile" in given and "nics" in given:
         yield "networkProfile", "give it or nics, not both"
     if wanted_of(inputs).get("backingStore") == "OVERLAY" and sources not in ([], ["cloneFrom"]):
-        yield "backingStore", f"OVERLAY lies on another container; give cloneFrom in place of {sources[0]}"
+        yield (
+            "backingStore",
+            f"an OVERLAY root is layered on another container; give cloneFrom in place of {sources[0]}",
+        )
     if wanted_of(inputs).get("backingStore") == "OVERLAY" and wanted_of(inputs).get("unprivileged") and is_new:
         yield "backingStore", "an unprivileged container cannot be an OVERLAY; use DIR"
     if is_new and "rootDiskSize" in given and "rootDiskSize" not in filled(inputs) and not _may_have_a_size(inputs):

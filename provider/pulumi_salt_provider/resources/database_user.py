@@ -57,7 +57,10 @@ class UserHandler(InEngineHandler):
         host = Values({"minion": minion, "host": host}).typed(DatabaseUser)["host"]
         found = await self.at(minion).call(engines.read_database_user, engine, {"name": name, "host": host})
         if found is None:
-            raise ProviderError("its host is spelt in a way that the provider would not make again; rename the account")
+            raise ProviderError(
+                "the host part of this MariaDB account is written in a form that the provider does not use; rename "
+                "the account with RENAME USER, and import it again"
+            )
         return dict(found)
 
     async def live(self, properties: dict[str, Any], old: Stored | None = None) -> Live:

@@ -100,8 +100,8 @@ class FlavorHandler(Handler):
         found = next((flavor for flavor in await flavors.in_catalog() if flavor["flavorId"] == old.id), None)
         if found is None and old.facts["machine"] not in (machine, (await flavors.catalog()).get("formerMachine")):
             raise ProviderError(
-                f"this is not the {flavors.source} that has the flavor, so nobody knows whether it exists. Reach the "
-                "one that has it; if that is gone for good, run `pulumi state delete`"
+                f"this is not the {flavors.source} that has the flavor, so nobody knows whether it exists. Point the "
+                "provider at the master or cloud that has it; if that is gone for good, run `pulumi state delete`"
             )
         return _live(found, machine, host) if found else None
 

@@ -73,7 +73,10 @@ class InEngineHandler(Handler):
             return False
         notes = (await self.services.databases.notes())[0].values()
         if any(note["kind"] == INSTANCE and note.get("minion") == minion for note in notes):
-            raise ProviderError(f'the instance on "{minion}" has no guest at the moment. Run `pulumi up`')
+            raise ProviderError(
+                f'the instance on "{minion}" has no guest at the moment. Run `pulumi up` to create its VM or '
+                "container again"
+            )
         return True
 
     async def written(self, request: Request, made: Live, inputs: Values) -> Live:

@@ -49,7 +49,8 @@ class PillarHandler(Handler):
         require_one_naming(given := inputs.with_unknowns(Pillar))
         if self.services.dispatcher.adapter.is_embedded:
             raise ProviderError(
-                "only a master serves pillar. Set apiUrl or masterConfig, or give the State its `pillar`"
+                "only a master serves pillar, and Salt runs embedded. Set apiUrl or masterConfig, or put the data in "
+                "the `pillar` of a State"
             )
         if isinstance(given["data"], dict) and SECRET_PATHS in given["data"]:
             raise InvalidInputs(("data", f"the key {SECRET_PATHS} is the provider's; give another"))
@@ -91,8 +92,8 @@ class PillarHandler(Handler):
         if (kept := found["pillars"].get(old.id)) is None:
             if found["machine"] != old.facts["machine"]:
                 raise ProviderError(
-                    "this is not the master that has the Pillar. Reach that; if it is gone for good, run "
-                    "`pulumi state delete`"
+                    "this is not the master that has the Pillar. Point the provider at that master; if it is gone for "
+                    "good, run `pulumi state delete`"
                 )
             return None
         data = old.outputs.plain["data"]
@@ -189,7 +190,9 @@ class PillarResource(ObjectResource):
         fleet, after = self.services.minions, await self._handler.minions_of(news, old)
         had, data = (old.outputs.plain["minions"], old.outputs.plain["data"]) if old else ([], {})
         if not (fleet.expects_more or (after and await fleet.is_accepted(after[0]))):
-            request.tell("warning", "it names no minion that the master has accepted")
+            request.tell(
+                "warning", "this Pillar names no minion that the master has accepted; check its minion or target"
+            )
         if "data" in news.unknown:
             fleet.untestable |= dict.fromkeys(after, "a Pillar of it is not known yet")
         secret = [path[1:] for path in news.listed_secrets if path[0] == "data"]

@@ -45,7 +45,9 @@ class SnapshotHandler(Handler):
     async def check(self, request: Request, inputs: Values, olds: Values) -> Values:
         wanted = inputs.typed(Snapshot)
         if "name" in inputs.secret:
-            raise InvalidInputs(("name", "it is part of the id, which is never secret; give a plain one"))
+            raise InvalidInputs(
+                ("name", "a snapshot's name is part of the id, which is never secret; give a name that is not a secret")
+            )
         if not olds.plain:
             request.tell("info", "a guest that runs is paused while its snapshot is taken")
         elif wanted.keys() >= {"host", "guest"} and wanted["guest"] != olds.plain.get("guest"):

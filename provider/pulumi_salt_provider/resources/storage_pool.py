@@ -33,7 +33,7 @@ def problems(given: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         return
     source = given.get("source")
     if kind == "DIR" and source is not None:
-        yield "source", "a pool of the type DIR has none; give type, or give its folder as path"
+        yield "source", "a pool of the type DIR has none; set type to NFS, LVM or RBD, or give its folder as path"
     if kind != "DIR" and (source is None or (isinstance(source, str) and not re.fullmatch(_SOURCES[kind][0], source))):
         yield "source", f"give {_SOURCES[kind][1]}"
     if kind in ("LVM", "RBD") and "path" in given:

@@ -121,7 +121,11 @@ class VolumeHandler(Handler):
             except HostError as error:
                 if error.code is not Code.FORBIDDEN:
                     raise
-                request.tell("warning", "this account cannot write, so the disk becomes a volume only in a preview")
+                request.tell(
+                    "warning",
+                    "this account may not run pulumi_host.apply, so the disk is not turned into a volume on its host. "
+                    "That is enough for a preview, but import it with an account that has this right",
+                )
 
     async def update(self, request: Request, old: Stored, news: Values, ignored: Collection[str]) -> Live:
         wanted = self._to_send(news, old, ignored)
@@ -205,7 +209,9 @@ class VolumeHandler(Handler):
                 if error.code is not Code.NO_DRIVER:
                     raise
         cure = (
-            f"cannot have a volume of {given}; give the other" if given else f"has no volumes; {drivers_with(VOLUME)}"
+            f"cannot have a volume of {given}; give the other contentType, or another host"
+            if given
+            else f"has no volumes; {drivers_with(VOLUME)}"
         )
         raise InvalidInputs(("contentType" if given else "host", f'"{host}" {cure}'))
 

@@ -113,7 +113,11 @@ class Batch:
         pages = [(await self._exchange({"fetch": name}))["body"] for name in envelope.get("pages", [])]
         self._absorb(self._seal.open("".join(pages) or envelope["body"]))
         if any(not self._calls[item["id"]].outcome.done() for item in items):
-            raise HostError(Code.INCOMPATIBLE, "its answer left a request out. Run `pulumi-salt install`")
+            raise HostError(
+                Code.INCOMPATIBLE,
+                "the minion's answer left a request out, so its host package may be out of date. Run "
+                "`pulumi-salt install`",
+            )
 
     async def _exchange(self, request: Request) -> Envelope:
         reports: dict[int, dict[int, str]] = {}

@@ -81,7 +81,7 @@ def make_adapter(settings: Mapping[str, Any], environment: Mapping[str, str]) ->
     )
     for name in ("username", "password"):
         if name not in values:
-            raise InvalidInputs((name, f"salt-api needs it; set it, or {VARIABLES[name]}"))
+            raise InvalidInputs((name, f"salt-api needs it; set it in the provider's config, or set {VARIABLES[name]}"))
     url, insecure = values["apiUrl"], values.get("insecure", False)
     if url.lower().startswith("http:") and not insecure:
         raise InvalidInputs(("apiUrl", "http:// would send the password in clear; use https://, or set insecure"))

@@ -79,7 +79,10 @@ class MasterAdapter:
                 raise
 
         if not (published := await self._within_deadline(self._publisher.do(work))):
-            raise HostError(Code.UNREACHABLE, "the master did not publish the job; check that its key is accepted")
+            raise HostError(
+                Code.UNREACHABLE,
+                "the master did not publish the job; check that the minion exists and that its key is accepted",
+            )
         return str(published["jid"])
 
     async def run(self, function: str, request: Request | None) -> Any:

@@ -96,7 +96,10 @@ class SaltApiAdapter:
         if answer is None:
             answer = await self.call(low, f"{function} on {minions[0] if len(minions) == 1 else 'the minions'}")
         if not (isinstance(answer, dict) and answer.get("jid")):
-            raise HostError(Code.UNREACHABLE, "the master did not publish the job; check that its key is accepted")
+            raise HostError(
+                Code.UNREACHABLE,
+                "the master did not publish the job; check that the minion exists and that its key is accepted",
+            )
         return str(answer["jid"])
 
     async def _publish_together(self, lows: list[Low]) -> list[Any]:
@@ -214,7 +217,9 @@ class SaltApiAdapter:
         except BaseException as error:
             await response.aclose()
             if isinstance(error, httpx.HTTPError):
-                raise HostError(Code.UNREACHABLE, f"salt-api at {self._api.url} broke /events off; try again") from None
+                raise HostError(
+                    Code.UNREACHABLE, f"salt-api at {self._api.url} closed its event stream (/events) early; try again"
+                ) from None
             raise
         return _Events(response, lines)
 

@@ -70,7 +70,10 @@ class SaltFunctions:
                 if job and await self._follow(job, returns, function):
                     return returns[job]
                 await self._until(lambda: False, _PING_SECONDS[1])
-        raise HostError(Code.UNREACHABLE, f"the minion lost {function} {_TRIES} times; look at its log")
+        raise HostError(
+            Code.UNREACHABLE,
+            f"the minion lost {function} {_TRIES} times: no job returned a result. Look at the minion's log",
+        )
 
     async def _follow(self, job: str, returns: Mapping[str, Mapping[str, Any]], function: str) -> bool:
         heard = time.monotonic()

@@ -61,9 +61,16 @@ class InstanceResource(Resource):
         if failures := [*rules.problems(inputs.with_unknowns(DatabaseInstance))]:
             raise InvalidInputs(*failures)
         if "kind" in inputs.unknown:
-            raise InvalidInputs(("kind", "give a value that is known in a preview"))
+            raise InvalidInputs(
+                ("kind", "give a value that is known in a preview, not an output that is still unknown")
+            )
         if self.services.dispatcher.adapter.is_embedded:
-            raise InvalidInputs(("host", "an instance's guest joins a master; set apiUrl or masterConfig"))
+            raise InvalidInputs(
+                (
+                    "host",
+                    "a DatabaseInstance needs a Salt master for its guest to join; set apiUrl or masterConfig",
+                )
+            )
         origin, before = state.origin_of(inputs), state.inside(olds, GUEST)
         if olds.plain and str(olds.plain.get("kind", rules.MACHINE)).strip().upper() != origin["kind"]:
             # Diff refuses that, with the way to do it.
@@ -88,7 +95,8 @@ class InstanceResource(Resource):
     async def validate(self, request: Request, inputs: Values, old: Stored, may_write: bool) -> None:
         if request.urn in self._earlier:
             raise ProviderError(
-                "its data would be deleted with it. Without deleteBeforeReplace, only its guest is replaced"
+                "deleteBeforeReplace would delete the instance's data. Remove that option: without it, only the "
+                "instance's guest is replaced"
             )
         if state.origin_of(inputs)["kind"] == old.outputs.plain["kind"]:
             await self._parts(old.outputs.plain).validate_guest(request, Instance.of(old), inputs, may_write)
@@ -137,7 +145,9 @@ class InstanceResource(Resource):
                 raise
             # The state has its data already, under the entry that it replaces.
             if is_heir:
-                raise ProviderError(f"{error}. Its data is as it was; run `pulumi refresh` and `up`") from None
+                raise ProviderError(
+                    f"{error}. The instance's data is unchanged; run `pulumi refresh` and `up`"
+                ) from None
             failure = str(error)
         _seen(request.urn, now.id).touch()
         with undelivered.confirming(request.urn, now.id, lambda: self.services.dispatcher.is_cancelled):
@@ -150,7 +160,8 @@ class InstanceResource(Resource):
         is_changed = await parts.read_guest(request, now)
         if now.volume is None and now.guest:
             raise ProviderError(
-                "its volume is gone, and its guest is not. Delete it, and declare one with a restorePoint"
+                "the instance's data volume is gone, but its guest still exists. Delete the instance, and declare a "
+                "new one with a backup as its restorePoint"
             )
         if now.volume is None:
             return None
@@ -167,7 +178,10 @@ class InstanceResource(Resource):
         instance_id, note = await self.services.databases.instance(import_id.rpartition("/")[2], "the import id")
         found = await self._parts(note["origin"]).find(request, instance_id, note)
         if found.guest is None:
-            raise ProviderError("no host has its guest. Run `pulumi refresh` and `up` in the stack that has it")
+            raise ProviderError(
+                "no host has this instance's VM or container. Run `pulumi refresh` and `up` in the stack that owns "
+                "the instance, and then import it"
+            )
         await Server(self.services, request).read(found, is_import=True)
         if stack_of(note["owner"]) != stack_of(request.urn):
             request.tell(
@@ -247,7 +261,10 @@ class InstanceResource(Resource):
         """With the inputs that its guest had, if there is one already."""
         if "image" not in inputs.plain:
             raise InvalidInputs(
-                ("image", "a new instance needs one; give Debian or Ubuntu, with or without the engine")
+                (
+                    "image",
+                    "a new instance needs one; give a Debian or Ubuntu image, with or without the engine installed",
+                )
             )
         earlier = await self._find_earlier(request, inputs)
         if not (earlier and earlier.is_in_state):
@@ -273,8 +290,9 @@ class InstanceResource(Resource):
                 continue
             if is_in_state and not _seen(request.urn, key).exists():
                 raise ProviderError(
-                    f'this resource has an instance on "{note["host"]}". For `--replace`, run `pulumi preview` '
-                    f"without it on this machine first. Otherwise import {key}, or give the resource another name"
+                    f'this resource has an instance on "{note["host"]}" already. If you are using `--replace`, first '
+                    f"run a plain `pulumi preview` on this machine. Otherwise import {key}, or give the resource "
+                    "another name"
                 )
             if is_in_state:
                 await self._check_heir(request, found, inputs)
@@ -292,12 +310,16 @@ class InstanceResource(Resource):
         takes = any(rules.told(found.live, wanted, False)[key] for key in ("droppedDatabases", "droppedUsers"))
         if takes or found.origin != state.origin_of(inputs) or any(step.refusal for step in steps):
             raise ProviderError(
-                "a replacement only gives it a new guest; make the other changes in an `up` of their own"
+                "`--replace` only gives the instance a new VM or container; make the other changes in an `up` of "
+                "their own"
             )
 
     def _require_unclaimed(self, request: Request, found: Instance) -> None:
         if any(each == found.id and urn != request.urn for urn, each in self.services.planned.diffed.items()):
-            raise ProviderError("another resource had this name, and has its instance; add this one in a later `up`")
+            raise ProviderError(
+                "another resource of the program had this name before, and still owns the instance of that name; add "
+                "this resource in a later `up`"
+            )
 
     async def _source_note(self, inputs: Values, olds: Values) -> Values:
         if not isinstance(name := inputs.plain.get("replicaOf"), str):

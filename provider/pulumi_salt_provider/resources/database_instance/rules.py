@@ -72,7 +72,7 @@ def problems(wanted: Properties) -> Iterator[tuple[str, str]]:
         example = "10.11" if engine == "MARIADB" else "15"
         yield (
             "engineVersion",
-            f'give the major version alone, such as "{example}"; the rest follows the guest\'s packages',
+            f'give the major version alone, such as "{example}"; the guest\'s packages decide the minor version',
         )
     if not wanted.keys() & {"memory", "flavor"}:
         yield "memory", "give it, or a flavor"
@@ -81,7 +81,7 @@ def problems(wanted: Properties) -> Iterator[tuple[str, str]]:
     if {"restorePoint", "replicaOf"} <= wanted.keys():
         yield "replicaOf", "give it or restorePoint, not both"
     if isinstance(wanted.get("host"), str) and "@" in wanted["host"]:
-        yield "host", "an instance runs on libvirt or LXC; give such a minion"
+        yield "host", "an instance runs on libvirt or LXC; give a minion that has one of them, not an endpoint"
     for name in _by_name(wanted.get("databases")):
         yield from [("databases", problem)] if (problem := name_problem(engine, name)) else []
     yield from _user_problems(wanted)

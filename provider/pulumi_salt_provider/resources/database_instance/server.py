@@ -45,7 +45,13 @@ def _wanted(now: Instance, news: Values, source: Source | None = None) -> Wanted
 
 def _require_fit(name: str, wanted: dict[str, Any], engine: str, version: str | None) -> None:
     if wanted["engine"] not in (UNKNOWN, engine):
-        raise InvalidInputs((name, f"that is of {TITLES[engine]}; give that engine"))
+        raise InvalidInputs(
+            (
+                name,
+                f"that is of {TITLES[engine]}; give that engine, since an instance cannot take its data from another "
+                "engine",
+            )
+        )
     if version and isinstance(given := wanted.get("engineVersion"), str) and is_older(given, version):
         raise InvalidInputs((name, f"that is of version {version}; give that engineVersion or a later one"))
 
@@ -66,7 +72,7 @@ class Server:
             note = (await self._databases.instance(name, "replicaOf"))[1]
             _require_fit("replicaOf", wanted, note["engine"], None)
             if "source" in note:
-                raise InvalidInputs(("replicaOf", "that is a replica itself; give its source"))
+                raise InvalidInputs(("replicaOf", "that is a replica itself; give the instance that it replicates"))
         if not wanted.keys() & {"restorePoint", "replicaOf"} and not has_unknown(users := wanted.get("users", [])):
             for user in (user for user in users if "password" not in user):
                 raise InvalidInputs(("users", f'"{user["name"]}" is new, and needs a password'))
@@ -146,7 +152,9 @@ class Server:
                 await self._reach(note["minion"]).call(instances.dismiss_replica, source, now.id)
             except HostError as error:
                 self._request.tell(
-                    "warning", f"its source still has its account and keeps a log for it: {error.message}"
+                    "warning",
+                    "the source instance still has this replica's account, and keeps a replication log for it: "
+                    f"{error.message}",
                 )
 
     async def _admission(self, now: Instance, name: str) -> Source | None:
@@ -158,7 +166,7 @@ class Server:
             is_away = not isinstance(error, HostError) or error.code in (*SILENCE, Code.STOPPED)
             if not (is_away and now.facts.get("hasData")):
                 raise
-            self._request.tell("warning", f"its source could not be asked: {error}")
+            self._request.tell("warning", f"the source instance of this replica could not be reached: {error}")
             return None
 
     async def _backup(self, wanted: dict[str, Any]) -> FoundBackup:

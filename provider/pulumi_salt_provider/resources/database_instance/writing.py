@@ -115,7 +115,9 @@ class Writing:
         except (HostError, ProviderError) as error:
             code = error.code if isinstance(error, HostError) else None
             if code is Code.CANCELLED:
-                raise ProviderError(f"{error}. It takes no clients until `pulumi refresh` and `up`") from None
+                raise ProviderError(
+                    f"{error}. The instance refuses clients until you run `pulumi refresh` and `up`"
+                ) from None
             if code is Code.ABSENT and not now.facts.get("hasData"):
                 return True
             self._request.tell("warning", f"its last backup failed: {error}")

@@ -113,7 +113,9 @@ class EsxiHostHandler(Handler):
         except HostError as error:
             # A host that is gone for good must not keep its entry in the state.
             request.tell(
-                "warning", f"its settings stay as they are, and it was not checked for unfinished work: {error}"
+                "warning",
+                "its settings stay as they are, and the host could not be checked for work that an interrupted "
+                f"update left unfinished: {error}",
             )
 
     def after_update(self, old: Stored, wanted: dict[str, Any]) -> dict[str, Any]:

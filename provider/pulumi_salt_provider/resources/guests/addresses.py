@@ -59,4 +59,7 @@ def doubts(nic: GuestNic) -> Iterator[str]:
     """Some data centres do put the router outside the subnet, and the guest gets a route for that."""
     for name, address, gateway in _with_gateways(nic):
         if gateway and address.network.num_addresses > 1 and is_off_link(gateway, str(address)):
-            yield f"{name} {gateway} is outside the subnet of {address}; correct it, unless it is on the link"
+            yield (
+                f"{name} {gateway} is outside the subnet of {address}; correct it, unless the gateway is on the same "
+                "link as the NIC"
+            )

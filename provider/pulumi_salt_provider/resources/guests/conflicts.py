@@ -85,7 +85,7 @@ class Conflicts:
             sizes |= {view["id"]: view["properties"]["memory"] for view in running if _is_up(view["properties"])}
         has_grown, sizes[guest] = size > sizes.get(guest, 0), size
         if has_grown and (total := sum(sizes.values())) > room:
-            amounts = f"{format_size(total)} in all, and it has {format_size(room)}"
+            amounts = f"{format_size(total)} in all, and the host has only {format_size(room)}"
             request.tell("warning", f'memory: the machines that run on "{host}" would have {amounts}')
 
     def _enter(self, request: Request, holder: Holder, claims: frozenset[Claim]) -> None:

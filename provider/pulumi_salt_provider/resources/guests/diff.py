@@ -159,7 +159,8 @@ def _other_problems(ahead: UpdatePlan, news: Values) -> list[str]:
         if "arch" in (step.change.property for step in ahead.plan.steps) and "tellsHardware" not in ahead.view["facts"]:
             return ["arch: the state is older than that property, and does not tell it; run `pulumi refresh` first."]
         return [
-            f"{name}: the old guest would be deleted under its old policy; change this in an `up` of its own first."
+            f"{name}: the old guest would be deleted under its old policy, since this update also replaces it; change "
+            "this in an `up` of its own first."
             for name in ahead.newly_kept
         ] + list(blank_replacement(ahead.view, news))
     refused = {step.change.property for step in ahead.plan.steps if step.refusal}

@@ -223,7 +223,10 @@ class GuestResource(Resource):
         if problems := diff.difference(ahead, old, news, self.services.max_impact, True, False).problems:
             raise ProviderError("\n".join(problems))
         if ahead.plan.impact is Impact.REPLACE:
-            raise ProviderError(f"an update cannot do this: {ahead.plan.describe(news.secret | old.outputs.secret)}")
+            raise ProviderError(
+                "this change needs a replacement, which an update cannot do: "
+                f"{ahead.plan.describe(news.secret | old.outputs.secret)}"
+            )
         if ahead.needs_host:
             outputs = await Writing(self._hosts, self.services, request).update(old, news, ahead)
             self.services.minions.note_change(_minion_ids(outputs.plain))
@@ -317,13 +320,23 @@ class GuestResource(Resource):
                 continue
             if (there := await self._hosts.describe(change.after))["driver"] != live["driver"]:
                 reason = (
-                    f"it cannot migrate from {live['driver']} to {there['driver']}; set hostUpdatePolicy to REPLACE"
+                    f"the guest cannot migrate from {live['driver']} to {there['driver']}; set hostUpdatePolicy to "
+                    "REPLACE"
                 )
                 raise InvalidInputs(("host", reason))
             if named_volumes(live):
                 # An older host package would take them for disks of the guest's own.
                 await self.services.objects.listed(change.after, self._hosts.driver, VOLUME)
             if failures := moving_problems(live, self.services.planned.over(there, change.after)):
-                raise InvalidInputs(*((name, f"it moves with those it has, and {why}") for name, why in failures))
+                raise InvalidInputs(
+                    *(
+                        (
+                            name,
+                            "the guest migrates before its other changes are made, so the new host must suit the "
+                            f"NICs that it has now, and {why}",
+                        )
+                        for name, why in failures
+                    )
+                )
         if minion := state.new_minion_id(ahead.view, ahead.plan):
             await self.services.keys.require_free(minion, request.urn, old.id)

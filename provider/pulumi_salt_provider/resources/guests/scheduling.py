@@ -191,7 +191,9 @@ class Scheduling:
     async def _warn_of_drain(self, request: Request, host: str) -> None:
         if host in await self._placer.drained():
             request.tell(
-                "warning", f'host: "{host}" is drained for maintenance. It goes there since it names that host'
+                "warning",
+                f'host: "{host}" is drained for maintenance. The guest goes there anyway, because the program '
+                "sets its host",
             )
 
     async def _warn_of_doubling(self, request: Request, guest: Tenant) -> None:

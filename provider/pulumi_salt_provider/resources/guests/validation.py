@@ -139,7 +139,12 @@ class Validation:
             "RUNNING",
             "PAUSED",
         ):
-            raise InvalidInputs(("cloneFrom", "that container will run, and its copy could be torn; set it to STOPPED"))
+            raise InvalidInputs(
+                (
+                    "cloneFrom",
+                    "that container will run, so its copy could be inconsistent; set its powerState to STOPPED",
+                )
+            )
 
     def _brought_by(self, ahead: UpdatePlan, wanted: GuestProperties) -> GuestProperties:
         """What an update asks of its host, as if for a new guest."""
@@ -191,7 +196,10 @@ class Validation:
         for name, size, pool in sizes:
             if size > (room := answer["pools"].get(pool, size)):
                 amounts = f'{format_size(size)} is more than the {format_size(room)} of the pool "{pool}"'
-                request.tell("warning", f"{name}: {amounts}. The disk is thin, and fails when the pool is full")
+                request.tell(
+                    "warning",
+                    f"{name}: {amounts}. The disk is thin-provisioned, so writes to it fail once the pool is full",
+                )
         await self._conflicts.check_host(request)
         driver = DRIVERS[wanted.get("driver") or (await self._hosts.describe(host))["driver"]]
         if driver.reserves_memory and "memory" in wanted and wanted.get("powerState", "STOPPED") != "STOPPED":

@@ -74,8 +74,8 @@ class GuestVolumes:
             found = await self._found(volume_id, host)
             if found.at.machine != (await self._hosts.describe(host))["machine"]:
                 raise self._problem(
-                    f'the volume {volume_id} is on "{found.at.host}", and this guest on "{host}". Put the guest there; '
-                    "a volume changes its host only when the guest that holds it is migrated"
+                    f'the volume {volume_id} is on "{found.at.host}", and this guest on "{host}". Put the guest on '
+                    "the volume's host; a volume changes its host only when the guest that holds it is migrated"
                 )
 
     async def paths_of_new(self, old: Stored, news: Values) -> dict[str, str]:

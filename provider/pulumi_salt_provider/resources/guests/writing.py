@@ -199,11 +199,15 @@ class Writing:
             minion = state.minion_id_of({"minion": intent["wanted"]["minion"], "name": live["name"]})
             is_this_guest = await self._joining(str(minion)).is_one_of(live["macAddresses"])
             if is_this_guest is False:
-                raise ProviderError(f'minion: "{minion}" is another machine, by its MACs; give another minion.id')
+                raise ProviderError(
+                    f'minion: "{minion}" is another machine, since its MAC addresses are not this guest\'s; give '
+                    "another minion.id"
+                )
             if is_this_guest is None:
                 self._request.tell(
                     "warning",
-                    f'"{minion}" did not prove to be this guest, yet its key is adopted and will be deleted with it',
+                    f'"{minion}" did not prove to be this guest, yet its key is adopted and will be deleted with it. '
+                    "Check that this minion id belongs to the guest",
                 )
         if not (new_id := state.new_minion_id(ahead.view, ahead.plan)):
             return await self._update_on(host, old, intent, ahead)
@@ -321,7 +325,9 @@ class Writing:
         try:
             result = await self._at(host).call(returning.roll_back, old.id, intent)
         except HostError as error:
-            failed["failure"]["message"] = f"its rollback is not finished; run this again ({error}). {cause}"
+            failed["failure"]["message"] = (
+                f"the rollback of the failed rebuild is not finished; run `pulumi up` again ({error}). {cause}"
+            )
             return failed
         await self._accept_key(host, result, [])
         is_enrolled = "minion" in old.outputs.plain and "minionId" in result["guest"]["properties"]
@@ -341,8 +347,9 @@ class Writing:
             if not self._services.delete_guard.entries(self._request.kind, twin_id):
                 self._request.tell(
                     "warning",
-                    f'"{name}" on "{place}" was made for this resource too. Unless this run replaces it, no stack '
-                    f"may have it: delete it by hand, or import it as {place}/{name}",
+                    f'"{name}" on "{place}" was made for this resource too. Unless this run replaces it, it may be '
+                    "left over from an interrupted create and belong to no stack: delete it by hand, or import it as "
+                    f"{place}/{name}",
                 )
 
     def _entry(self, host: str, guest_id: str, key: str) -> LedgerEntry:

@@ -22,12 +22,15 @@ def problems(given: Mapping[str, Any], is_new: bool) -> Iterator[tuple[str, str]
         yield "host", "give host or target, and not both"
     source = given.get("source")
     if isinstance(source, str) and is_concealed(source) and is_new:
-        yield "source", "that is the digest of a secret, from an import; give the URL or path itself"
+        yield (
+            "source",
+            "this value is a digest, which an import wrote in place of the secret source; give the URL or path itself",
+        )
     elif isinstance(source, str) and not (is_fetched(source) or is_concealed(source)):
         yield (
             "source",
-            "give an http://, https:// or salt:// URL, or an absolute path on the host. A disk on a datastore or a "
-            "cloud's image is kept there already: give it as the guest's image",
+            "give an http://, https:// or salt:// URL, or an absolute path on the host. A disk on an ESXi datastore "
+            "or an image in a cloud needs no Image: give it as the guest's image",
         )
 
 

@@ -43,7 +43,7 @@ async def _first_that_can(hosts: Iterable[str], ask: Callable[[str], Awaitable[T
         except HostError as error:
             errors.append(error)
     if not errors:
-        raise InvalidInputs(("host", "no host can keep it; add one, or give host"))
+        raise InvalidInputs(("host", "no host can keep this image; add a host that can run guests, or give host"))
     raise min(errors, key=lambda error: (error.code is Code.NO_DRIVER, error.code in SILENCE))
 
 
@@ -60,7 +60,7 @@ class Placing:
         driver = driver_for(image_format)
         if hosts := await self._services.survey.matching(self._given["target"], driver):
             return hosts
-        raise InvalidInputs(("target", f"no host with {driver} matches it; correct it, or add such a host"))
+        raise InvalidInputs(("target", f"no host with {driver} matches it; correct the target, or add such a host"))
 
     async def of_new_image(self, is_preview: bool) -> Placed | None:
         """None if only the run itself can tell."""
@@ -107,7 +107,7 @@ class Placing:
         for driver in OWN_DRIVERS.values():
             if hosts := await self._services.survey.matching(self._given["target"], driver):
                 return hosts
-        raise InvalidInputs(("target", "no host matches it; correct it, or add such a host"))
+        raise InvalidInputs(("target", "no host matches it; correct the target, or add such a host"))
 
     async def _of_golden_image(self, is_preview: bool) -> Placed | None:
         named, changed = self._given["fromGuest"], self._services.planned.changed
@@ -124,7 +124,12 @@ class Placing:
         image_format = image_ids.ARCHIVE if kind == "Container" else image_ids.GOLDEN
         machine, later = self._services.hosts[kind], changed.get(view["id"])
         if is_preview and later not in (None, "STOPPED") and (kind == "Container" or later == "PAUSED"):
-            raise InvalidInputs(("fromGuest", "it will not be stopped, so its copy could be torn; set it to STOPPED"))
+            raise InvalidInputs(
+                (
+                    "fromGuest",
+                    "that guest will not be stopped, so its copy could be inconsistent; set its powerState to STOPPED",
+                )
+            )
         is_as_it_will_be = is_preview and (later is None or later == view["properties"]["powerState"])
         names_pool, pool = "storagePool" in self._inputs.plain, self._given.get("storagePool")
         has_pool = not names_pool or pool in (await machine.describe(origin))["pools"]

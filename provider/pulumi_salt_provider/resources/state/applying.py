@@ -90,7 +90,9 @@ class Applying:
                     raise
                 if error.code in SILENCE:
                     self.request.tell(
-                        "warning", f"{minion} does not answer, and keeps its note of this with the pillar"
+                        "warning",
+                        f"{minion} does not answer, so its stored copy of this State, which includes the State's "
+                        "pillar, stays on it",
                     )
             self.left.append(minion)
 
@@ -117,7 +119,9 @@ class Applying:
             if failures := list(filter(None, await asyncio.gather(*map(attempt, some)))):
                 raise ProviderError("\n".join(failures + [f"Not begun: {words.listed(untouched)}"] * bool(untouched)))
             if untouched and self.services.dispatcher.is_cancelled:
-                raise ProviderError(f"cancelled before {words.listed(untouched)}")
+                raise ProviderError(
+                    f"cancelled before it reached {words.listed(untouched)}; run the same command again to finish"
+                )
 
 
 def _require_success(run: StateRun) -> None:

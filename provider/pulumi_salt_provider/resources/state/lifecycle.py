@@ -238,7 +238,7 @@ class StateResource(Resource):
         if self.services.minions.expects_more:
             return minions
         if not minions:
-            raise InvalidInputs(("target", "no minion matches it; correct it"))
+            raise InvalidInputs(("target", "no minion matches it; correct the target"))
         try:
             await self.services.dispatcher.require_host(minions[0])
         except HostError as error:
@@ -262,7 +262,7 @@ class StateResource(Resource):
             request.tell("warning", f"it is not tested on {words.listed(found.stopped)}, whose guest is kept stopped")
         for minion, each in due.items():
             if each.silence:
-                request.tell("warning", f"`up` fails unless it answers: {each.silence}")
+                request.tell("warning", f"`up` fails unless the minion answers: {each.silence}")
             elif each.tested.get("failed"):
                 request.tell("warning", f"on {minion}, in test mode {words.failures(each.tested)}")
 
