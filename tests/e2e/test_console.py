@@ -35,7 +35,7 @@ def test_a_log_is_followed_sealed_and_moves_with_its_machine(lab, managed, kvm1,
     assert "pulumi_host.apply" in events.jobs_for("kvm1")
 
     code, said = command("console", "kvm1/web", SALTAPI_USER="reader")
-    assert (code, "only for those who may write" in said, "first-line" in said) == (1, True, False), said
+    assert (code, "reading it needs the right to run" in said, "first-line" in said) == (1, True, False), said
     assert command("console", "kvm1/web", "--screenshot", str(picture := tmp_path / "screen.png")) == (0, "")
     assert picture.read_bytes().startswith(b"\x89PNG")
 

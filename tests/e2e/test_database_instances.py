@@ -130,7 +130,7 @@ def test_its_data_outlives_its_guest(lab, lxc1, engine):
     db.write(1)
     authority, guest = db.outputs["caCertificate"], lxc1.container("db")
 
-    with pytest.raises(Failed, match="it runs with its former ones"):
+    with pytest.raises(Failed, match="the instance runs with its previous settings"):
         db.up(settings=OF_ENGINE[engine]["unstartable"])
     assert db.rows() == [1]
     db.up(settings=None)
@@ -217,7 +217,7 @@ def test_a_backup_outlives_its_instance_and_a_replica_follows(lab, lxc1, engine)
     assert (backup.settled(), len(backup_files(lab))) == (True, 2)
     assert {each["id"] for each in json_from("list")["objects"] if "Database" in each["kind"]} == {backup.id, last}
     other = next(each for each in ENGINES if each != engine)
-    refused(Instance(lab, other, restorePoint=backup.id), "restorePoint: that is of")
+    refused(Instance(lab, other, restorePoint=backup.id), "restorePoint: the backup holds")
 
     restored = Instance(lab, engine, restorePoint=backup.id, users=[ANN | {"password": "new-password"}])
     restored.up()

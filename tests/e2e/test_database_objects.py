@@ -23,7 +23,7 @@ def as_user(container, engine, name, password, database, sql):
 @pytest.mark.full
 def test_databases_and_users_on_a_stock_server(lab, lxc1):
     server = stock_server(lab, lxc1)
-    with pytest.raises(Failed, match="engine: it runs PostgreSQL and MariaDB"):
+    with pytest.raises(Failed, match="engine: the minion runs both PostgreSQL and MariaDB"):
         Managed("Database", {"minion": "stock"}, api_settings()).preview()
     for engine in ENGINES:
         there = {"minion": "stock", "engine": engine.lower()}

@@ -133,7 +133,7 @@ def test_hosts_are_shown_with_their_room(lab, managed, tmp_path):
     assert (code, "[━" in said, "kvm1" in said.partition("drained")[0]) == (0, True, True), said
     # It lacks the host package, so nothing tells that it has no guests.
     code, said = command("drain", "mail1")
-    assert (code, "has not told what it still has" in said, "pulumi-salt install" in said) == (1, True, True), said
+    assert (code, "may still have guests" in said, "pulumi-salt install" in said) == (1, True, True), said
 
 
 @pytest.mark.full
@@ -144,7 +144,7 @@ def test_a_silent_host_is_not_empty_and_its_guests_stay(lab, managed, tmp_path):
         code, said = command("drain", host, "--response-timeout=5s")
         told = vm.preview()
     wait_for_minions(host)
-    assert (code, "has not told what it still has" in said) == (1, True), said
+    assert (code, "may still have guests" in said) == (1, True), said
     assert (told.changes, "its host is drained, but it stays there for now" in told.text) == (False, True)
 
 

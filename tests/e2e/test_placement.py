@@ -79,7 +79,7 @@ def test_a_container_is_placed(lxcs):
     box = Managed("Container", {"template": "busybox", "powerState": "STOPPED"}, api_settings())
     box.up()
     assert (box.outputs["host"], lxcs["lxc1"].names()) == ("lxc1", {box.outputs["name"]})
-    with pytest.raises(Failed, match='host "kvm1": it has no LXC'):
+    with pytest.raises(Failed, match='host "kvm1": the host has no LXC'):
         box.preview(host="kvm1")
 
 

@@ -45,7 +45,7 @@ def test_it_moves_with_its_running_guest(new_volume, holder, kvm1, kvm2, lab):
     note = on_host(lab, "kvm2", f"/var/lib/pulumi-salt/objects/libvirt/Volume/{volume.id}.json")
     assert "mount" in json.loads(note.read_text())["details"]
     lost = note.rename(note.with_suffix(".lost"))
-    with pytest.raises(Failed, match='last on "kvm2", which has lost its note'):
+    with pytest.raises(Failed, match='last on "kvm2", but that host has no record'):
         unaware.fork().refresh()
     lost.rename(note)
     unaware.fork().destroy()

@@ -169,7 +169,7 @@ def test_a_snapshot_is_an_image_and_outlasts_a_rebuild(server_of, nova, endpoint
     vm.up(image="alpine")
     with pytest.raises(Failed, match=r'"safe" is from before a rebuild, .* Set image to what it was then'):
         vm.preview(restoreSnapshot="safe")
-    with pytest.raises(Failed, match='it has no snapshot "save"'):
+    with pytest.raises(Failed, match='the guest has no snapshot "save"'):
         vm.preview(restoreSnapshot="save")
     nova.fail_next_spawn()
     with pytest.raises(Failed, match="Nova failed in restoring the snapshot"):

@@ -202,7 +202,7 @@ def test_a_disk_that_another_server_has_taken_is_never_deleted(server_of, nova):
     nova.act(vm.id, "shelve")
     until(lambda: nova.settled(vm.id)["status"] == "SHELVED_OFFLOADED", "the shelving")
     vm.refresh()
-    with pytest.raises(Failed, match="disks: Nova takes no note on a shelved server"):
+    with pytest.raises(Failed, match=r"disks: the provider cannot record .* a shelved server"):
         vm.up(powerState="STOPPED", disks=[{"name": "more", "size": "1GiB"}])
     vm.destroy()
     assert nova.guests() == {}

@@ -181,9 +181,9 @@ def test_an_ignition_config_follows_the_root_disk_to_another_pool(made, blank_im
 @pytest.mark.parametrize(
     ("inputs", "cause"),
     [
-        ({"userData": "variant: fcos\nversion: 1.4.0\n"}, "userData: it is no JSON, at line 1; .*butane"),
+        ({"userData": "variant: fcos\nversion: 1.4.0\n"}, "userData: the value is not valid JSON .line 1.; .*butane"),
         ({"userData": '{"ignition": {"version": "2.3.0"}}'}, "userData: only version 3"),
-        ({"userData": "[]"}, "userData: it has no ignition.version"),
+        ({"userData": "[]"}, "userData: the value has no ignition.version"),
         ({"minion": {}}, "minion: Ignition runs only at first boot"),
         ({"nics": [{"network": "default", "ipv4": "192.0.2.9/24"}]}, "nics: give them no addresses"),
     ],

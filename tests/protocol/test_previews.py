@@ -136,7 +136,7 @@ def test_a_mistake_fails_the_preview_of_an_update(made, local, snapshot_of, file
     refused("cpuModel: the host knows no", cpuModel="Skylak")
     refused('name: the host already has a guest named "taken"', name="taken")
     refused("name: this host takes at most", name="я" * 27)
-    refused('restoreSnapshot: it has no snapshot "sfae"', restoreSnapshot="sfae")
+    refused('restoreSnapshot: the guest has no snapshot "sfae"', restoreSnapshot="sfae")
     refused('disks: the guest "taken" uses', disks=with_disk(others.disks()["data"]))
     refused("is a CD image", disks=with_disk(files / "cd.iso"))
     refused("is no qcow2 or raw disk", disks=with_disk(files / "disk.vmdk"))

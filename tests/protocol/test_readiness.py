@@ -46,20 +46,21 @@ def test_a_wait_that_failed_is_taken_up_again_and_shows_no_secret(declare, local
 
     request.getfixturevalue("impatient")
     vm.up(powerState="PAUSED")
-    assert "still lacked IPV6, tcp:8080 after 1s" in failure_of(vm, powerState="RUNNING", waitFor=["TCP:8080", "IPV6"])
+    message = failure_of(vm, powerState="RUNNING", waitFor=["TCP:8080", "IPV6"])
+    assert "not ready after 1s (waitFor). Unmet conditions: IPV6, tcp:8080." in message
     machine.run(r"printf '\033[1;31mred\033[0m swordfish and marked-one and vnc-pass\n' >/dev/ttyS0")
     vm.refresh()
     assert "it is awaited" in vm.preview().text
     assert " red [secret] and [secret] and [secret]" in failure_of(vm)
     machine.run(LISTEN)
-    assert "still lacked IPV6 after" in failure_of(vm)
+    assert "Unmet conditions: IPV6." in failure_of(vm)
     machine.run("ip address add 2001:db8::7/64 dev eth0")
     vm.up()
     assert vm.settled()
 
     machine.run("ip address del 2001:db8::7/64 dev eth0")
     assert vm.up(metadata={}).impact == "LIVE"
-    assert "still lacked" in failure_of(vm, console=None)
+    assert "was not ready after" in failure_of(vm, console=None)
 
 
 @pytest.mark.full
@@ -74,7 +75,7 @@ def test_the_end_of_cloud_init_counts_only_in_its_own_boot(declare, local, reque
         creating.result(120)
 
     request.getfixturevalue("impatient")
-    assert "still lacked CLOUD_INIT" in failure_of(vm, name="renamed")
+    assert "Unmet conditions: CLOUD_INIT" in failure_of(vm, name="renamed")
     machine.run(f"{ending('no swordfish here', 'second')}\n{REPORT_STEPS}\nwait")
     assert "cloud-init has failed in it (waitFor): no [secret] here; second" in failure_of(vm)
     vm.up(waitFor=None)
@@ -108,7 +109,7 @@ def test_a_wait_for_an_address_tells_of_the_console(declare, blank_image, impati
 def test_a_container(container, lxc, impatient):
     nics = [{"bridge": "lxcbr0", "ipv4": "10.0.3.9/24"}]
     box = container(name="box", nics=nics, waitFor=["IPV4", "tcp:8080", "CLOUD_INIT"], metadata={"a": secret("hidden")})
-    assert "still lacked CLOUD_INIT, tcp:8080" in failure_of(box)
+    assert "Unmet conditions: CLOUD_INIT, tcp:8080" in failure_of(box)
     inside = lxc.container("box")
     inside.run(f"echo it said hidden >/dev/console; {ending('it broke')}")
     assert "(waitFor): it broke\nThe last lines of its console:" in (message := failure_of(box))
@@ -122,7 +123,7 @@ def test_a_container(container, lxc, impatient):
 def test_a_rolled_change_waits_too(container, lxc, impatient):
     box = container(name="box", placement={"spread": "web"})
     box.up()
-    assert "still lacked tcp:8080" in failure_of(box, name="renamed", waitFor=["tcp:8080"])
+    assert "Unmet conditions: tcp:8080" in failure_of(box, name="renamed", waitFor=["tcp:8080"])
     assert facts_of(box.outputs)["away"]
     lxc.container("renamed").run(LISTEN)
     box.up()
@@ -157,7 +158,7 @@ def test_a_server_in_a_cloud(nova, endpoint_settings, impatient):
     with pytest.raises(Failed, match="only libvirt and LXC can wait for CLOUD_INIT"):
         vm.preview(waitFor=["CLOUD_INIT"])
     message = failure_of(vm, waitFor=["IPV4", "IPV6"])
-    assert "still lacked IPV6 after" in message
+    assert "Unmet conditions: IPV6." in message
     assert message.endswith("\n  FAKE CONSOLE OUTPUT\n  [secret]\n  LAST LINE")
 
 

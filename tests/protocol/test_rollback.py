@@ -97,7 +97,7 @@ def test_a_guest_that_stays_stopped_keeps_its_old_root_until_it_is_started(made,
     write_marker(machine.disks()["root"], 7)
     vm.up(image=blank_image("second", "16M"), powerState=None)
     assert vm.settled()
-    with pytest.raises(Failed, match="it has two roots to keep an image of"):
+    with pytest.raises(Failed, match="no image can be kept while the guest has both"):
         vm.fork().destroy()
     assert "Its present root is lost at once" in vm.up(image=first).text
     assert (machine.power_state(), has_marker(machine.disks()["root"], 7)) == ("STOPPED", True)
@@ -157,7 +157,7 @@ def test_a_container_gets_its_root_and_its_config_back(running, lxc, tmp_path, s
 
     # This one runs, and does not serve.
     box.timeout = 4
-    with pytest.raises(Failed, match=r"rolled back, and it runs.*still lacked tcp:80"):
+    with pytest.raises(Failed, match=r"rolled back, and it runs.*Unmet conditions: tcp:80"):
         box.up(image=None, template="busybox", templateOptions={"busybox-path": "/bin/busybox"}, waitFor=["tcp:80"])
     assert inside.run("cat /marker") == "old"
     box.timeout = 0

@@ -171,7 +171,7 @@ def test_a_run_that_is_killed_is_an_error(state, tree):
         ({"target": "*"}, "minion: give minion or target, and not both"),
         ({"minion": "web*"}, "for several, give target"),
         ({"minion": "kvm9"}, "minion: no master is set"),
-        ({"batch": "5"}, "batch: that is for the minions of a target"),
+        ({"batch": "5"}, "batch: only a State with a target runs in batches"),
         ({"sls": ["web,db"]}, "give one SLS for each entry"),
     ],
 )
@@ -190,7 +190,8 @@ def test_on_delete_spares_what_a_replacement_has_applied(tree, settings, name):
     old, new = (Managed("State", program, settings, f"prod/{each}") for each in ("web", name))
     old.up()
     new.up(**({"pillar": {"a": 1}} if name == "web" else {}))
-    assert old.destroy().text == f'local does not get onDelete, since "{name}" has its states there now'
+    warning = f'onDelete is not applied to local, since the State "{name}" has taken over these states there'
+    assert old.destroy().text == warning
     assert tree.read("index") == "hello"
     new.destroy()
     assert tree.read("index") is None

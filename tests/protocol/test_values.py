@@ -12,7 +12,7 @@ from support.engine import UNKNOWN, Failed, provider, secret, to_dict, to_struct
         ({"memory": 2048}, "memory: give a number and a unit"),
         ({"memory": "2048"}, "memory: give a number and a unit"),
         ({"memory": "0GiB"}, "memory: give a size above zero"),
-        ({"memory": None}, "memory: give it, or a flavor"),
+        ({"memory": None}, "memory: a new VM needs this size; set memory or flavor"),
         ({"vcpus": 1.5}, "vcpus: give a valid integer"),
         ({"vcpus": 0}, "vcpus: give at least 1"),
         ({"vcpus": 4, "maxVcpus": 2}, "maxVcpus: it is below vcpus"),

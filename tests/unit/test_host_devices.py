@@ -167,7 +167,7 @@ def urn(name):
         ("1.1", ["1.0"], "belongs to"),
         (GPU, ["2.0"], ""),
         # Whichever is made first.
-        (GPU, ["1.0"], "may take one that"),
+        (GPU, ["1.0"], "could take a device that"),
         ("1.0", [GPU], "belongs to"),
     ],
 )

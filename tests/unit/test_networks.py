@@ -56,7 +56,7 @@ def test_the_usual_range_is_one_that_libvirt_takes(gateway, start, end):
         (NAT | {"addressRange": between("10.0.0.9", "10.0.0.255")}, "addressRange: no guest can have"),
         (NAT | {"addressRange": between("10.0.0.1", "10.0.0.1")}, "addressRange: it has only the gateway's"),
         (NAT | {"addressRange": between("10.0.0.9", "fd00::9")}, "addressRange: give start and end of one family"),
-        (NAT | {"addressRange": between("fd00::2", "fd00::9")}, "addressRange: give ipv6 with it"),
+        (NAT | {"addressRange": between("fd00::2", "fd00::9")}, "addressRange: the network has no ipv6 subnet"),
         ({"ipv4": "10.0.0.1/8", "addressRange": between("10.0.0.2", "10.1.0.2")}, "addressRange: for DHCP"),
     ],
 )

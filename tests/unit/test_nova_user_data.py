@@ -63,5 +63,5 @@ def test_a_rebuild_drops_no_user_data_that_it_does_not_know():
     record["origin"] = {"instance": "a", "declared": {}}
     assert (given_user_data(record, {}), given_user_data(record_with(), {})) == ("", None)
     record["origin"]["declared"]["userData"] = digest_of("a", "key")
-    with pytest.raises(HostError, match="userData: it is written anew"):
+    with pytest.raises(HostError, match="userData: the rebuild must rewrite"):
         given_user_data(record, {})

@@ -205,7 +205,8 @@ def apply_settings(before: Server, after: Server, may_restart: bool) -> None:
     except HostError as error:
         if error.code is Code.FAILED and before.kept["applied"]:
             before.start(before.kept["applied"])
-            raise HostError(error.code, f"settings: it runs with its former ones, since {error.message}") from None
+            outcome = "the instance runs with its previous settings again"
+            raise HostError(error.code, f"settings: {outcome}, since {error.message}") from None
         raise
     live = after.live_settings()
     after.kept["applied"], after.kept["observed"] = settings, {name: live[name] for name in settings if name in live}

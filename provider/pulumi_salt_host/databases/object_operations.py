@@ -29,7 +29,7 @@ def _catalog(task: Task, engine: DatabaseEngine | None, to_change: bool = False)
         candidates = [each for each in (PostgresqlCatalog(), MariadbCatalog()) if engine in (None, each.engine)]
     found = [catalog for catalog in candidates if catalog.answers()]
     if len(found) > 1:
-        raise HostError(Code.INVALID, "engine: it runs PostgreSQL and MariaDB; give one")
+        raise HostError(Code.INVALID, "engine: the minion runs both PostgreSQL and MariaDB; set engine to one of them")
     if not found:
         names = " or ".join(TITLES[catalog.engine] for catalog in candidates)
         raise HostError(

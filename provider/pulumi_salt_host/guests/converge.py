@@ -198,7 +198,7 @@ class Convergence:
         if (excess := plan.beyond(self._ceiling)).steps:
             raise HostError(
                 Code.ABOVE_CEILING,
-                f"the preview said {self._ceiling['impact']}, but the guest is not as the state has it, and "
+                f"the preview said {self._ceiling['impact']}, but the guest differs from the stack's state, and "
                 f"needs {excess.describe(secret)}. {outcome}Run `pulumi refresh`, then preview again",
             )
         if refusals := problems(plan, Impact.REPLACE, secret):

@@ -333,7 +333,8 @@ def delete(
         _require_as_expected(guest, task, was_up)
         guest.check_deletion()
         if settings.get("deletionPolicy") == "SNAPSHOT":
-            rollback.require_settled(guest.record, "deletionPolicy: it has two roots to keep an image of")
+            refusal = "deletionPolicy: no image can be kept while the guest has both its old and its new root disk"
+            rollback.require_settled(guest.record, refusal)
         task.checkpoint()
         # Even so gracefully: disks that are kept should be clean.
         power.stop(guest, task, power.shutdown_seconds(settings, task), force=True)

@@ -23,7 +23,7 @@ _CURES = {
     AGENT: "Check that its system has the QEMU guest agent, or VMware Tools",
     CLOUD_INIT: "Check that its system has cloud-init",
 }
-_PORT_CURE = "Check that its host knows its address, and reaches that port"
+_PORT_CURE = "Check that the host knows the guest's address, and reaches that port"
 
 
 def is_owed(record: Record, plan: Plan, wanted: GuestProperties) -> bool:
@@ -84,4 +84,7 @@ def wait_until_ready(guest: Guest, task: Task, intent: Intent) -> None:
         if error.code is not Code.TIMEOUT:
             raise
     cures = ". ".join(dict.fromkeys(_CURES.get(condition, _PORT_CURE) for condition in left))
-    raise HostError(Code.TIMEOUT, f"it still lacked {', '.join(left)} after {seconds:g}s (waitFor). {cures}")
+    raise HostError(
+        Code.TIMEOUT,
+        f"the guest was not ready after {seconds:g}s (waitFor). Unmet conditions: {', '.join(left)}. {cures}",
+    )

@@ -78,7 +78,7 @@ def _range_problem(network: Network) -> str | None:
     if start.version != end.version:
         return "give start and end of one family"
     if (family := f"ipv{start.version}") not in network:
-        return f"give {family} with it"
+        return f"the network has no {family} subnet for this range; set {family}, or remove addressRange"
     gateway = ip_interface(network[family])
     if start not in gateway.network or end not in gateway.network:
         return f"it is outside the subnet of {family}; give one within that"

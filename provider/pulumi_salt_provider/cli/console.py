@@ -54,4 +54,5 @@ async def show_console(dispatcher: Dispatcher, import_id: str, follow: bool, scr
     except HostError as error:
         if error.code is not Code.FORBIDDEN:
             raise
-        raise ProviderError(f"a console may show secrets, and is only for those who may write: {error}") from None
+        reason = "a console may show secrets, so reading it needs the right to run pulumi_host.apply"
+        raise ProviderError(f"{reason}: {error}") from None

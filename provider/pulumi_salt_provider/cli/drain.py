@@ -84,5 +84,6 @@ async def drain(dispatcher: Dispatcher, host: str, as_json: bool) -> bool:
         print_table(("NAME", "KIND", "STATE", "OWNER"), [[cell or "-" for cell in each.values()] for each in left])
         print(_NEXT_STEPS)
     else:
-        print(f'"{host}" is drained, and {"empty" if is_empty else "has not told what it still has"}.')
+        outcome = "and empty" if is_empty else "but may still have guests or volumes, since they could not be listed"
+        print(f'"{host}" is drained, {outcome}.')
     return is_empty

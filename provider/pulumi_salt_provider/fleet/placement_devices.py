@@ -41,7 +41,7 @@ def device_problem(wish: Wish, others: Sequence[Wish], devices: Sequence[HostDev
         return refusals[wish.urn]
     for urn in sorted(refusals.keys() - _refusals(others, devices).keys()):
         return (
-            f"devices: it may take one that {described(urn)} names; give the devices of both guests by address, or "
-            "both by VENDOR:PRODUCT or type"
+            f"devices: this guest could take a device that {described(urn)} needs; give the devices of both guests "
+            "by address, or both by VENDOR:PRODUCT or type"
         )
     return None

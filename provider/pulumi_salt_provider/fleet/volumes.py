@@ -79,9 +79,9 @@ class Volumes:
         found = self.imported.get(volume_id) or await self._search(volume_id)
         if at and not found and (visited - {at.host} or at.machine):
             raise ProviderError(
-                f'the volume was last on "{at.host}", which has lost its note of it, or is no longer a minion. Bring '
-                "that host back, or restore the note, which libvirt and LXC hosts keep in their state_dir; if the "
-                "volume is gone for good, run `pulumi state delete`"
+                f'the volume was last on "{at.host}", but that host has no record of the volume, or is no longer a '
+                "minion. Bring the host back, or restore the record, which libvirt and LXC hosts keep in their "
+                "state_dir; if the volume is gone for good, run `pulumi state delete`"
             )
         return found
 

@@ -24,7 +24,7 @@ def _problems(inputs: Values, is_new: bool) -> Iterator[tuple[str, str]]:
     wanted = wanted_of(inputs)
     for name in ("vcpus", "memory"):
         if is_new and name not in inputs.plain:
-            yield name, "give it, or a flavor"
+            yield name, f"a new VM needs this size; set {name} or flavor"
     if {"image", "cloneFrom"} <= inputs.plain.keys():
         yield "cloneFrom", "give it or image, not both"
     if is_new and _is_blank(inputs) and "rootDiskSize" not in inputs.plain:

@@ -88,7 +88,9 @@ class Snapshots:
 
     def check_revert(self, name: str) -> None:
         if name not in (names := [snapshot["name"] for snapshot in self.all()]):
-            raise HostError(Code.INVALID, f'restoreSnapshot: it has no snapshot "{name}". {nearest(name, names)}')
+            raise HostError(
+                Code.INVALID, f'restoreSnapshot: the guest has no snapshot "{name}". {nearest(name, names)}'
+            )
         self._named(name)
 
     def revert(self, name: str) -> None:

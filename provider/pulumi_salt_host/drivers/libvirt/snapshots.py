@@ -159,7 +159,9 @@ class Snapshots:
     def check_revert(self, name: str) -> None:
         handles = self._handles()
         if name not in handles:
-            raise HostError(Code.INVALID, f'restoreSnapshot: it has no snapshot "{name}". {nearest(name, handles)}')
+            raise HostError(
+                Code.INVALID, f'restoreSnapshot: the guest has no snapshot "{name}". {nearest(name, handles)}'
+            )
         if _is_external(parse(handles[name].getXMLDesc())):
             raise HostError(Code.REFUSED, f'restoreSnapshot: "{name}" is an external snapshot; revert it by hand')
         for path, pool in self._left_to_pools(parse(handles[name].getXMLDesc())).items():

@@ -28,14 +28,14 @@ FORMER_LOWER = "lower"
 class LxcHost:
     def __init__(self, context: MinionContext) -> None:
         if not shutil.which("lxc-start"):
-            raise HostError(Code.NO_DRIVER, "it has no LXC; install the package lxc there")
+            raise HostError(Code.NO_DRIVER, "the host has no LXC; install the package lxc on it")
         self.context = context
         self.settings = context.settings.get("lxc") or {}
         chosen = self.settings.get("path")
         self.path = Path(os.path.expanduser(chosen or run("lxc-config", "lxc.lxcpath")))
         if not (self.path.is_absolute() and self.path.is_dir()):
             code = Code.UNREACHABLE if chosen else Code.NO_DRIVER
-            raise HostError(code, f"it has no LXC path {self.path}; make or mount that, or set pulumi:lxc:path")
+            raise HostError(code, f"the host has no LXC path {self.path}; make or mount it, or set pulumi:lxc:path")
         self.images = ImageCache(context, Archives(context.state_folder), ARCHIVES)
 
     @cached_property

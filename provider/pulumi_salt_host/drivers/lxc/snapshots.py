@@ -103,7 +103,9 @@ class Snapshots:
     def root_of(self, name: str, live: Root, present: Origin) -> Root:
         known = self.folders()
         if name not in known:
-            raise HostError(Code.INVALID, f'restoreSnapshot: it has no snapshot "{name}". {nearest(name, known)}')
+            raise HostError(
+                Code.INVALID, f'restoreSnapshot: the guest has no snapshot "{name}". {nearest(name, known)}'
+            )
         saved = Root.required(Config.read(known[name] / "config"), "restoreSnapshot")
         is_older = self.origin_of(name, present) is not present
         if saved.store != live.store or (saved.lower != live.lower and not is_older):

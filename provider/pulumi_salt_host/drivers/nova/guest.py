@@ -65,8 +65,11 @@ class NovaGuest(Launching, ServerPower):
             )
         if "shelved" in server.state and not plan.changes(Kind.START):
             for change in plan.changes(Kind.DISK_ADD, Kind.DISK_DELETE, Kind.NIC_ADD, Kind.NIC_ADDRESS, Kind.PROPERTY):
-                cure = "unshelve it, or set powerState to RUNNING"
-                raise HostError(Code.REFUSED, f"{change.property}: Nova takes no note on a shelved server; {cure}")
+                raise HostError(
+                    Code.REFUSED,
+                    f"{change.property}: the provider cannot record this change in the metadata of a shelved server; "
+                    "unshelve the server, or set powerState to RUNNING",
+                )
         foreign = floating_addresses(server) - {self.record.get("floatingIp", {}).get("address")}
         for nic in (change.after for change in plan.changes(Kind.NIC_ADDRESS) if change.before):
             for address in foreign & {*addresses_by_mac(server)[nic["mac"]]} if self._loses_ipv4(nic) else ():

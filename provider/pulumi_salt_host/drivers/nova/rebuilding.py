@@ -42,8 +42,11 @@ def given_user_data(record: Record, wanted: GuestProperties) -> str | None:
     if not (user_data.is_shared(record) or wanted.get("sshKeys") or record["origin"].get("hasOurParts")):
         return None
     if "userData" in record["origin"].get("declared", {}) or "instance" not in record["origin"]:
-        cure = "give userData, or an empty string"
-        raise HostError(Code.INVALID, f"userData: it is written anew for sshKeys and minion, and is not known; {cure}")
+        raise HostError(
+            Code.INVALID,
+            "userData: the rebuild must rewrite the server's user data for sshKeys and minion, but the provider "
+            "cannot read the present user data; give userData, or an empty string for none",
+        )
     return ""
 
 

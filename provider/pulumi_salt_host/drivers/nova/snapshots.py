@@ -73,7 +73,9 @@ class ServerImages:
             )
         if not found:
             known = [image["name"] for image in images]
-            raise HostError(Code.INVALID, f'restoreSnapshot: it has no snapshot "{name}". {nearest(name, known)}')
+            raise HostError(
+                Code.INVALID, f'restoreSnapshot: the guest has no snapshot "{name}". {nearest(name, known)}'
+            )
         return str(found[0])
 
     def origin(self, name: str) -> Origin:

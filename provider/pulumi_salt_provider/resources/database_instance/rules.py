@@ -75,7 +75,7 @@ def problems(wanted: Properties) -> Iterator[tuple[str, str]]:
             f'give the major version alone, such as "{example}"; the guest\'s packages decide the minor version',
         )
     if not wanted.keys() & {"memory", "flavor"}:
-        yield "memory", "give it, or a flavor"
+        yield "memory", "an instance needs this size; set memory or flavor"
     if isinstance(wanted["size"], int) and wanted["size"] < _SMALLEST_VOLUME:
         yield "size", f"give at least {_SMALLEST_VOLUME}MiB, since an engine's own files take a good part of that"
     if {"restorePoint", "replicaOf"} <= wanted.keys():

@@ -44,16 +44,17 @@ def _wanted(now: Instance, news: Values, source: Source | None = None) -> Wanted
 
 
 def _require_fit(name: str, wanted: dict[str, Any], engine: str, version: str | None) -> None:
+    source = "the backup" if name == "restorePoint" else "the source instance"
     if wanted["engine"] not in (UNKNOWN, engine):
         raise InvalidInputs(
             (
                 name,
-                f"that is of {TITLES[engine]}; give that engine, since an instance cannot take its data from another "
-                "engine",
+                f"{source} holds {TITLES[engine]} data; give that engine, since an instance cannot take its data "
+                "from another engine",
             )
         )
     if version and isinstance(given := wanted.get("engineVersion"), str) and is_older(given, version):
-        raise InvalidInputs((name, f"that is of version {version}; give that engineVersion or a later one"))
+        raise InvalidInputs((name, f"{source} is from version {version}; give that engineVersion or a later one"))
 
 
 class Server:

@@ -48,7 +48,7 @@ def ignition_problem(user_data: str) -> str | None:
     try:
         version = str(json.loads(content)["ignition"]["version"]) if content else "3."
     except json.JSONDecodeError as error:
-        return f"it is no JSON, at line {error.lineno}; {cure}"
+        return f"the value is not valid JSON (line {error.lineno}); {cure}"
     except (ValueError, LookupError, TypeError, RecursionError):
-        return f"it has no ignition.version; {cure}"
+        return f"the value has no ignition.version; {cure}"
     return None if version.startswith("3.") else f"only version 3 of Ignition's config is taken; {cure}"

@@ -74,7 +74,8 @@ class Applying:
             )
             if "heir" in applied:
                 heir = urns.name_of(applied["heir"])
-                self.request.tell("warning", f'{minion} does not get onDelete, since "{heir}" has its states there now')
+                reason = f'the State "{heir}" has taken over these states there'
+                self.request.tell("warning", f"onDelete is not applied to {minion}, since {reason}")
             elif applied and "run" not in applied and limit is not None:
                 raise ProviderError(f"{refusal(applied['tested'], named[minion], limit)}. Nothing was applied there")
             _require_success(applied.get("run", {}))

@@ -103,7 +103,7 @@ class StateResource(Resource):
     async def check(self, request: Request, news: Values, olds: Values, naming: Naming) -> Values:
         require_one_naming(given := news.with_unknowns(State))
         if "batch" in given and "target" not in given:
-            raise InvalidInputs(("batch", "that is for the minions of a target; remove it"))
+            raise InvalidInputs(("batch", "only a State with a target runs in batches; remove batch, or give target"))
         self._assessed.pop(request.urn, None)
         return Values(news.public, news.secret_paths)
 

@@ -11,7 +11,7 @@ from pulumi_salt_host.protocol.words import nearest, quoted
 
 API_RULESET = "vSphereClient"
 _API_SERVICES = ("hostd", "rhttpproxy", "envoy")
-_CUTS_OFF = "that could cut off our own access"
+_CUTS_OFF = "the change could lock the provider out of the host"
 _BY_HAND = "take the change back, or make it at the host's console"
 _READ_ONLY = "under which the host's API refuses every change"
 _TYPE_CURES = {"boolean": "true or false", "integer": "a whole number", "number": "a number"}
@@ -207,7 +207,7 @@ class Judge:
             return None
         if self.around.address is None:
             return f"the host does not tell which address the minion connects from, so {_CUTS_OFF}; {_BY_HAND}"
-        return f"the host sees us as {self.around.address}, so {_CUTS_OFF}; add that address to the list"
+        return f"the minion connects from {self.around.address}, so {_CUTS_OFF}; add that address to the list"
 
     def _option(self, key: str, value: str) -> str | None:
         if key not in self.live["advancedSettings"]:
