@@ -7,6 +7,7 @@ DEFAULT_CLI := .tools/pulumi/default/bin/pulumi
 OLDEST_CLI := .tools/pulumi/oldest/bin/pulumi
 NEWEST_CLI := .tools/pulumi/newest/bin/pulumi
 SDKGEN := .tools/sdkgen
+RELEASE_SDKGEN := .tools/sdkgen-release
 DEBIAN := .tools/debian.qcow2 .tools/debian-cloud.qcow2.xz .tools/debian-container.tar .tools/debian-database.qcow2 .tools/trixie
 DATABASE := .tools/debian-database.tar
 DAEMONS := .tools/daemons
@@ -28,7 +29,7 @@ LANGUAGES := .tools/languages/go/program
 WHEELHOUSE := .tools/wheelhouse
 ANSIBLE := .tools/ansible/bin/ansible-playbook
 
-.PHONY: setup tools demo test test-full soak bench dist lint generate check-generated
+.PHONY: setup tools demo test test-full soak bench dist docs lint generate check-generated
 .DELETE_ON_ERROR:
 # apt and conda each take a lock, and the Go compiler uses every core anyway.
 .NOTPARALLEL:
@@ -40,10 +41,10 @@ tools: $(OLDEST_CLI) $(NEWEST_CLI) $(SDKGEN) $(OLDEST_SALT) $(PROXY_SALT) $(CLOU
 demo: setup
 	tests/lab/run embedded -- examples/quickstart/demo
 
-test: setup tools lint check-generated
+test: setup tools lint check-generated docs
 	scripts/test -m "not full and not soak"
 
-test-full: setup tools $(DEBIAN) $(DAEMONS) $(EMULATED_HOST) $(MIDDLE_SALT) $(LANGUAGES) $(WHEELHOUSE) dist lint check-generated
+test-full: setup tools $(DEBIAN) $(DAEMONS) $(EMULATED_HOST) $(MIDDLE_SALT) $(LANGUAGES) $(WHEELHOUSE) $(RELEASE_SDKGEN) dist lint check-generated docs
 	PLUGIN_URL=http://127.0.0.1:8099 scripts/dist .tools/published
 	scripts/test-on-python 3.10
 	scripts/test-on-python 3.14
@@ -55,8 +56,11 @@ soak: setup tools $(EMULATED_HOST)
 bench: setup tools .tools/salt/3007/bin/salt $(ANSIBLE)
 	GRPC_VERBOSITY=ERROR tests/lab/run fleet -- python -m bench $(ROWS)
 
-dist: $(VENV) $(if $(PLUGIN_URL),$(SDKGEN))
+dist: $(VENV) $(if $(PLUGIN_URL),$(SDKGEN) $(RELEASE_SDKGEN))
 	@scripts/dist
+
+docs: $(VENV)
+	venv/bin/sphinx-build --quiet --fail-on-warning --keep-going --fresh-env docs build/docs
 
 lint: $(VENV)
 	venv/bin/ruff check .
@@ -160,4 +164,8 @@ $(ESXSIM): $(wildcard tools/esxsim/*)
 
 $(SDKGEN): $(GO_MODULE) $(wildcard tools/sdkgen/*.go)
 	@scripts/build-go-tool sdkgen
+	@touch $@
+
+$(RELEASE_SDKGEN): $(wildcard tools/sdkgen-release/*)
+	@scripts/build-go-tool sdkgen-release
 	@touch $@

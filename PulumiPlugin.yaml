@@ -3,4 +3,5 @@ runtime:
   options:
     toolchain: pip
     # Without this, Pulumi installs the requirements into the user's own environment.
-    virtualenv: venv
+    # It is not venv/ either, whose editable install `pulumi package add` would replace with a copy.
+    virtualenv: .tools/plugin

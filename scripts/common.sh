@@ -34,6 +34,29 @@ conda_install() {
         --override-channels --channel conda-forge "$@" >&2
 }
 
+# The links by which systemd and SysV init start services at boot.
+enabling_links() {
+    find /etc/systemd/system/*.{wants,requires} /etc/rc[2-5S].d -type l ! -name 'K*' 2>/dev/null | sort || true
+}
+
+# install_without_services PACKAGE...
+# Debian starts and enables what a package brings, such as lxc-net with its bridge. What was enabled before stays so.
+install_without_services() {
+    local before link status=0
+    before=$(enabling_links)
+    as_root env DEBIAN_FRONTEND=noninteractive SYSTEMD_OFFLINE=1 \
+        apt-get install --yes -qq --no-install-recommends -o Dpkg::Use-Pty=0 "$@" >/dev/null || status=$?
+    for link in $(comm -13 <(echo "$before") <(enabling_links)); do
+        # As `systemctl disable` and `update-rc.d disable` do, so that an upgrade leaves it disabled.
+        if [[ $link == /etc/rc* ]]; then
+            as_root mv "$link" "${link%/*}/K01${link##*/S??}"
+        else
+            as_root rm "$link"
+        fi
+    done
+    return $status
+}
+
 # with_dependencies PACKAGE...
 # Prints them, and those of their dependencies that this machine lacks.
 with_dependencies() {

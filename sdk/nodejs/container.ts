@@ -8,9 +8,32 @@ import * as enums from "./types/enums";
 import * as utilities from "./utilities";
 
 /**
- * A container on an LXC host. Each change tells its impact in the preview.
+ * A container on an LXC host. Its root file system comes from one of `template`, `cloneFrom` and `image`, which for a container is a tar archive. `vcpus` sets a CPU quota, and the `powerState` `PAUSED` freezes the container. The preview shows the impact of each change. To import a container, use the id `HOST/NAME`, or the name alone if only one host has a container of that name.
  *
- * Its root comes from one of `template`, `cloneFrom` and `image`, a tar archive. `vcpus` is a CPU quota, and `PAUSED` freezes it. Import it by `HOST/NAME`, or by a name that only one host has.
+ * ## Example Usage
+ * ```typescript
+ * import * as pulumi from "@pulumi/pulumi";
+ * import * as salt from "pulumi-salt";
+ *
+ * const cache = new salt.Container("cache", {
+ *     host: "lxc1",
+ *     memory: "512MiB",
+ *     template: "download",
+ *     templateOptions: {
+ *         dist: "debian",
+ *         release: "bookworm",
+ *         arch: "amd64",
+ *     },
+ * });
+ * export const addresses = cache.ipAddresses;
+ * ```
+ *
+ * ## Import
+ *
+ * ```sh
+ * # By its host, and its name or id
+ * pulumi import salt:index:Container cache lxc1/cache
+ * ```
  */
 export class Container extends pulumi.CustomResource {
     /**
@@ -50,75 +73,75 @@ export class Container extends pulumi.CustomResource {
     }
 
     /**
-     * Whether it starts with its host. True for a new guest if this is left out.
+     * Whether the guest starts when its host boots. If you leave this out, it is true for a new guest.
      */
     declare public readonly autostart: pulumi.Output<boolean | undefined>;
     /**
-     * What holds its root. `DIR` for a new container if this is left out. Changing it needs a replacement.
+     * How the root file system is stored. If you leave this out, a new container gets `DIR`. Changing the backing store needs a replacement.
      */
     declare public readonly backingStore: pulumi.Output<enums.BackingStore | undefined>;
     /**
-     * The name or id of a stopped container on the same host.
+     * The name or id of a stopped container on the same host, whose root file system is copied for this container.
      */
     declare public readonly cloneFrom: pulumi.Output<string | undefined>;
     /**
-     * Its weight when CPUs are scarce. Others have 1024.
+     * The container's relative share of CPU time when the host's CPUs are busy. A container without this setting has 1024.
      */
     declare public readonly cpuShares: pulumi.Output<number | undefined>;
     /**
-     * The host's CPUs that it may run on, such as `0-3,8`.
+     * The host CPUs that the container may run on, such as `0-3,8`.
      */
     declare public readonly cpuset: pulumi.Output<string | undefined>;
     /**
-     * By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, for use as `image`.
+     * What happens to the root disk when the guest is deleted. By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, which you can use as the `image` of another guest.
      */
     declare public readonly deletionPolicy: pulumi.Output<enums.GuestDeletionPolicy | undefined>;
     /**
-     * Name servers and search domains.
+     * The guest's name servers and search domains.
      */
     declare public readonly dns: pulumi.Output<outputs.GuestDns | undefined>;
     /**
-     * The driver that manages it.
+     * The driver that manages the guest: `libvirt`, `lxc`, `esxi` or `nova`.
      */
     declare public /*out*/ readonly driver: pulumi.Output<string>;
     /**
-     * The id or name of a flavor, which gives the sizes that are not given here.
+     * The id or name of a flavor, which is a named set of sizes such as `m1.small`. The guest takes from the flavor each size that you do not set on the guest itself.
      */
     declare public readonly flavor: pulumi.Output<string | undefined>;
     /**
-     * How a change to any size is made. By default `RESIZE`.
+     * How a change to any of the guest's sizes is applied, whether it comes from `flavor` or from a property such as `memory`. By default `RESIZE`, which changes the existing guest.
      */
     declare public readonly flavorUpdatePolicy: pulumi.Output<enums.FlavorUpdatePolicy | undefined>;
     /**
-     * Whether an update may cut the power after `shutdownTimeout`. A deletion always does.
+     * Whether an update may power the guest off if it has not shut down within `shutdownTimeout`. A deletion always does so.
      */
     declare public readonly forceStop: pulumi.Output<boolean | undefined>;
     /**
-     * The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt. If this is left out, a minion with room is chosen.
+     * The host that runs the guest: a minion id, `ENDPOINT@MINION` for an endpoint in a minion's settings (such as an ESXi host or a cloud), or `local` with embedded Salt. If you leave this out, the provider chooses a minion that has room.
      */
     declare public readonly host: pulumi.Output<string>;
     /**
-     * How a change of host is made. By default `MIGRATE`, which is live on libvirt and restarts a container.
+     * How a change of the host is applied. By default `MIGRATE`, which moves a VM on libvirt while it runs, and moves a container with a restart.
      */
     declare public readonly hostUpdatePolicy: pulumi.Output<enums.HostUpdatePolicy | undefined>;
     /**
-     * What the root disk starts from: an `http://`, `https://` or `salt://` URL, a path on the host, or an `Image`'s id. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name. Without it or `cloneFrom`, a virtual machine's root disk is blank.
+     * The image from which the root disk is made: an `http://`, `https://` or `salt://` URL, a path on the host, or the id of an `Image`. ESXi also takes `[DATASTORE] PATH.vmdk`, and Nova takes the id or name of an image in the cloud. A VM with neither `image` nor `cloneFrom` gets a blank root disk.
      */
     declare public readonly image: pulumi.Output<string | undefined>;
     /**
-     * The SHA-256 or SHA-512 sum of the file as it is published, in hex, with or without `sha256:` or `sha512:`. It is then the image's identity, so another mirror is no change. It may also be the URL of a file of sums, which the host reads only when it fetches the image.
+     * The SHA-256 or SHA-512 checksum of the `image` file as it is published, in hex, with or without the prefix `sha256:` or `sha512:`. The checksum then identifies the image, so switching `image` to another mirror changes nothing. You can also give the URL of a checksum file, which the host reads only when it fetches the image.
      */
     declare public readonly imageChecksum: pulumi.Output<string | undefined>;
     /**
-     * How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`.
+     * How a change of the image is applied. By default `REBUILD`, which wipes the root disk. The preview therefore refuses the change until you set this policy yourself or allow the wipe with `maxImpact`.
      */
     declare public readonly imageUpdatePolicy: pulumi.Output<enums.ImageUpdatePolicy | undefined>;
     /**
-     * Its addresses, NIC by NIC, IPv4 first, without link-local ones. While it is stopped, only the static ones.
+     * The guest's IP addresses, NIC by NIC and IPv4 first, without link-local addresses. While the guest is stopped, only its static addresses are listed.
      */
     declare public /*out*/ readonly ipAddresses: pulumi.Output<string[]>;
     /**
-     * Lines for the end of its config, such as `lxc.environment = LANG=C`.
+     * Lines to add at the end of the container's LXC config, such as `lxc.environment = LANG=C`.
      */
     declare public readonly lxcConfig: pulumi.Output<string[] | undefined>;
     /**
@@ -126,31 +149,31 @@ export class Container extends pulumi.CustomResource {
      */
     declare public /*out*/ readonly macAddresses: pulumi.Output<string[]>;
     /**
-     * The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for. Pulumi's option `protect` stops deletions and replacements, but not a `WIPE`; this does.
+     * The highest impact that an update of this guest may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, plus whatever a policy that you set on the guest asks for. Pulumi's option `protect` stops deletions and replacements, but only `maxImpact` stops a `WIPE`.
      */
     declare public readonly maxImpact: pulumi.Output<enums.Impact | undefined>;
     /**
-     * Memory, such as `2GiB`. Overrides the flavor's.
+     * The amount of memory, such as `2GiB`. Overrides the flavor's memory.
      */
     declare public readonly memory: pulumi.Output<string>;
     /**
-     * Key-value pairs kept on the host.
+     * Your own key-value pairs, which are stored with the guest on its host.
      */
     declare public readonly metadata: pulumi.Output<{[key: string]: string} | undefined>;
     /**
-     * Enrols it in Salt. An update ends once it answers. Its key is deleted with it.
+     * Enrols the guest as a Salt minion. `pulumi up` then waits until that minion answers. The minion's key is deleted from the master when the guest is deleted.
      */
     declare public readonly minion: pulumi.Output<outputs.GuestMinion | undefined>;
     /**
-     * Its grains `os`, `os_family`, `kernel`, `cpuarch` and `machine_id`, from when it last joined.
+     * The guest's grains `os`, `os_family`, `kernel`, `cpuarch` and `machine_id`, as its minion reported them when the provider last waited for it to join.
      */
     declare public /*out*/ readonly minionGrains: pulumi.Output<{[key: string]: string} | undefined>;
     /**
-     * Its minion id, if it is enrolled.
+     * The guest's Salt minion id, if `minion` has enrolled it.
      */
     declare public /*out*/ readonly minionId: pulumi.Output<string | undefined>;
     /**
-     * Folders and files of the host, in any order.
+     * The host directories, host files and volumes to mount in the container, in any order.
      */
     declare public readonly mounts: pulumi.Output<outputs.ContainerMount[] | undefined>;
     /**
@@ -158,71 +181,71 @@ export class Container extends pulumi.CustomResource {
      */
     declare public readonly name: pulumi.Output<string>;
     /**
-     * One of the host's `lxc.network_profile`, in place of `nics`.
+     * The name of an entry under `lxc.network_profile` in the host's pillar or config, which defines the container's NICs. Give it in place of `nics`.
      */
     declare public readonly networkProfile: pulumi.Output<string | undefined>;
     /**
-     * Network interfaces, in any order. If this is left out, a new virtual machine gets one on the network `default`, and a container those of the host's `default.conf`.
+     * The network interfaces, in any order. If you leave this out, a new VM gets one NIC on the network `default`, and a new container gets the NICs in the host's LXC `default.conf`.
      */
     declare public readonly nics: pulumi.Output<outputs.GuestNic[] | undefined>;
     /**
-     * Which hosts may be chosen for it, and its groups.
+     * Rules for choosing the guest's host: a Salt target, and groups of guests to keep apart or together.
      */
     declare public readonly placement: pulumi.Output<outputs.GuestPlacement | undefined>;
     /**
-     * Whether it runs. A new guest is `RUNNING` if this is left out.
+     * Whether the guest is running, stopped or paused. If you leave this out, a new guest is `RUNNING`.
      */
     declare public readonly powerState: pulumi.Output<enums.PowerState | undefined>;
     /**
-     * One of the host's `lxc.container_profile`. It gives a new root what is not given here.
+     * The name of an entry under `lxc.container_profile` in the host's pillar or config. When a root file system is created, the profile supplies the settings that you do not give on the container itself.
      */
     declare public readonly profile: pulumi.Output<string | undefined>;
     /**
-     * Setting or changing it reverts the guest and all its disks to that snapshot. Removing it does nothing.
+     * The name of one of the guest's snapshots. Setting or changing this property reverts the guest and all its disks to that snapshot, once. Removing the property changes nothing.
      */
     declare public readonly restoreSnapshot: pulumi.Output<string | undefined>;
     /**
-     * On libvirt and LXC: whether a rebuild keeps the old root until the new system is back and `waitFor` holds, and puts it back otherwise. By default false.
+     * On libvirt and LXC: whether a failed rebuild is rolled back. If true, the old root disk is kept until the new system is up and meets `waitFor`, and is put back if the new system does not. By default false.
      */
     declare public readonly rollback: pulumi.Output<boolean | undefined>;
     /**
-     * The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size.
+     * The size of the root disk, such as `20GiB`. Overrides the flavor's size, which is only a minimum. By default the disk is as large as the image.
      */
     declare public readonly rootDiskSize: pulumi.Output<string | undefined>;
     /**
-     * How long a graceful stop may take. By default `2m`.
+     * How long the provider waits for the guest to shut down gracefully, such as `90s`. By default `2m`.
      */
     declare public readonly shutdownTimeout: pulumi.Output<string | undefined>;
     /**
-     * Its public SSH host keys, as its minion told them when it last joined. Salt needs `ssh` for that.
+     * The guest's public SSH host keys, as its minion reported them when the provider last waited for it to join. Salt can report them only if the guest has the program `ssh`.
      */
     declare public /*out*/ readonly sshHostKeys: pulumi.Output<string[] | undefined>;
     /**
-     * The storage pool or datastore for a virtual machine's root disk. By default the host's. On libvirt, changing it moves the disk while the machine runs; on ESXi that needs a replacement.
+     * The storage pool or ESXi datastore for a VM's root disk. By default the host's default pool. On libvirt, changing it moves the disk while the VM runs. On ESXi, changing it needs a replacement.
      */
     declare public readonly storagePool: pulumi.Output<string | undefined>;
     /**
-     * An LXC template that the host has, such as `download`.
+     * The LXC template that creates the root file system, such as `download`. The host must have the template.
      */
     declare public readonly template: pulumi.Output<string | undefined>;
     /**
-     * The template's options, without dashes: `{"dist": "debian"}`. An empty value gives a flag.
+     * The template's command-line options without their leading dashes, such as `{"dist": "debian"}`. An option with an empty value is passed as a flag.
      */
     declare public readonly templateOptions: pulumi.Output<{[key: string]: string} | undefined>;
     /**
-     * Whether its root user is another user on the host. By default as the host's `default.conf` has it.
+     * Whether the container's root user is mapped to an unprivileged user on the host. By default the host's LXC `default.conf` decides.
      */
     declare public readonly unprivileged: pulumi.Output<boolean | undefined>;
     /**
-     * Virtual CPUs. Overrides the flavor's count.
+     * The number of virtual CPUs. Overrides the flavor's count.
      */
     declare public readonly vcpus: pulumi.Output<number>;
     /**
-     * What must hold each time that `up` has started it: `IPV4`, `IPV6`, `AGENT`, `CLOUD_INIT`, or `tcp:PORT` as its host sees it. It waits for 10 minutes, or the custom timeout.
+     * The conditions that `pulumi up` waits for each time that it has started the guest: `IPV4` or `IPV6` (the guest has such an address), `AGENT` (its guest agent answers), `CLOUD_INIT` (cloud-init has finished), or `tcp:PORT` (its host can connect to that port). The wait lasts up to 10 minutes, or the resource's custom timeout.
      */
     declare public readonly waitFor: pulumi.Output<string[] | undefined>;
     /**
-     * Whether to wait until a running guest has an address of this boot: for 5 minutes, or the custom timeout.
+     * Whether `pulumi up` waits until a running guest has obtained an IP address since it last booted. The wait lasts up to 5 minutes, or the resource's custom timeout.
      */
     declare public readonly waitForIp: pulumi.Output<boolean | undefined>;
 
@@ -337,87 +360,87 @@ export class Container extends pulumi.CustomResource {
  */
 export interface ContainerArgs {
     /**
-     * Whether it starts with its host. True for a new guest if this is left out.
+     * Whether the guest starts when its host boots. If you leave this out, it is true for a new guest.
      */
     autostart?: pulumi.Input<boolean | undefined>;
     /**
-     * What holds its root. `DIR` for a new container if this is left out. Changing it needs a replacement.
+     * How the root file system is stored. If you leave this out, a new container gets `DIR`. Changing the backing store needs a replacement.
      */
     backingStore?: pulumi.Input<enums.BackingStore | undefined>;
     /**
-     * The name or id of a stopped container on the same host.
+     * The name or id of a stopped container on the same host, whose root file system is copied for this container.
      */
     cloneFrom?: pulumi.Input<string | undefined>;
     /**
-     * Its weight when CPUs are scarce. Others have 1024.
+     * The container's relative share of CPU time when the host's CPUs are busy. A container without this setting has 1024.
      */
     cpuShares?: pulumi.Input<number | undefined>;
     /**
-     * The host's CPUs that it may run on, such as `0-3,8`.
+     * The host CPUs that the container may run on, such as `0-3,8`.
      */
     cpuset?: pulumi.Input<string | undefined>;
     /**
-     * By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, for use as `image`.
+     * What happens to the root disk when the guest is deleted. By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, which you can use as the `image` of another guest.
      */
     deletionPolicy?: pulumi.Input<enums.GuestDeletionPolicy | undefined>;
     /**
-     * Name servers and search domains.
+     * The guest's name servers and search domains.
      */
     dns?: pulumi.Input<inputs.GuestDnsArgs | undefined>;
     /**
-     * The id or name of a flavor, which gives the sizes that are not given here.
+     * The id or name of a flavor, which is a named set of sizes such as `m1.small`. The guest takes from the flavor each size that you do not set on the guest itself.
      */
     flavor?: pulumi.Input<string | undefined>;
     /**
-     * How a change to any size is made. By default `RESIZE`.
+     * How a change to any of the guest's sizes is applied, whether it comes from `flavor` or from a property such as `memory`. By default `RESIZE`, which changes the existing guest.
      */
     flavorUpdatePolicy?: pulumi.Input<enums.FlavorUpdatePolicy | undefined>;
     /**
-     * Whether an update may cut the power after `shutdownTimeout`. A deletion always does.
+     * Whether an update may power the guest off if it has not shut down within `shutdownTimeout`. A deletion always does so.
      */
     forceStop?: pulumi.Input<boolean | undefined>;
     /**
-     * The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt. If this is left out, a minion with room is chosen.
+     * The host that runs the guest: a minion id, `ENDPOINT@MINION` for an endpoint in a minion's settings (such as an ESXi host or a cloud), or `local` with embedded Salt. If you leave this out, the provider chooses a minion that has room.
      */
     host?: pulumi.Input<string | undefined>;
     /**
-     * How a change of host is made. By default `MIGRATE`, which is live on libvirt and restarts a container.
+     * How a change of the host is applied. By default `MIGRATE`, which moves a VM on libvirt while it runs, and moves a container with a restart.
      */
     hostUpdatePolicy?: pulumi.Input<enums.HostUpdatePolicy | undefined>;
     /**
-     * What the root disk starts from: an `http://`, `https://` or `salt://` URL, a path on the host, or an `Image`'s id. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name. Without it or `cloneFrom`, a virtual machine's root disk is blank.
+     * The image from which the root disk is made: an `http://`, `https://` or `salt://` URL, a path on the host, or the id of an `Image`. ESXi also takes `[DATASTORE] PATH.vmdk`, and Nova takes the id or name of an image in the cloud. A VM with neither `image` nor `cloneFrom` gets a blank root disk.
      */
     image?: pulumi.Input<string | undefined>;
     /**
-     * The SHA-256 or SHA-512 sum of the file as it is published, in hex, with or without `sha256:` or `sha512:`. It is then the image's identity, so another mirror is no change. It may also be the URL of a file of sums, which the host reads only when it fetches the image.
+     * The SHA-256 or SHA-512 checksum of the `image` file as it is published, in hex, with or without the prefix `sha256:` or `sha512:`. The checksum then identifies the image, so switching `image` to another mirror changes nothing. You can also give the URL of a checksum file, which the host reads only when it fetches the image.
      */
     imageChecksum?: pulumi.Input<string | undefined>;
     /**
-     * How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`.
+     * How a change of the image is applied. By default `REBUILD`, which wipes the root disk. The preview therefore refuses the change until you set this policy yourself or allow the wipe with `maxImpact`.
      */
     imageUpdatePolicy?: pulumi.Input<enums.ImageUpdatePolicy | undefined>;
     /**
-     * Lines for the end of its config, such as `lxc.environment = LANG=C`.
+     * Lines to add at the end of the container's LXC config, such as `lxc.environment = LANG=C`.
      */
     lxcConfig?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for. Pulumi's option `protect` stops deletions and replacements, but not a `WIPE`; this does.
+     * The highest impact that an update of this guest may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, plus whatever a policy that you set on the guest asks for. Pulumi's option `protect` stops deletions and replacements, but only `maxImpact` stops a `WIPE`.
      */
     maxImpact?: pulumi.Input<enums.Impact | undefined>;
     /**
-     * Memory, such as `2GiB`. Overrides the flavor's.
+     * The amount of memory, such as `2GiB`. Overrides the flavor's memory.
      */
     memory?: pulumi.Input<string | undefined>;
     /**
-     * Key-value pairs kept on the host.
+     * Your own key-value pairs, which are stored with the guest on its host.
      */
     metadata?: pulumi.Input<{[key: string]: pulumi.Input<string>} | undefined>;
     /**
-     * Enrols it in Salt. An update ends once it answers. Its key is deleted with it.
+     * Enrols the guest as a Salt minion. `pulumi up` then waits until that minion answers. The minion's key is deleted from the master when the guest is deleted.
      */
     minion?: pulumi.Input<inputs.GuestMinionArgs | undefined>;
     /**
-     * Folders and files of the host, in any order.
+     * The host directories, host files and volumes to mount in the container, in any order.
      */
     mounts?: pulumi.Input<pulumi.Input<inputs.ContainerMountArgs>[] | undefined>;
     /**
@@ -425,67 +448,67 @@ export interface ContainerArgs {
      */
     name?: pulumi.Input<string | undefined>;
     /**
-     * One of the host's `lxc.network_profile`, in place of `nics`.
+     * The name of an entry under `lxc.network_profile` in the host's pillar or config, which defines the container's NICs. Give it in place of `nics`.
      */
     networkProfile?: pulumi.Input<string | undefined>;
     /**
-     * Network interfaces, in any order. If this is left out, a new virtual machine gets one on the network `default`, and a container those of the host's `default.conf`.
+     * The network interfaces, in any order. If you leave this out, a new VM gets one NIC on the network `default`, and a new container gets the NICs in the host's LXC `default.conf`.
      */
     nics?: pulumi.Input<pulumi.Input<inputs.GuestNicArgs>[] | undefined>;
     /**
-     * Which hosts may be chosen for it, and its groups.
+     * Rules for choosing the guest's host: a Salt target, and groups of guests to keep apart or together.
      */
     placement?: pulumi.Input<inputs.GuestPlacementArgs | undefined>;
     /**
-     * Whether it runs. A new guest is `RUNNING` if this is left out.
+     * Whether the guest is running, stopped or paused. If you leave this out, a new guest is `RUNNING`.
      */
     powerState?: pulumi.Input<enums.PowerState | undefined>;
     /**
-     * One of the host's `lxc.container_profile`. It gives a new root what is not given here.
+     * The name of an entry under `lxc.container_profile` in the host's pillar or config. When a root file system is created, the profile supplies the settings that you do not give on the container itself.
      */
     profile?: pulumi.Input<string | undefined>;
     /**
-     * Setting or changing it reverts the guest and all its disks to that snapshot. Removing it does nothing.
+     * The name of one of the guest's snapshots. Setting or changing this property reverts the guest and all its disks to that snapshot, once. Removing the property changes nothing.
      */
     restoreSnapshot?: pulumi.Input<string | undefined>;
     /**
-     * On libvirt and LXC: whether a rebuild keeps the old root until the new system is back and `waitFor` holds, and puts it back otherwise. By default false.
+     * On libvirt and LXC: whether a failed rebuild is rolled back. If true, the old root disk is kept until the new system is up and meets `waitFor`, and is put back if the new system does not. By default false.
      */
     rollback?: pulumi.Input<boolean | undefined>;
     /**
-     * The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size.
+     * The size of the root disk, such as `20GiB`. Overrides the flavor's size, which is only a minimum. By default the disk is as large as the image.
      */
     rootDiskSize?: pulumi.Input<string | undefined>;
     /**
-     * How long a graceful stop may take. By default `2m`.
+     * How long the provider waits for the guest to shut down gracefully, such as `90s`. By default `2m`.
      */
     shutdownTimeout?: pulumi.Input<string | undefined>;
     /**
-     * The storage pool or datastore for a virtual machine's root disk. By default the host's. On libvirt, changing it moves the disk while the machine runs; on ESXi that needs a replacement.
+     * The storage pool or ESXi datastore for a VM's root disk. By default the host's default pool. On libvirt, changing it moves the disk while the VM runs. On ESXi, changing it needs a replacement.
      */
     storagePool?: pulumi.Input<string | undefined>;
     /**
-     * An LXC template that the host has, such as `download`.
+     * The LXC template that creates the root file system, such as `download`. The host must have the template.
      */
     template?: pulumi.Input<string | undefined>;
     /**
-     * The template's options, without dashes: `{"dist": "debian"}`. An empty value gives a flag.
+     * The template's command-line options without their leading dashes, such as `{"dist": "debian"}`. An option with an empty value is passed as a flag.
      */
     templateOptions?: pulumi.Input<{[key: string]: pulumi.Input<string>} | undefined>;
     /**
-     * Whether its root user is another user on the host. By default as the host's `default.conf` has it.
+     * Whether the container's root user is mapped to an unprivileged user on the host. By default the host's LXC `default.conf` decides.
      */
     unprivileged?: pulumi.Input<boolean | undefined>;
     /**
-     * Virtual CPUs. Overrides the flavor's count.
+     * The number of virtual CPUs. Overrides the flavor's count.
      */
     vcpus?: pulumi.Input<number | undefined>;
     /**
-     * What must hold each time that `up` has started it: `IPV4`, `IPV6`, `AGENT`, `CLOUD_INIT`, or `tcp:PORT` as its host sees it. It waits for 10 minutes, or the custom timeout.
+     * The conditions that `pulumi up` waits for each time that it has started the guest: `IPV4` or `IPV6` (the guest has such an address), `AGENT` (its guest agent answers), `CLOUD_INIT` (cloud-init has finished), or `tcp:PORT` (its host can connect to that port). The wait lasts up to 10 minutes, or the resource's custom timeout.
      */
     waitFor?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * Whether to wait until a running guest has an address of this boot: for 5 minutes, or the custom timeout.
+     * Whether `pulumi up` waits until a running guest has obtained an IP address since it last booted. The wait lasts up to 5 minutes, or the resource's custom timeout.
      */
     waitForIp?: pulumi.Input<boolean | undefined>;
 }

@@ -8,9 +8,27 @@ import * as enums from "./types/enums";
 import * as utilities from "./utilities";
 
 /**
- * A database on any minion that runs PostgreSQL or MariaDB. Deleting one that has tables needs `maxImpact` `WIPE`.
+ * A database on any minion that runs PostgreSQL or MariaDB. A database that has tables is deleted only if its `maxImpact` is `WIPE`. To import a database, use the id `MINION/NAME` or `MINION/ENGINE/NAME`.
  *
- * Import it by `MINION/NAME`, or by `MINION/ENGINE/NAME`.
+ * ## Example Usage
+ * ```typescript
+ * import * as pulumi from "@pulumi/pulumi";
+ * import * as salt from "pulumi-salt";
+ *
+ * const orders = new salt.Database("orders", {
+ *     minion: "db1",
+ *     name: "orders",
+ * });
+ * ```
+ *
+ * ## Import
+ *
+ * ```sh
+ * # By its minion and its name
+ * pulumi import salt:index:Database orders db1/orders
+ * # By its engine too, on a minion that runs both
+ * pulumi import salt:index:Database orders db1/POSTGRESQL/orders
+ * ```
  */
 export class Database extends pulumi.CustomResource {
     /**
@@ -50,31 +68,31 @@ export class Database extends pulumi.CustomResource {
     }
 
     /**
-     * By default the server's, or on MariaDB `utf8mb4`. It cannot change.
+     * The database's character set. By default the server's own on PostgreSQL, and `utf8mb4` on MariaDB. It cannot be changed later.
      */
     declare public readonly characterSet: pulumi.Output<string>;
     /**
-     * On PostgreSQL a locale of the minion. It cannot change.
+     * The database's collation. On PostgreSQL it is a locale that the minion has. It cannot be changed later.
      */
     declare public readonly collation: pulumi.Output<string>;
     /**
-     * Its comment in the engine.
+     * A description, which is stored as the database's SQL comment.
      */
     declare public readonly description: pulumi.Output<string | undefined>;
     /**
-     * By default the one that runs there.
+     * The database server to use on the minion. By default the one that runs there.
      */
     declare public readonly engine: pulumi.Output<enums.DatabaseEngine>;
     /**
-     * The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+     * The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
      */
     declare public readonly maxImpact: pulumi.Output<enums.Impact | undefined>;
     /**
-     * A minion that runs the engine, such as an instance's `minionId`.
+     * The id of the minion that runs PostgreSQL or MariaDB, such as the output `minionId` of a `DatabaseInstance`.
      */
     declare public readonly minion: pulumi.Output<string>;
     /**
-     * By default the resource's name and a random suffix.
+     * The database's name. By default the resource's name and a random suffix.
      */
     declare public readonly name: pulumi.Output<string>;
 
@@ -118,31 +136,31 @@ export class Database extends pulumi.CustomResource {
  */
 export interface DatabaseArgs {
     /**
-     * By default the server's, or on MariaDB `utf8mb4`. It cannot change.
+     * The database's character set. By default the server's own on PostgreSQL, and `utf8mb4` on MariaDB. It cannot be changed later.
      */
     characterSet?: pulumi.Input<string | undefined>;
     /**
-     * On PostgreSQL a locale of the minion. It cannot change.
+     * The database's collation. On PostgreSQL it is a locale that the minion has. It cannot be changed later.
      */
     collation?: pulumi.Input<string | undefined>;
     /**
-     * Its comment in the engine.
+     * A description, which is stored as the database's SQL comment.
      */
     description?: pulumi.Input<string | undefined>;
     /**
-     * By default the one that runs there.
+     * The database server to use on the minion. By default the one that runs there.
      */
     engine?: pulumi.Input<enums.DatabaseEngine | undefined>;
     /**
-     * The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+     * The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
      */
     maxImpact?: pulumi.Input<enums.Impact | undefined>;
     /**
-     * A minion that runs the engine, such as an instance's `minionId`.
+     * The id of the minion that runs PostgreSQL or MariaDB, such as the output `minionId` of a `DatabaseInstance`.
      */
     minion: pulumi.Input<string>;
     /**
-     * By default the resource's name and a random suffix.
+     * The database's name. By default the resource's name and a random suffix.
      */
     name?: pulumi.Input<string | undefined>;
 }

@@ -8,9 +8,28 @@ import * as enums from "./types/enums";
 import * as utilities from "./utilities";
 
 /**
- * A consistent dump of all databases and users of an instance, on that instance's host. It outlives the instance.
+ * A consistent dump of all databases and users of a `DatabaseInstance`, taken once when this resource is created. It is stored on the instance's host, and outlives the instance. To import a backup, use `HOST/NAME` or its id.
  *
- * Import it by `HOST/NAME`, or by its id.
+ * ## Example Usage
+ * ```typescript
+ * import * as pulumi from "@pulumi/pulumi";
+ * import * as salt from "pulumi-salt";
+ *
+ * const config = new pulumi.Config();
+ * const instanceId = config.require("instanceId");
+ * const beforeUpgrade = new salt.DatabaseBackup("beforeUpgrade", {
+ *     instance: instanceId,
+ *     name: "before-upgrade",
+ * });
+ * export const path = beforeUpgrade.path;
+ * ```
+ *
+ * ## Import
+ *
+ * ```sh
+ * # By the host that keeps it and its name
+ * pulumi import salt:index:DatabaseBackup beforeUpgrade kvm1/before-upgrade
+ * ```
  */
 export class DatabaseBackup extends pulumi.CustomResource {
     /**
@@ -50,35 +69,35 @@ export class DatabaseBackup extends pulumi.CustomResource {
     }
 
     /**
-     * When it began, in UTC.
+     * When the backup began, in UTC.
      */
     declare public /*out*/ readonly createdAt: pulumi.Output<string>;
     /**
-     * The engine that it is of.
+     * The engine of the instance that was backed up.
      */
     declare public /*out*/ readonly engine: pulumi.Output<enums.DatabaseEngine>;
     /**
-     * An instance of this or a later major version can start from it.
+     * The major version of the engine that was backed up. An instance of this or a later major version can be restored from the backup.
      */
     declare public /*out*/ readonly engineVersion: pulumi.Output<string>;
     /**
-     * The host that keeps it.
+     * The host that stores the backup.
      */
     declare public /*out*/ readonly host: pulumi.Output<string>;
     /**
-     * The id or name of a `DatabaseInstance`.
+     * The id or name of the `DatabaseInstance` to back up.
      */
     declare public readonly instance: pulumi.Output<string>;
     /**
-     * The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+     * The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
      */
     declare public readonly maxImpact: pulumi.Output<enums.Impact | undefined>;
     /**
-     * A name for people. By default the resource's name and a random suffix.
+     * A display name. By default the resource's name and a random suffix.
      */
     declare public readonly name: pulumi.Output<string>;
     /**
-     * Its file there, which is SQL in gzip.
+     * The path of the backup on its host. The file is SQL, compressed with gzip.
      */
     declare public /*out*/ readonly path: pulumi.Output<string>;
 
@@ -124,15 +143,15 @@ export class DatabaseBackup extends pulumi.CustomResource {
  */
 export interface DatabaseBackupArgs {
     /**
-     * The id or name of a `DatabaseInstance`.
+     * The id or name of the `DatabaseInstance` to back up.
      */
     instance: pulumi.Input<string>;
     /**
-     * The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+     * The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
      */
     maxImpact?: pulumi.Input<enums.Impact | undefined>;
     /**
-     * A name for people. By default the resource's name and a random suffix.
+     * A display name. By default the resource's name and a random suffix.
      */
     name?: pulumi.Input<string | undefined>;
 }

@@ -8,9 +8,39 @@ import * as enums from "./types/enums";
 import * as utilities from "./utilities";
 
 /**
- * PostgreSQL or MariaDB in a guest of its own, with its data on a volume that outlives that guest.
+ * A PostgreSQL or MariaDB server in a VM or container of its own, called its guest. The data is on a volume that outlives the guest. To import an instance, use its name or its id.
  *
- * Import it by its name or its id.
+ * ## Example Usage
+ * ```typescript
+ * import * as pulumi from "@pulumi/pulumi";
+ * import * as salt from "pulumi-salt";
+ *
+ * const config = new pulumi.Config();
+ * const appPassword = config.requireSecret("appPassword");
+ * const shop = new salt.DatabaseInstance("shop", {
+ *     engine: salt.DatabaseEngine.Postgresql,
+ *     image: "salt://images/debian-12-with-minion.qcow2",
+ *     flavor: "m1.medium",
+ *     size: "50GiB",
+ *     allowedAddresses: ["10.0.0.0/8"],
+ *     databases: [{
+ *         name: "orders",
+ *     }],
+ *     users: [{
+ *         name: "app",
+ *         password: appPassword,
+ *         databases: ["orders"],
+ *     }],
+ * });
+ * export const uris = shop.connectionUris;
+ * ```
+ *
+ * ## Import
+ *
+ * ```sh
+ * # By its name or id
+ * pulumi import salt:index:DatabaseInstance shop shop-1a2b3c4
+ * ```
  */
 export class DatabaseInstance extends pulumi.CustomResource {
     /**
@@ -50,43 +80,43 @@ export class DatabaseInstance extends pulumi.CustomResource {
     }
 
     /**
-     * The addresses and networks that users may connect from. By default all.
+     * The IP addresses and networks that users may connect from. By default all are allowed.
      */
     declare public readonly allowedAddresses: pulumi.Output<string[] | undefined>;
     /**
-     * In PEM. It signs the engine's certificate, and stays the same for the instance's life.
+     * The certificate, in PEM, of the authority that signs the server's TLS certificate. Clients can verify the server with it. It stays the same for the instance's life.
      */
     declare public /*out*/ readonly caCertificate: pulumi.Output<string>;
     /**
-     * By user. Each names the user's first database, and asks for TLS.
+     * A connection URI for each user, by user name. Each URI names the user's first database, and asks for TLS.
      */
     declare public /*out*/ readonly connectionUris: pulumi.Output<{[key: string]: string}>;
     /**
-     * Those that were never in this list are left alone.
+     * The databases to create in the instance. Removing an entry drops that database. Databases that were never in this list are left alone.
      */
     declare public readonly databases: pulumi.Output<outputs.DatabaseInstanceDatabase[] | undefined>;
     /**
-     * By default `SNAPSHOT`, which leaves a last backup on its host.
+     * What remains when the instance is deleted. By default `SNAPSHOT`, which leaves a last backup on the instance's host. `DELETE` leaves nothing.
      */
     declare public readonly deletionPolicy: pulumi.Output<enums.DatabaseDeletionPolicy | undefined>;
     /**
-     * Its guest's name servers and search domains.
+     * The name servers and search domains of the instance's VM or container.
      */
     declare public readonly dns: pulumi.Output<outputs.GuestDns | undefined>;
     /**
-     * It cannot change.
+     * The database server to run: `POSTGRESQL` or `MARIADB`. It cannot be changed later.
      */
     declare public readonly engine: pulumi.Output<enums.DatabaseEngine>;
     /**
-     * The major version, such as `15` or `10.11`. By default the image's, or else its package manager's. It cannot change.
+     * The engine's major version, such as `15` or `10.11`. By default the version that the image has installed, or else the one that its package manager offers. It cannot be changed later.
      */
     declare public readonly engineVersion: pulumi.Output<string>;
     /**
-     * The id or name of a flavor, which gives the sizes that are not given here.
+     * The id or name of a flavor, which is a named set of sizes such as `m1.medium`. The instance's guest takes from the flavor each size that you do not set here.
      */
     declare public readonly flavor: pulumi.Output<string | undefined>;
     /**
-     * The minion that runs its guest. If this is left out, one with room is chosen. A virtual machine can move.
+     * The minion that runs the instance's VM or container. If you leave this out, the provider chooses a minion that has room. An instance in a VM can move to another host.
      */
     declare public readonly host: pulumi.Output<string>;
     /**
@@ -94,79 +124,79 @@ export class DatabaseInstance extends pulumi.CustomResource {
      */
     declare public /*out*/ readonly hostname: pulumi.Output<string>;
     /**
-     * Debian or Ubuntu, as a guest's `image` takes. A new instance needs one. Another one gives it a new root.
+     * A Debian or Ubuntu image, written as for a VM's or container's `image`. It is required for a new instance. Changing it gives the instance a new root disk, and keeps the data.
      */
     declare public readonly image: pulumi.Output<string | undefined>;
     /**
-     * The sum that `image` is checked against.
+     * The checksum that `image` is checked against.
      */
     declare public readonly imageChecksum: pulumi.Output<string | undefined>;
     /**
-     * By default `VIRTUAL_MACHINE`, on libvirt. It cannot change.
+     * Whether the instance runs in a VM on libvirt (`VIRTUAL_MACHINE`, the default) or in an LXC container (`CONTAINER`). It cannot be changed later.
      */
     declare public readonly kind: pulumi.Output<enums.DatabaseGuestKind>;
     /**
-     * The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+     * The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
      */
     declare public readonly maxImpact: pulumi.Output<enums.Impact | undefined>;
     /**
-     * Overrides the flavor's. The engine's caches follow it, so a change restarts the engine.
+     * The amount of memory, such as `4GiB`. Overrides the flavor's memory. The engine's caches are sized from it, so a change restarts the engine.
      */
     declare public readonly memory: pulumi.Output<string>;
     /**
-     * How its guest is enrolled in Salt, which it always is. An image without Salt needs `install`.
+     * The Salt minion settings of the instance's VM or container, which is always enrolled as a minion. If the image does not have Salt, set `install`.
      */
     declare public readonly minion: pulumi.Output<outputs.GuestMinion | undefined>;
     /**
-     * Its guest's minion id.
+     * The Salt minion id of the instance's VM or container.
      */
     declare public /*out*/ readonly minionId: pulumi.Output<string>;
     /**
-     * Its guest's name. By default the resource's name and a random suffix.
+     * The name of the instance and of its VM or container. By default the resource's name and a random suffix.
      */
     declare public readonly name: pulumi.Output<string>;
     /**
-     * Its guest's network interfaces.
+     * The network interfaces of the instance's VM or container.
      */
     declare public readonly nics: pulumi.Output<outputs.GuestNic[] | undefined>;
     /**
-     * Which hosts may be chosen for it, and its groups.
+     * Rules for choosing the instance's host: a Salt target, and groups of guests to keep apart or together.
      */
     declare public readonly placement: pulumi.Output<outputs.GuestPlacement | undefined>;
     /**
-     * 5432 for PostgreSQL, and 3306 for MariaDB.
+     * The port that clients connect to: 5432 for PostgreSQL, and 3306 for MariaDB.
      */
     declare public /*out*/ readonly port: pulumi.Output<number>;
     /**
-     * The id or name of an instance, which it follows and cannot be written to. Removing it promotes the replica.
+     * The id or name of another instance, of which this instance is a read-only replica. Removing this property promotes the replica.
      */
     declare public readonly replicaOf: pulumi.Output<string | undefined>;
     /**
-     * The id of a `DatabaseBackup` or of a last backup, which it starts from. Removing it does nothing.
+     * The backup from which a new instance gets its data: the id of a `DatabaseBackup`, or of the last backup that a deleted instance has left. Removing this property changes nothing.
      */
     declare public readonly restorePoint: pulumi.Output<string | undefined>;
     /**
-     * The engine's own, by their names in its config. The preview tells whether one needs a restart.
+     * Settings of PostgreSQL or MariaDB, by their names in the engine's config, such as `max_connections`. The preview says whether a change needs a restart.
      */
     declare public readonly settings: pulumi.Output<{[key: string]: string} | undefined>;
     /**
-     * Of the volume. It can only grow, and does so while the engine runs.
+     * The size of the volume that holds the data, such as `50GiB`. The volume can grow while the engine runs, but cannot shrink.
      */
     declare public readonly size: pulumi.Output<string>;
     /**
-     * `ACTIVE`, or what the next `up` has to mend.
+     * `ACTIVE` if the instance is healthy. Otherwise it describes what the next `pulumi up` will repair, such as `its engine does not run`.
      */
     declare public /*out*/ readonly status: pulumi.Output<string>;
     /**
-     * For a virtual machine's root disk and the volume. By default the host's.
+     * For an instance in a VM: the storage pool for the root disk and the data volume. By default the host's default pool.
      */
     declare public readonly storagePool: pulumi.Output<string | undefined>;
     /**
-     * Those that were never in this list are left alone.
+     * The users to create in the instance. Removing an entry drops that user. Users that were never in this list are left alone.
      */
     declare public readonly users: pulumi.Output<outputs.DatabaseInstanceUser[] | undefined>;
     /**
-     * Virtual CPUs. Overrides the flavor's count.
+     * The number of virtual CPUs. Overrides the flavor's count.
      */
     declare public readonly vcpus: pulumi.Output<number | undefined>;
 
@@ -261,99 +291,99 @@ export class DatabaseInstance extends pulumi.CustomResource {
  */
 export interface DatabaseInstanceArgs {
     /**
-     * The addresses and networks that users may connect from. By default all.
+     * The IP addresses and networks that users may connect from. By default all are allowed.
      */
     allowedAddresses?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * Those that were never in this list are left alone.
+     * The databases to create in the instance. Removing an entry drops that database. Databases that were never in this list are left alone.
      */
     databases?: pulumi.Input<pulumi.Input<inputs.DatabaseInstanceDatabaseArgs>[] | undefined>;
     /**
-     * By default `SNAPSHOT`, which leaves a last backup on its host.
+     * What remains when the instance is deleted. By default `SNAPSHOT`, which leaves a last backup on the instance's host. `DELETE` leaves nothing.
      */
     deletionPolicy?: pulumi.Input<enums.DatabaseDeletionPolicy | undefined>;
     /**
-     * Its guest's name servers and search domains.
+     * The name servers and search domains of the instance's VM or container.
      */
     dns?: pulumi.Input<inputs.GuestDnsArgs | undefined>;
     /**
-     * It cannot change.
+     * The database server to run: `POSTGRESQL` or `MARIADB`. It cannot be changed later.
      */
     engine: pulumi.Input<enums.DatabaseEngine>;
     /**
-     * The major version, such as `15` or `10.11`. By default the image's, or else its package manager's. It cannot change.
+     * The engine's major version, such as `15` or `10.11`. By default the version that the image has installed, or else the one that its package manager offers. It cannot be changed later.
      */
     engineVersion?: pulumi.Input<string | undefined>;
     /**
-     * The id or name of a flavor, which gives the sizes that are not given here.
+     * The id or name of a flavor, which is a named set of sizes such as `m1.medium`. The instance's guest takes from the flavor each size that you do not set here.
      */
     flavor?: pulumi.Input<string | undefined>;
     /**
-     * The minion that runs its guest. If this is left out, one with room is chosen. A virtual machine can move.
+     * The minion that runs the instance's VM or container. If you leave this out, the provider chooses a minion that has room. An instance in a VM can move to another host.
      */
     host?: pulumi.Input<string | undefined>;
     /**
-     * Debian or Ubuntu, as a guest's `image` takes. A new instance needs one. Another one gives it a new root.
+     * A Debian or Ubuntu image, written as for a VM's or container's `image`. It is required for a new instance. Changing it gives the instance a new root disk, and keeps the data.
      */
     image?: pulumi.Input<string | undefined>;
     /**
-     * The sum that `image` is checked against.
+     * The checksum that `image` is checked against.
      */
     imageChecksum?: pulumi.Input<string | undefined>;
     /**
-     * By default `VIRTUAL_MACHINE`, on libvirt. It cannot change.
+     * Whether the instance runs in a VM on libvirt (`VIRTUAL_MACHINE`, the default) or in an LXC container (`CONTAINER`). It cannot be changed later.
      */
     kind?: pulumi.Input<enums.DatabaseGuestKind | undefined>;
     /**
-     * The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+     * The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
      */
     maxImpact?: pulumi.Input<enums.Impact | undefined>;
     /**
-     * Overrides the flavor's. The engine's caches follow it, so a change restarts the engine.
+     * The amount of memory, such as `4GiB`. Overrides the flavor's memory. The engine's caches are sized from it, so a change restarts the engine.
      */
     memory?: pulumi.Input<string | undefined>;
     /**
-     * How its guest is enrolled in Salt, which it always is. An image without Salt needs `install`.
+     * The Salt minion settings of the instance's VM or container, which is always enrolled as a minion. If the image does not have Salt, set `install`.
      */
     minion?: pulumi.Input<inputs.GuestMinionArgs | undefined>;
     /**
-     * Its guest's name. By default the resource's name and a random suffix.
+     * The name of the instance and of its VM or container. By default the resource's name and a random suffix.
      */
     name?: pulumi.Input<string | undefined>;
     /**
-     * Its guest's network interfaces.
+     * The network interfaces of the instance's VM or container.
      */
     nics?: pulumi.Input<pulumi.Input<inputs.GuestNicArgs>[] | undefined>;
     /**
-     * Which hosts may be chosen for it, and its groups.
+     * Rules for choosing the instance's host: a Salt target, and groups of guests to keep apart or together.
      */
     placement?: pulumi.Input<inputs.GuestPlacementArgs | undefined>;
     /**
-     * The id or name of an instance, which it follows and cannot be written to. Removing it promotes the replica.
+     * The id or name of another instance, of which this instance is a read-only replica. Removing this property promotes the replica.
      */
     replicaOf?: pulumi.Input<string | undefined>;
     /**
-     * The id of a `DatabaseBackup` or of a last backup, which it starts from. Removing it does nothing.
+     * The backup from which a new instance gets its data: the id of a `DatabaseBackup`, or of the last backup that a deleted instance has left. Removing this property changes nothing.
      */
     restorePoint?: pulumi.Input<string | undefined>;
     /**
-     * The engine's own, by their names in its config. The preview tells whether one needs a restart.
+     * Settings of PostgreSQL or MariaDB, by their names in the engine's config, such as `max_connections`. The preview says whether a change needs a restart.
      */
     settings?: pulumi.Input<{[key: string]: pulumi.Input<string>} | undefined>;
     /**
-     * Of the volume. It can only grow, and does so while the engine runs.
+     * The size of the volume that holds the data, such as `50GiB`. The volume can grow while the engine runs, but cannot shrink.
      */
     size: pulumi.Input<string>;
     /**
-     * For a virtual machine's root disk and the volume. By default the host's.
+     * For an instance in a VM: the storage pool for the root disk and the data volume. By default the host's default pool.
      */
     storagePool?: pulumi.Input<string | undefined>;
     /**
-     * Those that were never in this list are left alone.
+     * The users to create in the instance. Removing an entry drops that user. Users that were never in this list are left alone.
      */
     users?: pulumi.Input<pulumi.Input<inputs.DatabaseInstanceUserArgs>[] | undefined>;
     /**
-     * Virtual CPUs. Overrides the flavor's count.
+     * The number of virtual CPUs. Overrides the flavor's count.
      */
     vcpus?: pulumi.Input<number | undefined>;
 }

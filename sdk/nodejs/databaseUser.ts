@@ -8,9 +8,31 @@ import * as enums from "./types/enums";
 import * as utilities from "./utilities";
 
 /**
- * A user on any minion that runs PostgreSQL or MariaDB. What it has made outlives it.
+ * A database user on any minion that runs PostgreSQL or MariaDB. Deleting the user keeps the tables and other objects that it has created. To import a user, use the id `MINION/NAME` or `MINION/ENGINE/NAME`. If MariaDB has several accounts with that name, write the name as `NAME@HOST`.
  *
- * Import it by `MINION/NAME`, or by `MINION/ENGINE/NAME`. Where MariaDB has several accounts of a name, give `NAME@HOST`.
+ * ## Example Usage
+ * ```typescript
+ * import * as pulumi from "@pulumi/pulumi";
+ * import * as salt from "pulumi-salt";
+ *
+ * const config = new pulumi.Config();
+ * const appPassword = config.requireSecret("appPassword");
+ * const app = new salt.DatabaseUser("app", {
+ *     minion: "db1",
+ *     name: "app",
+ *     password: appPassword,
+ *     databases: ["orders"],
+ * });
+ * ```
+ *
+ * ## Import
+ *
+ * ```sh
+ * # By its minion and its name
+ * pulumi import salt:index:DatabaseUser app db1/app
+ * # By its engine too, on a minion that runs both
+ * pulumi import salt:index:DatabaseUser app db1/POSTGRESQL/app
+ * ```
  */
 export class DatabaseUser extends pulumi.CustomResource {
     /**
@@ -50,31 +72,31 @@ export class DatabaseUser extends pulumi.CustomResource {
     }
 
     /**
-     * Those on which it has every privilege.
+     * The names of the databases on which the user has all privileges.
      */
     declare public readonly databases: pulumi.Output<string[]>;
     /**
-     * By default the one that runs there.
+     * The database server to use on the minion. By default the one that runs there.
      */
     declare public readonly engine: pulumi.Output<enums.DatabaseEngine>;
     /**
-     * On MariaDB, where it may connect from: an address, a network or `localhost`. By default `%`, for anywhere.
+     * On MariaDB: the address or network that the user may connect from, or `localhost`. By default `%`, which means anywhere.
      */
     declare public readonly host: pulumi.Output<string>;
     /**
-     * The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+     * The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
      */
     declare public readonly maxImpact: pulumi.Output<enums.Impact | undefined>;
     /**
-     * A minion that runs the engine, such as an instance's `minionId`.
+     * The id of the minion that runs PostgreSQL or MariaDB, such as the output `minionId` of a `DatabaseInstance`.
      */
     declare public readonly minion: pulumi.Output<string>;
     /**
-     * By default the resource's name and a random suffix.
+     * The user's name. By default the resource's name and a random suffix.
      */
     declare public readonly name: pulumi.Output<string>;
     /**
-     * A new user needs one. If it is left out, the user keeps the one that it has.
+     * The user's password, which is required for a new user. If you leave it out for an existing user, the password stays as it is.
      */
     declare public readonly password: pulumi.Output<string | undefined>;
 
@@ -120,31 +142,31 @@ export class DatabaseUser extends pulumi.CustomResource {
  */
 export interface DatabaseUserArgs {
     /**
-     * Those on which it has every privilege.
+     * The names of the databases on which the user has all privileges.
      */
     databases?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * By default the one that runs there.
+     * The database server to use on the minion. By default the one that runs there.
      */
     engine?: pulumi.Input<enums.DatabaseEngine | undefined>;
     /**
-     * On MariaDB, where it may connect from: an address, a network or `localhost`. By default `%`, for anywhere.
+     * On MariaDB: the address or network that the user may connect from, or `localhost`. By default `%`, which means anywhere.
      */
     host?: pulumi.Input<string | undefined>;
     /**
-     * The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+     * The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
      */
     maxImpact?: pulumi.Input<enums.Impact | undefined>;
     /**
-     * A minion that runs the engine, such as an instance's `minionId`.
+     * The id of the minion that runs PostgreSQL or MariaDB, such as the output `minionId` of a `DatabaseInstance`.
      */
     minion: pulumi.Input<string>;
     /**
-     * By default the resource's name and a random suffix.
+     * The user's name. By default the resource's name and a random suffix.
      */
     name?: pulumi.Input<string | undefined>;
     /**
-     * A new user needs one. If it is left out, the user keeps the one that it has.
+     * The user's password, which is required for a new user. If you leave it out for an existing user, the password stays as it is.
      */
     password?: pulumi.Input<string | undefined>;
 }

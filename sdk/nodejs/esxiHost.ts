@@ -8,11 +8,40 @@ import * as enums from "./types/enums";
 import * as utilities from "./utilities";
 
 /**
- * The settings of a standalone ESXi host. Only those that are given are managed.
+ * The settings of a standalone ESXi host. The provider manages only the settings that you give. A change that interrupts the network of running VMs has the impact `REBOOT`. The resource's id is the host's hardware UUID, unless that UUID is one that many boards share. To import a host, use the value of `host` as the id.
  *
- * A change that interrupts the network of running virtual machines is `REBOOT`.
+ * ## Example Usage
+ * ```typescript
+ * import * as pulumi from "@pulumi/pulumi";
+ * import * as salt from "pulumi-salt";
  *
- * Its id is the hardware UUID, unless other boards have the same. Import it by its `host`.
+ * const esx03 = new salt.EsxiHost("esx03", {
+ *     host: "esx03@jump1",
+ *     ntpServers: [
+ *         "ntp1.example.com",
+ *         "ntp2.example.com",
+ *     ],
+ *     services: {
+ *         ntpd: {
+ *             running: true,
+ *             policy: salt.EsxiHostServicePolicy.On,
+ *         },
+ *     },
+ *     portGroups: {
+ *         Servers: {
+ *             virtualSwitch: "vSwitch0",
+ *             vlan: 20,
+ *         },
+ *     },
+ * });
+ * ```
+ *
+ * ## Import
+ *
+ * ```sh
+ * # By its host
+ * pulumi import salt:index:EsxiHost esx03 esx03@jump1
+ * ```
  */
 export class EsxiHost extends pulumi.CustomResource {
     /**
@@ -52,83 +81,83 @@ export class EsxiHost extends pulumi.CustomResource {
     }
 
     /**
-     * Advanced options by key. Each value is converted to the option's type.
+     * The host's advanced options, by key, such as `UserVars.ESXiShellTimeOut`. Each value is converted to the option's type.
      */
     declare public readonly advancedSettings: pulumi.Output<{[key: string]: string} | undefined>;
     /**
-     * Its build number.
+     * The build number of ESXi.
      */
     declare public /*out*/ readonly build: pulumi.Output<string>;
     /**
-     * Core dumps over the network.
+     * The collector on the network to which the host sends its kernel's core dumps.
      */
     declare public readonly coreDump: pulumi.Output<outputs.EsxiHostCoreDump | undefined>;
     /**
-     * Logical CPUs.
+     * The number of logical CPUs that the host has.
      */
     declare public /*out*/ readonly cpus: pulumi.Output<number>;
     /**
-     * Its datastores, by name.
+     * The host's datastores, sorted by name.
      */
     declare public /*out*/ readonly datastores: pulumi.Output<outputs.EsxiHostDatastore[]>;
     /**
-     * By default `RETAIN`. `RESTORE` puts back what each managed setting was, and removes what was made.
+     * What happens to the host's settings when this resource is deleted. By default `RETAIN`, which leaves them as they are. `RESTORE` gives each managed setting its earlier value, and removes the switches and port groups that this resource created.
      */
     declare public readonly deletionPolicy: pulumi.Output<enums.EsxiHostDeletionPolicy | undefined>;
     /**
-     * Its name and name servers.
+     * The host's name, domain and name servers.
      */
     declare public readonly dns: pulumi.Output<outputs.EsxiHostDns | undefined>;
     /**
-     * Firewall rulesets by key, such as `sshServer`.
+     * The host's firewall rulesets, by ESXi's key for each, such as `sshServer`.
      */
     declare public readonly firewallRulesets: pulumi.Output<{[key: string]: outputs.EsxiHostFirewallRuleset} | undefined>;
     /**
-     * `ENDPOINT@MINION`, `ENDPOINT@local` with embedded Salt, or the id of a proxy minion.
+     * How the ESXi host is reached: `ENDPOINT@MINION` for an endpoint in a minion's settings, `ENDPOINT@local` with embedded Salt, or the id of a proxy minion.
      */
     declare public readonly host: pulumi.Output<string>;
     /**
-     * The licence key.
+     * The host's ESXi licence key. It is always treated as a secret.
      */
     declare public readonly licenseKey: pulumi.Output<string | undefined>;
     /**
-     * Any but `DISABLED` needs the endpoint's user among the host's exception users.
+     * The host's lockdown mode. For `NORMAL` or `STRICT`, the user that the provider logs in as must be among the host's exception users.
      */
     declare public readonly lockdownMode: pulumi.Output<enums.EsxiHostLockdownMode | undefined>;
     /**
-     * Whether it is in maintenance mode. It cannot enter while virtual machines run.
+     * Whether the host is in maintenance mode. The host cannot enter maintenance mode while VMs run on it.
      */
     declare public readonly maintenanceMode: pulumi.Output<boolean | undefined>;
     /**
-     * The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+     * The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
      */
     declare public readonly maxImpact: pulumi.Output<enums.Impact | undefined>;
     /**
-     * Physical memory.
+     * The host's physical memory.
      */
     declare public /*out*/ readonly memory: pulumi.Output<string>;
     /**
-     * Time servers, in order. The service `ntpd` uses them.
+     * The NTP servers, in order. The service `ntpd` uses them, and you can start it under `services`.
      */
     declare public readonly ntpServers: pulumi.Output<string[] | undefined>;
     /**
-     * Port groups by name. One that this resource made is removed when its entry is dropped.
+     * The port groups, by name. Removing an entry deletes the port group only if this resource created it.
      */
     declare public readonly portGroups: pulumi.Output<{[key: string]: outputs.EsxiHostPortGroup} | undefined>;
     /**
-     * The password of `root`. It cannot be read back, so it has no drift detection and is never restored. An endpoint that logs in as `root` must have it as its `password` or `next_password`.
+     * The password of `root`. It cannot be read back, so a refresh does not detect a change, and `RESTORE` does not undo one. If the provider logs in as `root`, the endpoint's settings must have this password as their `password` or `next_password`.
      */
     declare public readonly rootPassword: pulumi.Output<string | undefined>;
     /**
-     * Services by key, such as `TSM-SSH` or `ntpd`.
+     * The host's services, by ESXi's key for each, such as `TSM-SSH` or `ntpd`.
      */
     declare public readonly services: pulumi.Output<{[key: string]: outputs.EsxiHostService} | undefined>;
     /**
-     * All the public keys that may log in as `root`, in any order.
+     * The complete list of public SSH keys that may log in as `root`, in any order.
      */
     declare public readonly sshAuthorizedKeys: pulumi.Output<string[] | undefined>;
     /**
-     * Logging.
+     * Where the host writes and sends its logs, and how it rotates them.
      */
     declare public readonly syslog: pulumi.Output<outputs.EsxiHostSyslog | undefined>;
     /**
@@ -136,15 +165,15 @@ export class EsxiHost extends pulumi.CustomResource {
      */
     declare public /*out*/ readonly version: pulumi.Output<string>;
     /**
-     * Standard switches by name. One that this resource made is removed when its entry is dropped.
+     * The standard virtual switches, by name. Removing an entry deletes the switch only if this resource created it.
      */
     declare public readonly virtualSwitches: pulumi.Output<{[key: string]: outputs.EsxiHostVirtualSwitch} | undefined>;
     /**
-     * vMotion.
+     * Whether vMotion is enabled, and on which VMkernel interface.
      */
     declare public readonly vmotion: pulumi.Output<outputs.EsxiHostVmotion | undefined>;
     /**
-     * vSAN.
+     * The host's vSAN settings. Changing them needs maintenance mode.
      */
     declare public readonly vsan: pulumi.Output<outputs.EsxiHostVsan | undefined>;
 
@@ -224,79 +253,79 @@ export class EsxiHost extends pulumi.CustomResource {
  */
 export interface EsxiHostArgs {
     /**
-     * Advanced options by key. Each value is converted to the option's type.
+     * The host's advanced options, by key, such as `UserVars.ESXiShellTimeOut`. Each value is converted to the option's type.
      */
     advancedSettings?: pulumi.Input<{[key: string]: pulumi.Input<string>} | undefined>;
     /**
-     * Core dumps over the network.
+     * The collector on the network to which the host sends its kernel's core dumps.
      */
     coreDump?: pulumi.Input<inputs.EsxiHostCoreDumpArgs | undefined>;
     /**
-     * By default `RETAIN`. `RESTORE` puts back what each managed setting was, and removes what was made.
+     * What happens to the host's settings when this resource is deleted. By default `RETAIN`, which leaves them as they are. `RESTORE` gives each managed setting its earlier value, and removes the switches and port groups that this resource created.
      */
     deletionPolicy?: pulumi.Input<enums.EsxiHostDeletionPolicy | undefined>;
     /**
-     * Its name and name servers.
+     * The host's name, domain and name servers.
      */
     dns?: pulumi.Input<inputs.EsxiHostDnsArgs | undefined>;
     /**
-     * Firewall rulesets by key, such as `sshServer`.
+     * The host's firewall rulesets, by ESXi's key for each, such as `sshServer`.
      */
     firewallRulesets?: pulumi.Input<{[key: string]: pulumi.Input<inputs.EsxiHostFirewallRulesetArgs>} | undefined>;
     /**
-     * `ENDPOINT@MINION`, `ENDPOINT@local` with embedded Salt, or the id of a proxy minion.
+     * How the ESXi host is reached: `ENDPOINT@MINION` for an endpoint in a minion's settings, `ENDPOINT@local` with embedded Salt, or the id of a proxy minion.
      */
     host: pulumi.Input<string>;
     /**
-     * The licence key.
+     * The host's ESXi licence key. It is always treated as a secret.
      */
     licenseKey?: pulumi.Input<string | undefined>;
     /**
-     * Any but `DISABLED` needs the endpoint's user among the host's exception users.
+     * The host's lockdown mode. For `NORMAL` or `STRICT`, the user that the provider logs in as must be among the host's exception users.
      */
     lockdownMode?: pulumi.Input<enums.EsxiHostLockdownMode | undefined>;
     /**
-     * Whether it is in maintenance mode. It cannot enter while virtual machines run.
+     * Whether the host is in maintenance mode. The host cannot enter maintenance mode while VMs run on it.
      */
     maintenanceMode?: pulumi.Input<boolean | undefined>;
     /**
-     * The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+     * The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
      */
     maxImpact?: pulumi.Input<enums.Impact | undefined>;
     /**
-     * Time servers, in order. The service `ntpd` uses them.
+     * The NTP servers, in order. The service `ntpd` uses them, and you can start it under `services`.
      */
     ntpServers?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * Port groups by name. One that this resource made is removed when its entry is dropped.
+     * The port groups, by name. Removing an entry deletes the port group only if this resource created it.
      */
     portGroups?: pulumi.Input<{[key: string]: pulumi.Input<inputs.EsxiHostPortGroupArgs>} | undefined>;
     /**
-     * The password of `root`. It cannot be read back, so it has no drift detection and is never restored. An endpoint that logs in as `root` must have it as its `password` or `next_password`.
+     * The password of `root`. It cannot be read back, so a refresh does not detect a change, and `RESTORE` does not undo one. If the provider logs in as `root`, the endpoint's settings must have this password as their `password` or `next_password`.
      */
     rootPassword?: pulumi.Input<string | undefined>;
     /**
-     * Services by key, such as `TSM-SSH` or `ntpd`.
+     * The host's services, by ESXi's key for each, such as `TSM-SSH` or `ntpd`.
      */
     services?: pulumi.Input<{[key: string]: pulumi.Input<inputs.EsxiHostServiceArgs>} | undefined>;
     /**
-     * All the public keys that may log in as `root`, in any order.
+     * The complete list of public SSH keys that may log in as `root`, in any order.
      */
     sshAuthorizedKeys?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * Logging.
+     * Where the host writes and sends its logs, and how it rotates them.
      */
     syslog?: pulumi.Input<inputs.EsxiHostSyslogArgs | undefined>;
     /**
-     * Standard switches by name. One that this resource made is removed when its entry is dropped.
+     * The standard virtual switches, by name. Removing an entry deletes the switch only if this resource created it.
      */
     virtualSwitches?: pulumi.Input<{[key: string]: pulumi.Input<inputs.EsxiHostVirtualSwitchArgs>} | undefined>;
     /**
-     * vMotion.
+     * Whether vMotion is enabled, and on which VMkernel interface.
      */
     vmotion?: pulumi.Input<inputs.EsxiHostVmotionArgs | undefined>;
     /**
-     * vSAN.
+     * The host's vSAN settings. Changing them needs maintenance mode.
      */
     vsan?: pulumi.Input<inputs.EsxiHostVsanArgs | undefined>;
 }

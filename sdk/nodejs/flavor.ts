@@ -8,9 +8,31 @@ import * as enums from "./types/enums";
 import * as utilities from "./utilities";
 
 /**
- * A named set of sizes, in the flavor catalog or in a cloud. Changing it resizes the guests that use it.
+ * A named set of sizes (vCPUs, memory and disks) that guests refer to in `flavor`. It is stored in the provider's flavor catalog on the Salt master, or in an OpenStack cloud. Changing a flavor resizes the guests that use it. To import a flavor, use its name or id, or `HOST/NAME` for a flavor in a cloud.
  *
- * Import it by its name or id, and a cloud's by `HOST/NAME`.
+ * ## Example Usage
+ * ```typescript
+ * import * as pulumi from "@pulumi/pulumi";
+ * import * as salt from "pulumi-salt";
+ *
+ * const small = new salt.Flavor("small", {
+ *     vcpus: 2,
+ *     memory: "2GiB",
+ *     rootDiskSize: "20GiB",
+ * });
+ * const web = new salt.VirtualMachine("web", {
+ *     host: "kvm1",
+ *     flavor: small.name,
+ *     image: "salt://images/debian-12.qcow2",
+ * });
+ * ```
+ *
+ * ## Import
+ *
+ * ```sh
+ * # By its name or id
+ * pulumi import salt:index:Flavor small small
+ * ```
  */
 export class Flavor extends pulumi.CustomResource {
     /**
@@ -50,39 +72,39 @@ export class Flavor extends pulumi.CustomResource {
     }
 
     /**
-     * A note for people.
+     * A free-text description of the flavor.
      */
     declare public readonly description: pulumi.Output<string | undefined>;
     /**
-     * The least size of a virtual machine's ephemeral disk.
+     * The minimum size of a VM's ephemeral (scratch) disk.
      */
     declare public readonly ephemeralDiskSize: pulumi.Output<string | undefined>;
     /**
-     * Free key-value pairs, for programs that look the flavor up.
+     * Your own key-value pairs, for programs that look the flavor up.
      */
     declare public readonly extraSpecs: pulumi.Output<{[key: string]: string} | undefined>;
     /**
-     * A Nova endpoint, to make it in that cloud. There a change of name or size replaces it.
+     * A Nova endpoint, as `ENDPOINT@MINION`, to create the flavor in that cloud and not in the catalog. In a cloud, changing the flavor's name or any size replaces it.
      */
     declare public readonly host: pulumi.Output<string | undefined>;
     /**
-     * The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+     * The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
      */
     declare public readonly maxImpact: pulumi.Output<enums.Impact | undefined>;
     /**
-     * Memory, such as `2GiB`.
+     * The amount of memory, such as `2GiB`.
      */
     declare public readonly memory: pulumi.Output<string>;
     /**
-     * The name that guests use. By default the resource's name and a random suffix.
+     * The name by which guests refer to the flavor. By default the resource's name and a random suffix.
      */
     declare public readonly name: pulumi.Output<string>;
     /**
-     * The least size of a guest's root disk. A guest with a larger disk keeps it.
+     * The minimum size of a guest's root disk. A guest with a larger disk keeps it.
      */
     declare public readonly rootDiskSize: pulumi.Output<string | undefined>;
     /**
-     * Virtual CPUs.
+     * The number of virtual CPUs.
      */
     declare public readonly vcpus: pulumi.Output<number>;
 
@@ -133,39 +155,39 @@ export class Flavor extends pulumi.CustomResource {
  */
 export interface FlavorArgs {
     /**
-     * A note for people.
+     * A free-text description of the flavor.
      */
     description?: pulumi.Input<string | undefined>;
     /**
-     * The least size of a virtual machine's ephemeral disk.
+     * The minimum size of a VM's ephemeral (scratch) disk.
      */
     ephemeralDiskSize?: pulumi.Input<string | undefined>;
     /**
-     * Free key-value pairs, for programs that look the flavor up.
+     * Your own key-value pairs, for programs that look the flavor up.
      */
     extraSpecs?: pulumi.Input<{[key: string]: pulumi.Input<string>} | undefined>;
     /**
-     * A Nova endpoint, to make it in that cloud. There a change of name or size replaces it.
+     * A Nova endpoint, as `ENDPOINT@MINION`, to create the flavor in that cloud and not in the catalog. In a cloud, changing the flavor's name or any size replaces it.
      */
     host?: pulumi.Input<string | undefined>;
     /**
-     * The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+     * The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
      */
     maxImpact?: pulumi.Input<enums.Impact | undefined>;
     /**
-     * Memory, such as `2GiB`.
+     * The amount of memory, such as `2GiB`.
      */
     memory: pulumi.Input<string>;
     /**
-     * The name that guests use. By default the resource's name and a random suffix.
+     * The name by which guests refer to the flavor. By default the resource's name and a random suffix.
      */
     name?: pulumi.Input<string | undefined>;
     /**
-     * The least size of a guest's root disk. A guest with a larger disk keeps it.
+     * The minimum size of a guest's root disk. A guest with a larger disk keeps it.
      */
     rootDiskSize?: pulumi.Input<string | undefined>;
     /**
-     * Virtual CPUs.
+     * The number of virtual CPUs.
      */
     vcpus: pulumi.Input<number>;
 }

@@ -5,7 +5,18 @@ import * as pulumi from "@pulumi/pulumi";
 import * as utilities from "./utilities";
 
 /**
- * Looks a flavor up by id or name: in the catalog, the master's config, then the built-in ones.
+ * Looks up a flavor by id or name. It searches the flavors that `Flavor` resources have created, then `pulumi_flavors` in the master's config, and then the built-in flavors.
+ *
+ * ## Example Usage
+ * ```typescript
+ * import * as pulumi from "@pulumi/pulumi";
+ * import * as salt from "pulumi-salt";
+ *
+ * const small = salt.getFlavorOutput({
+ *     name: "m1.small",
+ * });
+ * export const memory = small.memory;
+ * ```
  */
 export function getFlavor(args?: GetFlavorArgs, opts?: pulumi.InvokeOptions): Promise<GetFlavorResult> {
     args = args || {};
@@ -23,26 +34,26 @@ export interface GetFlavorArgs {
      */
     flavorId?: string;
     /**
-     * A Nova endpoint, to look in that cloud alone.
+     * A Nova endpoint, as `ENDPOINT@MINION`, to search only the flavors of that cloud.
      */
     host?: string;
     /**
-     * The flavor's name. Its id is accepted too.
+     * The flavor's name. Its id is accepted here too. Give either `name` or `flavorId`.
      */
     name?: string;
 }
 
 export interface GetFlavorResult {
     /**
-     * A note for people.
+     * A free-text description of the flavor.
      */
     readonly description?: string;
     /**
-     * The least size of a virtual machine's ephemeral disk.
+     * The minimum size of a VM's ephemeral (scratch) disk.
      */
     readonly ephemeralDiskSize?: string;
     /**
-     * Free key-value pairs, for programs that look the flavor up.
+     * Your own key-value pairs, for programs that look the flavor up.
      */
     readonly extraSpecs?: {[key: string]: string};
     /**
@@ -50,28 +61,39 @@ export interface GetFlavorResult {
      */
     readonly flavorId: string;
     /**
-     * Memory, such as `2GiB`.
+     * The amount of memory, such as `2GiB`.
      */
     readonly memory: string;
     /**
-     * The name that guests use. By default the resource's name and a random suffix.
+     * The name by which guests refer to the flavor. By default the resource's name and a random suffix.
      */
     readonly name: string;
     /**
-     * The least size of a guest's root disk. A guest with a larger disk keeps it.
+     * The minimum size of a guest's root disk. A guest with a larger disk keeps it.
      */
     readonly rootDiskSize?: string;
     /**
-     * Where it is defined: `catalog`, `config`, `builtin` or `cloud`.
+     * Where the flavor is defined: `catalog` (by a `Flavor` resource), `config` (under `pulumi_flavors` in the master's config), `builtin` or `cloud`.
      */
     readonly source: string;
     /**
-     * Virtual CPUs.
+     * The number of virtual CPUs.
      */
     readonly vcpus: number;
 }
 /**
- * Looks a flavor up by id or name: in the catalog, the master's config, then the built-in ones.
+ * Looks up a flavor by id or name. It searches the flavors that `Flavor` resources have created, then `pulumi_flavors` in the master's config, and then the built-in flavors.
+ *
+ * ## Example Usage
+ * ```typescript
+ * import * as pulumi from "@pulumi/pulumi";
+ * import * as salt from "pulumi-salt";
+ *
+ * const small = salt.getFlavorOutput({
+ *     name: "m1.small",
+ * });
+ * export const memory = small.memory;
+ * ```
  */
 export function getFlavorOutput(args?: GetFlavorOutputArgs, opts?: pulumi.InvokeOutputOptions): pulumi.Output<GetFlavorResult> {
     args = args || {};
@@ -89,11 +111,11 @@ export interface GetFlavorOutputArgs {
      */
     flavorId?: pulumi.Input<string | undefined>;
     /**
-     * A Nova endpoint, to look in that cloud alone.
+     * A Nova endpoint, as `ENDPOINT@MINION`, to search only the flavors of that cloud.
      */
     host?: pulumi.Input<string | undefined>;
     /**
-     * The flavor's name. Its id is accepted too.
+     * The flavor's name. Its id is accepted here too. Give either `name` or `flavorId`.
      */
     name?: pulumi.Input<string | undefined>;
 }

@@ -9,6 +9,17 @@ import * as utilities from "./utilities";
 
 /**
  * Lists the flavors that guests can use.
+ *
+ * ## Example Usage
+ * ```typescript
+ * import * as pulumi from "@pulumi/pulumi";
+ * import * as salt from "pulumi-salt";
+ *
+ * const cloud = salt.getFlavorsOutput({
+ *     host: "cloud1@jump1",
+ * });
+ * export const flavors = cloud.apply(cloud => cloud.flavors);
+ * ```
  */
 export function getFlavors(args?: GetFlavorsArgs, opts?: pulumi.InvokeOptions): Promise<GetFlavorsResult> {
     args = args || {};
@@ -20,19 +31,30 @@ export function getFlavors(args?: GetFlavorsArgs, opts?: pulumi.InvokeOptions): 
 
 export interface GetFlavorsArgs {
     /**
-     * A Nova endpoint, to list that cloud's.
+     * A Nova endpoint, as `ENDPOINT@MINION`, to list the flavors of that cloud.
      */
     host?: string;
 }
 
 export interface GetFlavorsResult {
     /**
-     * One flavor for each name.
+     * The flavors that guests can use, one for each name.
      */
     readonly flavors: outputs.CatalogFlavor[];
 }
 /**
  * Lists the flavors that guests can use.
+ *
+ * ## Example Usage
+ * ```typescript
+ * import * as pulumi from "@pulumi/pulumi";
+ * import * as salt from "pulumi-salt";
+ *
+ * const cloud = salt.getFlavorsOutput({
+ *     host: "cloud1@jump1",
+ * });
+ * export const flavors = cloud.apply(cloud => cloud.flavors);
+ * ```
  */
 export function getFlavorsOutput(args?: GetFlavorsOutputArgs, opts?: pulumi.InvokeOutputOptions): pulumi.Output<GetFlavorsResult> {
     args = args || {};
@@ -44,7 +66,7 @@ export function getFlavorsOutput(args?: GetFlavorsOutputArgs, opts?: pulumi.Invo
 
 export interface GetFlavorsOutputArgs {
     /**
-     * A Nova endpoint, to list that cloud's.
+     * A Nova endpoint, as `ENDPOINT@MINION`, to list the flavors of that cloud.
      */
     host?: pulumi.Input<string | undefined>;
 }

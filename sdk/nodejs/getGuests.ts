@@ -8,7 +8,19 @@ import * as enums from "./types/enums";
 import * as utilities from "./utilities";
 
 /**
- * Lists virtual machines, containers and SmartOS zones, whoever made them.
+ * Lists the VMs, containers and SmartOS zones on the hosts, including those that Pulumi did not create.
+ *
+ * ## Example Usage
+ * ```typescript
+ * import * as pulumi from "@pulumi/pulumi";
+ * import * as salt from "pulumi-salt";
+ *
+ * const unmanaged = salt.getGuestsOutput({
+ *     host: "kvm1",
+ *     managed: false,
+ * });
+ * export const guests = unmanaged.apply(unmanaged => unmanaged.guests);
+ * ```
  */
 export function getGuests(args?: GetGuestsArgs, opts?: pulumi.InvokeOptions): Promise<GetGuestsResult> {
     args = args || {};
@@ -26,51 +38,63 @@ export function getGuests(args?: GetGuestsArgs, opts?: pulumi.InvokeOptions): Pr
 
 export interface GetGuestsArgs {
     /**
-     * Only the SmartOS guests of this brand.
+     * Lists only the SmartOS guests of this brand.
      */
     brand?: string;
     /**
-     * Only this host's. No other is asked.
+     * Lists only the guests on this host. No other host is asked.
      */
     host?: string;
     /**
-     * Only the SmartOS guests with this hostname. It may be a glob.
+     * Lists only the SmartOS guests with this hostname, which may be a glob.
      */
     hostname?: string;
     /**
-     * Only those that a stack has made or changed, or only the others.
+     * If true, lists only the guests that a Pulumi stack has created or changed. If false, lists only the other guests.
      */
     managed?: boolean;
     /**
-     * Only those with this name. It may be a glob.
+     * Lists only the guests with this name, which may be a glob.
      */
     name?: string;
     /**
-     * Only those in this state.
+     * Lists only the guests in this power state.
      */
     powerState?: enums.PowerState;
     /**
-     * A Salt compound target. By default all minions.
+     * A Salt compound target that limits which minions are asked. By default `getMinions` asks all minions, and `getHosts` and `getGuests` ask all hosts.
      */
     target?: string;
 }
 
 export interface GetGuestsResult {
     /**
-     * By host: why it could not tell, or not all.
+     * The error from each host that could report nothing, or only a part of what it has, by host.
      */
     readonly failed: {[key: string]: string};
     /**
-     * By host and name.
+     * The guests, sorted by host and name.
      */
     readonly guests: outputs.FleetGuest[];
     /**
-     * The minions that did not answer. What they have is missing from the list.
+     * The minions that did not answer. The result lacks whatever they would have reported.
      */
     readonly silent: string[];
 }
 /**
- * Lists virtual machines, containers and SmartOS zones, whoever made them.
+ * Lists the VMs, containers and SmartOS zones on the hosts, including those that Pulumi did not create.
+ *
+ * ## Example Usage
+ * ```typescript
+ * import * as pulumi from "@pulumi/pulumi";
+ * import * as salt from "pulumi-salt";
+ *
+ * const unmanaged = salt.getGuestsOutput({
+ *     host: "kvm1",
+ *     managed: false,
+ * });
+ * export const guests = unmanaged.apply(unmanaged => unmanaged.guests);
+ * ```
  */
 export function getGuestsOutput(args?: GetGuestsOutputArgs, opts?: pulumi.InvokeOutputOptions): pulumi.Output<GetGuestsResult> {
     args = args || {};
@@ -88,31 +112,31 @@ export function getGuestsOutput(args?: GetGuestsOutputArgs, opts?: pulumi.Invoke
 
 export interface GetGuestsOutputArgs {
     /**
-     * Only the SmartOS guests of this brand.
+     * Lists only the SmartOS guests of this brand.
      */
     brand?: pulumi.Input<string | undefined>;
     /**
-     * Only this host's. No other is asked.
+     * Lists only the guests on this host. No other host is asked.
      */
     host?: pulumi.Input<string | undefined>;
     /**
-     * Only the SmartOS guests with this hostname. It may be a glob.
+     * Lists only the SmartOS guests with this hostname, which may be a glob.
      */
     hostname?: pulumi.Input<string | undefined>;
     /**
-     * Only those that a stack has made or changed, or only the others.
+     * If true, lists only the guests that a Pulumi stack has created or changed. If false, lists only the other guests.
      */
     managed?: pulumi.Input<boolean | undefined>;
     /**
-     * Only those with this name. It may be a glob.
+     * Lists only the guests with this name, which may be a glob.
      */
     name?: pulumi.Input<string | undefined>;
     /**
-     * Only those in this state.
+     * Lists only the guests in this power state.
      */
     powerState?: pulumi.Input<enums.PowerState | undefined>;
     /**
-     * A Salt compound target. By default all minions.
+     * A Salt compound target that limits which minions are asked. By default `getMinions` asks all minions, and `getHosts` and `getGuests` ask all hosts.
      */
     target?: pulumi.Input<string | undefined>;
 }

@@ -8,7 +8,18 @@ import * as enums from "./types/enums";
 import * as utilities from "./utilities";
 
 /**
- * Lists the hosts that can run guests, with their room. SmartOS nodes are listed, and cannot be written to.
+ * Lists the hosts that can run VMs or containers, with their free CPUs, memory and storage. SmartOS nodes are listed too, but the provider cannot change anything on them.
+ *
+ * ## Example Usage
+ * ```typescript
+ * import * as pulumi from "@pulumi/pulumi";
+ * import * as salt from "pulumi-salt";
+ *
+ * const hypervisors = salt.getHostsOutput({
+ *     target: "G@roles:kvm",
+ * });
+ * export const hosts = hypervisors.apply(hypervisors => hypervisors.hosts);
+ * ```
  */
 export function getHosts(args?: GetHostsArgs, opts?: pulumi.InvokeOptions): Promise<GetHostsResult> {
     args = args || {};
@@ -20,27 +31,38 @@ export function getHosts(args?: GetHostsArgs, opts?: pulumi.InvokeOptions): Prom
 
 export interface GetHostsArgs {
     /**
-     * A Salt compound target. By default all minions.
+     * A Salt compound target that limits which minions are asked. By default `getMinions` asks all minions, and `getHosts` and `getGuests` ask all hosts.
      */
     target?: string;
 }
 
 export interface GetHostsResult {
     /**
-     * By host: why it could not tell, or not all.
+     * The error from each host that could report nothing, or only a part of what it has, by host.
      */
     readonly failed: {[key: string]: string};
     /**
-     * By name.
+     * The hosts, sorted by name.
      */
     readonly hosts: outputs.FleetHost[];
     /**
-     * The minions that did not answer. What they have is missing from the list.
+     * The minions that did not answer. The result lacks whatever they would have reported.
      */
     readonly silent: string[];
 }
 /**
- * Lists the hosts that can run guests, with their room. SmartOS nodes are listed, and cannot be written to.
+ * Lists the hosts that can run VMs or containers, with their free CPUs, memory and storage. SmartOS nodes are listed too, but the provider cannot change anything on them.
+ *
+ * ## Example Usage
+ * ```typescript
+ * import * as pulumi from "@pulumi/pulumi";
+ * import * as salt from "pulumi-salt";
+ *
+ * const hypervisors = salt.getHostsOutput({
+ *     target: "G@roles:kvm",
+ * });
+ * export const hosts = hypervisors.apply(hypervisors => hypervisors.hosts);
+ * ```
  */
 export function getHostsOutput(args?: GetHostsOutputArgs, opts?: pulumi.InvokeOutputOptions): pulumi.Output<GetHostsResult> {
     args = args || {};
@@ -52,7 +74,7 @@ export function getHostsOutput(args?: GetHostsOutputArgs, opts?: pulumi.InvokeOu
 
 export interface GetHostsOutputArgs {
     /**
-     * A Salt compound target. By default all minions.
+     * A Salt compound target that limits which minions are asked. By default `getMinions` asks all minions, and `getHosts` and `getGuests` ask all hosts.
      */
     target?: pulumi.Input<string | undefined>;
 }

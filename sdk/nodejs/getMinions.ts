@@ -8,7 +8,19 @@ import * as enums from "./types/enums";
 import * as utilities from "./utilities";
 
 /**
- * Lists the minions that answer.
+ * Lists the Salt minions that answer, with their SSH host keys and the grains that you ask for.
+ *
+ * ## Example Usage
+ * ```typescript
+ * import * as pulumi from "@pulumi/pulumi";
+ * import * as salt from "pulumi-salt";
+ *
+ * const web = salt.getMinionsOutput({
+ *     target: "web*",
+ *     grains: ["osfinger"],
+ * });
+ * export const minions = web.apply(web => web.minions);
+ * ```
  */
 export function getMinions(args?: GetMinionsArgs, opts?: pulumi.InvokeOptions): Promise<GetMinionsResult> {
     args = args || {};
@@ -25,27 +37,39 @@ export interface GetMinionsArgs {
      */
     grains?: string[];
     /**
-     * A Salt compound target. By default all minions.
+     * A Salt compound target that limits which minions are asked. By default `getMinions` asks all minions, and `getHosts` and `getGuests` ask all hosts.
      */
     target?: string;
 }
 
 export interface GetMinionsResult {
     /**
-     * By host: why it could not tell, or not all.
+     * The error from each host that could report nothing, or only a part of what it has, by host.
      */
     readonly failed: {[key: string]: string};
     /**
-     * By id.
+     * The minions, sorted by id.
      */
     readonly minions: outputs.FleetMinion[];
     /**
-     * The minions that did not answer. What they have is missing from the list.
+     * The minions that did not answer. The result lacks whatever they would have reported.
      */
     readonly silent: string[];
 }
 /**
- * Lists the minions that answer.
+ * Lists the Salt minions that answer, with their SSH host keys and the grains that you ask for.
+ *
+ * ## Example Usage
+ * ```typescript
+ * import * as pulumi from "@pulumi/pulumi";
+ * import * as salt from "pulumi-salt";
+ *
+ * const web = salt.getMinionsOutput({
+ *     target: "web*",
+ *     grains: ["osfinger"],
+ * });
+ * export const minions = web.apply(web => web.minions);
+ * ```
  */
 export function getMinionsOutput(args?: GetMinionsOutputArgs, opts?: pulumi.InvokeOutputOptions): pulumi.Output<GetMinionsResult> {
     args = args || {};
@@ -62,7 +86,7 @@ export interface GetMinionsOutputArgs {
      */
     grains?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * A Salt compound target. By default all minions.
+     * A Salt compound target that limits which minions are asked. By default `getMinions` asks all minions, and `getHosts` and `getGuests` ask all hosts.
      */
     target?: pulumi.Input<string | undefined>;
 }

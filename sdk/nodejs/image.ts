@@ -8,9 +8,31 @@ import * as enums from "./types/enums";
 import * as utilities from "./utilities";
 
 /**
- * What guests start from. A guest's `image` takes its id, on any host.
+ * A disk image or root file system from which VMs or containers are created. It is fetched from a URL or path, or copied from a guest. Pass its id as the `image` of a guest on any host. To import an image, use its id or `HOST/NAME`.
  *
- * Import it by its id, or by `HOST/NAME`.
+ * ## Example Usage
+ * ```typescript
+ * import * as pulumi from "@pulumi/pulumi";
+ * import * as salt from "pulumi-salt";
+ *
+ * const debian = new salt.Image("debian", {
+ *     target: "G@roles:kvm",
+ *     source: "https://cloud.debian.org/images/cloud/bookworm/latest/debian-12-genericcloud-amd64.qcow2",
+ *     checksum: "https://cloud.debian.org/images/cloud/bookworm/latest/SHA512SUMS",
+ * });
+ * const web = new salt.VirtualMachine("web", {
+ *     host: "kvm1",
+ *     flavor: "m1.small",
+ *     image: debian.id,
+ * });
+ * ```
+ *
+ * ## Import
+ *
+ * ```sh
+ * # By a host that keeps it and its name
+ * pulumi import salt:index:Image debian kvm1/debian-3f2a1bc
+ * ```
  */
 export class Image extends pulumi.CustomResource {
     /**
@@ -50,47 +72,47 @@ export class Image extends pulumi.CustomResource {
     }
 
     /**
-     * The SHA-256 or SHA-512 sum of `source`, or the URL of a file of sums, as a guest's `imageChecksum` takes. As an output it is always a sum.
+     * The SHA-256 or SHA-512 checksum of `source`, or the URL of a checksum file, written as for a guest's `imageChecksum`. As an output it is always a checksum and never a URL.
      */
     declare public readonly checksum: pulumi.Output<string>;
     /**
-     * A note for people.
+     * A free-text description of the image.
      */
     declare public readonly description: pulumi.Output<string | undefined>;
     /**
-     * The id of a guest whose root disk is copied, or its `HOST/NAME`. It must be stopped, or be a virtual machine with a guest agent, which freezes it for a moment.
+     * The id or `HOST/NAME` of a guest whose root disk is copied to make the image. The guest must be stopped, or be a VM with a guest agent, which freezes its file systems for a moment.
      */
     declare public readonly fromGuest: pulumi.Output<string | undefined>;
     /**
-     * The host that fetches it ahead and keeps it. Without this and `target`, the host of `fromGuest` does, or the first host that can.
+     * The host that fetches the image in advance and keeps a copy. Without `host` and `target`, the image is kept on the host of `fromGuest`, or else on the first host that can fetch and keep it.
      */
     declare public readonly host: pulumi.Output<string | undefined>;
     /**
-     * The hosts that have it.
+     * The hosts that have this resource.
      */
     declare public /*out*/ readonly hosts: pulumi.Output<string[]>;
     /**
-     * The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+     * The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
      */
     declare public readonly maxImpact: pulumi.Output<enums.Impact | undefined>;
     /**
-     * A name for people, which need not be unique. By default the resource's name and a random suffix.
+     * A display name, which need not be unique. By default the resource's name and a random suffix.
      */
     declare public readonly name: pulumi.Output<string>;
     /**
-     * The size of its disk, as a guest sees it. For a root file system, that of its archive.
+     * The virtual size of the image's disk, as a guest sees it. For a container's root file system, it is the size of the archive.
      */
     declare public /*out*/ readonly size: pulumi.Output<string>;
     /**
-     * An `http://`, `https://` or `salt://` URL, or a path on the hosts. Give this or `fromGuest`. With the same `checksum`, another mirror is no new image.
+     * Where the image is fetched from: an `http://`, `https://` or `salt://` URL, or a path on the hosts. Give either `source` or `fromGuest`. While `checksum` stays the same, switching to another mirror does not replace the image.
      */
     declare public readonly source: pulumi.Output<string | undefined>;
     /**
-     * The pool in which libvirt's hosts keep it. By default the pool of `fromGuest`'s root disk, or the host's usual one. An image of a guest needs a pool of files.
+     * The storage pool in which libvirt hosts keep the image. By default the pool of the root disk of `fromGuest`, or else the host's default pool. An image from `fromGuest` needs a pool that holds files, so not LVM or Ceph.
      */
     declare public readonly storagePool: pulumi.Output<string | undefined>;
     /**
-     * A Salt compound target. Every host that matches fetches it ahead and keeps it, also one that matches later.
+     * A Salt compound target. Every host that matches fetches the image in advance and keeps a copy. A host that begins to match later gets its copy in the next `pulumi up`.
      */
     declare public readonly target: pulumi.Output<string | undefined>;
 
@@ -139,39 +161,39 @@ export class Image extends pulumi.CustomResource {
  */
 export interface ImageArgs {
     /**
-     * The SHA-256 or SHA-512 sum of `source`, or the URL of a file of sums, as a guest's `imageChecksum` takes. As an output it is always a sum.
+     * The SHA-256 or SHA-512 checksum of `source`, or the URL of a checksum file, written as for a guest's `imageChecksum`. As an output it is always a checksum and never a URL.
      */
     checksum?: pulumi.Input<string | undefined>;
     /**
-     * A note for people.
+     * A free-text description of the image.
      */
     description?: pulumi.Input<string | undefined>;
     /**
-     * The id of a guest whose root disk is copied, or its `HOST/NAME`. It must be stopped, or be a virtual machine with a guest agent, which freezes it for a moment.
+     * The id or `HOST/NAME` of a guest whose root disk is copied to make the image. The guest must be stopped, or be a VM with a guest agent, which freezes its file systems for a moment.
      */
     fromGuest?: pulumi.Input<string | undefined>;
     /**
-     * The host that fetches it ahead and keeps it. Without this and `target`, the host of `fromGuest` does, or the first host that can.
+     * The host that fetches the image in advance and keeps a copy. Without `host` and `target`, the image is kept on the host of `fromGuest`, or else on the first host that can fetch and keep it.
      */
     host?: pulumi.Input<string | undefined>;
     /**
-     * The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+     * The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
      */
     maxImpact?: pulumi.Input<enums.Impact | undefined>;
     /**
-     * A name for people, which need not be unique. By default the resource's name and a random suffix.
+     * A display name, which need not be unique. By default the resource's name and a random suffix.
      */
     name?: pulumi.Input<string | undefined>;
     /**
-     * An `http://`, `https://` or `salt://` URL, or a path on the hosts. Give this or `fromGuest`. With the same `checksum`, another mirror is no new image.
+     * Where the image is fetched from: an `http://`, `https://` or `salt://` URL, or a path on the hosts. Give either `source` or `fromGuest`. While `checksum` stays the same, switching to another mirror does not replace the image.
      */
     source?: pulumi.Input<string | undefined>;
     /**
-     * The pool in which libvirt's hosts keep it. By default the pool of `fromGuest`'s root disk, or the host's usual one. An image of a guest needs a pool of files.
+     * The storage pool in which libvirt hosts keep the image. By default the pool of the root disk of `fromGuest`, or else the host's default pool. An image from `fromGuest` needs a pool that holds files, so not LVM or Ceph.
      */
     storagePool?: pulumi.Input<string | undefined>;
     /**
-     * A Salt compound target. Every host that matches fetches it ahead and keeps it, also one that matches later.
+     * A Salt compound target. Every host that matches fetches the image in advance and keeps a copy. A host that begins to match later gets its copy in the next `pulumi up`.
      */
     target?: pulumi.Input<string | undefined>;
 }

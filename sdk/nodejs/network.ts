@@ -8,9 +8,35 @@ import * as enums from "./types/enums";
 import * as utilities from "./utilities";
 
 /**
- * A network for virtual machines and containers, on one libvirt host or on many.
+ * A libvirt network for VMs and containers, on one host or on many. A change that disconnects running guests has the impact `REBOOT`, and other updates are `LIVE`. To import a network, use the id `HOST/NAME`, or `TARGET/NAME` for all hosts that match a Salt target.
  *
- * A change that cuts running guests off is a `REBOOT`, and any other is `LIVE`. Import it by `HOST/NAME`, or by `TARGET/NAME` from many hosts.
+ * ## Example Usage
+ * ```typescript
+ * import * as pulumi from "@pulumi/pulumi";
+ * import * as salt from "pulumi-salt";
+ *
+ * const lan = new salt.Network("lan", {
+ *     host: "kvm1",
+ *     ipv4: "10.20.0.1/24",
+ *     dnsDomain: "lan.example",
+ * });
+ * const web = new salt.VirtualMachine("web", {
+ *     host: "kvm1",
+ *     flavor: "m1.small",
+ *     image: "salt://images/debian-12.qcow2",
+ *     nics: [{
+ *         network: lan.name,
+ *         ipv4: "auto",
+ *     }],
+ * });
+ * ```
+ *
+ * ## Import
+ *
+ * ```sh
+ * # By its host or target and its name
+ * pulumi import salt:index:Network lan kvm1/default
+ * ```
  */
 export class Network extends pulumi.CustomResource {
     /**
@@ -50,79 +76,79 @@ export class Network extends pulumi.CustomResource {
     }
 
     /**
-     * Whether it runs on each of its hosts, with its machines connected and their `auto` addresses reserved. An update sees to all of that.
+     * Whether the network runs on each of its hosts, with its VMs connected and their `auto` addresses reserved. If a refresh finds this false, the next `pulumi up` repairs the network.
      */
     declare public /*out*/ readonly active: pulumi.Output<boolean>;
     /**
-     * The addresses that DHCP and `auto` give, in one of its two subnets. By default the subnet's, without the gateway. The mode `BRIDGE` has no default for IPv4.
+     * The addresses that are handed out by DHCP and to NICs whose address is `auto`. The range lies in either the `ipv4` or the `ipv6` subnet. By default it is the whole subnet without the gateway, except that the mode `BRIDGE` has no default for IPv4.
      */
     declare public readonly addressRange: pulumi.Output<outputs.NetworkAddressRange | undefined>;
     /**
-     * Whether it starts with its host. By default true.
+     * Whether the network starts when its host boots. By default true.
      */
     declare public readonly autostart: pulumi.Output<boolean | undefined>;
     /**
-     * For the mode `BRIDGE`, a Linux or Open vSwitch bridge that each host has. The other modes make a bridge, and this may give its name.
+     * In the mode `BRIDGE`, the name of a Linux or Open vSwitch bridge that each host already has. The other modes create a bridge, and you can choose its name here.
      */
     declare public readonly bridge: pulumi.Output<string | undefined>;
     /**
-     * Whether its hosts answer DHCP. By default true, but for the mode `BRIDGE`, which cannot.
+     * Whether each host runs a DHCP server on the network. By default true, except in the mode `BRIDGE`, which cannot have one.
      */
     declare public readonly dhcp: pulumi.Output<boolean | undefined>;
     /**
-     * Whether its hosts answer DNS, at the gateway's address. By default true, but for the mode `BRIDGE`, which cannot.
+     * Whether each host runs a DNS server at the gateway's address. By default true, except in the mode `BRIDGE`, which cannot have one.
      */
     declare public readonly dns: pulumi.Output<boolean | undefined>;
     /**
-     * The domain of its guests' names, which they search too.
+     * The DNS domain of the guests' names. The guests also use it as a search domain.
      */
     declare public readonly dnsDomain: pulumi.Output<string | undefined>;
     /**
-     * With `dns`, the name servers that its hosts forward to in place of their own. Without `dns`, those that guests with an `auto` address get.
+     * If `dns` is on, the name servers to which the hosts forward queries, in place of their own name servers. If `dns` is off, the name servers that guests with an `auto` address get.
      */
     declare public readonly dnsServers: pulumi.Output<string[] | undefined>;
     /**
-     * The host that has it, as a guest's `host` names it. Give this or `target`.
+     * The one host on which to create this resource: a minion id, or `local` with embedded Salt. Give either `host` or `target`.
      */
     declare public readonly host: pulumi.Output<string | undefined>;
     /**
-     * The hosts that have it.
+     * The hosts that have this resource.
      */
     declare public /*out*/ readonly hosts: pulumi.Output<string[]>;
     /**
-     * The gateway with its prefix length, such as `192.0.2.1/24`. The host takes that address, but for the mode `BRIDGE`, where it is your router's.
+     * The IPv4 gateway with the subnet's prefix length, such as `192.0.2.1/24`. The host takes this address, except in the mode `BRIDGE`, where it is the address of your router.
      */
     declare public readonly ipv4: pulumi.Output<string | undefined>;
     /**
-     * The gateway with its prefix length, such as `2001:db8::1/64`.
+     * The IPv6 gateway with the subnet's prefix length, such as `2001:db8::1/64`.
      */
     declare public readonly ipv6: pulumi.Output<string | undefined>;
     /**
-     * The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+     * The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
      */
     declare public readonly maxImpact: pulumi.Output<enums.Impact | undefined>;
     /**
-     * By default `NAT`.
+     * How the guests on this network reach other networks. By default `NAT`.
      */
     declare public readonly mode: pulumi.Output<enums.NetworkMode>;
     /**
-     * The size of its largest packet. By default 1500. For the mode `BRIDGE`, the bridge's counts.
+     * The network's MTU. By default 1500. In the mode `BRIDGE`, the MTU of the existing bridge applies.
      */
     declare public readonly mtu: pulumi.Output<number | undefined>;
     /**
-     * The name that a NIC's `network` gives. By default the resource's name and a random suffix.
+     * The network's name, by which a NIC refers to it in `network`. By default the resource's name and a random suffix.
      */
     declare public readonly name: pulumi.Output<string>;
     /**
-     * The properties that were changed by hand in its saved definition, and would differ after its next start.
+     * The properties that were changed by hand in the network's saved libvirt definition, as with `virsh net-edit`, and that would take effect at its next start.
      */
     declare public /*out*/ readonly pendingChanges: pulumi.Output<string[]>;
     /**
-     * A Salt compound target. Every host that matches has it, also one that begins to match later.
+     * A Salt compound target. The resource is created on every host that matches. A host that begins to match later gets it in the next `pulumi up`.
      */
     declare public readonly target: pulumi.Output<string | undefined>;
     /**
-     * The VLAN tag of its guests, on an Open vSwitch bridge; 0 for none. A NIC's own `vlan` overrides it.
+     * The VLAN tag for the guests on this network, or 0 for none. It needs an Open vSwitch bridge. A NIC's own `vlan` overrides it.
      */
     declare public readonly vlan: pulumi.Output<number | undefined>;
 
@@ -187,67 +213,67 @@ export class Network extends pulumi.CustomResource {
  */
 export interface NetworkArgs {
     /**
-     * The addresses that DHCP and `auto` give, in one of its two subnets. By default the subnet's, without the gateway. The mode `BRIDGE` has no default for IPv4.
+     * The addresses that are handed out by DHCP and to NICs whose address is `auto`. The range lies in either the `ipv4` or the `ipv6` subnet. By default it is the whole subnet without the gateway, except that the mode `BRIDGE` has no default for IPv4.
      */
     addressRange?: pulumi.Input<inputs.NetworkAddressRangeArgs | undefined>;
     /**
-     * Whether it starts with its host. By default true.
+     * Whether the network starts when its host boots. By default true.
      */
     autostart?: pulumi.Input<boolean | undefined>;
     /**
-     * For the mode `BRIDGE`, a Linux or Open vSwitch bridge that each host has. The other modes make a bridge, and this may give its name.
+     * In the mode `BRIDGE`, the name of a Linux or Open vSwitch bridge that each host already has. The other modes create a bridge, and you can choose its name here.
      */
     bridge?: pulumi.Input<string | undefined>;
     /**
-     * Whether its hosts answer DHCP. By default true, but for the mode `BRIDGE`, which cannot.
+     * Whether each host runs a DHCP server on the network. By default true, except in the mode `BRIDGE`, which cannot have one.
      */
     dhcp?: pulumi.Input<boolean | undefined>;
     /**
-     * Whether its hosts answer DNS, at the gateway's address. By default true, but for the mode `BRIDGE`, which cannot.
+     * Whether each host runs a DNS server at the gateway's address. By default true, except in the mode `BRIDGE`, which cannot have one.
      */
     dns?: pulumi.Input<boolean | undefined>;
     /**
-     * The domain of its guests' names, which they search too.
+     * The DNS domain of the guests' names. The guests also use it as a search domain.
      */
     dnsDomain?: pulumi.Input<string | undefined>;
     /**
-     * With `dns`, the name servers that its hosts forward to in place of their own. Without `dns`, those that guests with an `auto` address get.
+     * If `dns` is on, the name servers to which the hosts forward queries, in place of their own name servers. If `dns` is off, the name servers that guests with an `auto` address get.
      */
     dnsServers?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * The host that has it, as a guest's `host` names it. Give this or `target`.
+     * The one host on which to create this resource: a minion id, or `local` with embedded Salt. Give either `host` or `target`.
      */
     host?: pulumi.Input<string | undefined>;
     /**
-     * The gateway with its prefix length, such as `192.0.2.1/24`. The host takes that address, but for the mode `BRIDGE`, where it is your router's.
+     * The IPv4 gateway with the subnet's prefix length, such as `192.0.2.1/24`. The host takes this address, except in the mode `BRIDGE`, where it is the address of your router.
      */
     ipv4?: pulumi.Input<string | undefined>;
     /**
-     * The gateway with its prefix length, such as `2001:db8::1/64`.
+     * The IPv6 gateway with the subnet's prefix length, such as `2001:db8::1/64`.
      */
     ipv6?: pulumi.Input<string | undefined>;
     /**
-     * The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+     * The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
      */
     maxImpact?: pulumi.Input<enums.Impact | undefined>;
     /**
-     * By default `NAT`.
+     * How the guests on this network reach other networks. By default `NAT`.
      */
     mode?: pulumi.Input<enums.NetworkMode | undefined>;
     /**
-     * The size of its largest packet. By default 1500. For the mode `BRIDGE`, the bridge's counts.
+     * The network's MTU. By default 1500. In the mode `BRIDGE`, the MTU of the existing bridge applies.
      */
     mtu?: pulumi.Input<number | undefined>;
     /**
-     * The name that a NIC's `network` gives. By default the resource's name and a random suffix.
+     * The network's name, by which a NIC refers to it in `network`. By default the resource's name and a random suffix.
      */
     name?: pulumi.Input<string | undefined>;
     /**
-     * A Salt compound target. Every host that matches has it, also one that begins to match later.
+     * A Salt compound target. The resource is created on every host that matches. A host that begins to match later gets it in the next `pulumi up`.
      */
     target?: pulumi.Input<string | undefined>;
     /**
-     * The VLAN tag of its guests, on an Open vSwitch bridge; 0 for none. A NIC's own `vlan` overrides it.
+     * The VLAN tag for the guests on this network, or 0 for none. It needs an Open vSwitch bridge. A NIC's own `vlan` overrides it.
      */
     vlan?: pulumi.Input<number | undefined>;
 }

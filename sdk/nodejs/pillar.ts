@@ -8,9 +8,29 @@ import * as enums from "./types/enums";
 import * as utilities from "./utilities";
 
 /**
- * Pillar that the master serves to the minions that it names, so that every state run there sees it.
+ * Pillar data that the master serves to one minion or to many, so that every state run on those minions sees it. To import a `Pillar`, use its name.
  *
- * Import it by its name.
+ * ## Example Usage
+ * ```typescript
+ * import * as pulumi from "@pulumi/pulumi";
+ * import * as salt from "pulumi-salt";
+ *
+ * const config = new pulumi.Config();
+ * const shopPassword = config.requireSecret("shopPassword");
+ * const shop = new salt.Pillar("shop", {
+ *     minion: "shop1",
+ *     data: {
+ *         password: shopPassword,
+ *     },
+ * });
+ * ```
+ *
+ * ## Import
+ *
+ * ```sh
+ * # By its name
+ * pulumi import salt:index:Pillar shop shop
+ * ```
  */
 export class Pillar extends pulumi.CustomResource {
     /**
@@ -50,23 +70,23 @@ export class Pillar extends pulumi.CustomResource {
     }
 
     /**
-     * What is merged into those minions' pillar.
+     * The data to merge into the pillar of the minions that `minion` or `target` names.
      */
     declare public readonly data: pulumi.Output<{[key: string]: any}>;
     /**
-     * The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+     * The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
      */
     declare public readonly maxImpact: pulumi.Output<enums.Impact | undefined>;
     /**
-     * The id of one minion, such as a guest's `minionId`. Give this or `target`.
+     * The id of one minion, such as a guest's output `minionId`. Give either `minion` or `target`.
      */
     declare public readonly minion: pulumi.Output<string | undefined>;
     /**
-     * The minions that have it.
+     * The ids of the minions that this resource applies to.
      */
     declare public /*out*/ readonly minions: pulumi.Output<string[]>;
     /**
-     * Its name on the master, which is no key of the pillar. By default the resource's name and a random suffix.
+     * The name under which the master stores this resource. It does not become a key in the pillar. By default the resource's name and a random suffix.
      */
     declare public readonly name: pulumi.Output<string>;
     /**
@@ -112,19 +132,19 @@ export class Pillar extends pulumi.CustomResource {
  */
 export interface PillarArgs {
     /**
-     * What is merged into those minions' pillar.
+     * The data to merge into the pillar of the minions that `minion` or `target` names.
      */
     data: pulumi.Input<{[key: string]: any}>;
     /**
-     * The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+     * The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
      */
     maxImpact?: pulumi.Input<enums.Impact | undefined>;
     /**
-     * The id of one minion, such as a guest's `minionId`. Give this or `target`.
+     * The id of one minion, such as a guest's output `minionId`. Give either `minion` or `target`.
      */
     minion?: pulumi.Input<string | undefined>;
     /**
-     * Its name on the master, which is no key of the pillar. By default the resource's name and a random suffix.
+     * The name under which the master stores this resource. It does not become a key in the pillar. By default the resource's name and a random suffix.
      */
     name?: pulumi.Input<string | undefined>;
     /**

@@ -8,7 +8,29 @@ import * as enums from "./types/enums";
 import * as utilities from "./utilities";
 
 /**
- * How the provider reaches Salt. With no master, Salt runs embedded and the one host is `local`.
+ * How the provider reaches Salt: through salt-api (`apiUrl`), or directly on the master (`masterConfig`). With neither, Salt runs embedded in the provider, and the only host is this machine, named `local`.
+ *
+ * ## Example Usage
+ * ```typescript
+ * import * as pulumi from "@pulumi/pulumi";
+ * import * as salt from "pulumi-salt";
+ *
+ * const config = new pulumi.Config();
+ * const saltPassword = config.requireSecret("saltPassword");
+ * const berlin = new salt.Provider("berlin", {
+ *     apiUrl: "https://salt.berlin.example.com:8000",
+ *     username: "deploy",
+ *     password: saltPassword,
+ *     maxImpact: salt.Impact.Reboot,
+ * });
+ * const web = new salt.VirtualMachine("web", {
+ *     host: "kvm1",
+ *     flavor: "m1.small",
+ *     image: "salt://images/debian-12.qcow2",
+ * }, {
+ *     provider: berlin,
+ * });
+ * ```
  */
 export class Provider extends pulumi.ProviderResource {
     /** @internal */
@@ -60,47 +82,47 @@ export class Provider extends pulumi.ProviderResource {
  */
 export interface ProviderArgs {
     /**
-     * The URL of salt-api. Environment: `SALTAPI_URL`.
+     * The URL of salt-api, such as `https://salt.example.com:8000`. Environment: `SALTAPI_URL`.
      */
     apiUrl?: pulumi.Input<string | undefined>;
     /**
-     * A PEM file of the authorities that salt-api's certificate is checked against. By default the system's. Environment: `SALTAPI_CA_BUNDLE`.
+     * The path of a PEM file with the certificate authorities that salt-api's certificate is checked against. By default the system's authorities are used. Environment: `SALTAPI_CA_BUNDLE`.
      */
     caBundle?: pulumi.Input<string | undefined>;
     /**
-     * Salt's external authentication system. By default `pam`. Environment: `SALTAPI_EAUTH`.
+     * The external authentication system with which salt-api checks the user. By default `pam`. Environment: `SALTAPI_EAUTH`.
      */
     eauth?: pulumi.Input<string | undefined>;
     /**
-     * For embedded Salt: what a minion has under `pulumi:` in its pillar or config. Environment: `SALT_HOST_SETTINGS`, the path of a YAML file.
+     * For embedded Salt: the settings that a minion would have under the key `pulumi` in its pillar or config, such as `libvirt`, `lxc` and `endpoints`. Environment: `SALT_HOST_SETTINGS`, which is the path of a YAML file with these settings.
      */
     hostSettings?: pulumi.Input<{[key: string]: any} | undefined>;
     /**
-     * A Salt compound target for the minions that can hold guests. Only those are asked when a guest is placed, listed or searched for. By default those that have the host package and a driver. Environment: `SALT_HOSTS`.
+     * A Salt compound target for the minions that can run VMs or containers. Only these minions are asked when the provider places, lists or searches for a guest. By default they are the minions that have a driver, such as libvirt or LXC, and the Salt modules from `pulumi-salt install`. Environment: `SALT_HOSTS`.
      */
     hosts?: pulumi.Input<string | undefined>;
     /**
-     * Accept any certificate from salt-api, and plain HTTP.
+     * Whether to accept any TLS certificate from salt-api, and to allow an `http://` URL.
      */
     insecure?: pulumi.Input<boolean | undefined>;
     /**
-     * The master's config file, to run on the master itself. Environment: `SALT_MASTER_CONFIG`.
+     * The path of the Salt master's config file. Set it in place of `apiUrl` when Pulumi runs on the master itself. Environment: `SALT_MASTER_CONFIG`.
      */
     masterConfig?: pulumi.Input<string | undefined>;
     /**
-     * The most that an update may do, for resources that do not set their own.
+     * The highest impact that an update may have, for resources that do not set their own `maxImpact`. A change with a higher impact fails the preview.
      */
     maxImpact?: pulumi.Input<enums.Impact | undefined>;
     /**
-     * That user's password. Environment: `SALTAPI_PASS`.
+     * The password of the salt-api user. Environment: `SALTAPI_PASS`.
      */
     password?: pulumi.Input<string | undefined>;
     /**
-     * Further functions, or globs of them, that `query` may call. They run in every preview, and need the right to `pulumi_host.apply`.
+     * Salt functions, or globs of them, that `query` may call besides those that it knows to be read-only. They run in every preview, and the salt-api user needs the right to `pulumi_host.apply` for them.
      */
     queryFunctions?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * How long a minion may take to begin a job. By default `30s`. Environment: `SALT_RESPONSE_TIMEOUT`.
+     * How long a minion may take to begin a job before it counts as not answering. By default `30s`. Environment: `SALT_RESPONSE_TIMEOUT`.
      */
     responseTimeout?: pulumi.Input<string | undefined>;
     /**

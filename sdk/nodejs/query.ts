@@ -5,7 +5,20 @@ import * as pulumi from "@pulumi/pulumi";
 import * as utilities from "./utilities";
 
 /**
- * Calls a read-only function of Salt on the minions that match, and gathers their answers.
+ * Calls a read-only Salt execution function on the minions that match a target, and returns their answers.
+ *
+ * ## Example Usage
+ * ```typescript
+ * import * as pulumi from "@pulumi/pulumi";
+ * import * as salt from "pulumi-salt";
+ *
+ * const kernels = salt.queryOutput({
+ *     target: "web*",
+ *     "function": "grains.get",
+ *     args: ["kernelrelease"],
+ * });
+ * export const releases = kernels.results;
+ * ```
  */
 export function query(args: QueryArgs, opts?: pulumi.InvokeOptions): Promise<QueryResult> {
     opts = pulumi.mergeOptions(utilities.resourceOptsDefaults(), opts || {});
@@ -19,30 +32,30 @@ export function query(args: QueryArgs, opts?: pulumi.InvokeOptions): Promise<Que
 
 export interface QueryArgs {
     /**
-     * Its positional arguments.
+     * The function's positional arguments.
      */
     args?: any[];
     /**
-     * Such as `grains.item`. One that is not known to be read-only must be in the setting `queryFunctions`.
+     * The Salt execution function to call, such as `grains.item`. A function that the provider does not know to be read-only must be listed in the provider's setting `queryFunctions`.
      */
     function: string;
     /**
-     * Its keyword arguments.
+     * The function's keyword arguments.
      */
     kwargs?: {[key: string]: any};
     /**
-     * A Salt compound target.
+     * A Salt compound target for the minions to ask.
      */
     target: string;
 }
 
 export interface QueryResult {
     /**
-     * Why the function failed, by minion.
+     * The error from each minion on which the function failed, by minion id.
      */
     readonly failed: {[key: string]: string};
     /**
-     * Each minion's answer, by its id.
+     * What the function returned on each minion, by minion id.
      */
     readonly results: {[key: string]: any};
     /**
@@ -51,7 +64,20 @@ export interface QueryResult {
     readonly silent: string[];
 }
 /**
- * Calls a read-only function of Salt on the minions that match, and gathers their answers.
+ * Calls a read-only Salt execution function on the minions that match a target, and returns their answers.
+ *
+ * ## Example Usage
+ * ```typescript
+ * import * as pulumi from "@pulumi/pulumi";
+ * import * as salt from "pulumi-salt";
+ *
+ * const kernels = salt.queryOutput({
+ *     target: "web*",
+ *     "function": "grains.get",
+ *     args: ["kernelrelease"],
+ * });
+ * export const releases = kernels.results;
+ * ```
  */
 export function queryOutput(args: QueryOutputArgs, opts?: pulumi.InvokeOutputOptions): pulumi.Output<QueryResult> {
     opts = pulumi.mergeOptions(utilities.resourceOptsDefaults(), opts || {});
@@ -65,19 +91,19 @@ export function queryOutput(args: QueryOutputArgs, opts?: pulumi.InvokeOutputOpt
 
 export interface QueryOutputArgs {
     /**
-     * Its positional arguments.
+     * The function's positional arguments.
      */
     args?: pulumi.Input<any[] | undefined>;
     /**
-     * Such as `grains.item`. One that is not known to be read-only must be in the setting `queryFunctions`.
+     * The Salt execution function to call, such as `grains.item`. A function that the provider does not know to be read-only must be listed in the provider's setting `queryFunctions`.
      */
     function: pulumi.Input<string>;
     /**
-     * Its keyword arguments.
+     * The function's keyword arguments.
      */
     kwargs?: pulumi.Input<{[key: string]: any} | undefined>;
     /**
-     * A Salt compound target.
+     * A Salt compound target for the minions to ask.
      */
     target: pulumi.Input<string>;
 }

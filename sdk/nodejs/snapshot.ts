@@ -8,9 +8,27 @@ import * as enums from "./types/enums";
 import * as utilities from "./utilities";
 
 /**
- * A point that a guest can be reverted to with `restoreSnapshot`. It covers all the guest's disks, and on Nova only its root disk.
+ * A snapshot of a VM or container, to which you can revert by setting the guest's `restoreSnapshot`. It covers all the guest's disks, except on Nova, where it covers only the root disk. To import a snapshot, use the id `HOST/GUEST/NAME`.
  *
- * Import it by `HOST/GUEST/NAME`.
+ * ## Example Usage
+ * ```typescript
+ * import * as pulumi from "@pulumi/pulumi";
+ * import * as salt from "pulumi-salt";
+ *
+ * const beforeUpgrade = new salt.Snapshot("beforeUpgrade", {
+ *     host: "kvm1",
+ *     guest: "web",
+ *     name: "before-upgrade",
+ *     description: "Before the upgrade to Debian 13",
+ * });
+ * ```
+ *
+ * ## Import
+ *
+ * ```sh
+ * # By the host, the guest and the snapshot's name
+ * pulumi import salt:index:Snapshot beforeUpgrade kvm1/web/before-upgrade
+ * ```
  */
 export class Snapshot extends pulumi.CustomResource {
     /**
@@ -50,27 +68,27 @@ export class Snapshot extends pulumi.CustomResource {
     }
 
     /**
-     * A note for people. It can change without a new snapshot.
+     * A free-text description. Changing it does not take a new snapshot.
      */
     declare public readonly description: pulumi.Output<string | undefined>;
     /**
-     * The guest's id or name. With its id, a guest that is replaced gets a new snapshot in the same `up`.
+     * The id or name of the VM or container. If you pass the id, replacing the guest takes a new snapshot in the same `pulumi up`.
      */
     declare public readonly guest: pulumi.Output<string>;
     /**
-     * The id of the guest that it belongs to.
+     * The id of the guest that the snapshot belongs to.
      */
     declare public /*out*/ readonly guestId: pulumi.Output<string>;
     /**
-     * The guest's host.
+     * The host that runs the guest. Pass the guest's output `host`.
      */
     declare public readonly host: pulumi.Output<string>;
     /**
-     * Whether it holds the memory too. A virtual machine's does exactly when it is not stopped; a container's never.
+     * Whether the snapshot includes the guest's memory. A VM's snapshot does so if the VM is running or paused, and only for a running VM on ESXi can you choose otherwise. Snapshots of containers, of Nova servers and of disks in LVM or Ceph never include the memory.
      */
     declare public readonly includeMemory: pulumi.Output<boolean>;
     /**
-     * The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+     * The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
      */
     declare public readonly maxImpact: pulumi.Output<enums.Impact | undefined>;
     /**
@@ -121,23 +139,23 @@ export class Snapshot extends pulumi.CustomResource {
  */
 export interface SnapshotArgs {
     /**
-     * A note for people. It can change without a new snapshot.
+     * A free-text description. Changing it does not take a new snapshot.
      */
     description?: pulumi.Input<string | undefined>;
     /**
-     * The guest's id or name. With its id, a guest that is replaced gets a new snapshot in the same `up`.
+     * The id or name of the VM or container. If you pass the id, replacing the guest takes a new snapshot in the same `pulumi up`.
      */
     guest: pulumi.Input<string>;
     /**
-     * The guest's host.
+     * The host that runs the guest. Pass the guest's output `host`.
      */
     host: pulumi.Input<string>;
     /**
-     * Whether it holds the memory too. A virtual machine's does exactly when it is not stopped; a container's never.
+     * Whether the snapshot includes the guest's memory. A VM's snapshot does so if the VM is running or paused, and only for a running VM on ESXi can you choose otherwise. Snapshots of containers, of Nova servers and of disks in LVM or Ceph never include the memory.
      */
     includeMemory?: pulumi.Input<boolean | undefined>;
     /**
-     * The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+     * The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
      */
     maxImpact?: pulumi.Input<enums.Impact | undefined>;
     /**

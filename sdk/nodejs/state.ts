@@ -8,9 +8,26 @@ import * as enums from "./types/enums";
 import * as utilities from "./utilities";
 
 /**
- * Salt states on one minion or on many. The preview runs them in test mode, and names those that would change.
+ * Applies Salt states to one minion or to many. The preview runs the states in test mode, and names those that would change. To import a `State`, use the id that `pulumi-salt list --json` shows for it.
  *
- * Import it by the id that `pulumi-salt list --json` tells.
+ * ## Example Usage
+ * ```typescript
+ * import * as pulumi from "@pulumi/pulumi";
+ * import * as salt from "pulumi-salt";
+ *
+ * const nginx = new salt.State("nginx", {
+ *     target: "G@role:web",
+ *     sls: ["nginx"],
+ *     batch: "25%",
+ * });
+ * ```
+ *
+ * ## Import
+ *
+ * ```sh
+ * # By the id that `pulumi-salt list --json` shows
+ * pulumi import salt:index:State nginx 5b0f6a52-7d0c-4a57-9d43-0e6f3c1d2a11
+ * ```
  */
 export class State extends pulumi.CustomResource {
     /**
@@ -54,35 +71,35 @@ export class State extends pulumi.CustomResource {
      */
     declare public readonly batch: pulumi.Output<string | undefined>;
     /**
-     * The most that its states may do, also in the first `up`. By default `REBOOT`.
+     * The highest impact that the states may have, even in the `pulumi up` that creates this resource. The provider judges a state by its function and name: `system.reboot` is a `REBOOT`, and `blockdev.formatted` is a `WIPE`. By default `REBOOT`.
      */
     declare public readonly maxImpact: pulumi.Output<enums.Impact | undefined>;
     /**
-     * The id of one minion, such as a guest's `minionId`. Give this or `target`.
+     * The id of one minion, such as a guest's output `minionId`. Give either `minion` or `target`.
      */
     declare public readonly minion: pulumi.Output<string | undefined>;
     /**
-     * The minions that have it.
+     * The ids of the minions that this resource applies to.
      */
     declare public /*out*/ readonly minions: pulumi.Output<string[]>;
     /**
-     * SLS files to apply when it is deleted, and to each minion that it no longer names. By default nothing is undone.
+     * The SLS files to apply when this resource is deleted. They are also applied to each minion that `minion` or `target` stops naming. By default nothing is undone.
      */
     declare public readonly onDelete: pulumi.Output<string[] | undefined>;
     /**
-     * Pillar for these runs alone, merged over the minion's. A scheduled highstate does not see it; `Pillar` is for that.
+     * Pillar data that is merged over the minion's pillar, only while this resource runs its states. A scheduled highstate does not see this data. Use a `Pillar` resource for that.
      */
     declare public readonly pillar: pulumi.Output<{[key: string]: any} | undefined>;
     /**
-     * The counts of the last `up`, by minion.
+     * How many states changed, were unchanged and failed in the last `pulumi up`, by minion id.
      */
     declare public /*out*/ readonly results: pulumi.Output<{[key: string]: outputs.StateCounts}>;
     /**
-     * The file server's environment. By default the minion's own choice.
+     * The Salt file server environment to take the states from. By default the minion chooses it.
      */
     declare public readonly saltenv: pulumi.Output<string | undefined>;
     /**
-     * The SLS files to apply. If this is left out, the highstate.
+     * The SLS files to apply, named as for `state.apply`, such as `web.nginx`. If you leave this out, the highstate is applied.
      */
     declare public readonly sls: pulumi.Output<string[] | undefined>;
     /**
@@ -90,7 +107,7 @@ export class State extends pulumi.CustomResource {
      */
     declare public readonly target: pulumi.Output<string | undefined>;
     /**
-     * Any values. When one changes, the states are applied even if test mode foresees no change.
+     * A list of arbitrary values. When one of them changes, the states are applied even if test mode predicts no change.
      */
     declare public readonly triggers: pulumi.Output<any[] | undefined>;
 
@@ -143,27 +160,27 @@ export interface StateArgs {
      */
     batch?: pulumi.Input<string | undefined>;
     /**
-     * The most that its states may do, also in the first `up`. By default `REBOOT`.
+     * The highest impact that the states may have, even in the `pulumi up` that creates this resource. The provider judges a state by its function and name: `system.reboot` is a `REBOOT`, and `blockdev.formatted` is a `WIPE`. By default `REBOOT`.
      */
     maxImpact?: pulumi.Input<enums.Impact | undefined>;
     /**
-     * The id of one minion, such as a guest's `minionId`. Give this or `target`.
+     * The id of one minion, such as a guest's output `minionId`. Give either `minion` or `target`.
      */
     minion?: pulumi.Input<string | undefined>;
     /**
-     * SLS files to apply when it is deleted, and to each minion that it no longer names. By default nothing is undone.
+     * The SLS files to apply when this resource is deleted. They are also applied to each minion that `minion` or `target` stops naming. By default nothing is undone.
      */
     onDelete?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * Pillar for these runs alone, merged over the minion's. A scheduled highstate does not see it; `Pillar` is for that.
+     * Pillar data that is merged over the minion's pillar, only while this resource runs its states. A scheduled highstate does not see this data. Use a `Pillar` resource for that.
      */
     pillar?: pulumi.Input<{[key: string]: any} | undefined>;
     /**
-     * The file server's environment. By default the minion's own choice.
+     * The Salt file server environment to take the states from. By default the minion chooses it.
      */
     saltenv?: pulumi.Input<string | undefined>;
     /**
-     * The SLS files to apply. If this is left out, the highstate.
+     * The SLS files to apply, named as for `state.apply`, such as `web.nginx`. If you leave this out, the highstate is applied.
      */
     sls?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
@@ -171,7 +188,7 @@ export interface StateArgs {
      */
     target?: pulumi.Input<string | undefined>;
     /**
-     * Any values. When one changes, the states are applied even if test mode foresees no change.
+     * A list of arbitrary values. When one of them changes, the states are applied even if test mode predicts no change.
      */
     triggers?: pulumi.Input<any[] | undefined>;
 }

@@ -8,9 +8,32 @@ import * as enums from "./types/enums";
 import * as utilities from "./utilities";
 
 /**
- * A place for disks, on one libvirt host or on many. It formats no device, and its deletion leaves the storage.
+ * A libvirt storage pool for the disks of VMs, on one host or on many. Creating a pool never formats a device, and deleting a pool leaves the underlying storage as it is. To import a pool, use the id `HOST/NAME`, or `TARGET/NAME` for all hosts that match a Salt target.
  *
- * Import it by `HOST/NAME`, or by `TARGET/NAME` from many hosts.
+ * ## Example Usage
+ * ```typescript
+ * import * as pulumi from "@pulumi/pulumi";
+ * import * as salt from "pulumi-salt";
+ *
+ * const fast = new salt.StoragePool("fast", {
+ *     host: "kvm1",
+ *     type: salt.StoragePoolType.Lvm,
+ *     source: "vg0",
+ * });
+ * const db = new salt.VirtualMachine("db", {
+ *     host: "kvm1",
+ *     flavor: "m1.large",
+ *     image: "salt://images/debian-12.qcow2",
+ *     storagePool: fast.name,
+ * });
+ * ```
+ *
+ * ## Import
+ *
+ * ```sh
+ * # By its host or target and its name
+ * pulumi import salt:index:StoragePool fast kvm1/default
+ * ```
  */
 export class StoragePool extends pulumi.CustomResource {
     /**
@@ -50,51 +73,51 @@ export class StoragePool extends pulumi.CustomResource {
     }
 
     /**
-     * Whether it is started on every host. The next `up` starts one that a refresh has found stopped.
+     * Whether the pool is started on every host. If a refresh finds the pool stopped, the next `pulumi up` starts it.
      */
     declare public /*out*/ readonly active: pulumi.Output<boolean>;
     /**
-     * Whether it starts with its host. By default true.
+     * Whether the pool starts when its host boots. By default true.
      */
     declare public readonly autostart: pulumi.Output<boolean | undefined>;
     /**
-     * For the type `RBD`.
+     * For a pool of the type `RBD`: the Ceph monitors and credentials.
      */
     declare public readonly ceph: pulumi.Output<outputs.StoragePoolCeph | undefined>;
     /**
-     * The host that has it, as a guest's `host` names it. Give this or `target`.
+     * The one host on which to create this resource: a minion id, or `local` with embedded Salt. Give either `host` or `target`.
      */
     declare public readonly host: pulumi.Output<string | undefined>;
     /**
-     * The hosts that have it.
+     * The hosts that have this resource.
      */
     declare public /*out*/ readonly hosts: pulumi.Output<string[]>;
     /**
-     * The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+     * The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
      */
     declare public readonly maxImpact: pulumi.Output<enums.Impact | undefined>;
     /**
-     * The name that `storagePool` gives. By default the resource's name and a random suffix.
+     * The pool's name, by which a VM, disk or volume refers to it in `storagePool`. By default the resource's name and a random suffix.
      */
     declare public readonly name: pulumi.Output<string>;
     /**
-     * For `DIR` the folder, and for `NFS` where the export is mounted. It is made if it is missing. By default `/var/lib/libvirt/images/NAME`.
+     * The directory of a `DIR` pool, or the mount point of an `NFS` pool. The directory is created if it is missing. By default `/var/lib/libvirt/images/NAME`.
      */
     declare public readonly path: pulumi.Output<string | undefined>;
     /**
-     * Its size as libvirt tells it, on the host where that is least. For `RBD` it is the whole cluster's.
+     * The pool's capacity as libvirt reports it. With several hosts, this is the smallest of their capacities. For `RBD` it is the capacity of the whole Ceph cluster.
      */
     declare public /*out*/ readonly size: pulumi.Output<string>;
     /**
-     * The export (`HOST:/PATH`), the volume group or the Ceph pool, which must exist.
+     * The storage behind the pool, which must already exist: the export (`HOST:/PATH`) for `NFS`, the volume group for `LVM`, or the Ceph pool for `RBD`.
      */
     declare public readonly source: pulumi.Output<string | undefined>;
     /**
-     * A Salt compound target. Every host that matches has it, also one that begins to match later.
+     * A Salt compound target. The resource is created on every host that matches. A host that begins to match later gets it in the next `pulumi up`.
      */
     declare public readonly target: pulumi.Output<string | undefined>;
     /**
-     * By default `DIR`.
+     * The kind of storage behind the pool. By default `DIR`, a directory on the host.
      */
     declare public readonly type: pulumi.Output<enums.StoragePoolType>;
 
@@ -145,39 +168,39 @@ export class StoragePool extends pulumi.CustomResource {
  */
 export interface StoragePoolArgs {
     /**
-     * Whether it starts with its host. By default true.
+     * Whether the pool starts when its host boots. By default true.
      */
     autostart?: pulumi.Input<boolean | undefined>;
     /**
-     * For the type `RBD`.
+     * For a pool of the type `RBD`: the Ceph monitors and credentials.
      */
     ceph?: pulumi.Input<inputs.StoragePoolCephArgs | undefined>;
     /**
-     * The host that has it, as a guest's `host` names it. Give this or `target`.
+     * The one host on which to create this resource: a minion id, or `local` with embedded Salt. Give either `host` or `target`.
      */
     host?: pulumi.Input<string | undefined>;
     /**
-     * The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+     * The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
      */
     maxImpact?: pulumi.Input<enums.Impact | undefined>;
     /**
-     * The name that `storagePool` gives. By default the resource's name and a random suffix.
+     * The pool's name, by which a VM, disk or volume refers to it in `storagePool`. By default the resource's name and a random suffix.
      */
     name?: pulumi.Input<string | undefined>;
     /**
-     * For `DIR` the folder, and for `NFS` where the export is mounted. It is made if it is missing. By default `/var/lib/libvirt/images/NAME`.
+     * The directory of a `DIR` pool, or the mount point of an `NFS` pool. The directory is created if it is missing. By default `/var/lib/libvirt/images/NAME`.
      */
     path?: pulumi.Input<string | undefined>;
     /**
-     * The export (`HOST:/PATH`), the volume group or the Ceph pool, which must exist.
+     * The storage behind the pool, which must already exist: the export (`HOST:/PATH`) for `NFS`, the volume group for `LVM`, or the Ceph pool for `RBD`.
      */
     source?: pulumi.Input<string | undefined>;
     /**
-     * A Salt compound target. Every host that matches has it, also one that begins to match later.
+     * A Salt compound target. The resource is created on every host that matches. A host that begins to match later gets it in the next `pulumi up`.
      */
     target?: pulumi.Input<string | undefined>;
     /**
-     * By default `DIR`.
+     * The kind of storage behind the pool. By default `DIR`, a directory on the host.
      */
     type?: pulumi.Input<enums.StoragePoolType | undefined>;
 }

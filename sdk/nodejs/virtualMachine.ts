@@ -8,9 +8,41 @@ import * as enums from "./types/enums";
 import * as utilities from "./utilities";
 
 /**
- * A virtual machine on libvirt, ESXi or OpenStack Nova. Each change tells its impact in the preview.
+ * A virtual machine on libvirt, ESXi or OpenStack Nova. The preview shows the impact of each change: `LIVE`, `REBOOT`, `WIPE` or `REPLACE`. To import a VM, use the id `HOST/NAME`, or the name alone if only one host has a VM of that name.
  *
- * Import it by `HOST/NAME`, or by a name that only one host has.
+ * ## Example Usage
+ * ```typescript
+ * import * as pulumi from "@pulumi/pulumi";
+ * import * as salt from "pulumi-salt";
+ *
+ * const config = new pulumi.Config();
+ * const sshKey = config.require("sshKey");
+ * const web = new salt.VirtualMachine("web", {
+ *     host: "kvm1",
+ *     vcpus: 2,
+ *     memory: "4GiB",
+ *     image: "https://cloud.debian.org/images/cloud/bookworm/latest/debian-12-genericcloud-amd64.qcow2",
+ *     rootDiskSize: "20GiB",
+ *     disks: [{
+ *         name: "data",
+ *         size: "100GiB",
+ *     }],
+ *     nics: [{
+ *         bridge: "br0",
+ *         ipv4: "192.0.2.10/24",
+ *         ipv4Gateway: "192.0.2.1",
+ *     }],
+ *     sshKeys: [sshKey],
+ * });
+ * export const addresses = web.ipAddresses;
+ * ```
+ *
+ * ## Import
+ *
+ * ```sh
+ * # By its host, and its name or id
+ * pulumi import salt:index:VirtualMachine web kvm1/web
+ * ```
  */
 export class VirtualMachine extends pulumi.CustomResource {
     /**
@@ -50,143 +82,143 @@ export class VirtualMachine extends pulumi.CustomResource {
     }
 
     /**
-     * `x86_64` or `aarch64`. By default the host's; another is emulated.
+     * The VM's CPU architecture: `x86_64` or `aarch64`. By default the host's architecture. A different architecture is emulated.
      */
     declare public readonly arch: pulumi.Output<string | undefined>;
     /**
-     * Whether it starts with its host. True for a new guest if this is left out.
+     * Whether the guest starts when its host boots. If you leave this out, it is true for a new guest.
      */
     declare public readonly autostart: pulumi.Output<boolean | undefined>;
     /**
-     * On Nova: its zone. Changing it needs a replacement.
+     * On Nova: the server's availability zone. Changing it needs a replacement.
      */
     declare public readonly availabilityZone: pulumi.Output<string | undefined>;
     /**
-     * On Nova: whether its root disk is a volume, of `rootDiskSize` or else of its flavor's size. That volume is deleted with it. Changing this needs a replacement, and so does another image.
+     * On Nova: whether the root disk is a Cinder volume. The volume has the size `rootDiskSize`, or else the flavor's disk size, and is deleted with the server. Changing this property needs a replacement, and so does changing the image of such a server.
      */
     declare public readonly bootFromVolume: pulumi.Output<boolean | undefined>;
     /**
-     * What the firmware tries, in order. By default `DISK`; a new machine with a blank root disk goes on to `CDROM` and, if it has no `cdroms`, to `NETWORK`.
+     * The devices that the firmware tries to boot from, in order. By default only `DISK`. A new VM with a blank root disk tries `CDROM` next and, if it has no `cdroms`, `NETWORK` after that.
      */
     declare public readonly bootOrder: pulumi.Output<enums.BootDevice[] | undefined>;
     /**
-     * CD drives. Their media change while the machine runs.
+     * The VM's CD drives. The ISO file in a drive can be changed while the VM runs.
      */
     declare public readonly cdroms: pulumi.Output<outputs.VirtualMachineCdrom[] | undefined>;
     /**
-     * A guest, by name or id, or a `Snapshot`, by id, whose root disk it starts from. It gets new MACs and a new identity.
+     * The source whose root disk is copied for this VM, in place of `image`: the name or id of another VM, or the id of a `Snapshot`. The clone gets new MAC addresses, and through cloud-init a new hostname, machine id and SSH host keys.
      */
     declare public readonly cloneFrom: pulumi.Output<string | undefined>;
     /**
-     * On Nova: whether it gets its metadata on a drive too. Changing it needs a replacement.
+     * On Nova: whether the server also gets its metadata on a config drive. Changing this needs a replacement.
      */
     declare public readonly configDrive: pulumi.Output<boolean | undefined>;
     /**
-     * On libvirt: its graphical console. One password is changed for another while it runs.
+     * On libvirt: the VM's graphical (VNC) console. Changing one password for another takes effect while the VM runs. Any other change restarts the VM.
      */
     declare public readonly console: pulumi.Output<outputs.VirtualMachineConsole | undefined>;
     /**
-     * Where its graphical console listens while it runs, such as `vnc://127.0.0.1:5900`. Each start may change the port.
+     * The URL of the graphical console while the VM runs, such as `vnc://127.0.0.1:5900`. The port may change each time that the VM starts.
      */
     declare public /*out*/ readonly consoleUrl: pulumi.Output<string | undefined>;
     /**
-     * `host-model` (the default, which can migrate), `host-passthrough`, or a QEMU CPU model.
+     * The CPU model that the VM sees: `host-model` (the default, which allows migration), `host-passthrough`, or the name of a QEMU CPU model.
      */
     declare public readonly cpuModel: pulumi.Output<string | undefined>;
     /**
-     * How its vCPUs are grouped. By default each is a socket, or with the `osType` `WINDOWS` a core of one socket. On ESXi the product is `vcpus`, `threads` is 1, and by default each vCPU is a socket.
+     * How the VM's vCPUs are grouped into sockets, cores and threads. On libvirt, each vCPU is by default a socket, or a core of a single socket if `osType` is `WINDOWS`. On ESXi, the product must equal `vcpus`, `threads` must be 1, and each vCPU is by default a socket.
      */
     declare public readonly cpuTopology: pulumi.Output<outputs.VirtualMachineCpuTopology | undefined>;
     /**
-     * The host's CPUs that it may run on, such as `0-3,8`.
+     * The host CPUs that the VM may run on, such as `0-3,8`.
      */
     declare public readonly cpuset: pulumi.Output<string | undefined>;
     /**
-     * By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, for use as `image`.
+     * What happens to the root disk when the guest is deleted. By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, which you can use as the `image` of another guest.
      */
     declare public readonly deletionPolicy: pulumi.Output<enums.GuestDeletionPolicy | undefined>;
     /**
-     * Devices of the host that it gets for itself, in any order. No other guest gets them, even while it is stopped.
+     * The host's PCI, USB and mediated devices to pass through to the VM, in any order. No other guest gets these devices, even while this VM is stopped.
      */
     declare public readonly devices: pulumi.Output<outputs.VirtualMachineDevice[] | undefined>;
     /**
-     * Data disks, in any order.
+     * The VM's data disks, in any order. They keep their data when the VM is rebuilt.
      */
     declare public readonly disks: pulumi.Output<outputs.VirtualMachineDisk[] | undefined>;
     /**
-     * Name servers and search domains.
+     * The guest's name servers and search domains.
      */
     declare public readonly dns: pulumi.Output<outputs.GuestDns | undefined>;
     /**
-     * On libvirt: fragments of XML that are merged into the definition, for what no property covers.
+     * On libvirt: XML fragments that are merged into the VM's domain XML, for settings that no other property covers.
      */
     declare public readonly domainXml: pulumi.Output<string[] | undefined>;
     /**
-     * The driver that manages it.
+     * The driver that manages the guest: `libvirt`, `lxc`, `esxi` or `nova`.
      */
     declare public /*out*/ readonly driver: pulumi.Output<string>;
     /**
-     * The size of a blank scratch disk, with the serial `ephemeral`. A rebuild wipes it by default.
+     * The size of a blank scratch disk, whose serial number is `ephemeral`. A rebuild wipes this disk, unless `imageUpdatePolicy` is `REBUILD_PRESERVE_EPHEMERAL`.
      */
     declare public readonly ephemeralDiskSize: pulumi.Output<string | undefined>;
     /**
-     * `BIOS` for a new machine if this is left out. Changing it needs a replacement.
+     * The firmware that boots the VM. If you leave this out, a new VM gets `BIOS`. Changing the firmware needs a replacement.
      */
     declare public readonly firmware: pulumi.Output<enums.Firmware | undefined>;
     /**
-     * The id or name of a flavor, which gives the sizes that are not given here.
+     * The id or name of a flavor, which is a named set of sizes such as `m1.small`. The guest takes from the flavor each size that you do not set on the guest itself.
      */
     declare public readonly flavor: pulumi.Output<string | undefined>;
     /**
-     * How a change to any size is made. By default `RESIZE`.
+     * How a change to any of the guest's sizes is applied, whether it comes from `flavor` or from a property such as `memory`. By default `RESIZE`, which changes the existing guest.
      */
     declare public readonly flavorUpdatePolicy: pulumi.Output<enums.FlavorUpdatePolicy | undefined>;
     /**
-     * On Nova: a floating address that the project has, or the name or id of an external network. From a network one is allocated, and released again with the server.
+     * On Nova: a floating IP address that the project already has, or the name or id of an external network. If you name a network, the provider allocates an address from it, and releases the address when the server is deleted.
      */
     declare public readonly floatingIp: pulumi.Output<string | undefined>;
     /**
-     * The address that `floatingIp` has given it.
+     * On Nova: the floating IP address that the server has received through `floatingIp`.
      */
     declare public /*out*/ readonly floatingIpAddress: pulumi.Output<string | undefined>;
     /**
-     * Whether an update may cut the power after `shutdownTimeout`. A deletion always does.
+     * Whether an update may power the guest off if it has not shut down within `shutdownTimeout`. A deletion always does so.
      */
     declare public readonly forceStop: pulumi.Output<boolean | undefined>;
     /**
-     * The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt. If this is left out, a minion with room is chosen.
+     * The host that runs the guest: a minion id, `ENDPOINT@MINION` for an endpoint in a minion's settings (such as an ESXi host or a cloud), or `local` with embedded Salt. If you leave this out, the provider chooses a minion that has room.
      */
     declare public readonly host: pulumi.Output<string>;
     /**
-     * How a change of host is made. By default `MIGRATE`, which is live on libvirt and restarts a container.
+     * How a change of the host is applied. By default `MIGRATE`, which moves a VM on libvirt while it runs, and moves a container with a restart.
      */
     declare public readonly hostUpdatePolicy: pulumi.Output<enums.HostUpdatePolicy | undefined>;
     /**
-     * Whether hardware may change while it runs. By default true; false makes each such change a `REBOOT`.
+     * Whether CPUs, memory, disks and NICs may be changed while the VM runs. By default true. If false, each such change restarts the VM, and so has the impact `REBOOT`.
      */
     declare public readonly hotplug: pulumi.Output<boolean | undefined>;
     /**
-     * Whether its memory comes from the huge pages that the host has set aside. On ESXi, pages of 1 GiB where the host has them.
+     * Whether the VM's memory comes from the huge pages that the host has reserved. On ESXi this means pages of 1 GiB, as far as the host has them.
      */
     declare public readonly hugepages: pulumi.Output<boolean | undefined>;
     /**
-     * What the root disk starts from: an `http://`, `https://` or `salt://` URL, a path on the host, or an `Image`'s id. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name. Without it or `cloneFrom`, a virtual machine's root disk is blank.
+     * The image from which the root disk is made: an `http://`, `https://` or `salt://` URL, a path on the host, or the id of an `Image`. ESXi also takes `[DATASTORE] PATH.vmdk`, and Nova takes the id or name of an image in the cloud. A VM with neither `image` nor `cloneFrom` gets a blank root disk.
      */
     declare public readonly image: pulumi.Output<string | undefined>;
     /**
-     * The SHA-256 or SHA-512 sum of the file as it is published, in hex, with or without `sha256:` or `sha512:`. It is then the image's identity, so another mirror is no change. It may also be the URL of a file of sums, which the host reads only when it fetches the image.
+     * The SHA-256 or SHA-512 checksum of the `image` file as it is published, in hex, with or without the prefix `sha256:` or `sha512:`. The checksum then identifies the image, so switching `image` to another mirror changes nothing. You can also give the URL of a checksum file, which the host reads only when it fetches the image.
      */
     declare public readonly imageChecksum: pulumi.Output<string | undefined>;
     /**
-     * How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`.
+     * How a change of the image is applied. By default `REBUILD`, which wipes the root disk. The preview therefore refuses the change until you set this policy yourself or allow the wipe with `maxImpact`.
      */
     declare public readonly imageUpdatePolicy: pulumi.Output<enums.ImageUpdatePolicy | undefined>;
     /**
-     * Its addresses, NIC by NIC, IPv4 first, without link-local ones. While it is stopped, only the static ones.
+     * The guest's IP addresses, NIC by NIC and IPv4 first, without link-local addresses. While the guest is stopped, only its static addresses are listed.
      */
     declare public /*out*/ readonly ipAddresses: pulumi.Output<string[]>;
     /**
-     * On Nova: the key pair for the image's default user. Changing it needs a replacement.
+     * On Nova: the name of the key pair for the image's default user. Changing it needs a replacement.
      */
     declare public readonly keyName: pulumi.Output<string | undefined>;
     /**
@@ -194,7 +226,7 @@ export class VirtualMachine extends pulumi.CustomResource {
      */
     declare public /*out*/ readonly macAddresses: pulumi.Output<string[]>;
     /**
-     * The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for. Pulumi's option `protect` stops deletions and replacements, but not a `WIPE`; this does.
+     * The highest impact that an update of this guest may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, plus whatever a policy that you set on the guest asks for. Pulumi's option `protect` stops deletions and replacements, but only `maxImpact` stops a `WIPE`.
      */
     declare public readonly maxImpact: pulumi.Output<enums.Impact | undefined>;
     /**
@@ -206,23 +238,23 @@ export class VirtualMachine extends pulumi.CustomResource {
      */
     declare public readonly maxVcpus: pulumi.Output<number | undefined>;
     /**
-     * Memory, such as `2GiB`. Overrides the flavor's.
+     * The amount of memory, such as `2GiB`. Overrides the flavor's memory.
      */
     declare public readonly memory: pulumi.Output<string>;
     /**
-     * Key-value pairs kept on the host.
+     * Your own key-value pairs, which are stored with the guest on its host.
      */
     declare public readonly metadata: pulumi.Output<{[key: string]: string} | undefined>;
     /**
-     * Enrols it in Salt. An update ends once it answers. Its key is deleted with it.
+     * Enrols the guest as a Salt minion. `pulumi up` then waits until that minion answers. The minion's key is deleted from the master when the guest is deleted.
      */
     declare public readonly minion: pulumi.Output<outputs.GuestMinion | undefined>;
     /**
-     * Its grains `os`, `os_family`, `kernel`, `cpuarch` and `machine_id`, from when it last joined.
+     * The guest's grains `os`, `os_family`, `kernel`, `cpuarch` and `machine_id`, as its minion reported them when the provider last waited for it to join.
      */
     declare public /*out*/ readonly minionGrains: pulumi.Output<{[key: string]: string} | undefined>;
     /**
-     * Its minion id, if it is enrolled.
+     * The guest's Salt minion id, if `minion` has enrolled it.
      */
     declare public /*out*/ readonly minionId: pulumi.Output<string | undefined>;
     /**
@@ -230,39 +262,39 @@ export class VirtualMachine extends pulumi.CustomResource {
      */
     declare public readonly name: pulumi.Output<string>;
     /**
-     * Network interfaces, in any order. If this is left out, a new virtual machine gets one on the network `default`, and a container those of the host's `default.conf`.
+     * The network interfaces, in any order. If you leave this out, a new VM gets one NIC on the network `default`, and a new container gets the NICs in the host's LXC `default.conf`.
      */
     declare public readonly nics: pulumi.Output<outputs.GuestNic[] | undefined>;
     /**
-     * By default `LINUX`. `WINDOWS` and `OTHER` give a machine devices that an installer has drivers for, and `WINDOWS` its clock and CPU features too.
+     * The family of the VM's operating system. By default `LINUX`. With `WINDOWS` or `OTHER`, the VM gets devices that an installer has drivers for. `WINDOWS` also sets the clock and CPU features that Windows expects.
      */
     declare public readonly osType: pulumi.Output<enums.OsType | undefined>;
     /**
-     * Which hosts may be chosen for it, and its groups.
+     * Rules for choosing the guest's host: a Salt target, and groups of guests to keep apart or together.
      */
     declare public readonly placement: pulumi.Output<outputs.GuestPlacement | undefined>;
     /**
-     * Whether it runs. A new guest is `RUNNING` if this is left out.
+     * Whether the guest is running, stopped or paused. If you leave this out, a new guest is `RUNNING`.
      */
     declare public readonly powerState: pulumi.Output<enums.PowerState | undefined>;
     /**
-     * Setting or changing it reverts the guest and all its disks to that snapshot. Removing it does nothing.
+     * The name of one of the guest's snapshots. Setting or changing this property reverts the guest and all its disks to that snapshot, once. Removing the property changes nothing.
      */
     declare public readonly restoreSnapshot: pulumi.Output<string | undefined>;
     /**
-     * On libvirt and LXC: whether a rebuild keeps the old root until the new system is back and `waitFor` holds, and puts it back otherwise. By default false.
+     * On libvirt and LXC: whether a failed rebuild is rolled back. If true, the old root disk is kept until the new system is up and meets `waitFor`, and is put back if the new system does not. By default false.
      */
     declare public readonly rollback: pulumi.Output<boolean | undefined>;
     /**
-     * The root disk's bus, cache and limits.
+     * The root disk's bus, cache mode and I/O limits. Its size is `rootDiskSize`.
      */
     declare public readonly rootDisk: pulumi.Output<outputs.VirtualMachineDiskTuning | undefined>;
     /**
-     * On libvirt, `LINKED` (the default) makes the root disk a thin overlay of the image, and `FULL` a copy that depends on nothing. Setting `FULL` copies the image in while it runs. A full disk stays so until a rebuild.
+     * On libvirt: how the root disk is made from the image. `LINKED` (the default) makes a thin overlay on the host's copy of the image, and `FULL` makes an independent copy. Setting `FULL` on an existing VM copies the image into its disk while the VM runs. A `FULL` disk stays so until the VM is rebuilt.
      */
     declare public readonly rootDiskMode: pulumi.Output<enums.RootDiskMode | undefined>;
     /**
-     * The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size.
+     * The size of the root disk, such as `20GiB`. Overrides the flavor's size, which is only a minimum. By default the disk is as large as the image.
      */
     declare public readonly rootDiskSize: pulumi.Output<string | undefined>;
     /**
@@ -270,55 +302,55 @@ export class VirtualMachine extends pulumi.CustomResource {
      */
     declare public readonly schedulerHints: pulumi.Output<{[key: string]: string} | undefined>;
     /**
-     * Whether the firmware starts only signed systems. A new machine then has `firmware: UEFI`.
+     * Whether Secure Boot is on, so that the firmware starts only signed systems. A new VM with Secure Boot gets the `firmware` `UEFI`.
      */
     declare public readonly secureBoot: pulumi.Output<boolean | undefined>;
     /**
-     * On Nova: the names of its security groups, in any order. By default the project's `default`.
+     * On Nova: the names of the server's security groups, in any order. By default the project's group `default`.
      */
     declare public readonly securityGroups: pulumi.Output<string[] | undefined>;
     /**
-     * How long a graceful stop may take. By default `2m`.
+     * How long the provider waits for the guest to shut down gracefully, such as `90s`. By default `2m`.
      */
     declare public readonly shutdownTimeout: pulumi.Output<string | undefined>;
     /**
-     * Its public SSH host keys, as its minion told them when it last joined. Salt needs `ssh` for that.
+     * The guest's public SSH host keys, as its minion reported them when the provider last waited for it to join. Salt can report them only if the guest has the program `ssh`.
      */
     declare public /*out*/ readonly sshHostKeys: pulumi.Output<string[] | undefined>;
     /**
-     * Public keys for the image's default user. cloud-init installs them at first boot.
+     * Public SSH keys for the image's default user. cloud-init installs them at the first boot.
      */
     declare public readonly sshKeys: pulumi.Output<string[] | undefined>;
     /**
-     * The storage pool or datastore for a virtual machine's root disk. By default the host's. On libvirt, changing it moves the disk while the machine runs; on ESXi that needs a replacement.
+     * The storage pool or ESXi datastore for a VM's root disk. By default the host's default pool. On libvirt, changing it moves the disk while the VM runs. On ESXi, changing it needs a replacement.
      */
     declare public readonly storagePool: pulumi.Output<string | undefined>;
     /**
-     * Whether it has a TPM 2.0. Removing the TPM loses the keys in it, and is a `WIPE`.
+     * Whether the VM has a TPM 2.0. Removing the TPM loses the keys in it, and so has the impact `WIPE`.
      */
     declare public readonly tpm: pulumi.Output<boolean | undefined>;
     /**
-     * User data for cloud-init, up to 1 MiB: as text, or in base64 with or without gzip.
+     * User data for cloud-init, of up to 1 MiB. Give it as text, as base64, or as gzip in base64. `userDataUpdatePolicy` decides how a change is applied.
      */
     declare public readonly userData: pulumi.Output<string | undefined>;
     /**
-     * By default `CLOUD_INIT`. With `IGNITION`, `userData` is an Ignition config, as Fedora CoreOS and Flatcar read it.
+     * The format of `userData`. By default `CLOUD_INIT`. With `IGNITION`, `userData` is an Ignition config, which Fedora CoreOS and Flatcar read.
      */
     declare public readonly userDataFormat: pulumi.Output<enums.UserDataFormat | undefined>;
     /**
-     * How a change of `userData` is made. By default `REPLACE`, which must be set here or allowed by `maxImpact`.
+     * How a change of `userData` is applied. By default `REPLACE`, which loses the root disk. The preview therefore refuses the change until you set this policy yourself or allow the replacement with `maxImpact`.
      */
     declare public readonly userDataUpdatePolicy: pulumi.Output<enums.UserDataUpdatePolicy | undefined>;
     /**
-     * Virtual CPUs. Overrides the flavor's count.
+     * The number of virtual CPUs. Overrides the flavor's count.
      */
     declare public readonly vcpus: pulumi.Output<number>;
     /**
-     * What must hold each time that `up` has started it: `IPV4`, `IPV6`, `AGENT`, `CLOUD_INIT`, or `tcp:PORT` as its host sees it. It waits for 10 minutes, or the custom timeout.
+     * The conditions that `pulumi up` waits for each time that it has started the guest: `IPV4` or `IPV6` (the guest has such an address), `AGENT` (its guest agent answers), `CLOUD_INIT` (cloud-init has finished), or `tcp:PORT` (its host can connect to that port). The wait lasts up to 10 minutes, or the resource's custom timeout.
      */
     declare public readonly waitFor: pulumi.Output<string[] | undefined>;
     /**
-     * Whether to wait until a running guest has an address of this boot: for 5 minutes, or the custom timeout.
+     * Whether `pulumi up` waits until a running guest has obtained an IP address since it last booted. The wait lasts up to 5 minutes, or the resource's custom timeout.
      */
     declare public readonly waitForIp: pulumi.Output<boolean | undefined>;
 
@@ -481,131 +513,131 @@ export class VirtualMachine extends pulumi.CustomResource {
  */
 export interface VirtualMachineArgs {
     /**
-     * `x86_64` or `aarch64`. By default the host's; another is emulated.
+     * The VM's CPU architecture: `x86_64` or `aarch64`. By default the host's architecture. A different architecture is emulated.
      */
     arch?: pulumi.Input<string | undefined>;
     /**
-     * Whether it starts with its host. True for a new guest if this is left out.
+     * Whether the guest starts when its host boots. If you leave this out, it is true for a new guest.
      */
     autostart?: pulumi.Input<boolean | undefined>;
     /**
-     * On Nova: its zone. Changing it needs a replacement.
+     * On Nova: the server's availability zone. Changing it needs a replacement.
      */
     availabilityZone?: pulumi.Input<string | undefined>;
     /**
-     * On Nova: whether its root disk is a volume, of `rootDiskSize` or else of its flavor's size. That volume is deleted with it. Changing this needs a replacement, and so does another image.
+     * On Nova: whether the root disk is a Cinder volume. The volume has the size `rootDiskSize`, or else the flavor's disk size, and is deleted with the server. Changing this property needs a replacement, and so does changing the image of such a server.
      */
     bootFromVolume?: pulumi.Input<boolean | undefined>;
     /**
-     * What the firmware tries, in order. By default `DISK`; a new machine with a blank root disk goes on to `CDROM` and, if it has no `cdroms`, to `NETWORK`.
+     * The devices that the firmware tries to boot from, in order. By default only `DISK`. A new VM with a blank root disk tries `CDROM` next and, if it has no `cdroms`, `NETWORK` after that.
      */
     bootOrder?: pulumi.Input<pulumi.Input<enums.BootDevice>[] | undefined>;
     /**
-     * CD drives. Their media change while the machine runs.
+     * The VM's CD drives. The ISO file in a drive can be changed while the VM runs.
      */
     cdroms?: pulumi.Input<pulumi.Input<inputs.VirtualMachineCdromArgs>[] | undefined>;
     /**
-     * A guest, by name or id, or a `Snapshot`, by id, whose root disk it starts from. It gets new MACs and a new identity.
+     * The source whose root disk is copied for this VM, in place of `image`: the name or id of another VM, or the id of a `Snapshot`. The clone gets new MAC addresses, and through cloud-init a new hostname, machine id and SSH host keys.
      */
     cloneFrom?: pulumi.Input<string | undefined>;
     /**
-     * On Nova: whether it gets its metadata on a drive too. Changing it needs a replacement.
+     * On Nova: whether the server also gets its metadata on a config drive. Changing this needs a replacement.
      */
     configDrive?: pulumi.Input<boolean | undefined>;
     /**
-     * On libvirt: its graphical console. One password is changed for another while it runs.
+     * On libvirt: the VM's graphical (VNC) console. Changing one password for another takes effect while the VM runs. Any other change restarts the VM.
      */
     console?: pulumi.Input<inputs.VirtualMachineConsoleArgs | undefined>;
     /**
-     * `host-model` (the default, which can migrate), `host-passthrough`, or a QEMU CPU model.
+     * The CPU model that the VM sees: `host-model` (the default, which allows migration), `host-passthrough`, or the name of a QEMU CPU model.
      */
     cpuModel?: pulumi.Input<string | undefined>;
     /**
-     * How its vCPUs are grouped. By default each is a socket, or with the `osType` `WINDOWS` a core of one socket. On ESXi the product is `vcpus`, `threads` is 1, and by default each vCPU is a socket.
+     * How the VM's vCPUs are grouped into sockets, cores and threads. On libvirt, each vCPU is by default a socket, or a core of a single socket if `osType` is `WINDOWS`. On ESXi, the product must equal `vcpus`, `threads` must be 1, and each vCPU is by default a socket.
      */
     cpuTopology?: pulumi.Input<inputs.VirtualMachineCpuTopologyArgs | undefined>;
     /**
-     * The host's CPUs that it may run on, such as `0-3,8`.
+     * The host CPUs that the VM may run on, such as `0-3,8`.
      */
     cpuset?: pulumi.Input<string | undefined>;
     /**
-     * By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, for use as `image`.
+     * What happens to the root disk when the guest is deleted. By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, which you can use as the `image` of another guest.
      */
     deletionPolicy?: pulumi.Input<enums.GuestDeletionPolicy | undefined>;
     /**
-     * Devices of the host that it gets for itself, in any order. No other guest gets them, even while it is stopped.
+     * The host's PCI, USB and mediated devices to pass through to the VM, in any order. No other guest gets these devices, even while this VM is stopped.
      */
     devices?: pulumi.Input<pulumi.Input<inputs.VirtualMachineDeviceArgs>[] | undefined>;
     /**
-     * Data disks, in any order.
+     * The VM's data disks, in any order. They keep their data when the VM is rebuilt.
      */
     disks?: pulumi.Input<pulumi.Input<inputs.VirtualMachineDiskArgs>[] | undefined>;
     /**
-     * Name servers and search domains.
+     * The guest's name servers and search domains.
      */
     dns?: pulumi.Input<inputs.GuestDnsArgs | undefined>;
     /**
-     * On libvirt: fragments of XML that are merged into the definition, for what no property covers.
+     * On libvirt: XML fragments that are merged into the VM's domain XML, for settings that no other property covers.
      */
     domainXml?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * The size of a blank scratch disk, with the serial `ephemeral`. A rebuild wipes it by default.
+     * The size of a blank scratch disk, whose serial number is `ephemeral`. A rebuild wipes this disk, unless `imageUpdatePolicy` is `REBUILD_PRESERVE_EPHEMERAL`.
      */
     ephemeralDiskSize?: pulumi.Input<string | undefined>;
     /**
-     * `BIOS` for a new machine if this is left out. Changing it needs a replacement.
+     * The firmware that boots the VM. If you leave this out, a new VM gets `BIOS`. Changing the firmware needs a replacement.
      */
     firmware?: pulumi.Input<enums.Firmware | undefined>;
     /**
-     * The id or name of a flavor, which gives the sizes that are not given here.
+     * The id or name of a flavor, which is a named set of sizes such as `m1.small`. The guest takes from the flavor each size that you do not set on the guest itself.
      */
     flavor?: pulumi.Input<string | undefined>;
     /**
-     * How a change to any size is made. By default `RESIZE`.
+     * How a change to any of the guest's sizes is applied, whether it comes from `flavor` or from a property such as `memory`. By default `RESIZE`, which changes the existing guest.
      */
     flavorUpdatePolicy?: pulumi.Input<enums.FlavorUpdatePolicy | undefined>;
     /**
-     * On Nova: a floating address that the project has, or the name or id of an external network. From a network one is allocated, and released again with the server.
+     * On Nova: a floating IP address that the project already has, or the name or id of an external network. If you name a network, the provider allocates an address from it, and releases the address when the server is deleted.
      */
     floatingIp?: pulumi.Input<string | undefined>;
     /**
-     * Whether an update may cut the power after `shutdownTimeout`. A deletion always does.
+     * Whether an update may power the guest off if it has not shut down within `shutdownTimeout`. A deletion always does so.
      */
     forceStop?: pulumi.Input<boolean | undefined>;
     /**
-     * The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt. If this is left out, a minion with room is chosen.
+     * The host that runs the guest: a minion id, `ENDPOINT@MINION` for an endpoint in a minion's settings (such as an ESXi host or a cloud), or `local` with embedded Salt. If you leave this out, the provider chooses a minion that has room.
      */
     host?: pulumi.Input<string | undefined>;
     /**
-     * How a change of host is made. By default `MIGRATE`, which is live on libvirt and restarts a container.
+     * How a change of the host is applied. By default `MIGRATE`, which moves a VM on libvirt while it runs, and moves a container with a restart.
      */
     hostUpdatePolicy?: pulumi.Input<enums.HostUpdatePolicy | undefined>;
     /**
-     * Whether hardware may change while it runs. By default true; false makes each such change a `REBOOT`.
+     * Whether CPUs, memory, disks and NICs may be changed while the VM runs. By default true. If false, each such change restarts the VM, and so has the impact `REBOOT`.
      */
     hotplug?: pulumi.Input<boolean | undefined>;
     /**
-     * Whether its memory comes from the huge pages that the host has set aside. On ESXi, pages of 1 GiB where the host has them.
+     * Whether the VM's memory comes from the huge pages that the host has reserved. On ESXi this means pages of 1 GiB, as far as the host has them.
      */
     hugepages?: pulumi.Input<boolean | undefined>;
     /**
-     * What the root disk starts from: an `http://`, `https://` or `salt://` URL, a path on the host, or an `Image`'s id. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name. Without it or `cloneFrom`, a virtual machine's root disk is blank.
+     * The image from which the root disk is made: an `http://`, `https://` or `salt://` URL, a path on the host, or the id of an `Image`. ESXi also takes `[DATASTORE] PATH.vmdk`, and Nova takes the id or name of an image in the cloud. A VM with neither `image` nor `cloneFrom` gets a blank root disk.
      */
     image?: pulumi.Input<string | undefined>;
     /**
-     * The SHA-256 or SHA-512 sum of the file as it is published, in hex, with or without `sha256:` or `sha512:`. It is then the image's identity, so another mirror is no change. It may also be the URL of a file of sums, which the host reads only when it fetches the image.
+     * The SHA-256 or SHA-512 checksum of the `image` file as it is published, in hex, with or without the prefix `sha256:` or `sha512:`. The checksum then identifies the image, so switching `image` to another mirror changes nothing. You can also give the URL of a checksum file, which the host reads only when it fetches the image.
      */
     imageChecksum?: pulumi.Input<string | undefined>;
     /**
-     * How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`.
+     * How a change of the image is applied. By default `REBUILD`, which wipes the root disk. The preview therefore refuses the change until you set this policy yourself or allow the wipe with `maxImpact`.
      */
     imageUpdatePolicy?: pulumi.Input<enums.ImageUpdatePolicy | undefined>;
     /**
-     * On Nova: the key pair for the image's default user. Changing it needs a replacement.
+     * On Nova: the name of the key pair for the image's default user. Changing it needs a replacement.
      */
     keyName?: pulumi.Input<string | undefined>;
     /**
-     * The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for. Pulumi's option `protect` stops deletions and replacements, but not a `WIPE`; this does.
+     * The highest impact that an update of this guest may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, plus whatever a policy that you set on the guest asks for. Pulumi's option `protect` stops deletions and replacements, but only `maxImpact` stops a `WIPE`.
      */
     maxImpact?: pulumi.Input<enums.Impact | undefined>;
     /**
@@ -617,15 +649,15 @@ export interface VirtualMachineArgs {
      */
     maxVcpus?: pulumi.Input<number | undefined>;
     /**
-     * Memory, such as `2GiB`. Overrides the flavor's.
+     * The amount of memory, such as `2GiB`. Overrides the flavor's memory.
      */
     memory?: pulumi.Input<string | undefined>;
     /**
-     * Key-value pairs kept on the host.
+     * Your own key-value pairs, which are stored with the guest on its host.
      */
     metadata?: pulumi.Input<{[key: string]: pulumi.Input<string>} | undefined>;
     /**
-     * Enrols it in Salt. An update ends once it answers. Its key is deleted with it.
+     * Enrols the guest as a Salt minion. `pulumi up` then waits until that minion answers. The minion's key is deleted from the master when the guest is deleted.
      */
     minion?: pulumi.Input<inputs.GuestMinionArgs | undefined>;
     /**
@@ -633,39 +665,39 @@ export interface VirtualMachineArgs {
      */
     name?: pulumi.Input<string | undefined>;
     /**
-     * Network interfaces, in any order. If this is left out, a new virtual machine gets one on the network `default`, and a container those of the host's `default.conf`.
+     * The network interfaces, in any order. If you leave this out, a new VM gets one NIC on the network `default`, and a new container gets the NICs in the host's LXC `default.conf`.
      */
     nics?: pulumi.Input<pulumi.Input<inputs.GuestNicArgs>[] | undefined>;
     /**
-     * By default `LINUX`. `WINDOWS` and `OTHER` give a machine devices that an installer has drivers for, and `WINDOWS` its clock and CPU features too.
+     * The family of the VM's operating system. By default `LINUX`. With `WINDOWS` or `OTHER`, the VM gets devices that an installer has drivers for. `WINDOWS` also sets the clock and CPU features that Windows expects.
      */
     osType?: pulumi.Input<enums.OsType | undefined>;
     /**
-     * Which hosts may be chosen for it, and its groups.
+     * Rules for choosing the guest's host: a Salt target, and groups of guests to keep apart or together.
      */
     placement?: pulumi.Input<inputs.GuestPlacementArgs | undefined>;
     /**
-     * Whether it runs. A new guest is `RUNNING` if this is left out.
+     * Whether the guest is running, stopped or paused. If you leave this out, a new guest is `RUNNING`.
      */
     powerState?: pulumi.Input<enums.PowerState | undefined>;
     /**
-     * Setting or changing it reverts the guest and all its disks to that snapshot. Removing it does nothing.
+     * The name of one of the guest's snapshots. Setting or changing this property reverts the guest and all its disks to that snapshot, once. Removing the property changes nothing.
      */
     restoreSnapshot?: pulumi.Input<string | undefined>;
     /**
-     * On libvirt and LXC: whether a rebuild keeps the old root until the new system is back and `waitFor` holds, and puts it back otherwise. By default false.
+     * On libvirt and LXC: whether a failed rebuild is rolled back. If true, the old root disk is kept until the new system is up and meets `waitFor`, and is put back if the new system does not. By default false.
      */
     rollback?: pulumi.Input<boolean | undefined>;
     /**
-     * The root disk's bus, cache and limits.
+     * The root disk's bus, cache mode and I/O limits. Its size is `rootDiskSize`.
      */
     rootDisk?: pulumi.Input<inputs.VirtualMachineDiskTuningArgs | undefined>;
     /**
-     * On libvirt, `LINKED` (the default) makes the root disk a thin overlay of the image, and `FULL` a copy that depends on nothing. Setting `FULL` copies the image in while it runs. A full disk stays so until a rebuild.
+     * On libvirt: how the root disk is made from the image. `LINKED` (the default) makes a thin overlay on the host's copy of the image, and `FULL` makes an independent copy. Setting `FULL` on an existing VM copies the image into its disk while the VM runs. A `FULL` disk stays so until the VM is rebuilt.
      */
     rootDiskMode?: pulumi.Input<enums.RootDiskMode | undefined>;
     /**
-     * The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size.
+     * The size of the root disk, such as `20GiB`. Overrides the flavor's size, which is only a minimum. By default the disk is as large as the image.
      */
     rootDiskSize?: pulumi.Input<string | undefined>;
     /**
@@ -673,51 +705,51 @@ export interface VirtualMachineArgs {
      */
     schedulerHints?: pulumi.Input<{[key: string]: pulumi.Input<string>} | undefined>;
     /**
-     * Whether the firmware starts only signed systems. A new machine then has `firmware: UEFI`.
+     * Whether Secure Boot is on, so that the firmware starts only signed systems. A new VM with Secure Boot gets the `firmware` `UEFI`.
      */
     secureBoot?: pulumi.Input<boolean | undefined>;
     /**
-     * On Nova: the names of its security groups, in any order. By default the project's `default`.
+     * On Nova: the names of the server's security groups, in any order. By default the project's group `default`.
      */
     securityGroups?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * How long a graceful stop may take. By default `2m`.
+     * How long the provider waits for the guest to shut down gracefully, such as `90s`. By default `2m`.
      */
     shutdownTimeout?: pulumi.Input<string | undefined>;
     /**
-     * Public keys for the image's default user. cloud-init installs them at first boot.
+     * Public SSH keys for the image's default user. cloud-init installs them at the first boot.
      */
     sshKeys?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * The storage pool or datastore for a virtual machine's root disk. By default the host's. On libvirt, changing it moves the disk while the machine runs; on ESXi that needs a replacement.
+     * The storage pool or ESXi datastore for a VM's root disk. By default the host's default pool. On libvirt, changing it moves the disk while the VM runs. On ESXi, changing it needs a replacement.
      */
     storagePool?: pulumi.Input<string | undefined>;
     /**
-     * Whether it has a TPM 2.0. Removing the TPM loses the keys in it, and is a `WIPE`.
+     * Whether the VM has a TPM 2.0. Removing the TPM loses the keys in it, and so has the impact `WIPE`.
      */
     tpm?: pulumi.Input<boolean | undefined>;
     /**
-     * User data for cloud-init, up to 1 MiB: as text, or in base64 with or without gzip.
+     * User data for cloud-init, of up to 1 MiB. Give it as text, as base64, or as gzip in base64. `userDataUpdatePolicy` decides how a change is applied.
      */
     userData?: pulumi.Input<string | undefined>;
     /**
-     * By default `CLOUD_INIT`. With `IGNITION`, `userData` is an Ignition config, as Fedora CoreOS and Flatcar read it.
+     * The format of `userData`. By default `CLOUD_INIT`. With `IGNITION`, `userData` is an Ignition config, which Fedora CoreOS and Flatcar read.
      */
     userDataFormat?: pulumi.Input<enums.UserDataFormat | undefined>;
     /**
-     * How a change of `userData` is made. By default `REPLACE`, which must be set here or allowed by `maxImpact`.
+     * How a change of `userData` is applied. By default `REPLACE`, which loses the root disk. The preview therefore refuses the change until you set this policy yourself or allow the replacement with `maxImpact`.
      */
     userDataUpdatePolicy?: pulumi.Input<enums.UserDataUpdatePolicy | undefined>;
     /**
-     * Virtual CPUs. Overrides the flavor's count.
+     * The number of virtual CPUs. Overrides the flavor's count.
      */
     vcpus?: pulumi.Input<number | undefined>;
     /**
-     * What must hold each time that `up` has started it: `IPV4`, `IPV6`, `AGENT`, `CLOUD_INIT`, or `tcp:PORT` as its host sees it. It waits for 10 minutes, or the custom timeout.
+     * The conditions that `pulumi up` waits for each time that it has started the guest: `IPV4` or `IPV6` (the guest has such an address), `AGENT` (its guest agent answers), `CLOUD_INIT` (cloud-init has finished), or `tcp:PORT` (its host can connect to that port). The wait lasts up to 10 minutes, or the resource's custom timeout.
      */
     waitFor?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * Whether to wait until a running guest has an address of this boot: for 5 minutes, or the custom timeout.
+     * Whether `pulumi up` waits until a running guest has obtained an IP address since it last booted. The wait lasts up to 5 minutes, or the resource's custom timeout.
      */
     waitForIp?: pulumi.Input<boolean | undefined>;
 }

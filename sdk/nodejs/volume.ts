@@ -8,9 +8,40 @@ import * as enums from "./types/enums";
 import * as utilities from "./utilities";
 
 /**
- * A disk that outlives guests. A guest gives its id as `disks[].volume` or `mounts[].volume`.
+ * A disk that outlives the guests that use it. Pass its id as `disks[].volume` of a VM, or as `mounts[].volume` of a container. To import a volume, use the id `HOST/NAME`. To turn an existing data disk into a volume, import it as `HOST/GUEST/DISK` or `HOST/PATH`.
  *
- * Import it by `HOST/NAME`, and make one of an existing data disk by `HOST/GUEST/DISK` or `HOST/PATH`.
+ * ## Example Usage
+ * ```typescript
+ * import * as pulumi from "@pulumi/pulumi";
+ * import * as salt from "pulumi-salt";
+ *
+ * const data = new salt.Volume("data", {
+ *     host: "kvm1",
+ *     size: "200GiB",
+ * }, {
+ *     protect: true,
+ * });
+ * const db = new salt.VirtualMachine("db", {
+ *     host: "kvm1",
+ *     flavor: "m1.large",
+ *     image: "salt://images/debian-12.qcow2",
+ *     disks: [{
+ *         name: "data",
+ *         volume: data.id,
+ *     }],
+ * });
+ * ```
+ *
+ * ## Import
+ *
+ * ```sh
+ * # By its host, and its name or id
+ * pulumi import salt:index:Volume data kvm1/data
+ * # By the host, guest and name of a data disk
+ * pulumi import salt:index:Volume data kvm1/db/data
+ * # By the host and path of a disk
+ * pulumi import salt:index:Volume data kvm1//srv/old.qcow2
+ * ```
  */
 export class Volume extends pulumi.CustomResource {
     /**
@@ -50,51 +81,51 @@ export class Volume extends pulumi.CustomResource {
     }
 
     /**
-     * The ids of the guests that held it at its last refresh or update.
+     * The ids of the guests that the volume was attached to when it was last refreshed or updated.
      */
     declare public /*out*/ readonly attachedTo: pulumi.Output<string[]>;
     /**
-     * By default `BLOCK`, or `FILESYSTEM` on a host that runs only containers.
+     * Whether the volume is a disk for VMs (`BLOCK`) or a file system for containers (`FILESYSTEM`). By default `BLOCK`, or `FILESYSTEM` on a host that runs only containers.
      */
     declare public readonly contentType: pulumi.Output<enums.VolumeContentType>;
     /**
-     * The host that has it.
+     * The host that has the volume. It differs from `host` after the volume has migrated with its guest.
      */
     declare public /*out*/ readonly currentHost: pulumi.Output<string>;
     /**
-     * Where it is made. After that it moves with its guest, and `currentHost` tells where it is.
+     * The host on which the volume is created. Afterwards the volume moves along when its guest migrates, and the output `currentHost` says where it is.
      */
     declare public readonly host: pulumi.Output<string>;
     /**
-     * Its first contents, as a guest's `image` takes. By default it is blank.
+     * An image with the volume's initial contents, written as for a guest's `image`. By default the volume is blank.
      */
     declare public readonly image: pulumi.Output<string | undefined>;
     /**
-     * The sum that `image` is checked against when the volume is made.
+     * The checksum that `image` is checked against when the volume is created.
      */
     declare public readonly imageChecksum: pulumi.Output<string | undefined>;
     /**
-     * The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+     * The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
      */
     declare public readonly maxImpact: pulumi.Output<enums.Impact | undefined>;
     /**
-     * A name for people. By default the resource's name and a random suffix.
+     * A display name. By default the resource's name and a random suffix.
      */
     declare public readonly name: pulumi.Output<string>;
     /**
-     * Where it lies on its host.
+     * The volume's path on its host.
      */
     declare public /*out*/ readonly path: pulumi.Output<string>;
     /**
-     * Whether several guests of its host may hold it at once. Virtual machines then need a cluster file system. By default false. It cannot change later.
+     * Whether several guests on the volume's host may attach it at once. VMs then need a cluster file system on it. By default false. This cannot be changed after the volume is created.
      */
     declare public readonly shareable: pulumi.Output<boolean>;
     /**
-     * Its size. It can only grow, and does so while its guest runs.
+     * The volume's size, such as `200GiB`. The volume can grow, even while its guest runs, but cannot shrink.
      */
     declare public readonly size: pulumi.Output<string>;
     /**
-     * The storage pool or datastore that holds it, or in a cloud its volume type. By default its host's. On libvirt, changing it moves the volume.
+     * The storage pool or ESXi datastore that holds the volume, or on Nova its volume type. By default the host's default pool. On libvirt, changing the pool moves the volume.
      */
     declare public readonly storagePool: pulumi.Output<string | undefined>;
 
@@ -151,39 +182,39 @@ export class Volume extends pulumi.CustomResource {
  */
 export interface VolumeArgs {
     /**
-     * By default `BLOCK`, or `FILESYSTEM` on a host that runs only containers.
+     * Whether the volume is a disk for VMs (`BLOCK`) or a file system for containers (`FILESYSTEM`). By default `BLOCK`, or `FILESYSTEM` on a host that runs only containers.
      */
     contentType?: pulumi.Input<enums.VolumeContentType | undefined>;
     /**
-     * Where it is made. After that it moves with its guest, and `currentHost` tells where it is.
+     * The host on which the volume is created. Afterwards the volume moves along when its guest migrates, and the output `currentHost` says where it is.
      */
     host: pulumi.Input<string>;
     /**
-     * Its first contents, as a guest's `image` takes. By default it is blank.
+     * An image with the volume's initial contents, written as for a guest's `image`. By default the volume is blank.
      */
     image?: pulumi.Input<string | undefined>;
     /**
-     * The sum that `image` is checked against when the volume is made.
+     * The checksum that `image` is checked against when the volume is created.
      */
     imageChecksum?: pulumi.Input<string | undefined>;
     /**
-     * The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+     * The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
      */
     maxImpact?: pulumi.Input<enums.Impact | undefined>;
     /**
-     * A name for people. By default the resource's name and a random suffix.
+     * A display name. By default the resource's name and a random suffix.
      */
     name?: pulumi.Input<string | undefined>;
     /**
-     * Whether several guests of its host may hold it at once. Virtual machines then need a cluster file system. By default false. It cannot change later.
+     * Whether several guests on the volume's host may attach it at once. VMs then need a cluster file system on it. By default false. This cannot be changed after the volume is created.
      */
     shareable?: pulumi.Input<boolean | undefined>;
     /**
-     * Its size. It can only grow, and does so while its guest runs.
+     * The volume's size, such as `200GiB`. The volume can grow, even while its guest runs, but cannot shrink.
      */
     size: pulumi.Input<string>;
     /**
-     * The storage pool or datastore that holds it, or in a cloud its volume type. By default its host's. On libvirt, changing it moves the volume.
+     * The storage pool or ESXi datastore that holds the volume, or on Nova its volume type. By default the host's default pool. On libvirt, changing the pool moves the volume.
      */
     storagePool?: pulumi.Input<string | undefined>;
 }

@@ -10,13 +10,15 @@ from google.protobuf import empty_pb2
 from pulumi.runtime.proto import plugin_pb2, provider_pb2_grpc
 from pulumi.runtime.proto import provider_pb2 as pb
 
+from pulumi_salt_host import __version__
+
 
 class Floor(provider_pb2_grpc.ResourceProviderServicer):
     async def Handshake(self, request, context):
         return pb.ProviderHandshakeResponse(accept_secrets=True)
 
     async def GetPluginInfo(self, request, context):
-        return plugin_pb2.PluginInfo(version="0.1.0")
+        return plugin_pb2.PluginInfo(version=__version__)
 
     async def Configure(self, request, context):
         return pb.ConfigureResponse(acceptSecrets=True, supportsPreview=True)

@@ -14,7 +14,8 @@ WORKFLOWS = ROOT / "examples/github-actions"
 
 
 def test_the_workflows_pass_actionlint():
-    done = subprocess.run([TOOLS / "actionlint", *WORKFLOWS.glob("*.yml")], capture_output=True, text=True)
+    files = [*WORKFLOWS.glob("*.yml"), ROOT / ".github/workflows/release.yml"]
+    done = subprocess.run([TOOLS / "actionlint", *files], capture_output=True, text=True)
     assert (done.returncode, done.stdout + done.stderr) == (0, "")
 
 

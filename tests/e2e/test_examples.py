@@ -11,6 +11,7 @@ import pytest
 
 from lab import master
 from lab.checkout import ROOT
+from support import manual
 from support.databases import backup_files, lxc1, query
 from support.guest_minion import CONFIG, salt_mounts
 from support.hypervisor import wait_until
@@ -23,11 +24,15 @@ __all__ = ["lxc1"]
 UP, DESTROY = "pulumi up --yes --skip-preview >&2", "pulumi destroy --yes --skip-preview"
 
 
+def in_guide(guide, heading):
+    return manual.example(f"guides/{guide}.md", heading)
+
+
 @pytest.fixture
 def example(tmp_path):
     def start(name, **config):
         folder = shutil.copytree(ROOT / "examples" / name, tmp_path / name)
-        environment = os.environ | {"PULUMI_BACKEND_URL": tmp_path.as_uri()}
+        environment = os.environ | {"PULUMI_BACKEND_URL": tmp_path.as_uri(), "PULUMI_SKIP_CONFIRMATIONS": "true"}
         values = [f"--plaintext={key}={v if isinstance(v, str) else json.dumps(v)}" for key, v in config.items()]
         shell(
             "pulumi stack init test" + (f"; pulumi config set-all {shlex.join(values)}" if values else ""),
@@ -69,7 +74,7 @@ def test_a_service_on_a_bare_hypervisor(lab, example, bare):
     assert all("1 packets received" in old.run(f"ping -c1 -W20 {address}") for address in outputs["web"])
     old.mark("data", "precious")
 
-    told = run("pulumi config set timezone Europe/Oslo; pulumi up --yes")
+    told = run(in_guide("service", "Replace the VM and keep the data"))
     assert 'The volume of its disk "data" passes to the new guest' in told
     new = bare.machine(json.loads(run("pulumi stack output --json db"))["id"])
     assert (old.id in bare.guests().values(), len(bare.guests()), new.marker("data")) == (False, 3, "precious")
@@ -86,7 +91,41 @@ def test_a_web_tier(lab, example, hypervisors):
     for server in servers:
         (guest_id,) = hypervisors[server["host"]].guests().values()
         assert server["addresses"][0] in hypervisors[server["host"]].machine(guest_id).run("ip address")
+
+    try:
+        run(f"! {in_guide('draining', 'Drain the host')}")
+        run(in_guide("draining", "Move the guests"))
+        assert [len(hypervisors[host].guests()) for host in ("kvm1", "kvm2")] == [0, 2]
+    finally:
+        run(in_guide("draining", "Bring the host back"))
+    assert [len(hypervisors[host].guests()) for host in ("kvm1", "kvm2")] == [1, 1]
     run(DESTROY)
+
+
+@pytest.mark.full
+def test_a_golden_image(lab, example, kvm1):
+    run = example("golden-image", host="kvm1", image=lab.image, memory="256MiB")
+    run(UP)
+    kvm1.machine(*kvm1.guests().values()).mark("root", "prepared")
+    run(in_guide("golden-images", "Take the image"))
+    copies = [kvm1.machine(guest_id) for name, guest_id in kvm1.guests().items() if name.startswith("web")]
+    assert [machine.marker("root") for machine in copies] == ["prepared"] * 2
+    run(f"! {DESTROY}; pulumi state unprotect --all --yes; {DESTROY}")
+    assert (kvm1.guests(), kvm1.files()) == ({}, set())
+
+
+@pytest.mark.full
+def test_backups(lab, example, kvm1):
+    run = example("backups", host="kvm1", image=lab.image, memory="256MiB", dataSize="64MiB")
+    run(UP)
+    (wiki := kvm1.machine(*kvm1.guests().values())).mark("data", "before")
+    run(in_guide("backups", "Take a snapshot"))
+    wiki.mark("data", "after")
+    assert "WIPE" in run(in_guide("backups", "Go back to the snapshot"))
+    data = wiki.disks()["data"]
+    assert wiki.marker("data") == "before"
+    assert "an image of its root disk is kept" in run(DESTROY)
+    assert (kvm1.guests(), data in kvm1.files(), len(kvm1.files())) == ({}, True, 2)
 
 
 def root_with_salt():

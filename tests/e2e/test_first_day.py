@@ -1,18 +1,16 @@
 """The manual's own commands, on a fleet that has never seen the provider."""
 
 import hashlib
-import os
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from lab import checkout, containers, master
-from lab.parts import MINIONS
 from pulumi_salt_host import __version__
 from support.engine import Failed, Managed
+from support.first_day import PASSWORD, follow, minions_are_back
 from support.hypervisor import wait_until
 from support.manual import example
 from support.master import api_settings, command, on_host, recorded_events, salt, salt_run, wait_for_minions
@@ -21,45 +19,19 @@ from support.shell import shell
 
 pytestmark = pytest.mark.own_lab(LAB_INSTALL="no")
 
-PASSWORD = "correct horse"
-# The lab has no systemd.
-SYSTEMCTL = f"""\
-#!{sys.executable}
-import sys
-sys.path.insert(0, {str(checkout.ROOT / "tests")!r})
-from lab.client import Lab
-
-assert sys.argv[1] == "restart"
-for action in (Lab.current().stop, Lab.current().start):
-    for service in sys.argv[2:]:
-        action("local", service)
-"""
-
-
-def follow(script, folder):
-    """Whatever asks for a password gets it."""
-    (folder / "systemctl").write_text(SYSTEMCTL)
-    (folder / "systemctl").chmod(0o755)
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("SALTAPI_")}
-    environment |= {"PATH": f"{folder}:{os.environ['PATH']}", "SALTAPI_CA_BUNDLE": master.CERTIFICATE}
-    return shell(f"exec < <(yes {PASSWORD})\n{script.replace('salt.example.com', '127.0.0.1')}", folder, environment)
-
-
-def minions_are_back():
-    ping = [master.program("salt"), "--timeout=2", "--out=txt", "*", "test.ping"]
-    return subprocess.run(ping, capture_output=True, text=True).stdout.count("True") == len(MINIONS)
-
 
 @pytest.mark.full
 def test_from_the_manual_to_a_debian_guest_that_grows(new_stack, hypervisors, tmp_path):
-    before, shadow, restart = example("setup.md", "2. On the master").partition("usermod --append --groups shadow salt")
+    before, shadow, restart = example("topics/setup.md", "2. On the master").partition(
+        "usermod --append --groups shadow salt"
+    )
     follow(before + restart, tmp_path)
     login = {"SALTAPI_EAUTH": "pam", "SALTAPI_USER": "deploy", "SALTAPI_PASS": PASSWORD}
     code, said = command("doctor", **login)
     assert (code, "refused the login" in said, shadow in said) == (1, True, True), said
     follow(shadow + restart, tmp_path)
     wait_until(minions_are_back)
-    said = follow(example("setup.md", "3. On your own machine"), tmp_path)
+    said = follow(example("topics/setup.md", "3. On your own machine"), tmp_path)
     assert said.count(f"installed {__version__}") == 4, said
 
     image = Path(shutil.copy(checkout.DEBIAN_CLOUD_IMAGE, tmp_path))

@@ -11,6 +11,7 @@ import pytest
 from lab import master
 from lab.checkout import ROOT
 from lab.openstack.places import PASSWORD
+from pulumi_salt_host import __version__
 from support.facts import facts_of
 from support.master import command, salt
 from support.own_lab import run_in_lab
@@ -33,7 +34,7 @@ for name, text in (package | loaders).items():
 @pytest.fixture
 def released(tmp_path):
     """The variables under which the plugin is that release's."""
-    archive = ["git", "-c", f"safe.directory={ROOT}", "-C", ROOT, "archive", RELEASE, "provider"]
+    archive = ["git", "-c", f"safe.directory={ROOT}", "-C", ROOT, "archive", RELEASE, "provider", "sdk/python"]
     subprocess.run(["tar", "-xC", tmp_path], input=subprocess.check_output(archive), check=True)
     return {"PYTHONPATH": str(tmp_path / "provider")}
 
@@ -89,6 +90,29 @@ def test_its_stack_is_taken_over_with_an_empty_preview(stack, released, lab, loc
     assert "stack" in facts_of(stack.state()["vm"]["outputs"])
     stack.destroy()
     assert_all_is_gone(local, lxc, esxi, nova)
+
+
+@pytest.mark.parametrize("cli", ["oldest", "newest"])
+def test_a_newer_sdk_takes_its_guests_over_from_the_default_provider_of_its_version(
+    new_stack, released, lab, local, tmp_path, cli
+):
+    (about := tmp_path / "sdk/python/pulumi_salt-0.1.0.dist-info").mkdir()
+    (about / "METADATA").write_text("Metadata-Version: 2.1\nName: pulumi_salt\nVersion: 0.1.0\n")
+    stack = new_stack(cli=cli)
+    today, stack.environment = (
+        stack.environment,
+        stack.environment | {"PYTHONPATH": f"{released['PYTHONPATH']}:{about.parent}"},
+    )
+    stack.declare("VirtualMachine", "vm", host="local", image=lab.image, vcpus=1, memory="64MiB", power_state="STOPPED")
+    stack.up()
+    before = stack.state()["vm"]
+
+    stack.environment = today
+    stack.up()
+    after = stack.state()["vm"]
+    versions = [entry["provider"].split("::")[-2] for entry in (before, after)]
+    assert versions == ["default_0_1_0", f"default_{__version__.replace('.', '_')}"]
+    assert [after["id"], *local.guests().values()] == [before["id"]] * 2
 
 
 def test_its_provider_works_with_todays_host_package(new_stack, released, lab, kvm1, lxcs, esxi, nova):

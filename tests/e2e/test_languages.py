@@ -1,10 +1,12 @@
-"""A program in each language creates a machine. scripts/build-languages builds them."""
+"""A program in each language creates a machine, and the reference's examples compile. See scripts/build-languages."""
 
 import shutil
 
 import pytest
 
 from lab.checkout import ROOT, TOOLS
+from pulumi_salt_provider.models.registry import FUNCTIONS, RESOURCES
+from support.manual import MANUAL, blocks
 from support.shell import shell
 from support.stack import without_master
 
@@ -24,3 +26,34 @@ def test_it_creates_a_machine(lab, local, tmp_path, language):
     environment["PATH"] += f":{BUILT}"
     machine = local.machine(shell(COMMANDS[language], tmp_path, environment).split()[-1])
     assert (machine.sizes(), machine.power_state(), list(machine.nics().values())) == ((2, 256), "STOPPED", ["default"])
+
+
+def write_examples(language, name_file):
+    """As the reference's pages show them. Returns their number."""
+    programs = {page.stem: blocks(page.read_text(), language) for page in MANUAL.glob("reference/*.md")}
+    for name, (program,) in ((name, found) for name, found in programs.items() if found):
+        (file := name_file(name.replace("-", "_"))).parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(program)
+    return sum(map(len, programs.values()))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("language", "file", "check"),
+    [
+        ("python", "example_{}.py", f"MYPYPATH={ROOT}/sdk/python mypy --follow-imports=silent example_*.py"),
+        ("typescript", "{}.ts", f"{BUILT}/node node_modules/typescript/bin/tsc --noEmit"),
+        ("go", "{}/main.go", f"GOPROXY=off PATH={TOOLS}/go/bin:$PATH go vet -mod=mod ./..."),
+    ],
+    ids=["python", "typescript", "go"],
+)
+def test_the_references_examples_have_the_right_types(tmp_path, language, file, check):
+    (folder := tmp_path / language).mkdir()
+    (tmp_path / "sdk").symlink_to(BUILT / "sdk")
+    for built in (BUILT / language).glob("*") if language != "python" else ():
+        if built.name in ("node_modules", "tsconfig.json"):
+            (folder / built.name).symlink_to(built)
+        elif built.name in ("go.mod", "go.sum"):
+            shutil.copy(built, folder)
+    assert write_examples(language, lambda name: folder / file.format(name)) == 1 + len(RESOURCES) + len(FUNCTIONS)
+    shell(check, folder)

@@ -78,7 +78,7 @@ def test_a_master_that_serves_only_gitfs(lab, managed, tmp_path, monkeypatch):
     assert (code, "as a Salt extension" in said, list(Path("/srv/salt").iterdir())) == (0, True, []), said
     assert "pulumi-salt install --to DIR" in command("doctor", "kvm2")[1]
 
-    assert "kvm1: installed" in (said := shell(example("masters.md", "gitfs"), tmp_path))
+    assert "kvm1: installed" in (said := shell(example("topics/masters.md", "gitfs"), tmp_path))
     assert said.count("extension") <= 1, said
     salt_run("saltutil.sync_all")
     for host in ("kvm1", "kvm2"):

@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -70,12 +71,22 @@ def test_the_checkout_in_the_project_file(run, local):
     assert runs_the_quickstart(run, local)
 
 
-def test_package_add_writes_the_sdk(run, tmp_path):
+def test_a_release_has_an_sdk_for_each_language_that_knows_where_the_plugin_is():
+    for language in ("nodejs", "go", "dotnet", "java"):
+        with tarfile.open(TOOLS / f"published/pulumi-salt-sdk-{language}-v{__version__}.tar.gz") as archive:
+            texts = [archive.extractfile(member).read() for member in archive if member.isfile()]
+        assert [any(text in each for each in texts) for text in (b"http://127.0.0.1:8099", b"VirtualMachine")] == [
+            True
+        ] * 2
+
+
+def test_package_add_writes_the_sdk_and_leaves_the_checkouts_environment_alone(run, tmp_path):
     """It then fails at linking it, with the only Python language host that the lab can get."""
-    # A clone, since Pulumi installs into the plugin folder's venv.
-    run(f"git clone -q -c safe.directory='*' {ROOT} clone")
+    run(f"git clone -q -c safe.directory='*' {ROOT} clone; python -m venv clone/venv")
+    before = sorted(tmp_path.glob("clone/venv/**/*"))
     said = run("pulumi package add ./clone 2>&1 || true")
     assert (tmp_path / "sdks").exists(), said
+    assert sorted(tmp_path.glob("clone/venv/**/*")) == before
     (written,) = tmp_path.glob("sdks/salt/*/pulumi-plugin.json")
     assert json.loads(written.read_text())["version"] == __version__
     assert "class VirtualMachine(" in written.with_name("virtual_machine.py").read_text()

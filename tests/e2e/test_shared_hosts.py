@@ -120,7 +120,7 @@ def test_a_commit_cannot_reach_the_shared_image_and_the_manuals_backup_works(sma
     kvm1.virsh("blockcommit", "web", "vda", "--active", "--shallow", "--pivot")
     os.unlink(root.replace("qcow2", "usual"))
 
-    script = example("virtual-machines.md", "Backups").replace("/backup/", f"{tmp_path}/")
+    script = example("guides/backups.md", "Copy a running VM's disk").replace("/backup/", f"{tmp_path}/")
     shell(script, tmp_path, os.environ | {"LIBVIRT_DEFAULT_URI": kvm1.uri})
     assert (kvm1.machine(web.id).disks()["root"], web.settled()) == (root, True)
     for vm in (web, sibling):

@@ -108,7 +108,7 @@ def test_salt_api_behind_nginx(managed, tmp_path):
         assert (code, "`proxy_buffering off;`" in said, "did not answer" in said) == (1, True, False), said
         with pytest.raises(Failed, match="proxy_buffering off"):
             managed(api_settings(apiUrl=url)).preview()
-    with nginx(tmp_path, example("masters.md", "A proxy in front of salt-api")) as url:
+    with nginx(tmp_path, example("topics/masters.md", "A proxy in front of salt-api")) as url:
         assert command("doctor", SALTAPI_URL=url)[0] == 0
         vm = managed(api_settings(apiUrl=url))
         vm.up()

@@ -1,5 +1,5 @@
 def pytest_terminal_summary(terminalreporter):
-    """The figures for docs/recovery.md."""
+    """The figures for docs/faults.md."""
     struck = {
         outcome: sum(
             dict(report.user_properties).get("struck", 0)

@@ -1,8 +1,9 @@
-// Sdkgen writes the Python, TypeScript and Go SDKs for a Pulumi schema, with no network and no plugins.
+// Sdkgen runs Pulumi's generators on a schema, with no network and no plugins.
 //
 // Usage:
 //
-//	sdkgen SCHEMA OUTDIR
+//	sdkgen SCHEMA OUTDIR            writes an SDK for each language
+//	sdkgen programs SCHEMA FOLDER   translates each NAME.pp in the folder to NAME.python, NAME.typescript and NAME.go
 package main
 
 import (
@@ -21,11 +22,15 @@ import (
 const toolName = "pulumi-salt's sdkgen"
 
 func main() {
-	if len(os.Args) != 3 {
-		fmt.Fprintln(os.Stderr, "usage: sdkgen SCHEMA OUTDIR")
+	run, arguments := generate, os.Args[1:]
+	if len(arguments) == 3 && arguments[0] == "programs" {
+		run, arguments = translatePrograms, arguments[1:]
+	}
+	if len(arguments) != 2 {
+		fmt.Fprintln(os.Stderr, "usage: sdkgen SCHEMA OUTDIR, or sdkgen programs SCHEMA FOLDER")
 		os.Exit(2)
 	}
-	if err := generate(os.Args[1], os.Args[2]); err != nil {
+	if err := run(arguments[0], arguments[1]); err != nil {
 		fmt.Fprintln(os.Stderr, "sdkgen:", err)
 		os.Exit(1)
 	}

@@ -1,4 +1,4 @@
-"""Each host's steps in a move. docs/fleet.md has their order, and which host keeps a guest after a crash."""
+"""Each host's steps in a move. The manual's fleet.md has their order, and which host keeps a guest after a crash."""
 
 import secrets
 from collections.abc import Iterator

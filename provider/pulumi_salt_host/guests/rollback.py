@@ -1,4 +1,4 @@
-"""A rebuild's way back. docs/changes.md has what a user sees of it.
+"""A rebuild's way back. The manual's changes.md has what a user sees of it.
 
 The record's `rollback` is saved before the guest is stopped, and names the old root before that is swapped out. One
 call swaps, either way, and the root that the guest has tells which origin holds. So a crash leaves one of the two.

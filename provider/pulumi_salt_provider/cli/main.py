@@ -46,7 +46,7 @@ class _Parser(argparse.ArgumentParser):
         self.exit(Verdict.ERROR if "summary" in sys.argv[1:2] else 2, f"{self.prog}: error: {message}\n")
 
 
-def _parser() -> argparse.ArgumentParser:
+def command_parser() -> argparse.ArgumentParser:
     printing = _Parser(add_help=False)
     printing.add_argument("--json", action="store_true", help="print JSON")
     reaching = _Parser(add_help=False)
@@ -232,7 +232,7 @@ def _run(arguments: argparse.Namespace) -> int:
 
 
 def main() -> None:
-    arguments = _parser().parse_args()
+    arguments = command_parser().parse_args()
     try:
         code = _run(arguments)
         sys.stdout.flush()

@@ -87,10 +87,13 @@ EXAMPLES: dict[Kind | str, dict[str, Any]] = {
     Kind.NIC_THROTTLE: {"nics": [_NIC | {"bandwidth": "100Mbit/s"}]},
 }
 _HEADER = """\
+<!-- Written by `make generate`. -->
+
 # The impact of each change
 
-Generated from the drivers' rules by `make generate`. [Changes](changes.md) explains the words, the
-limits on `LIVE`, and which changes need consent. A policy in italics is the default.
+These tables show, for each driver, what a change does to a guest that is running, paused or stopped. A policy in
+italics is the default. [Changes](../topics/changes.md) explains the four impacts, when growth is not `LIVE`, and which
+changes need your consent.
 """
 _ROWS: list[Kind | str] = [*(kind for kind in Kind if kind is not Kind.PROPERTY), *ON_CHANGE]
 _COLUMNS = "| Change | Policy | Running | Paused | Stopped | Why |\n| --- | --- | --- | --- | --- | --- |\n"
@@ -136,6 +139,8 @@ def _rows(kind: Kind | str, driver: str) -> Iterator[list[str]]:
             found[2] = None
         shown = f"*{policy}*" if name and policy == DEFAULT_POLICIES[name] else policy
         reason = next((step.reason for step in found if step and step.reason), "")
+        if all(step.refusal for step in found if step):
+            reason = next(step.refusal for step in found if step and step.refusal)
         yield [_title(kind), f"`{name}`: {shown}" if name else "", *map(cell, found), reason]
 
 

@@ -1,6 +1,8 @@
 """The Pulumi package schema, from the models."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from pulumi_salt_host import __version__
@@ -65,16 +67,22 @@ def _named_type(declared: type[Model] | type[Choice]) -> dict[str, Any]:
     return {"description": description_of(declared), "type": "string", "enum": values}
 
 
-def _resource(declared: Declaration) -> dict[str, Any]:
+def _resource(declared: Declaration, description: str) -> dict[str, Any]:
     inputs = _object(declared.inputs, as_output=False)
     return {
-        "description": description_of(declared.inputs),
+        "description": description,
         "inputProperties": inputs["properties"],
         "requiredInputs": inputs["required"],
     } | _object(declared.inputs, declared.outputs, as_output=True)
 
 
-def package_schema() -> dict[str, Any]:
+def package_schema(examples: Mapping[str, str] | None = None) -> dict[str, Any]:
+    """`examples` are by name, and by default those that `make generate` wrote."""
+    usages = json.loads(Path(__file__).with_name("examples.json").read_bytes()) if examples is None else examples
+
+    def described(name: str, model: type[Model]) -> str:
+        return "\n\n".join(filter(None, [description_of(model), usages.get(name)]))
+
     declarations = [*RESOURCES.values(), *FUNCTIONS.values()]
     models: list[type[Model]] = [ProviderSettings, *(model for d in declarations for model in (d.inputs, d.outputs))]
     settings = _properties(properties_of(ProviderSettings).values())
@@ -82,20 +90,24 @@ def package_schema() -> dict[str, Any]:
         "name": PACKAGE,
         "displayName": "Salt",
         "version": __version__,
-        "description": "Virtual machines, containers, their storage and networks, and ESXi hosts, through Salt.",
+        "description": "Virtual machines, containers, storage, networks, Salt states and databases, through Salt.",
         "license": "Apache-2.0",
         "keywords": ["pulumi", "salt", "libvirt", "lxc", "esxi", "openstack", "category/infrastructure", "kind/native"],
         "language": {
             "python": {"respectSchemaVersion": True, "pyproject": {"enabled": True}},
             "nodejs": {"respectSchemaVersion": True, "packageName": "pulumi-salt"},
             "go": {"respectSchemaVersion": True, "importBasePath": "pulumi-salt/sdk/go/salt"},
+            "csharp": {"respectSchemaVersion": True},
+            "java": {"buildFiles": "gradle"},
         },
         "config": {"variables": settings},
-        "provider": {"description": description_of(ProviderSettings), "inputProperties": settings},
-        "resources": {token(name): _resource(declared) for name, declared in RESOURCES.items()},
+        "provider": {"description": described("Provider", ProviderSettings), "inputProperties": settings},
+        "resources": {
+            token(name): _resource(declared, described(name, declared.inputs)) for name, declared in RESOURCES.items()
+        },
         "functions": {
             token(name): {
-                "description": description_of(declared.inputs),
+                "description": described(name, declared.inputs),
                 "inputs": _object(declared.inputs, as_output=False),
                 "outputs": _object(declared.outputs, as_output=True),
             }

@@ -11,99 +11,138 @@ import (
 	"pulumi-salt/sdk/go/salt/internal"
 )
 
-// A container on an LXC host. Each change tells its impact in the preview.
+// A container on an LXC host. Its root file system comes from one of `template`, `cloneFrom` and `image`, which for a container is a tar archive. `vcpus` sets a CPU quota, and the `powerState` `PAUSED` freezes the container. The preview shows the impact of each change. To import a container, use the id `HOST/NAME`, or the name alone if only one host has a container of that name.
 //
-// Its root comes from one of `template`, `cloneFrom` and `image`, a tar archive. `vcpus` is a CPU quota, and `PAUSED` freezes it. Import it by `HOST/NAME`, or by a name that only one host has.
+// ## Example Usage
+// ```go
+// package main
+//
+// import (
+//
+//	"pulumi-salt/sdk/go/salt"
+//
+//	"github.com/pulumi/pulumi/sdk/v3/go/pulumi"
+//
+// )
+//
+//	func main() {
+//		pulumi.Run(func(ctx *pulumi.Context) error {
+//			cache, err := salt.NewContainer(ctx, "cache", &salt.ContainerArgs{
+//				Host:     pulumi.String("lxc1"),
+//				Memory:   pulumi.String("512MiB"),
+//				Template: pulumi.String("download"),
+//				TemplateOptions: pulumi.StringMap{
+//					"dist":    pulumi.String("debian"),
+//					"release": pulumi.String("bookworm"),
+//					"arch":    pulumi.String("amd64"),
+//				},
+//			})
+//			if err != nil {
+//				return err
+//			}
+//			ctx.Export("addresses", cache.IpAddresses)
+//			return nil
+//		})
+//	}
+//
+// ```
+//
+// ## Import
+//
+// ```sh
+// # By its host, and its name or id
+// pulumi import salt:index:Container cache lxc1/cache
+// ```
 type Container struct {
 	pulumi.CustomResourceState
 
-	// Whether it starts with its host. True for a new guest if this is left out.
+	// Whether the guest starts when its host boots. If you leave this out, it is true for a new guest.
 	Autostart pulumi.BoolPtrOutput `pulumi:"autostart"`
-	// What holds its root. `DIR` for a new container if this is left out. Changing it needs a replacement.
+	// How the root file system is stored. If you leave this out, a new container gets `DIR`. Changing the backing store needs a replacement.
 	BackingStore BackingStorePtrOutput `pulumi:"backingStore"`
-	// The name or id of a stopped container on the same host.
+	// The name or id of a stopped container on the same host, whose root file system is copied for this container.
 	CloneFrom pulumi.StringPtrOutput `pulumi:"cloneFrom"`
-	// Its weight when CPUs are scarce. Others have 1024.
+	// The container's relative share of CPU time when the host's CPUs are busy. A container without this setting has 1024.
 	CpuShares pulumi.IntPtrOutput `pulumi:"cpuShares"`
-	// The host's CPUs that it may run on, such as `0-3,8`.
+	// The host CPUs that the container may run on, such as `0-3,8`.
 	Cpuset pulumi.StringPtrOutput `pulumi:"cpuset"`
-	// By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, for use as `image`.
+	// What happens to the root disk when the guest is deleted. By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, which you can use as the `image` of another guest.
 	DeletionPolicy GuestDeletionPolicyPtrOutput `pulumi:"deletionPolicy"`
-	// Name servers and search domains.
+	// The guest's name servers and search domains.
 	Dns GuestDnsPtrOutput `pulumi:"dns"`
-	// The driver that manages it.
+	// The driver that manages the guest: `libvirt`, `lxc`, `esxi` or `nova`.
 	Driver pulumi.StringOutput `pulumi:"driver"`
-	// The id or name of a flavor, which gives the sizes that are not given here.
+	// The id or name of a flavor, which is a named set of sizes such as `m1.small`. The guest takes from the flavor each size that you do not set on the guest itself.
 	Flavor pulumi.StringPtrOutput `pulumi:"flavor"`
-	// How a change to any size is made. By default `RESIZE`.
+	// How a change to any of the guest's sizes is applied, whether it comes from `flavor` or from a property such as `memory`. By default `RESIZE`, which changes the existing guest.
 	FlavorUpdatePolicy FlavorUpdatePolicyPtrOutput `pulumi:"flavorUpdatePolicy"`
-	// Whether an update may cut the power after `shutdownTimeout`. A deletion always does.
+	// Whether an update may power the guest off if it has not shut down within `shutdownTimeout`. A deletion always does so.
 	ForceStop pulumi.BoolPtrOutput `pulumi:"forceStop"`
-	// The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt. If this is left out, a minion with room is chosen.
+	// The host that runs the guest: a minion id, `ENDPOINT@MINION` for an endpoint in a minion's settings (such as an ESXi host or a cloud), or `local` with embedded Salt. If you leave this out, the provider chooses a minion that has room.
 	Host pulumi.StringOutput `pulumi:"host"`
-	// How a change of host is made. By default `MIGRATE`, which is live on libvirt and restarts a container.
+	// How a change of the host is applied. By default `MIGRATE`, which moves a VM on libvirt while it runs, and moves a container with a restart.
 	HostUpdatePolicy HostUpdatePolicyPtrOutput `pulumi:"hostUpdatePolicy"`
-	// What the root disk starts from: an `http://`, `https://` or `salt://` URL, a path on the host, or an `Image`'s id. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name. Without it or `cloneFrom`, a virtual machine's root disk is blank.
+	// The image from which the root disk is made: an `http://`, `https://` or `salt://` URL, a path on the host, or the id of an `Image`. ESXi also takes `[DATASTORE] PATH.vmdk`, and Nova takes the id or name of an image in the cloud. A VM with neither `image` nor `cloneFrom` gets a blank root disk.
 	Image pulumi.StringPtrOutput `pulumi:"image"`
-	// The SHA-256 or SHA-512 sum of the file as it is published, in hex, with or without `sha256:` or `sha512:`. It is then the image's identity, so another mirror is no change. It may also be the URL of a file of sums, which the host reads only when it fetches the image.
+	// The SHA-256 or SHA-512 checksum of the `image` file as it is published, in hex, with or without the prefix `sha256:` or `sha512:`. The checksum then identifies the image, so switching `image` to another mirror changes nothing. You can also give the URL of a checksum file, which the host reads only when it fetches the image.
 	ImageChecksum pulumi.StringPtrOutput `pulumi:"imageChecksum"`
-	// How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`.
+	// How a change of the image is applied. By default `REBUILD`, which wipes the root disk. The preview therefore refuses the change until you set this policy yourself or allow the wipe with `maxImpact`.
 	ImageUpdatePolicy ImageUpdatePolicyPtrOutput `pulumi:"imageUpdatePolicy"`
-	// Its addresses, NIC by NIC, IPv4 first, without link-local ones. While it is stopped, only the static ones.
+	// The guest's IP addresses, NIC by NIC and IPv4 first, without link-local addresses. While the guest is stopped, only its static addresses are listed.
 	IpAddresses pulumi.StringArrayOutput `pulumi:"ipAddresses"`
-	// Lines for the end of its config, such as `lxc.environment = LANG=C`.
+	// Lines to add at the end of the container's LXC config, such as `lxc.environment = LANG=C`.
 	LxcConfig pulumi.StringArrayOutput `pulumi:"lxcConfig"`
 	// The MAC address of each NIC.
 	MacAddresses pulumi.StringArrayOutput `pulumi:"macAddresses"`
-	// The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for. Pulumi's option `protect` stops deletions and replacements, but not a `WIPE`; this does.
+	// The highest impact that an update of this guest may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, plus whatever a policy that you set on the guest asks for. Pulumi's option `protect` stops deletions and replacements, but only `maxImpact` stops a `WIPE`.
 	MaxImpact ImpactPtrOutput `pulumi:"maxImpact"`
-	// Memory, such as `2GiB`. Overrides the flavor's.
+	// The amount of memory, such as `2GiB`. Overrides the flavor's memory.
 	Memory pulumi.StringOutput `pulumi:"memory"`
-	// Key-value pairs kept on the host.
+	// Your own key-value pairs, which are stored with the guest on its host.
 	Metadata pulumi.StringMapOutput `pulumi:"metadata"`
-	// Enrols it in Salt. An update ends once it answers. Its key is deleted with it.
+	// Enrols the guest as a Salt minion. `pulumi up` then waits until that minion answers. The minion's key is deleted from the master when the guest is deleted.
 	Minion GuestMinionPtrOutput `pulumi:"minion"`
-	// Its grains `os`, `os_family`, `kernel`, `cpuarch` and `machine_id`, from when it last joined.
+	// The guest's grains `os`, `os_family`, `kernel`, `cpuarch` and `machine_id`, as its minion reported them when the provider last waited for it to join.
 	MinionGrains pulumi.StringMapOutput `pulumi:"minionGrains"`
-	// Its minion id, if it is enrolled.
+	// The guest's Salt minion id, if `minion` has enrolled it.
 	MinionId pulumi.StringPtrOutput `pulumi:"minionId"`
-	// Folders and files of the host, in any order.
+	// The host directories, host files and volumes to mount in the container, in any order.
 	Mounts ContainerMountArrayOutput `pulumi:"mounts"`
 	// The container's name, and its hostname. By default the resource's name and a random suffix.
 	Name pulumi.StringOutput `pulumi:"name"`
-	// One of the host's `lxc.network_profile`, in place of `nics`.
+	// The name of an entry under `lxc.network_profile` in the host's pillar or config, which defines the container's NICs. Give it in place of `nics`.
 	NetworkProfile pulumi.StringPtrOutput `pulumi:"networkProfile"`
-	// Network interfaces, in any order. If this is left out, a new virtual machine gets one on the network `default`, and a container those of the host's `default.conf`.
+	// The network interfaces, in any order. If you leave this out, a new VM gets one NIC on the network `default`, and a new container gets the NICs in the host's LXC `default.conf`.
 	Nics GuestNicArrayOutput `pulumi:"nics"`
-	// Which hosts may be chosen for it, and its groups.
+	// Rules for choosing the guest's host: a Salt target, and groups of guests to keep apart or together.
 	Placement GuestPlacementPtrOutput `pulumi:"placement"`
-	// Whether it runs. A new guest is `RUNNING` if this is left out.
+	// Whether the guest is running, stopped or paused. If you leave this out, a new guest is `RUNNING`.
 	PowerState PowerStatePtrOutput `pulumi:"powerState"`
-	// One of the host's `lxc.container_profile`. It gives a new root what is not given here.
+	// The name of an entry under `lxc.container_profile` in the host's pillar or config. When a root file system is created, the profile supplies the settings that you do not give on the container itself.
 	Profile pulumi.StringPtrOutput `pulumi:"profile"`
-	// Setting or changing it reverts the guest and all its disks to that snapshot. Removing it does nothing.
+	// The name of one of the guest's snapshots. Setting or changing this property reverts the guest and all its disks to that snapshot, once. Removing the property changes nothing.
 	RestoreSnapshot pulumi.StringPtrOutput `pulumi:"restoreSnapshot"`
-	// On libvirt and LXC: whether a rebuild keeps the old root until the new system is back and `waitFor` holds, and puts it back otherwise. By default false.
+	// On libvirt and LXC: whether a failed rebuild is rolled back. If true, the old root disk is kept until the new system is up and meets `waitFor`, and is put back if the new system does not. By default false.
 	Rollback pulumi.BoolPtrOutput `pulumi:"rollback"`
-	// The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size.
+	// The size of the root disk, such as `20GiB`. Overrides the flavor's size, which is only a minimum. By default the disk is as large as the image.
 	RootDiskSize pulumi.StringPtrOutput `pulumi:"rootDiskSize"`
-	// How long a graceful stop may take. By default `2m`.
+	// How long the provider waits for the guest to shut down gracefully, such as `90s`. By default `2m`.
 	ShutdownTimeout pulumi.StringPtrOutput `pulumi:"shutdownTimeout"`
-	// Its public SSH host keys, as its minion told them when it last joined. Salt needs `ssh` for that.
+	// The guest's public SSH host keys, as its minion reported them when the provider last waited for it to join. Salt can report them only if the guest has the program `ssh`.
 	SshHostKeys pulumi.StringArrayOutput `pulumi:"sshHostKeys"`
-	// The storage pool or datastore for a virtual machine's root disk. By default the host's. On libvirt, changing it moves the disk while the machine runs; on ESXi that needs a replacement.
+	// The storage pool or ESXi datastore for a VM's root disk. By default the host's default pool. On libvirt, changing it moves the disk while the VM runs. On ESXi, changing it needs a replacement.
 	StoragePool pulumi.StringPtrOutput `pulumi:"storagePool"`
-	// An LXC template that the host has, such as `download`.
+	// The LXC template that creates the root file system, such as `download`. The host must have the template.
 	Template pulumi.StringPtrOutput `pulumi:"template"`
-	// The template's options, without dashes: `{"dist": "debian"}`. An empty value gives a flag.
+	// The template's command-line options without their leading dashes, such as `{"dist": "debian"}`. An option with an empty value is passed as a flag.
 	TemplateOptions pulumi.StringMapOutput `pulumi:"templateOptions"`
-	// Whether its root user is another user on the host. By default as the host's `default.conf` has it.
+	// Whether the container's root user is mapped to an unprivileged user on the host. By default the host's LXC `default.conf` decides.
 	Unprivileged pulumi.BoolPtrOutput `pulumi:"unprivileged"`
-	// Virtual CPUs. Overrides the flavor's count.
+	// The number of virtual CPUs. Overrides the flavor's count.
 	Vcpus pulumi.IntOutput `pulumi:"vcpus"`
-	// What must hold each time that `up` has started it: `IPV4`, `IPV6`, `AGENT`, `CLOUD_INIT`, or `tcp:PORT` as its host sees it. It waits for 10 minutes, or the custom timeout.
+	// The conditions that `pulumi up` waits for each time that it has started the guest: `IPV4` or `IPV6` (the guest has such an address), `AGENT` (its guest agent answers), `CLOUD_INIT` (cloud-init has finished), or `tcp:PORT` (its host can connect to that port). The wait lasts up to 10 minutes, or the resource's custom timeout.
 	WaitFor pulumi.StringArrayOutput `pulumi:"waitFor"`
-	// Whether to wait until a running guest has an address of this boot: for 5 minutes, or the custom timeout.
+	// Whether `pulumi up` waits until a running guest has obtained an IP address since it last booted. The wait lasts up to 5 minutes, or the resource's custom timeout.
 	WaitForIp pulumi.BoolPtrOutput `pulumi:"waitForIp"`
 }
 
@@ -153,161 +192,161 @@ func ContainerExists(ctx *pulumi.Context,
 }
 
 type containerArgs struct {
-	// Whether it starts with its host. True for a new guest if this is left out.
+	// Whether the guest starts when its host boots. If you leave this out, it is true for a new guest.
 	Autostart *bool `pulumi:"autostart"`
-	// What holds its root. `DIR` for a new container if this is left out. Changing it needs a replacement.
+	// How the root file system is stored. If you leave this out, a new container gets `DIR`. Changing the backing store needs a replacement.
 	BackingStore *BackingStore `pulumi:"backingStore"`
-	// The name or id of a stopped container on the same host.
+	// The name or id of a stopped container on the same host, whose root file system is copied for this container.
 	CloneFrom *string `pulumi:"cloneFrom"`
-	// Its weight when CPUs are scarce. Others have 1024.
+	// The container's relative share of CPU time when the host's CPUs are busy. A container without this setting has 1024.
 	CpuShares *int `pulumi:"cpuShares"`
-	// The host's CPUs that it may run on, such as `0-3,8`.
+	// The host CPUs that the container may run on, such as `0-3,8`.
 	Cpuset *string `pulumi:"cpuset"`
-	// By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, for use as `image`.
+	// What happens to the root disk when the guest is deleted. By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, which you can use as the `image` of another guest.
 	DeletionPolicy *GuestDeletionPolicy `pulumi:"deletionPolicy"`
-	// Name servers and search domains.
+	// The guest's name servers and search domains.
 	Dns *GuestDns `pulumi:"dns"`
-	// The id or name of a flavor, which gives the sizes that are not given here.
+	// The id or name of a flavor, which is a named set of sizes such as `m1.small`. The guest takes from the flavor each size that you do not set on the guest itself.
 	Flavor *string `pulumi:"flavor"`
-	// How a change to any size is made. By default `RESIZE`.
+	// How a change to any of the guest's sizes is applied, whether it comes from `flavor` or from a property such as `memory`. By default `RESIZE`, which changes the existing guest.
 	FlavorUpdatePolicy *FlavorUpdatePolicy `pulumi:"flavorUpdatePolicy"`
-	// Whether an update may cut the power after `shutdownTimeout`. A deletion always does.
+	// Whether an update may power the guest off if it has not shut down within `shutdownTimeout`. A deletion always does so.
 	ForceStop *bool `pulumi:"forceStop"`
-	// The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt. If this is left out, a minion with room is chosen.
+	// The host that runs the guest: a minion id, `ENDPOINT@MINION` for an endpoint in a minion's settings (such as an ESXi host or a cloud), or `local` with embedded Salt. If you leave this out, the provider chooses a minion that has room.
 	Host *string `pulumi:"host"`
-	// How a change of host is made. By default `MIGRATE`, which is live on libvirt and restarts a container.
+	// How a change of the host is applied. By default `MIGRATE`, which moves a VM on libvirt while it runs, and moves a container with a restart.
 	HostUpdatePolicy *HostUpdatePolicy `pulumi:"hostUpdatePolicy"`
-	// What the root disk starts from: an `http://`, `https://` or `salt://` URL, a path on the host, or an `Image`'s id. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name. Without it or `cloneFrom`, a virtual machine's root disk is blank.
+	// The image from which the root disk is made: an `http://`, `https://` or `salt://` URL, a path on the host, or the id of an `Image`. ESXi also takes `[DATASTORE] PATH.vmdk`, and Nova takes the id or name of an image in the cloud. A VM with neither `image` nor `cloneFrom` gets a blank root disk.
 	Image *string `pulumi:"image"`
-	// The SHA-256 or SHA-512 sum of the file as it is published, in hex, with or without `sha256:` or `sha512:`. It is then the image's identity, so another mirror is no change. It may also be the URL of a file of sums, which the host reads only when it fetches the image.
+	// The SHA-256 or SHA-512 checksum of the `image` file as it is published, in hex, with or without the prefix `sha256:` or `sha512:`. The checksum then identifies the image, so switching `image` to another mirror changes nothing. You can also give the URL of a checksum file, which the host reads only when it fetches the image.
 	ImageChecksum *string `pulumi:"imageChecksum"`
-	// How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`.
+	// How a change of the image is applied. By default `REBUILD`, which wipes the root disk. The preview therefore refuses the change until you set this policy yourself or allow the wipe with `maxImpact`.
 	ImageUpdatePolicy *ImageUpdatePolicy `pulumi:"imageUpdatePolicy"`
-	// Lines for the end of its config, such as `lxc.environment = LANG=C`.
+	// Lines to add at the end of the container's LXC config, such as `lxc.environment = LANG=C`.
 	LxcConfig []string `pulumi:"lxcConfig"`
-	// The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for. Pulumi's option `protect` stops deletions and replacements, but not a `WIPE`; this does.
+	// The highest impact that an update of this guest may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, plus whatever a policy that you set on the guest asks for. Pulumi's option `protect` stops deletions and replacements, but only `maxImpact` stops a `WIPE`.
 	MaxImpact *Impact `pulumi:"maxImpact"`
-	// Memory, such as `2GiB`. Overrides the flavor's.
+	// The amount of memory, such as `2GiB`. Overrides the flavor's memory.
 	Memory *string `pulumi:"memory"`
-	// Key-value pairs kept on the host.
+	// Your own key-value pairs, which are stored with the guest on its host.
 	Metadata map[string]string `pulumi:"metadata"`
-	// Enrols it in Salt. An update ends once it answers. Its key is deleted with it.
+	// Enrols the guest as a Salt minion. `pulumi up` then waits until that minion answers. The minion's key is deleted from the master when the guest is deleted.
 	Minion *GuestMinion `pulumi:"minion"`
-	// Folders and files of the host, in any order.
+	// The host directories, host files and volumes to mount in the container, in any order.
 	Mounts []ContainerMount `pulumi:"mounts"`
 	// The container's name, and its hostname. By default the resource's name and a random suffix.
 	Name *string `pulumi:"name"`
-	// One of the host's `lxc.network_profile`, in place of `nics`.
+	// The name of an entry under `lxc.network_profile` in the host's pillar or config, which defines the container's NICs. Give it in place of `nics`.
 	NetworkProfile *string `pulumi:"networkProfile"`
-	// Network interfaces, in any order. If this is left out, a new virtual machine gets one on the network `default`, and a container those of the host's `default.conf`.
+	// The network interfaces, in any order. If you leave this out, a new VM gets one NIC on the network `default`, and a new container gets the NICs in the host's LXC `default.conf`.
 	Nics []GuestNic `pulumi:"nics"`
-	// Which hosts may be chosen for it, and its groups.
+	// Rules for choosing the guest's host: a Salt target, and groups of guests to keep apart or together.
 	Placement *GuestPlacement `pulumi:"placement"`
-	// Whether it runs. A new guest is `RUNNING` if this is left out.
+	// Whether the guest is running, stopped or paused. If you leave this out, a new guest is `RUNNING`.
 	PowerState *PowerState `pulumi:"powerState"`
-	// One of the host's `lxc.container_profile`. It gives a new root what is not given here.
+	// The name of an entry under `lxc.container_profile` in the host's pillar or config. When a root file system is created, the profile supplies the settings that you do not give on the container itself.
 	Profile *string `pulumi:"profile"`
-	// Setting or changing it reverts the guest and all its disks to that snapshot. Removing it does nothing.
+	// The name of one of the guest's snapshots. Setting or changing this property reverts the guest and all its disks to that snapshot, once. Removing the property changes nothing.
 	RestoreSnapshot *string `pulumi:"restoreSnapshot"`
-	// On libvirt and LXC: whether a rebuild keeps the old root until the new system is back and `waitFor` holds, and puts it back otherwise. By default false.
+	// On libvirt and LXC: whether a failed rebuild is rolled back. If true, the old root disk is kept until the new system is up and meets `waitFor`, and is put back if the new system does not. By default false.
 	Rollback *bool `pulumi:"rollback"`
-	// The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size.
+	// The size of the root disk, such as `20GiB`. Overrides the flavor's size, which is only a minimum. By default the disk is as large as the image.
 	RootDiskSize *string `pulumi:"rootDiskSize"`
-	// How long a graceful stop may take. By default `2m`.
+	// How long the provider waits for the guest to shut down gracefully, such as `90s`. By default `2m`.
 	ShutdownTimeout *string `pulumi:"shutdownTimeout"`
-	// The storage pool or datastore for a virtual machine's root disk. By default the host's. On libvirt, changing it moves the disk while the machine runs; on ESXi that needs a replacement.
+	// The storage pool or ESXi datastore for a VM's root disk. By default the host's default pool. On libvirt, changing it moves the disk while the VM runs. On ESXi, changing it needs a replacement.
 	StoragePool *string `pulumi:"storagePool"`
-	// An LXC template that the host has, such as `download`.
+	// The LXC template that creates the root file system, such as `download`. The host must have the template.
 	Template *string `pulumi:"template"`
-	// The template's options, without dashes: `{"dist": "debian"}`. An empty value gives a flag.
+	// The template's command-line options without their leading dashes, such as `{"dist": "debian"}`. An option with an empty value is passed as a flag.
 	TemplateOptions map[string]string `pulumi:"templateOptions"`
-	// Whether its root user is another user on the host. By default as the host's `default.conf` has it.
+	// Whether the container's root user is mapped to an unprivileged user on the host. By default the host's LXC `default.conf` decides.
 	Unprivileged *bool `pulumi:"unprivileged"`
-	// Virtual CPUs. Overrides the flavor's count.
+	// The number of virtual CPUs. Overrides the flavor's count.
 	Vcpus *int `pulumi:"vcpus"`
-	// What must hold each time that `up` has started it: `IPV4`, `IPV6`, `AGENT`, `CLOUD_INIT`, or `tcp:PORT` as its host sees it. It waits for 10 minutes, or the custom timeout.
+	// The conditions that `pulumi up` waits for each time that it has started the guest: `IPV4` or `IPV6` (the guest has such an address), `AGENT` (its guest agent answers), `CLOUD_INIT` (cloud-init has finished), or `tcp:PORT` (its host can connect to that port). The wait lasts up to 10 minutes, or the resource's custom timeout.
 	WaitFor []string `pulumi:"waitFor"`
-	// Whether to wait until a running guest has an address of this boot: for 5 minutes, or the custom timeout.
+	// Whether `pulumi up` waits until a running guest has obtained an IP address since it last booted. The wait lasts up to 5 minutes, or the resource's custom timeout.
 	WaitForIp *bool `pulumi:"waitForIp"`
 }
 
 // The set of arguments for constructing a Container resource.
 type ContainerArgs struct {
-	// Whether it starts with its host. True for a new guest if this is left out.
+	// Whether the guest starts when its host boots. If you leave this out, it is true for a new guest.
 	Autostart pulumi.BoolPtrInput
-	// What holds its root. `DIR` for a new container if this is left out. Changing it needs a replacement.
+	// How the root file system is stored. If you leave this out, a new container gets `DIR`. Changing the backing store needs a replacement.
 	BackingStore BackingStorePtrInput
-	// The name or id of a stopped container on the same host.
+	// The name or id of a stopped container on the same host, whose root file system is copied for this container.
 	CloneFrom pulumi.StringPtrInput
-	// Its weight when CPUs are scarce. Others have 1024.
+	// The container's relative share of CPU time when the host's CPUs are busy. A container without this setting has 1024.
 	CpuShares pulumi.IntPtrInput
-	// The host's CPUs that it may run on, such as `0-3,8`.
+	// The host CPUs that the container may run on, such as `0-3,8`.
 	Cpuset pulumi.StringPtrInput
-	// By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, for use as `image`.
+	// What happens to the root disk when the guest is deleted. By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, which you can use as the `image` of another guest.
 	DeletionPolicy GuestDeletionPolicyPtrInput
-	// Name servers and search domains.
+	// The guest's name servers and search domains.
 	Dns GuestDnsPtrInput
-	// The id or name of a flavor, which gives the sizes that are not given here.
+	// The id or name of a flavor, which is a named set of sizes such as `m1.small`. The guest takes from the flavor each size that you do not set on the guest itself.
 	Flavor pulumi.StringPtrInput
-	// How a change to any size is made. By default `RESIZE`.
+	// How a change to any of the guest's sizes is applied, whether it comes from `flavor` or from a property such as `memory`. By default `RESIZE`, which changes the existing guest.
 	FlavorUpdatePolicy FlavorUpdatePolicyPtrInput
-	// Whether an update may cut the power after `shutdownTimeout`. A deletion always does.
+	// Whether an update may power the guest off if it has not shut down within `shutdownTimeout`. A deletion always does so.
 	ForceStop pulumi.BoolPtrInput
-	// The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt. If this is left out, a minion with room is chosen.
+	// The host that runs the guest: a minion id, `ENDPOINT@MINION` for an endpoint in a minion's settings (such as an ESXi host or a cloud), or `local` with embedded Salt. If you leave this out, the provider chooses a minion that has room.
 	Host pulumi.StringPtrInput
-	// How a change of host is made. By default `MIGRATE`, which is live on libvirt and restarts a container.
+	// How a change of the host is applied. By default `MIGRATE`, which moves a VM on libvirt while it runs, and moves a container with a restart.
 	HostUpdatePolicy HostUpdatePolicyPtrInput
-	// What the root disk starts from: an `http://`, `https://` or `salt://` URL, a path on the host, or an `Image`'s id. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name. Without it or `cloneFrom`, a virtual machine's root disk is blank.
+	// The image from which the root disk is made: an `http://`, `https://` or `salt://` URL, a path on the host, or the id of an `Image`. ESXi also takes `[DATASTORE] PATH.vmdk`, and Nova takes the id or name of an image in the cloud. A VM with neither `image` nor `cloneFrom` gets a blank root disk.
 	Image pulumi.StringPtrInput
-	// The SHA-256 or SHA-512 sum of the file as it is published, in hex, with or without `sha256:` or `sha512:`. It is then the image's identity, so another mirror is no change. It may also be the URL of a file of sums, which the host reads only when it fetches the image.
+	// The SHA-256 or SHA-512 checksum of the `image` file as it is published, in hex, with or without the prefix `sha256:` or `sha512:`. The checksum then identifies the image, so switching `image` to another mirror changes nothing. You can also give the URL of a checksum file, which the host reads only when it fetches the image.
 	ImageChecksum pulumi.StringPtrInput
-	// How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`.
+	// How a change of the image is applied. By default `REBUILD`, which wipes the root disk. The preview therefore refuses the change until you set this policy yourself or allow the wipe with `maxImpact`.
 	ImageUpdatePolicy ImageUpdatePolicyPtrInput
-	// Lines for the end of its config, such as `lxc.environment = LANG=C`.
+	// Lines to add at the end of the container's LXC config, such as `lxc.environment = LANG=C`.
 	LxcConfig pulumi.StringArrayInput
-	// The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for. Pulumi's option `protect` stops deletions and replacements, but not a `WIPE`; this does.
+	// The highest impact that an update of this guest may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, plus whatever a policy that you set on the guest asks for. Pulumi's option `protect` stops deletions and replacements, but only `maxImpact` stops a `WIPE`.
 	MaxImpact ImpactPtrInput
-	// Memory, such as `2GiB`. Overrides the flavor's.
+	// The amount of memory, such as `2GiB`. Overrides the flavor's memory.
 	Memory pulumi.StringPtrInput
-	// Key-value pairs kept on the host.
+	// Your own key-value pairs, which are stored with the guest on its host.
 	Metadata pulumi.StringMapInput
-	// Enrols it in Salt. An update ends once it answers. Its key is deleted with it.
+	// Enrols the guest as a Salt minion. `pulumi up` then waits until that minion answers. The minion's key is deleted from the master when the guest is deleted.
 	Minion GuestMinionPtrInput
-	// Folders and files of the host, in any order.
+	// The host directories, host files and volumes to mount in the container, in any order.
 	Mounts ContainerMountArrayInput
 	// The container's name, and its hostname. By default the resource's name and a random suffix.
 	Name pulumi.StringPtrInput
-	// One of the host's `lxc.network_profile`, in place of `nics`.
+	// The name of an entry under `lxc.network_profile` in the host's pillar or config, which defines the container's NICs. Give it in place of `nics`.
 	NetworkProfile pulumi.StringPtrInput
-	// Network interfaces, in any order. If this is left out, a new virtual machine gets one on the network `default`, and a container those of the host's `default.conf`.
+	// The network interfaces, in any order. If you leave this out, a new VM gets one NIC on the network `default`, and a new container gets the NICs in the host's LXC `default.conf`.
 	Nics GuestNicArrayInput
-	// Which hosts may be chosen for it, and its groups.
+	// Rules for choosing the guest's host: a Salt target, and groups of guests to keep apart or together.
 	Placement GuestPlacementPtrInput
-	// Whether it runs. A new guest is `RUNNING` if this is left out.
+	// Whether the guest is running, stopped or paused. If you leave this out, a new guest is `RUNNING`.
 	PowerState PowerStatePtrInput
-	// One of the host's `lxc.container_profile`. It gives a new root what is not given here.
+	// The name of an entry under `lxc.container_profile` in the host's pillar or config. When a root file system is created, the profile supplies the settings that you do not give on the container itself.
 	Profile pulumi.StringPtrInput
-	// Setting or changing it reverts the guest and all its disks to that snapshot. Removing it does nothing.
+	// The name of one of the guest's snapshots. Setting or changing this property reverts the guest and all its disks to that snapshot, once. Removing the property changes nothing.
 	RestoreSnapshot pulumi.StringPtrInput
-	// On libvirt and LXC: whether a rebuild keeps the old root until the new system is back and `waitFor` holds, and puts it back otherwise. By default false.
+	// On libvirt and LXC: whether a failed rebuild is rolled back. If true, the old root disk is kept until the new system is up and meets `waitFor`, and is put back if the new system does not. By default false.
 	Rollback pulumi.BoolPtrInput
-	// The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size.
+	// The size of the root disk, such as `20GiB`. Overrides the flavor's size, which is only a minimum. By default the disk is as large as the image.
 	RootDiskSize pulumi.StringPtrInput
-	// How long a graceful stop may take. By default `2m`.
+	// How long the provider waits for the guest to shut down gracefully, such as `90s`. By default `2m`.
 	ShutdownTimeout pulumi.StringPtrInput
-	// The storage pool or datastore for a virtual machine's root disk. By default the host's. On libvirt, changing it moves the disk while the machine runs; on ESXi that needs a replacement.
+	// The storage pool or ESXi datastore for a VM's root disk. By default the host's default pool. On libvirt, changing it moves the disk while the VM runs. On ESXi, changing it needs a replacement.
 	StoragePool pulumi.StringPtrInput
-	// An LXC template that the host has, such as `download`.
+	// The LXC template that creates the root file system, such as `download`. The host must have the template.
 	Template pulumi.StringPtrInput
-	// The template's options, without dashes: `{"dist": "debian"}`. An empty value gives a flag.
+	// The template's command-line options without their leading dashes, such as `{"dist": "debian"}`. An option with an empty value is passed as a flag.
 	TemplateOptions pulumi.StringMapInput
-	// Whether its root user is another user on the host. By default as the host's `default.conf` has it.
+	// Whether the container's root user is mapped to an unprivileged user on the host. By default the host's LXC `default.conf` decides.
 	Unprivileged pulumi.BoolPtrInput
-	// Virtual CPUs. Overrides the flavor's count.
+	// The number of virtual CPUs. Overrides the flavor's count.
 	Vcpus pulumi.IntPtrInput
-	// What must hold each time that `up` has started it: `IPV4`, `IPV6`, `AGENT`, `CLOUD_INIT`, or `tcp:PORT` as its host sees it. It waits for 10 minutes, or the custom timeout.
+	// The conditions that `pulumi up` waits for each time that it has started the guest: `IPV4` or `IPV6` (the guest has such an address), `AGENT` (its guest agent answers), `CLOUD_INIT` (cloud-init has finished), or `tcp:PORT` (its host can connect to that port). The wait lasts up to 10 minutes, or the resource's custom timeout.
 	WaitFor pulumi.StringArrayInput
-	// Whether to wait until a running guest has an address of this boot: for 5 minutes, or the custom timeout.
+	// Whether `pulumi up` waits until a running guest has obtained an IP address since it last booted. The wait lasts up to 5 minutes, or the resource's custom timeout.
 	WaitForIp pulumi.BoolPtrInput
 }
 
@@ -348,92 +387,92 @@ func (o ContainerOutput) ToContainerOutputWithContext(ctx context.Context) Conta
 	return o
 }
 
-// Whether it starts with its host. True for a new guest if this is left out.
+// Whether the guest starts when its host boots. If you leave this out, it is true for a new guest.
 func (o ContainerOutput) Autostart() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *Container) pulumi.BoolPtrOutput { return v.Autostart }).(pulumi.BoolPtrOutput)
 }
 
-// What holds its root. `DIR` for a new container if this is left out. Changing it needs a replacement.
+// How the root file system is stored. If you leave this out, a new container gets `DIR`. Changing the backing store needs a replacement.
 func (o ContainerOutput) BackingStore() BackingStorePtrOutput {
 	return o.ApplyT(func(v *Container) BackingStorePtrOutput { return v.BackingStore }).(BackingStorePtrOutput)
 }
 
-// The name or id of a stopped container on the same host.
+// The name or id of a stopped container on the same host, whose root file system is copied for this container.
 func (o ContainerOutput) CloneFrom() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Container) pulumi.StringPtrOutput { return v.CloneFrom }).(pulumi.StringPtrOutput)
 }
 
-// Its weight when CPUs are scarce. Others have 1024.
+// The container's relative share of CPU time when the host's CPUs are busy. A container without this setting has 1024.
 func (o ContainerOutput) CpuShares() pulumi.IntPtrOutput {
 	return o.ApplyT(func(v *Container) pulumi.IntPtrOutput { return v.CpuShares }).(pulumi.IntPtrOutput)
 }
 
-// The host's CPUs that it may run on, such as `0-3,8`.
+// The host CPUs that the container may run on, such as `0-3,8`.
 func (o ContainerOutput) Cpuset() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Container) pulumi.StringPtrOutput { return v.Cpuset }).(pulumi.StringPtrOutput)
 }
 
-// By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, for use as `image`.
+// What happens to the root disk when the guest is deleted. By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, which you can use as the `image` of another guest.
 func (o ContainerOutput) DeletionPolicy() GuestDeletionPolicyPtrOutput {
 	return o.ApplyT(func(v *Container) GuestDeletionPolicyPtrOutput { return v.DeletionPolicy }).(GuestDeletionPolicyPtrOutput)
 }
 
-// Name servers and search domains.
+// The guest's name servers and search domains.
 func (o ContainerOutput) Dns() GuestDnsPtrOutput {
 	return o.ApplyT(func(v *Container) GuestDnsPtrOutput { return v.Dns }).(GuestDnsPtrOutput)
 }
 
-// The driver that manages it.
+// The driver that manages the guest: `libvirt`, `lxc`, `esxi` or `nova`.
 func (o ContainerOutput) Driver() pulumi.StringOutput {
 	return o.ApplyT(func(v *Container) pulumi.StringOutput { return v.Driver }).(pulumi.StringOutput)
 }
 
-// The id or name of a flavor, which gives the sizes that are not given here.
+// The id or name of a flavor, which is a named set of sizes such as `m1.small`. The guest takes from the flavor each size that you do not set on the guest itself.
 func (o ContainerOutput) Flavor() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Container) pulumi.StringPtrOutput { return v.Flavor }).(pulumi.StringPtrOutput)
 }
 
-// How a change to any size is made. By default `RESIZE`.
+// How a change to any of the guest's sizes is applied, whether it comes from `flavor` or from a property such as `memory`. By default `RESIZE`, which changes the existing guest.
 func (o ContainerOutput) FlavorUpdatePolicy() FlavorUpdatePolicyPtrOutput {
 	return o.ApplyT(func(v *Container) FlavorUpdatePolicyPtrOutput { return v.FlavorUpdatePolicy }).(FlavorUpdatePolicyPtrOutput)
 }
 
-// Whether an update may cut the power after `shutdownTimeout`. A deletion always does.
+// Whether an update may power the guest off if it has not shut down within `shutdownTimeout`. A deletion always does so.
 func (o ContainerOutput) ForceStop() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *Container) pulumi.BoolPtrOutput { return v.ForceStop }).(pulumi.BoolPtrOutput)
 }
 
-// The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt. If this is left out, a minion with room is chosen.
+// The host that runs the guest: a minion id, `ENDPOINT@MINION` for an endpoint in a minion's settings (such as an ESXi host or a cloud), or `local` with embedded Salt. If you leave this out, the provider chooses a minion that has room.
 func (o ContainerOutput) Host() pulumi.StringOutput {
 	return o.ApplyT(func(v *Container) pulumi.StringOutput { return v.Host }).(pulumi.StringOutput)
 }
 
-// How a change of host is made. By default `MIGRATE`, which is live on libvirt and restarts a container.
+// How a change of the host is applied. By default `MIGRATE`, which moves a VM on libvirt while it runs, and moves a container with a restart.
 func (o ContainerOutput) HostUpdatePolicy() HostUpdatePolicyPtrOutput {
 	return o.ApplyT(func(v *Container) HostUpdatePolicyPtrOutput { return v.HostUpdatePolicy }).(HostUpdatePolicyPtrOutput)
 }
 
-// What the root disk starts from: an `http://`, `https://` or `salt://` URL, a path on the host, or an `Image`'s id. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name. Without it or `cloneFrom`, a virtual machine's root disk is blank.
+// The image from which the root disk is made: an `http://`, `https://` or `salt://` URL, a path on the host, or the id of an `Image`. ESXi also takes `[DATASTORE] PATH.vmdk`, and Nova takes the id or name of an image in the cloud. A VM with neither `image` nor `cloneFrom` gets a blank root disk.
 func (o ContainerOutput) Image() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Container) pulumi.StringPtrOutput { return v.Image }).(pulumi.StringPtrOutput)
 }
 
-// The SHA-256 or SHA-512 sum of the file as it is published, in hex, with or without `sha256:` or `sha512:`. It is then the image's identity, so another mirror is no change. It may also be the URL of a file of sums, which the host reads only when it fetches the image.
+// The SHA-256 or SHA-512 checksum of the `image` file as it is published, in hex, with or without the prefix `sha256:` or `sha512:`. The checksum then identifies the image, so switching `image` to another mirror changes nothing. You can also give the URL of a checksum file, which the host reads only when it fetches the image.
 func (o ContainerOutput) ImageChecksum() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Container) pulumi.StringPtrOutput { return v.ImageChecksum }).(pulumi.StringPtrOutput)
 }
 
-// How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`.
+// How a change of the image is applied. By default `REBUILD`, which wipes the root disk. The preview therefore refuses the change until you set this policy yourself or allow the wipe with `maxImpact`.
 func (o ContainerOutput) ImageUpdatePolicy() ImageUpdatePolicyPtrOutput {
 	return o.ApplyT(func(v *Container) ImageUpdatePolicyPtrOutput { return v.ImageUpdatePolicy }).(ImageUpdatePolicyPtrOutput)
 }
 
-// Its addresses, NIC by NIC, IPv4 first, without link-local ones. While it is stopped, only the static ones.
+// The guest's IP addresses, NIC by NIC and IPv4 first, without link-local addresses. While the guest is stopped, only its static addresses are listed.
 func (o ContainerOutput) IpAddresses() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *Container) pulumi.StringArrayOutput { return v.IpAddresses }).(pulumi.StringArrayOutput)
 }
 
-// Lines for the end of its config, such as `lxc.environment = LANG=C`.
+// Lines to add at the end of the container's LXC config, such as `lxc.environment = LANG=C`.
 func (o ContainerOutput) LxcConfig() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *Container) pulumi.StringArrayOutput { return v.LxcConfig }).(pulumi.StringArrayOutput)
 }
@@ -443,37 +482,37 @@ func (o ContainerOutput) MacAddresses() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *Container) pulumi.StringArrayOutput { return v.MacAddresses }).(pulumi.StringArrayOutput)
 }
 
-// The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for. Pulumi's option `protect` stops deletions and replacements, but not a `WIPE`; this does.
+// The highest impact that an update of this guest may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, plus whatever a policy that you set on the guest asks for. Pulumi's option `protect` stops deletions and replacements, but only `maxImpact` stops a `WIPE`.
 func (o ContainerOutput) MaxImpact() ImpactPtrOutput {
 	return o.ApplyT(func(v *Container) ImpactPtrOutput { return v.MaxImpact }).(ImpactPtrOutput)
 }
 
-// Memory, such as `2GiB`. Overrides the flavor's.
+// The amount of memory, such as `2GiB`. Overrides the flavor's memory.
 func (o ContainerOutput) Memory() pulumi.StringOutput {
 	return o.ApplyT(func(v *Container) pulumi.StringOutput { return v.Memory }).(pulumi.StringOutput)
 }
 
-// Key-value pairs kept on the host.
+// Your own key-value pairs, which are stored with the guest on its host.
 func (o ContainerOutput) Metadata() pulumi.StringMapOutput {
 	return o.ApplyT(func(v *Container) pulumi.StringMapOutput { return v.Metadata }).(pulumi.StringMapOutput)
 }
 
-// Enrols it in Salt. An update ends once it answers. Its key is deleted with it.
+// Enrols the guest as a Salt minion. `pulumi up` then waits until that minion answers. The minion's key is deleted from the master when the guest is deleted.
 func (o ContainerOutput) Minion() GuestMinionPtrOutput {
 	return o.ApplyT(func(v *Container) GuestMinionPtrOutput { return v.Minion }).(GuestMinionPtrOutput)
 }
 
-// Its grains `os`, `os_family`, `kernel`, `cpuarch` and `machine_id`, from when it last joined.
+// The guest's grains `os`, `os_family`, `kernel`, `cpuarch` and `machine_id`, as its minion reported them when the provider last waited for it to join.
 func (o ContainerOutput) MinionGrains() pulumi.StringMapOutput {
 	return o.ApplyT(func(v *Container) pulumi.StringMapOutput { return v.MinionGrains }).(pulumi.StringMapOutput)
 }
 
-// Its minion id, if it is enrolled.
+// The guest's Salt minion id, if `minion` has enrolled it.
 func (o ContainerOutput) MinionId() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Container) pulumi.StringPtrOutput { return v.MinionId }).(pulumi.StringPtrOutput)
 }
 
-// Folders and files of the host, in any order.
+// The host directories, host files and volumes to mount in the container, in any order.
 func (o ContainerOutput) Mounts() ContainerMountArrayOutput {
 	return o.ApplyT(func(v *Container) ContainerMountArrayOutput { return v.Mounts }).(ContainerMountArrayOutput)
 }
@@ -483,87 +522,87 @@ func (o ContainerOutput) Name() pulumi.StringOutput {
 	return o.ApplyT(func(v *Container) pulumi.StringOutput { return v.Name }).(pulumi.StringOutput)
 }
 
-// One of the host's `lxc.network_profile`, in place of `nics`.
+// The name of an entry under `lxc.network_profile` in the host's pillar or config, which defines the container's NICs. Give it in place of `nics`.
 func (o ContainerOutput) NetworkProfile() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Container) pulumi.StringPtrOutput { return v.NetworkProfile }).(pulumi.StringPtrOutput)
 }
 
-// Network interfaces, in any order. If this is left out, a new virtual machine gets one on the network `default`, and a container those of the host's `default.conf`.
+// The network interfaces, in any order. If you leave this out, a new VM gets one NIC on the network `default`, and a new container gets the NICs in the host's LXC `default.conf`.
 func (o ContainerOutput) Nics() GuestNicArrayOutput {
 	return o.ApplyT(func(v *Container) GuestNicArrayOutput { return v.Nics }).(GuestNicArrayOutput)
 }
 
-// Which hosts may be chosen for it, and its groups.
+// Rules for choosing the guest's host: a Salt target, and groups of guests to keep apart or together.
 func (o ContainerOutput) Placement() GuestPlacementPtrOutput {
 	return o.ApplyT(func(v *Container) GuestPlacementPtrOutput { return v.Placement }).(GuestPlacementPtrOutput)
 }
 
-// Whether it runs. A new guest is `RUNNING` if this is left out.
+// Whether the guest is running, stopped or paused. If you leave this out, a new guest is `RUNNING`.
 func (o ContainerOutput) PowerState() PowerStatePtrOutput {
 	return o.ApplyT(func(v *Container) PowerStatePtrOutput { return v.PowerState }).(PowerStatePtrOutput)
 }
 
-// One of the host's `lxc.container_profile`. It gives a new root what is not given here.
+// The name of an entry under `lxc.container_profile` in the host's pillar or config. When a root file system is created, the profile supplies the settings that you do not give on the container itself.
 func (o ContainerOutput) Profile() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Container) pulumi.StringPtrOutput { return v.Profile }).(pulumi.StringPtrOutput)
 }
 
-// Setting or changing it reverts the guest and all its disks to that snapshot. Removing it does nothing.
+// The name of one of the guest's snapshots. Setting or changing this property reverts the guest and all its disks to that snapshot, once. Removing the property changes nothing.
 func (o ContainerOutput) RestoreSnapshot() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Container) pulumi.StringPtrOutput { return v.RestoreSnapshot }).(pulumi.StringPtrOutput)
 }
 
-// On libvirt and LXC: whether a rebuild keeps the old root until the new system is back and `waitFor` holds, and puts it back otherwise. By default false.
+// On libvirt and LXC: whether a failed rebuild is rolled back. If true, the old root disk is kept until the new system is up and meets `waitFor`, and is put back if the new system does not. By default false.
 func (o ContainerOutput) Rollback() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *Container) pulumi.BoolPtrOutput { return v.Rollback }).(pulumi.BoolPtrOutput)
 }
 
-// The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size.
+// The size of the root disk, such as `20GiB`. Overrides the flavor's size, which is only a minimum. By default the disk is as large as the image.
 func (o ContainerOutput) RootDiskSize() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Container) pulumi.StringPtrOutput { return v.RootDiskSize }).(pulumi.StringPtrOutput)
 }
 
-// How long a graceful stop may take. By default `2m`.
+// How long the provider waits for the guest to shut down gracefully, such as `90s`. By default `2m`.
 func (o ContainerOutput) ShutdownTimeout() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Container) pulumi.StringPtrOutput { return v.ShutdownTimeout }).(pulumi.StringPtrOutput)
 }
 
-// Its public SSH host keys, as its minion told them when it last joined. Salt needs `ssh` for that.
+// The guest's public SSH host keys, as its minion reported them when the provider last waited for it to join. Salt can report them only if the guest has the program `ssh`.
 func (o ContainerOutput) SshHostKeys() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *Container) pulumi.StringArrayOutput { return v.SshHostKeys }).(pulumi.StringArrayOutput)
 }
 
-// The storage pool or datastore for a virtual machine's root disk. By default the host's. On libvirt, changing it moves the disk while the machine runs; on ESXi that needs a replacement.
+// The storage pool or ESXi datastore for a VM's root disk. By default the host's default pool. On libvirt, changing it moves the disk while the VM runs. On ESXi, changing it needs a replacement.
 func (o ContainerOutput) StoragePool() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Container) pulumi.StringPtrOutput { return v.StoragePool }).(pulumi.StringPtrOutput)
 }
 
-// An LXC template that the host has, such as `download`.
+// The LXC template that creates the root file system, such as `download`. The host must have the template.
 func (o ContainerOutput) Template() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Container) pulumi.StringPtrOutput { return v.Template }).(pulumi.StringPtrOutput)
 }
 
-// The template's options, without dashes: `{"dist": "debian"}`. An empty value gives a flag.
+// The template's command-line options without their leading dashes, such as `{"dist": "debian"}`. An option with an empty value is passed as a flag.
 func (o ContainerOutput) TemplateOptions() pulumi.StringMapOutput {
 	return o.ApplyT(func(v *Container) pulumi.StringMapOutput { return v.TemplateOptions }).(pulumi.StringMapOutput)
 }
 
-// Whether its root user is another user on the host. By default as the host's `default.conf` has it.
+// Whether the container's root user is mapped to an unprivileged user on the host. By default the host's LXC `default.conf` decides.
 func (o ContainerOutput) Unprivileged() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *Container) pulumi.BoolPtrOutput { return v.Unprivileged }).(pulumi.BoolPtrOutput)
 }
 
-// Virtual CPUs. Overrides the flavor's count.
+// The number of virtual CPUs. Overrides the flavor's count.
 func (o ContainerOutput) Vcpus() pulumi.IntOutput {
 	return o.ApplyT(func(v *Container) pulumi.IntOutput { return v.Vcpus }).(pulumi.IntOutput)
 }
 
-// What must hold each time that `up` has started it: `IPV4`, `IPV6`, `AGENT`, `CLOUD_INIT`, or `tcp:PORT` as its host sees it. It waits for 10 minutes, or the custom timeout.
+// The conditions that `pulumi up` waits for each time that it has started the guest: `IPV4` or `IPV6` (the guest has such an address), `AGENT` (its guest agent answers), `CLOUD_INIT` (cloud-init has finished), or `tcp:PORT` (its host can connect to that port). The wait lasts up to 10 minutes, or the resource's custom timeout.
 func (o ContainerOutput) WaitFor() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *Container) pulumi.StringArrayOutput { return v.WaitFor }).(pulumi.StringArrayOutput)
 }
 
-// Whether to wait until a running guest has an address of this boot: for 5 minutes, or the custom timeout.
+// Whether `pulumi up` waits until a running guest has obtained an IP address since it last booted. The wait lasts up to 5 minutes, or the resource's custom timeout.
 func (o ContainerOutput) WaitForIp() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *Container) pulumi.BoolPtrOutput { return v.WaitForIp }).(pulumi.BoolPtrOutput)
 }

@@ -12,25 +12,59 @@ import (
 	"pulumi-salt/sdk/go/salt/internal"
 )
 
-// A database on any minion that runs PostgreSQL or MariaDB. Deleting one that has tables needs `maxImpact` `WIPE`.
+// A database on any minion that runs PostgreSQL or MariaDB. A database that has tables is deleted only if its `maxImpact` is `WIPE`. To import a database, use the id `MINION/NAME` or `MINION/ENGINE/NAME`.
 //
-// Import it by `MINION/NAME`, or by `MINION/ENGINE/NAME`.
+// ## Example Usage
+// ```go
+// package main
+//
+// import (
+//
+//	"pulumi-salt/sdk/go/salt"
+//
+//	"github.com/pulumi/pulumi/sdk/v3/go/pulumi"
+//
+// )
+//
+//	func main() {
+//		pulumi.Run(func(ctx *pulumi.Context) error {
+//			_, err := salt.NewDatabase(ctx, "orders", &salt.DatabaseArgs{
+//				Minion: pulumi.String("db1"),
+//				Name:   pulumi.String("orders"),
+//			})
+//			if err != nil {
+//				return err
+//			}
+//			return nil
+//		})
+//	}
+//
+// ```
+//
+// ## Import
+//
+// ```sh
+// # By its minion and its name
+// pulumi import salt:index:Database orders db1/orders
+// # By its engine too, on a minion that runs both
+// pulumi import salt:index:Database orders db1/POSTGRESQL/orders
+// ```
 type Database struct {
 	pulumi.CustomResourceState
 
-	// By default the server's, or on MariaDB `utf8mb4`. It cannot change.
+	// The database's character set. By default the server's own on PostgreSQL, and `utf8mb4` on MariaDB. It cannot be changed later.
 	CharacterSet pulumi.StringOutput `pulumi:"characterSet"`
-	// On PostgreSQL a locale of the minion. It cannot change.
+	// The database's collation. On PostgreSQL it is a locale that the minion has. It cannot be changed later.
 	Collation pulumi.StringOutput `pulumi:"collation"`
-	// Its comment in the engine.
+	// A description, which is stored as the database's SQL comment.
 	Description pulumi.StringPtrOutput `pulumi:"description"`
-	// By default the one that runs there.
+	// The database server to use on the minion. By default the one that runs there.
 	Engine DatabaseEngineOutput `pulumi:"engine"`
-	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+	// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 	MaxImpact ImpactPtrOutput `pulumi:"maxImpact"`
-	// A minion that runs the engine, such as an instance's `minionId`.
+	// The id of the minion that runs PostgreSQL or MariaDB, such as the output `minionId` of a `DatabaseInstance`.
 	Minion pulumi.StringOutput `pulumi:"minion"`
-	// By default the resource's name and a random suffix.
+	// The database's name. By default the resource's name and a random suffix.
 	Name pulumi.StringOutput `pulumi:"name"`
 }
 
@@ -83,37 +117,37 @@ func DatabaseExists(ctx *pulumi.Context,
 }
 
 type databaseArgs struct {
-	// By default the server's, or on MariaDB `utf8mb4`. It cannot change.
+	// The database's character set. By default the server's own on PostgreSQL, and `utf8mb4` on MariaDB. It cannot be changed later.
 	CharacterSet *string `pulumi:"characterSet"`
-	// On PostgreSQL a locale of the minion. It cannot change.
+	// The database's collation. On PostgreSQL it is a locale that the minion has. It cannot be changed later.
 	Collation *string `pulumi:"collation"`
-	// Its comment in the engine.
+	// A description, which is stored as the database's SQL comment.
 	Description *string `pulumi:"description"`
-	// By default the one that runs there.
+	// The database server to use on the minion. By default the one that runs there.
 	Engine *DatabaseEngine `pulumi:"engine"`
-	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+	// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 	MaxImpact *Impact `pulumi:"maxImpact"`
-	// A minion that runs the engine, such as an instance's `minionId`.
+	// The id of the minion that runs PostgreSQL or MariaDB, such as the output `minionId` of a `DatabaseInstance`.
 	Minion string `pulumi:"minion"`
-	// By default the resource's name and a random suffix.
+	// The database's name. By default the resource's name and a random suffix.
 	Name *string `pulumi:"name"`
 }
 
 // The set of arguments for constructing a Database resource.
 type DatabaseArgs struct {
-	// By default the server's, or on MariaDB `utf8mb4`. It cannot change.
+	// The database's character set. By default the server's own on PostgreSQL, and `utf8mb4` on MariaDB. It cannot be changed later.
 	CharacterSet pulumi.StringPtrInput
-	// On PostgreSQL a locale of the minion. It cannot change.
+	// The database's collation. On PostgreSQL it is a locale that the minion has. It cannot be changed later.
 	Collation pulumi.StringPtrInput
-	// Its comment in the engine.
+	// A description, which is stored as the database's SQL comment.
 	Description pulumi.StringPtrInput
-	// By default the one that runs there.
+	// The database server to use on the minion. By default the one that runs there.
 	Engine DatabaseEnginePtrInput
-	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+	// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 	MaxImpact ImpactPtrInput
-	// A minion that runs the engine, such as an instance's `minionId`.
+	// The id of the minion that runs PostgreSQL or MariaDB, such as the output `minionId` of a `DatabaseInstance`.
 	Minion pulumi.StringInput
-	// By default the resource's name and a random suffix.
+	// The database's name. By default the resource's name and a random suffix.
 	Name pulumi.StringPtrInput
 }
 
@@ -154,37 +188,37 @@ func (o DatabaseOutput) ToDatabaseOutputWithContext(ctx context.Context) Databas
 	return o
 }
 
-// By default the server's, or on MariaDB `utf8mb4`. It cannot change.
+// The database's character set. By default the server's own on PostgreSQL, and `utf8mb4` on MariaDB. It cannot be changed later.
 func (o DatabaseOutput) CharacterSet() pulumi.StringOutput {
 	return o.ApplyT(func(v *Database) pulumi.StringOutput { return v.CharacterSet }).(pulumi.StringOutput)
 }
 
-// On PostgreSQL a locale of the minion. It cannot change.
+// The database's collation. On PostgreSQL it is a locale that the minion has. It cannot be changed later.
 func (o DatabaseOutput) Collation() pulumi.StringOutput {
 	return o.ApplyT(func(v *Database) pulumi.StringOutput { return v.Collation }).(pulumi.StringOutput)
 }
 
-// Its comment in the engine.
+// A description, which is stored as the database's SQL comment.
 func (o DatabaseOutput) Description() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Database) pulumi.StringPtrOutput { return v.Description }).(pulumi.StringPtrOutput)
 }
 
-// By default the one that runs there.
+// The database server to use on the minion. By default the one that runs there.
 func (o DatabaseOutput) Engine() DatabaseEngineOutput {
 	return o.ApplyT(func(v *Database) DatabaseEngineOutput { return v.Engine }).(DatabaseEngineOutput)
 }
 
-// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 func (o DatabaseOutput) MaxImpact() ImpactPtrOutput {
 	return o.ApplyT(func(v *Database) ImpactPtrOutput { return v.MaxImpact }).(ImpactPtrOutput)
 }
 
-// A minion that runs the engine, such as an instance's `minionId`.
+// The id of the minion that runs PostgreSQL or MariaDB, such as the output `minionId` of a `DatabaseInstance`.
 func (o DatabaseOutput) Minion() pulumi.StringOutput {
 	return o.ApplyT(func(v *Database) pulumi.StringOutput { return v.Minion }).(pulumi.StringOutput)
 }
 
-// By default the resource's name and a random suffix.
+// The database's name. By default the resource's name and a random suffix.
 func (o DatabaseOutput) Name() pulumi.StringOutput {
 	return o.ApplyT(func(v *Database) pulumi.StringOutput { return v.Name }).(pulumi.StringOutput)
 }

@@ -12,27 +12,63 @@ import (
 	"pulumi-salt/sdk/go/salt/internal"
 )
 
-// A consistent dump of all databases and users of an instance, on that instance's host. It outlives the instance.
+// A consistent dump of all databases and users of a `DatabaseInstance`, taken once when this resource is created. It is stored on the instance's host, and outlives the instance. To import a backup, use `HOST/NAME` or its id.
 //
-// Import it by `HOST/NAME`, or by its id.
+// ## Example Usage
+// ```go
+// package main
+//
+// import (
+//
+//	"pulumi-salt/sdk/go/salt"
+//
+//	"github.com/pulumi/pulumi/sdk/v3/go/pulumi"
+//	"github.com/pulumi/pulumi/sdk/v3/go/pulumi/config"
+//
+// )
+//
+//	func main() {
+//		pulumi.Run(func(ctx *pulumi.Context) error {
+//			cfg := config.New(ctx, "")
+//			instanceId := cfg.Require("instanceId")
+//			beforeUpgrade, err := salt.NewDatabaseBackup(ctx, "beforeUpgrade", &salt.DatabaseBackupArgs{
+//				Instance: pulumi.String(instanceId),
+//				Name:     pulumi.String("before-upgrade"),
+//			})
+//			if err != nil {
+//				return err
+//			}
+//			ctx.Export("path", beforeUpgrade.Path)
+//			return nil
+//		})
+//	}
+//
+// ```
+//
+// ## Import
+//
+// ```sh
+// # By the host that keeps it and its name
+// pulumi import salt:index:DatabaseBackup beforeUpgrade kvm1/before-upgrade
+// ```
 type DatabaseBackup struct {
 	pulumi.CustomResourceState
 
-	// When it began, in UTC.
+	// When the backup began, in UTC.
 	CreatedAt pulumi.StringOutput `pulumi:"createdAt"`
-	// The engine that it is of.
+	// The engine of the instance that was backed up.
 	Engine DatabaseEngineOutput `pulumi:"engine"`
-	// An instance of this or a later major version can start from it.
+	// The major version of the engine that was backed up. An instance of this or a later major version can be restored from the backup.
 	EngineVersion pulumi.StringOutput `pulumi:"engineVersion"`
-	// The host that keeps it.
+	// The host that stores the backup.
 	Host pulumi.StringOutput `pulumi:"host"`
-	// The id or name of a `DatabaseInstance`.
+	// The id or name of the `DatabaseInstance` to back up.
 	Instance pulumi.StringOutput `pulumi:"instance"`
-	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+	// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 	MaxImpact ImpactPtrOutput `pulumi:"maxImpact"`
-	// A name for people. By default the resource's name and a random suffix.
+	// A display name. By default the resource's name and a random suffix.
 	Name pulumi.StringOutput `pulumi:"name"`
-	// Its file there, which is SQL in gzip.
+	// The path of the backup on its host. The file is SQL, compressed with gzip.
 	Path pulumi.StringOutput `pulumi:"path"`
 }
 
@@ -85,21 +121,21 @@ func DatabaseBackupExists(ctx *pulumi.Context,
 }
 
 type databaseBackupArgs struct {
-	// The id or name of a `DatabaseInstance`.
+	// The id or name of the `DatabaseInstance` to back up.
 	Instance string `pulumi:"instance"`
-	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+	// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 	MaxImpact *Impact `pulumi:"maxImpact"`
-	// A name for people. By default the resource's name and a random suffix.
+	// A display name. By default the resource's name and a random suffix.
 	Name *string `pulumi:"name"`
 }
 
 // The set of arguments for constructing a DatabaseBackup resource.
 type DatabaseBackupArgs struct {
-	// The id or name of a `DatabaseInstance`.
+	// The id or name of the `DatabaseInstance` to back up.
 	Instance pulumi.StringInput
-	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+	// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 	MaxImpact ImpactPtrInput
-	// A name for people. By default the resource's name and a random suffix.
+	// A display name. By default the resource's name and a random suffix.
 	Name pulumi.StringPtrInput
 }
 
@@ -140,42 +176,42 @@ func (o DatabaseBackupOutput) ToDatabaseBackupOutputWithContext(ctx context.Cont
 	return o
 }
 
-// When it began, in UTC.
+// When the backup began, in UTC.
 func (o DatabaseBackupOutput) CreatedAt() pulumi.StringOutput {
 	return o.ApplyT(func(v *DatabaseBackup) pulumi.StringOutput { return v.CreatedAt }).(pulumi.StringOutput)
 }
 
-// The engine that it is of.
+// The engine of the instance that was backed up.
 func (o DatabaseBackupOutput) Engine() DatabaseEngineOutput {
 	return o.ApplyT(func(v *DatabaseBackup) DatabaseEngineOutput { return v.Engine }).(DatabaseEngineOutput)
 }
 
-// An instance of this or a later major version can start from it.
+// The major version of the engine that was backed up. An instance of this or a later major version can be restored from the backup.
 func (o DatabaseBackupOutput) EngineVersion() pulumi.StringOutput {
 	return o.ApplyT(func(v *DatabaseBackup) pulumi.StringOutput { return v.EngineVersion }).(pulumi.StringOutput)
 }
 
-// The host that keeps it.
+// The host that stores the backup.
 func (o DatabaseBackupOutput) Host() pulumi.StringOutput {
 	return o.ApplyT(func(v *DatabaseBackup) pulumi.StringOutput { return v.Host }).(pulumi.StringOutput)
 }
 
-// The id or name of a `DatabaseInstance`.
+// The id or name of the `DatabaseInstance` to back up.
 func (o DatabaseBackupOutput) Instance() pulumi.StringOutput {
 	return o.ApplyT(func(v *DatabaseBackup) pulumi.StringOutput { return v.Instance }).(pulumi.StringOutput)
 }
 
-// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 func (o DatabaseBackupOutput) MaxImpact() ImpactPtrOutput {
 	return o.ApplyT(func(v *DatabaseBackup) ImpactPtrOutput { return v.MaxImpact }).(ImpactPtrOutput)
 }
 
-// A name for people. By default the resource's name and a random suffix.
+// A display name. By default the resource's name and a random suffix.
 func (o DatabaseBackupOutput) Name() pulumi.StringOutput {
 	return o.ApplyT(func(v *DatabaseBackup) pulumi.StringOutput { return v.Name }).(pulumi.StringOutput)
 }
 
-// Its file there, which is SQL in gzip.
+// The path of the backup on its host. The file is SQL, compressed with gzip.
 func (o DatabaseBackupOutput) Path() pulumi.StringOutput {
 	return o.ApplyT(func(v *DatabaseBackup) pulumi.StringOutput { return v.Path }).(pulumi.StringOutput)
 }

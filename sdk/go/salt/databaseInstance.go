@@ -12,71 +12,126 @@ import (
 	"pulumi-salt/sdk/go/salt/internal"
 )
 
-// PostgreSQL or MariaDB in a guest of its own, with its data on a volume that outlives that guest.
+// A PostgreSQL or MariaDB server in a VM or container of its own, called its guest. The data is on a volume that outlives the guest. To import an instance, use its name or its id.
 //
-// Import it by its name or its id.
+// ## Example Usage
+// ```go
+// package main
+//
+// import (
+//
+//	"pulumi-salt/sdk/go/salt"
+//
+//	"github.com/pulumi/pulumi/sdk/v3/go/pulumi"
+//	"github.com/pulumi/pulumi/sdk/v3/go/pulumi/config"
+//
+// )
+//
+//	func main() {
+//		pulumi.Run(func(ctx *pulumi.Context) error {
+//			cfg := config.New(ctx, "")
+//			appPassword := cfg.RequireSecret("appPassword")
+//			shop, err := salt.NewDatabaseInstance(ctx, "shop", &salt.DatabaseInstanceArgs{
+//				Engine: salt.DatabaseEnginePostgresql,
+//				Image:  pulumi.String("salt://images/debian-12-with-minion.qcow2"),
+//				Flavor: pulumi.String("m1.medium"),
+//				Size:   pulumi.String("50GiB"),
+//				AllowedAddresses: pulumi.StringArray{
+//					pulumi.String("10.0.0.0/8"),
+//				},
+//				Databases: salt.DatabaseInstanceDatabaseArray{
+//					&salt.DatabaseInstanceDatabaseArgs{
+//						Name: pulumi.String("orders"),
+//					},
+//				},
+//				Users: salt.DatabaseInstanceUserArray{
+//					&salt.DatabaseInstanceUserArgs{
+//						Name:     pulumi.String("app"),
+//						Password: appPassword,
+//						Databases: pulumi.StringArray{
+//							pulumi.String("orders"),
+//						},
+//					},
+//				},
+//			})
+//			if err != nil {
+//				return err
+//			}
+//			ctx.Export("uris", shop.ConnectionUris)
+//			return nil
+//		})
+//	}
+//
+// ```
+//
+// ## Import
+//
+// ```sh
+// # By its name or id
+// pulumi import salt:index:DatabaseInstance shop shop-1a2b3c4
+// ```
 type DatabaseInstance struct {
 	pulumi.CustomResourceState
 
-	// The addresses and networks that users may connect from. By default all.
+	// The IP addresses and networks that users may connect from. By default all are allowed.
 	AllowedAddresses pulumi.StringArrayOutput `pulumi:"allowedAddresses"`
-	// In PEM. It signs the engine's certificate, and stays the same for the instance's life.
+	// The certificate, in PEM, of the authority that signs the server's TLS certificate. Clients can verify the server with it. It stays the same for the instance's life.
 	CaCertificate pulumi.StringOutput `pulumi:"caCertificate"`
-	// By user. Each names the user's first database, and asks for TLS.
+	// A connection URI for each user, by user name. Each URI names the user's first database, and asks for TLS.
 	ConnectionUris pulumi.StringMapOutput `pulumi:"connectionUris"`
-	// Those that were never in this list are left alone.
+	// The databases to create in the instance. Removing an entry drops that database. Databases that were never in this list are left alone.
 	Databases DatabaseInstanceDatabaseArrayOutput `pulumi:"databases"`
-	// By default `SNAPSHOT`, which leaves a last backup on its host.
+	// What remains when the instance is deleted. By default `SNAPSHOT`, which leaves a last backup on the instance's host. `DELETE` leaves nothing.
 	DeletionPolicy DatabaseDeletionPolicyPtrOutput `pulumi:"deletionPolicy"`
-	// Its guest's name servers and search domains.
+	// The name servers and search domains of the instance's VM or container.
 	Dns GuestDnsPtrOutput `pulumi:"dns"`
-	// It cannot change.
+	// The database server to run: `POSTGRESQL` or `MARIADB`. It cannot be changed later.
 	Engine DatabaseEngineOutput `pulumi:"engine"`
-	// The major version, such as `15` or `10.11`. By default the image's, or else its package manager's. It cannot change.
+	// The engine's major version, such as `15` or `10.11`. By default the version that the image has installed, or else the one that its package manager offers. It cannot be changed later.
 	EngineVersion pulumi.StringOutput `pulumi:"engineVersion"`
-	// The id or name of a flavor, which gives the sizes that are not given here.
+	// The id or name of a flavor, which is a named set of sizes such as `m1.medium`. The instance's guest takes from the flavor each size that you do not set here.
 	Flavor pulumi.StringPtrOutput `pulumi:"flavor"`
-	// The minion that runs its guest. If this is left out, one with room is chosen. A virtual machine can move.
+	// The minion that runs the instance's VM or container. If you leave this out, the provider chooses a minion that has room. An instance in a VM can move to another host.
 	Host pulumi.StringOutput `pulumi:"host"`
 	// The address that clients connect to.
 	Hostname pulumi.StringOutput `pulumi:"hostname"`
-	// Debian or Ubuntu, as a guest's `image` takes. A new instance needs one. Another one gives it a new root.
+	// A Debian or Ubuntu image, written as for a VM's or container's `image`. It is required for a new instance. Changing it gives the instance a new root disk, and keeps the data.
 	Image pulumi.StringPtrOutput `pulumi:"image"`
-	// The sum that `image` is checked against.
+	// The checksum that `image` is checked against.
 	ImageChecksum pulumi.StringPtrOutput `pulumi:"imageChecksum"`
-	// By default `VIRTUAL_MACHINE`, on libvirt. It cannot change.
+	// Whether the instance runs in a VM on libvirt (`VIRTUAL_MACHINE`, the default) or in an LXC container (`CONTAINER`). It cannot be changed later.
 	Kind DatabaseGuestKindOutput `pulumi:"kind"`
-	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+	// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 	MaxImpact ImpactPtrOutput `pulumi:"maxImpact"`
-	// Overrides the flavor's. The engine's caches follow it, so a change restarts the engine.
+	// The amount of memory, such as `4GiB`. Overrides the flavor's memory. The engine's caches are sized from it, so a change restarts the engine.
 	Memory pulumi.StringOutput `pulumi:"memory"`
-	// How its guest is enrolled in Salt, which it always is. An image without Salt needs `install`.
+	// The Salt minion settings of the instance's VM or container, which is always enrolled as a minion. If the image does not have Salt, set `install`.
 	Minion GuestMinionPtrOutput `pulumi:"minion"`
-	// Its guest's minion id.
+	// The Salt minion id of the instance's VM or container.
 	MinionId pulumi.StringOutput `pulumi:"minionId"`
-	// Its guest's name. By default the resource's name and a random suffix.
+	// The name of the instance and of its VM or container. By default the resource's name and a random suffix.
 	Name pulumi.StringOutput `pulumi:"name"`
-	// Its guest's network interfaces.
+	// The network interfaces of the instance's VM or container.
 	Nics GuestNicArrayOutput `pulumi:"nics"`
-	// Which hosts may be chosen for it, and its groups.
+	// Rules for choosing the instance's host: a Salt target, and groups of guests to keep apart or together.
 	Placement GuestPlacementPtrOutput `pulumi:"placement"`
-	// 5432 for PostgreSQL, and 3306 for MariaDB.
+	// The port that clients connect to: 5432 for PostgreSQL, and 3306 for MariaDB.
 	Port pulumi.IntOutput `pulumi:"port"`
-	// The id or name of an instance, which it follows and cannot be written to. Removing it promotes the replica.
+	// The id or name of another instance, of which this instance is a read-only replica. Removing this property promotes the replica.
 	ReplicaOf pulumi.StringPtrOutput `pulumi:"replicaOf"`
-	// The id of a `DatabaseBackup` or of a last backup, which it starts from. Removing it does nothing.
+	// The backup from which a new instance gets its data: the id of a `DatabaseBackup`, or of the last backup that a deleted instance has left. Removing this property changes nothing.
 	RestorePoint pulumi.StringPtrOutput `pulumi:"restorePoint"`
-	// The engine's own, by their names in its config. The preview tells whether one needs a restart.
+	// Settings of PostgreSQL or MariaDB, by their names in the engine's config, such as `max_connections`. The preview says whether a change needs a restart.
 	Settings pulumi.StringMapOutput `pulumi:"settings"`
-	// Of the volume. It can only grow, and does so while the engine runs.
+	// The size of the volume that holds the data, such as `50GiB`. The volume can grow while the engine runs, but cannot shrink.
 	Size pulumi.StringOutput `pulumi:"size"`
-	// `ACTIVE`, or what the next `up` has to mend.
+	// `ACTIVE` if the instance is healthy. Otherwise it describes what the next `pulumi up` will repair, such as `its engine does not run`.
 	Status pulumi.StringOutput `pulumi:"status"`
-	// For a virtual machine's root disk and the volume. By default the host's.
+	// For an instance in a VM: the storage pool for the root disk and the data volume. By default the host's default pool.
 	StoragePool pulumi.StringPtrOutput `pulumi:"storagePool"`
-	// Those that were never in this list are left alone.
+	// The users to create in the instance. Removing an entry drops that user. Users that were never in this list are left alone.
 	Users DatabaseInstanceUserArrayOutput `pulumi:"users"`
-	// Virtual CPUs. Overrides the flavor's count.
+	// The number of virtual CPUs. Overrides the flavor's count.
 	Vcpus pulumi.IntPtrOutput `pulumi:"vcpus"`
 }
 
@@ -136,105 +191,105 @@ func DatabaseInstanceExists(ctx *pulumi.Context,
 }
 
 type databaseInstanceArgs struct {
-	// The addresses and networks that users may connect from. By default all.
+	// The IP addresses and networks that users may connect from. By default all are allowed.
 	AllowedAddresses []string `pulumi:"allowedAddresses"`
-	// Those that were never in this list are left alone.
+	// The databases to create in the instance. Removing an entry drops that database. Databases that were never in this list are left alone.
 	Databases []DatabaseInstanceDatabase `pulumi:"databases"`
-	// By default `SNAPSHOT`, which leaves a last backup on its host.
+	// What remains when the instance is deleted. By default `SNAPSHOT`, which leaves a last backup on the instance's host. `DELETE` leaves nothing.
 	DeletionPolicy *DatabaseDeletionPolicy `pulumi:"deletionPolicy"`
-	// Its guest's name servers and search domains.
+	// The name servers and search domains of the instance's VM or container.
 	Dns *GuestDns `pulumi:"dns"`
-	// It cannot change.
+	// The database server to run: `POSTGRESQL` or `MARIADB`. It cannot be changed later.
 	Engine DatabaseEngine `pulumi:"engine"`
-	// The major version, such as `15` or `10.11`. By default the image's, or else its package manager's. It cannot change.
+	// The engine's major version, such as `15` or `10.11`. By default the version that the image has installed, or else the one that its package manager offers. It cannot be changed later.
 	EngineVersion *string `pulumi:"engineVersion"`
-	// The id or name of a flavor, which gives the sizes that are not given here.
+	// The id or name of a flavor, which is a named set of sizes such as `m1.medium`. The instance's guest takes from the flavor each size that you do not set here.
 	Flavor *string `pulumi:"flavor"`
-	// The minion that runs its guest. If this is left out, one with room is chosen. A virtual machine can move.
+	// The minion that runs the instance's VM or container. If you leave this out, the provider chooses a minion that has room. An instance in a VM can move to another host.
 	Host *string `pulumi:"host"`
-	// Debian or Ubuntu, as a guest's `image` takes. A new instance needs one. Another one gives it a new root.
+	// A Debian or Ubuntu image, written as for a VM's or container's `image`. It is required for a new instance. Changing it gives the instance a new root disk, and keeps the data.
 	Image *string `pulumi:"image"`
-	// The sum that `image` is checked against.
+	// The checksum that `image` is checked against.
 	ImageChecksum *string `pulumi:"imageChecksum"`
-	// By default `VIRTUAL_MACHINE`, on libvirt. It cannot change.
+	// Whether the instance runs in a VM on libvirt (`VIRTUAL_MACHINE`, the default) or in an LXC container (`CONTAINER`). It cannot be changed later.
 	Kind *DatabaseGuestKind `pulumi:"kind"`
-	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+	// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 	MaxImpact *Impact `pulumi:"maxImpact"`
-	// Overrides the flavor's. The engine's caches follow it, so a change restarts the engine.
+	// The amount of memory, such as `4GiB`. Overrides the flavor's memory. The engine's caches are sized from it, so a change restarts the engine.
 	Memory *string `pulumi:"memory"`
-	// How its guest is enrolled in Salt, which it always is. An image without Salt needs `install`.
+	// The Salt minion settings of the instance's VM or container, which is always enrolled as a minion. If the image does not have Salt, set `install`.
 	Minion *GuestMinion `pulumi:"minion"`
-	// Its guest's name. By default the resource's name and a random suffix.
+	// The name of the instance and of its VM or container. By default the resource's name and a random suffix.
 	Name *string `pulumi:"name"`
-	// Its guest's network interfaces.
+	// The network interfaces of the instance's VM or container.
 	Nics []GuestNic `pulumi:"nics"`
-	// Which hosts may be chosen for it, and its groups.
+	// Rules for choosing the instance's host: a Salt target, and groups of guests to keep apart or together.
 	Placement *GuestPlacement `pulumi:"placement"`
-	// The id or name of an instance, which it follows and cannot be written to. Removing it promotes the replica.
+	// The id or name of another instance, of which this instance is a read-only replica. Removing this property promotes the replica.
 	ReplicaOf *string `pulumi:"replicaOf"`
-	// The id of a `DatabaseBackup` or of a last backup, which it starts from. Removing it does nothing.
+	// The backup from which a new instance gets its data: the id of a `DatabaseBackup`, or of the last backup that a deleted instance has left. Removing this property changes nothing.
 	RestorePoint *string `pulumi:"restorePoint"`
-	// The engine's own, by their names in its config. The preview tells whether one needs a restart.
+	// Settings of PostgreSQL or MariaDB, by their names in the engine's config, such as `max_connections`. The preview says whether a change needs a restart.
 	Settings map[string]string `pulumi:"settings"`
-	// Of the volume. It can only grow, and does so while the engine runs.
+	// The size of the volume that holds the data, such as `50GiB`. The volume can grow while the engine runs, but cannot shrink.
 	Size string `pulumi:"size"`
-	// For a virtual machine's root disk and the volume. By default the host's.
+	// For an instance in a VM: the storage pool for the root disk and the data volume. By default the host's default pool.
 	StoragePool *string `pulumi:"storagePool"`
-	// Those that were never in this list are left alone.
+	// The users to create in the instance. Removing an entry drops that user. Users that were never in this list are left alone.
 	Users []DatabaseInstanceUser `pulumi:"users"`
-	// Virtual CPUs. Overrides the flavor's count.
+	// The number of virtual CPUs. Overrides the flavor's count.
 	Vcpus *int `pulumi:"vcpus"`
 }
 
 // The set of arguments for constructing a DatabaseInstance resource.
 type DatabaseInstanceArgs struct {
-	// The addresses and networks that users may connect from. By default all.
+	// The IP addresses and networks that users may connect from. By default all are allowed.
 	AllowedAddresses pulumi.StringArrayInput
-	// Those that were never in this list are left alone.
+	// The databases to create in the instance. Removing an entry drops that database. Databases that were never in this list are left alone.
 	Databases DatabaseInstanceDatabaseArrayInput
-	// By default `SNAPSHOT`, which leaves a last backup on its host.
+	// What remains when the instance is deleted. By default `SNAPSHOT`, which leaves a last backup on the instance's host. `DELETE` leaves nothing.
 	DeletionPolicy DatabaseDeletionPolicyPtrInput
-	// Its guest's name servers and search domains.
+	// The name servers and search domains of the instance's VM or container.
 	Dns GuestDnsPtrInput
-	// It cannot change.
+	// The database server to run: `POSTGRESQL` or `MARIADB`. It cannot be changed later.
 	Engine DatabaseEngineInput
-	// The major version, such as `15` or `10.11`. By default the image's, or else its package manager's. It cannot change.
+	// The engine's major version, such as `15` or `10.11`. By default the version that the image has installed, or else the one that its package manager offers. It cannot be changed later.
 	EngineVersion pulumi.StringPtrInput
-	// The id or name of a flavor, which gives the sizes that are not given here.
+	// The id or name of a flavor, which is a named set of sizes such as `m1.medium`. The instance's guest takes from the flavor each size that you do not set here.
 	Flavor pulumi.StringPtrInput
-	// The minion that runs its guest. If this is left out, one with room is chosen. A virtual machine can move.
+	// The minion that runs the instance's VM or container. If you leave this out, the provider chooses a minion that has room. An instance in a VM can move to another host.
 	Host pulumi.StringPtrInput
-	// Debian or Ubuntu, as a guest's `image` takes. A new instance needs one. Another one gives it a new root.
+	// A Debian or Ubuntu image, written as for a VM's or container's `image`. It is required for a new instance. Changing it gives the instance a new root disk, and keeps the data.
 	Image pulumi.StringPtrInput
-	// The sum that `image` is checked against.
+	// The checksum that `image` is checked against.
 	ImageChecksum pulumi.StringPtrInput
-	// By default `VIRTUAL_MACHINE`, on libvirt. It cannot change.
+	// Whether the instance runs in a VM on libvirt (`VIRTUAL_MACHINE`, the default) or in an LXC container (`CONTAINER`). It cannot be changed later.
 	Kind DatabaseGuestKindPtrInput
-	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+	// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 	MaxImpact ImpactPtrInput
-	// Overrides the flavor's. The engine's caches follow it, so a change restarts the engine.
+	// The amount of memory, such as `4GiB`. Overrides the flavor's memory. The engine's caches are sized from it, so a change restarts the engine.
 	Memory pulumi.StringPtrInput
-	// How its guest is enrolled in Salt, which it always is. An image without Salt needs `install`.
+	// The Salt minion settings of the instance's VM or container, which is always enrolled as a minion. If the image does not have Salt, set `install`.
 	Minion GuestMinionPtrInput
-	// Its guest's name. By default the resource's name and a random suffix.
+	// The name of the instance and of its VM or container. By default the resource's name and a random suffix.
 	Name pulumi.StringPtrInput
-	// Its guest's network interfaces.
+	// The network interfaces of the instance's VM or container.
 	Nics GuestNicArrayInput
-	// Which hosts may be chosen for it, and its groups.
+	// Rules for choosing the instance's host: a Salt target, and groups of guests to keep apart or together.
 	Placement GuestPlacementPtrInput
-	// The id or name of an instance, which it follows and cannot be written to. Removing it promotes the replica.
+	// The id or name of another instance, of which this instance is a read-only replica. Removing this property promotes the replica.
 	ReplicaOf pulumi.StringPtrInput
-	// The id of a `DatabaseBackup` or of a last backup, which it starts from. Removing it does nothing.
+	// The backup from which a new instance gets its data: the id of a `DatabaseBackup`, or of the last backup that a deleted instance has left. Removing this property changes nothing.
 	RestorePoint pulumi.StringPtrInput
-	// The engine's own, by their names in its config. The preview tells whether one needs a restart.
+	// Settings of PostgreSQL or MariaDB, by their names in the engine's config, such as `max_connections`. The preview says whether a change needs a restart.
 	Settings pulumi.StringMapInput
-	// Of the volume. It can only grow, and does so while the engine runs.
+	// The size of the volume that holds the data, such as `50GiB`. The volume can grow while the engine runs, but cannot shrink.
 	Size pulumi.StringInput
-	// For a virtual machine's root disk and the volume. By default the host's.
+	// For an instance in a VM: the storage pool for the root disk and the data volume. By default the host's default pool.
 	StoragePool pulumi.StringPtrInput
-	// Those that were never in this list are left alone.
+	// The users to create in the instance. Removing an entry drops that user. Users that were never in this list are left alone.
 	Users DatabaseInstanceUserArrayInput
-	// Virtual CPUs. Overrides the flavor's count.
+	// The number of virtual CPUs. Overrides the flavor's count.
 	Vcpus pulumi.IntPtrInput
 }
 
@@ -275,52 +330,52 @@ func (o DatabaseInstanceOutput) ToDatabaseInstanceOutputWithContext(ctx context.
 	return o
 }
 
-// The addresses and networks that users may connect from. By default all.
+// The IP addresses and networks that users may connect from. By default all are allowed.
 func (o DatabaseInstanceOutput) AllowedAddresses() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *DatabaseInstance) pulumi.StringArrayOutput { return v.AllowedAddresses }).(pulumi.StringArrayOutput)
 }
 
-// In PEM. It signs the engine's certificate, and stays the same for the instance's life.
+// The certificate, in PEM, of the authority that signs the server's TLS certificate. Clients can verify the server with it. It stays the same for the instance's life.
 func (o DatabaseInstanceOutput) CaCertificate() pulumi.StringOutput {
 	return o.ApplyT(func(v *DatabaseInstance) pulumi.StringOutput { return v.CaCertificate }).(pulumi.StringOutput)
 }
 
-// By user. Each names the user's first database, and asks for TLS.
+// A connection URI for each user, by user name. Each URI names the user's first database, and asks for TLS.
 func (o DatabaseInstanceOutput) ConnectionUris() pulumi.StringMapOutput {
 	return o.ApplyT(func(v *DatabaseInstance) pulumi.StringMapOutput { return v.ConnectionUris }).(pulumi.StringMapOutput)
 }
 
-// Those that were never in this list are left alone.
+// The databases to create in the instance. Removing an entry drops that database. Databases that were never in this list are left alone.
 func (o DatabaseInstanceOutput) Databases() DatabaseInstanceDatabaseArrayOutput {
 	return o.ApplyT(func(v *DatabaseInstance) DatabaseInstanceDatabaseArrayOutput { return v.Databases }).(DatabaseInstanceDatabaseArrayOutput)
 }
 
-// By default `SNAPSHOT`, which leaves a last backup on its host.
+// What remains when the instance is deleted. By default `SNAPSHOT`, which leaves a last backup on the instance's host. `DELETE` leaves nothing.
 func (o DatabaseInstanceOutput) DeletionPolicy() DatabaseDeletionPolicyPtrOutput {
 	return o.ApplyT(func(v *DatabaseInstance) DatabaseDeletionPolicyPtrOutput { return v.DeletionPolicy }).(DatabaseDeletionPolicyPtrOutput)
 }
 
-// Its guest's name servers and search domains.
+// The name servers and search domains of the instance's VM or container.
 func (o DatabaseInstanceOutput) Dns() GuestDnsPtrOutput {
 	return o.ApplyT(func(v *DatabaseInstance) GuestDnsPtrOutput { return v.Dns }).(GuestDnsPtrOutput)
 }
 
-// It cannot change.
+// The database server to run: `POSTGRESQL` or `MARIADB`. It cannot be changed later.
 func (o DatabaseInstanceOutput) Engine() DatabaseEngineOutput {
 	return o.ApplyT(func(v *DatabaseInstance) DatabaseEngineOutput { return v.Engine }).(DatabaseEngineOutput)
 }
 
-// The major version, such as `15` or `10.11`. By default the image's, or else its package manager's. It cannot change.
+// The engine's major version, such as `15` or `10.11`. By default the version that the image has installed, or else the one that its package manager offers. It cannot be changed later.
 func (o DatabaseInstanceOutput) EngineVersion() pulumi.StringOutput {
 	return o.ApplyT(func(v *DatabaseInstance) pulumi.StringOutput { return v.EngineVersion }).(pulumi.StringOutput)
 }
 
-// The id or name of a flavor, which gives the sizes that are not given here.
+// The id or name of a flavor, which is a named set of sizes such as `m1.medium`. The instance's guest takes from the flavor each size that you do not set here.
 func (o DatabaseInstanceOutput) Flavor() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *DatabaseInstance) pulumi.StringPtrOutput { return v.Flavor }).(pulumi.StringPtrOutput)
 }
 
-// The minion that runs its guest. If this is left out, one with room is chosen. A virtual machine can move.
+// The minion that runs the instance's VM or container. If you leave this out, the provider chooses a minion that has room. An instance in a VM can move to another host.
 func (o DatabaseInstanceOutput) Host() pulumi.StringOutput {
 	return o.ApplyT(func(v *DatabaseInstance) pulumi.StringOutput { return v.Host }).(pulumi.StringOutput)
 }
@@ -330,97 +385,97 @@ func (o DatabaseInstanceOutput) Hostname() pulumi.StringOutput {
 	return o.ApplyT(func(v *DatabaseInstance) pulumi.StringOutput { return v.Hostname }).(pulumi.StringOutput)
 }
 
-// Debian or Ubuntu, as a guest's `image` takes. A new instance needs one. Another one gives it a new root.
+// A Debian or Ubuntu image, written as for a VM's or container's `image`. It is required for a new instance. Changing it gives the instance a new root disk, and keeps the data.
 func (o DatabaseInstanceOutput) Image() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *DatabaseInstance) pulumi.StringPtrOutput { return v.Image }).(pulumi.StringPtrOutput)
 }
 
-// The sum that `image` is checked against.
+// The checksum that `image` is checked against.
 func (o DatabaseInstanceOutput) ImageChecksum() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *DatabaseInstance) pulumi.StringPtrOutput { return v.ImageChecksum }).(pulumi.StringPtrOutput)
 }
 
-// By default `VIRTUAL_MACHINE`, on libvirt. It cannot change.
+// Whether the instance runs in a VM on libvirt (`VIRTUAL_MACHINE`, the default) or in an LXC container (`CONTAINER`). It cannot be changed later.
 func (o DatabaseInstanceOutput) Kind() DatabaseGuestKindOutput {
 	return o.ApplyT(func(v *DatabaseInstance) DatabaseGuestKindOutput { return v.Kind }).(DatabaseGuestKindOutput)
 }
 
-// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 func (o DatabaseInstanceOutput) MaxImpact() ImpactPtrOutput {
 	return o.ApplyT(func(v *DatabaseInstance) ImpactPtrOutput { return v.MaxImpact }).(ImpactPtrOutput)
 }
 
-// Overrides the flavor's. The engine's caches follow it, so a change restarts the engine.
+// The amount of memory, such as `4GiB`. Overrides the flavor's memory. The engine's caches are sized from it, so a change restarts the engine.
 func (o DatabaseInstanceOutput) Memory() pulumi.StringOutput {
 	return o.ApplyT(func(v *DatabaseInstance) pulumi.StringOutput { return v.Memory }).(pulumi.StringOutput)
 }
 
-// How its guest is enrolled in Salt, which it always is. An image without Salt needs `install`.
+// The Salt minion settings of the instance's VM or container, which is always enrolled as a minion. If the image does not have Salt, set `install`.
 func (o DatabaseInstanceOutput) Minion() GuestMinionPtrOutput {
 	return o.ApplyT(func(v *DatabaseInstance) GuestMinionPtrOutput { return v.Minion }).(GuestMinionPtrOutput)
 }
 
-// Its guest's minion id.
+// The Salt minion id of the instance's VM or container.
 func (o DatabaseInstanceOutput) MinionId() pulumi.StringOutput {
 	return o.ApplyT(func(v *DatabaseInstance) pulumi.StringOutput { return v.MinionId }).(pulumi.StringOutput)
 }
 
-// Its guest's name. By default the resource's name and a random suffix.
+// The name of the instance and of its VM or container. By default the resource's name and a random suffix.
 func (o DatabaseInstanceOutput) Name() pulumi.StringOutput {
 	return o.ApplyT(func(v *DatabaseInstance) pulumi.StringOutput { return v.Name }).(pulumi.StringOutput)
 }
 
-// Its guest's network interfaces.
+// The network interfaces of the instance's VM or container.
 func (o DatabaseInstanceOutput) Nics() GuestNicArrayOutput {
 	return o.ApplyT(func(v *DatabaseInstance) GuestNicArrayOutput { return v.Nics }).(GuestNicArrayOutput)
 }
 
-// Which hosts may be chosen for it, and its groups.
+// Rules for choosing the instance's host: a Salt target, and groups of guests to keep apart or together.
 func (o DatabaseInstanceOutput) Placement() GuestPlacementPtrOutput {
 	return o.ApplyT(func(v *DatabaseInstance) GuestPlacementPtrOutput { return v.Placement }).(GuestPlacementPtrOutput)
 }
 
-// 5432 for PostgreSQL, and 3306 for MariaDB.
+// The port that clients connect to: 5432 for PostgreSQL, and 3306 for MariaDB.
 func (o DatabaseInstanceOutput) Port() pulumi.IntOutput {
 	return o.ApplyT(func(v *DatabaseInstance) pulumi.IntOutput { return v.Port }).(pulumi.IntOutput)
 }
 
-// The id or name of an instance, which it follows and cannot be written to. Removing it promotes the replica.
+// The id or name of another instance, of which this instance is a read-only replica. Removing this property promotes the replica.
 func (o DatabaseInstanceOutput) ReplicaOf() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *DatabaseInstance) pulumi.StringPtrOutput { return v.ReplicaOf }).(pulumi.StringPtrOutput)
 }
 
-// The id of a `DatabaseBackup` or of a last backup, which it starts from. Removing it does nothing.
+// The backup from which a new instance gets its data: the id of a `DatabaseBackup`, or of the last backup that a deleted instance has left. Removing this property changes nothing.
 func (o DatabaseInstanceOutput) RestorePoint() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *DatabaseInstance) pulumi.StringPtrOutput { return v.RestorePoint }).(pulumi.StringPtrOutput)
 }
 
-// The engine's own, by their names in its config. The preview tells whether one needs a restart.
+// Settings of PostgreSQL or MariaDB, by their names in the engine's config, such as `max_connections`. The preview says whether a change needs a restart.
 func (o DatabaseInstanceOutput) Settings() pulumi.StringMapOutput {
 	return o.ApplyT(func(v *DatabaseInstance) pulumi.StringMapOutput { return v.Settings }).(pulumi.StringMapOutput)
 }
 
-// Of the volume. It can only grow, and does so while the engine runs.
+// The size of the volume that holds the data, such as `50GiB`. The volume can grow while the engine runs, but cannot shrink.
 func (o DatabaseInstanceOutput) Size() pulumi.StringOutput {
 	return o.ApplyT(func(v *DatabaseInstance) pulumi.StringOutput { return v.Size }).(pulumi.StringOutput)
 }
 
-// `ACTIVE`, or what the next `up` has to mend.
+// `ACTIVE` if the instance is healthy. Otherwise it describes what the next `pulumi up` will repair, such as `its engine does not run`.
 func (o DatabaseInstanceOutput) Status() pulumi.StringOutput {
 	return o.ApplyT(func(v *DatabaseInstance) pulumi.StringOutput { return v.Status }).(pulumi.StringOutput)
 }
 
-// For a virtual machine's root disk and the volume. By default the host's.
+// For an instance in a VM: the storage pool for the root disk and the data volume. By default the host's default pool.
 func (o DatabaseInstanceOutput) StoragePool() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *DatabaseInstance) pulumi.StringPtrOutput { return v.StoragePool }).(pulumi.StringPtrOutput)
 }
 
-// Those that were never in this list are left alone.
+// The users to create in the instance. Removing an entry drops that user. Users that were never in this list are left alone.
 func (o DatabaseInstanceOutput) Users() DatabaseInstanceUserArrayOutput {
 	return o.ApplyT(func(v *DatabaseInstance) DatabaseInstanceUserArrayOutput { return v.Users }).(DatabaseInstanceUserArrayOutput)
 }
 
-// Virtual CPUs. Overrides the flavor's count.
+// The number of virtual CPUs. Overrides the flavor's count.
 func (o DatabaseInstanceOutput) Vcpus() pulumi.IntPtrOutput {
 	return o.ApplyT(func(v *DatabaseInstance) pulumi.IntPtrOutput { return v.Vcpus }).(pulumi.IntPtrOutput)
 }

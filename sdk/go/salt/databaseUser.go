@@ -12,25 +12,66 @@ import (
 	"pulumi-salt/sdk/go/salt/internal"
 )
 
-// A user on any minion that runs PostgreSQL or MariaDB. What it has made outlives it.
+// A database user on any minion that runs PostgreSQL or MariaDB. Deleting the user keeps the tables and other objects that it has created. To import a user, use the id `MINION/NAME` or `MINION/ENGINE/NAME`. If MariaDB has several accounts with that name, write the name as `NAME@HOST`.
 //
-// Import it by `MINION/NAME`, or by `MINION/ENGINE/NAME`. Where MariaDB has several accounts of a name, give `NAME@HOST`.
+// ## Example Usage
+// ```go
+// package main
+//
+// import (
+//
+//	"pulumi-salt/sdk/go/salt"
+//
+//	"github.com/pulumi/pulumi/sdk/v3/go/pulumi"
+//	"github.com/pulumi/pulumi/sdk/v3/go/pulumi/config"
+//
+// )
+//
+//	func main() {
+//		pulumi.Run(func(ctx *pulumi.Context) error {
+//			cfg := config.New(ctx, "")
+//			appPassword := cfg.RequireSecret("appPassword")
+//			_, err := salt.NewDatabaseUser(ctx, "app", &salt.DatabaseUserArgs{
+//				Minion:   pulumi.String("db1"),
+//				Name:     pulumi.String("app"),
+//				Password: appPassword,
+//				Databases: pulumi.StringArray{
+//					pulumi.String("orders"),
+//				},
+//			})
+//			if err != nil {
+//				return err
+//			}
+//			return nil
+//		})
+//	}
+//
+// ```
+//
+// ## Import
+//
+// ```sh
+// # By its minion and its name
+// pulumi import salt:index:DatabaseUser app db1/app
+// # By its engine too, on a minion that runs both
+// pulumi import salt:index:DatabaseUser app db1/POSTGRESQL/app
+// ```
 type DatabaseUser struct {
 	pulumi.CustomResourceState
 
-	// Those on which it has every privilege.
+	// The names of the databases on which the user has all privileges.
 	Databases pulumi.StringArrayOutput `pulumi:"databases"`
-	// By default the one that runs there.
+	// The database server to use on the minion. By default the one that runs there.
 	Engine DatabaseEngineOutput `pulumi:"engine"`
-	// On MariaDB, where it may connect from: an address, a network or `localhost`. By default `%`, for anywhere.
+	// On MariaDB: the address or network that the user may connect from, or `localhost`. By default `%`, which means anywhere.
 	Host pulumi.StringOutput `pulumi:"host"`
-	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+	// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 	MaxImpact ImpactPtrOutput `pulumi:"maxImpact"`
-	// A minion that runs the engine, such as an instance's `minionId`.
+	// The id of the minion that runs PostgreSQL or MariaDB, such as the output `minionId` of a `DatabaseInstance`.
 	Minion pulumi.StringOutput `pulumi:"minion"`
-	// By default the resource's name and a random suffix.
+	// The user's name. By default the resource's name and a random suffix.
 	Name pulumi.StringOutput `pulumi:"name"`
-	// A new user needs one. If it is left out, the user keeps the one that it has.
+	// The user's password, which is required for a new user. If you leave it out for an existing user, the password stays as it is.
 	Password pulumi.StringPtrOutput `pulumi:"password"`
 }
 
@@ -90,37 +131,37 @@ func DatabaseUserExists(ctx *pulumi.Context,
 }
 
 type databaseUserArgs struct {
-	// Those on which it has every privilege.
+	// The names of the databases on which the user has all privileges.
 	Databases []string `pulumi:"databases"`
-	// By default the one that runs there.
+	// The database server to use on the minion. By default the one that runs there.
 	Engine *DatabaseEngine `pulumi:"engine"`
-	// On MariaDB, where it may connect from: an address, a network or `localhost`. By default `%`, for anywhere.
+	// On MariaDB: the address or network that the user may connect from, or `localhost`. By default `%`, which means anywhere.
 	Host *string `pulumi:"host"`
-	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+	// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 	MaxImpact *Impact `pulumi:"maxImpact"`
-	// A minion that runs the engine, such as an instance's `minionId`.
+	// The id of the minion that runs PostgreSQL or MariaDB, such as the output `minionId` of a `DatabaseInstance`.
 	Minion string `pulumi:"minion"`
-	// By default the resource's name and a random suffix.
+	// The user's name. By default the resource's name and a random suffix.
 	Name *string `pulumi:"name"`
-	// A new user needs one. If it is left out, the user keeps the one that it has.
+	// The user's password, which is required for a new user. If you leave it out for an existing user, the password stays as it is.
 	Password *string `pulumi:"password"`
 }
 
 // The set of arguments for constructing a DatabaseUser resource.
 type DatabaseUserArgs struct {
-	// Those on which it has every privilege.
+	// The names of the databases on which the user has all privileges.
 	Databases pulumi.StringArrayInput
-	// By default the one that runs there.
+	// The database server to use on the minion. By default the one that runs there.
 	Engine DatabaseEnginePtrInput
-	// On MariaDB, where it may connect from: an address, a network or `localhost`. By default `%`, for anywhere.
+	// On MariaDB: the address or network that the user may connect from, or `localhost`. By default `%`, which means anywhere.
 	Host pulumi.StringPtrInput
-	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+	// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 	MaxImpact ImpactPtrInput
-	// A minion that runs the engine, such as an instance's `minionId`.
+	// The id of the minion that runs PostgreSQL or MariaDB, such as the output `minionId` of a `DatabaseInstance`.
 	Minion pulumi.StringInput
-	// By default the resource's name and a random suffix.
+	// The user's name. By default the resource's name and a random suffix.
 	Name pulumi.StringPtrInput
-	// A new user needs one. If it is left out, the user keeps the one that it has.
+	// The user's password, which is required for a new user. If you leave it out for an existing user, the password stays as it is.
 	Password pulumi.StringPtrInput
 }
 
@@ -161,37 +202,37 @@ func (o DatabaseUserOutput) ToDatabaseUserOutputWithContext(ctx context.Context)
 	return o
 }
 
-// Those on which it has every privilege.
+// The names of the databases on which the user has all privileges.
 func (o DatabaseUserOutput) Databases() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *DatabaseUser) pulumi.StringArrayOutput { return v.Databases }).(pulumi.StringArrayOutput)
 }
 
-// By default the one that runs there.
+// The database server to use on the minion. By default the one that runs there.
 func (o DatabaseUserOutput) Engine() DatabaseEngineOutput {
 	return o.ApplyT(func(v *DatabaseUser) DatabaseEngineOutput { return v.Engine }).(DatabaseEngineOutput)
 }
 
-// On MariaDB, where it may connect from: an address, a network or `localhost`. By default `%`, for anywhere.
+// On MariaDB: the address or network that the user may connect from, or `localhost`. By default `%`, which means anywhere.
 func (o DatabaseUserOutput) Host() pulumi.StringOutput {
 	return o.ApplyT(func(v *DatabaseUser) pulumi.StringOutput { return v.Host }).(pulumi.StringOutput)
 }
 
-// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 func (o DatabaseUserOutput) MaxImpact() ImpactPtrOutput {
 	return o.ApplyT(func(v *DatabaseUser) ImpactPtrOutput { return v.MaxImpact }).(ImpactPtrOutput)
 }
 
-// A minion that runs the engine, such as an instance's `minionId`.
+// The id of the minion that runs PostgreSQL or MariaDB, such as the output `minionId` of a `DatabaseInstance`.
 func (o DatabaseUserOutput) Minion() pulumi.StringOutput {
 	return o.ApplyT(func(v *DatabaseUser) pulumi.StringOutput { return v.Minion }).(pulumi.StringOutput)
 }
 
-// By default the resource's name and a random suffix.
+// The user's name. By default the resource's name and a random suffix.
 func (o DatabaseUserOutput) Name() pulumi.StringOutput {
 	return o.ApplyT(func(v *DatabaseUser) pulumi.StringOutput { return v.Name }).(pulumi.StringOutput)
 }
 
-// A new user needs one. If it is left out, the user keeps the one that it has.
+// The user's password, which is required for a new user. If you leave it out for an existing user, the password stays as it is.
 func (o DatabaseUserOutput) Password() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *DatabaseUser) pulumi.StringPtrOutput { return v.Password }).(pulumi.StringPtrOutput)
 }

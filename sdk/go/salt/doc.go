@@ -1,2 +1,2 @@
-// Virtual machines, containers, their storage and networks, and ESXi hosts, through Salt.
+// Virtual machines, containers, storage, networks, Salt states and databases, through Salt.
 package salt

@@ -12,61 +12,106 @@ import (
 	"pulumi-salt/sdk/go/salt/internal"
 )
 
-// The settings of a standalone ESXi host. Only those that are given are managed.
+// The settings of a standalone ESXi host. The provider manages only the settings that you give. A change that interrupts the network of running VMs has the impact `REBOOT`. The resource's id is the host's hardware UUID, unless that UUID is one that many boards share. To import a host, use the value of `host` as the id.
 //
-// A change that interrupts the network of running virtual machines is `REBOOT`.
+// ## Example Usage
+// ```go
+// package main
 //
-// Its id is the hardware UUID, unless other boards have the same. Import it by its `host`.
+// import (
+//
+//	"pulumi-salt/sdk/go/salt"
+//
+//	"github.com/pulumi/pulumi/sdk/v3/go/pulumi"
+//
+// )
+//
+//	func main() {
+//		pulumi.Run(func(ctx *pulumi.Context) error {
+//			_, err := salt.NewEsxiHost(ctx, "esx03", &salt.EsxiHostArgs{
+//				Host: pulumi.String("esx03@jump1"),
+//				NtpServers: pulumi.StringArray{
+//					pulumi.String("ntp1.example.com"),
+//					pulumi.String("ntp2.example.com"),
+//				},
+//				Services: salt.EsxiHostServiceMap{
+//					"ntpd": &salt.EsxiHostServiceArgs{
+//						Running: pulumi.Bool(true),
+//						Policy:  salt.EsxiHostServicePolicyOn,
+//					},
+//				},
+//				PortGroups: salt.EsxiHostPortGroupMap{
+//					"Servers": &salt.EsxiHostPortGroupArgs{
+//						VirtualSwitch: pulumi.String("vSwitch0"),
+//						Vlan:          pulumi.Int(20),
+//					},
+//				},
+//			})
+//			if err != nil {
+//				return err
+//			}
+//			return nil
+//		})
+//	}
+//
+// ```
+//
+// ## Import
+//
+// ```sh
+// # By its host
+// pulumi import salt:index:EsxiHost esx03 esx03@jump1
+// ```
 type EsxiHost struct {
 	pulumi.CustomResourceState
 
-	// Advanced options by key. Each value is converted to the option's type.
+	// The host's advanced options, by key, such as `UserVars.ESXiShellTimeOut`. Each value is converted to the option's type.
 	AdvancedSettings pulumi.StringMapOutput `pulumi:"advancedSettings"`
-	// Its build number.
+	// The build number of ESXi.
 	Build pulumi.StringOutput `pulumi:"build"`
-	// Core dumps over the network.
+	// The collector on the network to which the host sends its kernel's core dumps.
 	CoreDump EsxiHostCoreDumpPtrOutput `pulumi:"coreDump"`
-	// Logical CPUs.
+	// The number of logical CPUs that the host has.
 	Cpus pulumi.IntOutput `pulumi:"cpus"`
-	// Its datastores, by name.
+	// The host's datastores, sorted by name.
 	Datastores EsxiHostDatastoreArrayOutput `pulumi:"datastores"`
-	// By default `RETAIN`. `RESTORE` puts back what each managed setting was, and removes what was made.
+	// What happens to the host's settings when this resource is deleted. By default `RETAIN`, which leaves them as they are. `RESTORE` gives each managed setting its earlier value, and removes the switches and port groups that this resource created.
 	DeletionPolicy EsxiHostDeletionPolicyPtrOutput `pulumi:"deletionPolicy"`
-	// Its name and name servers.
+	// The host's name, domain and name servers.
 	Dns EsxiHostDnsPtrOutput `pulumi:"dns"`
-	// Firewall rulesets by key, such as `sshServer`.
+	// The host's firewall rulesets, by ESXi's key for each, such as `sshServer`.
 	FirewallRulesets EsxiHostFirewallRulesetMapOutput `pulumi:"firewallRulesets"`
-	// `ENDPOINT@MINION`, `ENDPOINT@local` with embedded Salt, or the id of a proxy minion.
+	// How the ESXi host is reached: `ENDPOINT@MINION` for an endpoint in a minion's settings, `ENDPOINT@local` with embedded Salt, or the id of a proxy minion.
 	Host pulumi.StringOutput `pulumi:"host"`
-	// The licence key.
+	// The host's ESXi licence key. It is always treated as a secret.
 	LicenseKey pulumi.StringPtrOutput `pulumi:"licenseKey"`
-	// Any but `DISABLED` needs the endpoint's user among the host's exception users.
+	// The host's lockdown mode. For `NORMAL` or `STRICT`, the user that the provider logs in as must be among the host's exception users.
 	LockdownMode EsxiHostLockdownModePtrOutput `pulumi:"lockdownMode"`
-	// Whether it is in maintenance mode. It cannot enter while virtual machines run.
+	// Whether the host is in maintenance mode. The host cannot enter maintenance mode while VMs run on it.
 	MaintenanceMode pulumi.BoolPtrOutput `pulumi:"maintenanceMode"`
-	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+	// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 	MaxImpact ImpactPtrOutput `pulumi:"maxImpact"`
-	// Physical memory.
+	// The host's physical memory.
 	Memory pulumi.StringOutput `pulumi:"memory"`
-	// Time servers, in order. The service `ntpd` uses them.
+	// The NTP servers, in order. The service `ntpd` uses them, and you can start it under `services`.
 	NtpServers pulumi.StringArrayOutput `pulumi:"ntpServers"`
-	// Port groups by name. One that this resource made is removed when its entry is dropped.
+	// The port groups, by name. Removing an entry deletes the port group only if this resource created it.
 	PortGroups EsxiHostPortGroupMapOutput `pulumi:"portGroups"`
-	// The password of `root`. It cannot be read back, so it has no drift detection and is never restored. An endpoint that logs in as `root` must have it as its `password` or `next_password`.
+	// The password of `root`. It cannot be read back, so a refresh does not detect a change, and `RESTORE` does not undo one. If the provider logs in as `root`, the endpoint's settings must have this password as their `password` or `next_password`.
 	RootPassword pulumi.StringPtrOutput `pulumi:"rootPassword"`
-	// Services by key, such as `TSM-SSH` or `ntpd`.
+	// The host's services, by ESXi's key for each, such as `TSM-SSH` or `ntpd`.
 	Services EsxiHostServiceMapOutput `pulumi:"services"`
-	// All the public keys that may log in as `root`, in any order.
+	// The complete list of public SSH keys that may log in as `root`, in any order.
 	SshAuthorizedKeys pulumi.StringArrayOutput `pulumi:"sshAuthorizedKeys"`
-	// Logging.
+	// Where the host writes and sends its logs, and how it rotates them.
 	Syslog EsxiHostSyslogPtrOutput `pulumi:"syslog"`
 	// The version of ESXi.
 	Version pulumi.StringOutput `pulumi:"version"`
-	// Standard switches by name. One that this resource made is removed when its entry is dropped.
+	// The standard virtual switches, by name. Removing an entry deletes the switch only if this resource created it.
 	VirtualSwitches EsxiHostVirtualSwitchMapOutput `pulumi:"virtualSwitches"`
-	// vMotion.
+	// Whether vMotion is enabled, and on which VMkernel interface.
 	Vmotion EsxiHostVmotionPtrOutput `pulumi:"vmotion"`
-	// vSAN.
+	// The host's vSAN settings. Changing them needs maintenance mode.
 	Vsan EsxiHostVsanPtrOutput `pulumi:"vsan"`
 }
 
@@ -130,85 +175,85 @@ func EsxiHostExists(ctx *pulumi.Context,
 }
 
 type esxiHostArgs struct {
-	// Advanced options by key. Each value is converted to the option's type.
+	// The host's advanced options, by key, such as `UserVars.ESXiShellTimeOut`. Each value is converted to the option's type.
 	AdvancedSettings map[string]string `pulumi:"advancedSettings"`
-	// Core dumps over the network.
+	// The collector on the network to which the host sends its kernel's core dumps.
 	CoreDump *EsxiHostCoreDump `pulumi:"coreDump"`
-	// By default `RETAIN`. `RESTORE` puts back what each managed setting was, and removes what was made.
+	// What happens to the host's settings when this resource is deleted. By default `RETAIN`, which leaves them as they are. `RESTORE` gives each managed setting its earlier value, and removes the switches and port groups that this resource created.
 	DeletionPolicy *EsxiHostDeletionPolicy `pulumi:"deletionPolicy"`
-	// Its name and name servers.
+	// The host's name, domain and name servers.
 	Dns *EsxiHostDns `pulumi:"dns"`
-	// Firewall rulesets by key, such as `sshServer`.
+	// The host's firewall rulesets, by ESXi's key for each, such as `sshServer`.
 	FirewallRulesets map[string]EsxiHostFirewallRuleset `pulumi:"firewallRulesets"`
-	// `ENDPOINT@MINION`, `ENDPOINT@local` with embedded Salt, or the id of a proxy minion.
+	// How the ESXi host is reached: `ENDPOINT@MINION` for an endpoint in a minion's settings, `ENDPOINT@local` with embedded Salt, or the id of a proxy minion.
 	Host string `pulumi:"host"`
-	// The licence key.
+	// The host's ESXi licence key. It is always treated as a secret.
 	LicenseKey *string `pulumi:"licenseKey"`
-	// Any but `DISABLED` needs the endpoint's user among the host's exception users.
+	// The host's lockdown mode. For `NORMAL` or `STRICT`, the user that the provider logs in as must be among the host's exception users.
 	LockdownMode *EsxiHostLockdownMode `pulumi:"lockdownMode"`
-	// Whether it is in maintenance mode. It cannot enter while virtual machines run.
+	// Whether the host is in maintenance mode. The host cannot enter maintenance mode while VMs run on it.
 	MaintenanceMode *bool `pulumi:"maintenanceMode"`
-	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+	// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 	MaxImpact *Impact `pulumi:"maxImpact"`
-	// Time servers, in order. The service `ntpd` uses them.
+	// The NTP servers, in order. The service `ntpd` uses them, and you can start it under `services`.
 	NtpServers []string `pulumi:"ntpServers"`
-	// Port groups by name. One that this resource made is removed when its entry is dropped.
+	// The port groups, by name. Removing an entry deletes the port group only if this resource created it.
 	PortGroups map[string]EsxiHostPortGroup `pulumi:"portGroups"`
-	// The password of `root`. It cannot be read back, so it has no drift detection and is never restored. An endpoint that logs in as `root` must have it as its `password` or `next_password`.
+	// The password of `root`. It cannot be read back, so a refresh does not detect a change, and `RESTORE` does not undo one. If the provider logs in as `root`, the endpoint's settings must have this password as their `password` or `next_password`.
 	RootPassword *string `pulumi:"rootPassword"`
-	// Services by key, such as `TSM-SSH` or `ntpd`.
+	// The host's services, by ESXi's key for each, such as `TSM-SSH` or `ntpd`.
 	Services map[string]EsxiHostService `pulumi:"services"`
-	// All the public keys that may log in as `root`, in any order.
+	// The complete list of public SSH keys that may log in as `root`, in any order.
 	SshAuthorizedKeys []string `pulumi:"sshAuthorizedKeys"`
-	// Logging.
+	// Where the host writes and sends its logs, and how it rotates them.
 	Syslog *EsxiHostSyslog `pulumi:"syslog"`
-	// Standard switches by name. One that this resource made is removed when its entry is dropped.
+	// The standard virtual switches, by name. Removing an entry deletes the switch only if this resource created it.
 	VirtualSwitches map[string]EsxiHostVirtualSwitch `pulumi:"virtualSwitches"`
-	// vMotion.
+	// Whether vMotion is enabled, and on which VMkernel interface.
 	Vmotion *EsxiHostVmotion `pulumi:"vmotion"`
-	// vSAN.
+	// The host's vSAN settings. Changing them needs maintenance mode.
 	Vsan *EsxiHostVsan `pulumi:"vsan"`
 }
 
 // The set of arguments for constructing a EsxiHost resource.
 type EsxiHostArgs struct {
-	// Advanced options by key. Each value is converted to the option's type.
+	// The host's advanced options, by key, such as `UserVars.ESXiShellTimeOut`. Each value is converted to the option's type.
 	AdvancedSettings pulumi.StringMapInput
-	// Core dumps over the network.
+	// The collector on the network to which the host sends its kernel's core dumps.
 	CoreDump EsxiHostCoreDumpPtrInput
-	// By default `RETAIN`. `RESTORE` puts back what each managed setting was, and removes what was made.
+	// What happens to the host's settings when this resource is deleted. By default `RETAIN`, which leaves them as they are. `RESTORE` gives each managed setting its earlier value, and removes the switches and port groups that this resource created.
 	DeletionPolicy EsxiHostDeletionPolicyPtrInput
-	// Its name and name servers.
+	// The host's name, domain and name servers.
 	Dns EsxiHostDnsPtrInput
-	// Firewall rulesets by key, such as `sshServer`.
+	// The host's firewall rulesets, by ESXi's key for each, such as `sshServer`.
 	FirewallRulesets EsxiHostFirewallRulesetMapInput
-	// `ENDPOINT@MINION`, `ENDPOINT@local` with embedded Salt, or the id of a proxy minion.
+	// How the ESXi host is reached: `ENDPOINT@MINION` for an endpoint in a minion's settings, `ENDPOINT@local` with embedded Salt, or the id of a proxy minion.
 	Host pulumi.StringInput
-	// The licence key.
+	// The host's ESXi licence key. It is always treated as a secret.
 	LicenseKey pulumi.StringPtrInput
-	// Any but `DISABLED` needs the endpoint's user among the host's exception users.
+	// The host's lockdown mode. For `NORMAL` or `STRICT`, the user that the provider logs in as must be among the host's exception users.
 	LockdownMode EsxiHostLockdownModePtrInput
-	// Whether it is in maintenance mode. It cannot enter while virtual machines run.
+	// Whether the host is in maintenance mode. The host cannot enter maintenance mode while VMs run on it.
 	MaintenanceMode pulumi.BoolPtrInput
-	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+	// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 	MaxImpact ImpactPtrInput
-	// Time servers, in order. The service `ntpd` uses them.
+	// The NTP servers, in order. The service `ntpd` uses them, and you can start it under `services`.
 	NtpServers pulumi.StringArrayInput
-	// Port groups by name. One that this resource made is removed when its entry is dropped.
+	// The port groups, by name. Removing an entry deletes the port group only if this resource created it.
 	PortGroups EsxiHostPortGroupMapInput
-	// The password of `root`. It cannot be read back, so it has no drift detection and is never restored. An endpoint that logs in as `root` must have it as its `password` or `next_password`.
+	// The password of `root`. It cannot be read back, so a refresh does not detect a change, and `RESTORE` does not undo one. If the provider logs in as `root`, the endpoint's settings must have this password as their `password` or `next_password`.
 	RootPassword pulumi.StringPtrInput
-	// Services by key, such as `TSM-SSH` or `ntpd`.
+	// The host's services, by ESXi's key for each, such as `TSM-SSH` or `ntpd`.
 	Services EsxiHostServiceMapInput
-	// All the public keys that may log in as `root`, in any order.
+	// The complete list of public SSH keys that may log in as `root`, in any order.
 	SshAuthorizedKeys pulumi.StringArrayInput
-	// Logging.
+	// Where the host writes and sends its logs, and how it rotates them.
 	Syslog EsxiHostSyslogPtrInput
-	// Standard switches by name. One that this resource made is removed when its entry is dropped.
+	// The standard virtual switches, by name. Removing an entry deletes the switch only if this resource created it.
 	VirtualSwitches EsxiHostVirtualSwitchMapInput
-	// vMotion.
+	// Whether vMotion is enabled, and on which VMkernel interface.
 	Vmotion EsxiHostVmotionPtrInput
-	// vSAN.
+	// The host's vSAN settings. Changing them needs maintenance mode.
 	Vsan EsxiHostVsanPtrInput
 }
 
@@ -249,102 +294,102 @@ func (o EsxiHostOutput) ToEsxiHostOutputWithContext(ctx context.Context) EsxiHos
 	return o
 }
 
-// Advanced options by key. Each value is converted to the option's type.
+// The host's advanced options, by key, such as `UserVars.ESXiShellTimeOut`. Each value is converted to the option's type.
 func (o EsxiHostOutput) AdvancedSettings() pulumi.StringMapOutput {
 	return o.ApplyT(func(v *EsxiHost) pulumi.StringMapOutput { return v.AdvancedSettings }).(pulumi.StringMapOutput)
 }
 
-// Its build number.
+// The build number of ESXi.
 func (o EsxiHostOutput) Build() pulumi.StringOutput {
 	return o.ApplyT(func(v *EsxiHost) pulumi.StringOutput { return v.Build }).(pulumi.StringOutput)
 }
 
-// Core dumps over the network.
+// The collector on the network to which the host sends its kernel's core dumps.
 func (o EsxiHostOutput) CoreDump() EsxiHostCoreDumpPtrOutput {
 	return o.ApplyT(func(v *EsxiHost) EsxiHostCoreDumpPtrOutput { return v.CoreDump }).(EsxiHostCoreDumpPtrOutput)
 }
 
-// Logical CPUs.
+// The number of logical CPUs that the host has.
 func (o EsxiHostOutput) Cpus() pulumi.IntOutput {
 	return o.ApplyT(func(v *EsxiHost) pulumi.IntOutput { return v.Cpus }).(pulumi.IntOutput)
 }
 
-// Its datastores, by name.
+// The host's datastores, sorted by name.
 func (o EsxiHostOutput) Datastores() EsxiHostDatastoreArrayOutput {
 	return o.ApplyT(func(v *EsxiHost) EsxiHostDatastoreArrayOutput { return v.Datastores }).(EsxiHostDatastoreArrayOutput)
 }
 
-// By default `RETAIN`. `RESTORE` puts back what each managed setting was, and removes what was made.
+// What happens to the host's settings when this resource is deleted. By default `RETAIN`, which leaves them as they are. `RESTORE` gives each managed setting its earlier value, and removes the switches and port groups that this resource created.
 func (o EsxiHostOutput) DeletionPolicy() EsxiHostDeletionPolicyPtrOutput {
 	return o.ApplyT(func(v *EsxiHost) EsxiHostDeletionPolicyPtrOutput { return v.DeletionPolicy }).(EsxiHostDeletionPolicyPtrOutput)
 }
 
-// Its name and name servers.
+// The host's name, domain and name servers.
 func (o EsxiHostOutput) Dns() EsxiHostDnsPtrOutput {
 	return o.ApplyT(func(v *EsxiHost) EsxiHostDnsPtrOutput { return v.Dns }).(EsxiHostDnsPtrOutput)
 }
 
-// Firewall rulesets by key, such as `sshServer`.
+// The host's firewall rulesets, by ESXi's key for each, such as `sshServer`.
 func (o EsxiHostOutput) FirewallRulesets() EsxiHostFirewallRulesetMapOutput {
 	return o.ApplyT(func(v *EsxiHost) EsxiHostFirewallRulesetMapOutput { return v.FirewallRulesets }).(EsxiHostFirewallRulesetMapOutput)
 }
 
-// `ENDPOINT@MINION`, `ENDPOINT@local` with embedded Salt, or the id of a proxy minion.
+// How the ESXi host is reached: `ENDPOINT@MINION` for an endpoint in a minion's settings, `ENDPOINT@local` with embedded Salt, or the id of a proxy minion.
 func (o EsxiHostOutput) Host() pulumi.StringOutput {
 	return o.ApplyT(func(v *EsxiHost) pulumi.StringOutput { return v.Host }).(pulumi.StringOutput)
 }
 
-// The licence key.
+// The host's ESXi licence key. It is always treated as a secret.
 func (o EsxiHostOutput) LicenseKey() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *EsxiHost) pulumi.StringPtrOutput { return v.LicenseKey }).(pulumi.StringPtrOutput)
 }
 
-// Any but `DISABLED` needs the endpoint's user among the host's exception users.
+// The host's lockdown mode. For `NORMAL` or `STRICT`, the user that the provider logs in as must be among the host's exception users.
 func (o EsxiHostOutput) LockdownMode() EsxiHostLockdownModePtrOutput {
 	return o.ApplyT(func(v *EsxiHost) EsxiHostLockdownModePtrOutput { return v.LockdownMode }).(EsxiHostLockdownModePtrOutput)
 }
 
-// Whether it is in maintenance mode. It cannot enter while virtual machines run.
+// Whether the host is in maintenance mode. The host cannot enter maintenance mode while VMs run on it.
 func (o EsxiHostOutput) MaintenanceMode() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *EsxiHost) pulumi.BoolPtrOutput { return v.MaintenanceMode }).(pulumi.BoolPtrOutput)
 }
 
-// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 func (o EsxiHostOutput) MaxImpact() ImpactPtrOutput {
 	return o.ApplyT(func(v *EsxiHost) ImpactPtrOutput { return v.MaxImpact }).(ImpactPtrOutput)
 }
 
-// Physical memory.
+// The host's physical memory.
 func (o EsxiHostOutput) Memory() pulumi.StringOutput {
 	return o.ApplyT(func(v *EsxiHost) pulumi.StringOutput { return v.Memory }).(pulumi.StringOutput)
 }
 
-// Time servers, in order. The service `ntpd` uses them.
+// The NTP servers, in order. The service `ntpd` uses them, and you can start it under `services`.
 func (o EsxiHostOutput) NtpServers() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *EsxiHost) pulumi.StringArrayOutput { return v.NtpServers }).(pulumi.StringArrayOutput)
 }
 
-// Port groups by name. One that this resource made is removed when its entry is dropped.
+// The port groups, by name. Removing an entry deletes the port group only if this resource created it.
 func (o EsxiHostOutput) PortGroups() EsxiHostPortGroupMapOutput {
 	return o.ApplyT(func(v *EsxiHost) EsxiHostPortGroupMapOutput { return v.PortGroups }).(EsxiHostPortGroupMapOutput)
 }
 
-// The password of `root`. It cannot be read back, so it has no drift detection and is never restored. An endpoint that logs in as `root` must have it as its `password` or `next_password`.
+// The password of `root`. It cannot be read back, so a refresh does not detect a change, and `RESTORE` does not undo one. If the provider logs in as `root`, the endpoint's settings must have this password as their `password` or `next_password`.
 func (o EsxiHostOutput) RootPassword() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *EsxiHost) pulumi.StringPtrOutput { return v.RootPassword }).(pulumi.StringPtrOutput)
 }
 
-// Services by key, such as `TSM-SSH` or `ntpd`.
+// The host's services, by ESXi's key for each, such as `TSM-SSH` or `ntpd`.
 func (o EsxiHostOutput) Services() EsxiHostServiceMapOutput {
 	return o.ApplyT(func(v *EsxiHost) EsxiHostServiceMapOutput { return v.Services }).(EsxiHostServiceMapOutput)
 }
 
-// All the public keys that may log in as `root`, in any order.
+// The complete list of public SSH keys that may log in as `root`, in any order.
 func (o EsxiHostOutput) SshAuthorizedKeys() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *EsxiHost) pulumi.StringArrayOutput { return v.SshAuthorizedKeys }).(pulumi.StringArrayOutput)
 }
 
-// Logging.
+// Where the host writes and sends its logs, and how it rotates them.
 func (o EsxiHostOutput) Syslog() EsxiHostSyslogPtrOutput {
 	return o.ApplyT(func(v *EsxiHost) EsxiHostSyslogPtrOutput { return v.Syslog }).(EsxiHostSyslogPtrOutput)
 }
@@ -354,17 +399,17 @@ func (o EsxiHostOutput) Version() pulumi.StringOutput {
 	return o.ApplyT(func(v *EsxiHost) pulumi.StringOutput { return v.Version }).(pulumi.StringOutput)
 }
 
-// Standard switches by name. One that this resource made is removed when its entry is dropped.
+// The standard virtual switches, by name. Removing an entry deletes the switch only if this resource created it.
 func (o EsxiHostOutput) VirtualSwitches() EsxiHostVirtualSwitchMapOutput {
 	return o.ApplyT(func(v *EsxiHost) EsxiHostVirtualSwitchMapOutput { return v.VirtualSwitches }).(EsxiHostVirtualSwitchMapOutput)
 }
 
-// vMotion.
+// Whether vMotion is enabled, and on which VMkernel interface.
 func (o EsxiHostOutput) Vmotion() EsxiHostVmotionPtrOutput {
 	return o.ApplyT(func(v *EsxiHost) EsxiHostVmotionPtrOutput { return v.Vmotion }).(EsxiHostVmotionPtrOutput)
 }
 
-// vSAN.
+// The host's vSAN settings. Changing them needs maintenance mode.
 func (o EsxiHostOutput) Vsan() EsxiHostVsanPtrOutput {
 	return o.ApplyT(func(v *EsxiHost) EsxiHostVsanPtrOutput { return v.Vsan }).(EsxiHostVsanPtrOutput)
 }

@@ -12,29 +12,70 @@ import (
 	"pulumi-salt/sdk/go/salt/internal"
 )
 
-// A named set of sizes, in the flavor catalog or in a cloud. Changing it resizes the guests that use it.
+// A named set of sizes (vCPUs, memory and disks) that guests refer to in `flavor`. It is stored in the provider's flavor catalog on the Salt master, or in an OpenStack cloud. Changing a flavor resizes the guests that use it. To import a flavor, use its name or id, or `HOST/NAME` for a flavor in a cloud.
 //
-// Import it by its name or id, and a cloud's by `HOST/NAME`.
+// ## Example Usage
+// ```go
+// package main
+//
+// import (
+//
+//	"pulumi-salt/sdk/go/salt"
+//
+//	"github.com/pulumi/pulumi/sdk/v3/go/pulumi"
+//
+// )
+//
+//	func main() {
+//		pulumi.Run(func(ctx *pulumi.Context) error {
+//			small, err := salt.NewFlavor(ctx, "small", &salt.FlavorArgs{
+//				Vcpus:        pulumi.Int(2),
+//				Memory:       pulumi.String("2GiB"),
+//				RootDiskSize: pulumi.String("20GiB"),
+//			})
+//			if err != nil {
+//				return err
+//			}
+//			_, err = salt.NewVirtualMachine(ctx, "web", &salt.VirtualMachineArgs{
+//				Host:   pulumi.String("kvm1"),
+//				Flavor: small.Name,
+//				Image:  pulumi.String("salt://images/debian-12.qcow2"),
+//			})
+//			if err != nil {
+//				return err
+//			}
+//			return nil
+//		})
+//	}
+//
+// ```
+//
+// ## Import
+//
+// ```sh
+// # By its name or id
+// pulumi import salt:index:Flavor small small
+// ```
 type Flavor struct {
 	pulumi.CustomResourceState
 
-	// A note for people.
+	// A free-text description of the flavor.
 	Description pulumi.StringPtrOutput `pulumi:"description"`
-	// The least size of a virtual machine's ephemeral disk.
+	// The minimum size of a VM's ephemeral (scratch) disk.
 	EphemeralDiskSize pulumi.StringPtrOutput `pulumi:"ephemeralDiskSize"`
-	// Free key-value pairs, for programs that look the flavor up.
+	// Your own key-value pairs, for programs that look the flavor up.
 	ExtraSpecs pulumi.StringMapOutput `pulumi:"extraSpecs"`
-	// A Nova endpoint, to make it in that cloud. There a change of name or size replaces it.
+	// A Nova endpoint, as `ENDPOINT@MINION`, to create the flavor in that cloud and not in the catalog. In a cloud, changing the flavor's name or any size replaces it.
 	Host pulumi.StringPtrOutput `pulumi:"host"`
-	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+	// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 	MaxImpact ImpactPtrOutput `pulumi:"maxImpact"`
-	// Memory, such as `2GiB`.
+	// The amount of memory, such as `2GiB`.
 	Memory pulumi.StringOutput `pulumi:"memory"`
-	// The name that guests use. By default the resource's name and a random suffix.
+	// The name by which guests refer to the flavor. By default the resource's name and a random suffix.
 	Name pulumi.StringOutput `pulumi:"name"`
-	// The least size of a guest's root disk. A guest with a larger disk keeps it.
+	// The minimum size of a guest's root disk. A guest with a larger disk keeps it.
 	RootDiskSize pulumi.StringPtrOutput `pulumi:"rootDiskSize"`
-	// Virtual CPUs.
+	// The number of virtual CPUs.
 	Vcpus pulumi.IntOutput `pulumi:"vcpus"`
 }
 
@@ -90,45 +131,45 @@ func FlavorExists(ctx *pulumi.Context,
 }
 
 type flavorArgs struct {
-	// A note for people.
+	// A free-text description of the flavor.
 	Description *string `pulumi:"description"`
-	// The least size of a virtual machine's ephemeral disk.
+	// The minimum size of a VM's ephemeral (scratch) disk.
 	EphemeralDiskSize *string `pulumi:"ephemeralDiskSize"`
-	// Free key-value pairs, for programs that look the flavor up.
+	// Your own key-value pairs, for programs that look the flavor up.
 	ExtraSpecs map[string]string `pulumi:"extraSpecs"`
-	// A Nova endpoint, to make it in that cloud. There a change of name or size replaces it.
+	// A Nova endpoint, as `ENDPOINT@MINION`, to create the flavor in that cloud and not in the catalog. In a cloud, changing the flavor's name or any size replaces it.
 	Host *string `pulumi:"host"`
-	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+	// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 	MaxImpact *Impact `pulumi:"maxImpact"`
-	// Memory, such as `2GiB`.
+	// The amount of memory, such as `2GiB`.
 	Memory string `pulumi:"memory"`
-	// The name that guests use. By default the resource's name and a random suffix.
+	// The name by which guests refer to the flavor. By default the resource's name and a random suffix.
 	Name *string `pulumi:"name"`
-	// The least size of a guest's root disk. A guest with a larger disk keeps it.
+	// The minimum size of a guest's root disk. A guest with a larger disk keeps it.
 	RootDiskSize *string `pulumi:"rootDiskSize"`
-	// Virtual CPUs.
+	// The number of virtual CPUs.
 	Vcpus int `pulumi:"vcpus"`
 }
 
 // The set of arguments for constructing a Flavor resource.
 type FlavorArgs struct {
-	// A note for people.
+	// A free-text description of the flavor.
 	Description pulumi.StringPtrInput
-	// The least size of a virtual machine's ephemeral disk.
+	// The minimum size of a VM's ephemeral (scratch) disk.
 	EphemeralDiskSize pulumi.StringPtrInput
-	// Free key-value pairs, for programs that look the flavor up.
+	// Your own key-value pairs, for programs that look the flavor up.
 	ExtraSpecs pulumi.StringMapInput
-	// A Nova endpoint, to make it in that cloud. There a change of name or size replaces it.
+	// A Nova endpoint, as `ENDPOINT@MINION`, to create the flavor in that cloud and not in the catalog. In a cloud, changing the flavor's name or any size replaces it.
 	Host pulumi.StringPtrInput
-	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+	// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 	MaxImpact ImpactPtrInput
-	// Memory, such as `2GiB`.
+	// The amount of memory, such as `2GiB`.
 	Memory pulumi.StringInput
-	// The name that guests use. By default the resource's name and a random suffix.
+	// The name by which guests refer to the flavor. By default the resource's name and a random suffix.
 	Name pulumi.StringPtrInput
-	// The least size of a guest's root disk. A guest with a larger disk keeps it.
+	// The minimum size of a guest's root disk. A guest with a larger disk keeps it.
 	RootDiskSize pulumi.StringPtrInput
-	// Virtual CPUs.
+	// The number of virtual CPUs.
 	Vcpus pulumi.IntInput
 }
 
@@ -169,47 +210,47 @@ func (o FlavorOutput) ToFlavorOutputWithContext(ctx context.Context) FlavorOutpu
 	return o
 }
 
-// A note for people.
+// A free-text description of the flavor.
 func (o FlavorOutput) Description() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Flavor) pulumi.StringPtrOutput { return v.Description }).(pulumi.StringPtrOutput)
 }
 
-// The least size of a virtual machine's ephemeral disk.
+// The minimum size of a VM's ephemeral (scratch) disk.
 func (o FlavorOutput) EphemeralDiskSize() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Flavor) pulumi.StringPtrOutput { return v.EphemeralDiskSize }).(pulumi.StringPtrOutput)
 }
 
-// Free key-value pairs, for programs that look the flavor up.
+// Your own key-value pairs, for programs that look the flavor up.
 func (o FlavorOutput) ExtraSpecs() pulumi.StringMapOutput {
 	return o.ApplyT(func(v *Flavor) pulumi.StringMapOutput { return v.ExtraSpecs }).(pulumi.StringMapOutput)
 }
 
-// A Nova endpoint, to make it in that cloud. There a change of name or size replaces it.
+// A Nova endpoint, as `ENDPOINT@MINION`, to create the flavor in that cloud and not in the catalog. In a cloud, changing the flavor's name or any size replaces it.
 func (o FlavorOutput) Host() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Flavor) pulumi.StringPtrOutput { return v.Host }).(pulumi.StringPtrOutput)
 }
 
-// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 func (o FlavorOutput) MaxImpact() ImpactPtrOutput {
 	return o.ApplyT(func(v *Flavor) ImpactPtrOutput { return v.MaxImpact }).(ImpactPtrOutput)
 }
 
-// Memory, such as `2GiB`.
+// The amount of memory, such as `2GiB`.
 func (o FlavorOutput) Memory() pulumi.StringOutput {
 	return o.ApplyT(func(v *Flavor) pulumi.StringOutput { return v.Memory }).(pulumi.StringOutput)
 }
 
-// The name that guests use. By default the resource's name and a random suffix.
+// The name by which guests refer to the flavor. By default the resource's name and a random suffix.
 func (o FlavorOutput) Name() pulumi.StringOutput {
 	return o.ApplyT(func(v *Flavor) pulumi.StringOutput { return v.Name }).(pulumi.StringOutput)
 }
 
-// The least size of a guest's root disk. A guest with a larger disk keeps it.
+// The minimum size of a guest's root disk. A guest with a larger disk keeps it.
 func (o FlavorOutput) RootDiskSize() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Flavor) pulumi.StringPtrOutput { return v.RootDiskSize }).(pulumi.StringPtrOutput)
 }
 
-// Virtual CPUs.
+// The number of virtual CPUs.
 func (o FlavorOutput) Vcpus() pulumi.IntOutput {
 	return o.ApplyT(func(v *Flavor) pulumi.IntOutput { return v.Vcpus }).(pulumi.IntOutput)
 }

@@ -11,7 +11,31 @@ import (
 	"pulumi-salt/sdk/go/salt/internal"
 )
 
-// Looks a flavor up by id or name: in the catalog, the master's config, then the built-in ones.
+// Looks up a flavor by id or name. It searches the flavors that `Flavor` resources have created, then `pulumi_flavors` in the master's config, and then the built-in flavors.
+//
+// ## Example Usage
+// ```go
+// package main
+//
+// import (
+//
+//	"pulumi-salt/sdk/go/salt"
+//
+//	"github.com/pulumi/pulumi/sdk/v3/go/pulumi"
+//
+// )
+//
+//	func main() {
+//		pulumi.Run(func(ctx *pulumi.Context) error {
+//			small := salt.GetFlavorOutput(ctx, salt.GetFlavorOutputArgs{
+//				Name: pulumi.String("m1.small"),
+//			}, nil)
+//			ctx.Export("memory", small.Memory())
+//			return nil
+//		})
+//	}
+//
+// ```
 func LookupFlavor(ctx *pulumi.Context, args *LookupFlavorArgs, opts ...pulumi.InvokeOption) (*LookupFlavorResult, error) {
 	opts = internal.PkgInvokeDefaultOpts(opts)
 	var rv LookupFlavorResult
@@ -25,30 +49,30 @@ func LookupFlavor(ctx *pulumi.Context, args *LookupFlavorArgs, opts ...pulumi.In
 type LookupFlavorArgs struct {
 	// The flavor's id.
 	FlavorId *string `pulumi:"flavorId"`
-	// A Nova endpoint, to look in that cloud alone.
+	// A Nova endpoint, as `ENDPOINT@MINION`, to search only the flavors of that cloud.
 	Host *string `pulumi:"host"`
-	// The flavor's name. Its id is accepted too.
+	// The flavor's name. Its id is accepted here too. Give either `name` or `flavorId`.
 	Name *string `pulumi:"name"`
 }
 
 type LookupFlavorResult struct {
-	// A note for people.
+	// A free-text description of the flavor.
 	Description *string `pulumi:"description"`
-	// The least size of a virtual machine's ephemeral disk.
+	// The minimum size of a VM's ephemeral (scratch) disk.
 	EphemeralDiskSize *string `pulumi:"ephemeralDiskSize"`
-	// Free key-value pairs, for programs that look the flavor up.
+	// Your own key-value pairs, for programs that look the flavor up.
 	ExtraSpecs map[string]string `pulumi:"extraSpecs"`
 	// The flavor's id.
 	FlavorId string `pulumi:"flavorId"`
-	// Memory, such as `2GiB`.
+	// The amount of memory, such as `2GiB`.
 	Memory string `pulumi:"memory"`
-	// The name that guests use. By default the resource's name and a random suffix.
+	// The name by which guests refer to the flavor. By default the resource's name and a random suffix.
 	Name string `pulumi:"name"`
-	// The least size of a guest's root disk. A guest with a larger disk keeps it.
+	// The minimum size of a guest's root disk. A guest with a larger disk keeps it.
 	RootDiskSize *string `pulumi:"rootDiskSize"`
-	// Where it is defined: `catalog`, `config`, `builtin` or `cloud`.
+	// Where the flavor is defined: `catalog` (by a `Flavor` resource), `config` (under `pulumi_flavors` in the master's config), `builtin` or `cloud`.
 	Source string `pulumi:"source"`
-	// Virtual CPUs.
+	// The number of virtual CPUs.
 	Vcpus int `pulumi:"vcpus"`
 }
 
@@ -60,9 +84,9 @@ func LookupFlavorOutput(ctx *pulumi.Context, args LookupFlavorOutputArgs, opts .
 type LookupFlavorOutputArgs struct {
 	// The flavor's id.
 	FlavorId pulumi.StringPtrInput `pulumi:"flavorId"`
-	// A Nova endpoint, to look in that cloud alone.
+	// A Nova endpoint, as `ENDPOINT@MINION`, to search only the flavors of that cloud.
 	Host pulumi.StringPtrInput `pulumi:"host"`
-	// The flavor's name. Its id is accepted too.
+	// The flavor's name. Its id is accepted here too. Give either `name` or `flavorId`.
 	Name pulumi.StringPtrInput `pulumi:"name"`
 }
 
@@ -84,17 +108,17 @@ func (o LookupFlavorResultOutput) ToLookupFlavorResultOutputWithContext(ctx cont
 	return o
 }
 
-// A note for people.
+// A free-text description of the flavor.
 func (o LookupFlavorResultOutput) Description() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v LookupFlavorResult) *string { return v.Description }).(pulumi.StringPtrOutput)
 }
 
-// The least size of a virtual machine's ephemeral disk.
+// The minimum size of a VM's ephemeral (scratch) disk.
 func (o LookupFlavorResultOutput) EphemeralDiskSize() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v LookupFlavorResult) *string { return v.EphemeralDiskSize }).(pulumi.StringPtrOutput)
 }
 
-// Free key-value pairs, for programs that look the flavor up.
+// Your own key-value pairs, for programs that look the flavor up.
 func (o LookupFlavorResultOutput) ExtraSpecs() pulumi.StringMapOutput {
 	return o.ApplyT(func(v LookupFlavorResult) map[string]string { return v.ExtraSpecs }).(pulumi.StringMapOutput)
 }
@@ -104,27 +128,27 @@ func (o LookupFlavorResultOutput) FlavorId() pulumi.StringOutput {
 	return o.ApplyT(func(v LookupFlavorResult) string { return v.FlavorId }).(pulumi.StringOutput)
 }
 
-// Memory, such as `2GiB`.
+// The amount of memory, such as `2GiB`.
 func (o LookupFlavorResultOutput) Memory() pulumi.StringOutput {
 	return o.ApplyT(func(v LookupFlavorResult) string { return v.Memory }).(pulumi.StringOutput)
 }
 
-// The name that guests use. By default the resource's name and a random suffix.
+// The name by which guests refer to the flavor. By default the resource's name and a random suffix.
 func (o LookupFlavorResultOutput) Name() pulumi.StringOutput {
 	return o.ApplyT(func(v LookupFlavorResult) string { return v.Name }).(pulumi.StringOutput)
 }
 
-// The least size of a guest's root disk. A guest with a larger disk keeps it.
+// The minimum size of a guest's root disk. A guest with a larger disk keeps it.
 func (o LookupFlavorResultOutput) RootDiskSize() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v LookupFlavorResult) *string { return v.RootDiskSize }).(pulumi.StringPtrOutput)
 }
 
-// Where it is defined: `catalog`, `config`, `builtin` or `cloud`.
+// Where the flavor is defined: `catalog` (by a `Flavor` resource), `config` (under `pulumi_flavors` in the master's config), `builtin` or `cloud`.
 func (o LookupFlavorResultOutput) Source() pulumi.StringOutput {
 	return o.ApplyT(func(v LookupFlavorResult) string { return v.Source }).(pulumi.StringOutput)
 }
 
-// Virtual CPUs.
+// The number of virtual CPUs.
 func (o LookupFlavorResultOutput) Vcpus() pulumi.IntOutput {
 	return o.ApplyT(func(v LookupFlavorResult) int { return v.Vcpus }).(pulumi.IntOutput)
 }

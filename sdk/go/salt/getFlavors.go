@@ -12,6 +12,32 @@ import (
 )
 
 // Lists the flavors that guests can use.
+//
+// ## Example Usage
+// ```go
+// package main
+//
+// import (
+//
+//	"pulumi-salt/sdk/go/salt"
+//
+//	"github.com/pulumi/pulumi/sdk/v3/go/pulumi"
+//
+// )
+//
+//	func main() {
+//		pulumi.Run(func(ctx *pulumi.Context) error {
+//			cloud := salt.GetFlavorsOutput(ctx, salt.GetFlavorsOutputArgs{
+//				Host: pulumi.String("cloud1@jump1"),
+//			}, nil)
+//			ctx.Export("flavors", cloud.ApplyT(func(cloud salt.GetFlavorsResult) ([]salt.CatalogFlavor, error) {
+//				return cloud.Flavors.([]salt.CatalogFlavor), nil
+//			}).(pulumi.ArrayOutput))
+//			return nil
+//		})
+//	}
+//
+// ```
 func GetFlavors(ctx *pulumi.Context, args *GetFlavorsArgs, opts ...pulumi.InvokeOption) (*GetFlavorsResult, error) {
 	opts = internal.PkgInvokeDefaultOpts(opts)
 	var rv GetFlavorsResult
@@ -23,12 +49,12 @@ func GetFlavors(ctx *pulumi.Context, args *GetFlavorsArgs, opts ...pulumi.Invoke
 }
 
 type GetFlavorsArgs struct {
-	// A Nova endpoint, to list that cloud's.
+	// A Nova endpoint, as `ENDPOINT@MINION`, to list the flavors of that cloud.
 	Host *string `pulumi:"host"`
 }
 
 type GetFlavorsResult struct {
-	// One flavor for each name.
+	// The flavors that guests can use, one for each name.
 	Flavors []CatalogFlavor `pulumi:"flavors"`
 }
 
@@ -38,7 +64,7 @@ func GetFlavorsOutput(ctx *pulumi.Context, args GetFlavorsOutputArgs, opts ...pu
 }
 
 type GetFlavorsOutputArgs struct {
-	// A Nova endpoint, to list that cloud's.
+	// A Nova endpoint, as `ENDPOINT@MINION`, to list the flavors of that cloud.
 	Host pulumi.StringPtrInput `pulumi:"host"`
 }
 
@@ -60,7 +86,7 @@ func (o GetFlavorsResultOutput) ToGetFlavorsResultOutputWithContext(ctx context.
 	return o
 }
 
-// One flavor for each name.
+// The flavors that guests can use, one for each name.
 func (o GetFlavorsResultOutput) Flavors() CatalogFlavorArrayOutput {
 	return o.ApplyT(func(v GetFlavorsResult) []CatalogFlavor { return v.Flavors }).(CatalogFlavorArrayOutput)
 }

@@ -11,7 +11,34 @@ import (
 	"pulumi-salt/sdk/go/salt/internal"
 )
 
-// Lists virtual machines, containers and SmartOS zones, whoever made them.
+// Lists the VMs, containers and SmartOS zones on the hosts, including those that Pulumi did not create.
+//
+// ## Example Usage
+// ```go
+// package main
+//
+// import (
+//
+//	"pulumi-salt/sdk/go/salt"
+//
+//	"github.com/pulumi/pulumi/sdk/v3/go/pulumi"
+//
+// )
+//
+//	func main() {
+//		pulumi.Run(func(ctx *pulumi.Context) error {
+//			unmanaged := salt.GetGuestsOutput(ctx, salt.GetGuestsOutputArgs{
+//				Host:    pulumi.String("kvm1"),
+//				Managed: pulumi.Bool(false),
+//			}, nil)
+//			ctx.Export("guests", unmanaged.ApplyT(func(unmanaged salt.GetGuestsResult) ([]salt.FleetGuest, error) {
+//				return unmanaged.Guests.([]salt.FleetGuest), nil
+//			}).(pulumi.ArrayOutput))
+//			return nil
+//		})
+//	}
+//
+// ```
 func GetGuests(ctx *pulumi.Context, args *GetGuestsArgs, opts ...pulumi.InvokeOption) (*GetGuestsResult, error) {
 	opts = internal.PkgInvokeDefaultOpts(opts)
 	var rv GetGuestsResult
@@ -23,28 +50,28 @@ func GetGuests(ctx *pulumi.Context, args *GetGuestsArgs, opts ...pulumi.InvokeOp
 }
 
 type GetGuestsArgs struct {
-	// Only the SmartOS guests of this brand.
+	// Lists only the SmartOS guests of this brand.
 	Brand *string `pulumi:"brand"`
-	// Only this host's. No other is asked.
+	// Lists only the guests on this host. No other host is asked.
 	Host *string `pulumi:"host"`
-	// Only the SmartOS guests with this hostname. It may be a glob.
+	// Lists only the SmartOS guests with this hostname, which may be a glob.
 	Hostname *string `pulumi:"hostname"`
-	// Only those that a stack has made or changed, or only the others.
+	// If true, lists only the guests that a Pulumi stack has created or changed. If false, lists only the other guests.
 	Managed *bool `pulumi:"managed"`
-	// Only those with this name. It may be a glob.
+	// Lists only the guests with this name, which may be a glob.
 	Name *string `pulumi:"name"`
-	// Only those in this state.
+	// Lists only the guests in this power state.
 	PowerState *PowerState `pulumi:"powerState"`
-	// A Salt compound target. By default all minions.
+	// A Salt compound target that limits which minions are asked. By default `getMinions` asks all minions, and `getHosts` and `getGuests` ask all hosts.
 	Target *string `pulumi:"target"`
 }
 
 type GetGuestsResult struct {
-	// By host: why it could not tell, or not all.
+	// The error from each host that could report nothing, or only a part of what it has, by host.
 	Failed map[string]string `pulumi:"failed"`
-	// By host and name.
+	// The guests, sorted by host and name.
 	Guests []FleetGuest `pulumi:"guests"`
-	// The minions that did not answer. What they have is missing from the list.
+	// The minions that did not answer. The result lacks whatever they would have reported.
 	Silent []string `pulumi:"silent"`
 }
 
@@ -54,19 +81,19 @@ func GetGuestsOutput(ctx *pulumi.Context, args GetGuestsOutputArgs, opts ...pulu
 }
 
 type GetGuestsOutputArgs struct {
-	// Only the SmartOS guests of this brand.
+	// Lists only the SmartOS guests of this brand.
 	Brand pulumi.StringPtrInput `pulumi:"brand"`
-	// Only this host's. No other is asked.
+	// Lists only the guests on this host. No other host is asked.
 	Host pulumi.StringPtrInput `pulumi:"host"`
-	// Only the SmartOS guests with this hostname. It may be a glob.
+	// Lists only the SmartOS guests with this hostname, which may be a glob.
 	Hostname pulumi.StringPtrInput `pulumi:"hostname"`
-	// Only those that a stack has made or changed, or only the others.
+	// If true, lists only the guests that a Pulumi stack has created or changed. If false, lists only the other guests.
 	Managed pulumi.BoolPtrInput `pulumi:"managed"`
-	// Only those with this name. It may be a glob.
+	// Lists only the guests with this name, which may be a glob.
 	Name pulumi.StringPtrInput `pulumi:"name"`
-	// Only those in this state.
+	// Lists only the guests in this power state.
 	PowerState PowerStatePtrInput `pulumi:"powerState"`
-	// A Salt compound target. By default all minions.
+	// A Salt compound target that limits which minions are asked. By default `getMinions` asks all minions, and `getHosts` and `getGuests` ask all hosts.
 	Target pulumi.StringPtrInput `pulumi:"target"`
 }
 
@@ -88,17 +115,17 @@ func (o GetGuestsResultOutput) ToGetGuestsResultOutputWithContext(ctx context.Co
 	return o
 }
 
-// By host: why it could not tell, or not all.
+// The error from each host that could report nothing, or only a part of what it has, by host.
 func (o GetGuestsResultOutput) Failed() pulumi.StringMapOutput {
 	return o.ApplyT(func(v GetGuestsResult) map[string]string { return v.Failed }).(pulumi.StringMapOutput)
 }
 
-// By host and name.
+// The guests, sorted by host and name.
 func (o GetGuestsResultOutput) Guests() FleetGuestArrayOutput {
 	return o.ApplyT(func(v GetGuestsResult) []FleetGuest { return v.Guests }).(FleetGuestArrayOutput)
 }
 
-// The minions that did not answer. What they have is missing from the list.
+// The minions that did not answer. The result lacks whatever they would have reported.
 func (o GetGuestsResultOutput) Silent() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v GetGuestsResult) []string { return v.Silent }).(pulumi.StringArrayOutput)
 }

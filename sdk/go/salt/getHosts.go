@@ -11,7 +11,33 @@ import (
 	"pulumi-salt/sdk/go/salt/internal"
 )
 
-// Lists the hosts that can run guests, with their room. SmartOS nodes are listed, and cannot be written to.
+// Lists the hosts that can run VMs or containers, with their free CPUs, memory and storage. SmartOS nodes are listed too, but the provider cannot change anything on them.
+//
+// ## Example Usage
+// ```go
+// package main
+//
+// import (
+//
+//	"pulumi-salt/sdk/go/salt"
+//
+//	"github.com/pulumi/pulumi/sdk/v3/go/pulumi"
+//
+// )
+//
+//	func main() {
+//		pulumi.Run(func(ctx *pulumi.Context) error {
+//			hypervisors := salt.GetHostsOutput(ctx, salt.GetHostsOutputArgs{
+//				Target: pulumi.String("G@roles:kvm"),
+//			}, nil)
+//			ctx.Export("hosts", hypervisors.ApplyT(func(hypervisors salt.GetHostsResult) ([]salt.FleetHost, error) {
+//				return hypervisors.Hosts.([]salt.FleetHost), nil
+//			}).(pulumi.ArrayOutput))
+//			return nil
+//		})
+//	}
+//
+// ```
 func GetHosts(ctx *pulumi.Context, args *GetHostsArgs, opts ...pulumi.InvokeOption) (*GetHostsResult, error) {
 	opts = internal.PkgInvokeDefaultOpts(opts)
 	var rv GetHostsResult
@@ -23,16 +49,16 @@ func GetHosts(ctx *pulumi.Context, args *GetHostsArgs, opts ...pulumi.InvokeOpti
 }
 
 type GetHostsArgs struct {
-	// A Salt compound target. By default all minions.
+	// A Salt compound target that limits which minions are asked. By default `getMinions` asks all minions, and `getHosts` and `getGuests` ask all hosts.
 	Target *string `pulumi:"target"`
 }
 
 type GetHostsResult struct {
-	// By host: why it could not tell, or not all.
+	// The error from each host that could report nothing, or only a part of what it has, by host.
 	Failed map[string]string `pulumi:"failed"`
-	// By name.
+	// The hosts, sorted by name.
 	Hosts []FleetHost `pulumi:"hosts"`
-	// The minions that did not answer. What they have is missing from the list.
+	// The minions that did not answer. The result lacks whatever they would have reported.
 	Silent []string `pulumi:"silent"`
 }
 
@@ -42,7 +68,7 @@ func GetHostsOutput(ctx *pulumi.Context, args GetHostsOutputArgs, opts ...pulumi
 }
 
 type GetHostsOutputArgs struct {
-	// A Salt compound target. By default all minions.
+	// A Salt compound target that limits which minions are asked. By default `getMinions` asks all minions, and `getHosts` and `getGuests` ask all hosts.
 	Target pulumi.StringPtrInput `pulumi:"target"`
 }
 
@@ -64,17 +90,17 @@ func (o GetHostsResultOutput) ToGetHostsResultOutputWithContext(ctx context.Cont
 	return o
 }
 
-// By host: why it could not tell, or not all.
+// The error from each host that could report nothing, or only a part of what it has, by host.
 func (o GetHostsResultOutput) Failed() pulumi.StringMapOutput {
 	return o.ApplyT(func(v GetHostsResult) map[string]string { return v.Failed }).(pulumi.StringMapOutput)
 }
 
-// By name.
+// The hosts, sorted by name.
 func (o GetHostsResultOutput) Hosts() FleetHostArrayOutput {
 	return o.ApplyT(func(v GetHostsResult) []FleetHost { return v.Hosts }).(FleetHostArrayOutput)
 }
 
-// The minions that did not answer. What they have is missing from the list.
+// The minions that did not answer. The result lacks whatever they would have reported.
 func (o GetHostsResultOutput) Silent() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v GetHostsResult) []string { return v.Silent }).(pulumi.StringArrayOutput)
 }

@@ -11,7 +11,36 @@ import (
 	"pulumi-salt/sdk/go/salt/internal"
 )
 
-// Lists the minions that answer.
+// Lists the Salt minions that answer, with their SSH host keys and the grains that you ask for.
+//
+// ## Example Usage
+// ```go
+// package main
+//
+// import (
+//
+//	"pulumi-salt/sdk/go/salt"
+//
+//	"github.com/pulumi/pulumi/sdk/v3/go/pulumi"
+//
+// )
+//
+//	func main() {
+//		pulumi.Run(func(ctx *pulumi.Context) error {
+//			web := salt.GetMinionsOutput(ctx, salt.GetMinionsOutputArgs{
+//				Target: pulumi.String("web*"),
+//				Grains: pulumi.StringArray{
+//					pulumi.String("osfinger"),
+//				},
+//			}, nil)
+//			ctx.Export("minions", web.ApplyT(func(web salt.GetMinionsResult) ([]salt.FleetMinion, error) {
+//				return web.Minions.([]salt.FleetMinion), nil
+//			}).(pulumi.ArrayOutput))
+//			return nil
+//		})
+//	}
+//
+// ```
 func GetMinions(ctx *pulumi.Context, args *GetMinionsArgs, opts ...pulumi.InvokeOption) (*GetMinionsResult, error) {
 	opts = internal.PkgInvokeDefaultOpts(opts)
 	var rv GetMinionsResult
@@ -25,16 +54,16 @@ func GetMinions(ctx *pulumi.Context, args *GetMinionsArgs, opts ...pulumi.Invoke
 type GetMinionsArgs struct {
 	// The grains to return, such as `os` or `ip4_interfaces:eth0`.
 	Grains []string `pulumi:"grains"`
-	// A Salt compound target. By default all minions.
+	// A Salt compound target that limits which minions are asked. By default `getMinions` asks all minions, and `getHosts` and `getGuests` ask all hosts.
 	Target *string `pulumi:"target"`
 }
 
 type GetMinionsResult struct {
-	// By host: why it could not tell, or not all.
+	// The error from each host that could report nothing, or only a part of what it has, by host.
 	Failed map[string]string `pulumi:"failed"`
-	// By id.
+	// The minions, sorted by id.
 	Minions []FleetMinion `pulumi:"minions"`
-	// The minions that did not answer. What they have is missing from the list.
+	// The minions that did not answer. The result lacks whatever they would have reported.
 	Silent []string `pulumi:"silent"`
 }
 
@@ -46,7 +75,7 @@ func GetMinionsOutput(ctx *pulumi.Context, args GetMinionsOutputArgs, opts ...pu
 type GetMinionsOutputArgs struct {
 	// The grains to return, such as `os` or `ip4_interfaces:eth0`.
 	Grains pulumi.StringArrayInput `pulumi:"grains"`
-	// A Salt compound target. By default all minions.
+	// A Salt compound target that limits which minions are asked. By default `getMinions` asks all minions, and `getHosts` and `getGuests` ask all hosts.
 	Target pulumi.StringPtrInput `pulumi:"target"`
 }
 
@@ -68,17 +97,17 @@ func (o GetMinionsResultOutput) ToGetMinionsResultOutputWithContext(ctx context.
 	return o
 }
 
-// By host: why it could not tell, or not all.
+// The error from each host that could report nothing, or only a part of what it has, by host.
 func (o GetMinionsResultOutput) Failed() pulumi.StringMapOutput {
 	return o.ApplyT(func(v GetMinionsResult) map[string]string { return v.Failed }).(pulumi.StringMapOutput)
 }
 
-// By id.
+// The minions, sorted by id.
 func (o GetMinionsResultOutput) Minions() FleetMinionArrayOutput {
 	return o.ApplyT(func(v GetMinionsResult) []FleetMinion { return v.Minions }).(FleetMinionArrayOutput)
 }
 
-// The minions that did not answer. What they have is missing from the list.
+// The minions that did not answer. The result lacks whatever they would have reported.
 func (o GetMinionsResultOutput) Silent() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v GetMinionsResult) []string { return v.Silent }).(pulumi.StringArrayOutput)
 }

@@ -11,33 +11,74 @@ import (
 	"pulumi-salt/sdk/go/salt/internal"
 )
 
-// What guests start from. A guest's `image` takes its id, on any host.
+// A disk image or root file system from which VMs or containers are created. It is fetched from a URL or path, or copied from a guest. Pass its id as the `image` of a guest on any host. To import an image, use its id or `HOST/NAME`.
 //
-// Import it by its id, or by `HOST/NAME`.
+// ## Example Usage
+// ```go
+// package main
+//
+// import (
+//
+//	"pulumi-salt/sdk/go/salt"
+//
+//	"github.com/pulumi/pulumi/sdk/v3/go/pulumi"
+//
+// )
+//
+//	func main() {
+//		pulumi.Run(func(ctx *pulumi.Context) error {
+//			debian, err := salt.NewImage(ctx, "debian", &salt.ImageArgs{
+//				Target:   pulumi.String("G@roles:kvm"),
+//				Source:   pulumi.String("https://cloud.debian.org/images/cloud/bookworm/latest/debian-12-genericcloud-amd64.qcow2"),
+//				Checksum: pulumi.String("https://cloud.debian.org/images/cloud/bookworm/latest/SHA512SUMS"),
+//			})
+//			if err != nil {
+//				return err
+//			}
+//			_, err = salt.NewVirtualMachine(ctx, "web", &salt.VirtualMachineArgs{
+//				Host:   pulumi.String("kvm1"),
+//				Flavor: pulumi.String("m1.small"),
+//				Image:  debian.ID(),
+//			})
+//			if err != nil {
+//				return err
+//			}
+//			return nil
+//		})
+//	}
+//
+// ```
+//
+// ## Import
+//
+// ```sh
+// # By a host that keeps it and its name
+// pulumi import salt:index:Image debian kvm1/debian-3f2a1bc
+// ```
 type Image struct {
 	pulumi.CustomResourceState
 
-	// The SHA-256 or SHA-512 sum of `source`, or the URL of a file of sums, as a guest's `imageChecksum` takes. As an output it is always a sum.
+	// The SHA-256 or SHA-512 checksum of `source`, or the URL of a checksum file, written as for a guest's `imageChecksum`. As an output it is always a checksum and never a URL.
 	Checksum pulumi.StringOutput `pulumi:"checksum"`
-	// A note for people.
+	// A free-text description of the image.
 	Description pulumi.StringPtrOutput `pulumi:"description"`
-	// The id of a guest whose root disk is copied, or its `HOST/NAME`. It must be stopped, or be a virtual machine with a guest agent, which freezes it for a moment.
+	// The id or `HOST/NAME` of a guest whose root disk is copied to make the image. The guest must be stopped, or be a VM with a guest agent, which freezes its file systems for a moment.
 	FromGuest pulumi.StringPtrOutput `pulumi:"fromGuest"`
-	// The host that fetches it ahead and keeps it. Without this and `target`, the host of `fromGuest` does, or the first host that can.
+	// The host that fetches the image in advance and keeps a copy. Without `host` and `target`, the image is kept on the host of `fromGuest`, or else on the first host that can fetch and keep it.
 	Host pulumi.StringPtrOutput `pulumi:"host"`
-	// The hosts that have it.
+	// The hosts that have this resource.
 	Hosts pulumi.StringArrayOutput `pulumi:"hosts"`
-	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+	// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 	MaxImpact ImpactPtrOutput `pulumi:"maxImpact"`
-	// A name for people, which need not be unique. By default the resource's name and a random suffix.
+	// A display name, which need not be unique. By default the resource's name and a random suffix.
 	Name pulumi.StringOutput `pulumi:"name"`
-	// The size of its disk, as a guest sees it. For a root file system, that of its archive.
+	// The virtual size of the image's disk, as a guest sees it. For a container's root file system, it is the size of the archive.
 	Size pulumi.StringOutput `pulumi:"size"`
-	// An `http://`, `https://` or `salt://` URL, or a path on the hosts. Give this or `fromGuest`. With the same `checksum`, another mirror is no new image.
+	// Where the image is fetched from: an `http://`, `https://` or `salt://` URL, or a path on the hosts. Give either `source` or `fromGuest`. While `checksum` stays the same, switching to another mirror does not replace the image.
 	Source pulumi.StringPtrOutput `pulumi:"source"`
-	// The pool in which libvirt's hosts keep it. By default the pool of `fromGuest`'s root disk, or the host's usual one. An image of a guest needs a pool of files.
+	// The storage pool in which libvirt hosts keep the image. By default the pool of the root disk of `fromGuest`, or else the host's default pool. An image from `fromGuest` needs a pool that holds files, so not LVM or Ceph.
 	StoragePool pulumi.StringPtrOutput `pulumi:"storagePool"`
-	// A Salt compound target. Every host that matches fetches it ahead and keeps it, also one that matches later.
+	// A Salt compound target. Every host that matches fetches the image in advance and keeps a copy. A host that begins to match later gets its copy in the next `pulumi up`.
 	Target pulumi.StringPtrOutput `pulumi:"target"`
 }
 
@@ -87,45 +128,45 @@ func ImageExists(ctx *pulumi.Context,
 }
 
 type imageArgs struct {
-	// The SHA-256 or SHA-512 sum of `source`, or the URL of a file of sums, as a guest's `imageChecksum` takes. As an output it is always a sum.
+	// The SHA-256 or SHA-512 checksum of `source`, or the URL of a checksum file, written as for a guest's `imageChecksum`. As an output it is always a checksum and never a URL.
 	Checksum *string `pulumi:"checksum"`
-	// A note for people.
+	// A free-text description of the image.
 	Description *string `pulumi:"description"`
-	// The id of a guest whose root disk is copied, or its `HOST/NAME`. It must be stopped, or be a virtual machine with a guest agent, which freezes it for a moment.
+	// The id or `HOST/NAME` of a guest whose root disk is copied to make the image. The guest must be stopped, or be a VM with a guest agent, which freezes its file systems for a moment.
 	FromGuest *string `pulumi:"fromGuest"`
-	// The host that fetches it ahead and keeps it. Without this and `target`, the host of `fromGuest` does, or the first host that can.
+	// The host that fetches the image in advance and keeps a copy. Without `host` and `target`, the image is kept on the host of `fromGuest`, or else on the first host that can fetch and keep it.
 	Host *string `pulumi:"host"`
-	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+	// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 	MaxImpact *Impact `pulumi:"maxImpact"`
-	// A name for people, which need not be unique. By default the resource's name and a random suffix.
+	// A display name, which need not be unique. By default the resource's name and a random suffix.
 	Name *string `pulumi:"name"`
-	// An `http://`, `https://` or `salt://` URL, or a path on the hosts. Give this or `fromGuest`. With the same `checksum`, another mirror is no new image.
+	// Where the image is fetched from: an `http://`, `https://` or `salt://` URL, or a path on the hosts. Give either `source` or `fromGuest`. While `checksum` stays the same, switching to another mirror does not replace the image.
 	Source *string `pulumi:"source"`
-	// The pool in which libvirt's hosts keep it. By default the pool of `fromGuest`'s root disk, or the host's usual one. An image of a guest needs a pool of files.
+	// The storage pool in which libvirt hosts keep the image. By default the pool of the root disk of `fromGuest`, or else the host's default pool. An image from `fromGuest` needs a pool that holds files, so not LVM or Ceph.
 	StoragePool *string `pulumi:"storagePool"`
-	// A Salt compound target. Every host that matches fetches it ahead and keeps it, also one that matches later.
+	// A Salt compound target. Every host that matches fetches the image in advance and keeps a copy. A host that begins to match later gets its copy in the next `pulumi up`.
 	Target *string `pulumi:"target"`
 }
 
 // The set of arguments for constructing a Image resource.
 type ImageArgs struct {
-	// The SHA-256 or SHA-512 sum of `source`, or the URL of a file of sums, as a guest's `imageChecksum` takes. As an output it is always a sum.
+	// The SHA-256 or SHA-512 checksum of `source`, or the URL of a checksum file, written as for a guest's `imageChecksum`. As an output it is always a checksum and never a URL.
 	Checksum pulumi.StringPtrInput
-	// A note for people.
+	// A free-text description of the image.
 	Description pulumi.StringPtrInput
-	// The id of a guest whose root disk is copied, or its `HOST/NAME`. It must be stopped, or be a virtual machine with a guest agent, which freezes it for a moment.
+	// The id or `HOST/NAME` of a guest whose root disk is copied to make the image. The guest must be stopped, or be a VM with a guest agent, which freezes its file systems for a moment.
 	FromGuest pulumi.StringPtrInput
-	// The host that fetches it ahead and keeps it. Without this and `target`, the host of `fromGuest` does, or the first host that can.
+	// The host that fetches the image in advance and keeps a copy. Without `host` and `target`, the image is kept on the host of `fromGuest`, or else on the first host that can fetch and keep it.
 	Host pulumi.StringPtrInput
-	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+	// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 	MaxImpact ImpactPtrInput
-	// A name for people, which need not be unique. By default the resource's name and a random suffix.
+	// A display name, which need not be unique. By default the resource's name and a random suffix.
 	Name pulumi.StringPtrInput
-	// An `http://`, `https://` or `salt://` URL, or a path on the hosts. Give this or `fromGuest`. With the same `checksum`, another mirror is no new image.
+	// Where the image is fetched from: an `http://`, `https://` or `salt://` URL, or a path on the hosts. Give either `source` or `fromGuest`. While `checksum` stays the same, switching to another mirror does not replace the image.
 	Source pulumi.StringPtrInput
-	// The pool in which libvirt's hosts keep it. By default the pool of `fromGuest`'s root disk, or the host's usual one. An image of a guest needs a pool of files.
+	// The storage pool in which libvirt hosts keep the image. By default the pool of the root disk of `fromGuest`, or else the host's default pool. An image from `fromGuest` needs a pool that holds files, so not LVM or Ceph.
 	StoragePool pulumi.StringPtrInput
-	// A Salt compound target. Every host that matches fetches it ahead and keeps it, also one that matches later.
+	// A Salt compound target. Every host that matches fetches the image in advance and keeps a copy. A host that begins to match later gets its copy in the next `pulumi up`.
 	Target pulumi.StringPtrInput
 }
 
@@ -166,57 +207,57 @@ func (o ImageOutput) ToImageOutputWithContext(ctx context.Context) ImageOutput {
 	return o
 }
 
-// The SHA-256 or SHA-512 sum of `source`, or the URL of a file of sums, as a guest's `imageChecksum` takes. As an output it is always a sum.
+// The SHA-256 or SHA-512 checksum of `source`, or the URL of a checksum file, written as for a guest's `imageChecksum`. As an output it is always a checksum and never a URL.
 func (o ImageOutput) Checksum() pulumi.StringOutput {
 	return o.ApplyT(func(v *Image) pulumi.StringOutput { return v.Checksum }).(pulumi.StringOutput)
 }
 
-// A note for people.
+// A free-text description of the image.
 func (o ImageOutput) Description() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Image) pulumi.StringPtrOutput { return v.Description }).(pulumi.StringPtrOutput)
 }
 
-// The id of a guest whose root disk is copied, or its `HOST/NAME`. It must be stopped, or be a virtual machine with a guest agent, which freezes it for a moment.
+// The id or `HOST/NAME` of a guest whose root disk is copied to make the image. The guest must be stopped, or be a VM with a guest agent, which freezes its file systems for a moment.
 func (o ImageOutput) FromGuest() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Image) pulumi.StringPtrOutput { return v.FromGuest }).(pulumi.StringPtrOutput)
 }
 
-// The host that fetches it ahead and keeps it. Without this and `target`, the host of `fromGuest` does, or the first host that can.
+// The host that fetches the image in advance and keeps a copy. Without `host` and `target`, the image is kept on the host of `fromGuest`, or else on the first host that can fetch and keep it.
 func (o ImageOutput) Host() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Image) pulumi.StringPtrOutput { return v.Host }).(pulumi.StringPtrOutput)
 }
 
-// The hosts that have it.
+// The hosts that have this resource.
 func (o ImageOutput) Hosts() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *Image) pulumi.StringArrayOutput { return v.Hosts }).(pulumi.StringArrayOutput)
 }
 
-// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 func (o ImageOutput) MaxImpact() ImpactPtrOutput {
 	return o.ApplyT(func(v *Image) ImpactPtrOutput { return v.MaxImpact }).(ImpactPtrOutput)
 }
 
-// A name for people, which need not be unique. By default the resource's name and a random suffix.
+// A display name, which need not be unique. By default the resource's name and a random suffix.
 func (o ImageOutput) Name() pulumi.StringOutput {
 	return o.ApplyT(func(v *Image) pulumi.StringOutput { return v.Name }).(pulumi.StringOutput)
 }
 
-// The size of its disk, as a guest sees it. For a root file system, that of its archive.
+// The virtual size of the image's disk, as a guest sees it. For a container's root file system, it is the size of the archive.
 func (o ImageOutput) Size() pulumi.StringOutput {
 	return o.ApplyT(func(v *Image) pulumi.StringOutput { return v.Size }).(pulumi.StringOutput)
 }
 
-// An `http://`, `https://` or `salt://` URL, or a path on the hosts. Give this or `fromGuest`. With the same `checksum`, another mirror is no new image.
+// Where the image is fetched from: an `http://`, `https://` or `salt://` URL, or a path on the hosts. Give either `source` or `fromGuest`. While `checksum` stays the same, switching to another mirror does not replace the image.
 func (o ImageOutput) Source() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Image) pulumi.StringPtrOutput { return v.Source }).(pulumi.StringPtrOutput)
 }
 
-// The pool in which libvirt's hosts keep it. By default the pool of `fromGuest`'s root disk, or the host's usual one. An image of a guest needs a pool of files.
+// The storage pool in which libvirt hosts keep the image. By default the pool of the root disk of `fromGuest`, or else the host's default pool. An image from `fromGuest` needs a pool that holds files, so not LVM or Ceph.
 func (o ImageOutput) StoragePool() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Image) pulumi.StringPtrOutput { return v.StoragePool }).(pulumi.StringPtrOutput)
 }
 
-// A Salt compound target. Every host that matches fetches it ahead and keeps it, also one that matches later.
+// A Salt compound target. Every host that matches fetches the image in advance and keeps a copy. A host that begins to match later gets its copy in the next `pulumi up`.
 func (o ImageOutput) Target() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Image) pulumi.StringPtrOutput { return v.Target }).(pulumi.StringPtrOutput)
 }

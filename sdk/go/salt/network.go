@@ -11,49 +11,96 @@ import (
 	"pulumi-salt/sdk/go/salt/internal"
 )
 
-// A network for virtual machines and containers, on one libvirt host or on many.
+// A libvirt network for VMs and containers, on one host or on many. A change that disconnects running guests has the impact `REBOOT`, and other updates are `LIVE`. To import a network, use the id `HOST/NAME`, or `TARGET/NAME` for all hosts that match a Salt target.
 //
-// A change that cuts running guests off is a `REBOOT`, and any other is `LIVE`. Import it by `HOST/NAME`, or by `TARGET/NAME` from many hosts.
+// ## Example Usage
+// ```go
+// package main
+//
+// import (
+//
+//	"pulumi-salt/sdk/go/salt"
+//
+//	"github.com/pulumi/pulumi/sdk/v3/go/pulumi"
+//
+// )
+//
+//	func main() {
+//		pulumi.Run(func(ctx *pulumi.Context) error {
+//			lan, err := salt.NewNetwork(ctx, "lan", &salt.NetworkArgs{
+//				Host:      pulumi.String("kvm1"),
+//				Ipv4:      pulumi.String("10.20.0.1/24"),
+//				DnsDomain: pulumi.String("lan.example"),
+//			})
+//			if err != nil {
+//				return err
+//			}
+//			_, err = salt.NewVirtualMachine(ctx, "web", &salt.VirtualMachineArgs{
+//				Host:   pulumi.String("kvm1"),
+//				Flavor: pulumi.String("m1.small"),
+//				Image:  pulumi.String("salt://images/debian-12.qcow2"),
+//				Nics: salt.GuestNicArray{
+//					&salt.GuestNicArgs{
+//						Network: lan.Name,
+//						Ipv4:    pulumi.String("auto"),
+//					},
+//				},
+//			})
+//			if err != nil {
+//				return err
+//			}
+//			return nil
+//		})
+//	}
+//
+// ```
+//
+// ## Import
+//
+// ```sh
+// # By its host or target and its name
+// pulumi import salt:index:Network lan kvm1/default
+// ```
 type Network struct {
 	pulumi.CustomResourceState
 
-	// Whether it runs on each of its hosts, with its machines connected and their `auto` addresses reserved. An update sees to all of that.
+	// Whether the network runs on each of its hosts, with its VMs connected and their `auto` addresses reserved. If a refresh finds this false, the next `pulumi up` repairs the network.
 	Active pulumi.BoolOutput `pulumi:"active"`
-	// The addresses that DHCP and `auto` give, in one of its two subnets. By default the subnet's, without the gateway. The mode `BRIDGE` has no default for IPv4.
+	// The addresses that are handed out by DHCP and to NICs whose address is `auto`. The range lies in either the `ipv4` or the `ipv6` subnet. By default it is the whole subnet without the gateway, except that the mode `BRIDGE` has no default for IPv4.
 	AddressRange NetworkAddressRangePtrOutput `pulumi:"addressRange"`
-	// Whether it starts with its host. By default true.
+	// Whether the network starts when its host boots. By default true.
 	Autostart pulumi.BoolPtrOutput `pulumi:"autostart"`
-	// For the mode `BRIDGE`, a Linux or Open vSwitch bridge that each host has. The other modes make a bridge, and this may give its name.
+	// In the mode `BRIDGE`, the name of a Linux or Open vSwitch bridge that each host already has. The other modes create a bridge, and you can choose its name here.
 	Bridge pulumi.StringPtrOutput `pulumi:"bridge"`
-	// Whether its hosts answer DHCP. By default true, but for the mode `BRIDGE`, which cannot.
+	// Whether each host runs a DHCP server on the network. By default true, except in the mode `BRIDGE`, which cannot have one.
 	Dhcp pulumi.BoolPtrOutput `pulumi:"dhcp"`
-	// Whether its hosts answer DNS, at the gateway's address. By default true, but for the mode `BRIDGE`, which cannot.
+	// Whether each host runs a DNS server at the gateway's address. By default true, except in the mode `BRIDGE`, which cannot have one.
 	Dns pulumi.BoolPtrOutput `pulumi:"dns"`
-	// The domain of its guests' names, which they search too.
+	// The DNS domain of the guests' names. The guests also use it as a search domain.
 	DnsDomain pulumi.StringPtrOutput `pulumi:"dnsDomain"`
-	// With `dns`, the name servers that its hosts forward to in place of their own. Without `dns`, those that guests with an `auto` address get.
+	// If `dns` is on, the name servers to which the hosts forward queries, in place of their own name servers. If `dns` is off, the name servers that guests with an `auto` address get.
 	DnsServers pulumi.StringArrayOutput `pulumi:"dnsServers"`
-	// The host that has it, as a guest's `host` names it. Give this or `target`.
+	// The one host on which to create this resource: a minion id, or `local` with embedded Salt. Give either `host` or `target`.
 	Host pulumi.StringPtrOutput `pulumi:"host"`
-	// The hosts that have it.
+	// The hosts that have this resource.
 	Hosts pulumi.StringArrayOutput `pulumi:"hosts"`
-	// The gateway with its prefix length, such as `192.0.2.1/24`. The host takes that address, but for the mode `BRIDGE`, where it is your router's.
+	// The IPv4 gateway with the subnet's prefix length, such as `192.0.2.1/24`. The host takes this address, except in the mode `BRIDGE`, where it is the address of your router.
 	Ipv4 pulumi.StringPtrOutput `pulumi:"ipv4"`
-	// The gateway with its prefix length, such as `2001:db8::1/64`.
+	// The IPv6 gateway with the subnet's prefix length, such as `2001:db8::1/64`.
 	Ipv6 pulumi.StringPtrOutput `pulumi:"ipv6"`
-	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+	// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 	MaxImpact ImpactPtrOutput `pulumi:"maxImpact"`
-	// By default `NAT`.
+	// How the guests on this network reach other networks. By default `NAT`.
 	Mode NetworkModeOutput `pulumi:"mode"`
-	// The size of its largest packet. By default 1500. For the mode `BRIDGE`, the bridge's counts.
+	// The network's MTU. By default 1500. In the mode `BRIDGE`, the MTU of the existing bridge applies.
 	Mtu pulumi.IntPtrOutput `pulumi:"mtu"`
-	// The name that a NIC's `network` gives. By default the resource's name and a random suffix.
+	// The network's name, by which a NIC refers to it in `network`. By default the resource's name and a random suffix.
 	Name pulumi.StringOutput `pulumi:"name"`
-	// The properties that were changed by hand in its saved definition, and would differ after its next start.
+	// The properties that were changed by hand in the network's saved libvirt definition, as with `virsh net-edit`, and that would take effect at its next start.
 	PendingChanges pulumi.StringArrayOutput `pulumi:"pendingChanges"`
-	// A Salt compound target. Every host that matches has it, also one that begins to match later.
+	// A Salt compound target. The resource is created on every host that matches. A host that begins to match later gets it in the next `pulumi up`.
 	Target pulumi.StringPtrOutput `pulumi:"target"`
-	// The VLAN tag of its guests, on an Open vSwitch bridge; 0 for none. A NIC's own `vlan` overrides it.
+	// The VLAN tag for the guests on this network, or 0 for none. It needs an Open vSwitch bridge. A NIC's own `vlan` overrides it.
 	Vlan pulumi.IntPtrOutput `pulumi:"vlan"`
 }
 
@@ -103,73 +150,73 @@ func NetworkExists(ctx *pulumi.Context,
 }
 
 type networkArgs struct {
-	// The addresses that DHCP and `auto` give, in one of its two subnets. By default the subnet's, without the gateway. The mode `BRIDGE` has no default for IPv4.
+	// The addresses that are handed out by DHCP and to NICs whose address is `auto`. The range lies in either the `ipv4` or the `ipv6` subnet. By default it is the whole subnet without the gateway, except that the mode `BRIDGE` has no default for IPv4.
 	AddressRange *NetworkAddressRange `pulumi:"addressRange"`
-	// Whether it starts with its host. By default true.
+	// Whether the network starts when its host boots. By default true.
 	Autostart *bool `pulumi:"autostart"`
-	// For the mode `BRIDGE`, a Linux or Open vSwitch bridge that each host has. The other modes make a bridge, and this may give its name.
+	// In the mode `BRIDGE`, the name of a Linux or Open vSwitch bridge that each host already has. The other modes create a bridge, and you can choose its name here.
 	Bridge *string `pulumi:"bridge"`
-	// Whether its hosts answer DHCP. By default true, but for the mode `BRIDGE`, which cannot.
+	// Whether each host runs a DHCP server on the network. By default true, except in the mode `BRIDGE`, which cannot have one.
 	Dhcp *bool `pulumi:"dhcp"`
-	// Whether its hosts answer DNS, at the gateway's address. By default true, but for the mode `BRIDGE`, which cannot.
+	// Whether each host runs a DNS server at the gateway's address. By default true, except in the mode `BRIDGE`, which cannot have one.
 	Dns *bool `pulumi:"dns"`
-	// The domain of its guests' names, which they search too.
+	// The DNS domain of the guests' names. The guests also use it as a search domain.
 	DnsDomain *string `pulumi:"dnsDomain"`
-	// With `dns`, the name servers that its hosts forward to in place of their own. Without `dns`, those that guests with an `auto` address get.
+	// If `dns` is on, the name servers to which the hosts forward queries, in place of their own name servers. If `dns` is off, the name servers that guests with an `auto` address get.
 	DnsServers []string `pulumi:"dnsServers"`
-	// The host that has it, as a guest's `host` names it. Give this or `target`.
+	// The one host on which to create this resource: a minion id, or `local` with embedded Salt. Give either `host` or `target`.
 	Host *string `pulumi:"host"`
-	// The gateway with its prefix length, such as `192.0.2.1/24`. The host takes that address, but for the mode `BRIDGE`, where it is your router's.
+	// The IPv4 gateway with the subnet's prefix length, such as `192.0.2.1/24`. The host takes this address, except in the mode `BRIDGE`, where it is the address of your router.
 	Ipv4 *string `pulumi:"ipv4"`
-	// The gateway with its prefix length, such as `2001:db8::1/64`.
+	// The IPv6 gateway with the subnet's prefix length, such as `2001:db8::1/64`.
 	Ipv6 *string `pulumi:"ipv6"`
-	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+	// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 	MaxImpact *Impact `pulumi:"maxImpact"`
-	// By default `NAT`.
+	// How the guests on this network reach other networks. By default `NAT`.
 	Mode *NetworkMode `pulumi:"mode"`
-	// The size of its largest packet. By default 1500. For the mode `BRIDGE`, the bridge's counts.
+	// The network's MTU. By default 1500. In the mode `BRIDGE`, the MTU of the existing bridge applies.
 	Mtu *int `pulumi:"mtu"`
-	// The name that a NIC's `network` gives. By default the resource's name and a random suffix.
+	// The network's name, by which a NIC refers to it in `network`. By default the resource's name and a random suffix.
 	Name *string `pulumi:"name"`
-	// A Salt compound target. Every host that matches has it, also one that begins to match later.
+	// A Salt compound target. The resource is created on every host that matches. A host that begins to match later gets it in the next `pulumi up`.
 	Target *string `pulumi:"target"`
-	// The VLAN tag of its guests, on an Open vSwitch bridge; 0 for none. A NIC's own `vlan` overrides it.
+	// The VLAN tag for the guests on this network, or 0 for none. It needs an Open vSwitch bridge. A NIC's own `vlan` overrides it.
 	Vlan *int `pulumi:"vlan"`
 }
 
 // The set of arguments for constructing a Network resource.
 type NetworkArgs struct {
-	// The addresses that DHCP and `auto` give, in one of its two subnets. By default the subnet's, without the gateway. The mode `BRIDGE` has no default for IPv4.
+	// The addresses that are handed out by DHCP and to NICs whose address is `auto`. The range lies in either the `ipv4` or the `ipv6` subnet. By default it is the whole subnet without the gateway, except that the mode `BRIDGE` has no default for IPv4.
 	AddressRange NetworkAddressRangePtrInput
-	// Whether it starts with its host. By default true.
+	// Whether the network starts when its host boots. By default true.
 	Autostart pulumi.BoolPtrInput
-	// For the mode `BRIDGE`, a Linux or Open vSwitch bridge that each host has. The other modes make a bridge, and this may give its name.
+	// In the mode `BRIDGE`, the name of a Linux or Open vSwitch bridge that each host already has. The other modes create a bridge, and you can choose its name here.
 	Bridge pulumi.StringPtrInput
-	// Whether its hosts answer DHCP. By default true, but for the mode `BRIDGE`, which cannot.
+	// Whether each host runs a DHCP server on the network. By default true, except in the mode `BRIDGE`, which cannot have one.
 	Dhcp pulumi.BoolPtrInput
-	// Whether its hosts answer DNS, at the gateway's address. By default true, but for the mode `BRIDGE`, which cannot.
+	// Whether each host runs a DNS server at the gateway's address. By default true, except in the mode `BRIDGE`, which cannot have one.
 	Dns pulumi.BoolPtrInput
-	// The domain of its guests' names, which they search too.
+	// The DNS domain of the guests' names. The guests also use it as a search domain.
 	DnsDomain pulumi.StringPtrInput
-	// With `dns`, the name servers that its hosts forward to in place of their own. Without `dns`, those that guests with an `auto` address get.
+	// If `dns` is on, the name servers to which the hosts forward queries, in place of their own name servers. If `dns` is off, the name servers that guests with an `auto` address get.
 	DnsServers pulumi.StringArrayInput
-	// The host that has it, as a guest's `host` names it. Give this or `target`.
+	// The one host on which to create this resource: a minion id, or `local` with embedded Salt. Give either `host` or `target`.
 	Host pulumi.StringPtrInput
-	// The gateway with its prefix length, such as `192.0.2.1/24`. The host takes that address, but for the mode `BRIDGE`, where it is your router's.
+	// The IPv4 gateway with the subnet's prefix length, such as `192.0.2.1/24`. The host takes this address, except in the mode `BRIDGE`, where it is the address of your router.
 	Ipv4 pulumi.StringPtrInput
-	// The gateway with its prefix length, such as `2001:db8::1/64`.
+	// The IPv6 gateway with the subnet's prefix length, such as `2001:db8::1/64`.
 	Ipv6 pulumi.StringPtrInput
-	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+	// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 	MaxImpact ImpactPtrInput
-	// By default `NAT`.
+	// How the guests on this network reach other networks. By default `NAT`.
 	Mode NetworkModePtrInput
-	// The size of its largest packet. By default 1500. For the mode `BRIDGE`, the bridge's counts.
+	// The network's MTU. By default 1500. In the mode `BRIDGE`, the MTU of the existing bridge applies.
 	Mtu pulumi.IntPtrInput
-	// The name that a NIC's `network` gives. By default the resource's name and a random suffix.
+	// The network's name, by which a NIC refers to it in `network`. By default the resource's name and a random suffix.
 	Name pulumi.StringPtrInput
-	// A Salt compound target. Every host that matches has it, also one that begins to match later.
+	// A Salt compound target. The resource is created on every host that matches. A host that begins to match later gets it in the next `pulumi up`.
 	Target pulumi.StringPtrInput
-	// The VLAN tag of its guests, on an Open vSwitch bridge; 0 for none. A NIC's own `vlan` overrides it.
+	// The VLAN tag for the guests on this network, or 0 for none. It needs an Open vSwitch bridge. A NIC's own `vlan` overrides it.
 	Vlan pulumi.IntPtrInput
 }
 
@@ -210,97 +257,97 @@ func (o NetworkOutput) ToNetworkOutputWithContext(ctx context.Context) NetworkOu
 	return o
 }
 
-// Whether it runs on each of its hosts, with its machines connected and their `auto` addresses reserved. An update sees to all of that.
+// Whether the network runs on each of its hosts, with its VMs connected and their `auto` addresses reserved. If a refresh finds this false, the next `pulumi up` repairs the network.
 func (o NetworkOutput) Active() pulumi.BoolOutput {
 	return o.ApplyT(func(v *Network) pulumi.BoolOutput { return v.Active }).(pulumi.BoolOutput)
 }
 
-// The addresses that DHCP and `auto` give, in one of its two subnets. By default the subnet's, without the gateway. The mode `BRIDGE` has no default for IPv4.
+// The addresses that are handed out by DHCP and to NICs whose address is `auto`. The range lies in either the `ipv4` or the `ipv6` subnet. By default it is the whole subnet without the gateway, except that the mode `BRIDGE` has no default for IPv4.
 func (o NetworkOutput) AddressRange() NetworkAddressRangePtrOutput {
 	return o.ApplyT(func(v *Network) NetworkAddressRangePtrOutput { return v.AddressRange }).(NetworkAddressRangePtrOutput)
 }
 
-// Whether it starts with its host. By default true.
+// Whether the network starts when its host boots. By default true.
 func (o NetworkOutput) Autostart() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *Network) pulumi.BoolPtrOutput { return v.Autostart }).(pulumi.BoolPtrOutput)
 }
 
-// For the mode `BRIDGE`, a Linux or Open vSwitch bridge that each host has. The other modes make a bridge, and this may give its name.
+// In the mode `BRIDGE`, the name of a Linux or Open vSwitch bridge that each host already has. The other modes create a bridge, and you can choose its name here.
 func (o NetworkOutput) Bridge() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Network) pulumi.StringPtrOutput { return v.Bridge }).(pulumi.StringPtrOutput)
 }
 
-// Whether its hosts answer DHCP. By default true, but for the mode `BRIDGE`, which cannot.
+// Whether each host runs a DHCP server on the network. By default true, except in the mode `BRIDGE`, which cannot have one.
 func (o NetworkOutput) Dhcp() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *Network) pulumi.BoolPtrOutput { return v.Dhcp }).(pulumi.BoolPtrOutput)
 }
 
-// Whether its hosts answer DNS, at the gateway's address. By default true, but for the mode `BRIDGE`, which cannot.
+// Whether each host runs a DNS server at the gateway's address. By default true, except in the mode `BRIDGE`, which cannot have one.
 func (o NetworkOutput) Dns() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *Network) pulumi.BoolPtrOutput { return v.Dns }).(pulumi.BoolPtrOutput)
 }
 
-// The domain of its guests' names, which they search too.
+// The DNS domain of the guests' names. The guests also use it as a search domain.
 func (o NetworkOutput) DnsDomain() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Network) pulumi.StringPtrOutput { return v.DnsDomain }).(pulumi.StringPtrOutput)
 }
 
-// With `dns`, the name servers that its hosts forward to in place of their own. Without `dns`, those that guests with an `auto` address get.
+// If `dns` is on, the name servers to which the hosts forward queries, in place of their own name servers. If `dns` is off, the name servers that guests with an `auto` address get.
 func (o NetworkOutput) DnsServers() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *Network) pulumi.StringArrayOutput { return v.DnsServers }).(pulumi.StringArrayOutput)
 }
 
-// The host that has it, as a guest's `host` names it. Give this or `target`.
+// The one host on which to create this resource: a minion id, or `local` with embedded Salt. Give either `host` or `target`.
 func (o NetworkOutput) Host() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Network) pulumi.StringPtrOutput { return v.Host }).(pulumi.StringPtrOutput)
 }
 
-// The hosts that have it.
+// The hosts that have this resource.
 func (o NetworkOutput) Hosts() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *Network) pulumi.StringArrayOutput { return v.Hosts }).(pulumi.StringArrayOutput)
 }
 
-// The gateway with its prefix length, such as `192.0.2.1/24`. The host takes that address, but for the mode `BRIDGE`, where it is your router's.
+// The IPv4 gateway with the subnet's prefix length, such as `192.0.2.1/24`. The host takes this address, except in the mode `BRIDGE`, where it is the address of your router.
 func (o NetworkOutput) Ipv4() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Network) pulumi.StringPtrOutput { return v.Ipv4 }).(pulumi.StringPtrOutput)
 }
 
-// The gateway with its prefix length, such as `2001:db8::1/64`.
+// The IPv6 gateway with the subnet's prefix length, such as `2001:db8::1/64`.
 func (o NetworkOutput) Ipv6() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Network) pulumi.StringPtrOutput { return v.Ipv6 }).(pulumi.StringPtrOutput)
 }
 
-// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 func (o NetworkOutput) MaxImpact() ImpactPtrOutput {
 	return o.ApplyT(func(v *Network) ImpactPtrOutput { return v.MaxImpact }).(ImpactPtrOutput)
 }
 
-// By default `NAT`.
+// How the guests on this network reach other networks. By default `NAT`.
 func (o NetworkOutput) Mode() NetworkModeOutput {
 	return o.ApplyT(func(v *Network) NetworkModeOutput { return v.Mode }).(NetworkModeOutput)
 }
 
-// The size of its largest packet. By default 1500. For the mode `BRIDGE`, the bridge's counts.
+// The network's MTU. By default 1500. In the mode `BRIDGE`, the MTU of the existing bridge applies.
 func (o NetworkOutput) Mtu() pulumi.IntPtrOutput {
 	return o.ApplyT(func(v *Network) pulumi.IntPtrOutput { return v.Mtu }).(pulumi.IntPtrOutput)
 }
 
-// The name that a NIC's `network` gives. By default the resource's name and a random suffix.
+// The network's name, by which a NIC refers to it in `network`. By default the resource's name and a random suffix.
 func (o NetworkOutput) Name() pulumi.StringOutput {
 	return o.ApplyT(func(v *Network) pulumi.StringOutput { return v.Name }).(pulumi.StringOutput)
 }
 
-// The properties that were changed by hand in its saved definition, and would differ after its next start.
+// The properties that were changed by hand in the network's saved libvirt definition, as with `virsh net-edit`, and that would take effect at its next start.
 func (o NetworkOutput) PendingChanges() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *Network) pulumi.StringArrayOutput { return v.PendingChanges }).(pulumi.StringArrayOutput)
 }
 
-// A Salt compound target. Every host that matches has it, also one that begins to match later.
+// A Salt compound target. The resource is created on every host that matches. A host that begins to match later gets it in the next `pulumi up`.
 func (o NetworkOutput) Target() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Network) pulumi.StringPtrOutput { return v.Target }).(pulumi.StringPtrOutput)
 }
 
-// The VLAN tag of its guests, on an Open vSwitch bridge; 0 for none. A NIC's own `vlan` overrides it.
+// The VLAN tag for the guests on this network, or 0 for none. It needs an Open vSwitch bridge. A NIC's own `vlan` overrides it.
 func (o NetworkOutput) Vlan() pulumi.IntPtrOutput {
 	return o.ApplyT(func(v *Network) pulumi.IntPtrOutput { return v.Vlan }).(pulumi.IntPtrOutput)
 }

@@ -12,21 +12,58 @@ import (
 	"pulumi-salt/sdk/go/salt/internal"
 )
 
-// Pillar that the master serves to the minions that it names, so that every state run there sees it.
+// Pillar data that the master serves to one minion or to many, so that every state run on those minions sees it. To import a `Pillar`, use its name.
 //
-// Import it by its name.
+// ## Example Usage
+// ```go
+// package main
+//
+// import (
+//
+//	"pulumi-salt/sdk/go/salt"
+//
+//	"github.com/pulumi/pulumi/sdk/v3/go/pulumi"
+//	"github.com/pulumi/pulumi/sdk/v3/go/pulumi/config"
+//
+// )
+//
+//	func main() {
+//		pulumi.Run(func(ctx *pulumi.Context) error {
+//			cfg := config.New(ctx, "")
+//			shopPassword := cfg.RequireSecret("shopPassword")
+//			_, err := salt.NewPillar(ctx, "shop", &salt.PillarArgs{
+//				Minion: pulumi.String("shop1"),
+//				Data: pulumi.Map{
+//					"password": shopPassword,
+//				},
+//			})
+//			if err != nil {
+//				return err
+//			}
+//			return nil
+//		})
+//	}
+//
+// ```
+//
+// ## Import
+//
+// ```sh
+// # By its name
+// pulumi import salt:index:Pillar shop shop
+// ```
 type Pillar struct {
 	pulumi.CustomResourceState
 
-	// What is merged into those minions' pillar.
+	// The data to merge into the pillar of the minions that `minion` or `target` names.
 	Data pulumi.MapOutput `pulumi:"data"`
-	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+	// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 	MaxImpact ImpactPtrOutput `pulumi:"maxImpact"`
-	// The id of one minion, such as a guest's `minionId`. Give this or `target`.
+	// The id of one minion, such as a guest's output `minionId`. Give either `minion` or `target`.
 	Minion pulumi.StringPtrOutput `pulumi:"minion"`
-	// The minions that have it.
+	// The ids of the minions that this resource applies to.
 	Minions pulumi.StringArrayOutput `pulumi:"minions"`
-	// Its name on the master, which is no key of the pillar. By default the resource's name and a random suffix.
+	// The name under which the master stores this resource. It does not become a key in the pillar. By default the resource's name and a random suffix.
 	Name pulumi.StringOutput `pulumi:"name"`
 	// A Salt compound target. Each preview and `up` asks the master which minions match.
 	Target pulumi.StringPtrOutput `pulumi:"target"`
@@ -81,13 +118,13 @@ func PillarExists(ctx *pulumi.Context,
 }
 
 type pillarArgs struct {
-	// What is merged into those minions' pillar.
+	// The data to merge into the pillar of the minions that `minion` or `target` names.
 	Data map[string]interface{} `pulumi:"data"`
-	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+	// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 	MaxImpact *Impact `pulumi:"maxImpact"`
-	// The id of one minion, such as a guest's `minionId`. Give this or `target`.
+	// The id of one minion, such as a guest's output `minionId`. Give either `minion` or `target`.
 	Minion *string `pulumi:"minion"`
-	// Its name on the master, which is no key of the pillar. By default the resource's name and a random suffix.
+	// The name under which the master stores this resource. It does not become a key in the pillar. By default the resource's name and a random suffix.
 	Name *string `pulumi:"name"`
 	// A Salt compound target. Each preview and `up` asks the master which minions match.
 	Target *string `pulumi:"target"`
@@ -95,13 +132,13 @@ type pillarArgs struct {
 
 // The set of arguments for constructing a Pillar resource.
 type PillarArgs struct {
-	// What is merged into those minions' pillar.
+	// The data to merge into the pillar of the minions that `minion` or `target` names.
 	Data pulumi.MapInput
-	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+	// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 	MaxImpact ImpactPtrInput
-	// The id of one minion, such as a guest's `minionId`. Give this or `target`.
+	// The id of one minion, such as a guest's output `minionId`. Give either `minion` or `target`.
 	Minion pulumi.StringPtrInput
-	// Its name on the master, which is no key of the pillar. By default the resource's name and a random suffix.
+	// The name under which the master stores this resource. It does not become a key in the pillar. By default the resource's name and a random suffix.
 	Name pulumi.StringPtrInput
 	// A Salt compound target. Each preview and `up` asks the master which minions match.
 	Target pulumi.StringPtrInput
@@ -144,27 +181,27 @@ func (o PillarOutput) ToPillarOutputWithContext(ctx context.Context) PillarOutpu
 	return o
 }
 
-// What is merged into those minions' pillar.
+// The data to merge into the pillar of the minions that `minion` or `target` names.
 func (o PillarOutput) Data() pulumi.MapOutput {
 	return o.ApplyT(func(v *Pillar) pulumi.MapOutput { return v.Data }).(pulumi.MapOutput)
 }
 
-// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 func (o PillarOutput) MaxImpact() ImpactPtrOutput {
 	return o.ApplyT(func(v *Pillar) ImpactPtrOutput { return v.MaxImpact }).(ImpactPtrOutput)
 }
 
-// The id of one minion, such as a guest's `minionId`. Give this or `target`.
+// The id of one minion, such as a guest's output `minionId`. Give either `minion` or `target`.
 func (o PillarOutput) Minion() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Pillar) pulumi.StringPtrOutput { return v.Minion }).(pulumi.StringPtrOutput)
 }
 
-// The minions that have it.
+// The ids of the minions that this resource applies to.
 func (o PillarOutput) Minions() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *Pillar) pulumi.StringArrayOutput { return v.Minions }).(pulumi.StringArrayOutput)
 }
 
-// Its name on the master, which is no key of the pillar. By default the resource's name and a random suffix.
+// The name under which the master stores this resource. It does not become a key in the pillar. By default the resource's name and a random suffix.
 func (o PillarOutput) Name() pulumi.StringOutput {
 	return o.ApplyT(func(v *Pillar) pulumi.StringOutput { return v.Name }).(pulumi.StringOutput)
 }

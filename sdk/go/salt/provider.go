@@ -11,7 +11,47 @@ import (
 	"pulumi-salt/sdk/go/salt/internal"
 )
 
-// How the provider reaches Salt. With no master, Salt runs embedded and the one host is `local`.
+// How the provider reaches Salt: through salt-api (`apiUrl`), or directly on the master (`masterConfig`). With neither, Salt runs embedded in the provider, and the only host is this machine, named `local`.
+//
+// ## Example Usage
+// ```go
+// package main
+//
+// import (
+//
+//	"pulumi-salt/sdk/go/salt"
+//
+//	"github.com/pulumi/pulumi/sdk/v3/go/pulumi"
+//	"github.com/pulumi/pulumi/sdk/v3/go/pulumi/config"
+//
+// )
+//
+//	func main() {
+//		pulumi.Run(func(ctx *pulumi.Context) error {
+//			cfg := config.New(ctx, "")
+//			saltPassword := cfg.RequireSecret("saltPassword")
+//			berlin, err := salt.NewProvider(ctx, "berlin", &salt.ProviderArgs{
+//				ApiUrl:    pulumi.String("https://salt.berlin.example.com:8000"),
+//				Username:  pulumi.String("deploy"),
+//				Password:  saltPassword,
+//				MaxImpact: salt.ImpactReboot,
+//			})
+//			if err != nil {
+//				return err
+//			}
+//			_, err = salt.NewVirtualMachine(ctx, "web", &salt.VirtualMachineArgs{
+//				Host:   pulumi.String("kvm1"),
+//				Flavor: pulumi.String("m1.small"),
+//				Image:  pulumi.String("salt://images/debian-12.qcow2"),
+//			}, pulumi.Provider(berlin))
+//			if err != nil {
+//				return err
+//			}
+//			return nil
+//		})
+//	}
+//
+// ```
 type Provider struct {
 	pulumi.ProviderResourceState
 }
@@ -39,27 +79,27 @@ func NewProvider(ctx *pulumi.Context,
 }
 
 type providerArgs struct {
-	// The URL of salt-api. Environment: `SALTAPI_URL`.
+	// The URL of salt-api, such as `https://salt.example.com:8000`. Environment: `SALTAPI_URL`.
 	ApiUrl *string `pulumi:"apiUrl"`
-	// A PEM file of the authorities that salt-api's certificate is checked against. By default the system's. Environment: `SALTAPI_CA_BUNDLE`.
+	// The path of a PEM file with the certificate authorities that salt-api's certificate is checked against. By default the system's authorities are used. Environment: `SALTAPI_CA_BUNDLE`.
 	CaBundle *string `pulumi:"caBundle"`
-	// Salt's external authentication system. By default `pam`. Environment: `SALTAPI_EAUTH`.
+	// The external authentication system with which salt-api checks the user. By default `pam`. Environment: `SALTAPI_EAUTH`.
 	Eauth *string `pulumi:"eauth"`
-	// For embedded Salt: what a minion has under `pulumi:` in its pillar or config. Environment: `SALT_HOST_SETTINGS`, the path of a YAML file.
+	// For embedded Salt: the settings that a minion would have under the key `pulumi` in its pillar or config, such as `libvirt`, `lxc` and `endpoints`. Environment: `SALT_HOST_SETTINGS`, which is the path of a YAML file with these settings.
 	HostSettings map[string]interface{} `pulumi:"hostSettings"`
-	// A Salt compound target for the minions that can hold guests. Only those are asked when a guest is placed, listed or searched for. By default those that have the host package and a driver. Environment: `SALT_HOSTS`.
+	// A Salt compound target for the minions that can run VMs or containers. Only these minions are asked when the provider places, lists or searches for a guest. By default they are the minions that have a driver, such as libvirt or LXC, and the Salt modules from `pulumi-salt install`. Environment: `SALT_HOSTS`.
 	Hosts *string `pulumi:"hosts"`
-	// Accept any certificate from salt-api, and plain HTTP.
+	// Whether to accept any TLS certificate from salt-api, and to allow an `http://` URL.
 	Insecure *bool `pulumi:"insecure"`
-	// The master's config file, to run on the master itself. Environment: `SALT_MASTER_CONFIG`.
+	// The path of the Salt master's config file. Set it in place of `apiUrl` when Pulumi runs on the master itself. Environment: `SALT_MASTER_CONFIG`.
 	MasterConfig *string `pulumi:"masterConfig"`
-	// The most that an update may do, for resources that do not set their own.
+	// The highest impact that an update may have, for resources that do not set their own `maxImpact`. A change with a higher impact fails the preview.
 	MaxImpact *Impact `pulumi:"maxImpact"`
-	// That user's password. Environment: `SALTAPI_PASS`.
+	// The password of the salt-api user. Environment: `SALTAPI_PASS`.
 	Password *string `pulumi:"password"`
-	// Further functions, or globs of them, that `query` may call. They run in every preview, and need the right to `pulumi_host.apply`.
+	// Salt functions, or globs of them, that `query` may call besides those that it knows to be read-only. They run in every preview, and the salt-api user needs the right to `pulumi_host.apply` for them.
 	QueryFunctions []string `pulumi:"queryFunctions"`
-	// How long a minion may take to begin a job. By default `30s`. Environment: `SALT_RESPONSE_TIMEOUT`.
+	// How long a minion may take to begin a job before it counts as not answering. By default `30s`. Environment: `SALT_RESPONSE_TIMEOUT`.
 	ResponseTimeout *string `pulumi:"responseTimeout"`
 	// The salt-api user. Environment: `SALTAPI_USER`.
 	Username *string `pulumi:"username"`
@@ -67,27 +107,27 @@ type providerArgs struct {
 
 // The set of arguments for constructing a Provider resource.
 type ProviderArgs struct {
-	// The URL of salt-api. Environment: `SALTAPI_URL`.
+	// The URL of salt-api, such as `https://salt.example.com:8000`. Environment: `SALTAPI_URL`.
 	ApiUrl pulumi.StringPtrInput
-	// A PEM file of the authorities that salt-api's certificate is checked against. By default the system's. Environment: `SALTAPI_CA_BUNDLE`.
+	// The path of a PEM file with the certificate authorities that salt-api's certificate is checked against. By default the system's authorities are used. Environment: `SALTAPI_CA_BUNDLE`.
 	CaBundle pulumi.StringPtrInput
-	// Salt's external authentication system. By default `pam`. Environment: `SALTAPI_EAUTH`.
+	// The external authentication system with which salt-api checks the user. By default `pam`. Environment: `SALTAPI_EAUTH`.
 	Eauth pulumi.StringPtrInput
-	// For embedded Salt: what a minion has under `pulumi:` in its pillar or config. Environment: `SALT_HOST_SETTINGS`, the path of a YAML file.
+	// For embedded Salt: the settings that a minion would have under the key `pulumi` in its pillar or config, such as `libvirt`, `lxc` and `endpoints`. Environment: `SALT_HOST_SETTINGS`, which is the path of a YAML file with these settings.
 	HostSettings pulumi.MapInput
-	// A Salt compound target for the minions that can hold guests. Only those are asked when a guest is placed, listed or searched for. By default those that have the host package and a driver. Environment: `SALT_HOSTS`.
+	// A Salt compound target for the minions that can run VMs or containers. Only these minions are asked when the provider places, lists or searches for a guest. By default they are the minions that have a driver, such as libvirt or LXC, and the Salt modules from `pulumi-salt install`. Environment: `SALT_HOSTS`.
 	Hosts pulumi.StringPtrInput
-	// Accept any certificate from salt-api, and plain HTTP.
+	// Whether to accept any TLS certificate from salt-api, and to allow an `http://` URL.
 	Insecure pulumi.BoolPtrInput
-	// The master's config file, to run on the master itself. Environment: `SALT_MASTER_CONFIG`.
+	// The path of the Salt master's config file. Set it in place of `apiUrl` when Pulumi runs on the master itself. Environment: `SALT_MASTER_CONFIG`.
 	MasterConfig pulumi.StringPtrInput
-	// The most that an update may do, for resources that do not set their own.
+	// The highest impact that an update may have, for resources that do not set their own `maxImpact`. A change with a higher impact fails the preview.
 	MaxImpact ImpactPtrInput
-	// That user's password. Environment: `SALTAPI_PASS`.
+	// The password of the salt-api user. Environment: `SALTAPI_PASS`.
 	Password pulumi.StringPtrInput
-	// Further functions, or globs of them, that `query` may call. They run in every preview, and need the right to `pulumi_host.apply`.
+	// Salt functions, or globs of them, that `query` may call besides those that it knows to be read-only. They run in every preview, and the salt-api user needs the right to `pulumi_host.apply` for them.
 	QueryFunctions pulumi.StringArrayInput
-	// How long a minion may take to begin a job. By default `30s`. Environment: `SALT_RESPONSE_TIMEOUT`.
+	// How long a minion may take to begin a job before it counts as not answering. By default `30s`. Environment: `SALT_RESPONSE_TIMEOUT`.
 	ResponseTimeout pulumi.StringPtrInput
 	// The salt-api user. Environment: `SALTAPI_USER`.
 	Username pulumi.StringPtrInput

@@ -10,9 +10,7 @@ import (
 	"github.com/pulumi/pulumi/sdk/v3/go/pulumi"
 )
 
-// What holds a container's root.
-//
-// `DIR`: a folder. `LOOP`: a file of `rootDiskSize`. `OVERLAY`: only its differences from `cloneFrom`. `BTRFS`: a subvolume, in an LXC path on Btrfs.
+// How a container's root file system is stored. `DIR`: in a directory. `LOOP`: in a file of `rootDiskSize`. `OVERLAY`: as only the differences from the container that `cloneFrom` names. `BTRFS`: in a subvolume, which needs an LXC path on Btrfs.
 type BackingStore string
 
 const (
@@ -182,7 +180,7 @@ func (in *backingStorePtr) ToBackingStorePtrOutputWithContext(ctx context.Contex
 	return pulumi.ToOutputWithContext(ctx, in).(BackingStorePtrOutput)
 }
 
-// What a virtual machine can boot from.
+// What a VM can boot from: its root disk, its CD drives or its NICs.
 type BootDevice string
 
 const (
@@ -559,7 +557,7 @@ func (in *consoleTypePtr) ToConsoleTypePtrOutputWithContext(ctx context.Context)
 	return pulumi.ToOutputWithContext(ctx, in).(ConsoleTypePtrOutput)
 }
 
-// Whether an instance that is deleted leaves a last backup, as with `SNAPSHOT`, or nothing.
+// What remains when a database instance is deleted. `SNAPSHOT` leaves a last backup on its host, and `DELETE` leaves nothing.
 type DatabaseDeletionPolicy string
 
 const (
@@ -725,7 +723,7 @@ func (in *databaseDeletionPolicyPtr) ToDatabaseDeletionPolicyPtrOutputWithContex
 	return pulumi.ToOutputWithContext(ctx, in).(DatabaseDeletionPolicyPtrOutput)
 }
 
-// A database server.
+// The database server software.
 type DatabaseEngine string
 
 const (
@@ -891,7 +889,7 @@ func (in *databaseEnginePtr) ToDatabaseEnginePtrOutputWithContext(ctx context.Co
 	return pulumi.ToOutputWithContext(ctx, in).(DatabaseEnginePtrOutput)
 }
 
-// What an instance's engine runs in.
+// Whether a database instance runs in a VM or in a container.
 type DatabaseGuestKind string
 
 const (
@@ -1057,7 +1055,7 @@ func (in *databaseGuestKindPtr) ToDatabaseGuestKindPtrOutputWithContext(ctx cont
 	return pulumi.ToOutputWithContext(ctx, in).(DatabaseGuestKindPtrOutput)
 }
 
-// What a disk is attached to. `IDE` and `USB` are for imported machines that have them, and `NVME` is ESXi's.
+// The bus that a disk is attached to. `IDE` and `USB` are for imported VMs that have such a controller, and `NVME` is only for ESXi.
 type DiskBus string
 
 const (
@@ -1231,7 +1229,7 @@ func (in *diskBusPtr) ToDiskBusPtrOutputWithContext(ctx context.Context) DiskBus
 	return pulumi.ToOutputWithContext(ctx, in).(DiskBusPtrOutput)
 }
 
-// How the host caches a disk, in QEMU's words. `UNSAFE` loses data when the host crashes.
+// QEMU's cache mode for a disk. `UNSAFE` loses data when the host crashes.
 type DiskCache string
 
 const (
@@ -1403,7 +1401,7 @@ func (in *diskCachePtr) ToDiskCachePtrOutputWithContext(ctx context.Context) Dis
 	return pulumi.ToOutputWithContext(ctx, in).(DiskCachePtrOutput)
 }
 
-// What happens to a data disk when it is removed, or its machine is deleted.
+// Whether a data disk is kept (`RETAIN`) or deleted (`DELETE`) when you remove it from `disks` or delete its VM.
 type DiskDeletionPolicy string
 
 const (
@@ -1569,7 +1567,7 @@ func (in *diskDeletionPolicyPtr) ToDiskDeletionPolicyPtrOutputWithContext(ctx co
 	return pulumi.ToOutputWithContext(ctx, in).(DiskDeletionPolicyPtrOutput)
 }
 
-// Whether the host's settings stay as they are when the resource is deleted, or go back to what they were.
+// Whether the host's settings stay as they are when the resource is deleted (`RETAIN`), or go back to their earlier values (`RESTORE`).
 type EsxiHostDeletionPolicy string
 
 const (
@@ -1735,7 +1733,7 @@ func (in *esxiHostDeletionPolicyPtr) ToEsxiHostDeletionPolicyPtrOutputWithContex
 	return pulumi.ToOutputWithContext(ctx, in).(EsxiHostDeletionPolicyPtrOutput)
 }
 
-// Who may log in to the host itself. `NORMAL` leaves the console open; `STRICT` closes that too.
+// ESXi's lockdown mode, which restricts who may log in to the host directly. `NORMAL` leaves the host's console (DCUI) available, and `STRICT` disables that too.
 type EsxiHostLockdownMode string
 
 const (
@@ -1903,7 +1901,7 @@ func (in *esxiHostLockdownModePtr) ToEsxiHostLockdownModePtrOutputWithContext(ct
 	return pulumi.ToOutputWithContext(ctx, in).(EsxiHostLockdownModePtrOutput)
 }
 
-// When a service starts. `ON`: with the host. `OFF`: by hand. `AUTOMATIC`: when one of its ports is open.
+// When an ESXi service starts. `ON`: with the host. `OFF`: only when it is started by hand. `AUTOMATIC`: when one of its firewall ports is open.
 type EsxiHostServicePolicy string
 
 const (
@@ -2071,7 +2069,7 @@ func (in *esxiHostServicePolicyPtr) ToEsxiHostServicePolicyPtrOutputWithContext(
 	return pulumi.ToOutputWithContext(ctx, in).(EsxiHostServicePolicyPtrOutput)
 }
 
-// What boots a virtual machine.
+// The firmware that boots a VM.
 type Firmware string
 
 const (
@@ -2237,7 +2235,7 @@ func (in *firmwarePtr) ToFirmwarePtrOutputWithContext(ctx context.Context) Firmw
 	return pulumi.ToOutputWithContext(ctx, in).(FirmwarePtrOutput)
 }
 
-// How a change of size is made.
+// How a change to a guest's vCPUs, memory or disk sizes is applied. `RESIZE` changes the existing guest, and `REPLACE` creates a new one.
 type FlavorUpdatePolicy string
 
 const (
@@ -2403,7 +2401,7 @@ func (in *flavorUpdatePolicyPtr) ToFlavorUpdatePolicyPtrOutputWithContext(ctx co
 	return pulumi.ToOutputWithContext(ctx, in).(FlavorUpdatePolicyPtrOutput)
 }
 
-// What is left of a guest's root disk when the guest is deleted.
+// What happens to a guest's root disk when the guest is deleted. `DELETE` discards the disk, and `SNAPSHOT` leaves an image of it on the host.
 type GuestDeletionPolicy string
 
 const (
@@ -2569,7 +2567,7 @@ func (in *guestDeletionPolicyPtr) ToGuestDeletionPolicyPtrOutputWithContext(ctx 
 	return pulumi.ToOutputWithContext(ctx, in).(GuestDeletionPolicyPtrOutput)
 }
 
-// How a change of host is made.
+// How a change of a guest's host is applied. `MIGRATE` moves the guest with its data, and `REPLACE` creates a new guest on the new host.
 type HostUpdatePolicy string
 
 const (
@@ -2735,7 +2733,7 @@ func (in *hostUpdatePolicyPtr) ToHostUpdatePolicyPtrOutputWithContext(ctx contex
 	return pulumi.ToOutputWithContext(ctx, in).(HostUpdatePolicyPtrOutput)
 }
 
-// How a change of image is made. A rebuild wipes the root disk and keeps id, MACs and named disks.
+// How a change of a guest's image is applied. `REBUILD` wipes the root and ephemeral disks, and keeps the guest's id, MAC addresses and data disks. `REBUILD_PRESERVE_EPHEMERAL` keeps the ephemeral disk too. `REPLACE` creates a new guest, and `IGNORE` leaves the guest as it is.
 type ImageUpdatePolicy string
 
 const (
@@ -2905,9 +2903,7 @@ func (in *imageUpdatePolicyPtr) ToImageUpdatePolicyPtrOutputWithContext(ctx cont
 	return pulumi.ToOutputWithContext(ctx, in).(ImageUpdatePolicyPtrOutput)
 }
 
-// What a change does to a guest, from least to most.
-//
-// `LIVE`: it keeps running, or stays stopped. `REBOOT`: it is stopped, paused or restarted, and keeps its disks. `WIPE`: data on a disk is lost. `REPLACE`: a new guest takes its place.
+// How much a change disrupts a guest (a VM or a container), from least to most. `LIVE`: the guest keeps running, or stays stopped. `REBOOT`: the guest is stopped, paused or restarted, and keeps its disks. `WIPE`: data on a disk is lost. `REPLACE`: a new guest takes the place of the old one.
 type Impact string
 
 const (
@@ -3077,7 +3073,7 @@ func (in *impactPtr) ToImpactPtrOutputWithContext(ctx context.Context) ImpactPtr
 	return pulumi.ToOutputWithContext(ctx, in).(ImpactPtrOutput)
 }
 
-// How a network's guests reach the world. With `NAT` their host translates their addresses, and with `ROUTE` it forwards their packets as they are. With `ISOLATED` they reach only each other and their host. With `BRIDGE` they join a bridge that the host already has.
+// How the guests on a network reach other networks. With `NAT` their host translates their addresses, and with `ROUTE` it forwards their packets unchanged. With `ISOLATED` they reach only each other and their host. With `BRIDGE` they join a bridge that the host already has.
 type NetworkMode string
 
 const (
@@ -3247,7 +3243,7 @@ func (in *networkModePtr) ToNetworkModePtrOutputWithContext(ctx context.Context)
 	return pulumi.ToOutputWithContext(ctx, in).(NetworkModePtrOutput)
 }
 
-// The network card that a virtual machine sees. `OTHER` stands for any other that an imported machine has.
+// The model of network card that a VM sees. `OTHER` stands for any unlisted model that an imported VM has.
 type NicModel string
 
 const (
@@ -3421,7 +3417,7 @@ func (in *nicModelPtr) ToNicModelPtrOutputWithContext(ctx context.Context) NicMo
 	return pulumi.ToOutputWithContext(ctx, in).(NicModelPtrOutput)
 }
 
-// The family of a virtual machine's system.
+// The family of a VM's operating system.
 type OsType string
 
 const (
@@ -3589,7 +3585,7 @@ func (in *osTypePtr) ToOsTypePtrOutputWithContext(ctx context.Context) OsTypePtr
 	return pulumi.ToOutputWithContext(ctx, in).(OsTypePtrOutput)
 }
 
-// Whether a guest runs.
+// Whether a VM or container is running, stopped or paused.
 type PowerState string
 
 const (
@@ -3757,7 +3753,7 @@ func (in *powerStatePtr) ToPowerStatePtrOutputWithContext(ctx context.Context) P
 	return pulumi.ToOutputWithContext(ctx, in).(PowerStatePtrOutput)
 }
 
-// Whether a root disk needs its host's copy of the image.
+// How a VM's root disk is made from its image. `LINKED` is a thin overlay that depends on the host's copy of the image. `FULL` is an independent copy.
 type RootDiskMode string
 
 const (
@@ -3923,7 +3919,7 @@ func (in *rootDiskModePtr) ToRootDiskModePtrOutputWithContext(ctx context.Contex
 	return pulumi.ToOutputWithContext(ctx, in).(RootDiskModePtrOutput)
 }
 
-// Whether two guests of a spread group may share a host when no other fits.
+// Whether two guests of a `spread` group may share a host when no other host fits. `REQUIRED` forbids sharing, and `PREFERRED` allows it.
 type SpreadPolicy string
 
 const (
@@ -4089,7 +4085,7 @@ func (in *spreadPolicyPtr) ToSpreadPolicyPtrOutputWithContext(ctx context.Contex
 	return pulumi.ToOutputWithContext(ctx, in).(SpreadPolicyPtrOutput)
 }
 
-// What holds a pool's disks: a folder, an NFS export, an LVM volume group or a Ceph pool.
+// The storage behind a pool: a directory (`DIR`), an NFS export (`NFS`), an LVM volume group (`LVM`) or a Ceph pool (`RBD`).
 type StoragePoolType string
 
 const (
@@ -4259,7 +4255,7 @@ func (in *storagePoolTypePtr) ToStoragePoolTypePtrOutputWithContext(ctx context.
 	return pulumi.ToOutputWithContext(ctx, in).(StoragePoolTypePtrOutput)
 }
 
-// What reads a virtual machine's user data.
+// The program that reads a VM's user data: cloud-init or Ignition.
 type UserDataFormat string
 
 const (
@@ -4425,7 +4421,7 @@ func (in *userDataFormatPtr) ToUserDataFormatPtrOutputWithContext(ctx context.Co
 	return pulumi.ToOutputWithContext(ctx, in).(UserDataFormatPtrOutput)
 }
 
-// How a change of user data is made.
+// How a change of a VM's user data is applied. `REPLACE` creates a new VM, `REBUILD` gives the same VM a fresh root disk, and `IGNORE` leaves the VM as it is.
 type UserDataUpdatePolicy string
 
 const (
@@ -4593,7 +4589,7 @@ func (in *userDataUpdatePolicyPtr) ToUserDataUpdatePolicyPtrOutputWithContext(ct
 	return pulumi.ToOutputWithContext(ctx, in).(UserDataUpdatePolicyPtrOutput)
 }
 
-// What a volume holds. `BLOCK` is a disk for virtual machines, and `FILESYSTEM` a mount for containers.
+// What a volume holds. `BLOCK` is a disk for VMs, and `FILESYSTEM` is a file system that containers mount.
 type VolumeContentType string
 
 const (

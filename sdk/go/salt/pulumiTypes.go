@@ -15,23 +15,23 @@ var _ = internal.GetEnvOrDefault
 
 // A flavor that guests can use.
 type CatalogFlavor struct {
-	// A note for people.
+	// A free-text description of the flavor.
 	Description *string `pulumi:"description"`
-	// The least size of a virtual machine's ephemeral disk.
+	// The minimum size of a VM's ephemeral (scratch) disk.
 	EphemeralDiskSize *string `pulumi:"ephemeralDiskSize"`
-	// Free key-value pairs, for programs that look the flavor up.
+	// Your own key-value pairs, for programs that look the flavor up.
 	ExtraSpecs map[string]string `pulumi:"extraSpecs"`
 	// The flavor's id.
 	FlavorId string `pulumi:"flavorId"`
-	// Memory, such as `2GiB`.
+	// The amount of memory, such as `2GiB`.
 	Memory string `pulumi:"memory"`
-	// The name that guests use. By default the resource's name and a random suffix.
+	// The name by which guests refer to the flavor. By default the resource's name and a random suffix.
 	Name string `pulumi:"name"`
-	// The least size of a guest's root disk. A guest with a larger disk keeps it.
+	// The minimum size of a guest's root disk. A guest with a larger disk keeps it.
 	RootDiskSize *string `pulumi:"rootDiskSize"`
-	// Where it is defined: `catalog`, `config`, `builtin` or `cloud`.
+	// Where the flavor is defined: `catalog` (by a `Flavor` resource), `config` (under `pulumi_flavors` in the master's config), `builtin` or `cloud`.
 	Source string `pulumi:"source"`
-	// Virtual CPUs.
+	// The number of virtual CPUs.
 	Vcpus int `pulumi:"vcpus"`
 }
 
@@ -50,17 +50,17 @@ func (o CatalogFlavorOutput) ToCatalogFlavorOutputWithContext(ctx context.Contex
 	return o
 }
 
-// A note for people.
+// A free-text description of the flavor.
 func (o CatalogFlavorOutput) Description() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v CatalogFlavor) *string { return v.Description }).(pulumi.StringPtrOutput)
 }
 
-// The least size of a virtual machine's ephemeral disk.
+// The minimum size of a VM's ephemeral (scratch) disk.
 func (o CatalogFlavorOutput) EphemeralDiskSize() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v CatalogFlavor) *string { return v.EphemeralDiskSize }).(pulumi.StringPtrOutput)
 }
 
-// Free key-value pairs, for programs that look the flavor up.
+// Your own key-value pairs, for programs that look the flavor up.
 func (o CatalogFlavorOutput) ExtraSpecs() pulumi.StringMapOutput {
 	return o.ApplyT(func(v CatalogFlavor) map[string]string { return v.ExtraSpecs }).(pulumi.StringMapOutput)
 }
@@ -70,27 +70,27 @@ func (o CatalogFlavorOutput) FlavorId() pulumi.StringOutput {
 	return o.ApplyT(func(v CatalogFlavor) string { return v.FlavorId }).(pulumi.StringOutput)
 }
 
-// Memory, such as `2GiB`.
+// The amount of memory, such as `2GiB`.
 func (o CatalogFlavorOutput) Memory() pulumi.StringOutput {
 	return o.ApplyT(func(v CatalogFlavor) string { return v.Memory }).(pulumi.StringOutput)
 }
 
-// The name that guests use. By default the resource's name and a random suffix.
+// The name by which guests refer to the flavor. By default the resource's name and a random suffix.
 func (o CatalogFlavorOutput) Name() pulumi.StringOutput {
 	return o.ApplyT(func(v CatalogFlavor) string { return v.Name }).(pulumi.StringOutput)
 }
 
-// The least size of a guest's root disk. A guest with a larger disk keeps it.
+// The minimum size of a guest's root disk. A guest with a larger disk keeps it.
 func (o CatalogFlavorOutput) RootDiskSize() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v CatalogFlavor) *string { return v.RootDiskSize }).(pulumi.StringPtrOutput)
 }
 
-// Where it is defined: `catalog`, `config`, `builtin` or `cloud`.
+// Where the flavor is defined: `catalog` (by a `Flavor` resource), `config` (under `pulumi_flavors` in the master's config), `builtin` or `cloud`.
 func (o CatalogFlavorOutput) Source() pulumi.StringOutput {
 	return o.ApplyT(func(v CatalogFlavor) string { return v.Source }).(pulumi.StringOutput)
 }
 
-// Virtual CPUs.
+// The number of virtual CPUs.
 func (o CatalogFlavorOutput) Vcpus() pulumi.IntOutput {
 	return o.ApplyT(func(v CatalogFlavor) int { return v.Vcpus }).(pulumi.IntOutput)
 }
@@ -115,13 +115,13 @@ func (o CatalogFlavorArrayOutput) Index(i pulumi.IntInput) CatalogFlavorOutput {
 	}).(CatalogFlavorOutput)
 }
 
-// A folder or file of the host inside a container. It is never changed or deleted.
+// A directory or file of the host, or a `Volume`, mounted inside a container. The provider never changes or deletes what is mounted.
 type ContainerMount struct {
-	// Whether the container may only read it. By default false.
+	// Whether the mount is read-only. By default false.
 	ReadOnly *bool `pulumi:"readOnly"`
-	// Its path on the host. Give this or `volume`.
+	// The absolute path of the directory or file on the host. Give either `source` or `volume`.
 	Source *string `pulumi:"source"`
-	// Its path in the container.
+	// The path at which the mount appears in the container.
 	Target string `pulumi:"target"`
 	// The id of a `Volume` whose `contentType` is `FILESYSTEM`.
 	Volume *string `pulumi:"volume"`
@@ -138,13 +138,13 @@ type ContainerMountInput interface {
 	ToContainerMountOutputWithContext(context.Context) ContainerMountOutput
 }
 
-// A folder or file of the host inside a container. It is never changed or deleted.
+// A directory or file of the host, or a `Volume`, mounted inside a container. The provider never changes or deletes what is mounted.
 type ContainerMountArgs struct {
-	// Whether the container may only read it. By default false.
+	// Whether the mount is read-only. By default false.
 	ReadOnly pulumi.BoolPtrInput `pulumi:"readOnly"`
-	// Its path on the host. Give this or `volume`.
+	// The absolute path of the directory or file on the host. Give either `source` or `volume`.
 	Source pulumi.StringPtrInput `pulumi:"source"`
-	// Its path in the container.
+	// The path at which the mount appears in the container.
 	Target pulumi.StringInput `pulumi:"target"`
 	// The id of a `Volume` whose `contentType` is `FILESYSTEM`.
 	Volume pulumi.StringPtrInput `pulumi:"volume"`
@@ -187,7 +187,7 @@ func (i ContainerMountArray) ToContainerMountArrayOutputWithContext(ctx context.
 	return pulumi.ToOutputWithContext(ctx, i).(ContainerMountArrayOutput)
 }
 
-// A folder or file of the host inside a container. It is never changed or deleted.
+// A directory or file of the host, or a `Volume`, mounted inside a container. The provider never changes or deletes what is mounted.
 type ContainerMountOutput struct{ *pulumi.OutputState }
 
 func (ContainerMountOutput) ElementType() reflect.Type {
@@ -202,17 +202,17 @@ func (o ContainerMountOutput) ToContainerMountOutputWithContext(ctx context.Cont
 	return o
 }
 
-// Whether the container may only read it. By default false.
+// Whether the mount is read-only. By default false.
 func (o ContainerMountOutput) ReadOnly() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v ContainerMount) *bool { return v.ReadOnly }).(pulumi.BoolPtrOutput)
 }
 
-// Its path on the host. Give this or `volume`.
+// The absolute path of the directory or file on the host. Give either `source` or `volume`.
 func (o ContainerMountOutput) Source() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v ContainerMount) *string { return v.Source }).(pulumi.StringPtrOutput)
 }
 
-// Its path in the container.
+// The path at which the mount appears in the container.
 func (o ContainerMountOutput) Target() pulumi.StringOutput {
 	return o.ApplyT(func(v ContainerMount) string { return v.Target }).(pulumi.StringOutput)
 }
@@ -242,13 +242,13 @@ func (o ContainerMountArrayOutput) Index(i pulumi.IntInput) ContainerMountOutput
 	}).(ContainerMountOutput)
 }
 
-// A database of an instance. Removing it from the list drops it, which is a `WIPE`.
+// A database in a `DatabaseInstance`. Removing it from `databases` drops the database, which has the impact `WIPE`.
 type DatabaseInstanceDatabase struct {
-	// By default `UTF8`, or on MariaDB `utf8mb4`. It cannot change.
+	// The database's character set. By default `UTF8` on PostgreSQL, and `utf8mb4` on MariaDB. It cannot be changed later.
 	CharacterSet *string `pulumi:"characterSet"`
-	// On PostgreSQL a locale of the guest, by default `C.UTF-8`. It cannot change.
+	// The database's collation. On PostgreSQL it is a locale that the instance's guest has, by default `C.UTF-8`. It cannot be changed later.
 	Collation *string `pulumi:"collation"`
-	// Its name, of up to 63 bytes.
+	// The database's name, of up to 63 bytes.
 	Name string `pulumi:"name"`
 }
 
@@ -263,13 +263,13 @@ type DatabaseInstanceDatabaseInput interface {
 	ToDatabaseInstanceDatabaseOutputWithContext(context.Context) DatabaseInstanceDatabaseOutput
 }
 
-// A database of an instance. Removing it from the list drops it, which is a `WIPE`.
+// A database in a `DatabaseInstance`. Removing it from `databases` drops the database, which has the impact `WIPE`.
 type DatabaseInstanceDatabaseArgs struct {
-	// By default `UTF8`, or on MariaDB `utf8mb4`. It cannot change.
+	// The database's character set. By default `UTF8` on PostgreSQL, and `utf8mb4` on MariaDB. It cannot be changed later.
 	CharacterSet pulumi.StringPtrInput `pulumi:"characterSet"`
-	// On PostgreSQL a locale of the guest, by default `C.UTF-8`. It cannot change.
+	// The database's collation. On PostgreSQL it is a locale that the instance's guest has, by default `C.UTF-8`. It cannot be changed later.
 	Collation pulumi.StringPtrInput `pulumi:"collation"`
-	// Its name, of up to 63 bytes.
+	// The database's name, of up to 63 bytes.
 	Name pulumi.StringInput `pulumi:"name"`
 }
 
@@ -310,7 +310,7 @@ func (i DatabaseInstanceDatabaseArray) ToDatabaseInstanceDatabaseArrayOutputWith
 	return pulumi.ToOutputWithContext(ctx, i).(DatabaseInstanceDatabaseArrayOutput)
 }
 
-// A database of an instance. Removing it from the list drops it, which is a `WIPE`.
+// A database in a `DatabaseInstance`. Removing it from `databases` drops the database, which has the impact `WIPE`.
 type DatabaseInstanceDatabaseOutput struct{ *pulumi.OutputState }
 
 func (DatabaseInstanceDatabaseOutput) ElementType() reflect.Type {
@@ -325,17 +325,17 @@ func (o DatabaseInstanceDatabaseOutput) ToDatabaseInstanceDatabaseOutputWithCont
 	return o
 }
 
-// By default `UTF8`, or on MariaDB `utf8mb4`. It cannot change.
+// The database's character set. By default `UTF8` on PostgreSQL, and `utf8mb4` on MariaDB. It cannot be changed later.
 func (o DatabaseInstanceDatabaseOutput) CharacterSet() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v DatabaseInstanceDatabase) *string { return v.CharacterSet }).(pulumi.StringPtrOutput)
 }
 
-// On PostgreSQL a locale of the guest, by default `C.UTF-8`. It cannot change.
+// The database's collation. On PostgreSQL it is a locale that the instance's guest has, by default `C.UTF-8`. It cannot be changed later.
 func (o DatabaseInstanceDatabaseOutput) Collation() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v DatabaseInstanceDatabase) *string { return v.Collation }).(pulumi.StringPtrOutput)
 }
 
-// Its name, of up to 63 bytes.
+// The database's name, of up to 63 bytes.
 func (o DatabaseInstanceDatabaseOutput) Name() pulumi.StringOutput {
 	return o.ApplyT(func(v DatabaseInstanceDatabase) string { return v.Name }).(pulumi.StringOutput)
 }
@@ -360,15 +360,15 @@ func (o DatabaseInstanceDatabaseArrayOutput) Index(i pulumi.IntInput) DatabaseIn
 	}).(DatabaseInstanceDatabaseOutput)
 }
 
-// A user of an instance. Removing it from the list drops it, and keeps what it has made.
+// A user of a `DatabaseInstance`. Removing it from `users` drops the user, but keeps the tables and other objects that the user has created.
 type DatabaseInstanceUser struct {
-	// Those on which it has every privilege. Each must be among the instance's `databases`.
+	// The names of the databases on which the user has all privileges. Each must be listed in the instance's `databases`.
 	Databases []string `pulumi:"databases"`
-	// Where it may connect from, within `allowedAddresses`: an address or a network. By default `%`, for anywhere.
+	// The address or network that the user may connect from. The instance's `allowedAddresses` must allow it too. By default `%`, which means anywhere.
 	Host *string `pulumi:"host"`
-	// Its name, of up to 63 bytes.
+	// The user's name, of up to 63 bytes.
 	Name string `pulumi:"name"`
-	// A new user needs one. If it is left out, the user keeps the one that it has.
+	// The user's password, which is required for a new user. If you leave it out for an existing user, the password stays as it is.
 	Password *string `pulumi:"password"`
 }
 
@@ -383,15 +383,15 @@ type DatabaseInstanceUserInput interface {
 	ToDatabaseInstanceUserOutputWithContext(context.Context) DatabaseInstanceUserOutput
 }
 
-// A user of an instance. Removing it from the list drops it, and keeps what it has made.
+// A user of a `DatabaseInstance`. Removing it from `users` drops the user, but keeps the tables and other objects that the user has created.
 type DatabaseInstanceUserArgs struct {
-	// Those on which it has every privilege. Each must be among the instance's `databases`.
+	// The names of the databases on which the user has all privileges. Each must be listed in the instance's `databases`.
 	Databases pulumi.StringArrayInput `pulumi:"databases"`
-	// Where it may connect from, within `allowedAddresses`: an address or a network. By default `%`, for anywhere.
+	// The address or network that the user may connect from. The instance's `allowedAddresses` must allow it too. By default `%`, which means anywhere.
 	Host pulumi.StringPtrInput `pulumi:"host"`
-	// Its name, of up to 63 bytes.
+	// The user's name, of up to 63 bytes.
 	Name pulumi.StringInput `pulumi:"name"`
-	// A new user needs one. If it is left out, the user keeps the one that it has.
+	// The user's password, which is required for a new user. If you leave it out for an existing user, the password stays as it is.
 	Password pulumi.StringPtrInput `pulumi:"password"`
 }
 
@@ -432,7 +432,7 @@ func (i DatabaseInstanceUserArray) ToDatabaseInstanceUserArrayOutputWithContext(
 	return pulumi.ToOutputWithContext(ctx, i).(DatabaseInstanceUserArrayOutput)
 }
 
-// A user of an instance. Removing it from the list drops it, and keeps what it has made.
+// A user of a `DatabaseInstance`. Removing it from `users` drops the user, but keeps the tables and other objects that the user has created.
 type DatabaseInstanceUserOutput struct{ *pulumi.OutputState }
 
 func (DatabaseInstanceUserOutput) ElementType() reflect.Type {
@@ -447,22 +447,22 @@ func (o DatabaseInstanceUserOutput) ToDatabaseInstanceUserOutputWithContext(ctx 
 	return o
 }
 
-// Those on which it has every privilege. Each must be among the instance's `databases`.
+// The names of the databases on which the user has all privileges. Each must be listed in the instance's `databases`.
 func (o DatabaseInstanceUserOutput) Databases() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v DatabaseInstanceUser) []string { return v.Databases }).(pulumi.StringArrayOutput)
 }
 
-// Where it may connect from, within `allowedAddresses`: an address or a network. By default `%`, for anywhere.
+// The address or network that the user may connect from. The instance's `allowedAddresses` must allow it too. By default `%`, which means anywhere.
 func (o DatabaseInstanceUserOutput) Host() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v DatabaseInstanceUser) *string { return v.Host }).(pulumi.StringPtrOutput)
 }
 
-// Its name, of up to 63 bytes.
+// The user's name, of up to 63 bytes.
 func (o DatabaseInstanceUserOutput) Name() pulumi.StringOutput {
 	return o.ApplyT(func(v DatabaseInstanceUser) string { return v.Name }).(pulumi.StringOutput)
 }
 
-// A new user needs one. If it is left out, the user keeps the one that it has.
+// The user's password, which is required for a new user. If you leave it out for an existing user, the password stays as it is.
 func (o DatabaseInstanceUserOutput) Password() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v DatabaseInstanceUser) *string { return v.Password }).(pulumi.StringPtrOutput)
 }
@@ -491,11 +491,11 @@ func (o DatabaseInstanceUserArrayOutput) Index(i pulumi.IntInput) DatabaseInstan
 type EsxiHostCoreDump struct {
 	// The collector's address.
 	DumpIp *string `pulumi:"dumpIp"`
-	// The collector's port. 6500 if the host has none set.
+	// The collector's port. If neither you nor the host has set one, it is 6500.
 	DumpPort *int `pulumi:"dumpPort"`
-	// Whether they are sent.
+	// Whether core dumps are sent to the collector.
 	Enabled *bool `pulumi:"enabled"`
-	// The VMkernel interface that sends them. `vmk0` if the host has none set.
+	// The VMkernel interface that sends the core dumps. If neither you nor the host has set one, it is `vmk0`.
 	HostVnic *string `pulumi:"hostVnic"`
 }
 
@@ -514,11 +514,11 @@ type EsxiHostCoreDumpInput interface {
 type EsxiHostCoreDumpArgs struct {
 	// The collector's address.
 	DumpIp pulumi.StringPtrInput `pulumi:"dumpIp"`
-	// The collector's port. 6500 if the host has none set.
+	// The collector's port. If neither you nor the host has set one, it is 6500.
 	DumpPort pulumi.IntPtrInput `pulumi:"dumpPort"`
-	// Whether they are sent.
+	// Whether core dumps are sent to the collector.
 	Enabled pulumi.BoolPtrInput `pulumi:"enabled"`
-	// The VMkernel interface that sends them. `vmk0` if the host has none set.
+	// The VMkernel interface that sends the core dumps. If neither you nor the host has set one, it is `vmk0`.
 	HostVnic pulumi.StringPtrInput `pulumi:"hostVnic"`
 }
 
@@ -605,17 +605,17 @@ func (o EsxiHostCoreDumpOutput) DumpIp() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v EsxiHostCoreDump) *string { return v.DumpIp }).(pulumi.StringPtrOutput)
 }
 
-// The collector's port. 6500 if the host has none set.
+// The collector's port. If neither you nor the host has set one, it is 6500.
 func (o EsxiHostCoreDumpOutput) DumpPort() pulumi.IntPtrOutput {
 	return o.ApplyT(func(v EsxiHostCoreDump) *int { return v.DumpPort }).(pulumi.IntPtrOutput)
 }
 
-// Whether they are sent.
+// Whether core dumps are sent to the collector.
 func (o EsxiHostCoreDumpOutput) Enabled() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v EsxiHostCoreDump) *bool { return v.Enabled }).(pulumi.BoolPtrOutput)
 }
 
-// The VMkernel interface that sends them. `vmk0` if the host has none set.
+// The VMkernel interface that sends the core dumps. If neither you nor the host has set one, it is `vmk0`.
 func (o EsxiHostCoreDumpOutput) HostVnic() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v EsxiHostCoreDump) *string { return v.HostVnic }).(pulumi.StringPtrOutput)
 }
@@ -654,7 +654,7 @@ func (o EsxiHostCoreDumpPtrOutput) DumpIp() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// The collector's port. 6500 if the host has none set.
+// The collector's port. If neither you nor the host has set one, it is 6500.
 func (o EsxiHostCoreDumpPtrOutput) DumpPort() pulumi.IntPtrOutput {
 	return o.ApplyT(func(v *EsxiHostCoreDump) *int {
 		if v == nil {
@@ -664,7 +664,7 @@ func (o EsxiHostCoreDumpPtrOutput) DumpPort() pulumi.IntPtrOutput {
 	}).(pulumi.IntPtrOutput)
 }
 
-// Whether they are sent.
+// Whether core dumps are sent to the collector.
 func (o EsxiHostCoreDumpPtrOutput) Enabled() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *EsxiHostCoreDump) *bool {
 		if v == nil {
@@ -674,7 +674,7 @@ func (o EsxiHostCoreDumpPtrOutput) Enabled() pulumi.BoolPtrOutput {
 	}).(pulumi.BoolPtrOutput)
 }
 
-// The VMkernel interface that sends them. `vmk0` if the host has none set.
+// The VMkernel interface that sends the core dumps. If neither you nor the host has set one, it is `vmk0`.
 func (o EsxiHostCoreDumpPtrOutput) HostVnic() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *EsxiHostCoreDump) *string {
 		if v == nil {
@@ -686,11 +686,11 @@ func (o EsxiHostCoreDumpPtrOutput) HostVnic() pulumi.StringPtrOutput {
 
 // A datastore that the host has mounted.
 type EsxiHostDatastore struct {
-	// Its size.
+	// The datastore's total size.
 	Capacity string `pulumi:"capacity"`
-	// Its name, for a virtual machine's `storagePool`.
+	// The datastore's name, which you can pass as a VM's `storagePool`.
 	Name string `pulumi:"name"`
-	// Its file system, such as `VMFS` or `NFS`.
+	// The datastore's file system, such as `VMFS` or `NFS`.
 	Type string `pulumi:"type"`
 }
 
@@ -709,17 +709,17 @@ func (o EsxiHostDatastoreOutput) ToEsxiHostDatastoreOutputWithContext(ctx contex
 	return o
 }
 
-// Its size.
+// The datastore's total size.
 func (o EsxiHostDatastoreOutput) Capacity() pulumi.StringOutput {
 	return o.ApplyT(func(v EsxiHostDatastore) string { return v.Capacity }).(pulumi.StringOutput)
 }
 
-// Its name, for a virtual machine's `storagePool`.
+// The datastore's name, which you can pass as a VM's `storagePool`.
 func (o EsxiHostDatastoreOutput) Name() pulumi.StringOutput {
 	return o.ApplyT(func(v EsxiHostDatastore) string { return v.Name }).(pulumi.StringOutput)
 }
 
-// Its file system, such as `VMFS` or `NFS`.
+// The datastore's file system, such as `VMFS` or `NFS`.
 func (o EsxiHostDatastoreOutput) Type() pulumi.StringOutput {
 	return o.ApplyT(func(v EsxiHostDatastore) string { return v.Type }).(pulumi.StringOutput)
 }
@@ -746,11 +746,11 @@ func (o EsxiHostDatastoreArrayOutput) Index(i pulumi.IntInput) EsxiHostDatastore
 
 // The host's name and its name resolution.
 type EsxiHostDns struct {
-	// Whether all of these come from DHCP. A change to any of them turns it off.
+	// Whether the host gets its name, domain, name servers and search domains from DHCP. Changing any of those turns this off.
 	Dhcp *bool `pulumi:"dhcp"`
-	// Its domain.
+	// The host's DNS domain.
 	Domain *string `pulumi:"domain"`
-	// Its name, without the domain.
+	// The host's name, without the domain.
 	Hostname *string `pulumi:"hostname"`
 	// Domains to try for short names, in order.
 	SearchDomains []string `pulumi:"searchDomains"`
@@ -771,11 +771,11 @@ type EsxiHostDnsInput interface {
 
 // The host's name and its name resolution.
 type EsxiHostDnsArgs struct {
-	// Whether all of these come from DHCP. A change to any of them turns it off.
+	// Whether the host gets its name, domain, name servers and search domains from DHCP. Changing any of those turns this off.
 	Dhcp pulumi.BoolPtrInput `pulumi:"dhcp"`
-	// Its domain.
+	// The host's DNS domain.
 	Domain pulumi.StringPtrInput `pulumi:"domain"`
-	// Its name, without the domain.
+	// The host's name, without the domain.
 	Hostname pulumi.StringPtrInput `pulumi:"hostname"`
 	// Domains to try for short names, in order.
 	SearchDomains pulumi.StringArrayInput `pulumi:"searchDomains"`
@@ -861,17 +861,17 @@ func (o EsxiHostDnsOutput) ToEsxiHostDnsPtrOutputWithContext(ctx context.Context
 	}).(EsxiHostDnsPtrOutput)
 }
 
-// Whether all of these come from DHCP. A change to any of them turns it off.
+// Whether the host gets its name, domain, name servers and search domains from DHCP. Changing any of those turns this off.
 func (o EsxiHostDnsOutput) Dhcp() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v EsxiHostDns) *bool { return v.Dhcp }).(pulumi.BoolPtrOutput)
 }
 
-// Its domain.
+// The host's DNS domain.
 func (o EsxiHostDnsOutput) Domain() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v EsxiHostDns) *string { return v.Domain }).(pulumi.StringPtrOutput)
 }
 
-// Its name, without the domain.
+// The host's name, without the domain.
 func (o EsxiHostDnsOutput) Hostname() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v EsxiHostDns) *string { return v.Hostname }).(pulumi.StringPtrOutput)
 }
@@ -910,7 +910,7 @@ func (o EsxiHostDnsPtrOutput) Elem() EsxiHostDnsOutput {
 	}).(EsxiHostDnsOutput)
 }
 
-// Whether all of these come from DHCP. A change to any of them turns it off.
+// Whether the host gets its name, domain, name servers and search domains from DHCP. Changing any of those turns this off.
 func (o EsxiHostDnsPtrOutput) Dhcp() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *EsxiHostDns) *bool {
 		if v == nil {
@@ -920,7 +920,7 @@ func (o EsxiHostDnsPtrOutput) Dhcp() pulumi.BoolPtrOutput {
 	}).(pulumi.BoolPtrOutput)
 }
 
-// Its domain.
+// The host's DNS domain.
 func (o EsxiHostDnsPtrOutput) Domain() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *EsxiHostDns) *string {
 		if v == nil {
@@ -930,7 +930,7 @@ func (o EsxiHostDnsPtrOutput) Domain() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// Its name, without the domain.
+// The host's name, without the domain.
 func (o EsxiHostDnsPtrOutput) Hostname() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *EsxiHostDns) *string {
 		if v == nil {
@@ -962,7 +962,7 @@ func (o EsxiHostDnsPtrOutput) Servers() pulumi.StringArrayOutput {
 
 // A set of ports in the host's firewall.
 type EsxiHostFirewallRuleset struct {
-	// The addresses and networks that they are open to, in any order. An empty list means anyone.
+	// The IP addresses and networks that may connect to the ruleset's ports, in any order. An empty list allows all.
 	AllowedAddresses []string `pulumi:"allowedAddresses"`
 	// Whether the ports are open.
 	Enabled *bool `pulumi:"enabled"`
@@ -981,7 +981,7 @@ type EsxiHostFirewallRulesetInput interface {
 
 // A set of ports in the host's firewall.
 type EsxiHostFirewallRulesetArgs struct {
-	// The addresses and networks that they are open to, in any order. An empty list means anyone.
+	// The IP addresses and networks that may connect to the ruleset's ports, in any order. An empty list allows all.
 	AllowedAddresses pulumi.StringArrayInput `pulumi:"allowedAddresses"`
 	// Whether the ports are open.
 	Enabled pulumi.BoolPtrInput `pulumi:"enabled"`
@@ -1039,7 +1039,7 @@ func (o EsxiHostFirewallRulesetOutput) ToEsxiHostFirewallRulesetOutputWithContex
 	return o
 }
 
-// The addresses and networks that they are open to, in any order. An empty list means anyone.
+// The IP addresses and networks that may connect to the ruleset's ports, in any order. An empty list allows all.
 func (o EsxiHostFirewallRulesetOutput) AllowedAddresses() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v EsxiHostFirewallRuleset) []string { return v.AllowedAddresses }).(pulumi.StringArrayOutput)
 }
@@ -1069,9 +1069,9 @@ func (o EsxiHostFirewallRulesetMapOutput) MapIndex(k pulumi.StringInput) EsxiHos
 	}).(EsxiHostFirewallRulesetOutput)
 }
 
-// A port group on a standard switch. It is made if the host has none of that name.
+// A port group on a standard switch. It is created if the host has no port group of that name.
 type EsxiHostPortGroup struct {
-	// The name of its switch. A new port group needs it.
+	// The name of the switch that the port group is on. It is required for a new port group.
 	VirtualSwitch *string `pulumi:"virtualSwitch"`
 	// The VLAN tag; 0 for none, and 4095 to pass all tags on to the guests.
 	Vlan *int `pulumi:"vlan"`
@@ -1088,9 +1088,9 @@ type EsxiHostPortGroupInput interface {
 	ToEsxiHostPortGroupOutputWithContext(context.Context) EsxiHostPortGroupOutput
 }
 
-// A port group on a standard switch. It is made if the host has none of that name.
+// A port group on a standard switch. It is created if the host has no port group of that name.
 type EsxiHostPortGroupArgs struct {
-	// The name of its switch. A new port group needs it.
+	// The name of the switch that the port group is on. It is required for a new port group.
 	VirtualSwitch pulumi.StringPtrInput `pulumi:"virtualSwitch"`
 	// The VLAN tag; 0 for none, and 4095 to pass all tags on to the guests.
 	Vlan pulumi.IntPtrInput `pulumi:"vlan"`
@@ -1133,7 +1133,7 @@ func (i EsxiHostPortGroupMap) ToEsxiHostPortGroupMapOutputWithContext(ctx contex
 	return pulumi.ToOutputWithContext(ctx, i).(EsxiHostPortGroupMapOutput)
 }
 
-// A port group on a standard switch. It is made if the host has none of that name.
+// A port group on a standard switch. It is created if the host has no port group of that name.
 type EsxiHostPortGroupOutput struct{ *pulumi.OutputState }
 
 func (EsxiHostPortGroupOutput) ElementType() reflect.Type {
@@ -1148,7 +1148,7 @@ func (o EsxiHostPortGroupOutput) ToEsxiHostPortGroupOutputWithContext(ctx contex
 	return o
 }
 
-// The name of its switch. A new port group needs it.
+// The name of the switch that the port group is on. It is required for a new port group.
 func (o EsxiHostPortGroupOutput) VirtualSwitch() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v EsxiHostPortGroup) *string { return v.VirtualSwitch }).(pulumi.StringPtrOutput)
 }
@@ -1180,9 +1180,9 @@ func (o EsxiHostPortGroupMapOutput) MapIndex(k pulumi.StringInput) EsxiHostPortG
 
 // A service of the host.
 type EsxiHostService struct {
-	// When it starts.
+	// When the service starts: with the host, by hand, or when one of its firewall ports is open.
 	Policy *EsxiHostServicePolicy `pulumi:"policy"`
-	// Whether it runs now.
+	// Whether the service is running.
 	Running *bool `pulumi:"running"`
 }
 
@@ -1199,9 +1199,9 @@ type EsxiHostServiceInput interface {
 
 // A service of the host.
 type EsxiHostServiceArgs struct {
-	// When it starts.
+	// When the service starts: with the host, by hand, or when one of its firewall ports is open.
 	Policy EsxiHostServicePolicyPtrInput `pulumi:"policy"`
-	// Whether it runs now.
+	// Whether the service is running.
 	Running pulumi.BoolPtrInput `pulumi:"running"`
 }
 
@@ -1257,12 +1257,12 @@ func (o EsxiHostServiceOutput) ToEsxiHostServiceOutputWithContext(ctx context.Co
 	return o
 }
 
-// When it starts.
+// When the service starts: with the host, by hand, or when one of its firewall ports is open.
 func (o EsxiHostServiceOutput) Policy() EsxiHostServicePolicyPtrOutput {
 	return o.ApplyT(func(v EsxiHostService) *EsxiHostServicePolicy { return v.Policy }).(EsxiHostServicePolicyPtrOutput)
 }
 
-// Whether it runs now.
+// Whether the service is running.
 func (o EsxiHostServiceOutput) Running() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v EsxiHostService) *bool { return v.Running }).(pulumi.BoolPtrOutput)
 }
@@ -1293,15 +1293,15 @@ type EsxiHostSyslog struct {
 	DefaultRotate *int `pulumi:"defaultRotate"`
 	// The size at which a log is rotated, in KiB.
 	DefaultSize *int `pulumi:"defaultSize"`
-	// Seconds before a receiver that failed is tried again.
+	// How many seconds the host waits before it retries a remote syslog server that has failed.
 	DefaultTimeout *int `pulumi:"defaultTimeout"`
-	// Whether the firewall ruleset `syslog` is enabled, which remote receivers need.
+	// Whether the firewall ruleset `syslog` is enabled. Logs reach remote servers only if it is.
 	Firewall *bool `pulumi:"firewall"`
 	// The folder for logs, such as `[datastore1] /logs`.
 	LogDir *string `pulumi:"logDir"`
 	// Whether logs go into a subfolder with the host's name.
 	LogDirUnique *bool `pulumi:"logDirUnique"`
-	// Remote receivers, separated by commas, such as `udp://logs.example.com:514`. Empty for none.
+	// The remote syslog servers, separated by commas, such as `udp://logs.example.com:514`. An empty string means none.
 	LogHost *string `pulumi:"logHost"`
 }
 
@@ -1322,15 +1322,15 @@ type EsxiHostSyslogArgs struct {
 	DefaultRotate pulumi.IntPtrInput `pulumi:"defaultRotate"`
 	// The size at which a log is rotated, in KiB.
 	DefaultSize pulumi.IntPtrInput `pulumi:"defaultSize"`
-	// Seconds before a receiver that failed is tried again.
+	// How many seconds the host waits before it retries a remote syslog server that has failed.
 	DefaultTimeout pulumi.IntPtrInput `pulumi:"defaultTimeout"`
-	// Whether the firewall ruleset `syslog` is enabled, which remote receivers need.
+	// Whether the firewall ruleset `syslog` is enabled. Logs reach remote servers only if it is.
 	Firewall pulumi.BoolPtrInput `pulumi:"firewall"`
 	// The folder for logs, such as `[datastore1] /logs`.
 	LogDir pulumi.StringPtrInput `pulumi:"logDir"`
 	// Whether logs go into a subfolder with the host's name.
 	LogDirUnique pulumi.BoolPtrInput `pulumi:"logDirUnique"`
-	// Remote receivers, separated by commas, such as `udp://logs.example.com:514`. Empty for none.
+	// The remote syslog servers, separated by commas, such as `udp://logs.example.com:514`. An empty string means none.
 	LogHost pulumi.StringPtrInput `pulumi:"logHost"`
 }
 
@@ -1422,12 +1422,12 @@ func (o EsxiHostSyslogOutput) DefaultSize() pulumi.IntPtrOutput {
 	return o.ApplyT(func(v EsxiHostSyslog) *int { return v.DefaultSize }).(pulumi.IntPtrOutput)
 }
 
-// Seconds before a receiver that failed is tried again.
+// How many seconds the host waits before it retries a remote syslog server that has failed.
 func (o EsxiHostSyslogOutput) DefaultTimeout() pulumi.IntPtrOutput {
 	return o.ApplyT(func(v EsxiHostSyslog) *int { return v.DefaultTimeout }).(pulumi.IntPtrOutput)
 }
 
-// Whether the firewall ruleset `syslog` is enabled, which remote receivers need.
+// Whether the firewall ruleset `syslog` is enabled. Logs reach remote servers only if it is.
 func (o EsxiHostSyslogOutput) Firewall() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v EsxiHostSyslog) *bool { return v.Firewall }).(pulumi.BoolPtrOutput)
 }
@@ -1442,7 +1442,7 @@ func (o EsxiHostSyslogOutput) LogDirUnique() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v EsxiHostSyslog) *bool { return v.LogDirUnique }).(pulumi.BoolPtrOutput)
 }
 
-// Remote receivers, separated by commas, such as `udp://logs.example.com:514`. Empty for none.
+// The remote syslog servers, separated by commas, such as `udp://logs.example.com:514`. An empty string means none.
 func (o EsxiHostSyslogOutput) LogHost() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v EsxiHostSyslog) *string { return v.LogHost }).(pulumi.StringPtrOutput)
 }
@@ -1491,7 +1491,7 @@ func (o EsxiHostSyslogPtrOutput) DefaultSize() pulumi.IntPtrOutput {
 	}).(pulumi.IntPtrOutput)
 }
 
-// Seconds before a receiver that failed is tried again.
+// How many seconds the host waits before it retries a remote syslog server that has failed.
 func (o EsxiHostSyslogPtrOutput) DefaultTimeout() pulumi.IntPtrOutput {
 	return o.ApplyT(func(v *EsxiHostSyslog) *int {
 		if v == nil {
@@ -1501,7 +1501,7 @@ func (o EsxiHostSyslogPtrOutput) DefaultTimeout() pulumi.IntPtrOutput {
 	}).(pulumi.IntPtrOutput)
 }
 
-// Whether the firewall ruleset `syslog` is enabled, which remote receivers need.
+// Whether the firewall ruleset `syslog` is enabled. Logs reach remote servers only if it is.
 func (o EsxiHostSyslogPtrOutput) Firewall() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *EsxiHostSyslog) *bool {
 		if v == nil {
@@ -1531,7 +1531,7 @@ func (o EsxiHostSyslogPtrOutput) LogDirUnique() pulumi.BoolPtrOutput {
 	}).(pulumi.BoolPtrOutput)
 }
 
-// Remote receivers, separated by commas, such as `udp://logs.example.com:514`. Empty for none.
+// The remote syslog servers, separated by commas, such as `udp://logs.example.com:514`. An empty string means none.
 func (o EsxiHostSyslogPtrOutput) LogHost() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *EsxiHostSyslog) *string {
 		if v == nil {
@@ -1541,11 +1541,11 @@ func (o EsxiHostSyslogPtrOutput) LogHost() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// A standard virtual switch. It is made if the host has none of that name.
+// A standard virtual switch. It is created if the host has no switch of that name.
 type EsxiHostVirtualSwitch struct {
-	// The largest packet, in bytes.
+	// The switch's MTU, in bytes.
 	Mtu *int `pulumi:"mtu"`
-	// Physical NICs, such as `vmnic1`, in any order. Taking one away needs maintenance mode.
+	// The switch's physical NICs, such as `vmnic1`, in any order. Removing an uplink needs maintenance mode.
 	Uplinks []string `pulumi:"uplinks"`
 }
 
@@ -1560,11 +1560,11 @@ type EsxiHostVirtualSwitchInput interface {
 	ToEsxiHostVirtualSwitchOutputWithContext(context.Context) EsxiHostVirtualSwitchOutput
 }
 
-// A standard virtual switch. It is made if the host has none of that name.
+// A standard virtual switch. It is created if the host has no switch of that name.
 type EsxiHostVirtualSwitchArgs struct {
-	// The largest packet, in bytes.
+	// The switch's MTU, in bytes.
 	Mtu pulumi.IntPtrInput `pulumi:"mtu"`
-	// Physical NICs, such as `vmnic1`, in any order. Taking one away needs maintenance mode.
+	// The switch's physical NICs, such as `vmnic1`, in any order. Removing an uplink needs maintenance mode.
 	Uplinks pulumi.StringArrayInput `pulumi:"uplinks"`
 }
 
@@ -1605,7 +1605,7 @@ func (i EsxiHostVirtualSwitchMap) ToEsxiHostVirtualSwitchMapOutputWithContext(ct
 	return pulumi.ToOutputWithContext(ctx, i).(EsxiHostVirtualSwitchMapOutput)
 }
 
-// A standard virtual switch. It is made if the host has none of that name.
+// A standard virtual switch. It is created if the host has no switch of that name.
 type EsxiHostVirtualSwitchOutput struct{ *pulumi.OutputState }
 
 func (EsxiHostVirtualSwitchOutput) ElementType() reflect.Type {
@@ -1620,12 +1620,12 @@ func (o EsxiHostVirtualSwitchOutput) ToEsxiHostVirtualSwitchOutputWithContext(ct
 	return o
 }
 
-// The largest packet, in bytes.
+// The switch's MTU, in bytes.
 func (o EsxiHostVirtualSwitchOutput) Mtu() pulumi.IntPtrOutput {
 	return o.ApplyT(func(v EsxiHostVirtualSwitch) *int { return v.Mtu }).(pulumi.IntPtrOutput)
 }
 
-// Physical NICs, such as `vmnic1`, in any order. Taking one away needs maintenance mode.
+// The switch's physical NICs, such as `vmnic1`, in any order. Removing an uplink needs maintenance mode.
 func (o EsxiHostVirtualSwitchOutput) Uplinks() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v EsxiHostVirtualSwitch) []string { return v.Uplinks }).(pulumi.StringArrayOutput)
 }
@@ -1652,9 +1652,9 @@ func (o EsxiHostVirtualSwitchMapOutput) MapIndex(k pulumi.StringInput) EsxiHostV
 
 // The interface that carries vMotion.
 type EsxiHostVmotion struct {
-	// The VMkernel interface. `vmk0` if the host has none set.
+	// The VMkernel interface that carries vMotion. If neither you nor the host has set one, it is `vmk0`.
 	Device *string `pulumi:"device"`
-	// Whether any does.
+	// Whether vMotion is enabled on a VMkernel interface of the host.
 	Enabled bool `pulumi:"enabled"`
 }
 
@@ -1671,9 +1671,9 @@ type EsxiHostVmotionInput interface {
 
 // The interface that carries vMotion.
 type EsxiHostVmotionArgs struct {
-	// The VMkernel interface. `vmk0` if the host has none set.
+	// The VMkernel interface that carries vMotion. If neither you nor the host has set one, it is `vmk0`.
 	Device pulumi.StringPtrInput `pulumi:"device"`
-	// Whether any does.
+	// Whether vMotion is enabled on a VMkernel interface of the host.
 	Enabled pulumi.BoolInput `pulumi:"enabled"`
 }
 
@@ -1755,12 +1755,12 @@ func (o EsxiHostVmotionOutput) ToEsxiHostVmotionPtrOutputWithContext(ctx context
 	}).(EsxiHostVmotionPtrOutput)
 }
 
-// The VMkernel interface. `vmk0` if the host has none set.
+// The VMkernel interface that carries vMotion. If neither you nor the host has set one, it is `vmk0`.
 func (o EsxiHostVmotionOutput) Device() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v EsxiHostVmotion) *string { return v.Device }).(pulumi.StringPtrOutput)
 }
 
-// Whether any does.
+// Whether vMotion is enabled on a VMkernel interface of the host.
 func (o EsxiHostVmotionOutput) Enabled() pulumi.BoolOutput {
 	return o.ApplyT(func(v EsxiHostVmotion) bool { return v.Enabled }).(pulumi.BoolOutput)
 }
@@ -1789,7 +1789,7 @@ func (o EsxiHostVmotionPtrOutput) Elem() EsxiHostVmotionOutput {
 	}).(EsxiHostVmotionOutput)
 }
 
-// The VMkernel interface. `vmk0` if the host has none set.
+// The VMkernel interface that carries vMotion. If neither you nor the host has set one, it is `vmk0`.
 func (o EsxiHostVmotionPtrOutput) Device() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *EsxiHostVmotion) *string {
 		if v == nil {
@@ -1799,7 +1799,7 @@ func (o EsxiHostVmotionPtrOutput) Device() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// Whether any does.
+// Whether vMotion is enabled on a VMkernel interface of the host.
 func (o EsxiHostVmotionPtrOutput) Enabled() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *EsxiHostVmotion) *bool {
 		if v == nil {
@@ -1809,9 +1809,9 @@ func (o EsxiHostVmotionPtrOutput) Enabled() pulumi.BoolPtrOutput {
 	}).(pulumi.BoolPtrOutput)
 }
 
-// The host's part in vSAN. A change needs maintenance mode.
+// The host's vSAN settings. Changing them needs maintenance mode.
 type EsxiHostVsan struct {
-	// Whether every disk that the host finds eligible is given to vSAN. Disks are never taken back.
+	// Whether every disk that the host finds eligible is added to vSAN. The provider never takes a disk out of vSAN again.
 	AddDisksToVsan *bool `pulumi:"addDisksToVsan"`
 	// Whether vSAN is on.
 	Enabled bool `pulumi:"enabled"`
@@ -1828,9 +1828,9 @@ type EsxiHostVsanInput interface {
 	ToEsxiHostVsanOutputWithContext(context.Context) EsxiHostVsanOutput
 }
 
-// The host's part in vSAN. A change needs maintenance mode.
+// The host's vSAN settings. Changing them needs maintenance mode.
 type EsxiHostVsanArgs struct {
-	// Whether every disk that the host finds eligible is given to vSAN. Disks are never taken back.
+	// Whether every disk that the host finds eligible is added to vSAN. The provider never takes a disk out of vSAN again.
 	AddDisksToVsan pulumi.BoolPtrInput `pulumi:"addDisksToVsan"`
 	// Whether vSAN is on.
 	Enabled pulumi.BoolInput `pulumi:"enabled"`
@@ -1889,7 +1889,7 @@ func (i *esxiHostVsanPtrType) ToEsxiHostVsanPtrOutputWithContext(ctx context.Con
 	return pulumi.ToOutputWithContext(ctx, i).(EsxiHostVsanPtrOutput)
 }
 
-// The host's part in vSAN. A change needs maintenance mode.
+// The host's vSAN settings. Changing them needs maintenance mode.
 type EsxiHostVsanOutput struct{ *pulumi.OutputState }
 
 func (EsxiHostVsanOutput) ElementType() reflect.Type {
@@ -1914,7 +1914,7 @@ func (o EsxiHostVsanOutput) ToEsxiHostVsanPtrOutputWithContext(ctx context.Conte
 	}).(EsxiHostVsanPtrOutput)
 }
 
-// Whether every disk that the host finds eligible is given to vSAN. Disks are never taken back.
+// Whether every disk that the host finds eligible is added to vSAN. The provider never takes a disk out of vSAN again.
 func (o EsxiHostVsanOutput) AddDisksToVsan() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v EsxiHostVsan) *bool { return v.AddDisksToVsan }).(pulumi.BoolPtrOutput)
 }
@@ -1948,7 +1948,7 @@ func (o EsxiHostVsanPtrOutput) Elem() EsxiHostVsanOutput {
 	}).(EsxiHostVsanOutput)
 }
 
-// Whether every disk that the host finds eligible is given to vSAN. Disks are never taken back.
+// Whether every disk that the host finds eligible is added to vSAN. The provider never takes a disk out of vSAN again.
 func (o EsxiHostVsanPtrOutput) AddDisksToVsan() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *EsxiHostVsan) *bool {
 		if v == nil {
@@ -1970,23 +1970,23 @@ func (o EsxiHostVsanPtrOutput) Enabled() pulumi.BoolPtrOutput {
 
 // A PCI, USB or mediated device of a host.
 type FleetDevice struct {
-	// Its PCI address, its USB port, or its UUID.
+	// The device's PCI address, its USB port, or the UUID of a mediated device.
 	Address string `pulumi:"address"`
-	// The names of its vendor and product, if the host knows them.
+	// The names of the device's vendor and product, if the host knows them.
 	Description *string `pulumi:"description"`
-	// The host's own driver that has a PCI device now.
+	// The host's kernel driver that a PCI device is bound to.
 	Driver *string `pulumi:"driver"`
-	// Whether a new guest can have it.
+	// Whether the device can be passed through to a new guest.
 	Free bool `pulumi:"free"`
-	// The guests that have it, running or not.
+	// The ids of the guests that the device is assigned to, whether they run or not.
 	GuestIds []string `pulumi:"guestIds"`
 	// `VENDOR:PRODUCT`, or a mediated device's type.
 	Id string `pulumi:"id"`
 	// A PCI device's IOMMU group, which cannot be split between guests.
 	IommuGroup *int `pulumi:"iommuGroup"`
-	// `pci`, `usb` or `mdev`: the property of `devices` that takes its `address` or its `id`.
+	// `pci`, `usb` or `mdev`. In an entry of a VM's `devices`, the property of this name takes the device's `address` or `id`.
 	Kind string `pulumi:"kind"`
-	// Why it is not free.
+	// Why the device is not free.
 	Reason *string `pulumi:"reason"`
 }
 
@@ -2005,27 +2005,27 @@ func (o FleetDeviceOutput) ToFleetDeviceOutputWithContext(ctx context.Context) F
 	return o
 }
 
-// Its PCI address, its USB port, or its UUID.
+// The device's PCI address, its USB port, or the UUID of a mediated device.
 func (o FleetDeviceOutput) Address() pulumi.StringOutput {
 	return o.ApplyT(func(v FleetDevice) string { return v.Address }).(pulumi.StringOutput)
 }
 
-// The names of its vendor and product, if the host knows them.
+// The names of the device's vendor and product, if the host knows them.
 func (o FleetDeviceOutput) Description() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v FleetDevice) *string { return v.Description }).(pulumi.StringPtrOutput)
 }
 
-// The host's own driver that has a PCI device now.
+// The host's kernel driver that a PCI device is bound to.
 func (o FleetDeviceOutput) Driver() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v FleetDevice) *string { return v.Driver }).(pulumi.StringPtrOutput)
 }
 
-// Whether a new guest can have it.
+// Whether the device can be passed through to a new guest.
 func (o FleetDeviceOutput) Free() pulumi.BoolOutput {
 	return o.ApplyT(func(v FleetDevice) bool { return v.Free }).(pulumi.BoolOutput)
 }
 
-// The guests that have it, running or not.
+// The ids of the guests that the device is assigned to, whether they run or not.
 func (o FleetDeviceOutput) GuestIds() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v FleetDevice) []string { return v.GuestIds }).(pulumi.StringArrayOutput)
 }
@@ -2040,12 +2040,12 @@ func (o FleetDeviceOutput) IommuGroup() pulumi.IntPtrOutput {
 	return o.ApplyT(func(v FleetDevice) *int { return v.IommuGroup }).(pulumi.IntPtrOutput)
 }
 
-// `pci`, `usb` or `mdev`: the property of `devices` that takes its `address` or its `id`.
+// `pci`, `usb` or `mdev`. In an entry of a VM's `devices`, the property of this name takes the device's `address` or `id`.
 func (o FleetDeviceOutput) Kind() pulumi.StringOutput {
 	return o.ApplyT(func(v FleetDevice) string { return v.Kind }).(pulumi.StringOutput)
 }
 
-// Why it is not free.
+// Why the device is not free.
 func (o FleetDeviceOutput) Reason() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v FleetDevice) *string { return v.Reason }).(pulumi.StringPtrOutput)
 }
@@ -2070,45 +2070,45 @@ func (o FleetDeviceArrayOutput) Index(i pulumi.IntInput) FleetDeviceOutput {
 	}).(FleetDeviceOutput)
 }
 
-// A guest, as its host has it.
+// A VM, container or SmartOS zone, as its host reports it.
 type FleetGuest struct {
-	// On SmartOS: its brand, such as `joyent`, `lx`, `kvm` or `bhyve`.
+	// On SmartOS: the guest's brand, such as `joyent`, `lx`, `kvm` or `bhyve`.
 	Brand *string `pulumi:"brand"`
-	// On SmartOS: its cap, in percent of one CPU.
+	// On SmartOS: the guest's CPU cap, in percent of one CPU.
 	CpuCap *int `pulumi:"cpuCap"`
-	// The driver that found it.
+	// The driver that found the guest, such as `libvirt` or `lxc`.
 	Driver string `pulumi:"driver"`
-	// Its host.
+	// The host that has the guest.
 	Host string `pulumi:"host"`
-	// On SmartOS: its hostname, if it was given one.
+	// On SmartOS: the guest's hostname, if it was given one.
 	Hostname *string `pulumi:"hostname"`
-	// Its id.
+	// The guest's id.
 	Id string `pulumi:"id"`
-	// Its addresses, as far as its host knows them.
+	// The guest's IP addresses, as far as its host knows them.
 	IpAddresses []string `pulumi:"ipAddresses"`
-	// `VirtualMachine` or `Container`.
+	// The kind of guest: `VirtualMachine` or `Container`.
 	Kind string `pulumi:"kind"`
 	// The MAC address of each NIC.
 	MacAddresses []string `pulumi:"macAddresses"`
-	// Whether a stack has made or changed it. An import alone leaves no trace on a host.
+	// Whether a Pulumi stack has created or changed the guest. An import alone does not count, since it leaves no trace on the host.
 	Managed bool `pulumi:"managed"`
-	// Its memory; `0MiB` for a container without a limit.
+	// The guest's memory. It is `0MiB` for a container without a memory limit.
 	Memory string `pulumi:"memory"`
-	// Its minion id, if a stack has enrolled it.
+	// The guest's Salt minion id, if a stack has enrolled it.
 	MinionId *string `pulumi:"minionId"`
-	// Its name.
+	// The guest's name on its host.
 	Name string `pulumi:"name"`
-	// The URN of the resource that last did.
+	// The URN of the resource that last created or changed the guest.
 	Owner *string `pulumi:"owner"`
-	// Whether it runs.
+	// Whether the guest is running, stopped or paused.
 	PowerState PowerState `pulumi:"powerState"`
-	// Its CPUs; 0 for a container without a limit.
+	// The guest's number of vCPUs. It is 0 for a container without a CPU limit.
 	Vcpus int `pulumi:"vcpus"`
-	// On SmartOS: its state in the words of `vmadm`, such as `provisioning` or `failed`.
+	// On SmartOS: the guest's state as `vmadm` reports it, such as `provisioning` or `failed`.
 	VmadmState *string `pulumi:"vmadmState"`
 }
 
-// A guest, as its host has it.
+// A VM, container or SmartOS zone, as its host reports it.
 type FleetGuestOutput struct{ *pulumi.OutputState }
 
 func (FleetGuestOutput) ElementType() reflect.Type {
@@ -2123,42 +2123,42 @@ func (o FleetGuestOutput) ToFleetGuestOutputWithContext(ctx context.Context) Fle
 	return o
 }
 
-// On SmartOS: its brand, such as `joyent`, `lx`, `kvm` or `bhyve`.
+// On SmartOS: the guest's brand, such as `joyent`, `lx`, `kvm` or `bhyve`.
 func (o FleetGuestOutput) Brand() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v FleetGuest) *string { return v.Brand }).(pulumi.StringPtrOutput)
 }
 
-// On SmartOS: its cap, in percent of one CPU.
+// On SmartOS: the guest's CPU cap, in percent of one CPU.
 func (o FleetGuestOutput) CpuCap() pulumi.IntPtrOutput {
 	return o.ApplyT(func(v FleetGuest) *int { return v.CpuCap }).(pulumi.IntPtrOutput)
 }
 
-// The driver that found it.
+// The driver that found the guest, such as `libvirt` or `lxc`.
 func (o FleetGuestOutput) Driver() pulumi.StringOutput {
 	return o.ApplyT(func(v FleetGuest) string { return v.Driver }).(pulumi.StringOutput)
 }
 
-// Its host.
+// The host that has the guest.
 func (o FleetGuestOutput) Host() pulumi.StringOutput {
 	return o.ApplyT(func(v FleetGuest) string { return v.Host }).(pulumi.StringOutput)
 }
 
-// On SmartOS: its hostname, if it was given one.
+// On SmartOS: the guest's hostname, if it was given one.
 func (o FleetGuestOutput) Hostname() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v FleetGuest) *string { return v.Hostname }).(pulumi.StringPtrOutput)
 }
 
-// Its id.
+// The guest's id.
 func (o FleetGuestOutput) Id() pulumi.StringOutput {
 	return o.ApplyT(func(v FleetGuest) string { return v.Id }).(pulumi.StringOutput)
 }
 
-// Its addresses, as far as its host knows them.
+// The guest's IP addresses, as far as its host knows them.
 func (o FleetGuestOutput) IpAddresses() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v FleetGuest) []string { return v.IpAddresses }).(pulumi.StringArrayOutput)
 }
 
-// `VirtualMachine` or `Container`.
+// The kind of guest: `VirtualMachine` or `Container`.
 func (o FleetGuestOutput) Kind() pulumi.StringOutput {
 	return o.ApplyT(func(v FleetGuest) string { return v.Kind }).(pulumi.StringOutput)
 }
@@ -2168,42 +2168,42 @@ func (o FleetGuestOutput) MacAddresses() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v FleetGuest) []string { return v.MacAddresses }).(pulumi.StringArrayOutput)
 }
 
-// Whether a stack has made or changed it. An import alone leaves no trace on a host.
+// Whether a Pulumi stack has created or changed the guest. An import alone does not count, since it leaves no trace on the host.
 func (o FleetGuestOutput) Managed() pulumi.BoolOutput {
 	return o.ApplyT(func(v FleetGuest) bool { return v.Managed }).(pulumi.BoolOutput)
 }
 
-// Its memory; `0MiB` for a container without a limit.
+// The guest's memory. It is `0MiB` for a container without a memory limit.
 func (o FleetGuestOutput) Memory() pulumi.StringOutput {
 	return o.ApplyT(func(v FleetGuest) string { return v.Memory }).(pulumi.StringOutput)
 }
 
-// Its minion id, if a stack has enrolled it.
+// The guest's Salt minion id, if a stack has enrolled it.
 func (o FleetGuestOutput) MinionId() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v FleetGuest) *string { return v.MinionId }).(pulumi.StringPtrOutput)
 }
 
-// Its name.
+// The guest's name on its host.
 func (o FleetGuestOutput) Name() pulumi.StringOutput {
 	return o.ApplyT(func(v FleetGuest) string { return v.Name }).(pulumi.StringOutput)
 }
 
-// The URN of the resource that last did.
+// The URN of the resource that last created or changed the guest.
 func (o FleetGuestOutput) Owner() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v FleetGuest) *string { return v.Owner }).(pulumi.StringPtrOutput)
 }
 
-// Whether it runs.
+// Whether the guest is running, stopped or paused.
 func (o FleetGuestOutput) PowerState() PowerStateOutput {
 	return o.ApplyT(func(v FleetGuest) PowerState { return v.PowerState }).(PowerStateOutput)
 }
 
-// Its CPUs; 0 for a container without a limit.
+// The guest's number of vCPUs. It is 0 for a container without a CPU limit.
 func (o FleetGuestOutput) Vcpus() pulumi.IntOutput {
 	return o.ApplyT(func(v FleetGuest) int { return v.Vcpus }).(pulumi.IntOutput)
 }
 
-// On SmartOS: its state in the words of `vmadm`, such as `provisioning` or `failed`.
+// On SmartOS: the guest's state as `vmadm` reports it, such as `provisioning` or `failed`.
 func (o FleetGuestOutput) VmadmState() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v FleetGuest) *string { return v.VmadmState }).(pulumi.StringPtrOutput)
 }
@@ -2228,41 +2228,41 @@ func (o FleetGuestArrayOutput) Index(i pulumi.IntInput) FleetGuestOutput {
 	}).(FleetGuestOutput)
 }
 
-// A minion or an endpoint that can run guests.
+// A host that can run VMs or containers: a minion, or an endpoint that a minion reaches, such as an ESXi host.
 type FleetHost struct {
-	// On SmartOS: `vmx`, `svm` or `none`.
+	// On SmartOS: the CPU's virtualization extension, which is `vmx`, `svm` or `none`.
 	CpuVirtualization *string `pulumi:"cpuVirtualization"`
-	// Its devices, without PCI bridges and USB hubs.
+	// The host's PCI, USB and mediated devices, without PCI bridges and USB hubs.
 	Devices []FleetDevice `pulumi:"devices"`
-	// Whether `pulumi-salt drain` has marked it for maintenance.
+	// Whether `pulumi-salt drain` has marked the host for maintenance.
 	Drained bool `pulumi:"drained"`
-	// Its drivers.
+	// The drivers that the host has, such as `libvirt` and `lxc`.
 	Drivers []string `pulumi:"drivers"`
-	// What its guests, running or not, leave of `memory`.
+	// `memory` less the memory of all the host's guests, running or not.
 	FreeMemory string `pulumi:"freeMemory"`
-	// What its guests, running or not, leave of `vcpus`. It is negative if they have more.
+	// `vcpus` less the vCPUs of all the host's guests, running or not. It is negative if the CPUs are overcommitted.
 	FreeVcpus int `pulumi:"freeVcpus"`
-	// How many guests it has.
+	// The number of VMs and containers on the host.
 	GuestCount int `pulumi:"guestCount"`
-	// As a guest's `host` names it.
+	// The host's name, which you can pass as a guest's `host`.
 	Host string `pulumi:"host"`
-	// The memory that it offers to guests.
+	// The memory that the host offers to guests.
 	Memory string `pulumi:"memory"`
-	// On SmartOS: the build stamp of its platform image.
+	// On SmartOS: the build stamp of the node's platform image.
 	PlatformVersion *string `pulumi:"platformVersion"`
-	// Its places for disks.
+	// The host's storage pools, datastores or LXC paths.
 	Pools []FleetPool `pulumi:"pools"`
-	// How many of them run.
+	// The number of VMs and containers that are running on the host.
 	RunningGuestCount int `pulumi:"runningGuestCount"`
-	// On SmartOS: whether it can run virtual machines beside its zones.
+	// On SmartOS: whether the node can run VMs as well as zones.
 	RunsMachines *bool `pulumi:"runsMachines"`
-	// On SmartOS: its version of Triton (SDC), if it tells one.
+	// On SmartOS: the node's version of Triton (SDC), if it reports one.
 	SdcVersion *string `pulumi:"sdcVersion"`
-	// Its CPU threads.
+	// The number of CPU threads that the host has.
 	Vcpus int `pulumi:"vcpus"`
 }
 
-// A minion or an endpoint that can run guests.
+// A host that can run VMs or containers: a minion, or an endpoint that a minion reaches, such as an ESXi host.
 type FleetHostOutput struct{ *pulumi.OutputState }
 
 func (FleetHostOutput) ElementType() reflect.Type {
@@ -2277,77 +2277,77 @@ func (o FleetHostOutput) ToFleetHostOutputWithContext(ctx context.Context) Fleet
 	return o
 }
 
-// On SmartOS: `vmx`, `svm` or `none`.
+// On SmartOS: the CPU's virtualization extension, which is `vmx`, `svm` or `none`.
 func (o FleetHostOutput) CpuVirtualization() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v FleetHost) *string { return v.CpuVirtualization }).(pulumi.StringPtrOutput)
 }
 
-// Its devices, without PCI bridges and USB hubs.
+// The host's PCI, USB and mediated devices, without PCI bridges and USB hubs.
 func (o FleetHostOutput) Devices() FleetDeviceArrayOutput {
 	return o.ApplyT(func(v FleetHost) []FleetDevice { return v.Devices }).(FleetDeviceArrayOutput)
 }
 
-// Whether `pulumi-salt drain` has marked it for maintenance.
+// Whether `pulumi-salt drain` has marked the host for maintenance.
 func (o FleetHostOutput) Drained() pulumi.BoolOutput {
 	return o.ApplyT(func(v FleetHost) bool { return v.Drained }).(pulumi.BoolOutput)
 }
 
-// Its drivers.
+// The drivers that the host has, such as `libvirt` and `lxc`.
 func (o FleetHostOutput) Drivers() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v FleetHost) []string { return v.Drivers }).(pulumi.StringArrayOutput)
 }
 
-// What its guests, running or not, leave of `memory`.
+// `memory` less the memory of all the host's guests, running or not.
 func (o FleetHostOutput) FreeMemory() pulumi.StringOutput {
 	return o.ApplyT(func(v FleetHost) string { return v.FreeMemory }).(pulumi.StringOutput)
 }
 
-// What its guests, running or not, leave of `vcpus`. It is negative if they have more.
+// `vcpus` less the vCPUs of all the host's guests, running or not. It is negative if the CPUs are overcommitted.
 func (o FleetHostOutput) FreeVcpus() pulumi.IntOutput {
 	return o.ApplyT(func(v FleetHost) int { return v.FreeVcpus }).(pulumi.IntOutput)
 }
 
-// How many guests it has.
+// The number of VMs and containers on the host.
 func (o FleetHostOutput) GuestCount() pulumi.IntOutput {
 	return o.ApplyT(func(v FleetHost) int { return v.GuestCount }).(pulumi.IntOutput)
 }
 
-// As a guest's `host` names it.
+// The host's name, which you can pass as a guest's `host`.
 func (o FleetHostOutput) Host() pulumi.StringOutput {
 	return o.ApplyT(func(v FleetHost) string { return v.Host }).(pulumi.StringOutput)
 }
 
-// The memory that it offers to guests.
+// The memory that the host offers to guests.
 func (o FleetHostOutput) Memory() pulumi.StringOutput {
 	return o.ApplyT(func(v FleetHost) string { return v.Memory }).(pulumi.StringOutput)
 }
 
-// On SmartOS: the build stamp of its platform image.
+// On SmartOS: the build stamp of the node's platform image.
 func (o FleetHostOutput) PlatformVersion() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v FleetHost) *string { return v.PlatformVersion }).(pulumi.StringPtrOutput)
 }
 
-// Its places for disks.
+// The host's storage pools, datastores or LXC paths.
 func (o FleetHostOutput) Pools() FleetPoolArrayOutput {
 	return o.ApplyT(func(v FleetHost) []FleetPool { return v.Pools }).(FleetPoolArrayOutput)
 }
 
-// How many of them run.
+// The number of VMs and containers that are running on the host.
 func (o FleetHostOutput) RunningGuestCount() pulumi.IntOutput {
 	return o.ApplyT(func(v FleetHost) int { return v.RunningGuestCount }).(pulumi.IntOutput)
 }
 
-// On SmartOS: whether it can run virtual machines beside its zones.
+// On SmartOS: whether the node can run VMs as well as zones.
 func (o FleetHostOutput) RunsMachines() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v FleetHost) *bool { return v.RunsMachines }).(pulumi.BoolPtrOutput)
 }
 
-// On SmartOS: its version of Triton (SDC), if it tells one.
+// On SmartOS: the node's version of Triton (SDC), if it reports one.
 func (o FleetHostOutput) SdcVersion() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v FleetHost) *string { return v.SdcVersion }).(pulumi.StringPtrOutput)
 }
 
-// Its CPU threads.
+// The number of CPU threads that the host has.
 func (o FleetHostOutput) Vcpus() pulumi.IntOutput {
 	return o.ApplyT(func(v FleetHost) int { return v.Vcpus }).(pulumi.IntOutput)
 }
@@ -2374,11 +2374,11 @@ func (o FleetHostArrayOutput) Index(i pulumi.IntInput) FleetHostOutput {
 
 // A minion that answers.
 type FleetMinion struct {
-	// Those of the chosen grains that it has.
+	// The values of the requested grains. A grain that the minion does not have is left out.
 	Grains map[string]interface{} `pulumi:"grains"`
-	// Its minion id.
+	// The minion id.
 	Id string `pulumi:"id"`
-	// Its public SSH host keys.
+	// The minion's public SSH host keys.
 	SshHostKeys []string `pulumi:"sshHostKeys"`
 }
 
@@ -2397,17 +2397,17 @@ func (o FleetMinionOutput) ToFleetMinionOutputWithContext(ctx context.Context) F
 	return o
 }
 
-// Those of the chosen grains that it has.
+// The values of the requested grains. A grain that the minion does not have is left out.
 func (o FleetMinionOutput) Grains() pulumi.MapOutput {
 	return o.ApplyT(func(v FleetMinion) map[string]interface{} { return v.Grains }).(pulumi.MapOutput)
 }
 
-// Its minion id.
+// The minion id.
 func (o FleetMinionOutput) Id() pulumi.StringOutput {
 	return o.ApplyT(func(v FleetMinion) string { return v.Id }).(pulumi.StringOutput)
 }
 
-// Its public SSH host keys.
+// The minion's public SSH host keys.
 func (o FleetMinionOutput) SshHostKeys() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v FleetMinion) []string { return v.SshHostKeys }).(pulumi.StringArrayOutput)
 }
@@ -2432,17 +2432,17 @@ func (o FleetMinionArrayOutput) Index(i pulumi.IntInput) FleetMinionOutput {
 	}).(FleetMinionOutput)
 }
 
-// A place for disks.
+// A storage pool, ESXi datastore or LXC path of a host.
 type FleetPool struct {
-	// What is not written yet. Thin disks may claim more.
+	// The space that has not been written to. Thin disks in the pool may grow to need more than this.
 	Free string `pulumi:"free"`
 	// The pool's or datastore's name, or the LXC path.
 	Name string `pulumi:"name"`
-	// Its size.
+	// The pool's total capacity.
 	Size string `pulumi:"size"`
 }
 
-// A place for disks.
+// A storage pool, ESXi datastore or LXC path of a host.
 type FleetPoolOutput struct{ *pulumi.OutputState }
 
 func (FleetPoolOutput) ElementType() reflect.Type {
@@ -2457,7 +2457,7 @@ func (o FleetPoolOutput) ToFleetPoolOutputWithContext(ctx context.Context) Fleet
 	return o
 }
 
-// What is not written yet. Thin disks may claim more.
+// The space that has not been written to. Thin disks in the pool may grow to need more than this.
 func (o FleetPoolOutput) Free() pulumi.StringOutput {
 	return o.ApplyT(func(v FleetPool) string { return v.Free }).(pulumi.StringOutput)
 }
@@ -2467,7 +2467,7 @@ func (o FleetPoolOutput) Name() pulumi.StringOutput {
 	return o.ApplyT(func(v FleetPool) string { return v.Name }).(pulumi.StringOutput)
 }
 
-// Its size.
+// The pool's total capacity.
 func (o FleetPoolOutput) Size() pulumi.StringOutput {
 	return o.ApplyT(func(v FleetPool) string { return v.Size }).(pulumi.StringOutput)
 }
@@ -2492,11 +2492,11 @@ func (o FleetPoolArrayOutput) Index(i pulumi.IntInput) FleetPoolOutput {
 	}).(FleetPoolOutput)
 }
 
-// Name resolution in the guest.
+// The DNS settings of a VM or container.
 type GuestDns struct {
-	// Domains to try for short names.
+	// The domains in which short names are looked up.
 	SearchDomains []string `pulumi:"searchDomains"`
-	// Addresses of name servers.
+	// The IP addresses of the name servers.
 	Servers []string `pulumi:"servers"`
 }
 
@@ -2511,11 +2511,11 @@ type GuestDnsInput interface {
 	ToGuestDnsOutputWithContext(context.Context) GuestDnsOutput
 }
 
-// Name resolution in the guest.
+// The DNS settings of a VM or container.
 type GuestDnsArgs struct {
-	// Domains to try for short names.
+	// The domains in which short names are looked up.
 	SearchDomains pulumi.StringArrayInput `pulumi:"searchDomains"`
-	// Addresses of name servers.
+	// The IP addresses of the name servers.
 	Servers pulumi.StringArrayInput `pulumi:"servers"`
 }
 
@@ -2572,7 +2572,7 @@ func (i *guestDnsPtrType) ToGuestDnsPtrOutputWithContext(ctx context.Context) Gu
 	return pulumi.ToOutputWithContext(ctx, i).(GuestDnsPtrOutput)
 }
 
-// Name resolution in the guest.
+// The DNS settings of a VM or container.
 type GuestDnsOutput struct{ *pulumi.OutputState }
 
 func (GuestDnsOutput) ElementType() reflect.Type {
@@ -2597,12 +2597,12 @@ func (o GuestDnsOutput) ToGuestDnsPtrOutputWithContext(ctx context.Context) Gues
 	}).(GuestDnsPtrOutput)
 }
 
-// Domains to try for short names.
+// The domains in which short names are looked up.
 func (o GuestDnsOutput) SearchDomains() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v GuestDns) []string { return v.SearchDomains }).(pulumi.StringArrayOutput)
 }
 
-// Addresses of name servers.
+// The IP addresses of the name servers.
 func (o GuestDnsOutput) Servers() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v GuestDns) []string { return v.Servers }).(pulumi.StringArrayOutput)
 }
@@ -2631,7 +2631,7 @@ func (o GuestDnsPtrOutput) Elem() GuestDnsOutput {
 	}).(GuestDnsOutput)
 }
 
-// Domains to try for short names.
+// The domains in which short names are looked up.
 func (o GuestDnsPtrOutput) SearchDomains() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *GuestDns) []string {
 		if v == nil {
@@ -2641,7 +2641,7 @@ func (o GuestDnsPtrOutput) SearchDomains() pulumi.StringArrayOutput {
 	}).(pulumi.StringArrayOutput)
 }
 
-// Addresses of name servers.
+// The IP addresses of the name servers.
 func (o GuestDnsPtrOutput) Servers() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *GuestDns) []string {
 		if v == nil {
@@ -2651,19 +2651,19 @@ func (o GuestDnsPtrOutput) Servers() pulumi.StringArrayOutput {
 	}).(pulumi.StringArrayOutput)
 }
 
-// Makes the guest a minion of the master, with a key that is accepted before it boots.
+// Enrols a VM or container as a minion of the Salt master. The master accepts the minion's key before the guest boots.
 type GuestMinion struct {
-	// Further settings for its config.
+	// Further settings to write into the minion's config.
 	Config map[string]interface{} `pulumi:"config"`
-	// Grains for its config.
+	// Static grains to write into the minion's config.
 	Grains map[string]interface{} `pulumi:"grains"`
-	// Whether to apply the highstate each time that the provider has started or restarted it. By default false.
+	// Whether to apply the highstate each time that the provider has started or restarted the guest. By default false.
 	Highstate *bool `pulumi:"highstate"`
-	// Its minion id. By default the name that the guest has when it is enrolled.
+	// The minion id. By default the name that the guest has when it is enrolled.
 	Id *string `pulumi:"id"`
-	// Installs Salt if the guest has none. `{}` takes the master's major version.
+	// Installs Salt if the guest does not have it. An empty object, `{}`, installs the master's major version.
 	Install *GuestMinionInstall `pulumi:"install"`
-	// The master's addresses, as the guest reaches them. By default those that its host uses.
+	// The addresses at which the guest reaches the Salt master. By default the addresses that the guest's host uses.
 	Masters []string `pulumi:"masters"`
 }
 
@@ -2678,19 +2678,19 @@ type GuestMinionInput interface {
 	ToGuestMinionOutputWithContext(context.Context) GuestMinionOutput
 }
 
-// Makes the guest a minion of the master, with a key that is accepted before it boots.
+// Enrols a VM or container as a minion of the Salt master. The master accepts the minion's key before the guest boots.
 type GuestMinionArgs struct {
-	// Further settings for its config.
+	// Further settings to write into the minion's config.
 	Config pulumi.MapInput `pulumi:"config"`
-	// Grains for its config.
+	// Static grains to write into the minion's config.
 	Grains pulumi.MapInput `pulumi:"grains"`
-	// Whether to apply the highstate each time that the provider has started or restarted it. By default false.
+	// Whether to apply the highstate each time that the provider has started or restarted the guest. By default false.
 	Highstate pulumi.BoolPtrInput `pulumi:"highstate"`
-	// Its minion id. By default the name that the guest has when it is enrolled.
+	// The minion id. By default the name that the guest has when it is enrolled.
 	Id pulumi.StringPtrInput `pulumi:"id"`
-	// Installs Salt if the guest has none. `{}` takes the master's major version.
+	// Installs Salt if the guest does not have it. An empty object, `{}`, installs the master's major version.
 	Install GuestMinionInstallPtrInput `pulumi:"install"`
-	// The master's addresses, as the guest reaches them. By default those that its host uses.
+	// The addresses at which the guest reaches the Salt master. By default the addresses that the guest's host uses.
 	Masters pulumi.StringArrayInput `pulumi:"masters"`
 }
 
@@ -2747,7 +2747,7 @@ func (i *guestMinionPtrType) ToGuestMinionPtrOutputWithContext(ctx context.Conte
 	return pulumi.ToOutputWithContext(ctx, i).(GuestMinionPtrOutput)
 }
 
-// Makes the guest a minion of the master, with a key that is accepted before it boots.
+// Enrols a VM or container as a minion of the Salt master. The master accepts the minion's key before the guest boots.
 type GuestMinionOutput struct{ *pulumi.OutputState }
 
 func (GuestMinionOutput) ElementType() reflect.Type {
@@ -2772,32 +2772,32 @@ func (o GuestMinionOutput) ToGuestMinionPtrOutputWithContext(ctx context.Context
 	}).(GuestMinionPtrOutput)
 }
 
-// Further settings for its config.
+// Further settings to write into the minion's config.
 func (o GuestMinionOutput) Config() pulumi.MapOutput {
 	return o.ApplyT(func(v GuestMinion) map[string]interface{} { return v.Config }).(pulumi.MapOutput)
 }
 
-// Grains for its config.
+// Static grains to write into the minion's config.
 func (o GuestMinionOutput) Grains() pulumi.MapOutput {
 	return o.ApplyT(func(v GuestMinion) map[string]interface{} { return v.Grains }).(pulumi.MapOutput)
 }
 
-// Whether to apply the highstate each time that the provider has started or restarted it. By default false.
+// Whether to apply the highstate each time that the provider has started or restarted the guest. By default false.
 func (o GuestMinionOutput) Highstate() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v GuestMinion) *bool { return v.Highstate }).(pulumi.BoolPtrOutput)
 }
 
-// Its minion id. By default the name that the guest has when it is enrolled.
+// The minion id. By default the name that the guest has when it is enrolled.
 func (o GuestMinionOutput) Id() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v GuestMinion) *string { return v.Id }).(pulumi.StringPtrOutput)
 }
 
-// Installs Salt if the guest has none. `{}` takes the master's major version.
+// Installs Salt if the guest does not have it. An empty object, `{}`, installs the master's major version.
 func (o GuestMinionOutput) Install() GuestMinionInstallPtrOutput {
 	return o.ApplyT(func(v GuestMinion) *GuestMinionInstall { return v.Install }).(GuestMinionInstallPtrOutput)
 }
 
-// The master's addresses, as the guest reaches them. By default those that its host uses.
+// The addresses at which the guest reaches the Salt master. By default the addresses that the guest's host uses.
 func (o GuestMinionOutput) Masters() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v GuestMinion) []string { return v.Masters }).(pulumi.StringArrayOutput)
 }
@@ -2826,7 +2826,7 @@ func (o GuestMinionPtrOutput) Elem() GuestMinionOutput {
 	}).(GuestMinionOutput)
 }
 
-// Further settings for its config.
+// Further settings to write into the minion's config.
 func (o GuestMinionPtrOutput) Config() pulumi.MapOutput {
 	return o.ApplyT(func(v *GuestMinion) map[string]interface{} {
 		if v == nil {
@@ -2836,7 +2836,7 @@ func (o GuestMinionPtrOutput) Config() pulumi.MapOutput {
 	}).(pulumi.MapOutput)
 }
 
-// Grains for its config.
+// Static grains to write into the minion's config.
 func (o GuestMinionPtrOutput) Grains() pulumi.MapOutput {
 	return o.ApplyT(func(v *GuestMinion) map[string]interface{} {
 		if v == nil {
@@ -2846,7 +2846,7 @@ func (o GuestMinionPtrOutput) Grains() pulumi.MapOutput {
 	}).(pulumi.MapOutput)
 }
 
-// Whether to apply the highstate each time that the provider has started or restarted it. By default false.
+// Whether to apply the highstate each time that the provider has started or restarted the guest. By default false.
 func (o GuestMinionPtrOutput) Highstate() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *GuestMinion) *bool {
 		if v == nil {
@@ -2856,7 +2856,7 @@ func (o GuestMinionPtrOutput) Highstate() pulumi.BoolPtrOutput {
 	}).(pulumi.BoolPtrOutput)
 }
 
-// Its minion id. By default the name that the guest has when it is enrolled.
+// The minion id. By default the name that the guest has when it is enrolled.
 func (o GuestMinionPtrOutput) Id() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *GuestMinion) *string {
 		if v == nil {
@@ -2866,7 +2866,7 @@ func (o GuestMinionPtrOutput) Id() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// Installs Salt if the guest has none. `{}` takes the master's major version.
+// Installs Salt if the guest does not have it. An empty object, `{}`, installs the master's major version.
 func (o GuestMinionPtrOutput) Install() GuestMinionInstallPtrOutput {
 	return o.ApplyT(func(v *GuestMinion) *GuestMinionInstall {
 		if v == nil {
@@ -2876,7 +2876,7 @@ func (o GuestMinionPtrOutput) Install() GuestMinionInstallPtrOutput {
 	}).(GuestMinionInstallPtrOutput)
 }
 
-// The master's addresses, as the guest reaches them. By default those that its host uses.
+// The addresses at which the guest reaches the Salt master. By default the addresses that the guest's host uses.
 func (o GuestMinionPtrOutput) Masters() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *GuestMinion) []string {
 		if v == nil {
@@ -2886,13 +2886,13 @@ func (o GuestMinionPtrOutput) Masters() pulumi.StringArrayOutput {
 	}).(pulumi.StringArrayOutput)
 }
 
-// Installs Salt with its bootstrap script, in a guest that has none. The guest needs curl or wget.
+// Installs Salt with the salt-bootstrap script, if the guest does not have Salt. The guest needs curl or wget.
 type GuestMinionInstall struct {
-	// `sha256:` and the script's digest. Another script is not run.
+	// The bootstrap script's checksum, as `sha256:` and 64 hex digits. A script that does not match is not run.
 	ScriptChecksum *string `pulumi:"scriptChecksum"`
-	// Where the guest fetches the script. By default the Salt project's latest release of it.
+	// The URL from which the guest fetches the bootstrap script. By default the Salt project's latest release of the script.
 	ScriptUrl *string `pulumi:"scriptUrl"`
-	// Such as `3008`, `3008.4` or `latest`. By default the master's major version, since Salt supports no minion that is newer than its master. Salt that is already there is left as it is.
+	// The version of Salt to install, such as `3008`, `3008.4` or `latest`. By default the master's major version, since Salt supports no minion that is newer than its master. If the guest already has Salt, that version stays.
 	Version *string `pulumi:"version"`
 }
 
@@ -2907,13 +2907,13 @@ type GuestMinionInstallInput interface {
 	ToGuestMinionInstallOutputWithContext(context.Context) GuestMinionInstallOutput
 }
 
-// Installs Salt with its bootstrap script, in a guest that has none. The guest needs curl or wget.
+// Installs Salt with the salt-bootstrap script, if the guest does not have Salt. The guest needs curl or wget.
 type GuestMinionInstallArgs struct {
-	// `sha256:` and the script's digest. Another script is not run.
+	// The bootstrap script's checksum, as `sha256:` and 64 hex digits. A script that does not match is not run.
 	ScriptChecksum pulumi.StringPtrInput `pulumi:"scriptChecksum"`
-	// Where the guest fetches the script. By default the Salt project's latest release of it.
+	// The URL from which the guest fetches the bootstrap script. By default the Salt project's latest release of the script.
 	ScriptUrl pulumi.StringPtrInput `pulumi:"scriptUrl"`
-	// Such as `3008`, `3008.4` or `latest`. By default the master's major version, since Salt supports no minion that is newer than its master. Salt that is already there is left as it is.
+	// The version of Salt to install, such as `3008`, `3008.4` or `latest`. By default the master's major version, since Salt supports no minion that is newer than its master. If the guest already has Salt, that version stays.
 	Version pulumi.StringPtrInput `pulumi:"version"`
 }
 
@@ -2970,7 +2970,7 @@ func (i *guestMinionInstallPtrType) ToGuestMinionInstallPtrOutputWithContext(ctx
 	return pulumi.ToOutputWithContext(ctx, i).(GuestMinionInstallPtrOutput)
 }
 
-// Installs Salt with its bootstrap script, in a guest that has none. The guest needs curl or wget.
+// Installs Salt with the salt-bootstrap script, if the guest does not have Salt. The guest needs curl or wget.
 type GuestMinionInstallOutput struct{ *pulumi.OutputState }
 
 func (GuestMinionInstallOutput) ElementType() reflect.Type {
@@ -2995,17 +2995,17 @@ func (o GuestMinionInstallOutput) ToGuestMinionInstallPtrOutputWithContext(ctx c
 	}).(GuestMinionInstallPtrOutput)
 }
 
-// `sha256:` and the script's digest. Another script is not run.
+// The bootstrap script's checksum, as `sha256:` and 64 hex digits. A script that does not match is not run.
 func (o GuestMinionInstallOutput) ScriptChecksum() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v GuestMinionInstall) *string { return v.ScriptChecksum }).(pulumi.StringPtrOutput)
 }
 
-// Where the guest fetches the script. By default the Salt project's latest release of it.
+// The URL from which the guest fetches the bootstrap script. By default the Salt project's latest release of the script.
 func (o GuestMinionInstallOutput) ScriptUrl() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v GuestMinionInstall) *string { return v.ScriptUrl }).(pulumi.StringPtrOutput)
 }
 
-// Such as `3008`, `3008.4` or `latest`. By default the master's major version, since Salt supports no minion that is newer than its master. Salt that is already there is left as it is.
+// The version of Salt to install, such as `3008`, `3008.4` or `latest`. By default the master's major version, since Salt supports no minion that is newer than its master. If the guest already has Salt, that version stays.
 func (o GuestMinionInstallOutput) Version() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v GuestMinionInstall) *string { return v.Version }).(pulumi.StringPtrOutput)
 }
@@ -3034,7 +3034,7 @@ func (o GuestMinionInstallPtrOutput) Elem() GuestMinionInstallOutput {
 	}).(GuestMinionInstallOutput)
 }
 
-// `sha256:` and the script's digest. Another script is not run.
+// The bootstrap script's checksum, as `sha256:` and 64 hex digits. A script that does not match is not run.
 func (o GuestMinionInstallPtrOutput) ScriptChecksum() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *GuestMinionInstall) *string {
 		if v == nil {
@@ -3044,7 +3044,7 @@ func (o GuestMinionInstallPtrOutput) ScriptChecksum() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// Where the guest fetches the script. By default the Salt project's latest release of it.
+// The URL from which the guest fetches the bootstrap script. By default the Salt project's latest release of the script.
 func (o GuestMinionInstallPtrOutput) ScriptUrl() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *GuestMinionInstall) *string {
 		if v == nil {
@@ -3054,7 +3054,7 @@ func (o GuestMinionInstallPtrOutput) ScriptUrl() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// Such as `3008`, `3008.4` or `latest`. By default the master's major version, since Salt supports no minion that is newer than its master. Salt that is already there is left as it is.
+// The version of Salt to install, such as `3008`, `3008.4` or `latest`. By default the master's major version, since Salt supports no minion that is newer than its master. If the guest already has Salt, that version stays.
 func (o GuestMinionInstallPtrOutput) Version() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *GuestMinionInstall) *string {
 		if v == nil {
@@ -3064,33 +3064,33 @@ func (o GuestMinionInstallPtrOutput) Version() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// A network interface.
+// A network interface of a VM or container.
 type GuestNic struct {
-	// Only an output: what `auto` has given it.
+	// An output that you cannot set: the addresses, gateways and DNS settings that the NIC has received because its `ipv4` or `ipv6` is `auto`.
 	Assigned *GuestNicAssignment `pulumi:"assigned"`
-	// On libvirt: the most that the guest may send through it, and the most that it may receive, such as `100Mbit/s`. By default `unlimited`.
+	// On libvirt: the NIC's rate limit, such as `100Mbit/s`. It applies separately to what the guest sends and to what it receives. By default `unlimited`.
 	Bandwidth *string `pulumi:"bandwidth"`
-	// The bridge on the host to join. Give this or `network`.
+	// The name of the bridge on the host to join. Give either `bridge` or `network`.
 	Bridge *string `pulumi:"bridge"`
-	// An address with its prefix length, `dhcp`, or `auto` for one from the range of its `network`. A NIC with neither `ipv4` nor `ipv6` uses DHCP.
+	// A static IPv4 address with its prefix length, such as `192.0.2.10/24`, or `dhcp`, or `auto` to have the provider assign a free address from the range of the NIC's `network`. A NIC with neither `ipv4` nor `ipv6` uses DHCP.
 	Ipv4 *string `pulumi:"ipv4"`
-	// The default route, for a static `ipv4`, or in place of the network's for `auto`.
+	// The default gateway for a static `ipv4`. If `ipv4` is `auto`, it overrides the network's gateway.
 	Ipv4Gateway *string `pulumi:"ipv4Gateway"`
-	// An address with its prefix length, `dhcp` or `auto`.
+	// A static IPv6 address with its prefix length, such as `2001:db8::10/64`, or `dhcp`, or `auto` to have the provider assign a free address from the NIC's `network`.
 	Ipv6 *string `pulumi:"ipv6"`
-	// The default route, for a static `ipv6`, or in place of the network's for `auto`.
+	// The default gateway for a static `ipv6`. If `ipv6` is `auto`, it overrides the network's gateway.
 	Ipv6Gateway *string `pulumi:"ipv6Gateway"`
-	// Its MAC address. By default one is drawn.
+	// The NIC's MAC address. By default one is generated.
 	Mac *string `pulumi:"mac"`
-	// The card that a virtual machine sees. By default `VIRTIO`, or `E1000E` with the `osType` `WINDOWS` or `OTHER`. On ESXi by default `VMXNET3`, `E1000E` for `WINDOWS`, and `E1000` for `OTHER`.
+	// The model of network card that a VM sees. On libvirt the default is `VIRTIO`, or `E1000E` if `osType` is `WINDOWS` or `OTHER`. On ESXi the default is `VMXNET3`, or `E1000E` for `WINDOWS` and `E1000` for `OTHER`.
 	Model *NicModel `pulumi:"model"`
-	// On libvirt: its MTU, which a `VIRTIO` card tells to the guest. By default, or with 0, its network's.
+	// On libvirt: the NIC's MTU, which a `VIRTIO` card announces to the guest. By default, or with 0, the NIC has the MTU of its network.
 	Mtu *int `pulumi:"mtu"`
-	// Its identity among the guest's NICs. By default its MAC address if given, else its network or bridge.
+	// A name that identifies this NIC among the guest's NICs from one update to the next. By default the NIC is identified by its `mac` if you give one, and otherwise by its network or bridge.
 	Name *string `pulumi:"name"`
-	// The network, or on ESXi the port group, to join. Give this or `bridge`.
+	// The name of the network to join, or on ESXi of the port group. Give either `network` or `bridge`.
 	Network *string `pulumi:"network"`
-	// The VLAN tag; 0 for none. The network must be able to tag.
+	// The VLAN tag, or 0 for none. The network must support VLAN tags, as one on Open vSwitch does.
 	Vlan *int `pulumi:"vlan"`
 }
 
@@ -3105,33 +3105,33 @@ type GuestNicInput interface {
 	ToGuestNicOutputWithContext(context.Context) GuestNicOutput
 }
 
-// A network interface.
+// A network interface of a VM or container.
 type GuestNicArgs struct {
-	// Only an output: what `auto` has given it.
+	// An output that you cannot set: the addresses, gateways and DNS settings that the NIC has received because its `ipv4` or `ipv6` is `auto`.
 	Assigned GuestNicAssignmentPtrInput `pulumi:"assigned"`
-	// On libvirt: the most that the guest may send through it, and the most that it may receive, such as `100Mbit/s`. By default `unlimited`.
+	// On libvirt: the NIC's rate limit, such as `100Mbit/s`. It applies separately to what the guest sends and to what it receives. By default `unlimited`.
 	Bandwidth pulumi.StringPtrInput `pulumi:"bandwidth"`
-	// The bridge on the host to join. Give this or `network`.
+	// The name of the bridge on the host to join. Give either `bridge` or `network`.
 	Bridge pulumi.StringPtrInput `pulumi:"bridge"`
-	// An address with its prefix length, `dhcp`, or `auto` for one from the range of its `network`. A NIC with neither `ipv4` nor `ipv6` uses DHCP.
+	// A static IPv4 address with its prefix length, such as `192.0.2.10/24`, or `dhcp`, or `auto` to have the provider assign a free address from the range of the NIC's `network`. A NIC with neither `ipv4` nor `ipv6` uses DHCP.
 	Ipv4 pulumi.StringPtrInput `pulumi:"ipv4"`
-	// The default route, for a static `ipv4`, or in place of the network's for `auto`.
+	// The default gateway for a static `ipv4`. If `ipv4` is `auto`, it overrides the network's gateway.
 	Ipv4Gateway pulumi.StringPtrInput `pulumi:"ipv4Gateway"`
-	// An address with its prefix length, `dhcp` or `auto`.
+	// A static IPv6 address with its prefix length, such as `2001:db8::10/64`, or `dhcp`, or `auto` to have the provider assign a free address from the NIC's `network`.
 	Ipv6 pulumi.StringPtrInput `pulumi:"ipv6"`
-	// The default route, for a static `ipv6`, or in place of the network's for `auto`.
+	// The default gateway for a static `ipv6`. If `ipv6` is `auto`, it overrides the network's gateway.
 	Ipv6Gateway pulumi.StringPtrInput `pulumi:"ipv6Gateway"`
-	// Its MAC address. By default one is drawn.
+	// The NIC's MAC address. By default one is generated.
 	Mac pulumi.StringPtrInput `pulumi:"mac"`
-	// The card that a virtual machine sees. By default `VIRTIO`, or `E1000E` with the `osType` `WINDOWS` or `OTHER`. On ESXi by default `VMXNET3`, `E1000E` for `WINDOWS`, and `E1000` for `OTHER`.
+	// The model of network card that a VM sees. On libvirt the default is `VIRTIO`, or `E1000E` if `osType` is `WINDOWS` or `OTHER`. On ESXi the default is `VMXNET3`, or `E1000E` for `WINDOWS` and `E1000` for `OTHER`.
 	Model NicModelPtrInput `pulumi:"model"`
-	// On libvirt: its MTU, which a `VIRTIO` card tells to the guest. By default, or with 0, its network's.
+	// On libvirt: the NIC's MTU, which a `VIRTIO` card announces to the guest. By default, or with 0, the NIC has the MTU of its network.
 	Mtu pulumi.IntPtrInput `pulumi:"mtu"`
-	// Its identity among the guest's NICs. By default its MAC address if given, else its network or bridge.
+	// A name that identifies this NIC among the guest's NICs from one update to the next. By default the NIC is identified by its `mac` if you give one, and otherwise by its network or bridge.
 	Name pulumi.StringPtrInput `pulumi:"name"`
-	// The network, or on ESXi the port group, to join. Give this or `bridge`.
+	// The name of the network to join, or on ESXi of the port group. Give either `network` or `bridge`.
 	Network pulumi.StringPtrInput `pulumi:"network"`
-	// The VLAN tag; 0 for none. The network must be able to tag.
+	// The VLAN tag, or 0 for none. The network must support VLAN tags, as one on Open vSwitch does.
 	Vlan pulumi.IntPtrInput `pulumi:"vlan"`
 }
 
@@ -3172,7 +3172,7 @@ func (i GuestNicArray) ToGuestNicArrayOutputWithContext(ctx context.Context) Gue
 	return pulumi.ToOutputWithContext(ctx, i).(GuestNicArrayOutput)
 }
 
-// A network interface.
+// A network interface of a VM or container.
 type GuestNicOutput struct{ *pulumi.OutputState }
 
 func (GuestNicOutput) ElementType() reflect.Type {
@@ -3187,67 +3187,67 @@ func (o GuestNicOutput) ToGuestNicOutputWithContext(ctx context.Context) GuestNi
 	return o
 }
 
-// Only an output: what `auto` has given it.
+// An output that you cannot set: the addresses, gateways and DNS settings that the NIC has received because its `ipv4` or `ipv6` is `auto`.
 func (o GuestNicOutput) Assigned() GuestNicAssignmentPtrOutput {
 	return o.ApplyT(func(v GuestNic) *GuestNicAssignment { return v.Assigned }).(GuestNicAssignmentPtrOutput)
 }
 
-// On libvirt: the most that the guest may send through it, and the most that it may receive, such as `100Mbit/s`. By default `unlimited`.
+// On libvirt: the NIC's rate limit, such as `100Mbit/s`. It applies separately to what the guest sends and to what it receives. By default `unlimited`.
 func (o GuestNicOutput) Bandwidth() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v GuestNic) *string { return v.Bandwidth }).(pulumi.StringPtrOutput)
 }
 
-// The bridge on the host to join. Give this or `network`.
+// The name of the bridge on the host to join. Give either `bridge` or `network`.
 func (o GuestNicOutput) Bridge() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v GuestNic) *string { return v.Bridge }).(pulumi.StringPtrOutput)
 }
 
-// An address with its prefix length, `dhcp`, or `auto` for one from the range of its `network`. A NIC with neither `ipv4` nor `ipv6` uses DHCP.
+// A static IPv4 address with its prefix length, such as `192.0.2.10/24`, or `dhcp`, or `auto` to have the provider assign a free address from the range of the NIC's `network`. A NIC with neither `ipv4` nor `ipv6` uses DHCP.
 func (o GuestNicOutput) Ipv4() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v GuestNic) *string { return v.Ipv4 }).(pulumi.StringPtrOutput)
 }
 
-// The default route, for a static `ipv4`, or in place of the network's for `auto`.
+// The default gateway for a static `ipv4`. If `ipv4` is `auto`, it overrides the network's gateway.
 func (o GuestNicOutput) Ipv4Gateway() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v GuestNic) *string { return v.Ipv4Gateway }).(pulumi.StringPtrOutput)
 }
 
-// An address with its prefix length, `dhcp` or `auto`.
+// A static IPv6 address with its prefix length, such as `2001:db8::10/64`, or `dhcp`, or `auto` to have the provider assign a free address from the NIC's `network`.
 func (o GuestNicOutput) Ipv6() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v GuestNic) *string { return v.Ipv6 }).(pulumi.StringPtrOutput)
 }
 
-// The default route, for a static `ipv6`, or in place of the network's for `auto`.
+// The default gateway for a static `ipv6`. If `ipv6` is `auto`, it overrides the network's gateway.
 func (o GuestNicOutput) Ipv6Gateway() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v GuestNic) *string { return v.Ipv6Gateway }).(pulumi.StringPtrOutput)
 }
 
-// Its MAC address. By default one is drawn.
+// The NIC's MAC address. By default one is generated.
 func (o GuestNicOutput) Mac() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v GuestNic) *string { return v.Mac }).(pulumi.StringPtrOutput)
 }
 
-// The card that a virtual machine sees. By default `VIRTIO`, or `E1000E` with the `osType` `WINDOWS` or `OTHER`. On ESXi by default `VMXNET3`, `E1000E` for `WINDOWS`, and `E1000` for `OTHER`.
+// The model of network card that a VM sees. On libvirt the default is `VIRTIO`, or `E1000E` if `osType` is `WINDOWS` or `OTHER`. On ESXi the default is `VMXNET3`, or `E1000E` for `WINDOWS` and `E1000` for `OTHER`.
 func (o GuestNicOutput) Model() NicModelPtrOutput {
 	return o.ApplyT(func(v GuestNic) *NicModel { return v.Model }).(NicModelPtrOutput)
 }
 
-// On libvirt: its MTU, which a `VIRTIO` card tells to the guest. By default, or with 0, its network's.
+// On libvirt: the NIC's MTU, which a `VIRTIO` card announces to the guest. By default, or with 0, the NIC has the MTU of its network.
 func (o GuestNicOutput) Mtu() pulumi.IntPtrOutput {
 	return o.ApplyT(func(v GuestNic) *int { return v.Mtu }).(pulumi.IntPtrOutput)
 }
 
-// Its identity among the guest's NICs. By default its MAC address if given, else its network or bridge.
+// A name that identifies this NIC among the guest's NICs from one update to the next. By default the NIC is identified by its `mac` if you give one, and otherwise by its network or bridge.
 func (o GuestNicOutput) Name() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v GuestNic) *string { return v.Name }).(pulumi.StringPtrOutput)
 }
 
-// The network, or on ESXi the port group, to join. Give this or `bridge`.
+// The name of the network to join, or on ESXi of the port group. Give either `network` or `bridge`.
 func (o GuestNicOutput) Network() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v GuestNic) *string { return v.Network }).(pulumi.StringPtrOutput)
 }
 
-// The VLAN tag; 0 for none. The network must be able to tag.
+// The VLAN tag, or 0 for none. The network must support VLAN tags, as one on Open vSwitch does.
 func (o GuestNicOutput) Vlan() pulumi.IntPtrOutput {
 	return o.ApplyT(func(v GuestNic) *int { return v.Vlan }).(pulumi.IntPtrOutput)
 }
@@ -3272,17 +3272,17 @@ func (o GuestNicArrayOutput) Index(i pulumi.IntInput) GuestNicOutput {
 	}).(GuestNicOutput)
 }
 
-// What `auto` has given a NIC.
+// The settings that a NIC has received from its network because its `ipv4` or `ipv6` is `auto`.
 type GuestNicAssignment struct {
 	// The network's name servers and domain. The guest's own `dns` overrides them.
 	Dns *GuestDns `pulumi:"dns"`
-	// The address with its prefix length.
+	// The assigned IPv4 address, with its prefix length.
 	Ipv4 *string `pulumi:"ipv4"`
-	// The network's gateway, unless the network is isolated or another NIC has one.
+	// The network's IPv4 gateway. It is absent if the network is isolated or another NIC has a gateway.
 	Ipv4Gateway *string `pulumi:"ipv4Gateway"`
-	// The address with its prefix length.
+	// The assigned IPv6 address, with its prefix length.
 	Ipv6 *string `pulumi:"ipv6"`
-	// The network's gateway, unless the network is isolated or another NIC has one.
+	// The network's IPv6 gateway. It is absent if the network is isolated or another NIC has a gateway.
 	Ipv6Gateway *string `pulumi:"ipv6Gateway"`
 }
 
@@ -3297,17 +3297,17 @@ type GuestNicAssignmentInput interface {
 	ToGuestNicAssignmentOutputWithContext(context.Context) GuestNicAssignmentOutput
 }
 
-// What `auto` has given a NIC.
+// The settings that a NIC has received from its network because its `ipv4` or `ipv6` is `auto`.
 type GuestNicAssignmentArgs struct {
 	// The network's name servers and domain. The guest's own `dns` overrides them.
 	Dns GuestDnsPtrInput `pulumi:"dns"`
-	// The address with its prefix length.
+	// The assigned IPv4 address, with its prefix length.
 	Ipv4 pulumi.StringPtrInput `pulumi:"ipv4"`
-	// The network's gateway, unless the network is isolated or another NIC has one.
+	// The network's IPv4 gateway. It is absent if the network is isolated or another NIC has a gateway.
 	Ipv4Gateway pulumi.StringPtrInput `pulumi:"ipv4Gateway"`
-	// The address with its prefix length.
+	// The assigned IPv6 address, with its prefix length.
 	Ipv6 pulumi.StringPtrInput `pulumi:"ipv6"`
-	// The network's gateway, unless the network is isolated or another NIC has one.
+	// The network's IPv6 gateway. It is absent if the network is isolated or another NIC has a gateway.
 	Ipv6Gateway pulumi.StringPtrInput `pulumi:"ipv6Gateway"`
 }
 
@@ -3364,7 +3364,7 @@ func (i *guestNicAssignmentPtrType) ToGuestNicAssignmentPtrOutputWithContext(ctx
 	return pulumi.ToOutputWithContext(ctx, i).(GuestNicAssignmentPtrOutput)
 }
 
-// What `auto` has given a NIC.
+// The settings that a NIC has received from its network because its `ipv4` or `ipv6` is `auto`.
 type GuestNicAssignmentOutput struct{ *pulumi.OutputState }
 
 func (GuestNicAssignmentOutput) ElementType() reflect.Type {
@@ -3394,22 +3394,22 @@ func (o GuestNicAssignmentOutput) Dns() GuestDnsPtrOutput {
 	return o.ApplyT(func(v GuestNicAssignment) *GuestDns { return v.Dns }).(GuestDnsPtrOutput)
 }
 
-// The address with its prefix length.
+// The assigned IPv4 address, with its prefix length.
 func (o GuestNicAssignmentOutput) Ipv4() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v GuestNicAssignment) *string { return v.Ipv4 }).(pulumi.StringPtrOutput)
 }
 
-// The network's gateway, unless the network is isolated or another NIC has one.
+// The network's IPv4 gateway. It is absent if the network is isolated or another NIC has a gateway.
 func (o GuestNicAssignmentOutput) Ipv4Gateway() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v GuestNicAssignment) *string { return v.Ipv4Gateway }).(pulumi.StringPtrOutput)
 }
 
-// The address with its prefix length.
+// The assigned IPv6 address, with its prefix length.
 func (o GuestNicAssignmentOutput) Ipv6() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v GuestNicAssignment) *string { return v.Ipv6 }).(pulumi.StringPtrOutput)
 }
 
-// The network's gateway, unless the network is isolated or another NIC has one.
+// The network's IPv6 gateway. It is absent if the network is isolated or another NIC has a gateway.
 func (o GuestNicAssignmentOutput) Ipv6Gateway() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v GuestNicAssignment) *string { return v.Ipv6Gateway }).(pulumi.StringPtrOutput)
 }
@@ -3448,7 +3448,7 @@ func (o GuestNicAssignmentPtrOutput) Dns() GuestDnsPtrOutput {
 	}).(GuestDnsPtrOutput)
 }
 
-// The address with its prefix length.
+// The assigned IPv4 address, with its prefix length.
 func (o GuestNicAssignmentPtrOutput) Ipv4() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *GuestNicAssignment) *string {
 		if v == nil {
@@ -3458,7 +3458,7 @@ func (o GuestNicAssignmentPtrOutput) Ipv4() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// The network's gateway, unless the network is isolated or another NIC has one.
+// The network's IPv4 gateway. It is absent if the network is isolated or another NIC has a gateway.
 func (o GuestNicAssignmentPtrOutput) Ipv4Gateway() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *GuestNicAssignment) *string {
 		if v == nil {
@@ -3468,7 +3468,7 @@ func (o GuestNicAssignmentPtrOutput) Ipv4Gateway() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// The address with its prefix length.
+// The assigned IPv6 address, with its prefix length.
 func (o GuestNicAssignmentPtrOutput) Ipv6() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *GuestNicAssignment) *string {
 		if v == nil {
@@ -3478,7 +3478,7 @@ func (o GuestNicAssignmentPtrOutput) Ipv6() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// The network's gateway, unless the network is isolated or another NIC has one.
+// The network's IPv6 gateway. It is absent if the network is isolated or another NIC has a gateway.
 func (o GuestNicAssignmentPtrOutput) Ipv6Gateway() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *GuestNicAssignment) *string {
 		if v == nil {
@@ -3488,15 +3488,15 @@ func (o GuestNicAssignmentPtrOutput) Ipv6Gateway() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// Where a guest may run. Groups are named within the stack.
+// Rules for choosing the host of a VM or container. A group's name applies only within its stack.
 type GuestPlacement struct {
-	// A group whose guests are put on different hosts, and are restarted one at a time.
+	// The name of an anti-affinity group. Guests with the same `spread` are placed on different hosts, and updates restart them one at a time.
 	Spread *string `pulumi:"spread"`
-	// By default `REQUIRED`. With `PREFERRED` it shares a host with its `spread` group while it must, and `up` spreads the group again once it can.
+	// Whether guests of the `spread` group may share a host. By default `REQUIRED`, which forbids sharing. With `PREFERRED` they share a host while no other fits, and `pulumi up` separates them again once it can.
 	SpreadPolicy *SpreadPolicy `pulumi:"spreadPolicy"`
-	// A Salt compound target that its host must match. A guest is moved off a host that no longer does.
+	// A Salt compound target that the guest's host must match. If the chosen host stops matching, the next `pulumi up` moves the guest off it.
 	Target *string `pulumi:"target"`
-	// A group whose guests are put on one host.
+	// The name of an affinity group. Guests with the same `together` are placed on the same host.
 	Together *string `pulumi:"together"`
 }
 
@@ -3511,15 +3511,15 @@ type GuestPlacementInput interface {
 	ToGuestPlacementOutputWithContext(context.Context) GuestPlacementOutput
 }
 
-// Where a guest may run. Groups are named within the stack.
+// Rules for choosing the host of a VM or container. A group's name applies only within its stack.
 type GuestPlacementArgs struct {
-	// A group whose guests are put on different hosts, and are restarted one at a time.
+	// The name of an anti-affinity group. Guests with the same `spread` are placed on different hosts, and updates restart them one at a time.
 	Spread pulumi.StringPtrInput `pulumi:"spread"`
-	// By default `REQUIRED`. With `PREFERRED` it shares a host with its `spread` group while it must, and `up` spreads the group again once it can.
+	// Whether guests of the `spread` group may share a host. By default `REQUIRED`, which forbids sharing. With `PREFERRED` they share a host while no other fits, and `pulumi up` separates them again once it can.
 	SpreadPolicy SpreadPolicyPtrInput `pulumi:"spreadPolicy"`
-	// A Salt compound target that its host must match. A guest is moved off a host that no longer does.
+	// A Salt compound target that the guest's host must match. If the chosen host stops matching, the next `pulumi up` moves the guest off it.
 	Target pulumi.StringPtrInput `pulumi:"target"`
-	// A group whose guests are put on one host.
+	// The name of an affinity group. Guests with the same `together` are placed on the same host.
 	Together pulumi.StringPtrInput `pulumi:"together"`
 }
 
@@ -3576,7 +3576,7 @@ func (i *guestPlacementPtrType) ToGuestPlacementPtrOutputWithContext(ctx context
 	return pulumi.ToOutputWithContext(ctx, i).(GuestPlacementPtrOutput)
 }
 
-// Where a guest may run. Groups are named within the stack.
+// Rules for choosing the host of a VM or container. A group's name applies only within its stack.
 type GuestPlacementOutput struct{ *pulumi.OutputState }
 
 func (GuestPlacementOutput) ElementType() reflect.Type {
@@ -3601,22 +3601,22 @@ func (o GuestPlacementOutput) ToGuestPlacementPtrOutputWithContext(ctx context.C
 	}).(GuestPlacementPtrOutput)
 }
 
-// A group whose guests are put on different hosts, and are restarted one at a time.
+// The name of an anti-affinity group. Guests with the same `spread` are placed on different hosts, and updates restart them one at a time.
 func (o GuestPlacementOutput) Spread() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v GuestPlacement) *string { return v.Spread }).(pulumi.StringPtrOutput)
 }
 
-// By default `REQUIRED`. With `PREFERRED` it shares a host with its `spread` group while it must, and `up` spreads the group again once it can.
+// Whether guests of the `spread` group may share a host. By default `REQUIRED`, which forbids sharing. With `PREFERRED` they share a host while no other fits, and `pulumi up` separates them again once it can.
 func (o GuestPlacementOutput) SpreadPolicy() SpreadPolicyPtrOutput {
 	return o.ApplyT(func(v GuestPlacement) *SpreadPolicy { return v.SpreadPolicy }).(SpreadPolicyPtrOutput)
 }
 
-// A Salt compound target that its host must match. A guest is moved off a host that no longer does.
+// A Salt compound target that the guest's host must match. If the chosen host stops matching, the next `pulumi up` moves the guest off it.
 func (o GuestPlacementOutput) Target() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v GuestPlacement) *string { return v.Target }).(pulumi.StringPtrOutput)
 }
 
-// A group whose guests are put on one host.
+// The name of an affinity group. Guests with the same `together` are placed on the same host.
 func (o GuestPlacementOutput) Together() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v GuestPlacement) *string { return v.Together }).(pulumi.StringPtrOutput)
 }
@@ -3645,7 +3645,7 @@ func (o GuestPlacementPtrOutput) Elem() GuestPlacementOutput {
 	}).(GuestPlacementOutput)
 }
 
-// A group whose guests are put on different hosts, and are restarted one at a time.
+// The name of an anti-affinity group. Guests with the same `spread` are placed on different hosts, and updates restart them one at a time.
 func (o GuestPlacementPtrOutput) Spread() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *GuestPlacement) *string {
 		if v == nil {
@@ -3655,7 +3655,7 @@ func (o GuestPlacementPtrOutput) Spread() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// By default `REQUIRED`. With `PREFERRED` it shares a host with its `spread` group while it must, and `up` spreads the group again once it can.
+// Whether guests of the `spread` group may share a host. By default `REQUIRED`, which forbids sharing. With `PREFERRED` they share a host while no other fits, and `pulumi up` separates them again once it can.
 func (o GuestPlacementPtrOutput) SpreadPolicy() SpreadPolicyPtrOutput {
 	return o.ApplyT(func(v *GuestPlacement) *SpreadPolicy {
 		if v == nil {
@@ -3665,7 +3665,7 @@ func (o GuestPlacementPtrOutput) SpreadPolicy() SpreadPolicyPtrOutput {
 	}).(SpreadPolicyPtrOutput)
 }
 
-// A Salt compound target that its host must match. A guest is moved off a host that no longer does.
+// A Salt compound target that the guest's host must match. If the chosen host stops matching, the next `pulumi up` moves the guest off it.
 func (o GuestPlacementPtrOutput) Target() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *GuestPlacement) *string {
 		if v == nil {
@@ -3675,7 +3675,7 @@ func (o GuestPlacementPtrOutput) Target() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// A group whose guests are put on one host.
+// The name of an affinity group. Guests with the same `together` are placed on the same host.
 func (o GuestPlacementPtrOutput) Together() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *GuestPlacement) *string {
 		if v == nil {
@@ -3685,11 +3685,11 @@ func (o GuestPlacementPtrOutput) Together() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// The addresses that guests get.
+// The range from which guests get their IP addresses.
 type NetworkAddressRange struct {
-	// The last.
+	// The last address of the range.
 	End string `pulumi:"end"`
-	// The first.
+	// The first address of the range.
 	Start string `pulumi:"start"`
 }
 
@@ -3704,11 +3704,11 @@ type NetworkAddressRangeInput interface {
 	ToNetworkAddressRangeOutputWithContext(context.Context) NetworkAddressRangeOutput
 }
 
-// The addresses that guests get.
+// The range from which guests get their IP addresses.
 type NetworkAddressRangeArgs struct {
-	// The last.
+	// The last address of the range.
 	End pulumi.StringInput `pulumi:"end"`
-	// The first.
+	// The first address of the range.
 	Start pulumi.StringInput `pulumi:"start"`
 }
 
@@ -3765,7 +3765,7 @@ func (i *networkAddressRangePtrType) ToNetworkAddressRangePtrOutputWithContext(c
 	return pulumi.ToOutputWithContext(ctx, i).(NetworkAddressRangePtrOutput)
 }
 
-// The addresses that guests get.
+// The range from which guests get their IP addresses.
 type NetworkAddressRangeOutput struct{ *pulumi.OutputState }
 
 func (NetworkAddressRangeOutput) ElementType() reflect.Type {
@@ -3790,12 +3790,12 @@ func (o NetworkAddressRangeOutput) ToNetworkAddressRangePtrOutputWithContext(ctx
 	}).(NetworkAddressRangePtrOutput)
 }
 
-// The last.
+// The last address of the range.
 func (o NetworkAddressRangeOutput) End() pulumi.StringOutput {
 	return o.ApplyT(func(v NetworkAddressRange) string { return v.End }).(pulumi.StringOutput)
 }
 
-// The first.
+// The first address of the range.
 func (o NetworkAddressRangeOutput) Start() pulumi.StringOutput {
 	return o.ApplyT(func(v NetworkAddressRange) string { return v.Start }).(pulumi.StringOutput)
 }
@@ -3824,7 +3824,7 @@ func (o NetworkAddressRangePtrOutput) Elem() NetworkAddressRangeOutput {
 	}).(NetworkAddressRangeOutput)
 }
 
-// The last.
+// The last address of the range.
 func (o NetworkAddressRangePtrOutput) End() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *NetworkAddressRange) *string {
 		if v == nil {
@@ -3834,7 +3834,7 @@ func (o NetworkAddressRangePtrOutput) End() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// The first.
+// The first address of the range.
 func (o NetworkAddressRangePtrOutput) Start() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *NetworkAddressRange) *string {
 		if v == nil {
@@ -3846,11 +3846,11 @@ func (o NetworkAddressRangePtrOutput) Start() pulumi.StringPtrOutput {
 
 // What the last run did on one minion.
 type StateCounts struct {
-	// States that changed something.
+	// The number of states that changed something.
 	Changed int `pulumi:"changed"`
-	// States that failed.
+	// The number of states that failed.
 	Failed int `pulumi:"failed"`
-	// States that had nothing to do.
+	// The number of states that had nothing to do.
 	Unchanged int `pulumi:"unchanged"`
 }
 
@@ -3869,17 +3869,17 @@ func (o StateCountsOutput) ToStateCountsOutputWithContext(ctx context.Context) S
 	return o
 }
 
-// States that changed something.
+// The number of states that changed something.
 func (o StateCountsOutput) Changed() pulumi.IntOutput {
 	return o.ApplyT(func(v StateCounts) int { return v.Changed }).(pulumi.IntOutput)
 }
 
-// States that failed.
+// The number of states that failed.
 func (o StateCountsOutput) Failed() pulumi.IntOutput {
 	return o.ApplyT(func(v StateCounts) int { return v.Failed }).(pulumi.IntOutput)
 }
 
-// States that had nothing to do.
+// The number of states that had nothing to do.
 func (o StateCountsOutput) Unchanged() pulumi.IntOutput {
 	return o.ApplyT(func(v StateCounts) int { return v.Unchanged }).(pulumi.IntOutput)
 }
@@ -3906,11 +3906,11 @@ func (o StateCountsMapOutput) MapIndex(k pulumi.StringInput) StateCountsOutput {
 
 // How a host reaches Ceph.
 type StoragePoolCeph struct {
-	// That user's key, as `ceph auth get-key` prints it. Each host keeps it as a private secret of libvirt's.
+	// The Ceph user's key, as `ceph auth get-key` prints it. Each host stores the key as a private libvirt secret.
 	Key *string `pulumi:"key"`
-	// The monitors, each as `HOST` or `HOST:PORT`.
+	// The Ceph monitors, each as `HOST` or `HOST:PORT`.
 	Monitors []string `pulumi:"monitors"`
-	// The Ceph user, without `client.`.
+	// The name of the Ceph user, without the prefix `client.`.
 	Username *string `pulumi:"username"`
 }
 
@@ -3927,11 +3927,11 @@ type StoragePoolCephInput interface {
 
 // How a host reaches Ceph.
 type StoragePoolCephArgs struct {
-	// That user's key, as `ceph auth get-key` prints it. Each host keeps it as a private secret of libvirt's.
+	// The Ceph user's key, as `ceph auth get-key` prints it. Each host stores the key as a private libvirt secret.
 	Key pulumi.StringPtrInput `pulumi:"key"`
-	// The monitors, each as `HOST` or `HOST:PORT`.
+	// The Ceph monitors, each as `HOST` or `HOST:PORT`.
 	Monitors pulumi.StringArrayInput `pulumi:"monitors"`
-	// The Ceph user, without `client.`.
+	// The name of the Ceph user, without the prefix `client.`.
 	Username pulumi.StringPtrInput `pulumi:"username"`
 }
 
@@ -4013,17 +4013,17 @@ func (o StoragePoolCephOutput) ToStoragePoolCephPtrOutputWithContext(ctx context
 	}).(StoragePoolCephPtrOutput)
 }
 
-// That user's key, as `ceph auth get-key` prints it. Each host keeps it as a private secret of libvirt's.
+// The Ceph user's key, as `ceph auth get-key` prints it. Each host stores the key as a private libvirt secret.
 func (o StoragePoolCephOutput) Key() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v StoragePoolCeph) *string { return v.Key }).(pulumi.StringPtrOutput)
 }
 
-// The monitors, each as `HOST` or `HOST:PORT`.
+// The Ceph monitors, each as `HOST` or `HOST:PORT`.
 func (o StoragePoolCephOutput) Monitors() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v StoragePoolCeph) []string { return v.Monitors }).(pulumi.StringArrayOutput)
 }
 
-// The Ceph user, without `client.`.
+// The name of the Ceph user, without the prefix `client.`.
 func (o StoragePoolCephOutput) Username() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v StoragePoolCeph) *string { return v.Username }).(pulumi.StringPtrOutput)
 }
@@ -4052,7 +4052,7 @@ func (o StoragePoolCephPtrOutput) Elem() StoragePoolCephOutput {
 	}).(StoragePoolCephOutput)
 }
 
-// That user's key, as `ceph auth get-key` prints it. Each host keeps it as a private secret of libvirt's.
+// The Ceph user's key, as `ceph auth get-key` prints it. Each host stores the key as a private libvirt secret.
 func (o StoragePoolCephPtrOutput) Key() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *StoragePoolCeph) *string {
 		if v == nil {
@@ -4062,7 +4062,7 @@ func (o StoragePoolCephPtrOutput) Key() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// The monitors, each as `HOST` or `HOST:PORT`.
+// The Ceph monitors, each as `HOST` or `HOST:PORT`.
 func (o StoragePoolCephPtrOutput) Monitors() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *StoragePoolCeph) []string {
 		if v == nil {
@@ -4072,7 +4072,7 @@ func (o StoragePoolCephPtrOutput) Monitors() pulumi.StringArrayOutput {
 	}).(pulumi.StringArrayOutput)
 }
 
-// The Ceph user, without `client.`.
+// The name of the Ceph user, without the prefix `client.`.
 func (o StoragePoolCephPtrOutput) Username() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *StoragePoolCeph) *string {
 		if v == nil {
@@ -4082,13 +4082,13 @@ func (o StoragePoolCephPtrOutput) Username() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// A CD drive.
+// A CD drive of a VM.
 type VirtualMachineCdrom struct {
-	// The SHA-256 or SHA-512 sum of the file, or the URL of a file of sums.
+	// The SHA-256 or SHA-512 checksum of the ISO file, or the URL of a checksum file that lists it.
 	Checksum *string `pulumi:"checksum"`
-	// The ISO file in it: an `http://`, `https://` or `salt://` URL, or a path on the host. On ESXi also `[DATASTORE] PATH.iso`. If this is left out, the drive is empty.
+	// The ISO file in the drive: an `http://`, `https://` or `salt://` URL, or a path on the host. ESXi also takes `[DATASTORE] PATH.iso`. If you leave this out, the drive is empty.
 	Image *string `pulumi:"image"`
-	// Its identity among the machine's drives.
+	// A name of your choice that identifies this drive among the VM's CD drives.
 	Name string `pulumi:"name"`
 }
 
@@ -4103,13 +4103,13 @@ type VirtualMachineCdromInput interface {
 	ToVirtualMachineCdromOutputWithContext(context.Context) VirtualMachineCdromOutput
 }
 
-// A CD drive.
+// A CD drive of a VM.
 type VirtualMachineCdromArgs struct {
-	// The SHA-256 or SHA-512 sum of the file, or the URL of a file of sums.
+	// The SHA-256 or SHA-512 checksum of the ISO file, or the URL of a checksum file that lists it.
 	Checksum pulumi.StringPtrInput `pulumi:"checksum"`
-	// The ISO file in it: an `http://`, `https://` or `salt://` URL, or a path on the host. On ESXi also `[DATASTORE] PATH.iso`. If this is left out, the drive is empty.
+	// The ISO file in the drive: an `http://`, `https://` or `salt://` URL, or a path on the host. ESXi also takes `[DATASTORE] PATH.iso`. If you leave this out, the drive is empty.
 	Image pulumi.StringPtrInput `pulumi:"image"`
-	// Its identity among the machine's drives.
+	// A name of your choice that identifies this drive among the VM's CD drives.
 	Name pulumi.StringInput `pulumi:"name"`
 }
 
@@ -4150,7 +4150,7 @@ func (i VirtualMachineCdromArray) ToVirtualMachineCdromArrayOutputWithContext(ct
 	return pulumi.ToOutputWithContext(ctx, i).(VirtualMachineCdromArrayOutput)
 }
 
-// A CD drive.
+// A CD drive of a VM.
 type VirtualMachineCdromOutput struct{ *pulumi.OutputState }
 
 func (VirtualMachineCdromOutput) ElementType() reflect.Type {
@@ -4165,17 +4165,17 @@ func (o VirtualMachineCdromOutput) ToVirtualMachineCdromOutputWithContext(ctx co
 	return o
 }
 
-// The SHA-256 or SHA-512 sum of the file, or the URL of a file of sums.
+// The SHA-256 or SHA-512 checksum of the ISO file, or the URL of a checksum file that lists it.
 func (o VirtualMachineCdromOutput) Checksum() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v VirtualMachineCdrom) *string { return v.Checksum }).(pulumi.StringPtrOutput)
 }
 
-// The ISO file in it: an `http://`, `https://` or `salt://` URL, or a path on the host. On ESXi also `[DATASTORE] PATH.iso`. If this is left out, the drive is empty.
+// The ISO file in the drive: an `http://`, `https://` or `salt://` URL, or a path on the host. ESXi also takes `[DATASTORE] PATH.iso`. If you leave this out, the drive is empty.
 func (o VirtualMachineCdromOutput) Image() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v VirtualMachineCdrom) *string { return v.Image }).(pulumi.StringPtrOutput)
 }
 
-// Its identity among the machine's drives.
+// A name of your choice that identifies this drive among the VM's CD drives.
 func (o VirtualMachineCdromOutput) Name() pulumi.StringOutput {
 	return o.ApplyT(func(v VirtualMachineCdrom) string { return v.Name }).(pulumi.StringOutput)
 }
@@ -4200,13 +4200,13 @@ func (o VirtualMachineCdromArrayOutput) Index(i pulumi.IntInput) VirtualMachineC
 	}).(VirtualMachineCdromOutput)
 }
 
-// A graphical console.
+// The graphical (VNC) console of a VM.
 type VirtualMachineConsole struct {
-	// The host's address to listen on. By default `127.0.0.1`. Any but a loopback address needs `password`.
+	// The address on the host at which the console listens. By default `127.0.0.1`. Any address other than a loopback address needs a `password`.
 	Listen *string `pulumi:"listen"`
-	// What a client must give: up to 8 ASCII characters. It is always a secret.
+	// The password that a VNC client must give, of up to 8 ASCII characters. It is always treated as a secret.
 	Password *string `pulumi:"password"`
-	// By default `VNC`.
+	// The console's protocol. By default `VNC`.
 	Type *ConsoleType `pulumi:"type"`
 }
 
@@ -4221,13 +4221,13 @@ type VirtualMachineConsoleInput interface {
 	ToVirtualMachineConsoleOutputWithContext(context.Context) VirtualMachineConsoleOutput
 }
 
-// A graphical console.
+// The graphical (VNC) console of a VM.
 type VirtualMachineConsoleArgs struct {
-	// The host's address to listen on. By default `127.0.0.1`. Any but a loopback address needs `password`.
+	// The address on the host at which the console listens. By default `127.0.0.1`. Any address other than a loopback address needs a `password`.
 	Listen pulumi.StringPtrInput `pulumi:"listen"`
-	// What a client must give: up to 8 ASCII characters. It is always a secret.
+	// The password that a VNC client must give, of up to 8 ASCII characters. It is always treated as a secret.
 	Password pulumi.StringPtrInput `pulumi:"password"`
-	// By default `VNC`.
+	// The console's protocol. By default `VNC`.
 	Type ConsoleTypePtrInput `pulumi:"type"`
 }
 
@@ -4284,7 +4284,7 @@ func (i *virtualMachineConsolePtrType) ToVirtualMachineConsolePtrOutputWithConte
 	return pulumi.ToOutputWithContext(ctx, i).(VirtualMachineConsolePtrOutput)
 }
 
-// A graphical console.
+// The graphical (VNC) console of a VM.
 type VirtualMachineConsoleOutput struct{ *pulumi.OutputState }
 
 func (VirtualMachineConsoleOutput) ElementType() reflect.Type {
@@ -4309,17 +4309,17 @@ func (o VirtualMachineConsoleOutput) ToVirtualMachineConsolePtrOutputWithContext
 	}).(VirtualMachineConsolePtrOutput)
 }
 
-// The host's address to listen on. By default `127.0.0.1`. Any but a loopback address needs `password`.
+// The address on the host at which the console listens. By default `127.0.0.1`. Any address other than a loopback address needs a `password`.
 func (o VirtualMachineConsoleOutput) Listen() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v VirtualMachineConsole) *string { return v.Listen }).(pulumi.StringPtrOutput)
 }
 
-// What a client must give: up to 8 ASCII characters. It is always a secret.
+// The password that a VNC client must give, of up to 8 ASCII characters. It is always treated as a secret.
 func (o VirtualMachineConsoleOutput) Password() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v VirtualMachineConsole) *string { return v.Password }).(pulumi.StringPtrOutput)
 }
 
-// By default `VNC`.
+// The console's protocol. By default `VNC`.
 func (o VirtualMachineConsoleOutput) Type() ConsoleTypePtrOutput {
 	return o.ApplyT(func(v VirtualMachineConsole) *ConsoleType { return v.Type }).(ConsoleTypePtrOutput)
 }
@@ -4348,7 +4348,7 @@ func (o VirtualMachineConsolePtrOutput) Elem() VirtualMachineConsoleOutput {
 	}).(VirtualMachineConsoleOutput)
 }
 
-// The host's address to listen on. By default `127.0.0.1`. Any but a loopback address needs `password`.
+// The address on the host at which the console listens. By default `127.0.0.1`. Any address other than a loopback address needs a `password`.
 func (o VirtualMachineConsolePtrOutput) Listen() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *VirtualMachineConsole) *string {
 		if v == nil {
@@ -4358,7 +4358,7 @@ func (o VirtualMachineConsolePtrOutput) Listen() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// What a client must give: up to 8 ASCII characters. It is always a secret.
+// The password that a VNC client must give, of up to 8 ASCII characters. It is always treated as a secret.
 func (o VirtualMachineConsolePtrOutput) Password() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *VirtualMachineConsole) *string {
 		if v == nil {
@@ -4368,7 +4368,7 @@ func (o VirtualMachineConsolePtrOutput) Password() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// By default `VNC`.
+// The console's protocol. By default `VNC`.
 func (o VirtualMachineConsolePtrOutput) Type() ConsoleTypePtrOutput {
 	return o.ApplyT(func(v *VirtualMachineConsole) *ConsoleType {
 		if v == nil {
@@ -4378,11 +4378,11 @@ func (o VirtualMachineConsolePtrOutput) Type() ConsoleTypePtrOutput {
 	}).(ConsoleTypePtrOutput)
 }
 
-// How a machine's vCPUs are grouped. On libvirt, the product of the three is its `maxVcpus`.
+// How a VM's vCPUs are grouped into sockets, cores and threads. On libvirt, the product of the three is the VM's `maxVcpus`.
 type VirtualMachineCpuTopology struct {
 	// Cores in each socket. By default 1.
 	Cores *int `pulumi:"cores"`
-	// Sockets. By default 1.
+	// The number of sockets. By default 1.
 	Sockets *int `pulumi:"sockets"`
 	// Threads in each core. By default 1.
 	Threads *int `pulumi:"threads"`
@@ -4399,11 +4399,11 @@ type VirtualMachineCpuTopologyInput interface {
 	ToVirtualMachineCpuTopologyOutputWithContext(context.Context) VirtualMachineCpuTopologyOutput
 }
 
-// How a machine's vCPUs are grouped. On libvirt, the product of the three is its `maxVcpus`.
+// How a VM's vCPUs are grouped into sockets, cores and threads. On libvirt, the product of the three is the VM's `maxVcpus`.
 type VirtualMachineCpuTopologyArgs struct {
 	// Cores in each socket. By default 1.
 	Cores pulumi.IntPtrInput `pulumi:"cores"`
-	// Sockets. By default 1.
+	// The number of sockets. By default 1.
 	Sockets pulumi.IntPtrInput `pulumi:"sockets"`
 	// Threads in each core. By default 1.
 	Threads pulumi.IntPtrInput `pulumi:"threads"`
@@ -4462,7 +4462,7 @@ func (i *virtualMachineCpuTopologyPtrType) ToVirtualMachineCpuTopologyPtrOutputW
 	return pulumi.ToOutputWithContext(ctx, i).(VirtualMachineCpuTopologyPtrOutput)
 }
 
-// How a machine's vCPUs are grouped. On libvirt, the product of the three is its `maxVcpus`.
+// How a VM's vCPUs are grouped into sockets, cores and threads. On libvirt, the product of the three is the VM's `maxVcpus`.
 type VirtualMachineCpuTopologyOutput struct{ *pulumi.OutputState }
 
 func (VirtualMachineCpuTopologyOutput) ElementType() reflect.Type {
@@ -4492,7 +4492,7 @@ func (o VirtualMachineCpuTopologyOutput) Cores() pulumi.IntPtrOutput {
 	return o.ApplyT(func(v VirtualMachineCpuTopology) *int { return v.Cores }).(pulumi.IntPtrOutput)
 }
 
-// Sockets. By default 1.
+// The number of sockets. By default 1.
 func (o VirtualMachineCpuTopologyOutput) Sockets() pulumi.IntPtrOutput {
 	return o.ApplyT(func(v VirtualMachineCpuTopology) *int { return v.Sockets }).(pulumi.IntPtrOutput)
 }
@@ -4536,7 +4536,7 @@ func (o VirtualMachineCpuTopologyPtrOutput) Cores() pulumi.IntPtrOutput {
 	}).(pulumi.IntPtrOutput)
 }
 
-// Sockets. By default 1.
+// The number of sockets. By default 1.
 func (o VirtualMachineCpuTopologyPtrOutput) Sockets() pulumi.IntPtrOutput {
 	return o.ApplyT(func(v *VirtualMachineCpuTopology) *int {
 		if v == nil {
@@ -4556,15 +4556,15 @@ func (o VirtualMachineCpuTopologyPtrOutput) Threads() pulumi.IntPtrOutput {
 	}).(pulumi.IntPtrOutput)
 }
 
-// A device of the host. Give one of `pci`, `usb` and `mdev`.
+// A host device that is passed through to a VM. Give exactly one of `pci`, `usb` and `mdev`.
 type VirtualMachineDevice struct {
-	// The UUID of a mediated device that the host has, or a type such as `nvidia-256` for any free one of those.
+	// The UUID of a mediated device that exists on the host, or a type such as `nvidia-256` for any free mediated device of that type.
 	Mdev *string `pulumi:"mdev"`
-	// Its identity among the machine's devices.
+	// A name of your choice that identifies this entry among the VM's devices.
 	Name string `pulumi:"name"`
-	// An address such as `0000:3b:00.0`, or `VENDOR:PRODUCT` for any free one. The card's other functions in the same IOMMU group, such as a GPU's audio, come with it.
+	// A PCI address such as `0000:3b:00.0`, or `VENDOR:PRODUCT` for any free device with those ids. The card's other functions in the same IOMMU group, such as a GPU's audio, are passed through with it.
 	Pci *string `pulumi:"pci"`
-	// `VENDOR:PRODUCT` for any free one, a port such as `1-4.2`, or a bus and device number such as `001.005`.
+	// A USB device: `VENDOR:PRODUCT` for any free device with those ids, a port such as `1-4.2`, or a bus and device number such as `001.005`.
 	Usb *string `pulumi:"usb"`
 }
 
@@ -4579,15 +4579,15 @@ type VirtualMachineDeviceInput interface {
 	ToVirtualMachineDeviceOutputWithContext(context.Context) VirtualMachineDeviceOutput
 }
 
-// A device of the host. Give one of `pci`, `usb` and `mdev`.
+// A host device that is passed through to a VM. Give exactly one of `pci`, `usb` and `mdev`.
 type VirtualMachineDeviceArgs struct {
-	// The UUID of a mediated device that the host has, or a type such as `nvidia-256` for any free one of those.
+	// The UUID of a mediated device that exists on the host, or a type such as `nvidia-256` for any free mediated device of that type.
 	Mdev pulumi.StringPtrInput `pulumi:"mdev"`
-	// Its identity among the machine's devices.
+	// A name of your choice that identifies this entry among the VM's devices.
 	Name pulumi.StringInput `pulumi:"name"`
-	// An address such as `0000:3b:00.0`, or `VENDOR:PRODUCT` for any free one. The card's other functions in the same IOMMU group, such as a GPU's audio, come with it.
+	// A PCI address such as `0000:3b:00.0`, or `VENDOR:PRODUCT` for any free device with those ids. The card's other functions in the same IOMMU group, such as a GPU's audio, are passed through with it.
 	Pci pulumi.StringPtrInput `pulumi:"pci"`
-	// `VENDOR:PRODUCT` for any free one, a port such as `1-4.2`, or a bus and device number such as `001.005`.
+	// A USB device: `VENDOR:PRODUCT` for any free device with those ids, a port such as `1-4.2`, or a bus and device number such as `001.005`.
 	Usb pulumi.StringPtrInput `pulumi:"usb"`
 }
 
@@ -4628,7 +4628,7 @@ func (i VirtualMachineDeviceArray) ToVirtualMachineDeviceArrayOutputWithContext(
 	return pulumi.ToOutputWithContext(ctx, i).(VirtualMachineDeviceArrayOutput)
 }
 
-// A device of the host. Give one of `pci`, `usb` and `mdev`.
+// A host device that is passed through to a VM. Give exactly one of `pci`, `usb` and `mdev`.
 type VirtualMachineDeviceOutput struct{ *pulumi.OutputState }
 
 func (VirtualMachineDeviceOutput) ElementType() reflect.Type {
@@ -4643,22 +4643,22 @@ func (o VirtualMachineDeviceOutput) ToVirtualMachineDeviceOutputWithContext(ctx 
 	return o
 }
 
-// The UUID of a mediated device that the host has, or a type such as `nvidia-256` for any free one of those.
+// The UUID of a mediated device that exists on the host, or a type such as `nvidia-256` for any free mediated device of that type.
 func (o VirtualMachineDeviceOutput) Mdev() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v VirtualMachineDevice) *string { return v.Mdev }).(pulumi.StringPtrOutput)
 }
 
-// Its identity among the machine's devices.
+// A name of your choice that identifies this entry among the VM's devices.
 func (o VirtualMachineDeviceOutput) Name() pulumi.StringOutput {
 	return o.ApplyT(func(v VirtualMachineDevice) string { return v.Name }).(pulumi.StringOutput)
 }
 
-// An address such as `0000:3b:00.0`, or `VENDOR:PRODUCT` for any free one. The card's other functions in the same IOMMU group, such as a GPU's audio, come with it.
+// A PCI address such as `0000:3b:00.0`, or `VENDOR:PRODUCT` for any free device with those ids. The card's other functions in the same IOMMU group, such as a GPU's audio, are passed through with it.
 func (o VirtualMachineDeviceOutput) Pci() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v VirtualMachineDevice) *string { return v.Pci }).(pulumi.StringPtrOutput)
 }
 
-// `VENDOR:PRODUCT` for any free one, a port such as `1-4.2`, or a bus and device number such as `001.005`.
+// A USB device: `VENDOR:PRODUCT` for any free device with those ids, a port such as `1-4.2`, or a bus and device number such as `001.005`.
 func (o VirtualMachineDeviceOutput) Usb() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v VirtualMachineDevice) *string { return v.Usb }).(pulumi.StringPtrOutput)
 }
@@ -4683,29 +4683,29 @@ func (o VirtualMachineDeviceArrayOutput) Index(i pulumi.IntInput) VirtualMachine
 	}).(VirtualMachineDeviceOutput)
 }
 
-// A data disk. It survives every rebuild.
+// A data disk of a VM. Unlike the root disk, it keeps its data when the VM is rebuilt. Give `size` for a new disk, `path` for an existing disk, or `volume`.
 type VirtualMachineDisk struct {
-	// On libvirt: the most that is read and written, together, such as `100MiB/s`. By default `unlimited`.
+	// On libvirt: the limit on the disk's throughput, reads and writes together, such as `100MiB/s`. By default `unlimited`.
 	Bandwidth *string `pulumi:"bandwidth"`
-	// By default `VIRTIO`, or `SATA` with the `osType` `WINDOWS` or `OTHER`. On ESXi by default `SCSI`.
+	// The bus that the disk is attached to. On libvirt the default is `VIRTIO`, or `SATA` if `osType` is `WINDOWS` or `OTHER`. On ESXi the default is `SCSI`.
 	Bus *DiskBus `pulumi:"bus"`
-	// On libvirt: how the host caches it. By default `WRITEBACK`.
+	// On libvirt: QEMU's cache mode for the disk. By default `WRITEBACK`.
 	Cache *DiskCache `pulumi:"cache"`
-	// Whether its data is kept when it is removed or its machine is deleted. By default `RETAIN`.
+	// Whether the disk is kept or deleted when you remove it from `disks` or delete its VM. By default `RETAIN`, which keeps it.
 	DeletionPolicy *DiskDeletionPolicy `pulumi:"deletionPolicy"`
-	// The most reads and writes in a second, together. By default, or with 0, there is no limit.
+	// The limit on the disk's I/O operations per second, reads and writes together. By default, or with 0, there is no limit.
 	Iops *int `pulumi:"iops"`
-	// Its identity, and on libvirt its serial in the guest, as in `/dev/disk/by-id/virtio-NAME`.
+	// A name that identifies the disk among the VM's disks. On libvirt it is also the disk's serial number, so the guest finds the disk at `/dev/disk/by-id/virtio-NAME`.
 	Name string `pulumi:"name"`
-	// An existing disk on the host, an image in a Ceph pool as `rbd:POOL/IMAGE`, or the id of a volume in a cloud. It is never deleted. As an output, every disk's path.
+	// An existing disk to attach: a path on the host, `rbd:POOL/IMAGE` for a Ceph image, or on Nova the id of a volume. The provider never deletes such a disk. As an output, `path` is set for every disk.
 	Path *string `pulumi:"path"`
-	// On libvirt: whether the guest may only read it. A disk on `SATA` or `IDE` cannot be read-only.
+	// On libvirt: whether the disk is read-only for the guest. A disk on `SATA` or `IDE` cannot be read-only.
 	ReadOnly *bool `pulumi:"readOnly"`
-	// The size of a disk that the provider makes. It can only grow.
+	// The size of a disk that the provider creates, such as `100GiB`. The disk can grow, but cannot shrink.
 	Size *string `pulumi:"size"`
-	// The pool that holds it, or in a cloud its volume type. A new disk's is by default the root disk's. On libvirt, changing it moves the disk.
+	// The storage pool that holds the disk, or on Nova its volume type. By default a new disk goes into the root disk's pool. On libvirt, changing the pool moves the disk.
 	StoragePool *string `pulumi:"storagePool"`
-	// The id of a `Volume`, which outlives the machine and passes to its replacement.
+	// The id of a `Volume` to attach. The volume outlives the VM, and is attached to the new VM after a replacement.
 	Volume *string `pulumi:"volume"`
 }
 
@@ -4720,29 +4720,29 @@ type VirtualMachineDiskInput interface {
 	ToVirtualMachineDiskOutputWithContext(context.Context) VirtualMachineDiskOutput
 }
 
-// A data disk. It survives every rebuild.
+// A data disk of a VM. Unlike the root disk, it keeps its data when the VM is rebuilt. Give `size` for a new disk, `path` for an existing disk, or `volume`.
 type VirtualMachineDiskArgs struct {
-	// On libvirt: the most that is read and written, together, such as `100MiB/s`. By default `unlimited`.
+	// On libvirt: the limit on the disk's throughput, reads and writes together, such as `100MiB/s`. By default `unlimited`.
 	Bandwidth pulumi.StringPtrInput `pulumi:"bandwidth"`
-	// By default `VIRTIO`, or `SATA` with the `osType` `WINDOWS` or `OTHER`. On ESXi by default `SCSI`.
+	// The bus that the disk is attached to. On libvirt the default is `VIRTIO`, or `SATA` if `osType` is `WINDOWS` or `OTHER`. On ESXi the default is `SCSI`.
 	Bus DiskBusPtrInput `pulumi:"bus"`
-	// On libvirt: how the host caches it. By default `WRITEBACK`.
+	// On libvirt: QEMU's cache mode for the disk. By default `WRITEBACK`.
 	Cache DiskCachePtrInput `pulumi:"cache"`
-	// Whether its data is kept when it is removed or its machine is deleted. By default `RETAIN`.
+	// Whether the disk is kept or deleted when you remove it from `disks` or delete its VM. By default `RETAIN`, which keeps it.
 	DeletionPolicy DiskDeletionPolicyPtrInput `pulumi:"deletionPolicy"`
-	// The most reads and writes in a second, together. By default, or with 0, there is no limit.
+	// The limit on the disk's I/O operations per second, reads and writes together. By default, or with 0, there is no limit.
 	Iops pulumi.IntPtrInput `pulumi:"iops"`
-	// Its identity, and on libvirt its serial in the guest, as in `/dev/disk/by-id/virtio-NAME`.
+	// A name that identifies the disk among the VM's disks. On libvirt it is also the disk's serial number, so the guest finds the disk at `/dev/disk/by-id/virtio-NAME`.
 	Name pulumi.StringInput `pulumi:"name"`
-	// An existing disk on the host, an image in a Ceph pool as `rbd:POOL/IMAGE`, or the id of a volume in a cloud. It is never deleted. As an output, every disk's path.
+	// An existing disk to attach: a path on the host, `rbd:POOL/IMAGE` for a Ceph image, or on Nova the id of a volume. The provider never deletes such a disk. As an output, `path` is set for every disk.
 	Path pulumi.StringPtrInput `pulumi:"path"`
-	// On libvirt: whether the guest may only read it. A disk on `SATA` or `IDE` cannot be read-only.
+	// On libvirt: whether the disk is read-only for the guest. A disk on `SATA` or `IDE` cannot be read-only.
 	ReadOnly pulumi.BoolPtrInput `pulumi:"readOnly"`
-	// The size of a disk that the provider makes. It can only grow.
+	// The size of a disk that the provider creates, such as `100GiB`. The disk can grow, but cannot shrink.
 	Size pulumi.StringPtrInput `pulumi:"size"`
-	// The pool that holds it, or in a cloud its volume type. A new disk's is by default the root disk's. On libvirt, changing it moves the disk.
+	// The storage pool that holds the disk, or on Nova its volume type. By default a new disk goes into the root disk's pool. On libvirt, changing the pool moves the disk.
 	StoragePool pulumi.StringPtrInput `pulumi:"storagePool"`
-	// The id of a `Volume`, which outlives the machine and passes to its replacement.
+	// The id of a `Volume` to attach. The volume outlives the VM, and is attached to the new VM after a replacement.
 	Volume pulumi.StringPtrInput `pulumi:"volume"`
 }
 
@@ -4783,7 +4783,7 @@ func (i VirtualMachineDiskArray) ToVirtualMachineDiskArrayOutputWithContext(ctx 
 	return pulumi.ToOutputWithContext(ctx, i).(VirtualMachineDiskArrayOutput)
 }
 
-// A data disk. It survives every rebuild.
+// A data disk of a VM. Unlike the root disk, it keeps its data when the VM is rebuilt. Give `size` for a new disk, `path` for an existing disk, or `volume`.
 type VirtualMachineDiskOutput struct{ *pulumi.OutputState }
 
 func (VirtualMachineDiskOutput) ElementType() reflect.Type {
@@ -4798,57 +4798,57 @@ func (o VirtualMachineDiskOutput) ToVirtualMachineDiskOutputWithContext(ctx cont
 	return o
 }
 
-// On libvirt: the most that is read and written, together, such as `100MiB/s`. By default `unlimited`.
+// On libvirt: the limit on the disk's throughput, reads and writes together, such as `100MiB/s`. By default `unlimited`.
 func (o VirtualMachineDiskOutput) Bandwidth() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v VirtualMachineDisk) *string { return v.Bandwidth }).(pulumi.StringPtrOutput)
 }
 
-// By default `VIRTIO`, or `SATA` with the `osType` `WINDOWS` or `OTHER`. On ESXi by default `SCSI`.
+// The bus that the disk is attached to. On libvirt the default is `VIRTIO`, or `SATA` if `osType` is `WINDOWS` or `OTHER`. On ESXi the default is `SCSI`.
 func (o VirtualMachineDiskOutput) Bus() DiskBusPtrOutput {
 	return o.ApplyT(func(v VirtualMachineDisk) *DiskBus { return v.Bus }).(DiskBusPtrOutput)
 }
 
-// On libvirt: how the host caches it. By default `WRITEBACK`.
+// On libvirt: QEMU's cache mode for the disk. By default `WRITEBACK`.
 func (o VirtualMachineDiskOutput) Cache() DiskCachePtrOutput {
 	return o.ApplyT(func(v VirtualMachineDisk) *DiskCache { return v.Cache }).(DiskCachePtrOutput)
 }
 
-// Whether its data is kept when it is removed or its machine is deleted. By default `RETAIN`.
+// Whether the disk is kept or deleted when you remove it from `disks` or delete its VM. By default `RETAIN`, which keeps it.
 func (o VirtualMachineDiskOutput) DeletionPolicy() DiskDeletionPolicyPtrOutput {
 	return o.ApplyT(func(v VirtualMachineDisk) *DiskDeletionPolicy { return v.DeletionPolicy }).(DiskDeletionPolicyPtrOutput)
 }
 
-// The most reads and writes in a second, together. By default, or with 0, there is no limit.
+// The limit on the disk's I/O operations per second, reads and writes together. By default, or with 0, there is no limit.
 func (o VirtualMachineDiskOutput) Iops() pulumi.IntPtrOutput {
 	return o.ApplyT(func(v VirtualMachineDisk) *int { return v.Iops }).(pulumi.IntPtrOutput)
 }
 
-// Its identity, and on libvirt its serial in the guest, as in `/dev/disk/by-id/virtio-NAME`.
+// A name that identifies the disk among the VM's disks. On libvirt it is also the disk's serial number, so the guest finds the disk at `/dev/disk/by-id/virtio-NAME`.
 func (o VirtualMachineDiskOutput) Name() pulumi.StringOutput {
 	return o.ApplyT(func(v VirtualMachineDisk) string { return v.Name }).(pulumi.StringOutput)
 }
 
-// An existing disk on the host, an image in a Ceph pool as `rbd:POOL/IMAGE`, or the id of a volume in a cloud. It is never deleted. As an output, every disk's path.
+// An existing disk to attach: a path on the host, `rbd:POOL/IMAGE` for a Ceph image, or on Nova the id of a volume. The provider never deletes such a disk. As an output, `path` is set for every disk.
 func (o VirtualMachineDiskOutput) Path() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v VirtualMachineDisk) *string { return v.Path }).(pulumi.StringPtrOutput)
 }
 
-// On libvirt: whether the guest may only read it. A disk on `SATA` or `IDE` cannot be read-only.
+// On libvirt: whether the disk is read-only for the guest. A disk on `SATA` or `IDE` cannot be read-only.
 func (o VirtualMachineDiskOutput) ReadOnly() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v VirtualMachineDisk) *bool { return v.ReadOnly }).(pulumi.BoolPtrOutput)
 }
 
-// The size of a disk that the provider makes. It can only grow.
+// The size of a disk that the provider creates, such as `100GiB`. The disk can grow, but cannot shrink.
 func (o VirtualMachineDiskOutput) Size() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v VirtualMachineDisk) *string { return v.Size }).(pulumi.StringPtrOutput)
 }
 
-// The pool that holds it, or in a cloud its volume type. A new disk's is by default the root disk's. On libvirt, changing it moves the disk.
+// The storage pool that holds the disk, or on Nova its volume type. By default a new disk goes into the root disk's pool. On libvirt, changing the pool moves the disk.
 func (o VirtualMachineDiskOutput) StoragePool() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v VirtualMachineDisk) *string { return v.StoragePool }).(pulumi.StringPtrOutput)
 }
 
-// The id of a `Volume`, which outlives the machine and passes to its replacement.
+// The id of a `Volume` to attach. The volume outlives the VM, and is attached to the new VM after a replacement.
 func (o VirtualMachineDiskOutput) Volume() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v VirtualMachineDisk) *string { return v.Volume }).(pulumi.StringPtrOutput)
 }
@@ -4873,17 +4873,17 @@ func (o VirtualMachineDiskArrayOutput) Index(i pulumi.IntInput) VirtualMachineDi
 	}).(VirtualMachineDiskOutput)
 }
 
-// How a disk is attached, cached and limited.
+// The bus, cache mode and I/O limits of a disk.
 type VirtualMachineDiskTuning struct {
-	// On libvirt: the most that is read and written, together, such as `100MiB/s`. By default `unlimited`.
+	// On libvirt: the limit on the disk's throughput, reads and writes together, such as `100MiB/s`. By default `unlimited`.
 	Bandwidth *string `pulumi:"bandwidth"`
-	// By default `VIRTIO`, or `SATA` with the `osType` `WINDOWS` or `OTHER`. On ESXi by default `SCSI`.
+	// The bus that the disk is attached to. On libvirt the default is `VIRTIO`, or `SATA` if `osType` is `WINDOWS` or `OTHER`. On ESXi the default is `SCSI`.
 	Bus *DiskBus `pulumi:"bus"`
-	// On libvirt: how the host caches it. By default `WRITEBACK`.
+	// On libvirt: QEMU's cache mode for the disk. By default `WRITEBACK`.
 	Cache *DiskCache `pulumi:"cache"`
-	// The most reads and writes in a second, together. By default, or with 0, there is no limit.
+	// The limit on the disk's I/O operations per second, reads and writes together. By default, or with 0, there is no limit.
 	Iops *int `pulumi:"iops"`
-	// On libvirt: whether the guest may only read it. A disk on `SATA` or `IDE` cannot be read-only.
+	// On libvirt: whether the disk is read-only for the guest. A disk on `SATA` or `IDE` cannot be read-only.
 	ReadOnly *bool `pulumi:"readOnly"`
 }
 
@@ -4898,17 +4898,17 @@ type VirtualMachineDiskTuningInput interface {
 	ToVirtualMachineDiskTuningOutputWithContext(context.Context) VirtualMachineDiskTuningOutput
 }
 
-// How a disk is attached, cached and limited.
+// The bus, cache mode and I/O limits of a disk.
 type VirtualMachineDiskTuningArgs struct {
-	// On libvirt: the most that is read and written, together, such as `100MiB/s`. By default `unlimited`.
+	// On libvirt: the limit on the disk's throughput, reads and writes together, such as `100MiB/s`. By default `unlimited`.
 	Bandwidth pulumi.StringPtrInput `pulumi:"bandwidth"`
-	// By default `VIRTIO`, or `SATA` with the `osType` `WINDOWS` or `OTHER`. On ESXi by default `SCSI`.
+	// The bus that the disk is attached to. On libvirt the default is `VIRTIO`, or `SATA` if `osType` is `WINDOWS` or `OTHER`. On ESXi the default is `SCSI`.
 	Bus DiskBusPtrInput `pulumi:"bus"`
-	// On libvirt: how the host caches it. By default `WRITEBACK`.
+	// On libvirt: QEMU's cache mode for the disk. By default `WRITEBACK`.
 	Cache DiskCachePtrInput `pulumi:"cache"`
-	// The most reads and writes in a second, together. By default, or with 0, there is no limit.
+	// The limit on the disk's I/O operations per second, reads and writes together. By default, or with 0, there is no limit.
 	Iops pulumi.IntPtrInput `pulumi:"iops"`
-	// On libvirt: whether the guest may only read it. A disk on `SATA` or `IDE` cannot be read-only.
+	// On libvirt: whether the disk is read-only for the guest. A disk on `SATA` or `IDE` cannot be read-only.
 	ReadOnly pulumi.BoolPtrInput `pulumi:"readOnly"`
 }
 
@@ -4965,7 +4965,7 @@ func (i *virtualMachineDiskTuningPtrType) ToVirtualMachineDiskTuningPtrOutputWit
 	return pulumi.ToOutputWithContext(ctx, i).(VirtualMachineDiskTuningPtrOutput)
 }
 
-// How a disk is attached, cached and limited.
+// The bus, cache mode and I/O limits of a disk.
 type VirtualMachineDiskTuningOutput struct{ *pulumi.OutputState }
 
 func (VirtualMachineDiskTuningOutput) ElementType() reflect.Type {
@@ -4990,27 +4990,27 @@ func (o VirtualMachineDiskTuningOutput) ToVirtualMachineDiskTuningPtrOutputWithC
 	}).(VirtualMachineDiskTuningPtrOutput)
 }
 
-// On libvirt: the most that is read and written, together, such as `100MiB/s`. By default `unlimited`.
+// On libvirt: the limit on the disk's throughput, reads and writes together, such as `100MiB/s`. By default `unlimited`.
 func (o VirtualMachineDiskTuningOutput) Bandwidth() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v VirtualMachineDiskTuning) *string { return v.Bandwidth }).(pulumi.StringPtrOutput)
 }
 
-// By default `VIRTIO`, or `SATA` with the `osType` `WINDOWS` or `OTHER`. On ESXi by default `SCSI`.
+// The bus that the disk is attached to. On libvirt the default is `VIRTIO`, or `SATA` if `osType` is `WINDOWS` or `OTHER`. On ESXi the default is `SCSI`.
 func (o VirtualMachineDiskTuningOutput) Bus() DiskBusPtrOutput {
 	return o.ApplyT(func(v VirtualMachineDiskTuning) *DiskBus { return v.Bus }).(DiskBusPtrOutput)
 }
 
-// On libvirt: how the host caches it. By default `WRITEBACK`.
+// On libvirt: QEMU's cache mode for the disk. By default `WRITEBACK`.
 func (o VirtualMachineDiskTuningOutput) Cache() DiskCachePtrOutput {
 	return o.ApplyT(func(v VirtualMachineDiskTuning) *DiskCache { return v.Cache }).(DiskCachePtrOutput)
 }
 
-// The most reads and writes in a second, together. By default, or with 0, there is no limit.
+// The limit on the disk's I/O operations per second, reads and writes together. By default, or with 0, there is no limit.
 func (o VirtualMachineDiskTuningOutput) Iops() pulumi.IntPtrOutput {
 	return o.ApplyT(func(v VirtualMachineDiskTuning) *int { return v.Iops }).(pulumi.IntPtrOutput)
 }
 
-// On libvirt: whether the guest may only read it. A disk on `SATA` or `IDE` cannot be read-only.
+// On libvirt: whether the disk is read-only for the guest. A disk on `SATA` or `IDE` cannot be read-only.
 func (o VirtualMachineDiskTuningOutput) ReadOnly() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v VirtualMachineDiskTuning) *bool { return v.ReadOnly }).(pulumi.BoolPtrOutput)
 }
@@ -5039,7 +5039,7 @@ func (o VirtualMachineDiskTuningPtrOutput) Elem() VirtualMachineDiskTuningOutput
 	}).(VirtualMachineDiskTuningOutput)
 }
 
-// On libvirt: the most that is read and written, together, such as `100MiB/s`. By default `unlimited`.
+// On libvirt: the limit on the disk's throughput, reads and writes together, such as `100MiB/s`. By default `unlimited`.
 func (o VirtualMachineDiskTuningPtrOutput) Bandwidth() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *VirtualMachineDiskTuning) *string {
 		if v == nil {
@@ -5049,7 +5049,7 @@ func (o VirtualMachineDiskTuningPtrOutput) Bandwidth() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// By default `VIRTIO`, or `SATA` with the `osType` `WINDOWS` or `OTHER`. On ESXi by default `SCSI`.
+// The bus that the disk is attached to. On libvirt the default is `VIRTIO`, or `SATA` if `osType` is `WINDOWS` or `OTHER`. On ESXi the default is `SCSI`.
 func (o VirtualMachineDiskTuningPtrOutput) Bus() DiskBusPtrOutput {
 	return o.ApplyT(func(v *VirtualMachineDiskTuning) *DiskBus {
 		if v == nil {
@@ -5059,7 +5059,7 @@ func (o VirtualMachineDiskTuningPtrOutput) Bus() DiskBusPtrOutput {
 	}).(DiskBusPtrOutput)
 }
 
-// On libvirt: how the host caches it. By default `WRITEBACK`.
+// On libvirt: QEMU's cache mode for the disk. By default `WRITEBACK`.
 func (o VirtualMachineDiskTuningPtrOutput) Cache() DiskCachePtrOutput {
 	return o.ApplyT(func(v *VirtualMachineDiskTuning) *DiskCache {
 		if v == nil {
@@ -5069,7 +5069,7 @@ func (o VirtualMachineDiskTuningPtrOutput) Cache() DiskCachePtrOutput {
 	}).(DiskCachePtrOutput)
 }
 
-// The most reads and writes in a second, together. By default, or with 0, there is no limit.
+// The limit on the disk's I/O operations per second, reads and writes together. By default, or with 0, there is no limit.
 func (o VirtualMachineDiskTuningPtrOutput) Iops() pulumi.IntPtrOutput {
 	return o.ApplyT(func(v *VirtualMachineDiskTuning) *int {
 		if v == nil {
@@ -5079,7 +5079,7 @@ func (o VirtualMachineDiskTuningPtrOutput) Iops() pulumi.IntPtrOutput {
 	}).(pulumi.IntPtrOutput)
 }
 
-// On libvirt: whether the guest may only read it. A disk on `SATA` or `IDE` cannot be read-only.
+// On libvirt: whether the disk is read-only for the guest. A disk on `SATA` or `IDE` cannot be read-only.
 func (o VirtualMachineDiskTuningPtrOutput) ReadOnly() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *VirtualMachineDiskTuning) *bool {
 		if v == nil {

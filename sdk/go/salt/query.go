@@ -11,7 +11,35 @@ import (
 	"pulumi-salt/sdk/go/salt/internal"
 )
 
-// Calls a read-only function of Salt on the minions that match, and gathers their answers.
+// Calls a read-only Salt execution function on the minions that match a target, and returns their answers.
+//
+// ## Example Usage
+// ```go
+// package main
+//
+// import (
+//
+//	"pulumi-salt/sdk/go/salt"
+//
+//	"github.com/pulumi/pulumi/sdk/v3/go/pulumi"
+//
+// )
+//
+//	func main() {
+//		pulumi.Run(func(ctx *pulumi.Context) error {
+//			kernels := salt.QueryOutput(ctx, salt.QueryOutputArgs{
+//				Target:   pulumi.String("web*"),
+//				Function: pulumi.String("grains.get"),
+//				Args: pulumi.Array{
+//					pulumi.Any("kernelrelease"),
+//				},
+//			}, nil)
+//			ctx.Export("releases", kernels.Results())
+//			return nil
+//		})
+//	}
+//
+// ```
 func Query(ctx *pulumi.Context, args *QueryArgs, opts ...pulumi.InvokeOption) (*QueryResult, error) {
 	opts = internal.PkgInvokeDefaultOpts(opts)
 	var rv QueryResult
@@ -23,20 +51,20 @@ func Query(ctx *pulumi.Context, args *QueryArgs, opts ...pulumi.InvokeOption) (*
 }
 
 type QueryArgs struct {
-	// Its positional arguments.
+	// The function's positional arguments.
 	Args []interface{} `pulumi:"args"`
-	// Such as `grains.item`. One that is not known to be read-only must be in the setting `queryFunctions`.
+	// The Salt execution function to call, such as `grains.item`. A function that the provider does not know to be read-only must be listed in the provider's setting `queryFunctions`.
 	Function string `pulumi:"function"`
-	// Its keyword arguments.
+	// The function's keyword arguments.
 	Kwargs map[string]interface{} `pulumi:"kwargs"`
-	// A Salt compound target.
+	// A Salt compound target for the minions to ask.
 	Target string `pulumi:"target"`
 }
 
 type QueryResult struct {
-	// Why the function failed, by minion.
+	// The error from each minion on which the function failed, by minion id.
 	Failed map[string]string `pulumi:"failed"`
-	// Each minion's answer, by its id.
+	// What the function returned on each minion, by minion id.
 	Results map[string]interface{} `pulumi:"results"`
 	// The minions that did not answer.
 	Silent []string `pulumi:"silent"`
@@ -48,13 +76,13 @@ func QueryOutput(ctx *pulumi.Context, args QueryOutputArgs, opts ...pulumi.Invok
 }
 
 type QueryOutputArgs struct {
-	// Its positional arguments.
+	// The function's positional arguments.
 	Args pulumi.ArrayInput `pulumi:"args"`
-	// Such as `grains.item`. One that is not known to be read-only must be in the setting `queryFunctions`.
+	// The Salt execution function to call, such as `grains.item`. A function that the provider does not know to be read-only must be listed in the provider's setting `queryFunctions`.
 	Function pulumi.StringInput `pulumi:"function"`
-	// Its keyword arguments.
+	// The function's keyword arguments.
 	Kwargs pulumi.MapInput `pulumi:"kwargs"`
-	// A Salt compound target.
+	// A Salt compound target for the minions to ask.
 	Target pulumi.StringInput `pulumi:"target"`
 }
 
@@ -76,12 +104,12 @@ func (o QueryResultOutput) ToQueryResultOutputWithContext(ctx context.Context) Q
 	return o
 }
 
-// Why the function failed, by minion.
+// The error from each minion on which the function failed, by minion id.
 func (o QueryResultOutput) Failed() pulumi.StringMapOutput {
 	return o.ApplyT(func(v QueryResult) map[string]string { return v.Failed }).(pulumi.StringMapOutput)
 }
 
-// Each minion's answer, by its id.
+// What the function returned on each minion, by minion id.
 func (o QueryResultOutput) Results() pulumi.MapOutput {
 	return o.ApplyT(func(v QueryResult) map[string]interface{} { return v.Results }).(pulumi.MapOutput)
 }

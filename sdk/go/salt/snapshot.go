@@ -12,23 +12,57 @@ import (
 	"pulumi-salt/sdk/go/salt/internal"
 )
 
-// A point that a guest can be reverted to with `restoreSnapshot`. It covers all the guest's disks, and on Nova only its root disk.
+// A snapshot of a VM or container, to which you can revert by setting the guest's `restoreSnapshot`. It covers all the guest's disks, except on Nova, where it covers only the root disk. To import a snapshot, use the id `HOST/GUEST/NAME`.
 //
-// Import it by `HOST/GUEST/NAME`.
+// ## Example Usage
+// ```go
+// package main
+//
+// import (
+//
+//	"pulumi-salt/sdk/go/salt"
+//
+//	"github.com/pulumi/pulumi/sdk/v3/go/pulumi"
+//
+// )
+//
+//	func main() {
+//		pulumi.Run(func(ctx *pulumi.Context) error {
+//			_, err := salt.NewSnapshot(ctx, "beforeUpgrade", &salt.SnapshotArgs{
+//				Host:        pulumi.String("kvm1"),
+//				Guest:       pulumi.String("web"),
+//				Name:        pulumi.String("before-upgrade"),
+//				Description: pulumi.String("Before the upgrade to Debian 13"),
+//			})
+//			if err != nil {
+//				return err
+//			}
+//			return nil
+//		})
+//	}
+//
+// ```
+//
+// ## Import
+//
+// ```sh
+// # By the host, the guest and the snapshot's name
+// pulumi import salt:index:Snapshot beforeUpgrade kvm1/web/before-upgrade
+// ```
 type Snapshot struct {
 	pulumi.CustomResourceState
 
-	// A note for people. It can change without a new snapshot.
+	// A free-text description. Changing it does not take a new snapshot.
 	Description pulumi.StringPtrOutput `pulumi:"description"`
-	// The guest's id or name. With its id, a guest that is replaced gets a new snapshot in the same `up`.
+	// The id or name of the VM or container. If you pass the id, replacing the guest takes a new snapshot in the same `pulumi up`.
 	Guest pulumi.StringOutput `pulumi:"guest"`
-	// The id of the guest that it belongs to.
+	// The id of the guest that the snapshot belongs to.
 	GuestId pulumi.StringOutput `pulumi:"guestId"`
-	// The guest's host.
+	// The host that runs the guest. Pass the guest's output `host`.
 	Host pulumi.StringOutput `pulumi:"host"`
-	// Whether it holds the memory too. A virtual machine's does exactly when it is not stopped; a container's never.
+	// Whether the snapshot includes the guest's memory. A VM's snapshot does so if the VM is running or paused, and only for a running VM on ESXi can you choose otherwise. Snapshots of containers, of Nova servers and of disks in LVM or Ceph never include the memory.
 	IncludeMemory pulumi.BoolOutput `pulumi:"includeMemory"`
-	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+	// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 	MaxImpact ImpactPtrOutput `pulumi:"maxImpact"`
 	// The snapshot's name. By default the resource's name and a random suffix.
 	Name pulumi.StringOutput `pulumi:"name"`
@@ -86,15 +120,15 @@ func SnapshotExists(ctx *pulumi.Context,
 }
 
 type snapshotArgs struct {
-	// A note for people. It can change without a new snapshot.
+	// A free-text description. Changing it does not take a new snapshot.
 	Description *string `pulumi:"description"`
-	// The guest's id or name. With its id, a guest that is replaced gets a new snapshot in the same `up`.
+	// The id or name of the VM or container. If you pass the id, replacing the guest takes a new snapshot in the same `pulumi up`.
 	Guest string `pulumi:"guest"`
-	// The guest's host.
+	// The host that runs the guest. Pass the guest's output `host`.
 	Host string `pulumi:"host"`
-	// Whether it holds the memory too. A virtual machine's does exactly when it is not stopped; a container's never.
+	// Whether the snapshot includes the guest's memory. A VM's snapshot does so if the VM is running or paused, and only for a running VM on ESXi can you choose otherwise. Snapshots of containers, of Nova servers and of disks in LVM or Ceph never include the memory.
 	IncludeMemory *bool `pulumi:"includeMemory"`
-	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+	// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 	MaxImpact *Impact `pulumi:"maxImpact"`
 	// The snapshot's name. By default the resource's name and a random suffix.
 	Name *string `pulumi:"name"`
@@ -102,15 +136,15 @@ type snapshotArgs struct {
 
 // The set of arguments for constructing a Snapshot resource.
 type SnapshotArgs struct {
-	// A note for people. It can change without a new snapshot.
+	// A free-text description. Changing it does not take a new snapshot.
 	Description pulumi.StringPtrInput
-	// The guest's id or name. With its id, a guest that is replaced gets a new snapshot in the same `up`.
+	// The id or name of the VM or container. If you pass the id, replacing the guest takes a new snapshot in the same `pulumi up`.
 	Guest pulumi.StringInput
-	// The guest's host.
+	// The host that runs the guest. Pass the guest's output `host`.
 	Host pulumi.StringInput
-	// Whether it holds the memory too. A virtual machine's does exactly when it is not stopped; a container's never.
+	// Whether the snapshot includes the guest's memory. A VM's snapshot does so if the VM is running or paused, and only for a running VM on ESXi can you choose otherwise. Snapshots of containers, of Nova servers and of disks in LVM or Ceph never include the memory.
 	IncludeMemory pulumi.BoolPtrInput
-	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+	// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 	MaxImpact ImpactPtrInput
 	// The snapshot's name. By default the resource's name and a random suffix.
 	Name pulumi.StringPtrInput
@@ -153,32 +187,32 @@ func (o SnapshotOutput) ToSnapshotOutputWithContext(ctx context.Context) Snapsho
 	return o
 }
 
-// A note for people. It can change without a new snapshot.
+// A free-text description. Changing it does not take a new snapshot.
 func (o SnapshotOutput) Description() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Snapshot) pulumi.StringPtrOutput { return v.Description }).(pulumi.StringPtrOutput)
 }
 
-// The guest's id or name. With its id, a guest that is replaced gets a new snapshot in the same `up`.
+// The id or name of the VM or container. If you pass the id, replacing the guest takes a new snapshot in the same `pulumi up`.
 func (o SnapshotOutput) Guest() pulumi.StringOutput {
 	return o.ApplyT(func(v *Snapshot) pulumi.StringOutput { return v.Guest }).(pulumi.StringOutput)
 }
 
-// The id of the guest that it belongs to.
+// The id of the guest that the snapshot belongs to.
 func (o SnapshotOutput) GuestId() pulumi.StringOutput {
 	return o.ApplyT(func(v *Snapshot) pulumi.StringOutput { return v.GuestId }).(pulumi.StringOutput)
 }
 
-// The guest's host.
+// The host that runs the guest. Pass the guest's output `host`.
 func (o SnapshotOutput) Host() pulumi.StringOutput {
 	return o.ApplyT(func(v *Snapshot) pulumi.StringOutput { return v.Host }).(pulumi.StringOutput)
 }
 
-// Whether it holds the memory too. A virtual machine's does exactly when it is not stopped; a container's never.
+// Whether the snapshot includes the guest's memory. A VM's snapshot does so if the VM is running or paused, and only for a running VM on ESXi can you choose otherwise. Snapshots of containers, of Nova servers and of disks in LVM or Ceph never include the memory.
 func (o SnapshotOutput) IncludeMemory() pulumi.BoolOutput {
 	return o.ApplyT(func(v *Snapshot) pulumi.BoolOutput { return v.IncludeMemory }).(pulumi.BoolOutput)
 }
 
-// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 func (o SnapshotOutput) MaxImpact() ImpactPtrOutput {
 	return o.ApplyT(func(v *Snapshot) ImpactPtrOutput { return v.MaxImpact }).(ImpactPtrOutput)
 }

@@ -11,33 +11,68 @@ import (
 	"pulumi-salt/sdk/go/salt/internal"
 )
 
-// Salt states on one minion or on many. The preview runs them in test mode, and names those that would change.
+// Applies Salt states to one minion or to many. The preview runs the states in test mode, and names those that would change. To import a `State`, use the id that `pulumi-salt list --json` shows for it.
 //
-// Import it by the id that `pulumi-salt list --json` tells.
+// ## Example Usage
+// ```go
+// package main
+//
+// import (
+//
+//	"pulumi-salt/sdk/go/salt"
+//
+//	"github.com/pulumi/pulumi/sdk/v3/go/pulumi"
+//
+// )
+//
+//	func main() {
+//		pulumi.Run(func(ctx *pulumi.Context) error {
+//			_, err := salt.NewState(ctx, "nginx", &salt.StateArgs{
+//				Target: pulumi.String("G@role:web"),
+//				Sls: pulumi.StringArray{
+//					pulumi.String("nginx"),
+//				},
+//				Batch: pulumi.String("25%"),
+//			})
+//			if err != nil {
+//				return err
+//			}
+//			return nil
+//		})
+//	}
+//
+// ```
+//
+// ## Import
+//
+// ```sh
+// # By the id that `pulumi-salt list --json` shows
+// pulumi import salt:index:State nginx 5b0f6a52-7d0c-4a57-9d43-0e6f3c1d2a11
+// ```
 type State struct {
 	pulumi.CustomResourceState
 
 	// With `target`: how many minions are changed at once, such as `5` or `25%`. By default `10%`.
 	Batch pulumi.StringPtrOutput `pulumi:"batch"`
-	// The most that its states may do, also in the first `up`. By default `REBOOT`.
+	// The highest impact that the states may have, even in the `pulumi up` that creates this resource. The provider judges a state by its function and name: `system.reboot` is a `REBOOT`, and `blockdev.formatted` is a `WIPE`. By default `REBOOT`.
 	MaxImpact ImpactPtrOutput `pulumi:"maxImpact"`
-	// The id of one minion, such as a guest's `minionId`. Give this or `target`.
+	// The id of one minion, such as a guest's output `minionId`. Give either `minion` or `target`.
 	Minion pulumi.StringPtrOutput `pulumi:"minion"`
-	// The minions that have it.
+	// The ids of the minions that this resource applies to.
 	Minions pulumi.StringArrayOutput `pulumi:"minions"`
-	// SLS files to apply when it is deleted, and to each minion that it no longer names. By default nothing is undone.
+	// The SLS files to apply when this resource is deleted. They are also applied to each minion that `minion` or `target` stops naming. By default nothing is undone.
 	OnDelete pulumi.StringArrayOutput `pulumi:"onDelete"`
-	// Pillar for these runs alone, merged over the minion's. A scheduled highstate does not see it; `Pillar` is for that.
+	// Pillar data that is merged over the minion's pillar, only while this resource runs its states. A scheduled highstate does not see this data. Use a `Pillar` resource for that.
 	Pillar pulumi.MapOutput `pulumi:"pillar"`
-	// The counts of the last `up`, by minion.
+	// How many states changed, were unchanged and failed in the last `pulumi up`, by minion id.
 	Results StateCountsMapOutput `pulumi:"results"`
-	// The file server's environment. By default the minion's own choice.
+	// The Salt file server environment to take the states from. By default the minion chooses it.
 	Saltenv pulumi.StringPtrOutput `pulumi:"saltenv"`
-	// The SLS files to apply. If this is left out, the highstate.
+	// The SLS files to apply, named as for `state.apply`, such as `web.nginx`. If you leave this out, the highstate is applied.
 	Sls pulumi.StringArrayOutput `pulumi:"sls"`
 	// A Salt compound target. Each preview and `up` asks the master which minions match.
 	Target pulumi.StringPtrOutput `pulumi:"target"`
-	// Any values. When one changes, the states are applied even if test mode foresees no change.
+	// A list of arbitrary values. When one of them changes, the states are applied even if test mode predicts no change.
 	Triggers pulumi.ArrayOutput `pulumi:"triggers"`
 }
 
@@ -89,21 +124,21 @@ func StateExists(ctx *pulumi.Context,
 type stateArgs struct {
 	// With `target`: how many minions are changed at once, such as `5` or `25%`. By default `10%`.
 	Batch *string `pulumi:"batch"`
-	// The most that its states may do, also in the first `up`. By default `REBOOT`.
+	// The highest impact that the states may have, even in the `pulumi up` that creates this resource. The provider judges a state by its function and name: `system.reboot` is a `REBOOT`, and `blockdev.formatted` is a `WIPE`. By default `REBOOT`.
 	MaxImpact *Impact `pulumi:"maxImpact"`
-	// The id of one minion, such as a guest's `minionId`. Give this or `target`.
+	// The id of one minion, such as a guest's output `minionId`. Give either `minion` or `target`.
 	Minion *string `pulumi:"minion"`
-	// SLS files to apply when it is deleted, and to each minion that it no longer names. By default nothing is undone.
+	// The SLS files to apply when this resource is deleted. They are also applied to each minion that `minion` or `target` stops naming. By default nothing is undone.
 	OnDelete []string `pulumi:"onDelete"`
-	// Pillar for these runs alone, merged over the minion's. A scheduled highstate does not see it; `Pillar` is for that.
+	// Pillar data that is merged over the minion's pillar, only while this resource runs its states. A scheduled highstate does not see this data. Use a `Pillar` resource for that.
 	Pillar map[string]interface{} `pulumi:"pillar"`
-	// The file server's environment. By default the minion's own choice.
+	// The Salt file server environment to take the states from. By default the minion chooses it.
 	Saltenv *string `pulumi:"saltenv"`
-	// The SLS files to apply. If this is left out, the highstate.
+	// The SLS files to apply, named as for `state.apply`, such as `web.nginx`. If you leave this out, the highstate is applied.
 	Sls []string `pulumi:"sls"`
 	// A Salt compound target. Each preview and `up` asks the master which minions match.
 	Target *string `pulumi:"target"`
-	// Any values. When one changes, the states are applied even if test mode foresees no change.
+	// A list of arbitrary values. When one of them changes, the states are applied even if test mode predicts no change.
 	Triggers []interface{} `pulumi:"triggers"`
 }
 
@@ -111,21 +146,21 @@ type stateArgs struct {
 type StateArgs struct {
 	// With `target`: how many minions are changed at once, such as `5` or `25%`. By default `10%`.
 	Batch pulumi.StringPtrInput
-	// The most that its states may do, also in the first `up`. By default `REBOOT`.
+	// The highest impact that the states may have, even in the `pulumi up` that creates this resource. The provider judges a state by its function and name: `system.reboot` is a `REBOOT`, and `blockdev.formatted` is a `WIPE`. By default `REBOOT`.
 	MaxImpact ImpactPtrInput
-	// The id of one minion, such as a guest's `minionId`. Give this or `target`.
+	// The id of one minion, such as a guest's output `minionId`. Give either `minion` or `target`.
 	Minion pulumi.StringPtrInput
-	// SLS files to apply when it is deleted, and to each minion that it no longer names. By default nothing is undone.
+	// The SLS files to apply when this resource is deleted. They are also applied to each minion that `minion` or `target` stops naming. By default nothing is undone.
 	OnDelete pulumi.StringArrayInput
-	// Pillar for these runs alone, merged over the minion's. A scheduled highstate does not see it; `Pillar` is for that.
+	// Pillar data that is merged over the minion's pillar, only while this resource runs its states. A scheduled highstate does not see this data. Use a `Pillar` resource for that.
 	Pillar pulumi.MapInput
-	// The file server's environment. By default the minion's own choice.
+	// The Salt file server environment to take the states from. By default the minion chooses it.
 	Saltenv pulumi.StringPtrInput
-	// The SLS files to apply. If this is left out, the highstate.
+	// The SLS files to apply, named as for `state.apply`, such as `web.nginx`. If you leave this out, the highstate is applied.
 	Sls pulumi.StringArrayInput
 	// A Salt compound target. Each preview and `up` asks the master which minions match.
 	Target pulumi.StringPtrInput
-	// Any values. When one changes, the states are applied even if test mode foresees no change.
+	// A list of arbitrary values. When one of them changes, the states are applied even if test mode predicts no change.
 	Triggers pulumi.ArrayInput
 }
 
@@ -171,42 +206,42 @@ func (o StateOutput) Batch() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *State) pulumi.StringPtrOutput { return v.Batch }).(pulumi.StringPtrOutput)
 }
 
-// The most that its states may do, also in the first `up`. By default `REBOOT`.
+// The highest impact that the states may have, even in the `pulumi up` that creates this resource. The provider judges a state by its function and name: `system.reboot` is a `REBOOT`, and `blockdev.formatted` is a `WIPE`. By default `REBOOT`.
 func (o StateOutput) MaxImpact() ImpactPtrOutput {
 	return o.ApplyT(func(v *State) ImpactPtrOutput { return v.MaxImpact }).(ImpactPtrOutput)
 }
 
-// The id of one minion, such as a guest's `minionId`. Give this or `target`.
+// The id of one minion, such as a guest's output `minionId`. Give either `minion` or `target`.
 func (o StateOutput) Minion() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *State) pulumi.StringPtrOutput { return v.Minion }).(pulumi.StringPtrOutput)
 }
 
-// The minions that have it.
+// The ids of the minions that this resource applies to.
 func (o StateOutput) Minions() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *State) pulumi.StringArrayOutput { return v.Minions }).(pulumi.StringArrayOutput)
 }
 
-// SLS files to apply when it is deleted, and to each minion that it no longer names. By default nothing is undone.
+// The SLS files to apply when this resource is deleted. They are also applied to each minion that `minion` or `target` stops naming. By default nothing is undone.
 func (o StateOutput) OnDelete() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *State) pulumi.StringArrayOutput { return v.OnDelete }).(pulumi.StringArrayOutput)
 }
 
-// Pillar for these runs alone, merged over the minion's. A scheduled highstate does not see it; `Pillar` is for that.
+// Pillar data that is merged over the minion's pillar, only while this resource runs its states. A scheduled highstate does not see this data. Use a `Pillar` resource for that.
 func (o StateOutput) Pillar() pulumi.MapOutput {
 	return o.ApplyT(func(v *State) pulumi.MapOutput { return v.Pillar }).(pulumi.MapOutput)
 }
 
-// The counts of the last `up`, by minion.
+// How many states changed, were unchanged and failed in the last `pulumi up`, by minion id.
 func (o StateOutput) Results() StateCountsMapOutput {
 	return o.ApplyT(func(v *State) StateCountsMapOutput { return v.Results }).(StateCountsMapOutput)
 }
 
-// The file server's environment. By default the minion's own choice.
+// The Salt file server environment to take the states from. By default the minion chooses it.
 func (o StateOutput) Saltenv() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *State) pulumi.StringPtrOutput { return v.Saltenv }).(pulumi.StringPtrOutput)
 }
 
-// The SLS files to apply. If this is left out, the highstate.
+// The SLS files to apply, named as for `state.apply`, such as `web.nginx`. If you leave this out, the highstate is applied.
 func (o StateOutput) Sls() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *State) pulumi.StringArrayOutput { return v.Sls }).(pulumi.StringArrayOutput)
 }
@@ -216,7 +251,7 @@ func (o StateOutput) Target() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *State) pulumi.StringPtrOutput { return v.Target }).(pulumi.StringPtrOutput)
 }
 
-// Any values. When one changes, the states are applied even if test mode foresees no change.
+// A list of arbitrary values. When one of them changes, the states are applied even if test mode predicts no change.
 func (o StateOutput) Triggers() pulumi.ArrayOutput {
 	return o.ApplyT(func(v *State) pulumi.ArrayOutput { return v.Triggers }).(pulumi.ArrayOutput)
 }

@@ -11,35 +11,77 @@ import (
 	"pulumi-salt/sdk/go/salt/internal"
 )
 
-// A place for disks, on one libvirt host or on many. It formats no device, and its deletion leaves the storage.
+// A libvirt storage pool for the disks of VMs, on one host or on many. Creating a pool never formats a device, and deleting a pool leaves the underlying storage as it is. To import a pool, use the id `HOST/NAME`, or `TARGET/NAME` for all hosts that match a Salt target.
 //
-// Import it by `HOST/NAME`, or by `TARGET/NAME` from many hosts.
+// ## Example Usage
+// ```go
+// package main
+//
+// import (
+//
+//	"pulumi-salt/sdk/go/salt"
+//
+//	"github.com/pulumi/pulumi/sdk/v3/go/pulumi"
+//
+// )
+//
+//	func main() {
+//		pulumi.Run(func(ctx *pulumi.Context) error {
+//			fast, err := salt.NewStoragePool(ctx, "fast", &salt.StoragePoolArgs{
+//				Host:   pulumi.String("kvm1"),
+//				Type:   salt.StoragePoolTypeLvm,
+//				Source: pulumi.String("vg0"),
+//			})
+//			if err != nil {
+//				return err
+//			}
+//			_, err = salt.NewVirtualMachine(ctx, "db", &salt.VirtualMachineArgs{
+//				Host:        pulumi.String("kvm1"),
+//				Flavor:      pulumi.String("m1.large"),
+//				Image:       pulumi.String("salt://images/debian-12.qcow2"),
+//				StoragePool: fast.Name,
+//			})
+//			if err != nil {
+//				return err
+//			}
+//			return nil
+//		})
+//	}
+//
+// ```
+//
+// ## Import
+//
+// ```sh
+// # By its host or target and its name
+// pulumi import salt:index:StoragePool fast kvm1/default
+// ```
 type StoragePool struct {
 	pulumi.CustomResourceState
 
-	// Whether it is started on every host. The next `up` starts one that a refresh has found stopped.
+	// Whether the pool is started on every host. If a refresh finds the pool stopped, the next `pulumi up` starts it.
 	Active pulumi.BoolOutput `pulumi:"active"`
-	// Whether it starts with its host. By default true.
+	// Whether the pool starts when its host boots. By default true.
 	Autostart pulumi.BoolPtrOutput `pulumi:"autostart"`
-	// For the type `RBD`.
+	// For a pool of the type `RBD`: the Ceph monitors and credentials.
 	Ceph StoragePoolCephPtrOutput `pulumi:"ceph"`
-	// The host that has it, as a guest's `host` names it. Give this or `target`.
+	// The one host on which to create this resource: a minion id, or `local` with embedded Salt. Give either `host` or `target`.
 	Host pulumi.StringPtrOutput `pulumi:"host"`
-	// The hosts that have it.
+	// The hosts that have this resource.
 	Hosts pulumi.StringArrayOutput `pulumi:"hosts"`
-	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+	// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 	MaxImpact ImpactPtrOutput `pulumi:"maxImpact"`
-	// The name that `storagePool` gives. By default the resource's name and a random suffix.
+	// The pool's name, by which a VM, disk or volume refers to it in `storagePool`. By default the resource's name and a random suffix.
 	Name pulumi.StringOutput `pulumi:"name"`
-	// For `DIR` the folder, and for `NFS` where the export is mounted. It is made if it is missing. By default `/var/lib/libvirt/images/NAME`.
+	// The directory of a `DIR` pool, or the mount point of an `NFS` pool. The directory is created if it is missing. By default `/var/lib/libvirt/images/NAME`.
 	Path pulumi.StringPtrOutput `pulumi:"path"`
-	// Its size as libvirt tells it, on the host where that is least. For `RBD` it is the whole cluster's.
+	// The pool's capacity as libvirt reports it. With several hosts, this is the smallest of their capacities. For `RBD` it is the capacity of the whole Ceph cluster.
 	Size pulumi.StringOutput `pulumi:"size"`
-	// The export (`HOST:/PATH`), the volume group or the Ceph pool, which must exist.
+	// The storage behind the pool, which must already exist: the export (`HOST:/PATH`) for `NFS`, the volume group for `LVM`, or the Ceph pool for `RBD`.
 	Source pulumi.StringPtrOutput `pulumi:"source"`
-	// A Salt compound target. Every host that matches has it, also one that begins to match later.
+	// A Salt compound target. The resource is created on every host that matches. A host that begins to match later gets it in the next `pulumi up`.
 	Target pulumi.StringPtrOutput `pulumi:"target"`
-	// By default `DIR`.
+	// The kind of storage behind the pool. By default `DIR`, a directory on the host.
 	Type StoragePoolTypeOutput `pulumi:"type"`
 }
 
@@ -89,45 +131,45 @@ func StoragePoolExists(ctx *pulumi.Context,
 }
 
 type storagePoolArgs struct {
-	// Whether it starts with its host. By default true.
+	// Whether the pool starts when its host boots. By default true.
 	Autostart *bool `pulumi:"autostart"`
-	// For the type `RBD`.
+	// For a pool of the type `RBD`: the Ceph monitors and credentials.
 	Ceph *StoragePoolCeph `pulumi:"ceph"`
-	// The host that has it, as a guest's `host` names it. Give this or `target`.
+	// The one host on which to create this resource: a minion id, or `local` with embedded Salt. Give either `host` or `target`.
 	Host *string `pulumi:"host"`
-	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+	// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 	MaxImpact *Impact `pulumi:"maxImpact"`
-	// The name that `storagePool` gives. By default the resource's name and a random suffix.
+	// The pool's name, by which a VM, disk or volume refers to it in `storagePool`. By default the resource's name and a random suffix.
 	Name *string `pulumi:"name"`
-	// For `DIR` the folder, and for `NFS` where the export is mounted. It is made if it is missing. By default `/var/lib/libvirt/images/NAME`.
+	// The directory of a `DIR` pool, or the mount point of an `NFS` pool. The directory is created if it is missing. By default `/var/lib/libvirt/images/NAME`.
 	Path *string `pulumi:"path"`
-	// The export (`HOST:/PATH`), the volume group or the Ceph pool, which must exist.
+	// The storage behind the pool, which must already exist: the export (`HOST:/PATH`) for `NFS`, the volume group for `LVM`, or the Ceph pool for `RBD`.
 	Source *string `pulumi:"source"`
-	// A Salt compound target. Every host that matches has it, also one that begins to match later.
+	// A Salt compound target. The resource is created on every host that matches. A host that begins to match later gets it in the next `pulumi up`.
 	Target *string `pulumi:"target"`
-	// By default `DIR`.
+	// The kind of storage behind the pool. By default `DIR`, a directory on the host.
 	Type *StoragePoolType `pulumi:"type"`
 }
 
 // The set of arguments for constructing a StoragePool resource.
 type StoragePoolArgs struct {
-	// Whether it starts with its host. By default true.
+	// Whether the pool starts when its host boots. By default true.
 	Autostart pulumi.BoolPtrInput
-	// For the type `RBD`.
+	// For a pool of the type `RBD`: the Ceph monitors and credentials.
 	Ceph StoragePoolCephPtrInput
-	// The host that has it, as a guest's `host` names it. Give this or `target`.
+	// The one host on which to create this resource: a minion id, or `local` with embedded Salt. Give either `host` or `target`.
 	Host pulumi.StringPtrInput
-	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+	// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 	MaxImpact ImpactPtrInput
-	// The name that `storagePool` gives. By default the resource's name and a random suffix.
+	// The pool's name, by which a VM, disk or volume refers to it in `storagePool`. By default the resource's name and a random suffix.
 	Name pulumi.StringPtrInput
-	// For `DIR` the folder, and for `NFS` where the export is mounted. It is made if it is missing. By default `/var/lib/libvirt/images/NAME`.
+	// The directory of a `DIR` pool, or the mount point of an `NFS` pool. The directory is created if it is missing. By default `/var/lib/libvirt/images/NAME`.
 	Path pulumi.StringPtrInput
-	// The export (`HOST:/PATH`), the volume group or the Ceph pool, which must exist.
+	// The storage behind the pool, which must already exist: the export (`HOST:/PATH`) for `NFS`, the volume group for `LVM`, or the Ceph pool for `RBD`.
 	Source pulumi.StringPtrInput
-	// A Salt compound target. Every host that matches has it, also one that begins to match later.
+	// A Salt compound target. The resource is created on every host that matches. A host that begins to match later gets it in the next `pulumi up`.
 	Target pulumi.StringPtrInput
-	// By default `DIR`.
+	// The kind of storage behind the pool. By default `DIR`, a directory on the host.
 	Type StoragePoolTypePtrInput
 }
 
@@ -168,62 +210,62 @@ func (o StoragePoolOutput) ToStoragePoolOutputWithContext(ctx context.Context) S
 	return o
 }
 
-// Whether it is started on every host. The next `up` starts one that a refresh has found stopped.
+// Whether the pool is started on every host. If a refresh finds the pool stopped, the next `pulumi up` starts it.
 func (o StoragePoolOutput) Active() pulumi.BoolOutput {
 	return o.ApplyT(func(v *StoragePool) pulumi.BoolOutput { return v.Active }).(pulumi.BoolOutput)
 }
 
-// Whether it starts with its host. By default true.
+// Whether the pool starts when its host boots. By default true.
 func (o StoragePoolOutput) Autostart() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *StoragePool) pulumi.BoolPtrOutput { return v.Autostart }).(pulumi.BoolPtrOutput)
 }
 
-// For the type `RBD`.
+// For a pool of the type `RBD`: the Ceph monitors and credentials.
 func (o StoragePoolOutput) Ceph() StoragePoolCephPtrOutput {
 	return o.ApplyT(func(v *StoragePool) StoragePoolCephPtrOutput { return v.Ceph }).(StoragePoolCephPtrOutput)
 }
 
-// The host that has it, as a guest's `host` names it. Give this or `target`.
+// The one host on which to create this resource: a minion id, or `local` with embedded Salt. Give either `host` or `target`.
 func (o StoragePoolOutput) Host() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *StoragePool) pulumi.StringPtrOutput { return v.Host }).(pulumi.StringPtrOutput)
 }
 
-// The hosts that have it.
+// The hosts that have this resource.
 func (o StoragePoolOutput) Hosts() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *StoragePool) pulumi.StringArrayOutput { return v.Hosts }).(pulumi.StringArrayOutput)
 }
 
-// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 func (o StoragePoolOutput) MaxImpact() ImpactPtrOutput {
 	return o.ApplyT(func(v *StoragePool) ImpactPtrOutput { return v.MaxImpact }).(ImpactPtrOutput)
 }
 
-// The name that `storagePool` gives. By default the resource's name and a random suffix.
+// The pool's name, by which a VM, disk or volume refers to it in `storagePool`. By default the resource's name and a random suffix.
 func (o StoragePoolOutput) Name() pulumi.StringOutput {
 	return o.ApplyT(func(v *StoragePool) pulumi.StringOutput { return v.Name }).(pulumi.StringOutput)
 }
 
-// For `DIR` the folder, and for `NFS` where the export is mounted. It is made if it is missing. By default `/var/lib/libvirt/images/NAME`.
+// The directory of a `DIR` pool, or the mount point of an `NFS` pool. The directory is created if it is missing. By default `/var/lib/libvirt/images/NAME`.
 func (o StoragePoolOutput) Path() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *StoragePool) pulumi.StringPtrOutput { return v.Path }).(pulumi.StringPtrOutput)
 }
 
-// Its size as libvirt tells it, on the host where that is least. For `RBD` it is the whole cluster's.
+// The pool's capacity as libvirt reports it. With several hosts, this is the smallest of their capacities. For `RBD` it is the capacity of the whole Ceph cluster.
 func (o StoragePoolOutput) Size() pulumi.StringOutput {
 	return o.ApplyT(func(v *StoragePool) pulumi.StringOutput { return v.Size }).(pulumi.StringOutput)
 }
 
-// The export (`HOST:/PATH`), the volume group or the Ceph pool, which must exist.
+// The storage behind the pool, which must already exist: the export (`HOST:/PATH`) for `NFS`, the volume group for `LVM`, or the Ceph pool for `RBD`.
 func (o StoragePoolOutput) Source() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *StoragePool) pulumi.StringPtrOutput { return v.Source }).(pulumi.StringPtrOutput)
 }
 
-// A Salt compound target. Every host that matches has it, also one that begins to match later.
+// A Salt compound target. The resource is created on every host that matches. A host that begins to match later gets it in the next `pulumi up`.
 func (o StoragePoolOutput) Target() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *StoragePool) pulumi.StringPtrOutput { return v.Target }).(pulumi.StringPtrOutput)
 }
 
-// By default `DIR`.
+// The kind of storage behind the pool. By default `DIR`, a directory on the host.
 func (o StoragePoolOutput) Type() StoragePoolTypeOutput {
 	return o.ApplyT(func(v *StoragePool) StoragePoolTypeOutput { return v.Type }).(StoragePoolTypeOutput)
 }

@@ -11,147 +11,202 @@ import (
 	"pulumi-salt/sdk/go/salt/internal"
 )
 
-// A virtual machine on libvirt, ESXi or OpenStack Nova. Each change tells its impact in the preview.
+// A virtual machine on libvirt, ESXi or OpenStack Nova. The preview shows the impact of each change: `LIVE`, `REBOOT`, `WIPE` or `REPLACE`. To import a VM, use the id `HOST/NAME`, or the name alone if only one host has a VM of that name.
 //
-// Import it by `HOST/NAME`, or by a name that only one host has.
+// ## Example Usage
+// ```go
+// package main
+//
+// import (
+//
+//	"pulumi-salt/sdk/go/salt"
+//
+//	"github.com/pulumi/pulumi/sdk/v3/go/pulumi"
+//	"github.com/pulumi/pulumi/sdk/v3/go/pulumi/config"
+//
+// )
+//
+//	func main() {
+//		pulumi.Run(func(ctx *pulumi.Context) error {
+//			cfg := config.New(ctx, "")
+//			sshKey := cfg.Require("sshKey")
+//			web, err := salt.NewVirtualMachine(ctx, "web", &salt.VirtualMachineArgs{
+//				Host:         pulumi.String("kvm1"),
+//				Vcpus:        pulumi.Int(2),
+//				Memory:       pulumi.String("4GiB"),
+//				Image:        pulumi.String("https://cloud.debian.org/images/cloud/bookworm/latest/debian-12-genericcloud-amd64.qcow2"),
+//				RootDiskSize: pulumi.String("20GiB"),
+//				Disks: salt.VirtualMachineDiskArray{
+//					&salt.VirtualMachineDiskArgs{
+//						Name: pulumi.String("data"),
+//						Size: pulumi.String("100GiB"),
+//					},
+//				},
+//				Nics: salt.GuestNicArray{
+//					&salt.GuestNicArgs{
+//						Bridge:      pulumi.String("br0"),
+//						Ipv4:        pulumi.String("192.0.2.10/24"),
+//						Ipv4Gateway: pulumi.String("192.0.2.1"),
+//					},
+//				},
+//				SshKeys: pulumi.StringArray{
+//					pulumi.String(sshKey),
+//				},
+//			})
+//			if err != nil {
+//				return err
+//			}
+//			ctx.Export("addresses", web.IpAddresses)
+//			return nil
+//		})
+//	}
+//
+// ```
+//
+// ## Import
+//
+// ```sh
+// # By its host, and its name or id
+// pulumi import salt:index:VirtualMachine web kvm1/web
+// ```
 type VirtualMachine struct {
 	pulumi.CustomResourceState
 
-	// `x86_64` or `aarch64`. By default the host's; another is emulated.
+	// The VM's CPU architecture: `x86_64` or `aarch64`. By default the host's architecture. A different architecture is emulated.
 	Arch pulumi.StringPtrOutput `pulumi:"arch"`
-	// Whether it starts with its host. True for a new guest if this is left out.
+	// Whether the guest starts when its host boots. If you leave this out, it is true for a new guest.
 	Autostart pulumi.BoolPtrOutput `pulumi:"autostart"`
-	// On Nova: its zone. Changing it needs a replacement.
+	// On Nova: the server's availability zone. Changing it needs a replacement.
 	AvailabilityZone pulumi.StringPtrOutput `pulumi:"availabilityZone"`
-	// On Nova: whether its root disk is a volume, of `rootDiskSize` or else of its flavor's size. That volume is deleted with it. Changing this needs a replacement, and so does another image.
+	// On Nova: whether the root disk is a Cinder volume. The volume has the size `rootDiskSize`, or else the flavor's disk size, and is deleted with the server. Changing this property needs a replacement, and so does changing the image of such a server.
 	BootFromVolume pulumi.BoolPtrOutput `pulumi:"bootFromVolume"`
-	// What the firmware tries, in order. By default `DISK`; a new machine with a blank root disk goes on to `CDROM` and, if it has no `cdroms`, to `NETWORK`.
+	// The devices that the firmware tries to boot from, in order. By default only `DISK`. A new VM with a blank root disk tries `CDROM` next and, if it has no `cdroms`, `NETWORK` after that.
 	BootOrder BootDeviceArrayOutput `pulumi:"bootOrder"`
-	// CD drives. Their media change while the machine runs.
+	// The VM's CD drives. The ISO file in a drive can be changed while the VM runs.
 	Cdroms VirtualMachineCdromArrayOutput `pulumi:"cdroms"`
-	// A guest, by name or id, or a `Snapshot`, by id, whose root disk it starts from. It gets new MACs and a new identity.
+	// The source whose root disk is copied for this VM, in place of `image`: the name or id of another VM, or the id of a `Snapshot`. The clone gets new MAC addresses, and through cloud-init a new hostname, machine id and SSH host keys.
 	CloneFrom pulumi.StringPtrOutput `pulumi:"cloneFrom"`
-	// On Nova: whether it gets its metadata on a drive too. Changing it needs a replacement.
+	// On Nova: whether the server also gets its metadata on a config drive. Changing this needs a replacement.
 	ConfigDrive pulumi.BoolPtrOutput `pulumi:"configDrive"`
-	// On libvirt: its graphical console. One password is changed for another while it runs.
+	// On libvirt: the VM's graphical (VNC) console. Changing one password for another takes effect while the VM runs. Any other change restarts the VM.
 	Console VirtualMachineConsolePtrOutput `pulumi:"console"`
-	// Where its graphical console listens while it runs, such as `vnc://127.0.0.1:5900`. Each start may change the port.
+	// The URL of the graphical console while the VM runs, such as `vnc://127.0.0.1:5900`. The port may change each time that the VM starts.
 	ConsoleUrl pulumi.StringPtrOutput `pulumi:"consoleUrl"`
-	// `host-model` (the default, which can migrate), `host-passthrough`, or a QEMU CPU model.
+	// The CPU model that the VM sees: `host-model` (the default, which allows migration), `host-passthrough`, or the name of a QEMU CPU model.
 	CpuModel pulumi.StringPtrOutput `pulumi:"cpuModel"`
-	// How its vCPUs are grouped. By default each is a socket, or with the `osType` `WINDOWS` a core of one socket. On ESXi the product is `vcpus`, `threads` is 1, and by default each vCPU is a socket.
+	// How the VM's vCPUs are grouped into sockets, cores and threads. On libvirt, each vCPU is by default a socket, or a core of a single socket if `osType` is `WINDOWS`. On ESXi, the product must equal `vcpus`, `threads` must be 1, and each vCPU is by default a socket.
 	CpuTopology VirtualMachineCpuTopologyPtrOutput `pulumi:"cpuTopology"`
-	// The host's CPUs that it may run on, such as `0-3,8`.
+	// The host CPUs that the VM may run on, such as `0-3,8`.
 	Cpuset pulumi.StringPtrOutput `pulumi:"cpuset"`
-	// By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, for use as `image`.
+	// What happens to the root disk when the guest is deleted. By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, which you can use as the `image` of another guest.
 	DeletionPolicy GuestDeletionPolicyPtrOutput `pulumi:"deletionPolicy"`
-	// Devices of the host that it gets for itself, in any order. No other guest gets them, even while it is stopped.
+	// The host's PCI, USB and mediated devices to pass through to the VM, in any order. No other guest gets these devices, even while this VM is stopped.
 	Devices VirtualMachineDeviceArrayOutput `pulumi:"devices"`
-	// Data disks, in any order.
+	// The VM's data disks, in any order. They keep their data when the VM is rebuilt.
 	Disks VirtualMachineDiskArrayOutput `pulumi:"disks"`
-	// Name servers and search domains.
+	// The guest's name servers and search domains.
 	Dns GuestDnsPtrOutput `pulumi:"dns"`
-	// On libvirt: fragments of XML that are merged into the definition, for what no property covers.
+	// On libvirt: XML fragments that are merged into the VM's domain XML, for settings that no other property covers.
 	DomainXml pulumi.StringArrayOutput `pulumi:"domainXml"`
-	// The driver that manages it.
+	// The driver that manages the guest: `libvirt`, `lxc`, `esxi` or `nova`.
 	Driver pulumi.StringOutput `pulumi:"driver"`
-	// The size of a blank scratch disk, with the serial `ephemeral`. A rebuild wipes it by default.
+	// The size of a blank scratch disk, whose serial number is `ephemeral`. A rebuild wipes this disk, unless `imageUpdatePolicy` is `REBUILD_PRESERVE_EPHEMERAL`.
 	EphemeralDiskSize pulumi.StringPtrOutput `pulumi:"ephemeralDiskSize"`
-	// `BIOS` for a new machine if this is left out. Changing it needs a replacement.
+	// The firmware that boots the VM. If you leave this out, a new VM gets `BIOS`. Changing the firmware needs a replacement.
 	Firmware FirmwarePtrOutput `pulumi:"firmware"`
-	// The id or name of a flavor, which gives the sizes that are not given here.
+	// The id or name of a flavor, which is a named set of sizes such as `m1.small`. The guest takes from the flavor each size that you do not set on the guest itself.
 	Flavor pulumi.StringPtrOutput `pulumi:"flavor"`
-	// How a change to any size is made. By default `RESIZE`.
+	// How a change to any of the guest's sizes is applied, whether it comes from `flavor` or from a property such as `memory`. By default `RESIZE`, which changes the existing guest.
 	FlavorUpdatePolicy FlavorUpdatePolicyPtrOutput `pulumi:"flavorUpdatePolicy"`
-	// On Nova: a floating address that the project has, or the name or id of an external network. From a network one is allocated, and released again with the server.
+	// On Nova: a floating IP address that the project already has, or the name or id of an external network. If you name a network, the provider allocates an address from it, and releases the address when the server is deleted.
 	FloatingIp pulumi.StringPtrOutput `pulumi:"floatingIp"`
-	// The address that `floatingIp` has given it.
+	// On Nova: the floating IP address that the server has received through `floatingIp`.
 	FloatingIpAddress pulumi.StringPtrOutput `pulumi:"floatingIpAddress"`
-	// Whether an update may cut the power after `shutdownTimeout`. A deletion always does.
+	// Whether an update may power the guest off if it has not shut down within `shutdownTimeout`. A deletion always does so.
 	ForceStop pulumi.BoolPtrOutput `pulumi:"forceStop"`
-	// The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt. If this is left out, a minion with room is chosen.
+	// The host that runs the guest: a minion id, `ENDPOINT@MINION` for an endpoint in a minion's settings (such as an ESXi host or a cloud), or `local` with embedded Salt. If you leave this out, the provider chooses a minion that has room.
 	Host pulumi.StringOutput `pulumi:"host"`
-	// How a change of host is made. By default `MIGRATE`, which is live on libvirt and restarts a container.
+	// How a change of the host is applied. By default `MIGRATE`, which moves a VM on libvirt while it runs, and moves a container with a restart.
 	HostUpdatePolicy HostUpdatePolicyPtrOutput `pulumi:"hostUpdatePolicy"`
-	// Whether hardware may change while it runs. By default true; false makes each such change a `REBOOT`.
+	// Whether CPUs, memory, disks and NICs may be changed while the VM runs. By default true. If false, each such change restarts the VM, and so has the impact `REBOOT`.
 	Hotplug pulumi.BoolPtrOutput `pulumi:"hotplug"`
-	// Whether its memory comes from the huge pages that the host has set aside. On ESXi, pages of 1 GiB where the host has them.
+	// Whether the VM's memory comes from the huge pages that the host has reserved. On ESXi this means pages of 1 GiB, as far as the host has them.
 	Hugepages pulumi.BoolPtrOutput `pulumi:"hugepages"`
-	// What the root disk starts from: an `http://`, `https://` or `salt://` URL, a path on the host, or an `Image`'s id. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name. Without it or `cloneFrom`, a virtual machine's root disk is blank.
+	// The image from which the root disk is made: an `http://`, `https://` or `salt://` URL, a path on the host, or the id of an `Image`. ESXi also takes `[DATASTORE] PATH.vmdk`, and Nova takes the id or name of an image in the cloud. A VM with neither `image` nor `cloneFrom` gets a blank root disk.
 	Image pulumi.StringPtrOutput `pulumi:"image"`
-	// The SHA-256 or SHA-512 sum of the file as it is published, in hex, with or without `sha256:` or `sha512:`. It is then the image's identity, so another mirror is no change. It may also be the URL of a file of sums, which the host reads only when it fetches the image.
+	// The SHA-256 or SHA-512 checksum of the `image` file as it is published, in hex, with or without the prefix `sha256:` or `sha512:`. The checksum then identifies the image, so switching `image` to another mirror changes nothing. You can also give the URL of a checksum file, which the host reads only when it fetches the image.
 	ImageChecksum pulumi.StringPtrOutput `pulumi:"imageChecksum"`
-	// How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`.
+	// How a change of the image is applied. By default `REBUILD`, which wipes the root disk. The preview therefore refuses the change until you set this policy yourself or allow the wipe with `maxImpact`.
 	ImageUpdatePolicy ImageUpdatePolicyPtrOutput `pulumi:"imageUpdatePolicy"`
-	// Its addresses, NIC by NIC, IPv4 first, without link-local ones. While it is stopped, only the static ones.
+	// The guest's IP addresses, NIC by NIC and IPv4 first, without link-local addresses. While the guest is stopped, only its static addresses are listed.
 	IpAddresses pulumi.StringArrayOutput `pulumi:"ipAddresses"`
-	// On Nova: the key pair for the image's default user. Changing it needs a replacement.
+	// On Nova: the name of the key pair for the image's default user. Changing it needs a replacement.
 	KeyName pulumi.StringPtrOutput `pulumi:"keyName"`
 	// The MAC address of each NIC.
 	MacAddresses pulumi.StringArrayOutput `pulumi:"macAddresses"`
-	// The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for. Pulumi's option `protect` stops deletions and replacements, but not a `WIPE`; this does.
+	// The highest impact that an update of this guest may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, plus whatever a policy that you set on the guest asks for. Pulumi's option `protect` stops deletions and replacements, but only `maxImpact` stops a `WIPE`.
 	MaxImpact ImpactPtrOutput `pulumi:"maxImpact"`
 	// How far `memory` can grow without a reboot. By default four times `memory`, and at least 64 GiB.
 	MaxMemory pulumi.StringPtrOutput `pulumi:"maxMemory"`
 	// How far `vcpus` can grow without a reboot. By default four times `vcpus`, and at least 16.
 	MaxVcpus pulumi.IntPtrOutput `pulumi:"maxVcpus"`
-	// Memory, such as `2GiB`. Overrides the flavor's.
+	// The amount of memory, such as `2GiB`. Overrides the flavor's memory.
 	Memory pulumi.StringOutput `pulumi:"memory"`
-	// Key-value pairs kept on the host.
+	// Your own key-value pairs, which are stored with the guest on its host.
 	Metadata pulumi.StringMapOutput `pulumi:"metadata"`
-	// Enrols it in Salt. An update ends once it answers. Its key is deleted with it.
+	// Enrols the guest as a Salt minion. `pulumi up` then waits until that minion answers. The minion's key is deleted from the master when the guest is deleted.
 	Minion GuestMinionPtrOutput `pulumi:"minion"`
-	// Its grains `os`, `os_family`, `kernel`, `cpuarch` and `machine_id`, from when it last joined.
+	// The guest's grains `os`, `os_family`, `kernel`, `cpuarch` and `machine_id`, as its minion reported them when the provider last waited for it to join.
 	MinionGrains pulumi.StringMapOutput `pulumi:"minionGrains"`
-	// Its minion id, if it is enrolled.
+	// The guest's Salt minion id, if `minion` has enrolled it.
 	MinionId pulumi.StringPtrOutput `pulumi:"minionId"`
 	// The guest's name on its host, and its hostname. By default the resource's name and a random suffix.
 	Name pulumi.StringOutput `pulumi:"name"`
-	// Network interfaces, in any order. If this is left out, a new virtual machine gets one on the network `default`, and a container those of the host's `default.conf`.
+	// The network interfaces, in any order. If you leave this out, a new VM gets one NIC on the network `default`, and a new container gets the NICs in the host's LXC `default.conf`.
 	Nics GuestNicArrayOutput `pulumi:"nics"`
-	// By default `LINUX`. `WINDOWS` and `OTHER` give a machine devices that an installer has drivers for, and `WINDOWS` its clock and CPU features too.
+	// The family of the VM's operating system. By default `LINUX`. With `WINDOWS` or `OTHER`, the VM gets devices that an installer has drivers for. `WINDOWS` also sets the clock and CPU features that Windows expects.
 	OsType OsTypePtrOutput `pulumi:"osType"`
-	// Which hosts may be chosen for it, and its groups.
+	// Rules for choosing the guest's host: a Salt target, and groups of guests to keep apart or together.
 	Placement GuestPlacementPtrOutput `pulumi:"placement"`
-	// Whether it runs. A new guest is `RUNNING` if this is left out.
+	// Whether the guest is running, stopped or paused. If you leave this out, a new guest is `RUNNING`.
 	PowerState PowerStatePtrOutput `pulumi:"powerState"`
-	// Setting or changing it reverts the guest and all its disks to that snapshot. Removing it does nothing.
+	// The name of one of the guest's snapshots. Setting or changing this property reverts the guest and all its disks to that snapshot, once. Removing the property changes nothing.
 	RestoreSnapshot pulumi.StringPtrOutput `pulumi:"restoreSnapshot"`
-	// On libvirt and LXC: whether a rebuild keeps the old root until the new system is back and `waitFor` holds, and puts it back otherwise. By default false.
+	// On libvirt and LXC: whether a failed rebuild is rolled back. If true, the old root disk is kept until the new system is up and meets `waitFor`, and is put back if the new system does not. By default false.
 	Rollback pulumi.BoolPtrOutput `pulumi:"rollback"`
-	// The root disk's bus, cache and limits.
+	// The root disk's bus, cache mode and I/O limits. Its size is `rootDiskSize`.
 	RootDisk VirtualMachineDiskTuningPtrOutput `pulumi:"rootDisk"`
-	// On libvirt, `LINKED` (the default) makes the root disk a thin overlay of the image, and `FULL` a copy that depends on nothing. Setting `FULL` copies the image in while it runs. A full disk stays so until a rebuild.
+	// On libvirt: how the root disk is made from the image. `LINKED` (the default) makes a thin overlay on the host's copy of the image, and `FULL` makes an independent copy. Setting `FULL` on an existing VM copies the image into its disk while the VM runs. A `FULL` disk stays so until the VM is rebuilt.
 	RootDiskMode RootDiskModePtrOutput `pulumi:"rootDiskMode"`
-	// The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size.
+	// The size of the root disk, such as `20GiB`. Overrides the flavor's size, which is only a minimum. By default the disk is as large as the image.
 	RootDiskSize pulumi.StringPtrOutput `pulumi:"rootDiskSize"`
 	// On Nova: hints for the scheduler, such as `group`. Changing them needs a replacement.
 	SchedulerHints pulumi.StringMapOutput `pulumi:"schedulerHints"`
-	// Whether the firmware starts only signed systems. A new machine then has `firmware: UEFI`.
+	// Whether Secure Boot is on, so that the firmware starts only signed systems. A new VM with Secure Boot gets the `firmware` `UEFI`.
 	SecureBoot pulumi.BoolPtrOutput `pulumi:"secureBoot"`
-	// On Nova: the names of its security groups, in any order. By default the project's `default`.
+	// On Nova: the names of the server's security groups, in any order. By default the project's group `default`.
 	SecurityGroups pulumi.StringArrayOutput `pulumi:"securityGroups"`
-	// How long a graceful stop may take. By default `2m`.
+	// How long the provider waits for the guest to shut down gracefully, such as `90s`. By default `2m`.
 	ShutdownTimeout pulumi.StringPtrOutput `pulumi:"shutdownTimeout"`
-	// Its public SSH host keys, as its minion told them when it last joined. Salt needs `ssh` for that.
+	// The guest's public SSH host keys, as its minion reported them when the provider last waited for it to join. Salt can report them only if the guest has the program `ssh`.
 	SshHostKeys pulumi.StringArrayOutput `pulumi:"sshHostKeys"`
-	// Public keys for the image's default user. cloud-init installs them at first boot.
+	// Public SSH keys for the image's default user. cloud-init installs them at the first boot.
 	SshKeys pulumi.StringArrayOutput `pulumi:"sshKeys"`
-	// The storage pool or datastore for a virtual machine's root disk. By default the host's. On libvirt, changing it moves the disk while the machine runs; on ESXi that needs a replacement.
+	// The storage pool or ESXi datastore for a VM's root disk. By default the host's default pool. On libvirt, changing it moves the disk while the VM runs. On ESXi, changing it needs a replacement.
 	StoragePool pulumi.StringPtrOutput `pulumi:"storagePool"`
-	// Whether it has a TPM 2.0. Removing the TPM loses the keys in it, and is a `WIPE`.
+	// Whether the VM has a TPM 2.0. Removing the TPM loses the keys in it, and so has the impact `WIPE`.
 	Tpm pulumi.BoolPtrOutput `pulumi:"tpm"`
-	// User data for cloud-init, up to 1 MiB: as text, or in base64 with or without gzip.
+	// User data for cloud-init, of up to 1 MiB. Give it as text, as base64, or as gzip in base64. `userDataUpdatePolicy` decides how a change is applied.
 	UserData pulumi.StringPtrOutput `pulumi:"userData"`
-	// By default `CLOUD_INIT`. With `IGNITION`, `userData` is an Ignition config, as Fedora CoreOS and Flatcar read it.
+	// The format of `userData`. By default `CLOUD_INIT`. With `IGNITION`, `userData` is an Ignition config, which Fedora CoreOS and Flatcar read.
 	UserDataFormat UserDataFormatPtrOutput `pulumi:"userDataFormat"`
-	// How a change of `userData` is made. By default `REPLACE`, which must be set here or allowed by `maxImpact`.
+	// How a change of `userData` is applied. By default `REPLACE`, which loses the root disk. The preview therefore refuses the change until you set this policy yourself or allow the replacement with `maxImpact`.
 	UserDataUpdatePolicy UserDataUpdatePolicyPtrOutput `pulumi:"userDataUpdatePolicy"`
-	// Virtual CPUs. Overrides the flavor's count.
+	// The number of virtual CPUs. Overrides the flavor's count.
 	Vcpus pulumi.IntOutput `pulumi:"vcpus"`
-	// What must hold each time that `up` has started it: `IPV4`, `IPV6`, `AGENT`, `CLOUD_INIT`, or `tcp:PORT` as its host sees it. It waits for 10 minutes, or the custom timeout.
+	// The conditions that `pulumi up` waits for each time that it has started the guest: `IPV4` or `IPV6` (the guest has such an address), `AGENT` (its guest agent answers), `CLOUD_INIT` (cloud-init has finished), or `tcp:PORT` (its host can connect to that port). The wait lasts up to 10 minutes, or the resource's custom timeout.
 	WaitFor pulumi.StringArrayOutput `pulumi:"waitFor"`
-	// Whether to wait until a running guest has an address of this boot: for 5 minutes, or the custom timeout.
+	// Whether `pulumi up` waits until a running guest has obtained an IP address since it last booted. The wait lasts up to 5 minutes, or the resource's custom timeout.
 	WaitForIp pulumi.BoolPtrOutput `pulumi:"waitForIp"`
 }
 
@@ -201,249 +256,249 @@ func VirtualMachineExists(ctx *pulumi.Context,
 }
 
 type virtualMachineArgs struct {
-	// `x86_64` or `aarch64`. By default the host's; another is emulated.
+	// The VM's CPU architecture: `x86_64` or `aarch64`. By default the host's architecture. A different architecture is emulated.
 	Arch *string `pulumi:"arch"`
-	// Whether it starts with its host. True for a new guest if this is left out.
+	// Whether the guest starts when its host boots. If you leave this out, it is true for a new guest.
 	Autostart *bool `pulumi:"autostart"`
-	// On Nova: its zone. Changing it needs a replacement.
+	// On Nova: the server's availability zone. Changing it needs a replacement.
 	AvailabilityZone *string `pulumi:"availabilityZone"`
-	// On Nova: whether its root disk is a volume, of `rootDiskSize` or else of its flavor's size. That volume is deleted with it. Changing this needs a replacement, and so does another image.
+	// On Nova: whether the root disk is a Cinder volume. The volume has the size `rootDiskSize`, or else the flavor's disk size, and is deleted with the server. Changing this property needs a replacement, and so does changing the image of such a server.
 	BootFromVolume *bool `pulumi:"bootFromVolume"`
-	// What the firmware tries, in order. By default `DISK`; a new machine with a blank root disk goes on to `CDROM` and, if it has no `cdroms`, to `NETWORK`.
+	// The devices that the firmware tries to boot from, in order. By default only `DISK`. A new VM with a blank root disk tries `CDROM` next and, if it has no `cdroms`, `NETWORK` after that.
 	BootOrder []BootDevice `pulumi:"bootOrder"`
-	// CD drives. Their media change while the machine runs.
+	// The VM's CD drives. The ISO file in a drive can be changed while the VM runs.
 	Cdroms []VirtualMachineCdrom `pulumi:"cdroms"`
-	// A guest, by name or id, or a `Snapshot`, by id, whose root disk it starts from. It gets new MACs and a new identity.
+	// The source whose root disk is copied for this VM, in place of `image`: the name or id of another VM, or the id of a `Snapshot`. The clone gets new MAC addresses, and through cloud-init a new hostname, machine id and SSH host keys.
 	CloneFrom *string `pulumi:"cloneFrom"`
-	// On Nova: whether it gets its metadata on a drive too. Changing it needs a replacement.
+	// On Nova: whether the server also gets its metadata on a config drive. Changing this needs a replacement.
 	ConfigDrive *bool `pulumi:"configDrive"`
-	// On libvirt: its graphical console. One password is changed for another while it runs.
+	// On libvirt: the VM's graphical (VNC) console. Changing one password for another takes effect while the VM runs. Any other change restarts the VM.
 	Console *VirtualMachineConsole `pulumi:"console"`
-	// `host-model` (the default, which can migrate), `host-passthrough`, or a QEMU CPU model.
+	// The CPU model that the VM sees: `host-model` (the default, which allows migration), `host-passthrough`, or the name of a QEMU CPU model.
 	CpuModel *string `pulumi:"cpuModel"`
-	// How its vCPUs are grouped. By default each is a socket, or with the `osType` `WINDOWS` a core of one socket. On ESXi the product is `vcpus`, `threads` is 1, and by default each vCPU is a socket.
+	// How the VM's vCPUs are grouped into sockets, cores and threads. On libvirt, each vCPU is by default a socket, or a core of a single socket if `osType` is `WINDOWS`. On ESXi, the product must equal `vcpus`, `threads` must be 1, and each vCPU is by default a socket.
 	CpuTopology *VirtualMachineCpuTopology `pulumi:"cpuTopology"`
-	// The host's CPUs that it may run on, such as `0-3,8`.
+	// The host CPUs that the VM may run on, such as `0-3,8`.
 	Cpuset *string `pulumi:"cpuset"`
-	// By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, for use as `image`.
+	// What happens to the root disk when the guest is deleted. By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, which you can use as the `image` of another guest.
 	DeletionPolicy *GuestDeletionPolicy `pulumi:"deletionPolicy"`
-	// Devices of the host that it gets for itself, in any order. No other guest gets them, even while it is stopped.
+	// The host's PCI, USB and mediated devices to pass through to the VM, in any order. No other guest gets these devices, even while this VM is stopped.
 	Devices []VirtualMachineDevice `pulumi:"devices"`
-	// Data disks, in any order.
+	// The VM's data disks, in any order. They keep their data when the VM is rebuilt.
 	Disks []VirtualMachineDisk `pulumi:"disks"`
-	// Name servers and search domains.
+	// The guest's name servers and search domains.
 	Dns *GuestDns `pulumi:"dns"`
-	// On libvirt: fragments of XML that are merged into the definition, for what no property covers.
+	// On libvirt: XML fragments that are merged into the VM's domain XML, for settings that no other property covers.
 	DomainXml []string `pulumi:"domainXml"`
-	// The size of a blank scratch disk, with the serial `ephemeral`. A rebuild wipes it by default.
+	// The size of a blank scratch disk, whose serial number is `ephemeral`. A rebuild wipes this disk, unless `imageUpdatePolicy` is `REBUILD_PRESERVE_EPHEMERAL`.
 	EphemeralDiskSize *string `pulumi:"ephemeralDiskSize"`
-	// `BIOS` for a new machine if this is left out. Changing it needs a replacement.
+	// The firmware that boots the VM. If you leave this out, a new VM gets `BIOS`. Changing the firmware needs a replacement.
 	Firmware *Firmware `pulumi:"firmware"`
-	// The id or name of a flavor, which gives the sizes that are not given here.
+	// The id or name of a flavor, which is a named set of sizes such as `m1.small`. The guest takes from the flavor each size that you do not set on the guest itself.
 	Flavor *string `pulumi:"flavor"`
-	// How a change to any size is made. By default `RESIZE`.
+	// How a change to any of the guest's sizes is applied, whether it comes from `flavor` or from a property such as `memory`. By default `RESIZE`, which changes the existing guest.
 	FlavorUpdatePolicy *FlavorUpdatePolicy `pulumi:"flavorUpdatePolicy"`
-	// On Nova: a floating address that the project has, or the name or id of an external network. From a network one is allocated, and released again with the server.
+	// On Nova: a floating IP address that the project already has, or the name or id of an external network. If you name a network, the provider allocates an address from it, and releases the address when the server is deleted.
 	FloatingIp *string `pulumi:"floatingIp"`
-	// Whether an update may cut the power after `shutdownTimeout`. A deletion always does.
+	// Whether an update may power the guest off if it has not shut down within `shutdownTimeout`. A deletion always does so.
 	ForceStop *bool `pulumi:"forceStop"`
-	// The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt. If this is left out, a minion with room is chosen.
+	// The host that runs the guest: a minion id, `ENDPOINT@MINION` for an endpoint in a minion's settings (such as an ESXi host or a cloud), or `local` with embedded Salt. If you leave this out, the provider chooses a minion that has room.
 	Host *string `pulumi:"host"`
-	// How a change of host is made. By default `MIGRATE`, which is live on libvirt and restarts a container.
+	// How a change of the host is applied. By default `MIGRATE`, which moves a VM on libvirt while it runs, and moves a container with a restart.
 	HostUpdatePolicy *HostUpdatePolicy `pulumi:"hostUpdatePolicy"`
-	// Whether hardware may change while it runs. By default true; false makes each such change a `REBOOT`.
+	// Whether CPUs, memory, disks and NICs may be changed while the VM runs. By default true. If false, each such change restarts the VM, and so has the impact `REBOOT`.
 	Hotplug *bool `pulumi:"hotplug"`
-	// Whether its memory comes from the huge pages that the host has set aside. On ESXi, pages of 1 GiB where the host has them.
+	// Whether the VM's memory comes from the huge pages that the host has reserved. On ESXi this means pages of 1 GiB, as far as the host has them.
 	Hugepages *bool `pulumi:"hugepages"`
-	// What the root disk starts from: an `http://`, `https://` or `salt://` URL, a path on the host, or an `Image`'s id. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name. Without it or `cloneFrom`, a virtual machine's root disk is blank.
+	// The image from which the root disk is made: an `http://`, `https://` or `salt://` URL, a path on the host, or the id of an `Image`. ESXi also takes `[DATASTORE] PATH.vmdk`, and Nova takes the id or name of an image in the cloud. A VM with neither `image` nor `cloneFrom` gets a blank root disk.
 	Image *string `pulumi:"image"`
-	// The SHA-256 or SHA-512 sum of the file as it is published, in hex, with or without `sha256:` or `sha512:`. It is then the image's identity, so another mirror is no change. It may also be the URL of a file of sums, which the host reads only when it fetches the image.
+	// The SHA-256 or SHA-512 checksum of the `image` file as it is published, in hex, with or without the prefix `sha256:` or `sha512:`. The checksum then identifies the image, so switching `image` to another mirror changes nothing. You can also give the URL of a checksum file, which the host reads only when it fetches the image.
 	ImageChecksum *string `pulumi:"imageChecksum"`
-	// How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`.
+	// How a change of the image is applied. By default `REBUILD`, which wipes the root disk. The preview therefore refuses the change until you set this policy yourself or allow the wipe with `maxImpact`.
 	ImageUpdatePolicy *ImageUpdatePolicy `pulumi:"imageUpdatePolicy"`
-	// On Nova: the key pair for the image's default user. Changing it needs a replacement.
+	// On Nova: the name of the key pair for the image's default user. Changing it needs a replacement.
 	KeyName *string `pulumi:"keyName"`
-	// The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for. Pulumi's option `protect` stops deletions and replacements, but not a `WIPE`; this does.
+	// The highest impact that an update of this guest may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, plus whatever a policy that you set on the guest asks for. Pulumi's option `protect` stops deletions and replacements, but only `maxImpact` stops a `WIPE`.
 	MaxImpact *Impact `pulumi:"maxImpact"`
 	// How far `memory` can grow without a reboot. By default four times `memory`, and at least 64 GiB.
 	MaxMemory *string `pulumi:"maxMemory"`
 	// How far `vcpus` can grow without a reboot. By default four times `vcpus`, and at least 16.
 	MaxVcpus *int `pulumi:"maxVcpus"`
-	// Memory, such as `2GiB`. Overrides the flavor's.
+	// The amount of memory, such as `2GiB`. Overrides the flavor's memory.
 	Memory *string `pulumi:"memory"`
-	// Key-value pairs kept on the host.
+	// Your own key-value pairs, which are stored with the guest on its host.
 	Metadata map[string]string `pulumi:"metadata"`
-	// Enrols it in Salt. An update ends once it answers. Its key is deleted with it.
+	// Enrols the guest as a Salt minion. `pulumi up` then waits until that minion answers. The minion's key is deleted from the master when the guest is deleted.
 	Minion *GuestMinion `pulumi:"minion"`
 	// The guest's name on its host, and its hostname. By default the resource's name and a random suffix.
 	Name *string `pulumi:"name"`
-	// Network interfaces, in any order. If this is left out, a new virtual machine gets one on the network `default`, and a container those of the host's `default.conf`.
+	// The network interfaces, in any order. If you leave this out, a new VM gets one NIC on the network `default`, and a new container gets the NICs in the host's LXC `default.conf`.
 	Nics []GuestNic `pulumi:"nics"`
-	// By default `LINUX`. `WINDOWS` and `OTHER` give a machine devices that an installer has drivers for, and `WINDOWS` its clock and CPU features too.
+	// The family of the VM's operating system. By default `LINUX`. With `WINDOWS` or `OTHER`, the VM gets devices that an installer has drivers for. `WINDOWS` also sets the clock and CPU features that Windows expects.
 	OsType *OsType `pulumi:"osType"`
-	// Which hosts may be chosen for it, and its groups.
+	// Rules for choosing the guest's host: a Salt target, and groups of guests to keep apart or together.
 	Placement *GuestPlacement `pulumi:"placement"`
-	// Whether it runs. A new guest is `RUNNING` if this is left out.
+	// Whether the guest is running, stopped or paused. If you leave this out, a new guest is `RUNNING`.
 	PowerState *PowerState `pulumi:"powerState"`
-	// Setting or changing it reverts the guest and all its disks to that snapshot. Removing it does nothing.
+	// The name of one of the guest's snapshots. Setting or changing this property reverts the guest and all its disks to that snapshot, once. Removing the property changes nothing.
 	RestoreSnapshot *string `pulumi:"restoreSnapshot"`
-	// On libvirt and LXC: whether a rebuild keeps the old root until the new system is back and `waitFor` holds, and puts it back otherwise. By default false.
+	// On libvirt and LXC: whether a failed rebuild is rolled back. If true, the old root disk is kept until the new system is up and meets `waitFor`, and is put back if the new system does not. By default false.
 	Rollback *bool `pulumi:"rollback"`
-	// The root disk's bus, cache and limits.
+	// The root disk's bus, cache mode and I/O limits. Its size is `rootDiskSize`.
 	RootDisk *VirtualMachineDiskTuning `pulumi:"rootDisk"`
-	// On libvirt, `LINKED` (the default) makes the root disk a thin overlay of the image, and `FULL` a copy that depends on nothing. Setting `FULL` copies the image in while it runs. A full disk stays so until a rebuild.
+	// On libvirt: how the root disk is made from the image. `LINKED` (the default) makes a thin overlay on the host's copy of the image, and `FULL` makes an independent copy. Setting `FULL` on an existing VM copies the image into its disk while the VM runs. A `FULL` disk stays so until the VM is rebuilt.
 	RootDiskMode *RootDiskMode `pulumi:"rootDiskMode"`
-	// The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size.
+	// The size of the root disk, such as `20GiB`. Overrides the flavor's size, which is only a minimum. By default the disk is as large as the image.
 	RootDiskSize *string `pulumi:"rootDiskSize"`
 	// On Nova: hints for the scheduler, such as `group`. Changing them needs a replacement.
 	SchedulerHints map[string]string `pulumi:"schedulerHints"`
-	// Whether the firmware starts only signed systems. A new machine then has `firmware: UEFI`.
+	// Whether Secure Boot is on, so that the firmware starts only signed systems. A new VM with Secure Boot gets the `firmware` `UEFI`.
 	SecureBoot *bool `pulumi:"secureBoot"`
-	// On Nova: the names of its security groups, in any order. By default the project's `default`.
+	// On Nova: the names of the server's security groups, in any order. By default the project's group `default`.
 	SecurityGroups []string `pulumi:"securityGroups"`
-	// How long a graceful stop may take. By default `2m`.
+	// How long the provider waits for the guest to shut down gracefully, such as `90s`. By default `2m`.
 	ShutdownTimeout *string `pulumi:"shutdownTimeout"`
-	// Public keys for the image's default user. cloud-init installs them at first boot.
+	// Public SSH keys for the image's default user. cloud-init installs them at the first boot.
 	SshKeys []string `pulumi:"sshKeys"`
-	// The storage pool or datastore for a virtual machine's root disk. By default the host's. On libvirt, changing it moves the disk while the machine runs; on ESXi that needs a replacement.
+	// The storage pool or ESXi datastore for a VM's root disk. By default the host's default pool. On libvirt, changing it moves the disk while the VM runs. On ESXi, changing it needs a replacement.
 	StoragePool *string `pulumi:"storagePool"`
-	// Whether it has a TPM 2.0. Removing the TPM loses the keys in it, and is a `WIPE`.
+	// Whether the VM has a TPM 2.0. Removing the TPM loses the keys in it, and so has the impact `WIPE`.
 	Tpm *bool `pulumi:"tpm"`
-	// User data for cloud-init, up to 1 MiB: as text, or in base64 with or without gzip.
+	// User data for cloud-init, of up to 1 MiB. Give it as text, as base64, or as gzip in base64. `userDataUpdatePolicy` decides how a change is applied.
 	UserData *string `pulumi:"userData"`
-	// By default `CLOUD_INIT`. With `IGNITION`, `userData` is an Ignition config, as Fedora CoreOS and Flatcar read it.
+	// The format of `userData`. By default `CLOUD_INIT`. With `IGNITION`, `userData` is an Ignition config, which Fedora CoreOS and Flatcar read.
 	UserDataFormat *UserDataFormat `pulumi:"userDataFormat"`
-	// How a change of `userData` is made. By default `REPLACE`, which must be set here or allowed by `maxImpact`.
+	// How a change of `userData` is applied. By default `REPLACE`, which loses the root disk. The preview therefore refuses the change until you set this policy yourself or allow the replacement with `maxImpact`.
 	UserDataUpdatePolicy *UserDataUpdatePolicy `pulumi:"userDataUpdatePolicy"`
-	// Virtual CPUs. Overrides the flavor's count.
+	// The number of virtual CPUs. Overrides the flavor's count.
 	Vcpus *int `pulumi:"vcpus"`
-	// What must hold each time that `up` has started it: `IPV4`, `IPV6`, `AGENT`, `CLOUD_INIT`, or `tcp:PORT` as its host sees it. It waits for 10 minutes, or the custom timeout.
+	// The conditions that `pulumi up` waits for each time that it has started the guest: `IPV4` or `IPV6` (the guest has such an address), `AGENT` (its guest agent answers), `CLOUD_INIT` (cloud-init has finished), or `tcp:PORT` (its host can connect to that port). The wait lasts up to 10 minutes, or the resource's custom timeout.
 	WaitFor []string `pulumi:"waitFor"`
-	// Whether to wait until a running guest has an address of this boot: for 5 minutes, or the custom timeout.
+	// Whether `pulumi up` waits until a running guest has obtained an IP address since it last booted. The wait lasts up to 5 minutes, or the resource's custom timeout.
 	WaitForIp *bool `pulumi:"waitForIp"`
 }
 
 // The set of arguments for constructing a VirtualMachine resource.
 type VirtualMachineArgs struct {
-	// `x86_64` or `aarch64`. By default the host's; another is emulated.
+	// The VM's CPU architecture: `x86_64` or `aarch64`. By default the host's architecture. A different architecture is emulated.
 	Arch pulumi.StringPtrInput
-	// Whether it starts with its host. True for a new guest if this is left out.
+	// Whether the guest starts when its host boots. If you leave this out, it is true for a new guest.
 	Autostart pulumi.BoolPtrInput
-	// On Nova: its zone. Changing it needs a replacement.
+	// On Nova: the server's availability zone. Changing it needs a replacement.
 	AvailabilityZone pulumi.StringPtrInput
-	// On Nova: whether its root disk is a volume, of `rootDiskSize` or else of its flavor's size. That volume is deleted with it. Changing this needs a replacement, and so does another image.
+	// On Nova: whether the root disk is a Cinder volume. The volume has the size `rootDiskSize`, or else the flavor's disk size, and is deleted with the server. Changing this property needs a replacement, and so does changing the image of such a server.
 	BootFromVolume pulumi.BoolPtrInput
-	// What the firmware tries, in order. By default `DISK`; a new machine with a blank root disk goes on to `CDROM` and, if it has no `cdroms`, to `NETWORK`.
+	// The devices that the firmware tries to boot from, in order. By default only `DISK`. A new VM with a blank root disk tries `CDROM` next and, if it has no `cdroms`, `NETWORK` after that.
 	BootOrder BootDeviceArrayInput
-	// CD drives. Their media change while the machine runs.
+	// The VM's CD drives. The ISO file in a drive can be changed while the VM runs.
 	Cdroms VirtualMachineCdromArrayInput
-	// A guest, by name or id, or a `Snapshot`, by id, whose root disk it starts from. It gets new MACs and a new identity.
+	// The source whose root disk is copied for this VM, in place of `image`: the name or id of another VM, or the id of a `Snapshot`. The clone gets new MAC addresses, and through cloud-init a new hostname, machine id and SSH host keys.
 	CloneFrom pulumi.StringPtrInput
-	// On Nova: whether it gets its metadata on a drive too. Changing it needs a replacement.
+	// On Nova: whether the server also gets its metadata on a config drive. Changing this needs a replacement.
 	ConfigDrive pulumi.BoolPtrInput
-	// On libvirt: its graphical console. One password is changed for another while it runs.
+	// On libvirt: the VM's graphical (VNC) console. Changing one password for another takes effect while the VM runs. Any other change restarts the VM.
 	Console VirtualMachineConsolePtrInput
-	// `host-model` (the default, which can migrate), `host-passthrough`, or a QEMU CPU model.
+	// The CPU model that the VM sees: `host-model` (the default, which allows migration), `host-passthrough`, or the name of a QEMU CPU model.
 	CpuModel pulumi.StringPtrInput
-	// How its vCPUs are grouped. By default each is a socket, or with the `osType` `WINDOWS` a core of one socket. On ESXi the product is `vcpus`, `threads` is 1, and by default each vCPU is a socket.
+	// How the VM's vCPUs are grouped into sockets, cores and threads. On libvirt, each vCPU is by default a socket, or a core of a single socket if `osType` is `WINDOWS`. On ESXi, the product must equal `vcpus`, `threads` must be 1, and each vCPU is by default a socket.
 	CpuTopology VirtualMachineCpuTopologyPtrInput
-	// The host's CPUs that it may run on, such as `0-3,8`.
+	// The host CPUs that the VM may run on, such as `0-3,8`.
 	Cpuset pulumi.StringPtrInput
-	// By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, for use as `image`.
+	// What happens to the root disk when the guest is deleted. By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, which you can use as the `image` of another guest.
 	DeletionPolicy GuestDeletionPolicyPtrInput
-	// Devices of the host that it gets for itself, in any order. No other guest gets them, even while it is stopped.
+	// The host's PCI, USB and mediated devices to pass through to the VM, in any order. No other guest gets these devices, even while this VM is stopped.
 	Devices VirtualMachineDeviceArrayInput
-	// Data disks, in any order.
+	// The VM's data disks, in any order. They keep their data when the VM is rebuilt.
 	Disks VirtualMachineDiskArrayInput
-	// Name servers and search domains.
+	// The guest's name servers and search domains.
 	Dns GuestDnsPtrInput
-	// On libvirt: fragments of XML that are merged into the definition, for what no property covers.
+	// On libvirt: XML fragments that are merged into the VM's domain XML, for settings that no other property covers.
 	DomainXml pulumi.StringArrayInput
-	// The size of a blank scratch disk, with the serial `ephemeral`. A rebuild wipes it by default.
+	// The size of a blank scratch disk, whose serial number is `ephemeral`. A rebuild wipes this disk, unless `imageUpdatePolicy` is `REBUILD_PRESERVE_EPHEMERAL`.
 	EphemeralDiskSize pulumi.StringPtrInput
-	// `BIOS` for a new machine if this is left out. Changing it needs a replacement.
+	// The firmware that boots the VM. If you leave this out, a new VM gets `BIOS`. Changing the firmware needs a replacement.
 	Firmware FirmwarePtrInput
-	// The id or name of a flavor, which gives the sizes that are not given here.
+	// The id or name of a flavor, which is a named set of sizes such as `m1.small`. The guest takes from the flavor each size that you do not set on the guest itself.
 	Flavor pulumi.StringPtrInput
-	// How a change to any size is made. By default `RESIZE`.
+	// How a change to any of the guest's sizes is applied, whether it comes from `flavor` or from a property such as `memory`. By default `RESIZE`, which changes the existing guest.
 	FlavorUpdatePolicy FlavorUpdatePolicyPtrInput
-	// On Nova: a floating address that the project has, or the name or id of an external network. From a network one is allocated, and released again with the server.
+	// On Nova: a floating IP address that the project already has, or the name or id of an external network. If you name a network, the provider allocates an address from it, and releases the address when the server is deleted.
 	FloatingIp pulumi.StringPtrInput
-	// Whether an update may cut the power after `shutdownTimeout`. A deletion always does.
+	// Whether an update may power the guest off if it has not shut down within `shutdownTimeout`. A deletion always does so.
 	ForceStop pulumi.BoolPtrInput
-	// The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt. If this is left out, a minion with room is chosen.
+	// The host that runs the guest: a minion id, `ENDPOINT@MINION` for an endpoint in a minion's settings (such as an ESXi host or a cloud), or `local` with embedded Salt. If you leave this out, the provider chooses a minion that has room.
 	Host pulumi.StringPtrInput
-	// How a change of host is made. By default `MIGRATE`, which is live on libvirt and restarts a container.
+	// How a change of the host is applied. By default `MIGRATE`, which moves a VM on libvirt while it runs, and moves a container with a restart.
 	HostUpdatePolicy HostUpdatePolicyPtrInput
-	// Whether hardware may change while it runs. By default true; false makes each such change a `REBOOT`.
+	// Whether CPUs, memory, disks and NICs may be changed while the VM runs. By default true. If false, each such change restarts the VM, and so has the impact `REBOOT`.
 	Hotplug pulumi.BoolPtrInput
-	// Whether its memory comes from the huge pages that the host has set aside. On ESXi, pages of 1 GiB where the host has them.
+	// Whether the VM's memory comes from the huge pages that the host has reserved. On ESXi this means pages of 1 GiB, as far as the host has them.
 	Hugepages pulumi.BoolPtrInput
-	// What the root disk starts from: an `http://`, `https://` or `salt://` URL, a path on the host, or an `Image`'s id. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name. Without it or `cloneFrom`, a virtual machine's root disk is blank.
+	// The image from which the root disk is made: an `http://`, `https://` or `salt://` URL, a path on the host, or the id of an `Image`. ESXi also takes `[DATASTORE] PATH.vmdk`, and Nova takes the id or name of an image in the cloud. A VM with neither `image` nor `cloneFrom` gets a blank root disk.
 	Image pulumi.StringPtrInput
-	// The SHA-256 or SHA-512 sum of the file as it is published, in hex, with or without `sha256:` or `sha512:`. It is then the image's identity, so another mirror is no change. It may also be the URL of a file of sums, which the host reads only when it fetches the image.
+	// The SHA-256 or SHA-512 checksum of the `image` file as it is published, in hex, with or without the prefix `sha256:` or `sha512:`. The checksum then identifies the image, so switching `image` to another mirror changes nothing. You can also give the URL of a checksum file, which the host reads only when it fetches the image.
 	ImageChecksum pulumi.StringPtrInput
-	// How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`.
+	// How a change of the image is applied. By default `REBUILD`, which wipes the root disk. The preview therefore refuses the change until you set this policy yourself or allow the wipe with `maxImpact`.
 	ImageUpdatePolicy ImageUpdatePolicyPtrInput
-	// On Nova: the key pair for the image's default user. Changing it needs a replacement.
+	// On Nova: the name of the key pair for the image's default user. Changing it needs a replacement.
 	KeyName pulumi.StringPtrInput
-	// The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for. Pulumi's option `protect` stops deletions and replacements, but not a `WIPE`; this does.
+	// The highest impact that an update of this guest may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, plus whatever a policy that you set on the guest asks for. Pulumi's option `protect` stops deletions and replacements, but only `maxImpact` stops a `WIPE`.
 	MaxImpact ImpactPtrInput
 	// How far `memory` can grow without a reboot. By default four times `memory`, and at least 64 GiB.
 	MaxMemory pulumi.StringPtrInput
 	// How far `vcpus` can grow without a reboot. By default four times `vcpus`, and at least 16.
 	MaxVcpus pulumi.IntPtrInput
-	// Memory, such as `2GiB`. Overrides the flavor's.
+	// The amount of memory, such as `2GiB`. Overrides the flavor's memory.
 	Memory pulumi.StringPtrInput
-	// Key-value pairs kept on the host.
+	// Your own key-value pairs, which are stored with the guest on its host.
 	Metadata pulumi.StringMapInput
-	// Enrols it in Salt. An update ends once it answers. Its key is deleted with it.
+	// Enrols the guest as a Salt minion. `pulumi up` then waits until that minion answers. The minion's key is deleted from the master when the guest is deleted.
 	Minion GuestMinionPtrInput
 	// The guest's name on its host, and its hostname. By default the resource's name and a random suffix.
 	Name pulumi.StringPtrInput
-	// Network interfaces, in any order. If this is left out, a new virtual machine gets one on the network `default`, and a container those of the host's `default.conf`.
+	// The network interfaces, in any order. If you leave this out, a new VM gets one NIC on the network `default`, and a new container gets the NICs in the host's LXC `default.conf`.
 	Nics GuestNicArrayInput
-	// By default `LINUX`. `WINDOWS` and `OTHER` give a machine devices that an installer has drivers for, and `WINDOWS` its clock and CPU features too.
+	// The family of the VM's operating system. By default `LINUX`. With `WINDOWS` or `OTHER`, the VM gets devices that an installer has drivers for. `WINDOWS` also sets the clock and CPU features that Windows expects.
 	OsType OsTypePtrInput
-	// Which hosts may be chosen for it, and its groups.
+	// Rules for choosing the guest's host: a Salt target, and groups of guests to keep apart or together.
 	Placement GuestPlacementPtrInput
-	// Whether it runs. A new guest is `RUNNING` if this is left out.
+	// Whether the guest is running, stopped or paused. If you leave this out, a new guest is `RUNNING`.
 	PowerState PowerStatePtrInput
-	// Setting or changing it reverts the guest and all its disks to that snapshot. Removing it does nothing.
+	// The name of one of the guest's snapshots. Setting or changing this property reverts the guest and all its disks to that snapshot, once. Removing the property changes nothing.
 	RestoreSnapshot pulumi.StringPtrInput
-	// On libvirt and LXC: whether a rebuild keeps the old root until the new system is back and `waitFor` holds, and puts it back otherwise. By default false.
+	// On libvirt and LXC: whether a failed rebuild is rolled back. If true, the old root disk is kept until the new system is up and meets `waitFor`, and is put back if the new system does not. By default false.
 	Rollback pulumi.BoolPtrInput
-	// The root disk's bus, cache and limits.
+	// The root disk's bus, cache mode and I/O limits. Its size is `rootDiskSize`.
 	RootDisk VirtualMachineDiskTuningPtrInput
-	// On libvirt, `LINKED` (the default) makes the root disk a thin overlay of the image, and `FULL` a copy that depends on nothing. Setting `FULL` copies the image in while it runs. A full disk stays so until a rebuild.
+	// On libvirt: how the root disk is made from the image. `LINKED` (the default) makes a thin overlay on the host's copy of the image, and `FULL` makes an independent copy. Setting `FULL` on an existing VM copies the image into its disk while the VM runs. A `FULL` disk stays so until the VM is rebuilt.
 	RootDiskMode RootDiskModePtrInput
-	// The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size.
+	// The size of the root disk, such as `20GiB`. Overrides the flavor's size, which is only a minimum. By default the disk is as large as the image.
 	RootDiskSize pulumi.StringPtrInput
 	// On Nova: hints for the scheduler, such as `group`. Changing them needs a replacement.
 	SchedulerHints pulumi.StringMapInput
-	// Whether the firmware starts only signed systems. A new machine then has `firmware: UEFI`.
+	// Whether Secure Boot is on, so that the firmware starts only signed systems. A new VM with Secure Boot gets the `firmware` `UEFI`.
 	SecureBoot pulumi.BoolPtrInput
-	// On Nova: the names of its security groups, in any order. By default the project's `default`.
+	// On Nova: the names of the server's security groups, in any order. By default the project's group `default`.
 	SecurityGroups pulumi.StringArrayInput
-	// How long a graceful stop may take. By default `2m`.
+	// How long the provider waits for the guest to shut down gracefully, such as `90s`. By default `2m`.
 	ShutdownTimeout pulumi.StringPtrInput
-	// Public keys for the image's default user. cloud-init installs them at first boot.
+	// Public SSH keys for the image's default user. cloud-init installs them at the first boot.
 	SshKeys pulumi.StringArrayInput
-	// The storage pool or datastore for a virtual machine's root disk. By default the host's. On libvirt, changing it moves the disk while the machine runs; on ESXi that needs a replacement.
+	// The storage pool or ESXi datastore for a VM's root disk. By default the host's default pool. On libvirt, changing it moves the disk while the VM runs. On ESXi, changing it needs a replacement.
 	StoragePool pulumi.StringPtrInput
-	// Whether it has a TPM 2.0. Removing the TPM loses the keys in it, and is a `WIPE`.
+	// Whether the VM has a TPM 2.0. Removing the TPM loses the keys in it, and so has the impact `WIPE`.
 	Tpm pulumi.BoolPtrInput
-	// User data for cloud-init, up to 1 MiB: as text, or in base64 with or without gzip.
+	// User data for cloud-init, of up to 1 MiB. Give it as text, as base64, or as gzip in base64. `userDataUpdatePolicy` decides how a change is applied.
 	UserData pulumi.StringPtrInput
-	// By default `CLOUD_INIT`. With `IGNITION`, `userData` is an Ignition config, as Fedora CoreOS and Flatcar read it.
+	// The format of `userData`. By default `CLOUD_INIT`. With `IGNITION`, `userData` is an Ignition config, which Fedora CoreOS and Flatcar read.
 	UserDataFormat UserDataFormatPtrInput
-	// How a change of `userData` is made. By default `REPLACE`, which must be set here or allowed by `maxImpact`.
+	// How a change of `userData` is applied. By default `REPLACE`, which loses the root disk. The preview therefore refuses the change until you set this policy yourself or allow the replacement with `maxImpact`.
 	UserDataUpdatePolicy UserDataUpdatePolicyPtrInput
-	// Virtual CPUs. Overrides the flavor's count.
+	// The number of virtual CPUs. Overrides the flavor's count.
 	Vcpus pulumi.IntPtrInput
-	// What must hold each time that `up` has started it: `IPV4`, `IPV6`, `AGENT`, `CLOUD_INIT`, or `tcp:PORT` as its host sees it. It waits for 10 minutes, or the custom timeout.
+	// The conditions that `pulumi up` waits for each time that it has started the guest: `IPV4` or `IPV6` (the guest has such an address), `AGENT` (its guest agent answers), `CLOUD_INIT` (cloud-init has finished), or `tcp:PORT` (its host can connect to that port). The wait lasts up to 10 minutes, or the resource's custom timeout.
 	WaitFor pulumi.StringArrayInput
-	// Whether to wait until a running guest has an address of this boot: for 5 minutes, or the custom timeout.
+	// Whether `pulumi up` waits until a running guest has obtained an IP address since it last booted. The wait lasts up to 5 minutes, or the resource's custom timeout.
 	WaitForIp pulumi.BoolPtrInput
 }
 
@@ -484,177 +539,177 @@ func (o VirtualMachineOutput) ToVirtualMachineOutputWithContext(ctx context.Cont
 	return o
 }
 
-// `x86_64` or `aarch64`. By default the host's; another is emulated.
+// The VM's CPU architecture: `x86_64` or `aarch64`. By default the host's architecture. A different architecture is emulated.
 func (o VirtualMachineOutput) Arch() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.StringPtrOutput { return v.Arch }).(pulumi.StringPtrOutput)
 }
 
-// Whether it starts with its host. True for a new guest if this is left out.
+// Whether the guest starts when its host boots. If you leave this out, it is true for a new guest.
 func (o VirtualMachineOutput) Autostart() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.BoolPtrOutput { return v.Autostart }).(pulumi.BoolPtrOutput)
 }
 
-// On Nova: its zone. Changing it needs a replacement.
+// On Nova: the server's availability zone. Changing it needs a replacement.
 func (o VirtualMachineOutput) AvailabilityZone() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.StringPtrOutput { return v.AvailabilityZone }).(pulumi.StringPtrOutput)
 }
 
-// On Nova: whether its root disk is a volume, of `rootDiskSize` or else of its flavor's size. That volume is deleted with it. Changing this needs a replacement, and so does another image.
+// On Nova: whether the root disk is a Cinder volume. The volume has the size `rootDiskSize`, or else the flavor's disk size, and is deleted with the server. Changing this property needs a replacement, and so does changing the image of such a server.
 func (o VirtualMachineOutput) BootFromVolume() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.BoolPtrOutput { return v.BootFromVolume }).(pulumi.BoolPtrOutput)
 }
 
-// What the firmware tries, in order. By default `DISK`; a new machine with a blank root disk goes on to `CDROM` and, if it has no `cdroms`, to `NETWORK`.
+// The devices that the firmware tries to boot from, in order. By default only `DISK`. A new VM with a blank root disk tries `CDROM` next and, if it has no `cdroms`, `NETWORK` after that.
 func (o VirtualMachineOutput) BootOrder() BootDeviceArrayOutput {
 	return o.ApplyT(func(v *VirtualMachine) BootDeviceArrayOutput { return v.BootOrder }).(BootDeviceArrayOutput)
 }
 
-// CD drives. Their media change while the machine runs.
+// The VM's CD drives. The ISO file in a drive can be changed while the VM runs.
 func (o VirtualMachineOutput) Cdroms() VirtualMachineCdromArrayOutput {
 	return o.ApplyT(func(v *VirtualMachine) VirtualMachineCdromArrayOutput { return v.Cdroms }).(VirtualMachineCdromArrayOutput)
 }
 
-// A guest, by name or id, or a `Snapshot`, by id, whose root disk it starts from. It gets new MACs and a new identity.
+// The source whose root disk is copied for this VM, in place of `image`: the name or id of another VM, or the id of a `Snapshot`. The clone gets new MAC addresses, and through cloud-init a new hostname, machine id and SSH host keys.
 func (o VirtualMachineOutput) CloneFrom() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.StringPtrOutput { return v.CloneFrom }).(pulumi.StringPtrOutput)
 }
 
-// On Nova: whether it gets its metadata on a drive too. Changing it needs a replacement.
+// On Nova: whether the server also gets its metadata on a config drive. Changing this needs a replacement.
 func (o VirtualMachineOutput) ConfigDrive() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.BoolPtrOutput { return v.ConfigDrive }).(pulumi.BoolPtrOutput)
 }
 
-// On libvirt: its graphical console. One password is changed for another while it runs.
+// On libvirt: the VM's graphical (VNC) console. Changing one password for another takes effect while the VM runs. Any other change restarts the VM.
 func (o VirtualMachineOutput) Console() VirtualMachineConsolePtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) VirtualMachineConsolePtrOutput { return v.Console }).(VirtualMachineConsolePtrOutput)
 }
 
-// Where its graphical console listens while it runs, such as `vnc://127.0.0.1:5900`. Each start may change the port.
+// The URL of the graphical console while the VM runs, such as `vnc://127.0.0.1:5900`. The port may change each time that the VM starts.
 func (o VirtualMachineOutput) ConsoleUrl() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.StringPtrOutput { return v.ConsoleUrl }).(pulumi.StringPtrOutput)
 }
 
-// `host-model` (the default, which can migrate), `host-passthrough`, or a QEMU CPU model.
+// The CPU model that the VM sees: `host-model` (the default, which allows migration), `host-passthrough`, or the name of a QEMU CPU model.
 func (o VirtualMachineOutput) CpuModel() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.StringPtrOutput { return v.CpuModel }).(pulumi.StringPtrOutput)
 }
 
-// How its vCPUs are grouped. By default each is a socket, or with the `osType` `WINDOWS` a core of one socket. On ESXi the product is `vcpus`, `threads` is 1, and by default each vCPU is a socket.
+// How the VM's vCPUs are grouped into sockets, cores and threads. On libvirt, each vCPU is by default a socket, or a core of a single socket if `osType` is `WINDOWS`. On ESXi, the product must equal `vcpus`, `threads` must be 1, and each vCPU is by default a socket.
 func (o VirtualMachineOutput) CpuTopology() VirtualMachineCpuTopologyPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) VirtualMachineCpuTopologyPtrOutput { return v.CpuTopology }).(VirtualMachineCpuTopologyPtrOutput)
 }
 
-// The host's CPUs that it may run on, such as `0-3,8`.
+// The host CPUs that the VM may run on, such as `0-3,8`.
 func (o VirtualMachineOutput) Cpuset() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.StringPtrOutput { return v.Cpuset }).(pulumi.StringPtrOutput)
 }
 
-// By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, for use as `image`.
+// What happens to the root disk when the guest is deleted. By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, which you can use as the `image` of another guest.
 func (o VirtualMachineOutput) DeletionPolicy() GuestDeletionPolicyPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) GuestDeletionPolicyPtrOutput { return v.DeletionPolicy }).(GuestDeletionPolicyPtrOutput)
 }
 
-// Devices of the host that it gets for itself, in any order. No other guest gets them, even while it is stopped.
+// The host's PCI, USB and mediated devices to pass through to the VM, in any order. No other guest gets these devices, even while this VM is stopped.
 func (o VirtualMachineOutput) Devices() VirtualMachineDeviceArrayOutput {
 	return o.ApplyT(func(v *VirtualMachine) VirtualMachineDeviceArrayOutput { return v.Devices }).(VirtualMachineDeviceArrayOutput)
 }
 
-// Data disks, in any order.
+// The VM's data disks, in any order. They keep their data when the VM is rebuilt.
 func (o VirtualMachineOutput) Disks() VirtualMachineDiskArrayOutput {
 	return o.ApplyT(func(v *VirtualMachine) VirtualMachineDiskArrayOutput { return v.Disks }).(VirtualMachineDiskArrayOutput)
 }
 
-// Name servers and search domains.
+// The guest's name servers and search domains.
 func (o VirtualMachineOutput) Dns() GuestDnsPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) GuestDnsPtrOutput { return v.Dns }).(GuestDnsPtrOutput)
 }
 
-// On libvirt: fragments of XML that are merged into the definition, for what no property covers.
+// On libvirt: XML fragments that are merged into the VM's domain XML, for settings that no other property covers.
 func (o VirtualMachineOutput) DomainXml() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.StringArrayOutput { return v.DomainXml }).(pulumi.StringArrayOutput)
 }
 
-// The driver that manages it.
+// The driver that manages the guest: `libvirt`, `lxc`, `esxi` or `nova`.
 func (o VirtualMachineOutput) Driver() pulumi.StringOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.StringOutput { return v.Driver }).(pulumi.StringOutput)
 }
 
-// The size of a blank scratch disk, with the serial `ephemeral`. A rebuild wipes it by default.
+// The size of a blank scratch disk, whose serial number is `ephemeral`. A rebuild wipes this disk, unless `imageUpdatePolicy` is `REBUILD_PRESERVE_EPHEMERAL`.
 func (o VirtualMachineOutput) EphemeralDiskSize() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.StringPtrOutput { return v.EphemeralDiskSize }).(pulumi.StringPtrOutput)
 }
 
-// `BIOS` for a new machine if this is left out. Changing it needs a replacement.
+// The firmware that boots the VM. If you leave this out, a new VM gets `BIOS`. Changing the firmware needs a replacement.
 func (o VirtualMachineOutput) Firmware() FirmwarePtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) FirmwarePtrOutput { return v.Firmware }).(FirmwarePtrOutput)
 }
 
-// The id or name of a flavor, which gives the sizes that are not given here.
+// The id or name of a flavor, which is a named set of sizes such as `m1.small`. The guest takes from the flavor each size that you do not set on the guest itself.
 func (o VirtualMachineOutput) Flavor() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.StringPtrOutput { return v.Flavor }).(pulumi.StringPtrOutput)
 }
 
-// How a change to any size is made. By default `RESIZE`.
+// How a change to any of the guest's sizes is applied, whether it comes from `flavor` or from a property such as `memory`. By default `RESIZE`, which changes the existing guest.
 func (o VirtualMachineOutput) FlavorUpdatePolicy() FlavorUpdatePolicyPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) FlavorUpdatePolicyPtrOutput { return v.FlavorUpdatePolicy }).(FlavorUpdatePolicyPtrOutput)
 }
 
-// On Nova: a floating address that the project has, or the name or id of an external network. From a network one is allocated, and released again with the server.
+// On Nova: a floating IP address that the project already has, or the name or id of an external network. If you name a network, the provider allocates an address from it, and releases the address when the server is deleted.
 func (o VirtualMachineOutput) FloatingIp() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.StringPtrOutput { return v.FloatingIp }).(pulumi.StringPtrOutput)
 }
 
-// The address that `floatingIp` has given it.
+// On Nova: the floating IP address that the server has received through `floatingIp`.
 func (o VirtualMachineOutput) FloatingIpAddress() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.StringPtrOutput { return v.FloatingIpAddress }).(pulumi.StringPtrOutput)
 }
 
-// Whether an update may cut the power after `shutdownTimeout`. A deletion always does.
+// Whether an update may power the guest off if it has not shut down within `shutdownTimeout`. A deletion always does so.
 func (o VirtualMachineOutput) ForceStop() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.BoolPtrOutput { return v.ForceStop }).(pulumi.BoolPtrOutput)
 }
 
-// The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt. If this is left out, a minion with room is chosen.
+// The host that runs the guest: a minion id, `ENDPOINT@MINION` for an endpoint in a minion's settings (such as an ESXi host or a cloud), or `local` with embedded Salt. If you leave this out, the provider chooses a minion that has room.
 func (o VirtualMachineOutput) Host() pulumi.StringOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.StringOutput { return v.Host }).(pulumi.StringOutput)
 }
 
-// How a change of host is made. By default `MIGRATE`, which is live on libvirt and restarts a container.
+// How a change of the host is applied. By default `MIGRATE`, which moves a VM on libvirt while it runs, and moves a container with a restart.
 func (o VirtualMachineOutput) HostUpdatePolicy() HostUpdatePolicyPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) HostUpdatePolicyPtrOutput { return v.HostUpdatePolicy }).(HostUpdatePolicyPtrOutput)
 }
 
-// Whether hardware may change while it runs. By default true; false makes each such change a `REBOOT`.
+// Whether CPUs, memory, disks and NICs may be changed while the VM runs. By default true. If false, each such change restarts the VM, and so has the impact `REBOOT`.
 func (o VirtualMachineOutput) Hotplug() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.BoolPtrOutput { return v.Hotplug }).(pulumi.BoolPtrOutput)
 }
 
-// Whether its memory comes from the huge pages that the host has set aside. On ESXi, pages of 1 GiB where the host has them.
+// Whether the VM's memory comes from the huge pages that the host has reserved. On ESXi this means pages of 1 GiB, as far as the host has them.
 func (o VirtualMachineOutput) Hugepages() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.BoolPtrOutput { return v.Hugepages }).(pulumi.BoolPtrOutput)
 }
 
-// What the root disk starts from: an `http://`, `https://` or `salt://` URL, a path on the host, or an `Image`'s id. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name. Without it or `cloneFrom`, a virtual machine's root disk is blank.
+// The image from which the root disk is made: an `http://`, `https://` or `salt://` URL, a path on the host, or the id of an `Image`. ESXi also takes `[DATASTORE] PATH.vmdk`, and Nova takes the id or name of an image in the cloud. A VM with neither `image` nor `cloneFrom` gets a blank root disk.
 func (o VirtualMachineOutput) Image() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.StringPtrOutput { return v.Image }).(pulumi.StringPtrOutput)
 }
 
-// The SHA-256 or SHA-512 sum of the file as it is published, in hex, with or without `sha256:` or `sha512:`. It is then the image's identity, so another mirror is no change. It may also be the URL of a file of sums, which the host reads only when it fetches the image.
+// The SHA-256 or SHA-512 checksum of the `image` file as it is published, in hex, with or without the prefix `sha256:` or `sha512:`. The checksum then identifies the image, so switching `image` to another mirror changes nothing. You can also give the URL of a checksum file, which the host reads only when it fetches the image.
 func (o VirtualMachineOutput) ImageChecksum() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.StringPtrOutput { return v.ImageChecksum }).(pulumi.StringPtrOutput)
 }
 
-// How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`.
+// How a change of the image is applied. By default `REBUILD`, which wipes the root disk. The preview therefore refuses the change until you set this policy yourself or allow the wipe with `maxImpact`.
 func (o VirtualMachineOutput) ImageUpdatePolicy() ImageUpdatePolicyPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) ImageUpdatePolicyPtrOutput { return v.ImageUpdatePolicy }).(ImageUpdatePolicyPtrOutput)
 }
 
-// Its addresses, NIC by NIC, IPv4 first, without link-local ones. While it is stopped, only the static ones.
+// The guest's IP addresses, NIC by NIC and IPv4 first, without link-local addresses. While the guest is stopped, only its static addresses are listed.
 func (o VirtualMachineOutput) IpAddresses() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.StringArrayOutput { return v.IpAddresses }).(pulumi.StringArrayOutput)
 }
 
-// On Nova: the key pair for the image's default user. Changing it needs a replacement.
+// On Nova: the name of the key pair for the image's default user. Changing it needs a replacement.
 func (o VirtualMachineOutput) KeyName() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.StringPtrOutput { return v.KeyName }).(pulumi.StringPtrOutput)
 }
@@ -664,7 +719,7 @@ func (o VirtualMachineOutput) MacAddresses() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.StringArrayOutput { return v.MacAddresses }).(pulumi.StringArrayOutput)
 }
 
-// The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for. Pulumi's option `protect` stops deletions and replacements, but not a `WIPE`; this does.
+// The highest impact that an update of this guest may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, plus whatever a policy that you set on the guest asks for. Pulumi's option `protect` stops deletions and replacements, but only `maxImpact` stops a `WIPE`.
 func (o VirtualMachineOutput) MaxImpact() ImpactPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) ImpactPtrOutput { return v.MaxImpact }).(ImpactPtrOutput)
 }
@@ -679,27 +734,27 @@ func (o VirtualMachineOutput) MaxVcpus() pulumi.IntPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.IntPtrOutput { return v.MaxVcpus }).(pulumi.IntPtrOutput)
 }
 
-// Memory, such as `2GiB`. Overrides the flavor's.
+// The amount of memory, such as `2GiB`. Overrides the flavor's memory.
 func (o VirtualMachineOutput) Memory() pulumi.StringOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.StringOutput { return v.Memory }).(pulumi.StringOutput)
 }
 
-// Key-value pairs kept on the host.
+// Your own key-value pairs, which are stored with the guest on its host.
 func (o VirtualMachineOutput) Metadata() pulumi.StringMapOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.StringMapOutput { return v.Metadata }).(pulumi.StringMapOutput)
 }
 
-// Enrols it in Salt. An update ends once it answers. Its key is deleted with it.
+// Enrols the guest as a Salt minion. `pulumi up` then waits until that minion answers. The minion's key is deleted from the master when the guest is deleted.
 func (o VirtualMachineOutput) Minion() GuestMinionPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) GuestMinionPtrOutput { return v.Minion }).(GuestMinionPtrOutput)
 }
 
-// Its grains `os`, `os_family`, `kernel`, `cpuarch` and `machine_id`, from when it last joined.
+// The guest's grains `os`, `os_family`, `kernel`, `cpuarch` and `machine_id`, as its minion reported them when the provider last waited for it to join.
 func (o VirtualMachineOutput) MinionGrains() pulumi.StringMapOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.StringMapOutput { return v.MinionGrains }).(pulumi.StringMapOutput)
 }
 
-// Its minion id, if it is enrolled.
+// The guest's Salt minion id, if `minion` has enrolled it.
 func (o VirtualMachineOutput) MinionId() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.StringPtrOutput { return v.MinionId }).(pulumi.StringPtrOutput)
 }
@@ -709,47 +764,47 @@ func (o VirtualMachineOutput) Name() pulumi.StringOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.StringOutput { return v.Name }).(pulumi.StringOutput)
 }
 
-// Network interfaces, in any order. If this is left out, a new virtual machine gets one on the network `default`, and a container those of the host's `default.conf`.
+// The network interfaces, in any order. If you leave this out, a new VM gets one NIC on the network `default`, and a new container gets the NICs in the host's LXC `default.conf`.
 func (o VirtualMachineOutput) Nics() GuestNicArrayOutput {
 	return o.ApplyT(func(v *VirtualMachine) GuestNicArrayOutput { return v.Nics }).(GuestNicArrayOutput)
 }
 
-// By default `LINUX`. `WINDOWS` and `OTHER` give a machine devices that an installer has drivers for, and `WINDOWS` its clock and CPU features too.
+// The family of the VM's operating system. By default `LINUX`. With `WINDOWS` or `OTHER`, the VM gets devices that an installer has drivers for. `WINDOWS` also sets the clock and CPU features that Windows expects.
 func (o VirtualMachineOutput) OsType() OsTypePtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) OsTypePtrOutput { return v.OsType }).(OsTypePtrOutput)
 }
 
-// Which hosts may be chosen for it, and its groups.
+// Rules for choosing the guest's host: a Salt target, and groups of guests to keep apart or together.
 func (o VirtualMachineOutput) Placement() GuestPlacementPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) GuestPlacementPtrOutput { return v.Placement }).(GuestPlacementPtrOutput)
 }
 
-// Whether it runs. A new guest is `RUNNING` if this is left out.
+// Whether the guest is running, stopped or paused. If you leave this out, a new guest is `RUNNING`.
 func (o VirtualMachineOutput) PowerState() PowerStatePtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) PowerStatePtrOutput { return v.PowerState }).(PowerStatePtrOutput)
 }
 
-// Setting or changing it reverts the guest and all its disks to that snapshot. Removing it does nothing.
+// The name of one of the guest's snapshots. Setting or changing this property reverts the guest and all its disks to that snapshot, once. Removing the property changes nothing.
 func (o VirtualMachineOutput) RestoreSnapshot() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.StringPtrOutput { return v.RestoreSnapshot }).(pulumi.StringPtrOutput)
 }
 
-// On libvirt and LXC: whether a rebuild keeps the old root until the new system is back and `waitFor` holds, and puts it back otherwise. By default false.
+// On libvirt and LXC: whether a failed rebuild is rolled back. If true, the old root disk is kept until the new system is up and meets `waitFor`, and is put back if the new system does not. By default false.
 func (o VirtualMachineOutput) Rollback() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.BoolPtrOutput { return v.Rollback }).(pulumi.BoolPtrOutput)
 }
 
-// The root disk's bus, cache and limits.
+// The root disk's bus, cache mode and I/O limits. Its size is `rootDiskSize`.
 func (o VirtualMachineOutput) RootDisk() VirtualMachineDiskTuningPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) VirtualMachineDiskTuningPtrOutput { return v.RootDisk }).(VirtualMachineDiskTuningPtrOutput)
 }
 
-// On libvirt, `LINKED` (the default) makes the root disk a thin overlay of the image, and `FULL` a copy that depends on nothing. Setting `FULL` copies the image in while it runs. A full disk stays so until a rebuild.
+// On libvirt: how the root disk is made from the image. `LINKED` (the default) makes a thin overlay on the host's copy of the image, and `FULL` makes an independent copy. Setting `FULL` on an existing VM copies the image into its disk while the VM runs. A `FULL` disk stays so until the VM is rebuilt.
 func (o VirtualMachineOutput) RootDiskMode() RootDiskModePtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) RootDiskModePtrOutput { return v.RootDiskMode }).(RootDiskModePtrOutput)
 }
 
-// The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size.
+// The size of the root disk, such as `20GiB`. Overrides the flavor's size, which is only a minimum. By default the disk is as large as the image.
 func (o VirtualMachineOutput) RootDiskSize() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.StringPtrOutput { return v.RootDiskSize }).(pulumi.StringPtrOutput)
 }
@@ -759,67 +814,67 @@ func (o VirtualMachineOutput) SchedulerHints() pulumi.StringMapOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.StringMapOutput { return v.SchedulerHints }).(pulumi.StringMapOutput)
 }
 
-// Whether the firmware starts only signed systems. A new machine then has `firmware: UEFI`.
+// Whether Secure Boot is on, so that the firmware starts only signed systems. A new VM with Secure Boot gets the `firmware` `UEFI`.
 func (o VirtualMachineOutput) SecureBoot() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.BoolPtrOutput { return v.SecureBoot }).(pulumi.BoolPtrOutput)
 }
 
-// On Nova: the names of its security groups, in any order. By default the project's `default`.
+// On Nova: the names of the server's security groups, in any order. By default the project's group `default`.
 func (o VirtualMachineOutput) SecurityGroups() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.StringArrayOutput { return v.SecurityGroups }).(pulumi.StringArrayOutput)
 }
 
-// How long a graceful stop may take. By default `2m`.
+// How long the provider waits for the guest to shut down gracefully, such as `90s`. By default `2m`.
 func (o VirtualMachineOutput) ShutdownTimeout() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.StringPtrOutput { return v.ShutdownTimeout }).(pulumi.StringPtrOutput)
 }
 
-// Its public SSH host keys, as its minion told them when it last joined. Salt needs `ssh` for that.
+// The guest's public SSH host keys, as its minion reported them when the provider last waited for it to join. Salt can report them only if the guest has the program `ssh`.
 func (o VirtualMachineOutput) SshHostKeys() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.StringArrayOutput { return v.SshHostKeys }).(pulumi.StringArrayOutput)
 }
 
-// Public keys for the image's default user. cloud-init installs them at first boot.
+// Public SSH keys for the image's default user. cloud-init installs them at the first boot.
 func (o VirtualMachineOutput) SshKeys() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.StringArrayOutput { return v.SshKeys }).(pulumi.StringArrayOutput)
 }
 
-// The storage pool or datastore for a virtual machine's root disk. By default the host's. On libvirt, changing it moves the disk while the machine runs; on ESXi that needs a replacement.
+// The storage pool or ESXi datastore for a VM's root disk. By default the host's default pool. On libvirt, changing it moves the disk while the VM runs. On ESXi, changing it needs a replacement.
 func (o VirtualMachineOutput) StoragePool() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.StringPtrOutput { return v.StoragePool }).(pulumi.StringPtrOutput)
 }
 
-// Whether it has a TPM 2.0. Removing the TPM loses the keys in it, and is a `WIPE`.
+// Whether the VM has a TPM 2.0. Removing the TPM loses the keys in it, and so has the impact `WIPE`.
 func (o VirtualMachineOutput) Tpm() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.BoolPtrOutput { return v.Tpm }).(pulumi.BoolPtrOutput)
 }
 
-// User data for cloud-init, up to 1 MiB: as text, or in base64 with or without gzip.
+// User data for cloud-init, of up to 1 MiB. Give it as text, as base64, or as gzip in base64. `userDataUpdatePolicy` decides how a change is applied.
 func (o VirtualMachineOutput) UserData() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.StringPtrOutput { return v.UserData }).(pulumi.StringPtrOutput)
 }
 
-// By default `CLOUD_INIT`. With `IGNITION`, `userData` is an Ignition config, as Fedora CoreOS and Flatcar read it.
+// The format of `userData`. By default `CLOUD_INIT`. With `IGNITION`, `userData` is an Ignition config, which Fedora CoreOS and Flatcar read.
 func (o VirtualMachineOutput) UserDataFormat() UserDataFormatPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) UserDataFormatPtrOutput { return v.UserDataFormat }).(UserDataFormatPtrOutput)
 }
 
-// How a change of `userData` is made. By default `REPLACE`, which must be set here or allowed by `maxImpact`.
+// How a change of `userData` is applied. By default `REPLACE`, which loses the root disk. The preview therefore refuses the change until you set this policy yourself or allow the replacement with `maxImpact`.
 func (o VirtualMachineOutput) UserDataUpdatePolicy() UserDataUpdatePolicyPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) UserDataUpdatePolicyPtrOutput { return v.UserDataUpdatePolicy }).(UserDataUpdatePolicyPtrOutput)
 }
 
-// Virtual CPUs. Overrides the flavor's count.
+// The number of virtual CPUs. Overrides the flavor's count.
 func (o VirtualMachineOutput) Vcpus() pulumi.IntOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.IntOutput { return v.Vcpus }).(pulumi.IntOutput)
 }
 
-// What must hold each time that `up` has started it: `IPV4`, `IPV6`, `AGENT`, `CLOUD_INIT`, or `tcp:PORT` as its host sees it. It waits for 10 minutes, or the custom timeout.
+// The conditions that `pulumi up` waits for each time that it has started the guest: `IPV4` or `IPV6` (the guest has such an address), `AGENT` (its guest agent answers), `CLOUD_INIT` (cloud-init has finished), or `tcp:PORT` (its host can connect to that port). The wait lasts up to 10 minutes, or the resource's custom timeout.
 func (o VirtualMachineOutput) WaitFor() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.StringArrayOutput { return v.WaitFor }).(pulumi.StringArrayOutput)
 }
 
-// Whether to wait until a running guest has an address of this boot: for 5 minutes, or the custom timeout.
+// Whether `pulumi up` waits until a running guest has obtained an IP address since it last booted. The wait lasts up to 5 minutes, or the resource's custom timeout.
 func (o VirtualMachineOutput) WaitForIp() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *VirtualMachine) pulumi.BoolPtrOutput { return v.WaitForIp }).(pulumi.BoolPtrOutput)
 }

@@ -12,35 +12,85 @@ import (
 	"pulumi-salt/sdk/go/salt/internal"
 )
 
-// A disk that outlives guests. A guest gives its id as `disks[].volume` or `mounts[].volume`.
+// A disk that outlives the guests that use it. Pass its id as `disks[].volume` of a VM, or as `mounts[].volume` of a container. To import a volume, use the id `HOST/NAME`. To turn an existing data disk into a volume, import it as `HOST/GUEST/DISK` or `HOST/PATH`.
 //
-// Import it by `HOST/NAME`, and make one of an existing data disk by `HOST/GUEST/DISK` or `HOST/PATH`.
+// ## Example Usage
+// ```go
+// package main
+//
+// import (
+//
+//	"pulumi-salt/sdk/go/salt"
+//
+//	"github.com/pulumi/pulumi/sdk/v3/go/pulumi"
+//
+// )
+//
+//	func main() {
+//		pulumi.Run(func(ctx *pulumi.Context) error {
+//			data, err := salt.NewVolume(ctx, "data", &salt.VolumeArgs{
+//				Host: pulumi.String("kvm1"),
+//				Size: pulumi.String("200GiB"),
+//			}, pulumi.Protect(true))
+//			if err != nil {
+//				return err
+//			}
+//			_, err = salt.NewVirtualMachine(ctx, "db", &salt.VirtualMachineArgs{
+//				Host:   pulumi.String("kvm1"),
+//				Flavor: pulumi.String("m1.large"),
+//				Image:  pulumi.String("salt://images/debian-12.qcow2"),
+//				Disks: salt.VirtualMachineDiskArray{
+//					&salt.VirtualMachineDiskArgs{
+//						Name:   pulumi.String("data"),
+//						Volume: data.ID(),
+//					},
+//				},
+//			})
+//			if err != nil {
+//				return err
+//			}
+//			return nil
+//		})
+//	}
+//
+// ```
+//
+// ## Import
+//
+// ```sh
+// # By its host, and its name or id
+// pulumi import salt:index:Volume data kvm1/data
+// # By the host, guest and name of a data disk
+// pulumi import salt:index:Volume data kvm1/db/data
+// # By the host and path of a disk
+// pulumi import salt:index:Volume data kvm1//srv/old.qcow2
+// ```
 type Volume struct {
 	pulumi.CustomResourceState
 
-	// The ids of the guests that held it at its last refresh or update.
+	// The ids of the guests that the volume was attached to when it was last refreshed or updated.
 	AttachedTo pulumi.StringArrayOutput `pulumi:"attachedTo"`
-	// By default `BLOCK`, or `FILESYSTEM` on a host that runs only containers.
+	// Whether the volume is a disk for VMs (`BLOCK`) or a file system for containers (`FILESYSTEM`). By default `BLOCK`, or `FILESYSTEM` on a host that runs only containers.
 	ContentType VolumeContentTypeOutput `pulumi:"contentType"`
-	// The host that has it.
+	// The host that has the volume. It differs from `host` after the volume has migrated with its guest.
 	CurrentHost pulumi.StringOutput `pulumi:"currentHost"`
-	// Where it is made. After that it moves with its guest, and `currentHost` tells where it is.
+	// The host on which the volume is created. Afterwards the volume moves along when its guest migrates, and the output `currentHost` says where it is.
 	Host pulumi.StringOutput `pulumi:"host"`
-	// Its first contents, as a guest's `image` takes. By default it is blank.
+	// An image with the volume's initial contents, written as for a guest's `image`. By default the volume is blank.
 	Image pulumi.StringPtrOutput `pulumi:"image"`
-	// The sum that `image` is checked against when the volume is made.
+	// The checksum that `image` is checked against when the volume is created.
 	ImageChecksum pulumi.StringPtrOutput `pulumi:"imageChecksum"`
-	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+	// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 	MaxImpact ImpactPtrOutput `pulumi:"maxImpact"`
-	// A name for people. By default the resource's name and a random suffix.
+	// A display name. By default the resource's name and a random suffix.
 	Name pulumi.StringOutput `pulumi:"name"`
-	// Where it lies on its host.
+	// The volume's path on its host.
 	Path pulumi.StringOutput `pulumi:"path"`
-	// Whether several guests of its host may hold it at once. Virtual machines then need a cluster file system. By default false. It cannot change later.
+	// Whether several guests on the volume's host may attach it at once. VMs then need a cluster file system on it. By default false. This cannot be changed after the volume is created.
 	Shareable pulumi.BoolOutput `pulumi:"shareable"`
-	// Its size. It can only grow, and does so while its guest runs.
+	// The volume's size, such as `200GiB`. The volume can grow, even while its guest runs, but cannot shrink.
 	Size pulumi.StringOutput `pulumi:"size"`
-	// The storage pool or datastore that holds it, or in a cloud its volume type. By default its host's. On libvirt, changing it moves the volume.
+	// The storage pool or ESXi datastore that holds the volume, or on Nova its volume type. By default the host's default pool. On libvirt, changing the pool moves the volume.
 	StoragePool pulumi.StringPtrOutput `pulumi:"storagePool"`
 }
 
@@ -96,45 +146,45 @@ func VolumeExists(ctx *pulumi.Context,
 }
 
 type volumeArgs struct {
-	// By default `BLOCK`, or `FILESYSTEM` on a host that runs only containers.
+	// Whether the volume is a disk for VMs (`BLOCK`) or a file system for containers (`FILESYSTEM`). By default `BLOCK`, or `FILESYSTEM` on a host that runs only containers.
 	ContentType *VolumeContentType `pulumi:"contentType"`
-	// Where it is made. After that it moves with its guest, and `currentHost` tells where it is.
+	// The host on which the volume is created. Afterwards the volume moves along when its guest migrates, and the output `currentHost` says where it is.
 	Host string `pulumi:"host"`
-	// Its first contents, as a guest's `image` takes. By default it is blank.
+	// An image with the volume's initial contents, written as for a guest's `image`. By default the volume is blank.
 	Image *string `pulumi:"image"`
-	// The sum that `image` is checked against when the volume is made.
+	// The checksum that `image` is checked against when the volume is created.
 	ImageChecksum *string `pulumi:"imageChecksum"`
-	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+	// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 	MaxImpact *Impact `pulumi:"maxImpact"`
-	// A name for people. By default the resource's name and a random suffix.
+	// A display name. By default the resource's name and a random suffix.
 	Name *string `pulumi:"name"`
-	// Whether several guests of its host may hold it at once. Virtual machines then need a cluster file system. By default false. It cannot change later.
+	// Whether several guests on the volume's host may attach it at once. VMs then need a cluster file system on it. By default false. This cannot be changed after the volume is created.
 	Shareable *bool `pulumi:"shareable"`
-	// Its size. It can only grow, and does so while its guest runs.
+	// The volume's size, such as `200GiB`. The volume can grow, even while its guest runs, but cannot shrink.
 	Size string `pulumi:"size"`
-	// The storage pool or datastore that holds it, or in a cloud its volume type. By default its host's. On libvirt, changing it moves the volume.
+	// The storage pool or ESXi datastore that holds the volume, or on Nova its volume type. By default the host's default pool. On libvirt, changing the pool moves the volume.
 	StoragePool *string `pulumi:"storagePool"`
 }
 
 // The set of arguments for constructing a Volume resource.
 type VolumeArgs struct {
-	// By default `BLOCK`, or `FILESYSTEM` on a host that runs only containers.
+	// Whether the volume is a disk for VMs (`BLOCK`) or a file system for containers (`FILESYSTEM`). By default `BLOCK`, or `FILESYSTEM` on a host that runs only containers.
 	ContentType VolumeContentTypePtrInput
-	// Where it is made. After that it moves with its guest, and `currentHost` tells where it is.
+	// The host on which the volume is created. Afterwards the volume moves along when its guest migrates, and the output `currentHost` says where it is.
 	Host pulumi.StringInput
-	// Its first contents, as a guest's `image` takes. By default it is blank.
+	// An image with the volume's initial contents, written as for a guest's `image`. By default the volume is blank.
 	Image pulumi.StringPtrInput
-	// The sum that `image` is checked against when the volume is made.
+	// The checksum that `image` is checked against when the volume is created.
 	ImageChecksum pulumi.StringPtrInput
-	// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+	// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 	MaxImpact ImpactPtrInput
-	// A name for people. By default the resource's name and a random suffix.
+	// A display name. By default the resource's name and a random suffix.
 	Name pulumi.StringPtrInput
-	// Whether several guests of its host may hold it at once. Virtual machines then need a cluster file system. By default false. It cannot change later.
+	// Whether several guests on the volume's host may attach it at once. VMs then need a cluster file system on it. By default false. This cannot be changed after the volume is created.
 	Shareable pulumi.BoolPtrInput
-	// Its size. It can only grow, and does so while its guest runs.
+	// The volume's size, such as `200GiB`. The volume can grow, even while its guest runs, but cannot shrink.
 	Size pulumi.StringInput
-	// The storage pool or datastore that holds it, or in a cloud its volume type. By default its host's. On libvirt, changing it moves the volume.
+	// The storage pool or ESXi datastore that holds the volume, or on Nova its volume type. By default the host's default pool. On libvirt, changing the pool moves the volume.
 	StoragePool pulumi.StringPtrInput
 }
 
@@ -175,62 +225,62 @@ func (o VolumeOutput) ToVolumeOutputWithContext(ctx context.Context) VolumeOutpu
 	return o
 }
 
-// The ids of the guests that held it at its last refresh or update.
+// The ids of the guests that the volume was attached to when it was last refreshed or updated.
 func (o VolumeOutput) AttachedTo() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *Volume) pulumi.StringArrayOutput { return v.AttachedTo }).(pulumi.StringArrayOutput)
 }
 
-// By default `BLOCK`, or `FILESYSTEM` on a host that runs only containers.
+// Whether the volume is a disk for VMs (`BLOCK`) or a file system for containers (`FILESYSTEM`). By default `BLOCK`, or `FILESYSTEM` on a host that runs only containers.
 func (o VolumeOutput) ContentType() VolumeContentTypeOutput {
 	return o.ApplyT(func(v *Volume) VolumeContentTypeOutput { return v.ContentType }).(VolumeContentTypeOutput)
 }
 
-// The host that has it.
+// The host that has the volume. It differs from `host` after the volume has migrated with its guest.
 func (o VolumeOutput) CurrentHost() pulumi.StringOutput {
 	return o.ApplyT(func(v *Volume) pulumi.StringOutput { return v.CurrentHost }).(pulumi.StringOutput)
 }
 
-// Where it is made. After that it moves with its guest, and `currentHost` tells where it is.
+// The host on which the volume is created. Afterwards the volume moves along when its guest migrates, and the output `currentHost` says where it is.
 func (o VolumeOutput) Host() pulumi.StringOutput {
 	return o.ApplyT(func(v *Volume) pulumi.StringOutput { return v.Host }).(pulumi.StringOutput)
 }
 
-// Its first contents, as a guest's `image` takes. By default it is blank.
+// An image with the volume's initial contents, written as for a guest's `image`. By default the volume is blank.
 func (o VolumeOutput) Image() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Volume) pulumi.StringPtrOutput { return v.Image }).(pulumi.StringPtrOutput)
 }
 
-// The sum that `image` is checked against when the volume is made.
+// The checksum that `image` is checked against when the volume is created.
 func (o VolumeOutput) ImageChecksum() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Volume) pulumi.StringPtrOutput { return v.ImageChecksum }).(pulumi.StringPtrOutput)
 }
 
-// The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+// The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
 func (o VolumeOutput) MaxImpact() ImpactPtrOutput {
 	return o.ApplyT(func(v *Volume) ImpactPtrOutput { return v.MaxImpact }).(ImpactPtrOutput)
 }
 
-// A name for people. By default the resource's name and a random suffix.
+// A display name. By default the resource's name and a random suffix.
 func (o VolumeOutput) Name() pulumi.StringOutput {
 	return o.ApplyT(func(v *Volume) pulumi.StringOutput { return v.Name }).(pulumi.StringOutput)
 }
 
-// Where it lies on its host.
+// The volume's path on its host.
 func (o VolumeOutput) Path() pulumi.StringOutput {
 	return o.ApplyT(func(v *Volume) pulumi.StringOutput { return v.Path }).(pulumi.StringOutput)
 }
 
-// Whether several guests of its host may hold it at once. Virtual machines then need a cluster file system. By default false. It cannot change later.
+// Whether several guests on the volume's host may attach it at once. VMs then need a cluster file system on it. By default false. This cannot be changed after the volume is created.
 func (o VolumeOutput) Shareable() pulumi.BoolOutput {
 	return o.ApplyT(func(v *Volume) pulumi.BoolOutput { return v.Shareable }).(pulumi.BoolOutput)
 }
 
-// Its size. It can only grow, and does so while its guest runs.
+// The volume's size, such as `200GiB`. The volume can grow, even while its guest runs, but cannot shrink.
 func (o VolumeOutput) Size() pulumi.StringOutput {
 	return o.ApplyT(func(v *Volume) pulumi.StringOutput { return v.Size }).(pulumi.StringOutput)
 }
 
-// The storage pool or datastore that holds it, or in a cloud its volume type. By default its host's. On libvirt, changing it moves the volume.
+// The storage pool or ESXi datastore that holds the volume, or on Nova its volume type. By default the host's default pool. On libvirt, changing the pool moves the volume.
 func (o VolumeOutput) StoragePool() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Volume) pulumi.StringPtrOutput { return v.StoragePool }).(pulumi.StringPtrOutput)
 }

@@ -7,19 +7,19 @@ import * as outputs from "../types/output";
 import * as enums from "../types/enums";
 
 /**
- * A folder or file of the host inside a container. It is never changed or deleted.
+ * A directory or file of the host, or a `Volume`, mounted inside a container. The provider never changes or deletes what is mounted.
  */
 export interface ContainerMountArgs {
     /**
-     * Whether the container may only read it. By default false.
+     * Whether the mount is read-only. By default false.
      */
     readOnly?: pulumi.Input<boolean | undefined>;
     /**
-     * Its path on the host. Give this or `volume`.
+     * The absolute path of the directory or file on the host. Give either `source` or `volume`.
      */
     source?: pulumi.Input<string | undefined>;
     /**
-     * Its path in the container.
+     * The path at which the mount appears in the container.
      */
     target: pulumi.Input<string>;
     /**
@@ -29,41 +29,41 @@ export interface ContainerMountArgs {
 }
 
 /**
- * A database of an instance. Removing it from the list drops it, which is a `WIPE`.
+ * A database in a `DatabaseInstance`. Removing it from `databases` drops the database, which has the impact `WIPE`.
  */
 export interface DatabaseInstanceDatabaseArgs {
     /**
-     * By default `UTF8`, or on MariaDB `utf8mb4`. It cannot change.
+     * The database's character set. By default `UTF8` on PostgreSQL, and `utf8mb4` on MariaDB. It cannot be changed later.
      */
     characterSet?: pulumi.Input<string | undefined>;
     /**
-     * On PostgreSQL a locale of the guest, by default `C.UTF-8`. It cannot change.
+     * The database's collation. On PostgreSQL it is a locale that the instance's guest has, by default `C.UTF-8`. It cannot be changed later.
      */
     collation?: pulumi.Input<string | undefined>;
     /**
-     * Its name, of up to 63 bytes.
+     * The database's name, of up to 63 bytes.
      */
     name: pulumi.Input<string>;
 }
 
 /**
- * A user of an instance. Removing it from the list drops it, and keeps what it has made.
+ * A user of a `DatabaseInstance`. Removing it from `users` drops the user, but keeps the tables and other objects that the user has created.
  */
 export interface DatabaseInstanceUserArgs {
     /**
-     * Those on which it has every privilege. Each must be among the instance's `databases`.
+     * The names of the databases on which the user has all privileges. Each must be listed in the instance's `databases`.
      */
     databases?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * Where it may connect from, within `allowedAddresses`: an address or a network. By default `%`, for anywhere.
+     * The address or network that the user may connect from. The instance's `allowedAddresses` must allow it too. By default `%`, which means anywhere.
      */
     host?: pulumi.Input<string | undefined>;
     /**
-     * Its name, of up to 63 bytes.
+     * The user's name, of up to 63 bytes.
      */
     name: pulumi.Input<string>;
     /**
-     * A new user needs one. If it is left out, the user keeps the one that it has.
+     * The user's password, which is required for a new user. If you leave it out for an existing user, the password stays as it is.
      */
     password?: pulumi.Input<string | undefined>;
 }
@@ -77,15 +77,15 @@ export interface EsxiHostCoreDumpArgs {
      */
     dumpIp?: pulumi.Input<string | undefined>;
     /**
-     * The collector's port. 6500 if the host has none set.
+     * The collector's port. If neither you nor the host has set one, it is 6500.
      */
     dumpPort?: pulumi.Input<number | undefined>;
     /**
-     * Whether they are sent.
+     * Whether core dumps are sent to the collector.
      */
     enabled?: pulumi.Input<boolean | undefined>;
     /**
-     * The VMkernel interface that sends them. `vmk0` if the host has none set.
+     * The VMkernel interface that sends the core dumps. If neither you nor the host has set one, it is `vmk0`.
      */
     hostVnic?: pulumi.Input<string | undefined>;
 }
@@ -95,15 +95,15 @@ export interface EsxiHostCoreDumpArgs {
  */
 export interface EsxiHostDnsArgs {
     /**
-     * Whether all of these come from DHCP. A change to any of them turns it off.
+     * Whether the host gets its name, domain, name servers and search domains from DHCP. Changing any of those turns this off.
      */
     dhcp?: pulumi.Input<boolean | undefined>;
     /**
-     * Its domain.
+     * The host's DNS domain.
      */
     domain?: pulumi.Input<string | undefined>;
     /**
-     * Its name, without the domain.
+     * The host's name, without the domain.
      */
     hostname?: pulumi.Input<string | undefined>;
     /**
@@ -121,7 +121,7 @@ export interface EsxiHostDnsArgs {
  */
 export interface EsxiHostFirewallRulesetArgs {
     /**
-     * The addresses and networks that they are open to, in any order. An empty list means anyone.
+     * The IP addresses and networks that may connect to the ruleset's ports, in any order. An empty list allows all.
      */
     allowedAddresses?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
@@ -131,11 +131,11 @@ export interface EsxiHostFirewallRulesetArgs {
 }
 
 /**
- * A port group on a standard switch. It is made if the host has none of that name.
+ * A port group on a standard switch. It is created if the host has no port group of that name.
  */
 export interface EsxiHostPortGroupArgs {
     /**
-     * The name of its switch. A new port group needs it.
+     * The name of the switch that the port group is on. It is required for a new port group.
      */
     virtualSwitch?: pulumi.Input<string | undefined>;
     /**
@@ -149,11 +149,11 @@ export interface EsxiHostPortGroupArgs {
  */
 export interface EsxiHostServiceArgs {
     /**
-     * When it starts.
+     * When the service starts: with the host, by hand, or when one of its firewall ports is open.
      */
     policy?: pulumi.Input<enums.EsxiHostServicePolicy | undefined>;
     /**
-     * Whether it runs now.
+     * Whether the service is running.
      */
     running?: pulumi.Input<boolean | undefined>;
 }
@@ -171,11 +171,11 @@ export interface EsxiHostSyslogArgs {
      */
     defaultSize?: pulumi.Input<number | undefined>;
     /**
-     * Seconds before a receiver that failed is tried again.
+     * How many seconds the host waits before it retries a remote syslog server that has failed.
      */
     defaultTimeout?: pulumi.Input<number | undefined>;
     /**
-     * Whether the firewall ruleset `syslog` is enabled, which remote receivers need.
+     * Whether the firewall ruleset `syslog` is enabled. Logs reach remote servers only if it is.
      */
     firewall?: pulumi.Input<boolean | undefined>;
     /**
@@ -187,21 +187,21 @@ export interface EsxiHostSyslogArgs {
      */
     logDirUnique?: pulumi.Input<boolean | undefined>;
     /**
-     * Remote receivers, separated by commas, such as `udp://logs.example.com:514`. Empty for none.
+     * The remote syslog servers, separated by commas, such as `udp://logs.example.com:514`. An empty string means none.
      */
     logHost?: pulumi.Input<string | undefined>;
 }
 
 /**
- * A standard virtual switch. It is made if the host has none of that name.
+ * A standard virtual switch. It is created if the host has no switch of that name.
  */
 export interface EsxiHostVirtualSwitchArgs {
     /**
-     * The largest packet, in bytes.
+     * The switch's MTU, in bytes.
      */
     mtu?: pulumi.Input<number | undefined>;
     /**
-     * Physical NICs, such as `vmnic1`, in any order. Taking one away needs maintenance mode.
+     * The switch's physical NICs, such as `vmnic1`, in any order. Removing an uplink needs maintenance mode.
      */
     uplinks?: pulumi.Input<pulumi.Input<string>[] | undefined>;
 }
@@ -211,21 +211,21 @@ export interface EsxiHostVirtualSwitchArgs {
  */
 export interface EsxiHostVmotionArgs {
     /**
-     * The VMkernel interface. `vmk0` if the host has none set.
+     * The VMkernel interface that carries vMotion. If neither you nor the host has set one, it is `vmk0`.
      */
     device?: pulumi.Input<string | undefined>;
     /**
-     * Whether any does.
+     * Whether vMotion is enabled on a VMkernel interface of the host.
      */
     enabled: pulumi.Input<boolean>;
 }
 
 /**
- * The host's part in vSAN. A change needs maintenance mode.
+ * The host's vSAN settings. Changing them needs maintenance mode.
  */
 export interface EsxiHostVsanArgs {
     /**
-     * Whether every disk that the host finds eligible is given to vSAN. Disks are never taken back.
+     * Whether every disk that the host finds eligible is added to vSAN. The provider never takes a disk out of vSAN again.
      */
     addDisksToVsan?: pulumi.Input<boolean | undefined>;
     /**
@@ -235,127 +235,127 @@ export interface EsxiHostVsanArgs {
 }
 
 /**
- * Name resolution in the guest.
+ * The DNS settings of a VM or container.
  */
 export interface GuestDnsArgs {
     /**
-     * Domains to try for short names.
+     * The domains in which short names are looked up.
      */
     searchDomains?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * Addresses of name servers.
+     * The IP addresses of the name servers.
      */
     servers?: pulumi.Input<pulumi.Input<string>[] | undefined>;
 }
 
 /**
- * Makes the guest a minion of the master, with a key that is accepted before it boots.
+ * Enrols a VM or container as a minion of the Salt master. The master accepts the minion's key before the guest boots.
  */
 export interface GuestMinionArgs {
     /**
-     * Further settings for its config.
+     * Further settings to write into the minion's config.
      */
     config?: pulumi.Input<{[key: string]: any} | undefined>;
     /**
-     * Grains for its config.
+     * Static grains to write into the minion's config.
      */
     grains?: pulumi.Input<{[key: string]: any} | undefined>;
     /**
-     * Whether to apply the highstate each time that the provider has started or restarted it. By default false.
+     * Whether to apply the highstate each time that the provider has started or restarted the guest. By default false.
      */
     highstate?: pulumi.Input<boolean | undefined>;
     /**
-     * Its minion id. By default the name that the guest has when it is enrolled.
+     * The minion id. By default the name that the guest has when it is enrolled.
      */
     id?: pulumi.Input<string | undefined>;
     /**
-     * Installs Salt if the guest has none. `{}` takes the master's major version.
+     * Installs Salt if the guest does not have it. An empty object, `{}`, installs the master's major version.
      */
     install?: pulumi.Input<inputs.GuestMinionInstallArgs | undefined>;
     /**
-     * The master's addresses, as the guest reaches them. By default those that its host uses.
+     * The addresses at which the guest reaches the Salt master. By default the addresses that the guest's host uses.
      */
     masters?: pulumi.Input<pulumi.Input<string>[] | undefined>;
 }
 
 /**
- * Installs Salt with its bootstrap script, in a guest that has none. The guest needs curl or wget.
+ * Installs Salt with the salt-bootstrap script, if the guest does not have Salt. The guest needs curl or wget.
  */
 export interface GuestMinionInstallArgs {
     /**
-     * `sha256:` and the script's digest. Another script is not run.
+     * The bootstrap script's checksum, as `sha256:` and 64 hex digits. A script that does not match is not run.
      */
     scriptChecksum?: pulumi.Input<string | undefined>;
     /**
-     * Where the guest fetches the script. By default the Salt project's latest release of it.
+     * The URL from which the guest fetches the bootstrap script. By default the Salt project's latest release of the script.
      */
     scriptUrl?: pulumi.Input<string | undefined>;
     /**
-     * Such as `3008`, `3008.4` or `latest`. By default the master's major version, since Salt supports no minion that is newer than its master. Salt that is already there is left as it is.
+     * The version of Salt to install, such as `3008`, `3008.4` or `latest`. By default the master's major version, since Salt supports no minion that is newer than its master. If the guest already has Salt, that version stays.
      */
     version?: pulumi.Input<string | undefined>;
 }
 
 /**
- * A network interface.
+ * A network interface of a VM or container.
  */
 export interface GuestNicArgs {
     /**
-     * Only an output: what `auto` has given it.
+     * An output that you cannot set: the addresses, gateways and DNS settings that the NIC has received because its `ipv4` or `ipv6` is `auto`.
      */
     assigned?: pulumi.Input<inputs.GuestNicAssignmentArgs | undefined>;
     /**
-     * On libvirt: the most that the guest may send through it, and the most that it may receive, such as `100Mbit/s`. By default `unlimited`.
+     * On libvirt: the NIC's rate limit, such as `100Mbit/s`. It applies separately to what the guest sends and to what it receives. By default `unlimited`.
      */
     bandwidth?: pulumi.Input<string | undefined>;
     /**
-     * The bridge on the host to join. Give this or `network`.
+     * The name of the bridge on the host to join. Give either `bridge` or `network`.
      */
     bridge?: pulumi.Input<string | undefined>;
     /**
-     * An address with its prefix length, `dhcp`, or `auto` for one from the range of its `network`. A NIC with neither `ipv4` nor `ipv6` uses DHCP.
+     * A static IPv4 address with its prefix length, such as `192.0.2.10/24`, or `dhcp`, or `auto` to have the provider assign a free address from the range of the NIC's `network`. A NIC with neither `ipv4` nor `ipv6` uses DHCP.
      */
     ipv4?: pulumi.Input<string | undefined>;
     /**
-     * The default route, for a static `ipv4`, or in place of the network's for `auto`.
+     * The default gateway for a static `ipv4`. If `ipv4` is `auto`, it overrides the network's gateway.
      */
     ipv4Gateway?: pulumi.Input<string | undefined>;
     /**
-     * An address with its prefix length, `dhcp` or `auto`.
+     * A static IPv6 address with its prefix length, such as `2001:db8::10/64`, or `dhcp`, or `auto` to have the provider assign a free address from the NIC's `network`.
      */
     ipv6?: pulumi.Input<string | undefined>;
     /**
-     * The default route, for a static `ipv6`, or in place of the network's for `auto`.
+     * The default gateway for a static `ipv6`. If `ipv6` is `auto`, it overrides the network's gateway.
      */
     ipv6Gateway?: pulumi.Input<string | undefined>;
     /**
-     * Its MAC address. By default one is drawn.
+     * The NIC's MAC address. By default one is generated.
      */
     mac?: pulumi.Input<string | undefined>;
     /**
-     * The card that a virtual machine sees. By default `VIRTIO`, or `E1000E` with the `osType` `WINDOWS` or `OTHER`. On ESXi by default `VMXNET3`, `E1000E` for `WINDOWS`, and `E1000` for `OTHER`.
+     * The model of network card that a VM sees. On libvirt the default is `VIRTIO`, or `E1000E` if `osType` is `WINDOWS` or `OTHER`. On ESXi the default is `VMXNET3`, or `E1000E` for `WINDOWS` and `E1000` for `OTHER`.
      */
     model?: pulumi.Input<enums.NicModel | undefined>;
     /**
-     * On libvirt: its MTU, which a `VIRTIO` card tells to the guest. By default, or with 0, its network's.
+     * On libvirt: the NIC's MTU, which a `VIRTIO` card announces to the guest. By default, or with 0, the NIC has the MTU of its network.
      */
     mtu?: pulumi.Input<number | undefined>;
     /**
-     * Its identity among the guest's NICs. By default its MAC address if given, else its network or bridge.
+     * A name that identifies this NIC among the guest's NICs from one update to the next. By default the NIC is identified by its `mac` if you give one, and otherwise by its network or bridge.
      */
     name?: pulumi.Input<string | undefined>;
     /**
-     * The network, or on ESXi the port group, to join. Give this or `bridge`.
+     * The name of the network to join, or on ESXi of the port group. Give either `network` or `bridge`.
      */
     network?: pulumi.Input<string | undefined>;
     /**
-     * The VLAN tag; 0 for none. The network must be able to tag.
+     * The VLAN tag, or 0 for none. The network must support VLAN tags, as one on Open vSwitch does.
      */
     vlan?: pulumi.Input<number | undefined>;
 }
 
 /**
- * What `auto` has given a NIC.
+ * The settings that a NIC has received from its network because its `ipv4` or `ipv6` is `auto`.
  */
 export interface GuestNicAssignmentArgs {
     /**
@@ -363,55 +363,55 @@ export interface GuestNicAssignmentArgs {
      */
     dns?: pulumi.Input<inputs.GuestDnsArgs | undefined>;
     /**
-     * The address with its prefix length.
+     * The assigned IPv4 address, with its prefix length.
      */
     ipv4?: pulumi.Input<string | undefined>;
     /**
-     * The network's gateway, unless the network is isolated or another NIC has one.
+     * The network's IPv4 gateway. It is absent if the network is isolated or another NIC has a gateway.
      */
     ipv4Gateway?: pulumi.Input<string | undefined>;
     /**
-     * The address with its prefix length.
+     * The assigned IPv6 address, with its prefix length.
      */
     ipv6?: pulumi.Input<string | undefined>;
     /**
-     * The network's gateway, unless the network is isolated or another NIC has one.
+     * The network's IPv6 gateway. It is absent if the network is isolated or another NIC has a gateway.
      */
     ipv6Gateway?: pulumi.Input<string | undefined>;
 }
 
 /**
- * Where a guest may run. Groups are named within the stack.
+ * Rules for choosing the host of a VM or container. A group's name applies only within its stack.
  */
 export interface GuestPlacementArgs {
     /**
-     * A group whose guests are put on different hosts, and are restarted one at a time.
+     * The name of an anti-affinity group. Guests with the same `spread` are placed on different hosts, and updates restart them one at a time.
      */
     spread?: pulumi.Input<string | undefined>;
     /**
-     * By default `REQUIRED`. With `PREFERRED` it shares a host with its `spread` group while it must, and `up` spreads the group again once it can.
+     * Whether guests of the `spread` group may share a host. By default `REQUIRED`, which forbids sharing. With `PREFERRED` they share a host while no other fits, and `pulumi up` separates them again once it can.
      */
     spreadPolicy?: pulumi.Input<enums.SpreadPolicy | undefined>;
     /**
-     * A Salt compound target that its host must match. A guest is moved off a host that no longer does.
+     * A Salt compound target that the guest's host must match. If the chosen host stops matching, the next `pulumi up` moves the guest off it.
      */
     target?: pulumi.Input<string | undefined>;
     /**
-     * A group whose guests are put on one host.
+     * The name of an affinity group. Guests with the same `together` are placed on the same host.
      */
     together?: pulumi.Input<string | undefined>;
 }
 
 /**
- * The addresses that guests get.
+ * The range from which guests get their IP addresses.
  */
 export interface NetworkAddressRangeArgs {
     /**
-     * The last.
+     * The last address of the range.
      */
     end: pulumi.Input<string>;
     /**
-     * The first.
+     * The first address of the range.
      */
     start: pulumi.Input<string>;
 }
@@ -421,57 +421,57 @@ export interface NetworkAddressRangeArgs {
  */
 export interface StoragePoolCephArgs {
     /**
-     * That user's key, as `ceph auth get-key` prints it. Each host keeps it as a private secret of libvirt's.
+     * The Ceph user's key, as `ceph auth get-key` prints it. Each host stores the key as a private libvirt secret.
      */
     key?: pulumi.Input<string | undefined>;
     /**
-     * The monitors, each as `HOST` or `HOST:PORT`.
+     * The Ceph monitors, each as `HOST` or `HOST:PORT`.
      */
     monitors: pulumi.Input<pulumi.Input<string>[]>;
     /**
-     * The Ceph user, without `client.`.
+     * The name of the Ceph user, without the prefix `client.`.
      */
     username?: pulumi.Input<string | undefined>;
 }
 
 /**
- * A CD drive.
+ * A CD drive of a VM.
  */
 export interface VirtualMachineCdromArgs {
     /**
-     * The SHA-256 or SHA-512 sum of the file, or the URL of a file of sums.
+     * The SHA-256 or SHA-512 checksum of the ISO file, or the URL of a checksum file that lists it.
      */
     checksum?: pulumi.Input<string | undefined>;
     /**
-     * The ISO file in it: an `http://`, `https://` or `salt://` URL, or a path on the host. On ESXi also `[DATASTORE] PATH.iso`. If this is left out, the drive is empty.
+     * The ISO file in the drive: an `http://`, `https://` or `salt://` URL, or a path on the host. ESXi also takes `[DATASTORE] PATH.iso`. If you leave this out, the drive is empty.
      */
     image?: pulumi.Input<string | undefined>;
     /**
-     * Its identity among the machine's drives.
+     * A name of your choice that identifies this drive among the VM's CD drives.
      */
     name: pulumi.Input<string>;
 }
 
 /**
- * A graphical console.
+ * The graphical (VNC) console of a VM.
  */
 export interface VirtualMachineConsoleArgs {
     /**
-     * The host's address to listen on. By default `127.0.0.1`. Any but a loopback address needs `password`.
+     * The address on the host at which the console listens. By default `127.0.0.1`. Any address other than a loopback address needs a `password`.
      */
     listen?: pulumi.Input<string | undefined>;
     /**
-     * What a client must give: up to 8 ASCII characters. It is always a secret.
+     * The password that a VNC client must give, of up to 8 ASCII characters. It is always treated as a secret.
      */
     password?: pulumi.Input<string | undefined>;
     /**
-     * By default `VNC`.
+     * The console's protocol. By default `VNC`.
      */
     type?: pulumi.Input<enums.ConsoleType | undefined>;
 }
 
 /**
- * How a machine's vCPUs are grouped. On libvirt, the product of the three is its `maxVcpus`.
+ * How a VM's vCPUs are grouped into sockets, cores and threads. On libvirt, the product of the three is the VM's `maxVcpus`.
  */
 export interface VirtualMachineCpuTopologyArgs {
     /**
@@ -479,7 +479,7 @@ export interface VirtualMachineCpuTopologyArgs {
      */
     cores?: pulumi.Input<number | undefined>;
     /**
-     * Sockets. By default 1.
+     * The number of sockets. By default 1.
      */
     sockets?: pulumi.Input<number | undefined>;
     /**
@@ -489,99 +489,99 @@ export interface VirtualMachineCpuTopologyArgs {
 }
 
 /**
- * A device of the host. Give one of `pci`, `usb` and `mdev`.
+ * A host device that is passed through to a VM. Give exactly one of `pci`, `usb` and `mdev`.
  */
 export interface VirtualMachineDeviceArgs {
     /**
-     * The UUID of a mediated device that the host has, or a type such as `nvidia-256` for any free one of those.
+     * The UUID of a mediated device that exists on the host, or a type such as `nvidia-256` for any free mediated device of that type.
      */
     mdev?: pulumi.Input<string | undefined>;
     /**
-     * Its identity among the machine's devices.
+     * A name of your choice that identifies this entry among the VM's devices.
      */
     name: pulumi.Input<string>;
     /**
-     * An address such as `0000:3b:00.0`, or `VENDOR:PRODUCT` for any free one. The card's other functions in the same IOMMU group, such as a GPU's audio, come with it.
+     * A PCI address such as `0000:3b:00.0`, or `VENDOR:PRODUCT` for any free device with those ids. The card's other functions in the same IOMMU group, such as a GPU's audio, are passed through with it.
      */
     pci?: pulumi.Input<string | undefined>;
     /**
-     * `VENDOR:PRODUCT` for any free one, a port such as `1-4.2`, or a bus and device number such as `001.005`.
+     * A USB device: `VENDOR:PRODUCT` for any free device with those ids, a port such as `1-4.2`, or a bus and device number such as `001.005`.
      */
     usb?: pulumi.Input<string | undefined>;
 }
 
 /**
- * A data disk. It survives every rebuild.
+ * A data disk of a VM. Unlike the root disk, it keeps its data when the VM is rebuilt. Give `size` for a new disk, `path` for an existing disk, or `volume`.
  */
 export interface VirtualMachineDiskArgs {
     /**
-     * On libvirt: the most that is read and written, together, such as `100MiB/s`. By default `unlimited`.
+     * On libvirt: the limit on the disk's throughput, reads and writes together, such as `100MiB/s`. By default `unlimited`.
      */
     bandwidth?: pulumi.Input<string | undefined>;
     /**
-     * By default `VIRTIO`, or `SATA` with the `osType` `WINDOWS` or `OTHER`. On ESXi by default `SCSI`.
+     * The bus that the disk is attached to. On libvirt the default is `VIRTIO`, or `SATA` if `osType` is `WINDOWS` or `OTHER`. On ESXi the default is `SCSI`.
      */
     bus?: pulumi.Input<enums.DiskBus | undefined>;
     /**
-     * On libvirt: how the host caches it. By default `WRITEBACK`.
+     * On libvirt: QEMU's cache mode for the disk. By default `WRITEBACK`.
      */
     cache?: pulumi.Input<enums.DiskCache | undefined>;
     /**
-     * Whether its data is kept when it is removed or its machine is deleted. By default `RETAIN`.
+     * Whether the disk is kept or deleted when you remove it from `disks` or delete its VM. By default `RETAIN`, which keeps it.
      */
     deletionPolicy?: pulumi.Input<enums.DiskDeletionPolicy | undefined>;
     /**
-     * The most reads and writes in a second, together. By default, or with 0, there is no limit.
+     * The limit on the disk's I/O operations per second, reads and writes together. By default, or with 0, there is no limit.
      */
     iops?: pulumi.Input<number | undefined>;
     /**
-     * Its identity, and on libvirt its serial in the guest, as in `/dev/disk/by-id/virtio-NAME`.
+     * A name that identifies the disk among the VM's disks. On libvirt it is also the disk's serial number, so the guest finds the disk at `/dev/disk/by-id/virtio-NAME`.
      */
     name: pulumi.Input<string>;
     /**
-     * An existing disk on the host, an image in a Ceph pool as `rbd:POOL/IMAGE`, or the id of a volume in a cloud. It is never deleted. As an output, every disk's path.
+     * An existing disk to attach: a path on the host, `rbd:POOL/IMAGE` for a Ceph image, or on Nova the id of a volume. The provider never deletes such a disk. As an output, `path` is set for every disk.
      */
     path?: pulumi.Input<string | undefined>;
     /**
-     * On libvirt: whether the guest may only read it. A disk on `SATA` or `IDE` cannot be read-only.
+     * On libvirt: whether the disk is read-only for the guest. A disk on `SATA` or `IDE` cannot be read-only.
      */
     readOnly?: pulumi.Input<boolean | undefined>;
     /**
-     * The size of a disk that the provider makes. It can only grow.
+     * The size of a disk that the provider creates, such as `100GiB`. The disk can grow, but cannot shrink.
      */
     size?: pulumi.Input<string | undefined>;
     /**
-     * The pool that holds it, or in a cloud its volume type. A new disk's is by default the root disk's. On libvirt, changing it moves the disk.
+     * The storage pool that holds the disk, or on Nova its volume type. By default a new disk goes into the root disk's pool. On libvirt, changing the pool moves the disk.
      */
     storagePool?: pulumi.Input<string | undefined>;
     /**
-     * The id of a `Volume`, which outlives the machine and passes to its replacement.
+     * The id of a `Volume` to attach. The volume outlives the VM, and is attached to the new VM after a replacement.
      */
     volume?: pulumi.Input<string | undefined>;
 }
 
 /**
- * How a disk is attached, cached and limited.
+ * The bus, cache mode and I/O limits of a disk.
  */
 export interface VirtualMachineDiskTuningArgs {
     /**
-     * On libvirt: the most that is read and written, together, such as `100MiB/s`. By default `unlimited`.
+     * On libvirt: the limit on the disk's throughput, reads and writes together, such as `100MiB/s`. By default `unlimited`.
      */
     bandwidth?: pulumi.Input<string | undefined>;
     /**
-     * By default `VIRTIO`, or `SATA` with the `osType` `WINDOWS` or `OTHER`. On ESXi by default `SCSI`.
+     * The bus that the disk is attached to. On libvirt the default is `VIRTIO`, or `SATA` if `osType` is `WINDOWS` or `OTHER`. On ESXi the default is `SCSI`.
      */
     bus?: pulumi.Input<enums.DiskBus | undefined>;
     /**
-     * On libvirt: how the host caches it. By default `WRITEBACK`.
+     * On libvirt: QEMU's cache mode for the disk. By default `WRITEBACK`.
      */
     cache?: pulumi.Input<enums.DiskCache | undefined>;
     /**
-     * The most reads and writes in a second, together. By default, or with 0, there is no limit.
+     * The limit on the disk's I/O operations per second, reads and writes together. By default, or with 0, there is no limit.
      */
     iops?: pulumi.Input<number | undefined>;
     /**
-     * On libvirt: whether the guest may only read it. A disk on `SATA` or `IDE` cannot be read-only.
+     * On libvirt: whether the disk is read-only for the guest. A disk on `SATA` or `IDE` cannot be read-only.
      */
     readOnly?: pulumi.Input<boolean | undefined>;
 }

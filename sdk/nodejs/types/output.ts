@@ -11,15 +11,15 @@ import * as enums from "../types/enums";
  */
 export interface CatalogFlavor {
     /**
-     * A note for people.
+     * A free-text description of the flavor.
      */
     description?: string;
     /**
-     * The least size of a virtual machine's ephemeral disk.
+     * The minimum size of a VM's ephemeral (scratch) disk.
      */
     ephemeralDiskSize?: string;
     /**
-     * Free key-value pairs, for programs that look the flavor up.
+     * Your own key-value pairs, for programs that look the flavor up.
      */
     extraSpecs?: {[key: string]: string};
     /**
@@ -27,41 +27,41 @@ export interface CatalogFlavor {
      */
     flavorId: string;
     /**
-     * Memory, such as `2GiB`.
+     * The amount of memory, such as `2GiB`.
      */
     memory: string;
     /**
-     * The name that guests use. By default the resource's name and a random suffix.
+     * The name by which guests refer to the flavor. By default the resource's name and a random suffix.
      */
     name: string;
     /**
-     * The least size of a guest's root disk. A guest with a larger disk keeps it.
+     * The minimum size of a guest's root disk. A guest with a larger disk keeps it.
      */
     rootDiskSize?: string;
     /**
-     * Where it is defined: `catalog`, `config`, `builtin` or `cloud`.
+     * Where the flavor is defined: `catalog` (by a `Flavor` resource), `config` (under `pulumi_flavors` in the master's config), `builtin` or `cloud`.
      */
     source: string;
     /**
-     * Virtual CPUs.
+     * The number of virtual CPUs.
      */
     vcpus: number;
 }
 
 /**
- * A folder or file of the host inside a container. It is never changed or deleted.
+ * A directory or file of the host, or a `Volume`, mounted inside a container. The provider never changes or deletes what is mounted.
  */
 export interface ContainerMount {
     /**
-     * Whether the container may only read it. By default false.
+     * Whether the mount is read-only. By default false.
      */
     readOnly?: boolean;
     /**
-     * Its path on the host. Give this or `volume`.
+     * The absolute path of the directory or file on the host. Give either `source` or `volume`.
      */
     source?: string;
     /**
-     * Its path in the container.
+     * The path at which the mount appears in the container.
      */
     target: string;
     /**
@@ -71,41 +71,41 @@ export interface ContainerMount {
 }
 
 /**
- * A database of an instance. Removing it from the list drops it, which is a `WIPE`.
+ * A database in a `DatabaseInstance`. Removing it from `databases` drops the database, which has the impact `WIPE`.
  */
 export interface DatabaseInstanceDatabase {
     /**
-     * By default `UTF8`, or on MariaDB `utf8mb4`. It cannot change.
+     * The database's character set. By default `UTF8` on PostgreSQL, and `utf8mb4` on MariaDB. It cannot be changed later.
      */
     characterSet?: string;
     /**
-     * On PostgreSQL a locale of the guest, by default `C.UTF-8`. It cannot change.
+     * The database's collation. On PostgreSQL it is a locale that the instance's guest has, by default `C.UTF-8`. It cannot be changed later.
      */
     collation?: string;
     /**
-     * Its name, of up to 63 bytes.
+     * The database's name, of up to 63 bytes.
      */
     name: string;
 }
 
 /**
- * A user of an instance. Removing it from the list drops it, and keeps what it has made.
+ * A user of a `DatabaseInstance`. Removing it from `users` drops the user, but keeps the tables and other objects that the user has created.
  */
 export interface DatabaseInstanceUser {
     /**
-     * Those on which it has every privilege. Each must be among the instance's `databases`.
+     * The names of the databases on which the user has all privileges. Each must be listed in the instance's `databases`.
      */
     databases?: string[];
     /**
-     * Where it may connect from, within `allowedAddresses`: an address or a network. By default `%`, for anywhere.
+     * The address or network that the user may connect from. The instance's `allowedAddresses` must allow it too. By default `%`, which means anywhere.
      */
     host?: string;
     /**
-     * Its name, of up to 63 bytes.
+     * The user's name, of up to 63 bytes.
      */
     name: string;
     /**
-     * A new user needs one. If it is left out, the user keeps the one that it has.
+     * The user's password, which is required for a new user. If you leave it out for an existing user, the password stays as it is.
      */
     password?: string;
 }
@@ -119,15 +119,15 @@ export interface EsxiHostCoreDump {
      */
     dumpIp?: string;
     /**
-     * The collector's port. 6500 if the host has none set.
+     * The collector's port. If neither you nor the host has set one, it is 6500.
      */
     dumpPort?: number;
     /**
-     * Whether they are sent.
+     * Whether core dumps are sent to the collector.
      */
     enabled?: boolean;
     /**
-     * The VMkernel interface that sends them. `vmk0` if the host has none set.
+     * The VMkernel interface that sends the core dumps. If neither you nor the host has set one, it is `vmk0`.
      */
     hostVnic?: string;
 }
@@ -137,15 +137,15 @@ export interface EsxiHostCoreDump {
  */
 export interface EsxiHostDatastore {
     /**
-     * Its size.
+     * The datastore's total size.
      */
     capacity: string;
     /**
-     * Its name, for a virtual machine's `storagePool`.
+     * The datastore's name, which you can pass as a VM's `storagePool`.
      */
     name: string;
     /**
-     * Its file system, such as `VMFS` or `NFS`.
+     * The datastore's file system, such as `VMFS` or `NFS`.
      */
     type: string;
 }
@@ -155,15 +155,15 @@ export interface EsxiHostDatastore {
  */
 export interface EsxiHostDns {
     /**
-     * Whether all of these come from DHCP. A change to any of them turns it off.
+     * Whether the host gets its name, domain, name servers and search domains from DHCP. Changing any of those turns this off.
      */
     dhcp?: boolean;
     /**
-     * Its domain.
+     * The host's DNS domain.
      */
     domain?: string;
     /**
-     * Its name, without the domain.
+     * The host's name, without the domain.
      */
     hostname?: string;
     /**
@@ -181,7 +181,7 @@ export interface EsxiHostDns {
  */
 export interface EsxiHostFirewallRuleset {
     /**
-     * The addresses and networks that they are open to, in any order. An empty list means anyone.
+     * The IP addresses and networks that may connect to the ruleset's ports, in any order. An empty list allows all.
      */
     allowedAddresses?: string[];
     /**
@@ -191,11 +191,11 @@ export interface EsxiHostFirewallRuleset {
 }
 
 /**
- * A port group on a standard switch. It is made if the host has none of that name.
+ * A port group on a standard switch. It is created if the host has no port group of that name.
  */
 export interface EsxiHostPortGroup {
     /**
-     * The name of its switch. A new port group needs it.
+     * The name of the switch that the port group is on. It is required for a new port group.
      */
     virtualSwitch?: string;
     /**
@@ -209,11 +209,11 @@ export interface EsxiHostPortGroup {
  */
 export interface EsxiHostService {
     /**
-     * When it starts.
+     * When the service starts: with the host, by hand, or when one of its firewall ports is open.
      */
     policy?: enums.EsxiHostServicePolicy;
     /**
-     * Whether it runs now.
+     * Whether the service is running.
      */
     running?: boolean;
 }
@@ -231,11 +231,11 @@ export interface EsxiHostSyslog {
      */
     defaultSize?: number;
     /**
-     * Seconds before a receiver that failed is tried again.
+     * How many seconds the host waits before it retries a remote syslog server that has failed.
      */
     defaultTimeout?: number;
     /**
-     * Whether the firewall ruleset `syslog` is enabled, which remote receivers need.
+     * Whether the firewall ruleset `syslog` is enabled. Logs reach remote servers only if it is.
      */
     firewall?: boolean;
     /**
@@ -247,21 +247,21 @@ export interface EsxiHostSyslog {
      */
     logDirUnique?: boolean;
     /**
-     * Remote receivers, separated by commas, such as `udp://logs.example.com:514`. Empty for none.
+     * The remote syslog servers, separated by commas, such as `udp://logs.example.com:514`. An empty string means none.
      */
     logHost?: string;
 }
 
 /**
- * A standard virtual switch. It is made if the host has none of that name.
+ * A standard virtual switch. It is created if the host has no switch of that name.
  */
 export interface EsxiHostVirtualSwitch {
     /**
-     * The largest packet, in bytes.
+     * The switch's MTU, in bytes.
      */
     mtu?: number;
     /**
-     * Physical NICs, such as `vmnic1`, in any order. Taking one away needs maintenance mode.
+     * The switch's physical NICs, such as `vmnic1`, in any order. Removing an uplink needs maintenance mode.
      */
     uplinks?: string[];
 }
@@ -271,21 +271,21 @@ export interface EsxiHostVirtualSwitch {
  */
 export interface EsxiHostVmotion {
     /**
-     * The VMkernel interface. `vmk0` if the host has none set.
+     * The VMkernel interface that carries vMotion. If neither you nor the host has set one, it is `vmk0`.
      */
     device?: string;
     /**
-     * Whether any does.
+     * Whether vMotion is enabled on a VMkernel interface of the host.
      */
     enabled: boolean;
 }
 
 /**
- * The host's part in vSAN. A change needs maintenance mode.
+ * The host's vSAN settings. Changing them needs maintenance mode.
  */
 export interface EsxiHostVsan {
     /**
-     * Whether every disk that the host finds eligible is given to vSAN. Disks are never taken back.
+     * Whether every disk that the host finds eligible is added to vSAN. The provider never takes a disk out of vSAN again.
      */
     addDisksToVsan?: boolean;
     /**
@@ -299,23 +299,23 @@ export interface EsxiHostVsan {
  */
 export interface FleetDevice {
     /**
-     * Its PCI address, its USB port, or its UUID.
+     * The device's PCI address, its USB port, or the UUID of a mediated device.
      */
     address: string;
     /**
-     * The names of its vendor and product, if the host knows them.
+     * The names of the device's vendor and product, if the host knows them.
      */
     description?: string;
     /**
-     * The host's own driver that has a PCI device now.
+     * The host's kernel driver that a PCI device is bound to.
      */
     driver?: string;
     /**
-     * Whether a new guest can have it.
+     * Whether the device can be passed through to a new guest.
      */
     free: boolean;
     /**
-     * The guests that have it, running or not.
+     * The ids of the guests that the device is assigned to, whether they run or not.
      */
     guestIds: string[];
     /**
@@ -327,49 +327,49 @@ export interface FleetDevice {
      */
     iommuGroup?: number;
     /**
-     * `pci`, `usb` or `mdev`: the property of `devices` that takes its `address` or its `id`.
+     * `pci`, `usb` or `mdev`. In an entry of a VM's `devices`, the property of this name takes the device's `address` or `id`.
      */
     kind: string;
     /**
-     * Why it is not free.
+     * Why the device is not free.
      */
     reason?: string;
 }
 
 /**
- * A guest, as its host has it.
+ * A VM, container or SmartOS zone, as its host reports it.
  */
 export interface FleetGuest {
     /**
-     * On SmartOS: its brand, such as `joyent`, `lx`, `kvm` or `bhyve`.
+     * On SmartOS: the guest's brand, such as `joyent`, `lx`, `kvm` or `bhyve`.
      */
     brand?: string;
     /**
-     * On SmartOS: its cap, in percent of one CPU.
+     * On SmartOS: the guest's CPU cap, in percent of one CPU.
      */
     cpuCap?: number;
     /**
-     * The driver that found it.
+     * The driver that found the guest, such as `libvirt` or `lxc`.
      */
     driver: string;
     /**
-     * Its host.
+     * The host that has the guest.
      */
     host: string;
     /**
-     * On SmartOS: its hostname, if it was given one.
+     * On SmartOS: the guest's hostname, if it was given one.
      */
     hostname?: string;
     /**
-     * Its id.
+     * The guest's id.
      */
     id: string;
     /**
-     * Its addresses, as far as its host knows them.
+     * The guest's IP addresses, as far as its host knows them.
      */
     ipAddresses: string[];
     /**
-     * `VirtualMachine` or `Container`.
+     * The kind of guest: `VirtualMachine` or `Container`.
      */
     kind: string;
     /**
@@ -377,101 +377,101 @@ export interface FleetGuest {
      */
     macAddresses: string[];
     /**
-     * Whether a stack has made or changed it. An import alone leaves no trace on a host.
+     * Whether a Pulumi stack has created or changed the guest. An import alone does not count, since it leaves no trace on the host.
      */
     managed: boolean;
     /**
-     * Its memory; `0MiB` for a container without a limit.
+     * The guest's memory. It is `0MiB` for a container without a memory limit.
      */
     memory: string;
     /**
-     * Its minion id, if a stack has enrolled it.
+     * The guest's Salt minion id, if a stack has enrolled it.
      */
     minionId?: string;
     /**
-     * Its name.
+     * The guest's name on its host.
      */
     name: string;
     /**
-     * The URN of the resource that last did.
+     * The URN of the resource that last created or changed the guest.
      */
     owner?: string;
     /**
-     * Whether it runs.
+     * Whether the guest is running, stopped or paused.
      */
     powerState: enums.PowerState;
     /**
-     * Its CPUs; 0 for a container without a limit.
+     * The guest's number of vCPUs. It is 0 for a container without a CPU limit.
      */
     vcpus: number;
     /**
-     * On SmartOS: its state in the words of `vmadm`, such as `provisioning` or `failed`.
+     * On SmartOS: the guest's state as `vmadm` reports it, such as `provisioning` or `failed`.
      */
     vmadmState?: string;
 }
 
 /**
- * A minion or an endpoint that can run guests.
+ * A host that can run VMs or containers: a minion, or an endpoint that a minion reaches, such as an ESXi host.
  */
 export interface FleetHost {
     /**
-     * On SmartOS: `vmx`, `svm` or `none`.
+     * On SmartOS: the CPU's virtualization extension, which is `vmx`, `svm` or `none`.
      */
     cpuVirtualization?: string;
     /**
-     * Its devices, without PCI bridges and USB hubs.
+     * The host's PCI, USB and mediated devices, without PCI bridges and USB hubs.
      */
     devices: outputs.FleetDevice[];
     /**
-     * Whether `pulumi-salt drain` has marked it for maintenance.
+     * Whether `pulumi-salt drain` has marked the host for maintenance.
      */
     drained: boolean;
     /**
-     * Its drivers.
+     * The drivers that the host has, such as `libvirt` and `lxc`.
      */
     drivers: string[];
     /**
-     * What its guests, running or not, leave of `memory`.
+     * `memory` less the memory of all the host's guests, running or not.
      */
     freeMemory: string;
     /**
-     * What its guests, running or not, leave of `vcpus`. It is negative if they have more.
+     * `vcpus` less the vCPUs of all the host's guests, running or not. It is negative if the CPUs are overcommitted.
      */
     freeVcpus: number;
     /**
-     * How many guests it has.
+     * The number of VMs and containers on the host.
      */
     guestCount: number;
     /**
-     * As a guest's `host` names it.
+     * The host's name, which you can pass as a guest's `host`.
      */
     host: string;
     /**
-     * The memory that it offers to guests.
+     * The memory that the host offers to guests.
      */
     memory: string;
     /**
-     * On SmartOS: the build stamp of its platform image.
+     * On SmartOS: the build stamp of the node's platform image.
      */
     platformVersion?: string;
     /**
-     * Its places for disks.
+     * The host's storage pools, datastores or LXC paths.
      */
     pools: outputs.FleetPool[];
     /**
-     * How many of them run.
+     * The number of VMs and containers that are running on the host.
      */
     runningGuestCount: number;
     /**
-     * On SmartOS: whether it can run virtual machines beside its zones.
+     * On SmartOS: whether the node can run VMs as well as zones.
      */
     runsMachines?: boolean;
     /**
-     * On SmartOS: its version of Triton (SDC), if it tells one.
+     * On SmartOS: the node's version of Triton (SDC), if it reports one.
      */
     sdcVersion?: string;
     /**
-     * Its CPU threads.
+     * The number of CPU threads that the host has.
      */
     vcpus: number;
 }
@@ -481,25 +481,25 @@ export interface FleetHost {
  */
 export interface FleetMinion {
     /**
-     * Those of the chosen grains that it has.
+     * The values of the requested grains. A grain that the minion does not have is left out.
      */
     grains: {[key: string]: any};
     /**
-     * Its minion id.
+     * The minion id.
      */
     id: string;
     /**
-     * Its public SSH host keys.
+     * The minion's public SSH host keys.
      */
     sshHostKeys: string[];
 }
 
 /**
- * A place for disks.
+ * A storage pool, ESXi datastore or LXC path of a host.
  */
 export interface FleetPool {
     /**
-     * What is not written yet. Thin disks may claim more.
+     * The space that has not been written to. Thin disks in the pool may grow to need more than this.
      */
     free: string;
     /**
@@ -507,133 +507,133 @@ export interface FleetPool {
      */
     name: string;
     /**
-     * Its size.
+     * The pool's total capacity.
      */
     size: string;
 }
 
 /**
- * Name resolution in the guest.
+ * The DNS settings of a VM or container.
  */
 export interface GuestDns {
     /**
-     * Domains to try for short names.
+     * The domains in which short names are looked up.
      */
     searchDomains?: string[];
     /**
-     * Addresses of name servers.
+     * The IP addresses of the name servers.
      */
     servers?: string[];
 }
 
 /**
- * Makes the guest a minion of the master, with a key that is accepted before it boots.
+ * Enrols a VM or container as a minion of the Salt master. The master accepts the minion's key before the guest boots.
  */
 export interface GuestMinion {
     /**
-     * Further settings for its config.
+     * Further settings to write into the minion's config.
      */
     config?: {[key: string]: any};
     /**
-     * Grains for its config.
+     * Static grains to write into the minion's config.
      */
     grains?: {[key: string]: any};
     /**
-     * Whether to apply the highstate each time that the provider has started or restarted it. By default false.
+     * Whether to apply the highstate each time that the provider has started or restarted the guest. By default false.
      */
     highstate?: boolean;
     /**
-     * Its minion id. By default the name that the guest has when it is enrolled.
+     * The minion id. By default the name that the guest has when it is enrolled.
      */
     id?: string;
     /**
-     * Installs Salt if the guest has none. `{}` takes the master's major version.
+     * Installs Salt if the guest does not have it. An empty object, `{}`, installs the master's major version.
      */
     install?: outputs.GuestMinionInstall;
     /**
-     * The master's addresses, as the guest reaches them. By default those that its host uses.
+     * The addresses at which the guest reaches the Salt master. By default the addresses that the guest's host uses.
      */
     masters?: string[];
 }
 
 /**
- * Installs Salt with its bootstrap script, in a guest that has none. The guest needs curl or wget.
+ * Installs Salt with the salt-bootstrap script, if the guest does not have Salt. The guest needs curl or wget.
  */
 export interface GuestMinionInstall {
     /**
-     * `sha256:` and the script's digest. Another script is not run.
+     * The bootstrap script's checksum, as `sha256:` and 64 hex digits. A script that does not match is not run.
      */
     scriptChecksum?: string;
     /**
-     * Where the guest fetches the script. By default the Salt project's latest release of it.
+     * The URL from which the guest fetches the bootstrap script. By default the Salt project's latest release of the script.
      */
     scriptUrl?: string;
     /**
-     * Such as `3008`, `3008.4` or `latest`. By default the master's major version, since Salt supports no minion that is newer than its master. Salt that is already there is left as it is.
+     * The version of Salt to install, such as `3008`, `3008.4` or `latest`. By default the master's major version, since Salt supports no minion that is newer than its master. If the guest already has Salt, that version stays.
      */
     version?: string;
 }
 
 /**
- * A network interface.
+ * A network interface of a VM or container.
  */
 export interface GuestNic {
     /**
-     * Only an output: what `auto` has given it.
+     * An output that you cannot set: the addresses, gateways and DNS settings that the NIC has received because its `ipv4` or `ipv6` is `auto`.
      */
     assigned?: outputs.GuestNicAssignment;
     /**
-     * On libvirt: the most that the guest may send through it, and the most that it may receive, such as `100Mbit/s`. By default `unlimited`.
+     * On libvirt: the NIC's rate limit, such as `100Mbit/s`. It applies separately to what the guest sends and to what it receives. By default `unlimited`.
      */
     bandwidth?: string;
     /**
-     * The bridge on the host to join. Give this or `network`.
+     * The name of the bridge on the host to join. Give either `bridge` or `network`.
      */
     bridge?: string;
     /**
-     * An address with its prefix length, `dhcp`, or `auto` for one from the range of its `network`. A NIC with neither `ipv4` nor `ipv6` uses DHCP.
+     * A static IPv4 address with its prefix length, such as `192.0.2.10/24`, or `dhcp`, or `auto` to have the provider assign a free address from the range of the NIC's `network`. A NIC with neither `ipv4` nor `ipv6` uses DHCP.
      */
     ipv4?: string;
     /**
-     * The default route, for a static `ipv4`, or in place of the network's for `auto`.
+     * The default gateway for a static `ipv4`. If `ipv4` is `auto`, it overrides the network's gateway.
      */
     ipv4Gateway?: string;
     /**
-     * An address with its prefix length, `dhcp` or `auto`.
+     * A static IPv6 address with its prefix length, such as `2001:db8::10/64`, or `dhcp`, or `auto` to have the provider assign a free address from the NIC's `network`.
      */
     ipv6?: string;
     /**
-     * The default route, for a static `ipv6`, or in place of the network's for `auto`.
+     * The default gateway for a static `ipv6`. If `ipv6` is `auto`, it overrides the network's gateway.
      */
     ipv6Gateway?: string;
     /**
-     * Its MAC address. By default one is drawn.
+     * The NIC's MAC address. By default one is generated.
      */
     mac?: string;
     /**
-     * The card that a virtual machine sees. By default `VIRTIO`, or `E1000E` with the `osType` `WINDOWS` or `OTHER`. On ESXi by default `VMXNET3`, `E1000E` for `WINDOWS`, and `E1000` for `OTHER`.
+     * The model of network card that a VM sees. On libvirt the default is `VIRTIO`, or `E1000E` if `osType` is `WINDOWS` or `OTHER`. On ESXi the default is `VMXNET3`, or `E1000E` for `WINDOWS` and `E1000` for `OTHER`.
      */
     model?: enums.NicModel;
     /**
-     * On libvirt: its MTU, which a `VIRTIO` card tells to the guest. By default, or with 0, its network's.
+     * On libvirt: the NIC's MTU, which a `VIRTIO` card announces to the guest. By default, or with 0, the NIC has the MTU of its network.
      */
     mtu?: number;
     /**
-     * Its identity among the guest's NICs. By default its MAC address if given, else its network or bridge.
+     * A name that identifies this NIC among the guest's NICs from one update to the next. By default the NIC is identified by its `mac` if you give one, and otherwise by its network or bridge.
      */
     name?: string;
     /**
-     * The network, or on ESXi the port group, to join. Give this or `bridge`.
+     * The name of the network to join, or on ESXi of the port group. Give either `network` or `bridge`.
      */
     network?: string;
     /**
-     * The VLAN tag; 0 for none. The network must be able to tag.
+     * The VLAN tag, or 0 for none. The network must support VLAN tags, as one on Open vSwitch does.
      */
     vlan?: number;
 }
 
 /**
- * What `auto` has given a NIC.
+ * The settings that a NIC has received from its network because its `ipv4` or `ipv6` is `auto`.
  */
 export interface GuestNicAssignment {
     /**
@@ -641,55 +641,55 @@ export interface GuestNicAssignment {
      */
     dns?: outputs.GuestDns;
     /**
-     * The address with its prefix length.
+     * The assigned IPv4 address, with its prefix length.
      */
     ipv4?: string;
     /**
-     * The network's gateway, unless the network is isolated or another NIC has one.
+     * The network's IPv4 gateway. It is absent if the network is isolated or another NIC has a gateway.
      */
     ipv4Gateway?: string;
     /**
-     * The address with its prefix length.
+     * The assigned IPv6 address, with its prefix length.
      */
     ipv6?: string;
     /**
-     * The network's gateway, unless the network is isolated or another NIC has one.
+     * The network's IPv6 gateway. It is absent if the network is isolated or another NIC has a gateway.
      */
     ipv6Gateway?: string;
 }
 
 /**
- * Where a guest may run. Groups are named within the stack.
+ * Rules for choosing the host of a VM or container. A group's name applies only within its stack.
  */
 export interface GuestPlacement {
     /**
-     * A group whose guests are put on different hosts, and are restarted one at a time.
+     * The name of an anti-affinity group. Guests with the same `spread` are placed on different hosts, and updates restart them one at a time.
      */
     spread?: string;
     /**
-     * By default `REQUIRED`. With `PREFERRED` it shares a host with its `spread` group while it must, and `up` spreads the group again once it can.
+     * Whether guests of the `spread` group may share a host. By default `REQUIRED`, which forbids sharing. With `PREFERRED` they share a host while no other fits, and `pulumi up` separates them again once it can.
      */
     spreadPolicy?: enums.SpreadPolicy;
     /**
-     * A Salt compound target that its host must match. A guest is moved off a host that no longer does.
+     * A Salt compound target that the guest's host must match. If the chosen host stops matching, the next `pulumi up` moves the guest off it.
      */
     target?: string;
     /**
-     * A group whose guests are put on one host.
+     * The name of an affinity group. Guests with the same `together` are placed on the same host.
      */
     together?: string;
 }
 
 /**
- * The addresses that guests get.
+ * The range from which guests get their IP addresses.
  */
 export interface NetworkAddressRange {
     /**
-     * The last.
+     * The last address of the range.
      */
     end: string;
     /**
-     * The first.
+     * The first address of the range.
      */
     start: string;
 }
@@ -699,15 +699,15 @@ export interface NetworkAddressRange {
  */
 export interface StateCounts {
     /**
-     * States that changed something.
+     * The number of states that changed something.
      */
     changed: number;
     /**
-     * States that failed.
+     * The number of states that failed.
      */
     failed: number;
     /**
-     * States that had nothing to do.
+     * The number of states that had nothing to do.
      */
     unchanged: number;
 }
@@ -717,57 +717,57 @@ export interface StateCounts {
  */
 export interface StoragePoolCeph {
     /**
-     * That user's key, as `ceph auth get-key` prints it. Each host keeps it as a private secret of libvirt's.
+     * The Ceph user's key, as `ceph auth get-key` prints it. Each host stores the key as a private libvirt secret.
      */
     key?: string;
     /**
-     * The monitors, each as `HOST` or `HOST:PORT`.
+     * The Ceph monitors, each as `HOST` or `HOST:PORT`.
      */
     monitors: string[];
     /**
-     * The Ceph user, without `client.`.
+     * The name of the Ceph user, without the prefix `client.`.
      */
     username?: string;
 }
 
 /**
- * A CD drive.
+ * A CD drive of a VM.
  */
 export interface VirtualMachineCdrom {
     /**
-     * The SHA-256 or SHA-512 sum of the file, or the URL of a file of sums.
+     * The SHA-256 or SHA-512 checksum of the ISO file, or the URL of a checksum file that lists it.
      */
     checksum?: string;
     /**
-     * The ISO file in it: an `http://`, `https://` or `salt://` URL, or a path on the host. On ESXi also `[DATASTORE] PATH.iso`. If this is left out, the drive is empty.
+     * The ISO file in the drive: an `http://`, `https://` or `salt://` URL, or a path on the host. ESXi also takes `[DATASTORE] PATH.iso`. If you leave this out, the drive is empty.
      */
     image?: string;
     /**
-     * Its identity among the machine's drives.
+     * A name of your choice that identifies this drive among the VM's CD drives.
      */
     name: string;
 }
 
 /**
- * A graphical console.
+ * The graphical (VNC) console of a VM.
  */
 export interface VirtualMachineConsole {
     /**
-     * The host's address to listen on. By default `127.0.0.1`. Any but a loopback address needs `password`.
+     * The address on the host at which the console listens. By default `127.0.0.1`. Any address other than a loopback address needs a `password`.
      */
     listen?: string;
     /**
-     * What a client must give: up to 8 ASCII characters. It is always a secret.
+     * The password that a VNC client must give, of up to 8 ASCII characters. It is always treated as a secret.
      */
     password?: string;
     /**
-     * By default `VNC`.
+     * The console's protocol. By default `VNC`.
      */
     type?: enums.ConsoleType;
 }
 
 /**
- * How a machine's vCPUs are grouped. On libvirt, the product of the three is its `maxVcpus`.
+ * How a VM's vCPUs are grouped into sockets, cores and threads. On libvirt, the product of the three is the VM's `maxVcpus`.
  */
 export interface VirtualMachineCpuTopology {
     /**
@@ -775,7 +775,7 @@ export interface VirtualMachineCpuTopology {
      */
     cores?: number;
     /**
-     * Sockets. By default 1.
+     * The number of sockets. By default 1.
      */
     sockets?: number;
     /**
@@ -785,99 +785,99 @@ export interface VirtualMachineCpuTopology {
 }
 
 /**
- * A device of the host. Give one of `pci`, `usb` and `mdev`.
+ * A host device that is passed through to a VM. Give exactly one of `pci`, `usb` and `mdev`.
  */
 export interface VirtualMachineDevice {
     /**
-     * The UUID of a mediated device that the host has, or a type such as `nvidia-256` for any free one of those.
+     * The UUID of a mediated device that exists on the host, or a type such as `nvidia-256` for any free mediated device of that type.
      */
     mdev?: string;
     /**
-     * Its identity among the machine's devices.
+     * A name of your choice that identifies this entry among the VM's devices.
      */
     name: string;
     /**
-     * An address such as `0000:3b:00.0`, or `VENDOR:PRODUCT` for any free one. The card's other functions in the same IOMMU group, such as a GPU's audio, come with it.
+     * A PCI address such as `0000:3b:00.0`, or `VENDOR:PRODUCT` for any free device with those ids. The card's other functions in the same IOMMU group, such as a GPU's audio, are passed through with it.
      */
     pci?: string;
     /**
-     * `VENDOR:PRODUCT` for any free one, a port such as `1-4.2`, or a bus and device number such as `001.005`.
+     * A USB device: `VENDOR:PRODUCT` for any free device with those ids, a port such as `1-4.2`, or a bus and device number such as `001.005`.
      */
     usb?: string;
 }
 
 /**
- * A data disk. It survives every rebuild.
+ * A data disk of a VM. Unlike the root disk, it keeps its data when the VM is rebuilt. Give `size` for a new disk, `path` for an existing disk, or `volume`.
  */
 export interface VirtualMachineDisk {
     /**
-     * On libvirt: the most that is read and written, together, such as `100MiB/s`. By default `unlimited`.
+     * On libvirt: the limit on the disk's throughput, reads and writes together, such as `100MiB/s`. By default `unlimited`.
      */
     bandwidth?: string;
     /**
-     * By default `VIRTIO`, or `SATA` with the `osType` `WINDOWS` or `OTHER`. On ESXi by default `SCSI`.
+     * The bus that the disk is attached to. On libvirt the default is `VIRTIO`, or `SATA` if `osType` is `WINDOWS` or `OTHER`. On ESXi the default is `SCSI`.
      */
     bus?: enums.DiskBus;
     /**
-     * On libvirt: how the host caches it. By default `WRITEBACK`.
+     * On libvirt: QEMU's cache mode for the disk. By default `WRITEBACK`.
      */
     cache?: enums.DiskCache;
     /**
-     * Whether its data is kept when it is removed or its machine is deleted. By default `RETAIN`.
+     * Whether the disk is kept or deleted when you remove it from `disks` or delete its VM. By default `RETAIN`, which keeps it.
      */
     deletionPolicy?: enums.DiskDeletionPolicy;
     /**
-     * The most reads and writes in a second, together. By default, or with 0, there is no limit.
+     * The limit on the disk's I/O operations per second, reads and writes together. By default, or with 0, there is no limit.
      */
     iops?: number;
     /**
-     * Its identity, and on libvirt its serial in the guest, as in `/dev/disk/by-id/virtio-NAME`.
+     * A name that identifies the disk among the VM's disks. On libvirt it is also the disk's serial number, so the guest finds the disk at `/dev/disk/by-id/virtio-NAME`.
      */
     name: string;
     /**
-     * An existing disk on the host, an image in a Ceph pool as `rbd:POOL/IMAGE`, or the id of a volume in a cloud. It is never deleted. As an output, every disk's path.
+     * An existing disk to attach: a path on the host, `rbd:POOL/IMAGE` for a Ceph image, or on Nova the id of a volume. The provider never deletes such a disk. As an output, `path` is set for every disk.
      */
     path?: string;
     /**
-     * On libvirt: whether the guest may only read it. A disk on `SATA` or `IDE` cannot be read-only.
+     * On libvirt: whether the disk is read-only for the guest. A disk on `SATA` or `IDE` cannot be read-only.
      */
     readOnly?: boolean;
     /**
-     * The size of a disk that the provider makes. It can only grow.
+     * The size of a disk that the provider creates, such as `100GiB`. The disk can grow, but cannot shrink.
      */
     size?: string;
     /**
-     * The pool that holds it, or in a cloud its volume type. A new disk's is by default the root disk's. On libvirt, changing it moves the disk.
+     * The storage pool that holds the disk, or on Nova its volume type. By default a new disk goes into the root disk's pool. On libvirt, changing the pool moves the disk.
      */
     storagePool?: string;
     /**
-     * The id of a `Volume`, which outlives the machine and passes to its replacement.
+     * The id of a `Volume` to attach. The volume outlives the VM, and is attached to the new VM after a replacement.
      */
     volume?: string;
 }
 
 /**
- * How a disk is attached, cached and limited.
+ * The bus, cache mode and I/O limits of a disk.
  */
 export interface VirtualMachineDiskTuning {
     /**
-     * On libvirt: the most that is read and written, together, such as `100MiB/s`. By default `unlimited`.
+     * On libvirt: the limit on the disk's throughput, reads and writes together, such as `100MiB/s`. By default `unlimited`.
      */
     bandwidth?: string;
     /**
-     * By default `VIRTIO`, or `SATA` with the `osType` `WINDOWS` or `OTHER`. On ESXi by default `SCSI`.
+     * The bus that the disk is attached to. On libvirt the default is `VIRTIO`, or `SATA` if `osType` is `WINDOWS` or `OTHER`. On ESXi the default is `SCSI`.
      */
     bus?: enums.DiskBus;
     /**
-     * On libvirt: how the host caches it. By default `WRITEBACK`.
+     * On libvirt: QEMU's cache mode for the disk. By default `WRITEBACK`.
      */
     cache?: enums.DiskCache;
     /**
-     * The most reads and writes in a second, together. By default, or with 0, there is no limit.
+     * The limit on the disk's I/O operations per second, reads and writes together. By default, or with 0, there is no limit.
      */
     iops?: number;
     /**
-     * On libvirt: whether the guest may only read it. A disk on `SATA` or `IDE` cannot be read-only.
+     * On libvirt: whether the disk is read-only for the guest. A disk on `SATA` or `IDE` cannot be read-only.
      */
     readOnly?: boolean;
 }

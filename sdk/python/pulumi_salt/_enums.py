@@ -41,9 +41,7 @@ __all__ = [
 @pulumi.type_token("salt:index:BackingStore")
 class BackingStore(_builtins.str, Enum):
     """
-    What holds a container's root.
-
-    `DIR`: a folder. `LOOP`: a file of `rootDiskSize`. `OVERLAY`: only its differences from `cloneFrom`. `BTRFS`: a subvolume, in an LXC path on Btrfs.
+    How a container's root file system is stored. `DIR`: in a directory. `LOOP`: in a file of `rootDiskSize`. `OVERLAY`: as only the differences from the container that `cloneFrom` names. `BTRFS`: in a subvolume, which needs an LXC path on Btrfs.
     """
     DIR = "DIR"
     LOOP = "LOOP"
@@ -54,7 +52,7 @@ class BackingStore(_builtins.str, Enum):
 @pulumi.type_token("salt:index:BootDevice")
 class BootDevice(_builtins.str, Enum):
     """
-    What a virtual machine can boot from.
+    What a VM can boot from: its root disk, its CD drives or its NICs.
     """
     DISK = "DISK"
     CDROM = "CDROM"
@@ -72,7 +70,7 @@ class ConsoleType(_builtins.str, Enum):
 @pulumi.type_token("salt:index:DatabaseDeletionPolicy")
 class DatabaseDeletionPolicy(_builtins.str, Enum):
     """
-    Whether an instance that is deleted leaves a last backup, as with `SNAPSHOT`, or nothing.
+    What remains when a database instance is deleted. `SNAPSHOT` leaves a last backup on its host, and `DELETE` leaves nothing.
     """
     SNAPSHOT = "SNAPSHOT"
     DELETE = "DELETE"
@@ -81,7 +79,7 @@ class DatabaseDeletionPolicy(_builtins.str, Enum):
 @pulumi.type_token("salt:index:DatabaseEngine")
 class DatabaseEngine(_builtins.str, Enum):
     """
-    A database server.
+    The database server software.
     """
     POSTGRESQL = "POSTGRESQL"
     MARIADB = "MARIADB"
@@ -90,7 +88,7 @@ class DatabaseEngine(_builtins.str, Enum):
 @pulumi.type_token("salt:index:DatabaseGuestKind")
 class DatabaseGuestKind(_builtins.str, Enum):
     """
-    What an instance's engine runs in.
+    Whether a database instance runs in a VM or in a container.
     """
     VIRTUAL_MACHINE = "VIRTUAL_MACHINE"
     CONTAINER = "CONTAINER"
@@ -99,7 +97,7 @@ class DatabaseGuestKind(_builtins.str, Enum):
 @pulumi.type_token("salt:index:DiskBus")
 class DiskBus(_builtins.str, Enum):
     """
-    What a disk is attached to. `IDE` and `USB` are for imported machines that have them, and `NVME` is ESXi's.
+    The bus that a disk is attached to. `IDE` and `USB` are for imported VMs that have such a controller, and `NVME` is only for ESXi.
     """
     VIRTIO = "VIRTIO"
     SCSI = "SCSI"
@@ -112,7 +110,7 @@ class DiskBus(_builtins.str, Enum):
 @pulumi.type_token("salt:index:DiskCache")
 class DiskCache(_builtins.str, Enum):
     """
-    How the host caches a disk, in QEMU's words. `UNSAFE` loses data when the host crashes.
+    QEMU's cache mode for a disk. `UNSAFE` loses data when the host crashes.
     """
     WRITEBACK = "WRITEBACK"
     NONE = "NONE"
@@ -124,7 +122,7 @@ class DiskCache(_builtins.str, Enum):
 @pulumi.type_token("salt:index:DiskDeletionPolicy")
 class DiskDeletionPolicy(_builtins.str, Enum):
     """
-    What happens to a data disk when it is removed, or its machine is deleted.
+    Whether a data disk is kept (`RETAIN`) or deleted (`DELETE`) when you remove it from `disks` or delete its VM.
     """
     RETAIN = "RETAIN"
     DELETE = "DELETE"
@@ -133,7 +131,7 @@ class DiskDeletionPolicy(_builtins.str, Enum):
 @pulumi.type_token("salt:index:EsxiHostDeletionPolicy")
 class EsxiHostDeletionPolicy(_builtins.str, Enum):
     """
-    Whether the host's settings stay as they are when the resource is deleted, or go back to what they were.
+    Whether the host's settings stay as they are when the resource is deleted (`RETAIN`), or go back to their earlier values (`RESTORE`).
     """
     RETAIN = "RETAIN"
     RESTORE = "RESTORE"
@@ -142,7 +140,7 @@ class EsxiHostDeletionPolicy(_builtins.str, Enum):
 @pulumi.type_token("salt:index:EsxiHostLockdownMode")
 class EsxiHostLockdownMode(_builtins.str, Enum):
     """
-    Who may log in to the host itself. `NORMAL` leaves the console open; `STRICT` closes that too.
+    ESXi's lockdown mode, which restricts who may log in to the host directly. `NORMAL` leaves the host's console (DCUI) available, and `STRICT` disables that too.
     """
     DISABLED = "DISABLED"
     NORMAL = "NORMAL"
@@ -152,7 +150,7 @@ class EsxiHostLockdownMode(_builtins.str, Enum):
 @pulumi.type_token("salt:index:EsxiHostServicePolicy")
 class EsxiHostServicePolicy(_builtins.str, Enum):
     """
-    When a service starts. `ON`: with the host. `OFF`: by hand. `AUTOMATIC`: when one of its ports is open.
+    When an ESXi service starts. `ON`: with the host. `OFF`: only when it is started by hand. `AUTOMATIC`: when one of its firewall ports is open.
     """
     ON = "ON"
     OFF = "OFF"
@@ -162,7 +160,7 @@ class EsxiHostServicePolicy(_builtins.str, Enum):
 @pulumi.type_token("salt:index:Firmware")
 class Firmware(_builtins.str, Enum):
     """
-    What boots a virtual machine.
+    The firmware that boots a VM.
     """
     BIOS = "BIOS"
     UEFI = "UEFI"
@@ -171,7 +169,7 @@ class Firmware(_builtins.str, Enum):
 @pulumi.type_token("salt:index:FlavorUpdatePolicy")
 class FlavorUpdatePolicy(_builtins.str, Enum):
     """
-    How a change of size is made.
+    How a change to a guest's vCPUs, memory or disk sizes is applied. `RESIZE` changes the existing guest, and `REPLACE` creates a new one.
     """
     RESIZE = "RESIZE"
     REPLACE = "REPLACE"
@@ -180,7 +178,7 @@ class FlavorUpdatePolicy(_builtins.str, Enum):
 @pulumi.type_token("salt:index:GuestDeletionPolicy")
 class GuestDeletionPolicy(_builtins.str, Enum):
     """
-    What is left of a guest's root disk when the guest is deleted.
+    What happens to a guest's root disk when the guest is deleted. `DELETE` discards the disk, and `SNAPSHOT` leaves an image of it on the host.
     """
     DELETE = "DELETE"
     SNAPSHOT = "SNAPSHOT"
@@ -189,7 +187,7 @@ class GuestDeletionPolicy(_builtins.str, Enum):
 @pulumi.type_token("salt:index:HostUpdatePolicy")
 class HostUpdatePolicy(_builtins.str, Enum):
     """
-    How a change of host is made.
+    How a change of a guest's host is applied. `MIGRATE` moves the guest with its data, and `REPLACE` creates a new guest on the new host.
     """
     MIGRATE = "MIGRATE"
     REPLACE = "REPLACE"
@@ -198,7 +196,7 @@ class HostUpdatePolicy(_builtins.str, Enum):
 @pulumi.type_token("salt:index:ImageUpdatePolicy")
 class ImageUpdatePolicy(_builtins.str, Enum):
     """
-    How a change of image is made. A rebuild wipes the root disk and keeps id, MACs and named disks.
+    How a change of a guest's image is applied. `REBUILD` wipes the root and ephemeral disks, and keeps the guest's id, MAC addresses and data disks. `REBUILD_PRESERVE_EPHEMERAL` keeps the ephemeral disk too. `REPLACE` creates a new guest, and `IGNORE` leaves the guest as it is.
     """
     REBUILD = "REBUILD"
     REBUILD_PRESERVE_EPHEMERAL = "REBUILD_PRESERVE_EPHEMERAL"
@@ -209,9 +207,7 @@ class ImageUpdatePolicy(_builtins.str, Enum):
 @pulumi.type_token("salt:index:Impact")
 class Impact(_builtins.str, Enum):
     """
-    What a change does to a guest, from least to most.
-
-    `LIVE`: it keeps running, or stays stopped. `REBOOT`: it is stopped, paused or restarted, and keeps its disks. `WIPE`: data on a disk is lost. `REPLACE`: a new guest takes its place.
+    How much a change disrupts a guest (a VM or a container), from least to most. `LIVE`: the guest keeps running, or stays stopped. `REBOOT`: the guest is stopped, paused or restarted, and keeps its disks. `WIPE`: data on a disk is lost. `REPLACE`: a new guest takes the place of the old one.
     """
     LIVE = "LIVE"
     REBOOT = "REBOOT"
@@ -222,7 +218,7 @@ class Impact(_builtins.str, Enum):
 @pulumi.type_token("salt:index:NetworkMode")
 class NetworkMode(_builtins.str, Enum):
     """
-    How a network's guests reach the world. With `NAT` their host translates their addresses, and with `ROUTE` it forwards their packets as they are. With `ISOLATED` they reach only each other and their host. With `BRIDGE` they join a bridge that the host already has.
+    How the guests on a network reach other networks. With `NAT` their host translates their addresses, and with `ROUTE` it forwards their packets unchanged. With `ISOLATED` they reach only each other and their host. With `BRIDGE` they join a bridge that the host already has.
     """
     NAT = "NAT"
     ROUTE = "ROUTE"
@@ -233,7 +229,7 @@ class NetworkMode(_builtins.str, Enum):
 @pulumi.type_token("salt:index:NicModel")
 class NicModel(_builtins.str, Enum):
     """
-    The network card that a virtual machine sees. `OTHER` stands for any other that an imported machine has.
+    The model of network card that a VM sees. `OTHER` stands for any unlisted model that an imported VM has.
     """
     VIRTIO = "VIRTIO"
     E1000_E = "E1000E"
@@ -246,7 +242,7 @@ class NicModel(_builtins.str, Enum):
 @pulumi.type_token("salt:index:OsType")
 class OsType(_builtins.str, Enum):
     """
-    The family of a virtual machine's system.
+    The family of a VM's operating system.
     """
     LINUX = "LINUX"
     WINDOWS = "WINDOWS"
@@ -256,7 +252,7 @@ class OsType(_builtins.str, Enum):
 @pulumi.type_token("salt:index:PowerState")
 class PowerState(_builtins.str, Enum):
     """
-    Whether a guest runs.
+    Whether a VM or container is running, stopped or paused.
     """
     RUNNING = "RUNNING"
     STOPPED = "STOPPED"
@@ -266,7 +262,7 @@ class PowerState(_builtins.str, Enum):
 @pulumi.type_token("salt:index:RootDiskMode")
 class RootDiskMode(_builtins.str, Enum):
     """
-    Whether a root disk needs its host's copy of the image.
+    How a VM's root disk is made from its image. `LINKED` is a thin overlay that depends on the host's copy of the image. `FULL` is an independent copy.
     """
     LINKED = "LINKED"
     FULL = "FULL"
@@ -275,7 +271,7 @@ class RootDiskMode(_builtins.str, Enum):
 @pulumi.type_token("salt:index:SpreadPolicy")
 class SpreadPolicy(_builtins.str, Enum):
     """
-    Whether two guests of a spread group may share a host when no other fits.
+    Whether two guests of a `spread` group may share a host when no other host fits. `REQUIRED` forbids sharing, and `PREFERRED` allows it.
     """
     REQUIRED = "REQUIRED"
     PREFERRED = "PREFERRED"
@@ -284,7 +280,7 @@ class SpreadPolicy(_builtins.str, Enum):
 @pulumi.type_token("salt:index:StoragePoolType")
 class StoragePoolType(_builtins.str, Enum):
     """
-    What holds a pool's disks: a folder, an NFS export, an LVM volume group or a Ceph pool.
+    The storage behind a pool: a directory (`DIR`), an NFS export (`NFS`), an LVM volume group (`LVM`) or a Ceph pool (`RBD`).
     """
     DIR = "DIR"
     NFS = "NFS"
@@ -295,7 +291,7 @@ class StoragePoolType(_builtins.str, Enum):
 @pulumi.type_token("salt:index:UserDataFormat")
 class UserDataFormat(_builtins.str, Enum):
     """
-    What reads a virtual machine's user data.
+    The program that reads a VM's user data: cloud-init or Ignition.
     """
     CLOUD_INIT = "CLOUD_INIT"
     IGNITION = "IGNITION"
@@ -304,7 +300,7 @@ class UserDataFormat(_builtins.str, Enum):
 @pulumi.type_token("salt:index:UserDataUpdatePolicy")
 class UserDataUpdatePolicy(_builtins.str, Enum):
     """
-    How a change of user data is made.
+    How a change of a VM's user data is applied. `REPLACE` creates a new VM, `REBUILD` gives the same VM a fresh root disk, and `IGNORE` leaves the VM as it is.
     """
     REPLACE = "REPLACE"
     REBUILD = "REBUILD"
@@ -314,7 +310,7 @@ class UserDataUpdatePolicy(_builtins.str, Enum):
 @pulumi.type_token("salt:index:VolumeContentType")
 class VolumeContentType(_builtins.str, Enum):
     """
-    What a volume holds. `BLOCK` is a disk for virtual machines, and `FILESYSTEM` a mount for containers.
+    What a volume holds. `BLOCK` is a disk for VMs, and `FILESYSTEM` is a file system that containers mount.
     """
     BLOCK = "BLOCK"
     FILESYSTEM = "FILESYSTEM"

@@ -72,19 +72,19 @@ __all__ = [
 
 class ContainerMountArgsDict(TypedDict):
     """
-    A folder or file of the host inside a container. It is never changed or deleted.
+    A directory or file of the host, or a `Volume`, mounted inside a container. The provider never changes or deletes what is mounted.
     """
     target: pulumi.Input[_builtins.str]
     """
-    Its path in the container.
+    The path at which the mount appears in the container.
     """
     read_only: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
     """
-    Whether the container may only read it. By default false.
+    Whether the mount is read-only. By default false.
     """
     source: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    Its path on the host. Give this or `volume`.
+    The absolute path of the directory or file on the host. Give either `source` or `volume`.
     """
     volume: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
@@ -99,11 +99,11 @@ class ContainerMountArgs:
                  source: pulumi.Input[Optional[_builtins.str]] = None,
                  volume: pulumi.Input[Optional[_builtins.str]] = None):
         """
-        A folder or file of the host inside a container. It is never changed or deleted.
+        A directory or file of the host, or a `Volume`, mounted inside a container. The provider never changes or deletes what is mounted.
 
-        :param pulumi.Input[_builtins.str] target: Its path in the container.
-        :param pulumi.Input[_builtins.bool] read_only: Whether the container may only read it. By default false.
-        :param pulumi.Input[_builtins.str] source: Its path on the host. Give this or `volume`.
+        :param pulumi.Input[_builtins.str] target: The path at which the mount appears in the container.
+        :param pulumi.Input[_builtins.bool] read_only: Whether the mount is read-only. By default false.
+        :param pulumi.Input[_builtins.str] source: The absolute path of the directory or file on the host. Give either `source` or `volume`.
         :param pulumi.Input[_builtins.str] volume: The id of a `Volume` whose `contentType` is `FILESYSTEM`.
         """
         pulumi.set(__self__, "target", target)
@@ -118,7 +118,7 @@ class ContainerMountArgs:
     @pulumi.getter
     def target(self) -> pulumi.Input[_builtins.str]:
         """
-        Its path in the container.
+        The path at which the mount appears in the container.
         """
         return pulumi.get(self, "target")
 
@@ -130,7 +130,7 @@ class ContainerMountArgs:
     @pulumi.getter(name="readOnly")
     def read_only(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Whether the container may only read it. By default false.
+        Whether the mount is read-only. By default false.
         """
         return pulumi.get(self, "read_only")
 
@@ -142,7 +142,7 @@ class ContainerMountArgs:
     @pulumi.getter
     def source(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        Its path on the host. Give this or `volume`.
+        The absolute path of the directory or file on the host. Give either `source` or `volume`.
         """
         return pulumi.get(self, "source")
 
@@ -165,19 +165,19 @@ class ContainerMountArgs:
 
 class DatabaseInstanceDatabaseArgsDict(TypedDict):
     """
-    A database of an instance. Removing it from the list drops it, which is a `WIPE`.
+    A database in a `DatabaseInstance`. Removing it from `databases` drops the database, which has the impact `WIPE`.
     """
     name: pulumi.Input[_builtins.str]
     """
-    Its name, of up to 63 bytes.
+    The database's name, of up to 63 bytes.
     """
     character_set: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    By default `UTF8`, or on MariaDB `utf8mb4`. It cannot change.
+    The database's character set. By default `UTF8` on PostgreSQL, and `utf8mb4` on MariaDB. It cannot be changed later.
     """
     collation: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    On PostgreSQL a locale of the guest, by default `C.UTF-8`. It cannot change.
+    The database's collation. On PostgreSQL it is a locale that the instance's guest has, by default `C.UTF-8`. It cannot be changed later.
     """
 
 @pulumi.input_type
@@ -187,11 +187,11 @@ class DatabaseInstanceDatabaseArgs:
                  character_set: pulumi.Input[Optional[_builtins.str]] = None,
                  collation: pulumi.Input[Optional[_builtins.str]] = None):
         """
-        A database of an instance. Removing it from the list drops it, which is a `WIPE`.
+        A database in a `DatabaseInstance`. Removing it from `databases` drops the database, which has the impact `WIPE`.
 
-        :param pulumi.Input[_builtins.str] name: Its name, of up to 63 bytes.
-        :param pulumi.Input[_builtins.str] character_set: By default `UTF8`, or on MariaDB `utf8mb4`. It cannot change.
-        :param pulumi.Input[_builtins.str] collation: On PostgreSQL a locale of the guest, by default `C.UTF-8`. It cannot change.
+        :param pulumi.Input[_builtins.str] name: The database's name, of up to 63 bytes.
+        :param pulumi.Input[_builtins.str] character_set: The database's character set. By default `UTF8` on PostgreSQL, and `utf8mb4` on MariaDB. It cannot be changed later.
+        :param pulumi.Input[_builtins.str] collation: The database's collation. On PostgreSQL it is a locale that the instance's guest has, by default `C.UTF-8`. It cannot be changed later.
         """
         pulumi.set(__self__, "name", name)
         if character_set is not None:
@@ -203,7 +203,7 @@ class DatabaseInstanceDatabaseArgs:
     @pulumi.getter
     def name(self) -> pulumi.Input[_builtins.str]:
         """
-        Its name, of up to 63 bytes.
+        The database's name, of up to 63 bytes.
         """
         return pulumi.get(self, "name")
 
@@ -215,7 +215,7 @@ class DatabaseInstanceDatabaseArgs:
     @pulumi.getter(name="characterSet")
     def character_set(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        By default `UTF8`, or on MariaDB `utf8mb4`. It cannot change.
+        The database's character set. By default `UTF8` on PostgreSQL, and `utf8mb4` on MariaDB. It cannot be changed later.
         """
         return pulumi.get(self, "character_set")
 
@@ -227,7 +227,7 @@ class DatabaseInstanceDatabaseArgs:
     @pulumi.getter
     def collation(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        On PostgreSQL a locale of the guest, by default `C.UTF-8`. It cannot change.
+        The database's collation. On PostgreSQL it is a locale that the instance's guest has, by default `C.UTF-8`. It cannot be changed later.
         """
         return pulumi.get(self, "collation")
 
@@ -238,23 +238,23 @@ class DatabaseInstanceDatabaseArgs:
 
 class DatabaseInstanceUserArgsDict(TypedDict):
     """
-    A user of an instance. Removing it from the list drops it, and keeps what it has made.
+    A user of a `DatabaseInstance`. Removing it from `users` drops the user, but keeps the tables and other objects that the user has created.
     """
     name: pulumi.Input[_builtins.str]
     """
-    Its name, of up to 63 bytes.
+    The user's name, of up to 63 bytes.
     """
     databases: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    Those on which it has every privilege. Each must be among the instance's `databases`.
+    The names of the databases on which the user has all privileges. Each must be listed in the instance's `databases`.
     """
     host: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    Where it may connect from, within `allowedAddresses`: an address or a network. By default `%`, for anywhere.
+    The address or network that the user may connect from. The instance's `allowedAddresses` must allow it too. By default `%`, which means anywhere.
     """
     password: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    A new user needs one. If it is left out, the user keeps the one that it has.
+    The user's password, which is required for a new user. If you leave it out for an existing user, the password stays as it is.
     """
 
 @pulumi.input_type
@@ -265,12 +265,12 @@ class DatabaseInstanceUserArgs:
                  host: pulumi.Input[Optional[_builtins.str]] = None,
                  password: pulumi.Input[Optional[_builtins.str]] = None):
         """
-        A user of an instance. Removing it from the list drops it, and keeps what it has made.
+        A user of a `DatabaseInstance`. Removing it from `users` drops the user, but keeps the tables and other objects that the user has created.
 
-        :param pulumi.Input[_builtins.str] name: Its name, of up to 63 bytes.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] databases: Those on which it has every privilege. Each must be among the instance's `databases`.
-        :param pulumi.Input[_builtins.str] host: Where it may connect from, within `allowedAddresses`: an address or a network. By default `%`, for anywhere.
-        :param pulumi.Input[_builtins.str] password: A new user needs one. If it is left out, the user keeps the one that it has.
+        :param pulumi.Input[_builtins.str] name: The user's name, of up to 63 bytes.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] databases: The names of the databases on which the user has all privileges. Each must be listed in the instance's `databases`.
+        :param pulumi.Input[_builtins.str] host: The address or network that the user may connect from. The instance's `allowedAddresses` must allow it too. By default `%`, which means anywhere.
+        :param pulumi.Input[_builtins.str] password: The user's password, which is required for a new user. If you leave it out for an existing user, the password stays as it is.
         """
         pulumi.set(__self__, "name", name)
         if databases is not None:
@@ -284,7 +284,7 @@ class DatabaseInstanceUserArgs:
     @pulumi.getter
     def name(self) -> pulumi.Input[_builtins.str]:
         """
-        Its name, of up to 63 bytes.
+        The user's name, of up to 63 bytes.
         """
         return pulumi.get(self, "name")
 
@@ -296,7 +296,7 @@ class DatabaseInstanceUserArgs:
     @pulumi.getter
     def databases(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        Those on which it has every privilege. Each must be among the instance's `databases`.
+        The names of the databases on which the user has all privileges. Each must be listed in the instance's `databases`.
         """
         return pulumi.get(self, "databases")
 
@@ -308,7 +308,7 @@ class DatabaseInstanceUserArgs:
     @pulumi.getter
     def host(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        Where it may connect from, within `allowedAddresses`: an address or a network. By default `%`, for anywhere.
+        The address or network that the user may connect from. The instance's `allowedAddresses` must allow it too. By default `%`, which means anywhere.
         """
         return pulumi.get(self, "host")
 
@@ -320,7 +320,7 @@ class DatabaseInstanceUserArgs:
     @pulumi.getter
     def password(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        A new user needs one. If it is left out, the user keeps the one that it has.
+        The user's password, which is required for a new user. If you leave it out for an existing user, the password stays as it is.
         """
         return pulumi.get(self, "password")
 
@@ -339,15 +339,15 @@ class EsxiHostCoreDumpArgsDict(TypedDict):
     """
     dump_port: NotRequired[pulumi.Input[Optional[_builtins.int]]]
     """
-    The collector's port. 6500 if the host has none set.
+    The collector's port. If neither you nor the host has set one, it is 6500.
     """
     enabled: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
     """
-    Whether they are sent.
+    Whether core dumps are sent to the collector.
     """
     host_vnic: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The VMkernel interface that sends them. `vmk0` if the host has none set.
+    The VMkernel interface that sends the core dumps. If neither you nor the host has set one, it is `vmk0`.
     """
 
 @pulumi.input_type
@@ -361,9 +361,9 @@ class EsxiHostCoreDumpArgs:
         Sends the kernel's core dumps to a collector on the network.
 
         :param pulumi.Input[_builtins.str] dump_ip: The collector's address.
-        :param pulumi.Input[_builtins.int] dump_port: The collector's port. 6500 if the host has none set.
-        :param pulumi.Input[_builtins.bool] enabled: Whether they are sent.
-        :param pulumi.Input[_builtins.str] host_vnic: The VMkernel interface that sends them. `vmk0` if the host has none set.
+        :param pulumi.Input[_builtins.int] dump_port: The collector's port. If neither you nor the host has set one, it is 6500.
+        :param pulumi.Input[_builtins.bool] enabled: Whether core dumps are sent to the collector.
+        :param pulumi.Input[_builtins.str] host_vnic: The VMkernel interface that sends the core dumps. If neither you nor the host has set one, it is `vmk0`.
         """
         if dump_ip is not None:
             pulumi.set(__self__, "dump_ip", dump_ip)
@@ -390,7 +390,7 @@ class EsxiHostCoreDumpArgs:
     @pulumi.getter(name="dumpPort")
     def dump_port(self) -> pulumi.Input[Optional[_builtins.int]]:
         """
-        The collector's port. 6500 if the host has none set.
+        The collector's port. If neither you nor the host has set one, it is 6500.
         """
         return pulumi.get(self, "dump_port")
 
@@ -402,7 +402,7 @@ class EsxiHostCoreDumpArgs:
     @pulumi.getter
     def enabled(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Whether they are sent.
+        Whether core dumps are sent to the collector.
         """
         return pulumi.get(self, "enabled")
 
@@ -414,7 +414,7 @@ class EsxiHostCoreDumpArgs:
     @pulumi.getter(name="hostVnic")
     def host_vnic(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The VMkernel interface that sends them. `vmk0` if the host has none set.
+        The VMkernel interface that sends the core dumps. If neither you nor the host has set one, it is `vmk0`.
         """
         return pulumi.get(self, "host_vnic")
 
@@ -429,15 +429,15 @@ class EsxiHostDnsArgsDict(TypedDict):
     """
     dhcp: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
     """
-    Whether all of these come from DHCP. A change to any of them turns it off.
+    Whether the host gets its name, domain, name servers and search domains from DHCP. Changing any of those turns this off.
     """
     domain: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    Its domain.
+    The host's DNS domain.
     """
     hostname: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    Its name, without the domain.
+    The host's name, without the domain.
     """
     search_domains: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
@@ -459,9 +459,9 @@ class EsxiHostDnsArgs:
         """
         The host's name and its name resolution.
 
-        :param pulumi.Input[_builtins.bool] dhcp: Whether all of these come from DHCP. A change to any of them turns it off.
-        :param pulumi.Input[_builtins.str] domain: Its domain.
-        :param pulumi.Input[_builtins.str] hostname: Its name, without the domain.
+        :param pulumi.Input[_builtins.bool] dhcp: Whether the host gets its name, domain, name servers and search domains from DHCP. Changing any of those turns this off.
+        :param pulumi.Input[_builtins.str] domain: The host's DNS domain.
+        :param pulumi.Input[_builtins.str] hostname: The host's name, without the domain.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] search_domains: Domains to try for short names, in order.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] servers: Addresses of name servers, in order.
         """
@@ -480,7 +480,7 @@ class EsxiHostDnsArgs:
     @pulumi.getter
     def dhcp(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Whether all of these come from DHCP. A change to any of them turns it off.
+        Whether the host gets its name, domain, name servers and search domains from DHCP. Changing any of those turns this off.
         """
         return pulumi.get(self, "dhcp")
 
@@ -492,7 +492,7 @@ class EsxiHostDnsArgs:
     @pulumi.getter
     def domain(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        Its domain.
+        The host's DNS domain.
         """
         return pulumi.get(self, "domain")
 
@@ -504,7 +504,7 @@ class EsxiHostDnsArgs:
     @pulumi.getter
     def hostname(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        Its name, without the domain.
+        The host's name, without the domain.
         """
         return pulumi.get(self, "hostname")
 
@@ -543,7 +543,7 @@ class EsxiHostFirewallRulesetArgsDict(TypedDict):
     """
     allowed_addresses: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    The addresses and networks that they are open to, in any order. An empty list means anyone.
+    The IP addresses and networks that may connect to the ruleset's ports, in any order. An empty list allows all.
     """
     enabled: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
     """
@@ -558,7 +558,7 @@ class EsxiHostFirewallRulesetArgs:
         """
         A set of ports in the host's firewall.
 
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] allowed_addresses: The addresses and networks that they are open to, in any order. An empty list means anyone.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] allowed_addresses: The IP addresses and networks that may connect to the ruleset's ports, in any order. An empty list allows all.
         :param pulumi.Input[_builtins.bool] enabled: Whether the ports are open.
         """
         if allowed_addresses is not None:
@@ -570,7 +570,7 @@ class EsxiHostFirewallRulesetArgs:
     @pulumi.getter(name="allowedAddresses")
     def allowed_addresses(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        The addresses and networks that they are open to, in any order. An empty list means anyone.
+        The IP addresses and networks that may connect to the ruleset's ports, in any order. An empty list allows all.
         """
         return pulumi.get(self, "allowed_addresses")
 
@@ -593,11 +593,11 @@ class EsxiHostFirewallRulesetArgs:
 
 class EsxiHostPortGroupArgsDict(TypedDict):
     """
-    A port group on a standard switch. It is made if the host has none of that name.
+    A port group on a standard switch. It is created if the host has no port group of that name.
     """
     virtual_switch: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The name of its switch. A new port group needs it.
+    The name of the switch that the port group is on. It is required for a new port group.
     """
     vlan: NotRequired[pulumi.Input[Optional[_builtins.int]]]
     """
@@ -610,9 +610,9 @@ class EsxiHostPortGroupArgs:
                  virtual_switch: pulumi.Input[Optional[_builtins.str]] = None,
                  vlan: pulumi.Input[Optional[_builtins.int]] = None):
         """
-        A port group on a standard switch. It is made if the host has none of that name.
+        A port group on a standard switch. It is created if the host has no port group of that name.
 
-        :param pulumi.Input[_builtins.str] virtual_switch: The name of its switch. A new port group needs it.
+        :param pulumi.Input[_builtins.str] virtual_switch: The name of the switch that the port group is on. It is required for a new port group.
         :param pulumi.Input[_builtins.int] vlan: The VLAN tag; 0 for none, and 4095 to pass all tags on to the guests.
         """
         if virtual_switch is not None:
@@ -624,7 +624,7 @@ class EsxiHostPortGroupArgs:
     @pulumi.getter(name="virtualSwitch")
     def virtual_switch(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The name of its switch. A new port group needs it.
+        The name of the switch that the port group is on. It is required for a new port group.
         """
         return pulumi.get(self, "virtual_switch")
 
@@ -651,11 +651,11 @@ class EsxiHostServiceArgsDict(TypedDict):
     """
     policy: NotRequired[pulumi.Input[Optional['EsxiHostServicePolicy']]]
     """
-    When it starts.
+    When the service starts: with the host, by hand, or when one of its firewall ports is open.
     """
     running: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
     """
-    Whether it runs now.
+    Whether the service is running.
     """
 
 @pulumi.input_type
@@ -666,8 +666,8 @@ class EsxiHostServiceArgs:
         """
         A service of the host.
 
-        :param pulumi.Input['EsxiHostServicePolicy'] policy: When it starts.
-        :param pulumi.Input[_builtins.bool] running: Whether it runs now.
+        :param pulumi.Input['EsxiHostServicePolicy'] policy: When the service starts: with the host, by hand, or when one of its firewall ports is open.
+        :param pulumi.Input[_builtins.bool] running: Whether the service is running.
         """
         if policy is not None:
             pulumi.set(__self__, "policy", policy)
@@ -678,7 +678,7 @@ class EsxiHostServiceArgs:
     @pulumi.getter
     def policy(self) -> pulumi.Input[Optional['EsxiHostServicePolicy']]:
         """
-        When it starts.
+        When the service starts: with the host, by hand, or when one of its firewall ports is open.
         """
         return pulumi.get(self, "policy")
 
@@ -690,7 +690,7 @@ class EsxiHostServiceArgs:
     @pulumi.getter
     def running(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Whether it runs now.
+        Whether the service is running.
         """
         return pulumi.get(self, "running")
 
@@ -713,11 +713,11 @@ class EsxiHostSyslogArgsDict(TypedDict):
     """
     default_timeout: NotRequired[pulumi.Input[Optional[_builtins.int]]]
     """
-    Seconds before a receiver that failed is tried again.
+    How many seconds the host waits before it retries a remote syslog server that has failed.
     """
     firewall: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
     """
-    Whether the firewall ruleset `syslog` is enabled, which remote receivers need.
+    Whether the firewall ruleset `syslog` is enabled. Logs reach remote servers only if it is.
     """
     log_dir: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
@@ -729,7 +729,7 @@ class EsxiHostSyslogArgsDict(TypedDict):
     """
     log_host: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    Remote receivers, separated by commas, such as `udp://logs.example.com:514`. Empty for none.
+    The remote syslog servers, separated by commas, such as `udp://logs.example.com:514`. An empty string means none.
     """
 
 @pulumi.input_type
@@ -747,11 +747,11 @@ class EsxiHostSyslogArgs:
 
         :param pulumi.Input[_builtins.int] default_rotate: How many old files of each log are kept.
         :param pulumi.Input[_builtins.int] default_size: The size at which a log is rotated, in KiB.
-        :param pulumi.Input[_builtins.int] default_timeout: Seconds before a receiver that failed is tried again.
-        :param pulumi.Input[_builtins.bool] firewall: Whether the firewall ruleset `syslog` is enabled, which remote receivers need.
+        :param pulumi.Input[_builtins.int] default_timeout: How many seconds the host waits before it retries a remote syslog server that has failed.
+        :param pulumi.Input[_builtins.bool] firewall: Whether the firewall ruleset `syslog` is enabled. Logs reach remote servers only if it is.
         :param pulumi.Input[_builtins.str] log_dir: The folder for logs, such as `[datastore1] /logs`.
         :param pulumi.Input[_builtins.bool] log_dir_unique: Whether logs go into a subfolder with the host's name.
-        :param pulumi.Input[_builtins.str] log_host: Remote receivers, separated by commas, such as `udp://logs.example.com:514`. Empty for none.
+        :param pulumi.Input[_builtins.str] log_host: The remote syslog servers, separated by commas, such as `udp://logs.example.com:514`. An empty string means none.
         """
         if default_rotate is not None:
             pulumi.set(__self__, "default_rotate", default_rotate)
@@ -796,7 +796,7 @@ class EsxiHostSyslogArgs:
     @pulumi.getter(name="defaultTimeout")
     def default_timeout(self) -> pulumi.Input[Optional[_builtins.int]]:
         """
-        Seconds before a receiver that failed is tried again.
+        How many seconds the host waits before it retries a remote syslog server that has failed.
         """
         return pulumi.get(self, "default_timeout")
 
@@ -808,7 +808,7 @@ class EsxiHostSyslogArgs:
     @pulumi.getter
     def firewall(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Whether the firewall ruleset `syslog` is enabled, which remote receivers need.
+        Whether the firewall ruleset `syslog` is enabled. Logs reach remote servers only if it is.
         """
         return pulumi.get(self, "firewall")
 
@@ -844,7 +844,7 @@ class EsxiHostSyslogArgs:
     @pulumi.getter(name="logHost")
     def log_host(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        Remote receivers, separated by commas, such as `udp://logs.example.com:514`. Empty for none.
+        The remote syslog servers, separated by commas, such as `udp://logs.example.com:514`. An empty string means none.
         """
         return pulumi.get(self, "log_host")
 
@@ -855,15 +855,15 @@ class EsxiHostSyslogArgs:
 
 class EsxiHostVirtualSwitchArgsDict(TypedDict):
     """
-    A standard virtual switch. It is made if the host has none of that name.
+    A standard virtual switch. It is created if the host has no switch of that name.
     """
     mtu: NotRequired[pulumi.Input[Optional[_builtins.int]]]
     """
-    The largest packet, in bytes.
+    The switch's MTU, in bytes.
     """
     uplinks: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    Physical NICs, such as `vmnic1`, in any order. Taking one away needs maintenance mode.
+    The switch's physical NICs, such as `vmnic1`, in any order. Removing an uplink needs maintenance mode.
     """
 
 @pulumi.input_type
@@ -872,10 +872,10 @@ class EsxiHostVirtualSwitchArgs:
                  mtu: pulumi.Input[Optional[_builtins.int]] = None,
                  uplinks: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None):
         """
-        A standard virtual switch. It is made if the host has none of that name.
+        A standard virtual switch. It is created if the host has no switch of that name.
 
-        :param pulumi.Input[_builtins.int] mtu: The largest packet, in bytes.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] uplinks: Physical NICs, such as `vmnic1`, in any order. Taking one away needs maintenance mode.
+        :param pulumi.Input[_builtins.int] mtu: The switch's MTU, in bytes.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] uplinks: The switch's physical NICs, such as `vmnic1`, in any order. Removing an uplink needs maintenance mode.
         """
         if mtu is not None:
             pulumi.set(__self__, "mtu", mtu)
@@ -886,7 +886,7 @@ class EsxiHostVirtualSwitchArgs:
     @pulumi.getter
     def mtu(self) -> pulumi.Input[Optional[_builtins.int]]:
         """
-        The largest packet, in bytes.
+        The switch's MTU, in bytes.
         """
         return pulumi.get(self, "mtu")
 
@@ -898,7 +898,7 @@ class EsxiHostVirtualSwitchArgs:
     @pulumi.getter
     def uplinks(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        Physical NICs, such as `vmnic1`, in any order. Taking one away needs maintenance mode.
+        The switch's physical NICs, such as `vmnic1`, in any order. Removing an uplink needs maintenance mode.
         """
         return pulumi.get(self, "uplinks")
 
@@ -913,11 +913,11 @@ class EsxiHostVmotionArgsDict(TypedDict):
     """
     enabled: pulumi.Input[_builtins.bool]
     """
-    Whether any does.
+    Whether vMotion is enabled on a VMkernel interface of the host.
     """
     device: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The VMkernel interface. `vmk0` if the host has none set.
+    The VMkernel interface that carries vMotion. If neither you nor the host has set one, it is `vmk0`.
     """
 
 @pulumi.input_type
@@ -928,8 +928,8 @@ class EsxiHostVmotionArgs:
         """
         The interface that carries vMotion.
 
-        :param pulumi.Input[_builtins.bool] enabled: Whether any does.
-        :param pulumi.Input[_builtins.str] device: The VMkernel interface. `vmk0` if the host has none set.
+        :param pulumi.Input[_builtins.bool] enabled: Whether vMotion is enabled on a VMkernel interface of the host.
+        :param pulumi.Input[_builtins.str] device: The VMkernel interface that carries vMotion. If neither you nor the host has set one, it is `vmk0`.
         """
         pulumi.set(__self__, "enabled", enabled)
         if device is not None:
@@ -939,7 +939,7 @@ class EsxiHostVmotionArgs:
     @pulumi.getter
     def enabled(self) -> pulumi.Input[_builtins.bool]:
         """
-        Whether any does.
+        Whether vMotion is enabled on a VMkernel interface of the host.
         """
         return pulumi.get(self, "enabled")
 
@@ -951,7 +951,7 @@ class EsxiHostVmotionArgs:
     @pulumi.getter
     def device(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The VMkernel interface. `vmk0` if the host has none set.
+        The VMkernel interface that carries vMotion. If neither you nor the host has set one, it is `vmk0`.
         """
         return pulumi.get(self, "device")
 
@@ -962,7 +962,7 @@ class EsxiHostVmotionArgs:
 
 class EsxiHostVsanArgsDict(TypedDict):
     """
-    The host's part in vSAN. A change needs maintenance mode.
+    The host's vSAN settings. Changing them needs maintenance mode.
     """
     enabled: pulumi.Input[_builtins.bool]
     """
@@ -970,7 +970,7 @@ class EsxiHostVsanArgsDict(TypedDict):
     """
     add_disks_to_vsan: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
     """
-    Whether every disk that the host finds eligible is given to vSAN. Disks are never taken back.
+    Whether every disk that the host finds eligible is added to vSAN. The provider never takes a disk out of vSAN again.
     """
 
 @pulumi.input_type
@@ -979,10 +979,10 @@ class EsxiHostVsanArgs:
                  enabled: pulumi.Input[_builtins.bool],
                  add_disks_to_vsan: pulumi.Input[Optional[_builtins.bool]] = None):
         """
-        The host's part in vSAN. A change needs maintenance mode.
+        The host's vSAN settings. Changing them needs maintenance mode.
 
         :param pulumi.Input[_builtins.bool] enabled: Whether vSAN is on.
-        :param pulumi.Input[_builtins.bool] add_disks_to_vsan: Whether every disk that the host finds eligible is given to vSAN. Disks are never taken back.
+        :param pulumi.Input[_builtins.bool] add_disks_to_vsan: Whether every disk that the host finds eligible is added to vSAN. The provider never takes a disk out of vSAN again.
         """
         pulumi.set(__self__, "enabled", enabled)
         if add_disks_to_vsan is not None:
@@ -1004,7 +1004,7 @@ class EsxiHostVsanArgs:
     @pulumi.getter(name="addDisksToVsan")
     def add_disks_to_vsan(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Whether every disk that the host finds eligible is given to vSAN. Disks are never taken back.
+        Whether every disk that the host finds eligible is added to vSAN. The provider never takes a disk out of vSAN again.
         """
         return pulumi.get(self, "add_disks_to_vsan")
 
@@ -1015,15 +1015,15 @@ class EsxiHostVsanArgs:
 
 class GuestDnsArgsDict(TypedDict):
     """
-    Name resolution in the guest.
+    The DNS settings of a VM or container.
     """
     search_domains: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    Domains to try for short names.
+    The domains in which short names are looked up.
     """
     servers: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    Addresses of name servers.
+    The IP addresses of the name servers.
     """
 
 @pulumi.input_type
@@ -1032,10 +1032,10 @@ class GuestDnsArgs:
                  search_domains: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  servers: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None):
         """
-        Name resolution in the guest.
+        The DNS settings of a VM or container.
 
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] search_domains: Domains to try for short names.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] servers: Addresses of name servers.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] search_domains: The domains in which short names are looked up.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] servers: The IP addresses of the name servers.
         """
         if search_domains is not None:
             pulumi.set(__self__, "search_domains", search_domains)
@@ -1046,7 +1046,7 @@ class GuestDnsArgs:
     @pulumi.getter(name="searchDomains")
     def search_domains(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        Domains to try for short names.
+        The domains in which short names are looked up.
         """
         return pulumi.get(self, "search_domains")
 
@@ -1058,7 +1058,7 @@ class GuestDnsArgs:
     @pulumi.getter
     def servers(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        Addresses of name servers.
+        The IP addresses of the name servers.
         """
         return pulumi.get(self, "servers")
 
@@ -1069,31 +1069,31 @@ class GuestDnsArgs:
 
 class GuestMinionArgsDict(TypedDict):
     """
-    Makes the guest a minion of the master, with a key that is accepted before it boots.
+    Enrols a VM or container as a minion of the Salt master. The master accepts the minion's key before the guest boots.
     """
     config: NotRequired[pulumi.Input[Optional[Mapping[str, Any]]]]
     """
-    Further settings for its config.
+    Further settings to write into the minion's config.
     """
     grains: NotRequired[pulumi.Input[Optional[Mapping[str, Any]]]]
     """
-    Grains for its config.
+    Static grains to write into the minion's config.
     """
     highstate: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
     """
-    Whether to apply the highstate each time that the provider has started or restarted it. By default false.
+    Whether to apply the highstate each time that the provider has started or restarted the guest. By default false.
     """
     id: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    Its minion id. By default the name that the guest has when it is enrolled.
+    The minion id. By default the name that the guest has when it is enrolled.
     """
     install: NotRequired[pulumi.Input[Optional['GuestMinionInstallArgsDict']]]
     """
-    Installs Salt if the guest has none. `{}` takes the master's major version.
+    Installs Salt if the guest does not have it. An empty object, `{}`, installs the master's major version.
     """
     masters: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    The master's addresses, as the guest reaches them. By default those that its host uses.
+    The addresses at which the guest reaches the Salt master. By default the addresses that the guest's host uses.
     """
 
 @pulumi.input_type
@@ -1106,14 +1106,14 @@ class GuestMinionArgs:
                  install: pulumi.Input[Optional['GuestMinionInstallArgs']] = None,
                  masters: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None):
         """
-        Makes the guest a minion of the master, with a key that is accepted before it boots.
+        Enrols a VM or container as a minion of the Salt master. The master accepts the minion's key before the guest boots.
 
-        :param pulumi.Input[Mapping[str, Any]] config: Further settings for its config.
-        :param pulumi.Input[Mapping[str, Any]] grains: Grains for its config.
-        :param pulumi.Input[_builtins.bool] highstate: Whether to apply the highstate each time that the provider has started or restarted it. By default false.
-        :param pulumi.Input[_builtins.str] id: Its minion id. By default the name that the guest has when it is enrolled.
-        :param pulumi.Input['GuestMinionInstallArgs'] install: Installs Salt if the guest has none. `{}` takes the master's major version.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] masters: The master's addresses, as the guest reaches them. By default those that its host uses.
+        :param pulumi.Input[Mapping[str, Any]] config: Further settings to write into the minion's config.
+        :param pulumi.Input[Mapping[str, Any]] grains: Static grains to write into the minion's config.
+        :param pulumi.Input[_builtins.bool] highstate: Whether to apply the highstate each time that the provider has started or restarted the guest. By default false.
+        :param pulumi.Input[_builtins.str] id: The minion id. By default the name that the guest has when it is enrolled.
+        :param pulumi.Input['GuestMinionInstallArgs'] install: Installs Salt if the guest does not have it. An empty object, `{}`, installs the master's major version.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] masters: The addresses at which the guest reaches the Salt master. By default the addresses that the guest's host uses.
         """
         if config is not None:
             pulumi.set(__self__, "config", config)
@@ -1132,7 +1132,7 @@ class GuestMinionArgs:
     @pulumi.getter
     def config(self) -> pulumi.Input[Optional[Mapping[str, Any]]]:
         """
-        Further settings for its config.
+        Further settings to write into the minion's config.
         """
         return pulumi.get(self, "config")
 
@@ -1144,7 +1144,7 @@ class GuestMinionArgs:
     @pulumi.getter
     def grains(self) -> pulumi.Input[Optional[Mapping[str, Any]]]:
         """
-        Grains for its config.
+        Static grains to write into the minion's config.
         """
         return pulumi.get(self, "grains")
 
@@ -1156,7 +1156,7 @@ class GuestMinionArgs:
     @pulumi.getter
     def highstate(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Whether to apply the highstate each time that the provider has started or restarted it. By default false.
+        Whether to apply the highstate each time that the provider has started or restarted the guest. By default false.
         """
         return pulumi.get(self, "highstate")
 
@@ -1168,7 +1168,7 @@ class GuestMinionArgs:
     @pulumi.getter
     def id(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        Its minion id. By default the name that the guest has when it is enrolled.
+        The minion id. By default the name that the guest has when it is enrolled.
         """
         return pulumi.get(self, "id")
 
@@ -1180,7 +1180,7 @@ class GuestMinionArgs:
     @pulumi.getter
     def install(self) -> pulumi.Input[Optional['GuestMinionInstallArgs']]:
         """
-        Installs Salt if the guest has none. `{}` takes the master's major version.
+        Installs Salt if the guest does not have it. An empty object, `{}`, installs the master's major version.
         """
         return pulumi.get(self, "install")
 
@@ -1192,7 +1192,7 @@ class GuestMinionArgs:
     @pulumi.getter
     def masters(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        The master's addresses, as the guest reaches them. By default those that its host uses.
+        The addresses at which the guest reaches the Salt master. By default the addresses that the guest's host uses.
         """
         return pulumi.get(self, "masters")
 
@@ -1203,19 +1203,19 @@ class GuestMinionArgs:
 
 class GuestMinionInstallArgsDict(TypedDict):
     """
-    Installs Salt with its bootstrap script, in a guest that has none. The guest needs curl or wget.
+    Installs Salt with the salt-bootstrap script, if the guest does not have Salt. The guest needs curl or wget.
     """
     script_checksum: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    `sha256:` and the script's digest. Another script is not run.
+    The bootstrap script's checksum, as `sha256:` and 64 hex digits. A script that does not match is not run.
     """
     script_url: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    Where the guest fetches the script. By default the Salt project's latest release of it.
+    The URL from which the guest fetches the bootstrap script. By default the Salt project's latest release of the script.
     """
     version: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    Such as `3008`, `3008.4` or `latest`. By default the master's major version, since Salt supports no minion that is newer than its master. Salt that is already there is left as it is.
+    The version of Salt to install, such as `3008`, `3008.4` or `latest`. By default the master's major version, since Salt supports no minion that is newer than its master. If the guest already has Salt, that version stays.
     """
 
 @pulumi.input_type
@@ -1225,11 +1225,11 @@ class GuestMinionInstallArgs:
                  script_url: pulumi.Input[Optional[_builtins.str]] = None,
                  version: pulumi.Input[Optional[_builtins.str]] = None):
         """
-        Installs Salt with its bootstrap script, in a guest that has none. The guest needs curl or wget.
+        Installs Salt with the salt-bootstrap script, if the guest does not have Salt. The guest needs curl or wget.
 
-        :param pulumi.Input[_builtins.str] script_checksum: `sha256:` and the script's digest. Another script is not run.
-        :param pulumi.Input[_builtins.str] script_url: Where the guest fetches the script. By default the Salt project's latest release of it.
-        :param pulumi.Input[_builtins.str] version: Such as `3008`, `3008.4` or `latest`. By default the master's major version, since Salt supports no minion that is newer than its master. Salt that is already there is left as it is.
+        :param pulumi.Input[_builtins.str] script_checksum: The bootstrap script's checksum, as `sha256:` and 64 hex digits. A script that does not match is not run.
+        :param pulumi.Input[_builtins.str] script_url: The URL from which the guest fetches the bootstrap script. By default the Salt project's latest release of the script.
+        :param pulumi.Input[_builtins.str] version: The version of Salt to install, such as `3008`, `3008.4` or `latest`. By default the master's major version, since Salt supports no minion that is newer than its master. If the guest already has Salt, that version stays.
         """
         if script_checksum is not None:
             pulumi.set(__self__, "script_checksum", script_checksum)
@@ -1242,7 +1242,7 @@ class GuestMinionInstallArgs:
     @pulumi.getter(name="scriptChecksum")
     def script_checksum(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        `sha256:` and the script's digest. Another script is not run.
+        The bootstrap script's checksum, as `sha256:` and 64 hex digits. A script that does not match is not run.
         """
         return pulumi.get(self, "script_checksum")
 
@@ -1254,7 +1254,7 @@ class GuestMinionInstallArgs:
     @pulumi.getter(name="scriptUrl")
     def script_url(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        Where the guest fetches the script. By default the Salt project's latest release of it.
+        The URL from which the guest fetches the bootstrap script. By default the Salt project's latest release of the script.
         """
         return pulumi.get(self, "script_url")
 
@@ -1266,7 +1266,7 @@ class GuestMinionInstallArgs:
     @pulumi.getter
     def version(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        Such as `3008`, `3008.4` or `latest`. By default the master's major version, since Salt supports no minion that is newer than its master. Salt that is already there is left as it is.
+        The version of Salt to install, such as `3008`, `3008.4` or `latest`. By default the master's major version, since Salt supports no minion that is newer than its master. If the guest already has Salt, that version stays.
         """
         return pulumi.get(self, "version")
 
@@ -1277,59 +1277,59 @@ class GuestMinionInstallArgs:
 
 class GuestNicArgsDict(TypedDict):
     """
-    A network interface.
+    A network interface of a VM or container.
     """
     assigned: NotRequired[pulumi.Input[Optional['GuestNicAssignmentArgsDict']]]
     """
-    Only an output: what `auto` has given it.
+    An output that you cannot set: the addresses, gateways and DNS settings that the NIC has received because its `ipv4` or `ipv6` is `auto`.
     """
     bandwidth: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    On libvirt: the most that the guest may send through it, and the most that it may receive, such as `100Mbit/s`. By default `unlimited`.
+    On libvirt: the NIC's rate limit, such as `100Mbit/s`. It applies separately to what the guest sends and to what it receives. By default `unlimited`.
     """
     bridge: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The bridge on the host to join. Give this or `network`.
+    The name of the bridge on the host to join. Give either `bridge` or `network`.
     """
     ipv4: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    An address with its prefix length, `dhcp`, or `auto` for one from the range of its `network`. A NIC with neither `ipv4` nor `ipv6` uses DHCP.
+    A static IPv4 address with its prefix length, such as `192.0.2.10/24`, or `dhcp`, or `auto` to have the provider assign a free address from the range of the NIC's `network`. A NIC with neither `ipv4` nor `ipv6` uses DHCP.
     """
     ipv4_gateway: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The default route, for a static `ipv4`, or in place of the network's for `auto`.
+    The default gateway for a static `ipv4`. If `ipv4` is `auto`, it overrides the network's gateway.
     """
     ipv6: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    An address with its prefix length, `dhcp` or `auto`.
+    A static IPv6 address with its prefix length, such as `2001:db8::10/64`, or `dhcp`, or `auto` to have the provider assign a free address from the NIC's `network`.
     """
     ipv6_gateway: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The default route, for a static `ipv6`, or in place of the network's for `auto`.
+    The default gateway for a static `ipv6`. If `ipv6` is `auto`, it overrides the network's gateway.
     """
     mac: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    Its MAC address. By default one is drawn.
+    The NIC's MAC address. By default one is generated.
     """
     model: NotRequired[pulumi.Input[Optional['NicModel']]]
     """
-    The card that a virtual machine sees. By default `VIRTIO`, or `E1000E` with the `osType` `WINDOWS` or `OTHER`. On ESXi by default `VMXNET3`, `E1000E` for `WINDOWS`, and `E1000` for `OTHER`.
+    The model of network card that a VM sees. On libvirt the default is `VIRTIO`, or `E1000E` if `osType` is `WINDOWS` or `OTHER`. On ESXi the default is `VMXNET3`, or `E1000E` for `WINDOWS` and `E1000` for `OTHER`.
     """
     mtu: NotRequired[pulumi.Input[Optional[_builtins.int]]]
     """
-    On libvirt: its MTU, which a `VIRTIO` card tells to the guest. By default, or with 0, its network's.
+    On libvirt: the NIC's MTU, which a `VIRTIO` card announces to the guest. By default, or with 0, the NIC has the MTU of its network.
     """
     name: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    Its identity among the guest's NICs. By default its MAC address if given, else its network or bridge.
+    A name that identifies this NIC among the guest's NICs from one update to the next. By default the NIC is identified by its `mac` if you give one, and otherwise by its network or bridge.
     """
     network: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The network, or on ESXi the port group, to join. Give this or `bridge`.
+    The name of the network to join, or on ESXi of the port group. Give either `network` or `bridge`.
     """
     vlan: NotRequired[pulumi.Input[Optional[_builtins.int]]]
     """
-    The VLAN tag; 0 for none. The network must be able to tag.
+    The VLAN tag, or 0 for none. The network must support VLAN tags, as one on Open vSwitch does.
     """
 
 @pulumi.input_type
@@ -1349,21 +1349,21 @@ class GuestNicArgs:
                  network: pulumi.Input[Optional[_builtins.str]] = None,
                  vlan: pulumi.Input[Optional[_builtins.int]] = None):
         """
-        A network interface.
+        A network interface of a VM or container.
 
-        :param pulumi.Input['GuestNicAssignmentArgs'] assigned: Only an output: what `auto` has given it.
-        :param pulumi.Input[_builtins.str] bandwidth: On libvirt: the most that the guest may send through it, and the most that it may receive, such as `100Mbit/s`. By default `unlimited`.
-        :param pulumi.Input[_builtins.str] bridge: The bridge on the host to join. Give this or `network`.
-        :param pulumi.Input[_builtins.str] ipv4: An address with its prefix length, `dhcp`, or `auto` for one from the range of its `network`. A NIC with neither `ipv4` nor `ipv6` uses DHCP.
-        :param pulumi.Input[_builtins.str] ipv4_gateway: The default route, for a static `ipv4`, or in place of the network's for `auto`.
-        :param pulumi.Input[_builtins.str] ipv6: An address with its prefix length, `dhcp` or `auto`.
-        :param pulumi.Input[_builtins.str] ipv6_gateway: The default route, for a static `ipv6`, or in place of the network's for `auto`.
-        :param pulumi.Input[_builtins.str] mac: Its MAC address. By default one is drawn.
-        :param pulumi.Input['NicModel'] model: The card that a virtual machine sees. By default `VIRTIO`, or `E1000E` with the `osType` `WINDOWS` or `OTHER`. On ESXi by default `VMXNET3`, `E1000E` for `WINDOWS`, and `E1000` for `OTHER`.
-        :param pulumi.Input[_builtins.int] mtu: On libvirt: its MTU, which a `VIRTIO` card tells to the guest. By default, or with 0, its network's.
-        :param pulumi.Input[_builtins.str] name: Its identity among the guest's NICs. By default its MAC address if given, else its network or bridge.
-        :param pulumi.Input[_builtins.str] network: The network, or on ESXi the port group, to join. Give this or `bridge`.
-        :param pulumi.Input[_builtins.int] vlan: The VLAN tag; 0 for none. The network must be able to tag.
+        :param pulumi.Input['GuestNicAssignmentArgs'] assigned: An output that you cannot set: the addresses, gateways and DNS settings that the NIC has received because its `ipv4` or `ipv6` is `auto`.
+        :param pulumi.Input[_builtins.str] bandwidth: On libvirt: the NIC's rate limit, such as `100Mbit/s`. It applies separately to what the guest sends and to what it receives. By default `unlimited`.
+        :param pulumi.Input[_builtins.str] bridge: The name of the bridge on the host to join. Give either `bridge` or `network`.
+        :param pulumi.Input[_builtins.str] ipv4: A static IPv4 address with its prefix length, such as `192.0.2.10/24`, or `dhcp`, or `auto` to have the provider assign a free address from the range of the NIC's `network`. A NIC with neither `ipv4` nor `ipv6` uses DHCP.
+        :param pulumi.Input[_builtins.str] ipv4_gateway: The default gateway for a static `ipv4`. If `ipv4` is `auto`, it overrides the network's gateway.
+        :param pulumi.Input[_builtins.str] ipv6: A static IPv6 address with its prefix length, such as `2001:db8::10/64`, or `dhcp`, or `auto` to have the provider assign a free address from the NIC's `network`.
+        :param pulumi.Input[_builtins.str] ipv6_gateway: The default gateway for a static `ipv6`. If `ipv6` is `auto`, it overrides the network's gateway.
+        :param pulumi.Input[_builtins.str] mac: The NIC's MAC address. By default one is generated.
+        :param pulumi.Input['NicModel'] model: The model of network card that a VM sees. On libvirt the default is `VIRTIO`, or `E1000E` if `osType` is `WINDOWS` or `OTHER`. On ESXi the default is `VMXNET3`, or `E1000E` for `WINDOWS` and `E1000` for `OTHER`.
+        :param pulumi.Input[_builtins.int] mtu: On libvirt: the NIC's MTU, which a `VIRTIO` card announces to the guest. By default, or with 0, the NIC has the MTU of its network.
+        :param pulumi.Input[_builtins.str] name: A name that identifies this NIC among the guest's NICs from one update to the next. By default the NIC is identified by its `mac` if you give one, and otherwise by its network or bridge.
+        :param pulumi.Input[_builtins.str] network: The name of the network to join, or on ESXi of the port group. Give either `network` or `bridge`.
+        :param pulumi.Input[_builtins.int] vlan: The VLAN tag, or 0 for none. The network must support VLAN tags, as one on Open vSwitch does.
         """
         if assigned is not None:
             pulumi.set(__self__, "assigned", assigned)
@@ -1396,7 +1396,7 @@ class GuestNicArgs:
     @pulumi.getter
     def assigned(self) -> pulumi.Input[Optional['GuestNicAssignmentArgs']]:
         """
-        Only an output: what `auto` has given it.
+        An output that you cannot set: the addresses, gateways and DNS settings that the NIC has received because its `ipv4` or `ipv6` is `auto`.
         """
         return pulumi.get(self, "assigned")
 
@@ -1408,7 +1408,7 @@ class GuestNicArgs:
     @pulumi.getter
     def bandwidth(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        On libvirt: the most that the guest may send through it, and the most that it may receive, such as `100Mbit/s`. By default `unlimited`.
+        On libvirt: the NIC's rate limit, such as `100Mbit/s`. It applies separately to what the guest sends and to what it receives. By default `unlimited`.
         """
         return pulumi.get(self, "bandwidth")
 
@@ -1420,7 +1420,7 @@ class GuestNicArgs:
     @pulumi.getter
     def bridge(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The bridge on the host to join. Give this or `network`.
+        The name of the bridge on the host to join. Give either `bridge` or `network`.
         """
         return pulumi.get(self, "bridge")
 
@@ -1432,7 +1432,7 @@ class GuestNicArgs:
     @pulumi.getter
     def ipv4(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        An address with its prefix length, `dhcp`, or `auto` for one from the range of its `network`. A NIC with neither `ipv4` nor `ipv6` uses DHCP.
+        A static IPv4 address with its prefix length, such as `192.0.2.10/24`, or `dhcp`, or `auto` to have the provider assign a free address from the range of the NIC's `network`. A NIC with neither `ipv4` nor `ipv6` uses DHCP.
         """
         return pulumi.get(self, "ipv4")
 
@@ -1444,7 +1444,7 @@ class GuestNicArgs:
     @pulumi.getter(name="ipv4Gateway")
     def ipv4_gateway(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The default route, for a static `ipv4`, or in place of the network's for `auto`.
+        The default gateway for a static `ipv4`. If `ipv4` is `auto`, it overrides the network's gateway.
         """
         return pulumi.get(self, "ipv4_gateway")
 
@@ -1456,7 +1456,7 @@ class GuestNicArgs:
     @pulumi.getter
     def ipv6(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        An address with its prefix length, `dhcp` or `auto`.
+        A static IPv6 address with its prefix length, such as `2001:db8::10/64`, or `dhcp`, or `auto` to have the provider assign a free address from the NIC's `network`.
         """
         return pulumi.get(self, "ipv6")
 
@@ -1468,7 +1468,7 @@ class GuestNicArgs:
     @pulumi.getter(name="ipv6Gateway")
     def ipv6_gateway(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The default route, for a static `ipv6`, or in place of the network's for `auto`.
+        The default gateway for a static `ipv6`. If `ipv6` is `auto`, it overrides the network's gateway.
         """
         return pulumi.get(self, "ipv6_gateway")
 
@@ -1480,7 +1480,7 @@ class GuestNicArgs:
     @pulumi.getter
     def mac(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        Its MAC address. By default one is drawn.
+        The NIC's MAC address. By default one is generated.
         """
         return pulumi.get(self, "mac")
 
@@ -1492,7 +1492,7 @@ class GuestNicArgs:
     @pulumi.getter
     def model(self) -> pulumi.Input[Optional['NicModel']]:
         """
-        The card that a virtual machine sees. By default `VIRTIO`, or `E1000E` with the `osType` `WINDOWS` or `OTHER`. On ESXi by default `VMXNET3`, `E1000E` for `WINDOWS`, and `E1000` for `OTHER`.
+        The model of network card that a VM sees. On libvirt the default is `VIRTIO`, or `E1000E` if `osType` is `WINDOWS` or `OTHER`. On ESXi the default is `VMXNET3`, or `E1000E` for `WINDOWS` and `E1000` for `OTHER`.
         """
         return pulumi.get(self, "model")
 
@@ -1504,7 +1504,7 @@ class GuestNicArgs:
     @pulumi.getter
     def mtu(self) -> pulumi.Input[Optional[_builtins.int]]:
         """
-        On libvirt: its MTU, which a `VIRTIO` card tells to the guest. By default, or with 0, its network's.
+        On libvirt: the NIC's MTU, which a `VIRTIO` card announces to the guest. By default, or with 0, the NIC has the MTU of its network.
         """
         return pulumi.get(self, "mtu")
 
@@ -1516,7 +1516,7 @@ class GuestNicArgs:
     @pulumi.getter
     def name(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        Its identity among the guest's NICs. By default its MAC address if given, else its network or bridge.
+        A name that identifies this NIC among the guest's NICs from one update to the next. By default the NIC is identified by its `mac` if you give one, and otherwise by its network or bridge.
         """
         return pulumi.get(self, "name")
 
@@ -1528,7 +1528,7 @@ class GuestNicArgs:
     @pulumi.getter
     def network(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The network, or on ESXi the port group, to join. Give this or `bridge`.
+        The name of the network to join, or on ESXi of the port group. Give either `network` or `bridge`.
         """
         return pulumi.get(self, "network")
 
@@ -1540,7 +1540,7 @@ class GuestNicArgs:
     @pulumi.getter
     def vlan(self) -> pulumi.Input[Optional[_builtins.int]]:
         """
-        The VLAN tag; 0 for none. The network must be able to tag.
+        The VLAN tag, or 0 for none. The network must support VLAN tags, as one on Open vSwitch does.
         """
         return pulumi.get(self, "vlan")
 
@@ -1551,7 +1551,7 @@ class GuestNicArgs:
 
 class GuestNicAssignmentArgsDict(TypedDict):
     """
-    What `auto` has given a NIC.
+    The settings that a NIC has received from its network because its `ipv4` or `ipv6` is `auto`.
     """
     dns: NotRequired[pulumi.Input[Optional['GuestDnsArgsDict']]]
     """
@@ -1559,19 +1559,19 @@ class GuestNicAssignmentArgsDict(TypedDict):
     """
     ipv4: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The address with its prefix length.
+    The assigned IPv4 address, with its prefix length.
     """
     ipv4_gateway: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The network's gateway, unless the network is isolated or another NIC has one.
+    The network's IPv4 gateway. It is absent if the network is isolated or another NIC has a gateway.
     """
     ipv6: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The address with its prefix length.
+    The assigned IPv6 address, with its prefix length.
     """
     ipv6_gateway: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The network's gateway, unless the network is isolated or another NIC has one.
+    The network's IPv6 gateway. It is absent if the network is isolated or another NIC has a gateway.
     """
 
 @pulumi.input_type
@@ -1583,13 +1583,13 @@ class GuestNicAssignmentArgs:
                  ipv6: pulumi.Input[Optional[_builtins.str]] = None,
                  ipv6_gateway: pulumi.Input[Optional[_builtins.str]] = None):
         """
-        What `auto` has given a NIC.
+        The settings that a NIC has received from its network because its `ipv4` or `ipv6` is `auto`.
 
         :param pulumi.Input['GuestDnsArgs'] dns: The network's name servers and domain. The guest's own `dns` overrides them.
-        :param pulumi.Input[_builtins.str] ipv4: The address with its prefix length.
-        :param pulumi.Input[_builtins.str] ipv4_gateway: The network's gateway, unless the network is isolated or another NIC has one.
-        :param pulumi.Input[_builtins.str] ipv6: The address with its prefix length.
-        :param pulumi.Input[_builtins.str] ipv6_gateway: The network's gateway, unless the network is isolated or another NIC has one.
+        :param pulumi.Input[_builtins.str] ipv4: The assigned IPv4 address, with its prefix length.
+        :param pulumi.Input[_builtins.str] ipv4_gateway: The network's IPv4 gateway. It is absent if the network is isolated or another NIC has a gateway.
+        :param pulumi.Input[_builtins.str] ipv6: The assigned IPv6 address, with its prefix length.
+        :param pulumi.Input[_builtins.str] ipv6_gateway: The network's IPv6 gateway. It is absent if the network is isolated or another NIC has a gateway.
         """
         if dns is not None:
             pulumi.set(__self__, "dns", dns)
@@ -1618,7 +1618,7 @@ class GuestNicAssignmentArgs:
     @pulumi.getter
     def ipv4(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The address with its prefix length.
+        The assigned IPv4 address, with its prefix length.
         """
         return pulumi.get(self, "ipv4")
 
@@ -1630,7 +1630,7 @@ class GuestNicAssignmentArgs:
     @pulumi.getter(name="ipv4Gateway")
     def ipv4_gateway(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The network's gateway, unless the network is isolated or another NIC has one.
+        The network's IPv4 gateway. It is absent if the network is isolated or another NIC has a gateway.
         """
         return pulumi.get(self, "ipv4_gateway")
 
@@ -1642,7 +1642,7 @@ class GuestNicAssignmentArgs:
     @pulumi.getter
     def ipv6(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The address with its prefix length.
+        The assigned IPv6 address, with its prefix length.
         """
         return pulumi.get(self, "ipv6")
 
@@ -1654,7 +1654,7 @@ class GuestNicAssignmentArgs:
     @pulumi.getter(name="ipv6Gateway")
     def ipv6_gateway(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The network's gateway, unless the network is isolated or another NIC has one.
+        The network's IPv6 gateway. It is absent if the network is isolated or another NIC has a gateway.
         """
         return pulumi.get(self, "ipv6_gateway")
 
@@ -1665,23 +1665,23 @@ class GuestNicAssignmentArgs:
 
 class GuestPlacementArgsDict(TypedDict):
     """
-    Where a guest may run. Groups are named within the stack.
+    Rules for choosing the host of a VM or container. A group's name applies only within its stack.
     """
     spread: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    A group whose guests are put on different hosts, and are restarted one at a time.
+    The name of an anti-affinity group. Guests with the same `spread` are placed on different hosts, and updates restart them one at a time.
     """
     spread_policy: NotRequired[pulumi.Input[Optional['SpreadPolicy']]]
     """
-    By default `REQUIRED`. With `PREFERRED` it shares a host with its `spread` group while it must, and `up` spreads the group again once it can.
+    Whether guests of the `spread` group may share a host. By default `REQUIRED`, which forbids sharing. With `PREFERRED` they share a host while no other fits, and `pulumi up` separates them again once it can.
     """
     target: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    A Salt compound target that its host must match. A guest is moved off a host that no longer does.
+    A Salt compound target that the guest's host must match. If the chosen host stops matching, the next `pulumi up` moves the guest off it.
     """
     together: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    A group whose guests are put on one host.
+    The name of an affinity group. Guests with the same `together` are placed on the same host.
     """
 
 @pulumi.input_type
@@ -1692,12 +1692,12 @@ class GuestPlacementArgs:
                  target: pulumi.Input[Optional[_builtins.str]] = None,
                  together: pulumi.Input[Optional[_builtins.str]] = None):
         """
-        Where a guest may run. Groups are named within the stack.
+        Rules for choosing the host of a VM or container. A group's name applies only within its stack.
 
-        :param pulumi.Input[_builtins.str] spread: A group whose guests are put on different hosts, and are restarted one at a time.
-        :param pulumi.Input['SpreadPolicy'] spread_policy: By default `REQUIRED`. With `PREFERRED` it shares a host with its `spread` group while it must, and `up` spreads the group again once it can.
-        :param pulumi.Input[_builtins.str] target: A Salt compound target that its host must match. A guest is moved off a host that no longer does.
-        :param pulumi.Input[_builtins.str] together: A group whose guests are put on one host.
+        :param pulumi.Input[_builtins.str] spread: The name of an anti-affinity group. Guests with the same `spread` are placed on different hosts, and updates restart them one at a time.
+        :param pulumi.Input['SpreadPolicy'] spread_policy: Whether guests of the `spread` group may share a host. By default `REQUIRED`, which forbids sharing. With `PREFERRED` they share a host while no other fits, and `pulumi up` separates them again once it can.
+        :param pulumi.Input[_builtins.str] target: A Salt compound target that the guest's host must match. If the chosen host stops matching, the next `pulumi up` moves the guest off it.
+        :param pulumi.Input[_builtins.str] together: The name of an affinity group. Guests with the same `together` are placed on the same host.
         """
         if spread is not None:
             pulumi.set(__self__, "spread", spread)
@@ -1712,7 +1712,7 @@ class GuestPlacementArgs:
     @pulumi.getter
     def spread(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        A group whose guests are put on different hosts, and are restarted one at a time.
+        The name of an anti-affinity group. Guests with the same `spread` are placed on different hosts, and updates restart them one at a time.
         """
         return pulumi.get(self, "spread")
 
@@ -1724,7 +1724,7 @@ class GuestPlacementArgs:
     @pulumi.getter(name="spreadPolicy")
     def spread_policy(self) -> pulumi.Input[Optional['SpreadPolicy']]:
         """
-        By default `REQUIRED`. With `PREFERRED` it shares a host with its `spread` group while it must, and `up` spreads the group again once it can.
+        Whether guests of the `spread` group may share a host. By default `REQUIRED`, which forbids sharing. With `PREFERRED` they share a host while no other fits, and `pulumi up` separates them again once it can.
         """
         return pulumi.get(self, "spread_policy")
 
@@ -1736,7 +1736,7 @@ class GuestPlacementArgs:
     @pulumi.getter
     def target(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        A Salt compound target that its host must match. A guest is moved off a host that no longer does.
+        A Salt compound target that the guest's host must match. If the chosen host stops matching, the next `pulumi up` moves the guest off it.
         """
         return pulumi.get(self, "target")
 
@@ -1748,7 +1748,7 @@ class GuestPlacementArgs:
     @pulumi.getter
     def together(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        A group whose guests are put on one host.
+        The name of an affinity group. Guests with the same `together` are placed on the same host.
         """
         return pulumi.get(self, "together")
 
@@ -1759,15 +1759,15 @@ class GuestPlacementArgs:
 
 class NetworkAddressRangeArgsDict(TypedDict):
     """
-    The addresses that guests get.
+    The range from which guests get their IP addresses.
     """
     end: pulumi.Input[_builtins.str]
     """
-    The last.
+    The last address of the range.
     """
     start: pulumi.Input[_builtins.str]
     """
-    The first.
+    The first address of the range.
     """
 
 @pulumi.input_type
@@ -1776,10 +1776,10 @@ class NetworkAddressRangeArgs:
                  end: pulumi.Input[_builtins.str],
                  start: pulumi.Input[_builtins.str]):
         """
-        The addresses that guests get.
+        The range from which guests get their IP addresses.
 
-        :param pulumi.Input[_builtins.str] end: The last.
-        :param pulumi.Input[_builtins.str] start: The first.
+        :param pulumi.Input[_builtins.str] end: The last address of the range.
+        :param pulumi.Input[_builtins.str] start: The first address of the range.
         """
         pulumi.set(__self__, "end", end)
         pulumi.set(__self__, "start", start)
@@ -1788,7 +1788,7 @@ class NetworkAddressRangeArgs:
     @pulumi.getter
     def end(self) -> pulumi.Input[_builtins.str]:
         """
-        The last.
+        The last address of the range.
         """
         return pulumi.get(self, "end")
 
@@ -1800,7 +1800,7 @@ class NetworkAddressRangeArgs:
     @pulumi.getter
     def start(self) -> pulumi.Input[_builtins.str]:
         """
-        The first.
+        The first address of the range.
         """
         return pulumi.get(self, "start")
 
@@ -1815,15 +1815,15 @@ class StoragePoolCephArgsDict(TypedDict):
     """
     monitors: pulumi.Input[Sequence[pulumi.Input[_builtins.str]]]
     """
-    The monitors, each as `HOST` or `HOST:PORT`.
+    The Ceph monitors, each as `HOST` or `HOST:PORT`.
     """
     key: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    That user's key, as `ceph auth get-key` prints it. Each host keeps it as a private secret of libvirt's.
+    The Ceph user's key, as `ceph auth get-key` prints it. Each host stores the key as a private libvirt secret.
     """
     username: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The Ceph user, without `client.`.
+    The name of the Ceph user, without the prefix `client.`.
     """
 
 @pulumi.input_type
@@ -1835,9 +1835,9 @@ class StoragePoolCephArgs:
         """
         How a host reaches Ceph.
 
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] monitors: The monitors, each as `HOST` or `HOST:PORT`.
-        :param pulumi.Input[_builtins.str] key: That user's key, as `ceph auth get-key` prints it. Each host keeps it as a private secret of libvirt's.
-        :param pulumi.Input[_builtins.str] username: The Ceph user, without `client.`.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] monitors: The Ceph monitors, each as `HOST` or `HOST:PORT`.
+        :param pulumi.Input[_builtins.str] key: The Ceph user's key, as `ceph auth get-key` prints it. Each host stores the key as a private libvirt secret.
+        :param pulumi.Input[_builtins.str] username: The name of the Ceph user, without the prefix `client.`.
         """
         pulumi.set(__self__, "monitors", monitors)
         if key is not None:
@@ -1849,7 +1849,7 @@ class StoragePoolCephArgs:
     @pulumi.getter
     def monitors(self) -> pulumi.Input[Sequence[pulumi.Input[_builtins.str]]]:
         """
-        The monitors, each as `HOST` or `HOST:PORT`.
+        The Ceph monitors, each as `HOST` or `HOST:PORT`.
         """
         return pulumi.get(self, "monitors")
 
@@ -1861,7 +1861,7 @@ class StoragePoolCephArgs:
     @pulumi.getter
     def key(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        That user's key, as `ceph auth get-key` prints it. Each host keeps it as a private secret of libvirt's.
+        The Ceph user's key, as `ceph auth get-key` prints it. Each host stores the key as a private libvirt secret.
         """
         return pulumi.get(self, "key")
 
@@ -1873,7 +1873,7 @@ class StoragePoolCephArgs:
     @pulumi.getter
     def username(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The Ceph user, without `client.`.
+        The name of the Ceph user, without the prefix `client.`.
         """
         return pulumi.get(self, "username")
 
@@ -1884,19 +1884,19 @@ class StoragePoolCephArgs:
 
 class VirtualMachineCdromArgsDict(TypedDict):
     """
-    A CD drive.
+    A CD drive of a VM.
     """
     name: pulumi.Input[_builtins.str]
     """
-    Its identity among the machine's drives.
+    A name of your choice that identifies this drive among the VM's CD drives.
     """
     checksum: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The SHA-256 or SHA-512 sum of the file, or the URL of a file of sums.
+    The SHA-256 or SHA-512 checksum of the ISO file, or the URL of a checksum file that lists it.
     """
     image: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The ISO file in it: an `http://`, `https://` or `salt://` URL, or a path on the host. On ESXi also `[DATASTORE] PATH.iso`. If this is left out, the drive is empty.
+    The ISO file in the drive: an `http://`, `https://` or `salt://` URL, or a path on the host. ESXi also takes `[DATASTORE] PATH.iso`. If you leave this out, the drive is empty.
     """
 
 @pulumi.input_type
@@ -1906,11 +1906,11 @@ class VirtualMachineCdromArgs:
                  checksum: pulumi.Input[Optional[_builtins.str]] = None,
                  image: pulumi.Input[Optional[_builtins.str]] = None):
         """
-        A CD drive.
+        A CD drive of a VM.
 
-        :param pulumi.Input[_builtins.str] name: Its identity among the machine's drives.
-        :param pulumi.Input[_builtins.str] checksum: The SHA-256 or SHA-512 sum of the file, or the URL of a file of sums.
-        :param pulumi.Input[_builtins.str] image: The ISO file in it: an `http://`, `https://` or `salt://` URL, or a path on the host. On ESXi also `[DATASTORE] PATH.iso`. If this is left out, the drive is empty.
+        :param pulumi.Input[_builtins.str] name: A name of your choice that identifies this drive among the VM's CD drives.
+        :param pulumi.Input[_builtins.str] checksum: The SHA-256 or SHA-512 checksum of the ISO file, or the URL of a checksum file that lists it.
+        :param pulumi.Input[_builtins.str] image: The ISO file in the drive: an `http://`, `https://` or `salt://` URL, or a path on the host. ESXi also takes `[DATASTORE] PATH.iso`. If you leave this out, the drive is empty.
         """
         pulumi.set(__self__, "name", name)
         if checksum is not None:
@@ -1922,7 +1922,7 @@ class VirtualMachineCdromArgs:
     @pulumi.getter
     def name(self) -> pulumi.Input[_builtins.str]:
         """
-        Its identity among the machine's drives.
+        A name of your choice that identifies this drive among the VM's CD drives.
         """
         return pulumi.get(self, "name")
 
@@ -1934,7 +1934,7 @@ class VirtualMachineCdromArgs:
     @pulumi.getter
     def checksum(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The SHA-256 or SHA-512 sum of the file, or the URL of a file of sums.
+        The SHA-256 or SHA-512 checksum of the ISO file, or the URL of a checksum file that lists it.
         """
         return pulumi.get(self, "checksum")
 
@@ -1946,7 +1946,7 @@ class VirtualMachineCdromArgs:
     @pulumi.getter
     def image(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The ISO file in it: an `http://`, `https://` or `salt://` URL, or a path on the host. On ESXi also `[DATASTORE] PATH.iso`. If this is left out, the drive is empty.
+        The ISO file in the drive: an `http://`, `https://` or `salt://` URL, or a path on the host. ESXi also takes `[DATASTORE] PATH.iso`. If you leave this out, the drive is empty.
         """
         return pulumi.get(self, "image")
 
@@ -1957,19 +1957,19 @@ class VirtualMachineCdromArgs:
 
 class VirtualMachineConsoleArgsDict(TypedDict):
     """
-    A graphical console.
+    The graphical (VNC) console of a VM.
     """
     listen: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The host's address to listen on. By default `127.0.0.1`. Any but a loopback address needs `password`.
+    The address on the host at which the console listens. By default `127.0.0.1`. Any address other than a loopback address needs a `password`.
     """
     password: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    What a client must give: up to 8 ASCII characters. It is always a secret.
+    The password that a VNC client must give, of up to 8 ASCII characters. It is always treated as a secret.
     """
     type: NotRequired[pulumi.Input[Optional['ConsoleType']]]
     """
-    By default `VNC`.
+    The console's protocol. By default `VNC`.
     """
 
 @pulumi.input_type
@@ -1979,11 +1979,11 @@ class VirtualMachineConsoleArgs:
                  password: pulumi.Input[Optional[_builtins.str]] = None,
                  type: pulumi.Input[Optional['ConsoleType']] = None):
         """
-        A graphical console.
+        The graphical (VNC) console of a VM.
 
-        :param pulumi.Input[_builtins.str] listen: The host's address to listen on. By default `127.0.0.1`. Any but a loopback address needs `password`.
-        :param pulumi.Input[_builtins.str] password: What a client must give: up to 8 ASCII characters. It is always a secret.
-        :param pulumi.Input['ConsoleType'] type: By default `VNC`.
+        :param pulumi.Input[_builtins.str] listen: The address on the host at which the console listens. By default `127.0.0.1`. Any address other than a loopback address needs a `password`.
+        :param pulumi.Input[_builtins.str] password: The password that a VNC client must give, of up to 8 ASCII characters. It is always treated as a secret.
+        :param pulumi.Input['ConsoleType'] type: The console's protocol. By default `VNC`.
         """
         if listen is not None:
             pulumi.set(__self__, "listen", listen)
@@ -1996,7 +1996,7 @@ class VirtualMachineConsoleArgs:
     @pulumi.getter
     def listen(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The host's address to listen on. By default `127.0.0.1`. Any but a loopback address needs `password`.
+        The address on the host at which the console listens. By default `127.0.0.1`. Any address other than a loopback address needs a `password`.
         """
         return pulumi.get(self, "listen")
 
@@ -2008,7 +2008,7 @@ class VirtualMachineConsoleArgs:
     @pulumi.getter
     def password(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        What a client must give: up to 8 ASCII characters. It is always a secret.
+        The password that a VNC client must give, of up to 8 ASCII characters. It is always treated as a secret.
         """
         return pulumi.get(self, "password")
 
@@ -2020,7 +2020,7 @@ class VirtualMachineConsoleArgs:
     @pulumi.getter
     def type(self) -> pulumi.Input[Optional['ConsoleType']]:
         """
-        By default `VNC`.
+        The console's protocol. By default `VNC`.
         """
         return pulumi.get(self, "type")
 
@@ -2031,7 +2031,7 @@ class VirtualMachineConsoleArgs:
 
 class VirtualMachineCpuTopologyArgsDict(TypedDict):
     """
-    How a machine's vCPUs are grouped. On libvirt, the product of the three is its `maxVcpus`.
+    How a VM's vCPUs are grouped into sockets, cores and threads. On libvirt, the product of the three is the VM's `maxVcpus`.
     """
     cores: NotRequired[pulumi.Input[Optional[_builtins.int]]]
     """
@@ -2039,7 +2039,7 @@ class VirtualMachineCpuTopologyArgsDict(TypedDict):
     """
     sockets: NotRequired[pulumi.Input[Optional[_builtins.int]]]
     """
-    Sockets. By default 1.
+    The number of sockets. By default 1.
     """
     threads: NotRequired[pulumi.Input[Optional[_builtins.int]]]
     """
@@ -2053,10 +2053,10 @@ class VirtualMachineCpuTopologyArgs:
                  sockets: pulumi.Input[Optional[_builtins.int]] = None,
                  threads: pulumi.Input[Optional[_builtins.int]] = None):
         """
-        How a machine's vCPUs are grouped. On libvirt, the product of the three is its `maxVcpus`.
+        How a VM's vCPUs are grouped into sockets, cores and threads. On libvirt, the product of the three is the VM's `maxVcpus`.
 
         :param pulumi.Input[_builtins.int] cores: Cores in each socket. By default 1.
-        :param pulumi.Input[_builtins.int] sockets: Sockets. By default 1.
+        :param pulumi.Input[_builtins.int] sockets: The number of sockets. By default 1.
         :param pulumi.Input[_builtins.int] threads: Threads in each core. By default 1.
         """
         if cores is not None:
@@ -2082,7 +2082,7 @@ class VirtualMachineCpuTopologyArgs:
     @pulumi.getter
     def sockets(self) -> pulumi.Input[Optional[_builtins.int]]:
         """
-        Sockets. By default 1.
+        The number of sockets. By default 1.
         """
         return pulumi.get(self, "sockets")
 
@@ -2105,23 +2105,23 @@ class VirtualMachineCpuTopologyArgs:
 
 class VirtualMachineDeviceArgsDict(TypedDict):
     """
-    A device of the host. Give one of `pci`, `usb` and `mdev`.
+    A host device that is passed through to a VM. Give exactly one of `pci`, `usb` and `mdev`.
     """
     name: pulumi.Input[_builtins.str]
     """
-    Its identity among the machine's devices.
+    A name of your choice that identifies this entry among the VM's devices.
     """
     mdev: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The UUID of a mediated device that the host has, or a type such as `nvidia-256` for any free one of those.
+    The UUID of a mediated device that exists on the host, or a type such as `nvidia-256` for any free mediated device of that type.
     """
     pci: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    An address such as `0000:3b:00.0`, or `VENDOR:PRODUCT` for any free one. The card's other functions in the same IOMMU group, such as a GPU's audio, come with it.
+    A PCI address such as `0000:3b:00.0`, or `VENDOR:PRODUCT` for any free device with those ids. The card's other functions in the same IOMMU group, such as a GPU's audio, are passed through with it.
     """
     usb: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    `VENDOR:PRODUCT` for any free one, a port such as `1-4.2`, or a bus and device number such as `001.005`.
+    A USB device: `VENDOR:PRODUCT` for any free device with those ids, a port such as `1-4.2`, or a bus and device number such as `001.005`.
     """
 
 @pulumi.input_type
@@ -2132,12 +2132,12 @@ class VirtualMachineDeviceArgs:
                  pci: pulumi.Input[Optional[_builtins.str]] = None,
                  usb: pulumi.Input[Optional[_builtins.str]] = None):
         """
-        A device of the host. Give one of `pci`, `usb` and `mdev`.
+        A host device that is passed through to a VM. Give exactly one of `pci`, `usb` and `mdev`.
 
-        :param pulumi.Input[_builtins.str] name: Its identity among the machine's devices.
-        :param pulumi.Input[_builtins.str] mdev: The UUID of a mediated device that the host has, or a type such as `nvidia-256` for any free one of those.
-        :param pulumi.Input[_builtins.str] pci: An address such as `0000:3b:00.0`, or `VENDOR:PRODUCT` for any free one. The card's other functions in the same IOMMU group, such as a GPU's audio, come with it.
-        :param pulumi.Input[_builtins.str] usb: `VENDOR:PRODUCT` for any free one, a port such as `1-4.2`, or a bus and device number such as `001.005`.
+        :param pulumi.Input[_builtins.str] name: A name of your choice that identifies this entry among the VM's devices.
+        :param pulumi.Input[_builtins.str] mdev: The UUID of a mediated device that exists on the host, or a type such as `nvidia-256` for any free mediated device of that type.
+        :param pulumi.Input[_builtins.str] pci: A PCI address such as `0000:3b:00.0`, or `VENDOR:PRODUCT` for any free device with those ids. The card's other functions in the same IOMMU group, such as a GPU's audio, are passed through with it.
+        :param pulumi.Input[_builtins.str] usb: A USB device: `VENDOR:PRODUCT` for any free device with those ids, a port such as `1-4.2`, or a bus and device number such as `001.005`.
         """
         pulumi.set(__self__, "name", name)
         if mdev is not None:
@@ -2151,7 +2151,7 @@ class VirtualMachineDeviceArgs:
     @pulumi.getter
     def name(self) -> pulumi.Input[_builtins.str]:
         """
-        Its identity among the machine's devices.
+        A name of your choice that identifies this entry among the VM's devices.
         """
         return pulumi.get(self, "name")
 
@@ -2163,7 +2163,7 @@ class VirtualMachineDeviceArgs:
     @pulumi.getter
     def mdev(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The UUID of a mediated device that the host has, or a type such as `nvidia-256` for any free one of those.
+        The UUID of a mediated device that exists on the host, or a type such as `nvidia-256` for any free mediated device of that type.
         """
         return pulumi.get(self, "mdev")
 
@@ -2175,7 +2175,7 @@ class VirtualMachineDeviceArgs:
     @pulumi.getter
     def pci(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        An address such as `0000:3b:00.0`, or `VENDOR:PRODUCT` for any free one. The card's other functions in the same IOMMU group, such as a GPU's audio, come with it.
+        A PCI address such as `0000:3b:00.0`, or `VENDOR:PRODUCT` for any free device with those ids. The card's other functions in the same IOMMU group, such as a GPU's audio, are passed through with it.
         """
         return pulumi.get(self, "pci")
 
@@ -2187,7 +2187,7 @@ class VirtualMachineDeviceArgs:
     @pulumi.getter
     def usb(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        `VENDOR:PRODUCT` for any free one, a port such as `1-4.2`, or a bus and device number such as `001.005`.
+        A USB device: `VENDOR:PRODUCT` for any free device with those ids, a port such as `1-4.2`, or a bus and device number such as `001.005`.
         """
         return pulumi.get(self, "usb")
 
@@ -2198,51 +2198,51 @@ class VirtualMachineDeviceArgs:
 
 class VirtualMachineDiskArgsDict(TypedDict):
     """
-    A data disk. It survives every rebuild.
+    A data disk of a VM. Unlike the root disk, it keeps its data when the VM is rebuilt. Give `size` for a new disk, `path` for an existing disk, or `volume`.
     """
     name: pulumi.Input[_builtins.str]
     """
-    Its identity, and on libvirt its serial in the guest, as in `/dev/disk/by-id/virtio-NAME`.
+    A name that identifies the disk among the VM's disks. On libvirt it is also the disk's serial number, so the guest finds the disk at `/dev/disk/by-id/virtio-NAME`.
     """
     bandwidth: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    On libvirt: the most that is read and written, together, such as `100MiB/s`. By default `unlimited`.
+    On libvirt: the limit on the disk's throughput, reads and writes together, such as `100MiB/s`. By default `unlimited`.
     """
     bus: NotRequired[pulumi.Input[Optional['DiskBus']]]
     """
-    By default `VIRTIO`, or `SATA` with the `osType` `WINDOWS` or `OTHER`. On ESXi by default `SCSI`.
+    The bus that the disk is attached to. On libvirt the default is `VIRTIO`, or `SATA` if `osType` is `WINDOWS` or `OTHER`. On ESXi the default is `SCSI`.
     """
     cache: NotRequired[pulumi.Input[Optional['DiskCache']]]
     """
-    On libvirt: how the host caches it. By default `WRITEBACK`.
+    On libvirt: QEMU's cache mode for the disk. By default `WRITEBACK`.
     """
     deletion_policy: NotRequired[pulumi.Input[Optional['DiskDeletionPolicy']]]
     """
-    Whether its data is kept when it is removed or its machine is deleted. By default `RETAIN`.
+    Whether the disk is kept or deleted when you remove it from `disks` or delete its VM. By default `RETAIN`, which keeps it.
     """
     iops: NotRequired[pulumi.Input[Optional[_builtins.int]]]
     """
-    The most reads and writes in a second, together. By default, or with 0, there is no limit.
+    The limit on the disk's I/O operations per second, reads and writes together. By default, or with 0, there is no limit.
     """
     path: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    An existing disk on the host, an image in a Ceph pool as `rbd:POOL/IMAGE`, or the id of a volume in a cloud. It is never deleted. As an output, every disk's path.
+    An existing disk to attach: a path on the host, `rbd:POOL/IMAGE` for a Ceph image, or on Nova the id of a volume. The provider never deletes such a disk. As an output, `path` is set for every disk.
     """
     read_only: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
     """
-    On libvirt: whether the guest may only read it. A disk on `SATA` or `IDE` cannot be read-only.
+    On libvirt: whether the disk is read-only for the guest. A disk on `SATA` or `IDE` cannot be read-only.
     """
     size: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The size of a disk that the provider makes. It can only grow.
+    The size of a disk that the provider creates, such as `100GiB`. The disk can grow, but cannot shrink.
     """
     storage_pool: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The pool that holds it, or in a cloud its volume type. A new disk's is by default the root disk's. On libvirt, changing it moves the disk.
+    The storage pool that holds the disk, or on Nova its volume type. By default a new disk goes into the root disk's pool. On libvirt, changing the pool moves the disk.
     """
     volume: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The id of a `Volume`, which outlives the machine and passes to its replacement.
+    The id of a `Volume` to attach. The volume outlives the VM, and is attached to the new VM after a replacement.
     """
 
 @pulumi.input_type
@@ -2260,19 +2260,19 @@ class VirtualMachineDiskArgs:
                  storage_pool: pulumi.Input[Optional[_builtins.str]] = None,
                  volume: pulumi.Input[Optional[_builtins.str]] = None):
         """
-        A data disk. It survives every rebuild.
+        A data disk of a VM. Unlike the root disk, it keeps its data when the VM is rebuilt. Give `size` for a new disk, `path` for an existing disk, or `volume`.
 
-        :param pulumi.Input[_builtins.str] name: Its identity, and on libvirt its serial in the guest, as in `/dev/disk/by-id/virtio-NAME`.
-        :param pulumi.Input[_builtins.str] bandwidth: On libvirt: the most that is read and written, together, such as `100MiB/s`. By default `unlimited`.
-        :param pulumi.Input['DiskBus'] bus: By default `VIRTIO`, or `SATA` with the `osType` `WINDOWS` or `OTHER`. On ESXi by default `SCSI`.
-        :param pulumi.Input['DiskCache'] cache: On libvirt: how the host caches it. By default `WRITEBACK`.
-        :param pulumi.Input['DiskDeletionPolicy'] deletion_policy: Whether its data is kept when it is removed or its machine is deleted. By default `RETAIN`.
-        :param pulumi.Input[_builtins.int] iops: The most reads and writes in a second, together. By default, or with 0, there is no limit.
-        :param pulumi.Input[_builtins.str] path: An existing disk on the host, an image in a Ceph pool as `rbd:POOL/IMAGE`, or the id of a volume in a cloud. It is never deleted. As an output, every disk's path.
-        :param pulumi.Input[_builtins.bool] read_only: On libvirt: whether the guest may only read it. A disk on `SATA` or `IDE` cannot be read-only.
-        :param pulumi.Input[_builtins.str] size: The size of a disk that the provider makes. It can only grow.
-        :param pulumi.Input[_builtins.str] storage_pool: The pool that holds it, or in a cloud its volume type. A new disk's is by default the root disk's. On libvirt, changing it moves the disk.
-        :param pulumi.Input[_builtins.str] volume: The id of a `Volume`, which outlives the machine and passes to its replacement.
+        :param pulumi.Input[_builtins.str] name: A name that identifies the disk among the VM's disks. On libvirt it is also the disk's serial number, so the guest finds the disk at `/dev/disk/by-id/virtio-NAME`.
+        :param pulumi.Input[_builtins.str] bandwidth: On libvirt: the limit on the disk's throughput, reads and writes together, such as `100MiB/s`. By default `unlimited`.
+        :param pulumi.Input['DiskBus'] bus: The bus that the disk is attached to. On libvirt the default is `VIRTIO`, or `SATA` if `osType` is `WINDOWS` or `OTHER`. On ESXi the default is `SCSI`.
+        :param pulumi.Input['DiskCache'] cache: On libvirt: QEMU's cache mode for the disk. By default `WRITEBACK`.
+        :param pulumi.Input['DiskDeletionPolicy'] deletion_policy: Whether the disk is kept or deleted when you remove it from `disks` or delete its VM. By default `RETAIN`, which keeps it.
+        :param pulumi.Input[_builtins.int] iops: The limit on the disk's I/O operations per second, reads and writes together. By default, or with 0, there is no limit.
+        :param pulumi.Input[_builtins.str] path: An existing disk to attach: a path on the host, `rbd:POOL/IMAGE` for a Ceph image, or on Nova the id of a volume. The provider never deletes such a disk. As an output, `path` is set for every disk.
+        :param pulumi.Input[_builtins.bool] read_only: On libvirt: whether the disk is read-only for the guest. A disk on `SATA` or `IDE` cannot be read-only.
+        :param pulumi.Input[_builtins.str] size: The size of a disk that the provider creates, such as `100GiB`. The disk can grow, but cannot shrink.
+        :param pulumi.Input[_builtins.str] storage_pool: The storage pool that holds the disk, or on Nova its volume type. By default a new disk goes into the root disk's pool. On libvirt, changing the pool moves the disk.
+        :param pulumi.Input[_builtins.str] volume: The id of a `Volume` to attach. The volume outlives the VM, and is attached to the new VM after a replacement.
         """
         pulumi.set(__self__, "name", name)
         if bandwidth is not None:
@@ -2300,7 +2300,7 @@ class VirtualMachineDiskArgs:
     @pulumi.getter
     def name(self) -> pulumi.Input[_builtins.str]:
         """
-        Its identity, and on libvirt its serial in the guest, as in `/dev/disk/by-id/virtio-NAME`.
+        A name that identifies the disk among the VM's disks. On libvirt it is also the disk's serial number, so the guest finds the disk at `/dev/disk/by-id/virtio-NAME`.
         """
         return pulumi.get(self, "name")
 
@@ -2312,7 +2312,7 @@ class VirtualMachineDiskArgs:
     @pulumi.getter
     def bandwidth(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        On libvirt: the most that is read and written, together, such as `100MiB/s`. By default `unlimited`.
+        On libvirt: the limit on the disk's throughput, reads and writes together, such as `100MiB/s`. By default `unlimited`.
         """
         return pulumi.get(self, "bandwidth")
 
@@ -2324,7 +2324,7 @@ class VirtualMachineDiskArgs:
     @pulumi.getter
     def bus(self) -> pulumi.Input[Optional['DiskBus']]:
         """
-        By default `VIRTIO`, or `SATA` with the `osType` `WINDOWS` or `OTHER`. On ESXi by default `SCSI`.
+        The bus that the disk is attached to. On libvirt the default is `VIRTIO`, or `SATA` if `osType` is `WINDOWS` or `OTHER`. On ESXi the default is `SCSI`.
         """
         return pulumi.get(self, "bus")
 
@@ -2336,7 +2336,7 @@ class VirtualMachineDiskArgs:
     @pulumi.getter
     def cache(self) -> pulumi.Input[Optional['DiskCache']]:
         """
-        On libvirt: how the host caches it. By default `WRITEBACK`.
+        On libvirt: QEMU's cache mode for the disk. By default `WRITEBACK`.
         """
         return pulumi.get(self, "cache")
 
@@ -2348,7 +2348,7 @@ class VirtualMachineDiskArgs:
     @pulumi.getter(name="deletionPolicy")
     def deletion_policy(self) -> pulumi.Input[Optional['DiskDeletionPolicy']]:
         """
-        Whether its data is kept when it is removed or its machine is deleted. By default `RETAIN`.
+        Whether the disk is kept or deleted when you remove it from `disks` or delete its VM. By default `RETAIN`, which keeps it.
         """
         return pulumi.get(self, "deletion_policy")
 
@@ -2360,7 +2360,7 @@ class VirtualMachineDiskArgs:
     @pulumi.getter
     def iops(self) -> pulumi.Input[Optional[_builtins.int]]:
         """
-        The most reads and writes in a second, together. By default, or with 0, there is no limit.
+        The limit on the disk's I/O operations per second, reads and writes together. By default, or with 0, there is no limit.
         """
         return pulumi.get(self, "iops")
 
@@ -2372,7 +2372,7 @@ class VirtualMachineDiskArgs:
     @pulumi.getter
     def path(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        An existing disk on the host, an image in a Ceph pool as `rbd:POOL/IMAGE`, or the id of a volume in a cloud. It is never deleted. As an output, every disk's path.
+        An existing disk to attach: a path on the host, `rbd:POOL/IMAGE` for a Ceph image, or on Nova the id of a volume. The provider never deletes such a disk. As an output, `path` is set for every disk.
         """
         return pulumi.get(self, "path")
 
@@ -2384,7 +2384,7 @@ class VirtualMachineDiskArgs:
     @pulumi.getter(name="readOnly")
     def read_only(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        On libvirt: whether the guest may only read it. A disk on `SATA` or `IDE` cannot be read-only.
+        On libvirt: whether the disk is read-only for the guest. A disk on `SATA` or `IDE` cannot be read-only.
         """
         return pulumi.get(self, "read_only")
 
@@ -2396,7 +2396,7 @@ class VirtualMachineDiskArgs:
     @pulumi.getter
     def size(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The size of a disk that the provider makes. It can only grow.
+        The size of a disk that the provider creates, such as `100GiB`. The disk can grow, but cannot shrink.
         """
         return pulumi.get(self, "size")
 
@@ -2408,7 +2408,7 @@ class VirtualMachineDiskArgs:
     @pulumi.getter(name="storagePool")
     def storage_pool(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The pool that holds it, or in a cloud its volume type. A new disk's is by default the root disk's. On libvirt, changing it moves the disk.
+        The storage pool that holds the disk, or on Nova its volume type. By default a new disk goes into the root disk's pool. On libvirt, changing the pool moves the disk.
         """
         return pulumi.get(self, "storage_pool")
 
@@ -2420,7 +2420,7 @@ class VirtualMachineDiskArgs:
     @pulumi.getter
     def volume(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The id of a `Volume`, which outlives the machine and passes to its replacement.
+        The id of a `Volume` to attach. The volume outlives the VM, and is attached to the new VM after a replacement.
         """
         return pulumi.get(self, "volume")
 
@@ -2431,27 +2431,27 @@ class VirtualMachineDiskArgs:
 
 class VirtualMachineDiskTuningArgsDict(TypedDict):
     """
-    How a disk is attached, cached and limited.
+    The bus, cache mode and I/O limits of a disk.
     """
     bandwidth: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    On libvirt: the most that is read and written, together, such as `100MiB/s`. By default `unlimited`.
+    On libvirt: the limit on the disk's throughput, reads and writes together, such as `100MiB/s`. By default `unlimited`.
     """
     bus: NotRequired[pulumi.Input[Optional['DiskBus']]]
     """
-    By default `VIRTIO`, or `SATA` with the `osType` `WINDOWS` or `OTHER`. On ESXi by default `SCSI`.
+    The bus that the disk is attached to. On libvirt the default is `VIRTIO`, or `SATA` if `osType` is `WINDOWS` or `OTHER`. On ESXi the default is `SCSI`.
     """
     cache: NotRequired[pulumi.Input[Optional['DiskCache']]]
     """
-    On libvirt: how the host caches it. By default `WRITEBACK`.
+    On libvirt: QEMU's cache mode for the disk. By default `WRITEBACK`.
     """
     iops: NotRequired[pulumi.Input[Optional[_builtins.int]]]
     """
-    The most reads and writes in a second, together. By default, or with 0, there is no limit.
+    The limit on the disk's I/O operations per second, reads and writes together. By default, or with 0, there is no limit.
     """
     read_only: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
     """
-    On libvirt: whether the guest may only read it. A disk on `SATA` or `IDE` cannot be read-only.
+    On libvirt: whether the disk is read-only for the guest. A disk on `SATA` or `IDE` cannot be read-only.
     """
 
 @pulumi.input_type
@@ -2463,13 +2463,13 @@ class VirtualMachineDiskTuningArgs:
                  iops: pulumi.Input[Optional[_builtins.int]] = None,
                  read_only: pulumi.Input[Optional[_builtins.bool]] = None):
         """
-        How a disk is attached, cached and limited.
+        The bus, cache mode and I/O limits of a disk.
 
-        :param pulumi.Input[_builtins.str] bandwidth: On libvirt: the most that is read and written, together, such as `100MiB/s`. By default `unlimited`.
-        :param pulumi.Input['DiskBus'] bus: By default `VIRTIO`, or `SATA` with the `osType` `WINDOWS` or `OTHER`. On ESXi by default `SCSI`.
-        :param pulumi.Input['DiskCache'] cache: On libvirt: how the host caches it. By default `WRITEBACK`.
-        :param pulumi.Input[_builtins.int] iops: The most reads and writes in a second, together. By default, or with 0, there is no limit.
-        :param pulumi.Input[_builtins.bool] read_only: On libvirt: whether the guest may only read it. A disk on `SATA` or `IDE` cannot be read-only.
+        :param pulumi.Input[_builtins.str] bandwidth: On libvirt: the limit on the disk's throughput, reads and writes together, such as `100MiB/s`. By default `unlimited`.
+        :param pulumi.Input['DiskBus'] bus: The bus that the disk is attached to. On libvirt the default is `VIRTIO`, or `SATA` if `osType` is `WINDOWS` or `OTHER`. On ESXi the default is `SCSI`.
+        :param pulumi.Input['DiskCache'] cache: On libvirt: QEMU's cache mode for the disk. By default `WRITEBACK`.
+        :param pulumi.Input[_builtins.int] iops: The limit on the disk's I/O operations per second, reads and writes together. By default, or with 0, there is no limit.
+        :param pulumi.Input[_builtins.bool] read_only: On libvirt: whether the disk is read-only for the guest. A disk on `SATA` or `IDE` cannot be read-only.
         """
         if bandwidth is not None:
             pulumi.set(__self__, "bandwidth", bandwidth)
@@ -2486,7 +2486,7 @@ class VirtualMachineDiskTuningArgs:
     @pulumi.getter
     def bandwidth(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        On libvirt: the most that is read and written, together, such as `100MiB/s`. By default `unlimited`.
+        On libvirt: the limit on the disk's throughput, reads and writes together, such as `100MiB/s`. By default `unlimited`.
         """
         return pulumi.get(self, "bandwidth")
 
@@ -2498,7 +2498,7 @@ class VirtualMachineDiskTuningArgs:
     @pulumi.getter
     def bus(self) -> pulumi.Input[Optional['DiskBus']]:
         """
-        By default `VIRTIO`, or `SATA` with the `osType` `WINDOWS` or `OTHER`. On ESXi by default `SCSI`.
+        The bus that the disk is attached to. On libvirt the default is `VIRTIO`, or `SATA` if `osType` is `WINDOWS` or `OTHER`. On ESXi the default is `SCSI`.
         """
         return pulumi.get(self, "bus")
 
@@ -2510,7 +2510,7 @@ class VirtualMachineDiskTuningArgs:
     @pulumi.getter
     def cache(self) -> pulumi.Input[Optional['DiskCache']]:
         """
-        On libvirt: how the host caches it. By default `WRITEBACK`.
+        On libvirt: QEMU's cache mode for the disk. By default `WRITEBACK`.
         """
         return pulumi.get(self, "cache")
 
@@ -2522,7 +2522,7 @@ class VirtualMachineDiskTuningArgs:
     @pulumi.getter
     def iops(self) -> pulumi.Input[Optional[_builtins.int]]:
         """
-        The most reads and writes in a second, together. By default, or with 0, there is no limit.
+        The limit on the disk's I/O operations per second, reads and writes together. By default, or with 0, there is no limit.
         """
         return pulumi.get(self, "iops")
 
@@ -2534,7 +2534,7 @@ class VirtualMachineDiskTuningArgs:
     @pulumi.getter(name="readOnly")
     def read_only(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        On libvirt: whether the guest may only read it. A disk on `SATA` or `IDE` cannot be read-only.
+        On libvirt: whether the disk is read-only for the guest. A disk on `SATA` or `IDE` cannot be read-only.
         """
         return pulumi.get(self, "read_only")
 

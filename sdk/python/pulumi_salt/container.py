@@ -63,44 +63,44 @@ class ContainerArgs:
         """
         The set of arguments for constructing a Container resource.
 
-        :param pulumi.Input[_builtins.bool] autostart: Whether it starts with its host. True for a new guest if this is left out.
-        :param pulumi.Input['BackingStore'] backing_store: What holds its root. `DIR` for a new container if this is left out. Changing it needs a replacement.
-        :param pulumi.Input[_builtins.str] clone_from: The name or id of a stopped container on the same host.
-        :param pulumi.Input[_builtins.int] cpu_shares: Its weight when CPUs are scarce. Others have 1024.
-        :param pulumi.Input[_builtins.str] cpuset: The host's CPUs that it may run on, such as `0-3,8`.
-        :param pulumi.Input['GuestDeletionPolicy'] deletion_policy: By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, for use as `image`.
-        :param pulumi.Input['GuestDnsArgs'] dns: Name servers and search domains.
-        :param pulumi.Input[_builtins.str] flavor: The id or name of a flavor, which gives the sizes that are not given here.
-        :param pulumi.Input['FlavorUpdatePolicy'] flavor_update_policy: How a change to any size is made. By default `RESIZE`.
-        :param pulumi.Input[_builtins.bool] force_stop: Whether an update may cut the power after `shutdownTimeout`. A deletion always does.
-        :param pulumi.Input[_builtins.str] host: The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt. If this is left out, a minion with room is chosen.
-        :param pulumi.Input['HostUpdatePolicy'] host_update_policy: How a change of host is made. By default `MIGRATE`, which is live on libvirt and restarts a container.
-        :param pulumi.Input[_builtins.str] image: What the root disk starts from: an `http://`, `https://` or `salt://` URL, a path on the host, or an `Image`'s id. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name. Without it or `cloneFrom`, a virtual machine's root disk is blank.
-        :param pulumi.Input[_builtins.str] image_checksum: The SHA-256 or SHA-512 sum of the file as it is published, in hex, with or without `sha256:` or `sha512:`. It is then the image's identity, so another mirror is no change. It may also be the URL of a file of sums, which the host reads only when it fetches the image.
-        :param pulumi.Input['ImageUpdatePolicy'] image_update_policy: How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] lxc_config: Lines for the end of its config, such as `lxc.environment = LANG=C`.
-        :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for. Pulumi's option `protect` stops deletions and replacements, but not a `WIPE`; this does.
-        :param pulumi.Input[_builtins.str] memory: Memory, such as `2GiB`. Overrides the flavor's.
-        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] metadata: Key-value pairs kept on the host.
-        :param pulumi.Input['GuestMinionArgs'] minion: Enrols it in Salt. An update ends once it answers. Its key is deleted with it.
-        :param pulumi.Input[Sequence[pulumi.Input['ContainerMountArgs']]] mounts: Folders and files of the host, in any order.
+        :param pulumi.Input[_builtins.bool] autostart: Whether the guest starts when its host boots. If you leave this out, it is true for a new guest.
+        :param pulumi.Input['BackingStore'] backing_store: How the root file system is stored. If you leave this out, a new container gets `DIR`. Changing the backing store needs a replacement.
+        :param pulumi.Input[_builtins.str] clone_from: The name or id of a stopped container on the same host, whose root file system is copied for this container.
+        :param pulumi.Input[_builtins.int] cpu_shares: The container's relative share of CPU time when the host's CPUs are busy. A container without this setting has 1024.
+        :param pulumi.Input[_builtins.str] cpuset: The host CPUs that the container may run on, such as `0-3,8`.
+        :param pulumi.Input['GuestDeletionPolicy'] deletion_policy: What happens to the root disk when the guest is deleted. By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, which you can use as the `image` of another guest.
+        :param pulumi.Input['GuestDnsArgs'] dns: The guest's name servers and search domains.
+        :param pulumi.Input[_builtins.str] flavor: The id or name of a flavor, which is a named set of sizes such as `m1.small`. The guest takes from the flavor each size that you do not set on the guest itself.
+        :param pulumi.Input['FlavorUpdatePolicy'] flavor_update_policy: How a change to any of the guest's sizes is applied, whether it comes from `flavor` or from a property such as `memory`. By default `RESIZE`, which changes the existing guest.
+        :param pulumi.Input[_builtins.bool] force_stop: Whether an update may power the guest off if it has not shut down within `shutdownTimeout`. A deletion always does so.
+        :param pulumi.Input[_builtins.str] host: The host that runs the guest: a minion id, `ENDPOINT@MINION` for an endpoint in a minion's settings (such as an ESXi host or a cloud), or `local` with embedded Salt. If you leave this out, the provider chooses a minion that has room.
+        :param pulumi.Input['HostUpdatePolicy'] host_update_policy: How a change of the host is applied. By default `MIGRATE`, which moves a VM on libvirt while it runs, and moves a container with a restart.
+        :param pulumi.Input[_builtins.str] image: The image from which the root disk is made: an `http://`, `https://` or `salt://` URL, a path on the host, or the id of an `Image`. ESXi also takes `[DATASTORE] PATH.vmdk`, and Nova takes the id or name of an image in the cloud. A VM with neither `image` nor `cloneFrom` gets a blank root disk.
+        :param pulumi.Input[_builtins.str] image_checksum: The SHA-256 or SHA-512 checksum of the `image` file as it is published, in hex, with or without the prefix `sha256:` or `sha512:`. The checksum then identifies the image, so switching `image` to another mirror changes nothing. You can also give the URL of a checksum file, which the host reads only when it fetches the image.
+        :param pulumi.Input['ImageUpdatePolicy'] image_update_policy: How a change of the image is applied. By default `REBUILD`, which wipes the root disk. The preview therefore refuses the change until you set this policy yourself or allow the wipe with `maxImpact`.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] lxc_config: Lines to add at the end of the container's LXC config, such as `lxc.environment = LANG=C`.
+        :param pulumi.Input['Impact'] max_impact: The highest impact that an update of this guest may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, plus whatever a policy that you set on the guest asks for. Pulumi's option `protect` stops deletions and replacements, but only `maxImpact` stops a `WIPE`.
+        :param pulumi.Input[_builtins.str] memory: The amount of memory, such as `2GiB`. Overrides the flavor's memory.
+        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] metadata: Your own key-value pairs, which are stored with the guest on its host.
+        :param pulumi.Input['GuestMinionArgs'] minion: Enrols the guest as a Salt minion. `pulumi up` then waits until that minion answers. The minion's key is deleted from the master when the guest is deleted.
+        :param pulumi.Input[Sequence[pulumi.Input['ContainerMountArgs']]] mounts: The host directories, host files and volumes to mount in the container, in any order.
         :param pulumi.Input[_builtins.str] name: The container's name, and its hostname. By default the resource's name and a random suffix.
-        :param pulumi.Input[_builtins.str] network_profile: One of the host's `lxc.network_profile`, in place of `nics`.
-        :param pulumi.Input[Sequence[pulumi.Input['GuestNicArgs']]] nics: Network interfaces, in any order. If this is left out, a new virtual machine gets one on the network `default`, and a container those of the host's `default.conf`.
-        :param pulumi.Input['GuestPlacementArgs'] placement: Which hosts may be chosen for it, and its groups.
-        :param pulumi.Input['PowerState'] power_state: Whether it runs. A new guest is `RUNNING` if this is left out.
-        :param pulumi.Input[_builtins.str] profile: One of the host's `lxc.container_profile`. It gives a new root what is not given here.
-        :param pulumi.Input[_builtins.str] restore_snapshot: Setting or changing it reverts the guest and all its disks to that snapshot. Removing it does nothing.
-        :param pulumi.Input[_builtins.bool] rollback: On libvirt and LXC: whether a rebuild keeps the old root until the new system is back and `waitFor` holds, and puts it back otherwise. By default false.
-        :param pulumi.Input[_builtins.str] root_disk_size: The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size.
-        :param pulumi.Input[_builtins.str] shutdown_timeout: How long a graceful stop may take. By default `2m`.
-        :param pulumi.Input[_builtins.str] storage_pool: The storage pool or datastore for a virtual machine's root disk. By default the host's. On libvirt, changing it moves the disk while the machine runs; on ESXi that needs a replacement.
-        :param pulumi.Input[_builtins.str] template: An LXC template that the host has, such as `download`.
-        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] template_options: The template's options, without dashes: `{"dist": "debian"}`. An empty value gives a flag.
-        :param pulumi.Input[_builtins.bool] unprivileged: Whether its root user is another user on the host. By default as the host's `default.conf` has it.
-        :param pulumi.Input[_builtins.int] vcpus: Virtual CPUs. Overrides the flavor's count.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] wait_for: What must hold each time that `up` has started it: `IPV4`, `IPV6`, `AGENT`, `CLOUD_INIT`, or `tcp:PORT` as its host sees it. It waits for 10 minutes, or the custom timeout.
-        :param pulumi.Input[_builtins.bool] wait_for_ip: Whether to wait until a running guest has an address of this boot: for 5 minutes, or the custom timeout.
+        :param pulumi.Input[_builtins.str] network_profile: The name of an entry under `lxc.network_profile` in the host's pillar or config, which defines the container's NICs. Give it in place of `nics`.
+        :param pulumi.Input[Sequence[pulumi.Input['GuestNicArgs']]] nics: The network interfaces, in any order. If you leave this out, a new VM gets one NIC on the network `default`, and a new container gets the NICs in the host's LXC `default.conf`.
+        :param pulumi.Input['GuestPlacementArgs'] placement: Rules for choosing the guest's host: a Salt target, and groups of guests to keep apart or together.
+        :param pulumi.Input['PowerState'] power_state: Whether the guest is running, stopped or paused. If you leave this out, a new guest is `RUNNING`.
+        :param pulumi.Input[_builtins.str] profile: The name of an entry under `lxc.container_profile` in the host's pillar or config. When a root file system is created, the profile supplies the settings that you do not give on the container itself.
+        :param pulumi.Input[_builtins.str] restore_snapshot: The name of one of the guest's snapshots. Setting or changing this property reverts the guest and all its disks to that snapshot, once. Removing the property changes nothing.
+        :param pulumi.Input[_builtins.bool] rollback: On libvirt and LXC: whether a failed rebuild is rolled back. If true, the old root disk is kept until the new system is up and meets `waitFor`, and is put back if the new system does not. By default false.
+        :param pulumi.Input[_builtins.str] root_disk_size: The size of the root disk, such as `20GiB`. Overrides the flavor's size, which is only a minimum. By default the disk is as large as the image.
+        :param pulumi.Input[_builtins.str] shutdown_timeout: How long the provider waits for the guest to shut down gracefully, such as `90s`. By default `2m`.
+        :param pulumi.Input[_builtins.str] storage_pool: The storage pool or ESXi datastore for a VM's root disk. By default the host's default pool. On libvirt, changing it moves the disk while the VM runs. On ESXi, changing it needs a replacement.
+        :param pulumi.Input[_builtins.str] template: The LXC template that creates the root file system, such as `download`. The host must have the template.
+        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] template_options: The template's command-line options without their leading dashes, such as `{"dist": "debian"}`. An option with an empty value is passed as a flag.
+        :param pulumi.Input[_builtins.bool] unprivileged: Whether the container's root user is mapped to an unprivileged user on the host. By default the host's LXC `default.conf` decides.
+        :param pulumi.Input[_builtins.int] vcpus: The number of virtual CPUs. Overrides the flavor's count.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] wait_for: The conditions that `pulumi up` waits for each time that it has started the guest: `IPV4` or `IPV6` (the guest has such an address), `AGENT` (its guest agent answers), `CLOUD_INIT` (cloud-init has finished), or `tcp:PORT` (its host can connect to that port). The wait lasts up to 10 minutes, or the resource's custom timeout.
+        :param pulumi.Input[_builtins.bool] wait_for_ip: Whether `pulumi up` waits until a running guest has obtained an IP address since it last booted. The wait lasts up to 5 minutes, or the resource's custom timeout.
         """
         if autostart is not None:
             pulumi.set(__self__, "autostart", autostart)
@@ -183,7 +183,7 @@ class ContainerArgs:
     @pulumi.getter
     def autostart(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Whether it starts with its host. True for a new guest if this is left out.
+        Whether the guest starts when its host boots. If you leave this out, it is true for a new guest.
         """
         return pulumi.get(self, "autostart")
 
@@ -195,7 +195,7 @@ class ContainerArgs:
     @pulumi.getter(name="backingStore")
     def backing_store(self) -> pulumi.Input[Optional['BackingStore']]:
         """
-        What holds its root. `DIR` for a new container if this is left out. Changing it needs a replacement.
+        How the root file system is stored. If you leave this out, a new container gets `DIR`. Changing the backing store needs a replacement.
         """
         return pulumi.get(self, "backing_store")
 
@@ -207,7 +207,7 @@ class ContainerArgs:
     @pulumi.getter(name="cloneFrom")
     def clone_from(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The name or id of a stopped container on the same host.
+        The name or id of a stopped container on the same host, whose root file system is copied for this container.
         """
         return pulumi.get(self, "clone_from")
 
@@ -219,7 +219,7 @@ class ContainerArgs:
     @pulumi.getter(name="cpuShares")
     def cpu_shares(self) -> pulumi.Input[Optional[_builtins.int]]:
         """
-        Its weight when CPUs are scarce. Others have 1024.
+        The container's relative share of CPU time when the host's CPUs are busy. A container without this setting has 1024.
         """
         return pulumi.get(self, "cpu_shares")
 
@@ -231,7 +231,7 @@ class ContainerArgs:
     @pulumi.getter
     def cpuset(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The host's CPUs that it may run on, such as `0-3,8`.
+        The host CPUs that the container may run on, such as `0-3,8`.
         """
         return pulumi.get(self, "cpuset")
 
@@ -243,7 +243,7 @@ class ContainerArgs:
     @pulumi.getter(name="deletionPolicy")
     def deletion_policy(self) -> pulumi.Input[Optional['GuestDeletionPolicy']]:
         """
-        By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, for use as `image`.
+        What happens to the root disk when the guest is deleted. By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, which you can use as the `image` of another guest.
         """
         return pulumi.get(self, "deletion_policy")
 
@@ -255,7 +255,7 @@ class ContainerArgs:
     @pulumi.getter
     def dns(self) -> pulumi.Input[Optional['GuestDnsArgs']]:
         """
-        Name servers and search domains.
+        The guest's name servers and search domains.
         """
         return pulumi.get(self, "dns")
 
@@ -267,7 +267,7 @@ class ContainerArgs:
     @pulumi.getter
     def flavor(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The id or name of a flavor, which gives the sizes that are not given here.
+        The id or name of a flavor, which is a named set of sizes such as `m1.small`. The guest takes from the flavor each size that you do not set on the guest itself.
         """
         return pulumi.get(self, "flavor")
 
@@ -279,7 +279,7 @@ class ContainerArgs:
     @pulumi.getter(name="flavorUpdatePolicy")
     def flavor_update_policy(self) -> pulumi.Input[Optional['FlavorUpdatePolicy']]:
         """
-        How a change to any size is made. By default `RESIZE`.
+        How a change to any of the guest's sizes is applied, whether it comes from `flavor` or from a property such as `memory`. By default `RESIZE`, which changes the existing guest.
         """
         return pulumi.get(self, "flavor_update_policy")
 
@@ -291,7 +291,7 @@ class ContainerArgs:
     @pulumi.getter(name="forceStop")
     def force_stop(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Whether an update may cut the power after `shutdownTimeout`. A deletion always does.
+        Whether an update may power the guest off if it has not shut down within `shutdownTimeout`. A deletion always does so.
         """
         return pulumi.get(self, "force_stop")
 
@@ -303,7 +303,7 @@ class ContainerArgs:
     @pulumi.getter
     def host(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt. If this is left out, a minion with room is chosen.
+        The host that runs the guest: a minion id, `ENDPOINT@MINION` for an endpoint in a minion's settings (such as an ESXi host or a cloud), or `local` with embedded Salt. If you leave this out, the provider chooses a minion that has room.
         """
         return pulumi.get(self, "host")
 
@@ -315,7 +315,7 @@ class ContainerArgs:
     @pulumi.getter(name="hostUpdatePolicy")
     def host_update_policy(self) -> pulumi.Input[Optional['HostUpdatePolicy']]:
         """
-        How a change of host is made. By default `MIGRATE`, which is live on libvirt and restarts a container.
+        How a change of the host is applied. By default `MIGRATE`, which moves a VM on libvirt while it runs, and moves a container with a restart.
         """
         return pulumi.get(self, "host_update_policy")
 
@@ -327,7 +327,7 @@ class ContainerArgs:
     @pulumi.getter
     def image(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        What the root disk starts from: an `http://`, `https://` or `salt://` URL, a path on the host, or an `Image`'s id. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name. Without it or `cloneFrom`, a virtual machine's root disk is blank.
+        The image from which the root disk is made: an `http://`, `https://` or `salt://` URL, a path on the host, or the id of an `Image`. ESXi also takes `[DATASTORE] PATH.vmdk`, and Nova takes the id or name of an image in the cloud. A VM with neither `image` nor `cloneFrom` gets a blank root disk.
         """
         return pulumi.get(self, "image")
 
@@ -339,7 +339,7 @@ class ContainerArgs:
     @pulumi.getter(name="imageChecksum")
     def image_checksum(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The SHA-256 or SHA-512 sum of the file as it is published, in hex, with or without `sha256:` or `sha512:`. It is then the image's identity, so another mirror is no change. It may also be the URL of a file of sums, which the host reads only when it fetches the image.
+        The SHA-256 or SHA-512 checksum of the `image` file as it is published, in hex, with or without the prefix `sha256:` or `sha512:`. The checksum then identifies the image, so switching `image` to another mirror changes nothing. You can also give the URL of a checksum file, which the host reads only when it fetches the image.
         """
         return pulumi.get(self, "image_checksum")
 
@@ -351,7 +351,7 @@ class ContainerArgs:
     @pulumi.getter(name="imageUpdatePolicy")
     def image_update_policy(self) -> pulumi.Input[Optional['ImageUpdatePolicy']]:
         """
-        How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`.
+        How a change of the image is applied. By default `REBUILD`, which wipes the root disk. The preview therefore refuses the change until you set this policy yourself or allow the wipe with `maxImpact`.
         """
         return pulumi.get(self, "image_update_policy")
 
@@ -363,7 +363,7 @@ class ContainerArgs:
     @pulumi.getter(name="lxcConfig")
     def lxc_config(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        Lines for the end of its config, such as `lxc.environment = LANG=C`.
+        Lines to add at the end of the container's LXC config, such as `lxc.environment = LANG=C`.
         """
         return pulumi.get(self, "lxc_config")
 
@@ -375,7 +375,7 @@ class ContainerArgs:
     @pulumi.getter(name="maxImpact")
     def max_impact(self) -> pulumi.Input[Optional['Impact']]:
         """
-        The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for. Pulumi's option `protect` stops deletions and replacements, but not a `WIPE`; this does.
+        The highest impact that an update of this guest may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, plus whatever a policy that you set on the guest asks for. Pulumi's option `protect` stops deletions and replacements, but only `maxImpact` stops a `WIPE`.
         """
         return pulumi.get(self, "max_impact")
 
@@ -387,7 +387,7 @@ class ContainerArgs:
     @pulumi.getter
     def memory(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        Memory, such as `2GiB`. Overrides the flavor's.
+        The amount of memory, such as `2GiB`. Overrides the flavor's memory.
         """
         return pulumi.get(self, "memory")
 
@@ -399,7 +399,7 @@ class ContainerArgs:
     @pulumi.getter
     def metadata(self) -> pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]]:
         """
-        Key-value pairs kept on the host.
+        Your own key-value pairs, which are stored with the guest on its host.
         """
         return pulumi.get(self, "metadata")
 
@@ -411,7 +411,7 @@ class ContainerArgs:
     @pulumi.getter
     def minion(self) -> pulumi.Input[Optional['GuestMinionArgs']]:
         """
-        Enrols it in Salt. An update ends once it answers. Its key is deleted with it.
+        Enrols the guest as a Salt minion. `pulumi up` then waits until that minion answers. The minion's key is deleted from the master when the guest is deleted.
         """
         return pulumi.get(self, "minion")
 
@@ -423,7 +423,7 @@ class ContainerArgs:
     @pulumi.getter
     def mounts(self) -> pulumi.Input[Optional[Sequence[pulumi.Input['ContainerMountArgs']]]]:
         """
-        Folders and files of the host, in any order.
+        The host directories, host files and volumes to mount in the container, in any order.
         """
         return pulumi.get(self, "mounts")
 
@@ -447,7 +447,7 @@ class ContainerArgs:
     @pulumi.getter(name="networkProfile")
     def network_profile(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        One of the host's `lxc.network_profile`, in place of `nics`.
+        The name of an entry under `lxc.network_profile` in the host's pillar or config, which defines the container's NICs. Give it in place of `nics`.
         """
         return pulumi.get(self, "network_profile")
 
@@ -459,7 +459,7 @@ class ContainerArgs:
     @pulumi.getter
     def nics(self) -> pulumi.Input[Optional[Sequence[pulumi.Input['GuestNicArgs']]]]:
         """
-        Network interfaces, in any order. If this is left out, a new virtual machine gets one on the network `default`, and a container those of the host's `default.conf`.
+        The network interfaces, in any order. If you leave this out, a new VM gets one NIC on the network `default`, and a new container gets the NICs in the host's LXC `default.conf`.
         """
         return pulumi.get(self, "nics")
 
@@ -471,7 +471,7 @@ class ContainerArgs:
     @pulumi.getter
     def placement(self) -> pulumi.Input[Optional['GuestPlacementArgs']]:
         """
-        Which hosts may be chosen for it, and its groups.
+        Rules for choosing the guest's host: a Salt target, and groups of guests to keep apart or together.
         """
         return pulumi.get(self, "placement")
 
@@ -483,7 +483,7 @@ class ContainerArgs:
     @pulumi.getter(name="powerState")
     def power_state(self) -> pulumi.Input[Optional['PowerState']]:
         """
-        Whether it runs. A new guest is `RUNNING` if this is left out.
+        Whether the guest is running, stopped or paused. If you leave this out, a new guest is `RUNNING`.
         """
         return pulumi.get(self, "power_state")
 
@@ -495,7 +495,7 @@ class ContainerArgs:
     @pulumi.getter
     def profile(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        One of the host's `lxc.container_profile`. It gives a new root what is not given here.
+        The name of an entry under `lxc.container_profile` in the host's pillar or config. When a root file system is created, the profile supplies the settings that you do not give on the container itself.
         """
         return pulumi.get(self, "profile")
 
@@ -507,7 +507,7 @@ class ContainerArgs:
     @pulumi.getter(name="restoreSnapshot")
     def restore_snapshot(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        Setting or changing it reverts the guest and all its disks to that snapshot. Removing it does nothing.
+        The name of one of the guest's snapshots. Setting or changing this property reverts the guest and all its disks to that snapshot, once. Removing the property changes nothing.
         """
         return pulumi.get(self, "restore_snapshot")
 
@@ -519,7 +519,7 @@ class ContainerArgs:
     @pulumi.getter
     def rollback(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        On libvirt and LXC: whether a rebuild keeps the old root until the new system is back and `waitFor` holds, and puts it back otherwise. By default false.
+        On libvirt and LXC: whether a failed rebuild is rolled back. If true, the old root disk is kept until the new system is up and meets `waitFor`, and is put back if the new system does not. By default false.
         """
         return pulumi.get(self, "rollback")
 
@@ -531,7 +531,7 @@ class ContainerArgs:
     @pulumi.getter(name="rootDiskSize")
     def root_disk_size(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size.
+        The size of the root disk, such as `20GiB`. Overrides the flavor's size, which is only a minimum. By default the disk is as large as the image.
         """
         return pulumi.get(self, "root_disk_size")
 
@@ -543,7 +543,7 @@ class ContainerArgs:
     @pulumi.getter(name="shutdownTimeout")
     def shutdown_timeout(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        How long a graceful stop may take. By default `2m`.
+        How long the provider waits for the guest to shut down gracefully, such as `90s`. By default `2m`.
         """
         return pulumi.get(self, "shutdown_timeout")
 
@@ -555,7 +555,7 @@ class ContainerArgs:
     @pulumi.getter(name="storagePool")
     def storage_pool(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The storage pool or datastore for a virtual machine's root disk. By default the host's. On libvirt, changing it moves the disk while the machine runs; on ESXi that needs a replacement.
+        The storage pool or ESXi datastore for a VM's root disk. By default the host's default pool. On libvirt, changing it moves the disk while the VM runs. On ESXi, changing it needs a replacement.
         """
         return pulumi.get(self, "storage_pool")
 
@@ -567,7 +567,7 @@ class ContainerArgs:
     @pulumi.getter
     def template(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        An LXC template that the host has, such as `download`.
+        The LXC template that creates the root file system, such as `download`. The host must have the template.
         """
         return pulumi.get(self, "template")
 
@@ -579,7 +579,7 @@ class ContainerArgs:
     @pulumi.getter(name="templateOptions")
     def template_options(self) -> pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]]:
         """
-        The template's options, without dashes: `{"dist": "debian"}`. An empty value gives a flag.
+        The template's command-line options without their leading dashes, such as `{"dist": "debian"}`. An option with an empty value is passed as a flag.
         """
         return pulumi.get(self, "template_options")
 
@@ -591,7 +591,7 @@ class ContainerArgs:
     @pulumi.getter
     def unprivileged(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Whether its root user is another user on the host. By default as the host's `default.conf` has it.
+        Whether the container's root user is mapped to an unprivileged user on the host. By default the host's LXC `default.conf` decides.
         """
         return pulumi.get(self, "unprivileged")
 
@@ -603,7 +603,7 @@ class ContainerArgs:
     @pulumi.getter
     def vcpus(self) -> pulumi.Input[Optional[_builtins.int]]:
         """
-        Virtual CPUs. Overrides the flavor's count.
+        The number of virtual CPUs. Overrides the flavor's count.
         """
         return pulumi.get(self, "vcpus")
 
@@ -615,7 +615,7 @@ class ContainerArgs:
     @pulumi.getter(name="waitFor")
     def wait_for(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        What must hold each time that `up` has started it: `IPV4`, `IPV6`, `AGENT`, `CLOUD_INIT`, or `tcp:PORT` as its host sees it. It waits for 10 minutes, or the custom timeout.
+        The conditions that `pulumi up` waits for each time that it has started the guest: `IPV4` or `IPV6` (the guest has such an address), `AGENT` (its guest agent answers), `CLOUD_INIT` (cloud-init has finished), or `tcp:PORT` (its host can connect to that port). The wait lasts up to 10 minutes, or the resource's custom timeout.
         """
         return pulumi.get(self, "wait_for")
 
@@ -627,7 +627,7 @@ class ContainerArgs:
     @pulumi.getter(name="waitForIp")
     def wait_for_ip(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Whether to wait until a running guest has an address of this boot: for 5 minutes, or the custom timeout.
+        Whether `pulumi up` waits until a running guest has obtained an IP address since it last booted. The wait lasts up to 5 minutes, or the resource's custom timeout.
         """
         return pulumi.get(self, "wait_for_ip")
 
@@ -682,50 +682,73 @@ class Container(pulumi.CustomResource):
                  wait_for_ip: pulumi.Input[Optional[_builtins.bool]] = None,
                  __props__=None):
         """
-        A container on an LXC host. Each change tells its impact in the preview.
+        A container on an LXC host. Its root file system comes from one of `template`, `cloneFrom` and `image`, which for a container is a tar archive. `vcpus` sets a CPU quota, and the `powerState` `PAUSED` freezes the container. The preview shows the impact of each change. To import a container, use the id `HOST/NAME`, or the name alone if only one host has a container of that name.
 
-        Its root comes from one of `template`, `cloneFrom` and `image`, a tar archive. `vcpus` is a CPU quota, and `PAUSED` freezes it. Import it by `HOST/NAME`, or by a name that only one host has.
+        ## Example Usage
+
+        ```python
+        import pulumi
+        import pulumi_salt as salt
+
+        cache = salt.Container("cache",
+            host="lxc1",
+            memory="512MiB",
+            template="download",
+            template_options={
+                "dist": "debian",
+                "release": "bookworm",
+                "arch": "amd64",
+            })
+        pulumi.export("addresses", cache.ip_addresses)
+        ```
+
+        ## Import
+
+        ```sh
+        # By its host, and its name or id
+        pulumi import salt:index:Container cache lxc1/cache
+        ```
 
         :param str resource_name: The name of the resource.
         :param pulumi.ResourceOptions opts: Options for the resource.
-        :param pulumi.Input[_builtins.bool] autostart: Whether it starts with its host. True for a new guest if this is left out.
-        :param pulumi.Input['BackingStore'] backing_store: What holds its root. `DIR` for a new container if this is left out. Changing it needs a replacement.
-        :param pulumi.Input[_builtins.str] clone_from: The name or id of a stopped container on the same host.
-        :param pulumi.Input[_builtins.int] cpu_shares: Its weight when CPUs are scarce. Others have 1024.
-        :param pulumi.Input[_builtins.str] cpuset: The host's CPUs that it may run on, such as `0-3,8`.
-        :param pulumi.Input['GuestDeletionPolicy'] deletion_policy: By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, for use as `image`.
-        :param pulumi.Input[Union['GuestDnsArgs', 'GuestDnsArgsDict', 'outputs.GuestDns']] dns: Name servers and search domains.
-        :param pulumi.Input[_builtins.str] flavor: The id or name of a flavor, which gives the sizes that are not given here.
-        :param pulumi.Input['FlavorUpdatePolicy'] flavor_update_policy: How a change to any size is made. By default `RESIZE`.
-        :param pulumi.Input[_builtins.bool] force_stop: Whether an update may cut the power after `shutdownTimeout`. A deletion always does.
-        :param pulumi.Input[_builtins.str] host: The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt. If this is left out, a minion with room is chosen.
-        :param pulumi.Input['HostUpdatePolicy'] host_update_policy: How a change of host is made. By default `MIGRATE`, which is live on libvirt and restarts a container.
-        :param pulumi.Input[_builtins.str] image: What the root disk starts from: an `http://`, `https://` or `salt://` URL, a path on the host, or an `Image`'s id. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name. Without it or `cloneFrom`, a virtual machine's root disk is blank.
-        :param pulumi.Input[_builtins.str] image_checksum: The SHA-256 or SHA-512 sum of the file as it is published, in hex, with or without `sha256:` or `sha512:`. It is then the image's identity, so another mirror is no change. It may also be the URL of a file of sums, which the host reads only when it fetches the image.
-        :param pulumi.Input['ImageUpdatePolicy'] image_update_policy: How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] lxc_config: Lines for the end of its config, such as `lxc.environment = LANG=C`.
-        :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for. Pulumi's option `protect` stops deletions and replacements, but not a `WIPE`; this does.
-        :param pulumi.Input[_builtins.str] memory: Memory, such as `2GiB`. Overrides the flavor's.
-        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] metadata: Key-value pairs kept on the host.
-        :param pulumi.Input[Union['GuestMinionArgs', 'GuestMinionArgsDict', 'outputs.GuestMinion']] minion: Enrols it in Salt. An update ends once it answers. Its key is deleted with it.
-        :param pulumi.Input[Sequence[pulumi.Input[Union['ContainerMountArgs', 'ContainerMountArgsDict', 'outputs.ContainerMount']]]] mounts: Folders and files of the host, in any order.
+        :param pulumi.Input[_builtins.bool] autostart: Whether the guest starts when its host boots. If you leave this out, it is true for a new guest.
+        :param pulumi.Input['BackingStore'] backing_store: How the root file system is stored. If you leave this out, a new container gets `DIR`. Changing the backing store needs a replacement.
+        :param pulumi.Input[_builtins.str] clone_from: The name or id of a stopped container on the same host, whose root file system is copied for this container.
+        :param pulumi.Input[_builtins.int] cpu_shares: The container's relative share of CPU time when the host's CPUs are busy. A container without this setting has 1024.
+        :param pulumi.Input[_builtins.str] cpuset: The host CPUs that the container may run on, such as `0-3,8`.
+        :param pulumi.Input['GuestDeletionPolicy'] deletion_policy: What happens to the root disk when the guest is deleted. By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, which you can use as the `image` of another guest.
+        :param pulumi.Input[Union['GuestDnsArgs', 'GuestDnsArgsDict', 'outputs.GuestDns']] dns: The guest's name servers and search domains.
+        :param pulumi.Input[_builtins.str] flavor: The id or name of a flavor, which is a named set of sizes such as `m1.small`. The guest takes from the flavor each size that you do not set on the guest itself.
+        :param pulumi.Input['FlavorUpdatePolicy'] flavor_update_policy: How a change to any of the guest's sizes is applied, whether it comes from `flavor` or from a property such as `memory`. By default `RESIZE`, which changes the existing guest.
+        :param pulumi.Input[_builtins.bool] force_stop: Whether an update may power the guest off if it has not shut down within `shutdownTimeout`. A deletion always does so.
+        :param pulumi.Input[_builtins.str] host: The host that runs the guest: a minion id, `ENDPOINT@MINION` for an endpoint in a minion's settings (such as an ESXi host or a cloud), or `local` with embedded Salt. If you leave this out, the provider chooses a minion that has room.
+        :param pulumi.Input['HostUpdatePolicy'] host_update_policy: How a change of the host is applied. By default `MIGRATE`, which moves a VM on libvirt while it runs, and moves a container with a restart.
+        :param pulumi.Input[_builtins.str] image: The image from which the root disk is made: an `http://`, `https://` or `salt://` URL, a path on the host, or the id of an `Image`. ESXi also takes `[DATASTORE] PATH.vmdk`, and Nova takes the id or name of an image in the cloud. A VM with neither `image` nor `cloneFrom` gets a blank root disk.
+        :param pulumi.Input[_builtins.str] image_checksum: The SHA-256 or SHA-512 checksum of the `image` file as it is published, in hex, with or without the prefix `sha256:` or `sha512:`. The checksum then identifies the image, so switching `image` to another mirror changes nothing. You can also give the URL of a checksum file, which the host reads only when it fetches the image.
+        :param pulumi.Input['ImageUpdatePolicy'] image_update_policy: How a change of the image is applied. By default `REBUILD`, which wipes the root disk. The preview therefore refuses the change until you set this policy yourself or allow the wipe with `maxImpact`.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] lxc_config: Lines to add at the end of the container's LXC config, such as `lxc.environment = LANG=C`.
+        :param pulumi.Input['Impact'] max_impact: The highest impact that an update of this guest may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, plus whatever a policy that you set on the guest asks for. Pulumi's option `protect` stops deletions and replacements, but only `maxImpact` stops a `WIPE`.
+        :param pulumi.Input[_builtins.str] memory: The amount of memory, such as `2GiB`. Overrides the flavor's memory.
+        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] metadata: Your own key-value pairs, which are stored with the guest on its host.
+        :param pulumi.Input[Union['GuestMinionArgs', 'GuestMinionArgsDict', 'outputs.GuestMinion']] minion: Enrols the guest as a Salt minion. `pulumi up` then waits until that minion answers. The minion's key is deleted from the master when the guest is deleted.
+        :param pulumi.Input[Sequence[pulumi.Input[Union['ContainerMountArgs', 'ContainerMountArgsDict', 'outputs.ContainerMount']]]] mounts: The host directories, host files and volumes to mount in the container, in any order.
         :param pulumi.Input[_builtins.str] name: The container's name, and its hostname. By default the resource's name and a random suffix.
-        :param pulumi.Input[_builtins.str] network_profile: One of the host's `lxc.network_profile`, in place of `nics`.
-        :param pulumi.Input[Sequence[pulumi.Input[Union['GuestNicArgs', 'GuestNicArgsDict', 'outputs.GuestNic']]]] nics: Network interfaces, in any order. If this is left out, a new virtual machine gets one on the network `default`, and a container those of the host's `default.conf`.
-        :param pulumi.Input[Union['GuestPlacementArgs', 'GuestPlacementArgsDict', 'outputs.GuestPlacement']] placement: Which hosts may be chosen for it, and its groups.
-        :param pulumi.Input['PowerState'] power_state: Whether it runs. A new guest is `RUNNING` if this is left out.
-        :param pulumi.Input[_builtins.str] profile: One of the host's `lxc.container_profile`. It gives a new root what is not given here.
-        :param pulumi.Input[_builtins.str] restore_snapshot: Setting or changing it reverts the guest and all its disks to that snapshot. Removing it does nothing.
-        :param pulumi.Input[_builtins.bool] rollback: On libvirt and LXC: whether a rebuild keeps the old root until the new system is back and `waitFor` holds, and puts it back otherwise. By default false.
-        :param pulumi.Input[_builtins.str] root_disk_size: The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size.
-        :param pulumi.Input[_builtins.str] shutdown_timeout: How long a graceful stop may take. By default `2m`.
-        :param pulumi.Input[_builtins.str] storage_pool: The storage pool or datastore for a virtual machine's root disk. By default the host's. On libvirt, changing it moves the disk while the machine runs; on ESXi that needs a replacement.
-        :param pulumi.Input[_builtins.str] template: An LXC template that the host has, such as `download`.
-        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] template_options: The template's options, without dashes: `{"dist": "debian"}`. An empty value gives a flag.
-        :param pulumi.Input[_builtins.bool] unprivileged: Whether its root user is another user on the host. By default as the host's `default.conf` has it.
-        :param pulumi.Input[_builtins.int] vcpus: Virtual CPUs. Overrides the flavor's count.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] wait_for: What must hold each time that `up` has started it: `IPV4`, `IPV6`, `AGENT`, `CLOUD_INIT`, or `tcp:PORT` as its host sees it. It waits for 10 minutes, or the custom timeout.
-        :param pulumi.Input[_builtins.bool] wait_for_ip: Whether to wait until a running guest has an address of this boot: for 5 minutes, or the custom timeout.
+        :param pulumi.Input[_builtins.str] network_profile: The name of an entry under `lxc.network_profile` in the host's pillar or config, which defines the container's NICs. Give it in place of `nics`.
+        :param pulumi.Input[Sequence[pulumi.Input[Union['GuestNicArgs', 'GuestNicArgsDict', 'outputs.GuestNic']]]] nics: The network interfaces, in any order. If you leave this out, a new VM gets one NIC on the network `default`, and a new container gets the NICs in the host's LXC `default.conf`.
+        :param pulumi.Input[Union['GuestPlacementArgs', 'GuestPlacementArgsDict', 'outputs.GuestPlacement']] placement: Rules for choosing the guest's host: a Salt target, and groups of guests to keep apart or together.
+        :param pulumi.Input['PowerState'] power_state: Whether the guest is running, stopped or paused. If you leave this out, a new guest is `RUNNING`.
+        :param pulumi.Input[_builtins.str] profile: The name of an entry under `lxc.container_profile` in the host's pillar or config. When a root file system is created, the profile supplies the settings that you do not give on the container itself.
+        :param pulumi.Input[_builtins.str] restore_snapshot: The name of one of the guest's snapshots. Setting or changing this property reverts the guest and all its disks to that snapshot, once. Removing the property changes nothing.
+        :param pulumi.Input[_builtins.bool] rollback: On libvirt and LXC: whether a failed rebuild is rolled back. If true, the old root disk is kept until the new system is up and meets `waitFor`, and is put back if the new system does not. By default false.
+        :param pulumi.Input[_builtins.str] root_disk_size: The size of the root disk, such as `20GiB`. Overrides the flavor's size, which is only a minimum. By default the disk is as large as the image.
+        :param pulumi.Input[_builtins.str] shutdown_timeout: How long the provider waits for the guest to shut down gracefully, such as `90s`. By default `2m`.
+        :param pulumi.Input[_builtins.str] storage_pool: The storage pool or ESXi datastore for a VM's root disk. By default the host's default pool. On libvirt, changing it moves the disk while the VM runs. On ESXi, changing it needs a replacement.
+        :param pulumi.Input[_builtins.str] template: The LXC template that creates the root file system, such as `download`. The host must have the template.
+        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] template_options: The template's command-line options without their leading dashes, such as `{"dist": "debian"}`. An option with an empty value is passed as a flag.
+        :param pulumi.Input[_builtins.bool] unprivileged: Whether the container's root user is mapped to an unprivileged user on the host. By default the host's LXC `default.conf` decides.
+        :param pulumi.Input[_builtins.int] vcpus: The number of virtual CPUs. Overrides the flavor's count.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] wait_for: The conditions that `pulumi up` waits for each time that it has started the guest: `IPV4` or `IPV6` (the guest has such an address), `AGENT` (its guest agent answers), `CLOUD_INIT` (cloud-init has finished), or `tcp:PORT` (its host can connect to that port). The wait lasts up to 10 minutes, or the resource's custom timeout.
+        :param pulumi.Input[_builtins.bool] wait_for_ip: Whether `pulumi up` waits until a running guest has obtained an IP address since it last booted. The wait lasts up to 5 minutes, or the resource's custom timeout.
         """
         ...
     @overload
@@ -734,9 +757,32 @@ class Container(pulumi.CustomResource):
                  args: Optional[ContainerArgs] = None,
                  opts: Optional[pulumi.ResourceOptions] = None):
         """
-        A container on an LXC host. Each change tells its impact in the preview.
+        A container on an LXC host. Its root file system comes from one of `template`, `cloneFrom` and `image`, which for a container is a tar archive. `vcpus` sets a CPU quota, and the `powerState` `PAUSED` freezes the container. The preview shows the impact of each change. To import a container, use the id `HOST/NAME`, or the name alone if only one host has a container of that name.
 
-        Its root comes from one of `template`, `cloneFrom` and `image`, a tar archive. `vcpus` is a CPU quota, and `PAUSED` freezes it. Import it by `HOST/NAME`, or by a name that only one host has.
+        ## Example Usage
+
+        ```python
+        import pulumi
+        import pulumi_salt as salt
+
+        cache = salt.Container("cache",
+            host="lxc1",
+            memory="512MiB",
+            template="download",
+            template_options={
+                "dist": "debian",
+                "release": "bookworm",
+                "arch": "amd64",
+            })
+        pulumi.export("addresses", cache.ip_addresses)
+        ```
+
+        ## Import
+
+        ```sh
+        # By its host, and its name or id
+        pulumi import salt:index:Container cache lxc1/cache
+        ```
 
         :param str resource_name: The name of the resource.
         :param ContainerArgs args: The arguments to use to populate this resource's properties.
@@ -922,7 +968,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter
     def autostart(self) -> pulumi.Output[Optional[_builtins.bool]]:
         """
-        Whether it starts with its host. True for a new guest if this is left out.
+        Whether the guest starts when its host boots. If you leave this out, it is true for a new guest.
         """
         return pulumi.get(self, "autostart")
 
@@ -930,7 +976,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter(name="backingStore")
     def backing_store(self) -> pulumi.Output[Optional['BackingStore']]:
         """
-        What holds its root. `DIR` for a new container if this is left out. Changing it needs a replacement.
+        How the root file system is stored. If you leave this out, a new container gets `DIR`. Changing the backing store needs a replacement.
         """
         return pulumi.get(self, "backing_store")
 
@@ -938,7 +984,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter(name="cloneFrom")
     def clone_from(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The name or id of a stopped container on the same host.
+        The name or id of a stopped container on the same host, whose root file system is copied for this container.
         """
         return pulumi.get(self, "clone_from")
 
@@ -946,7 +992,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter(name="cpuShares")
     def cpu_shares(self) -> pulumi.Output[Optional[_builtins.int]]:
         """
-        Its weight when CPUs are scarce. Others have 1024.
+        The container's relative share of CPU time when the host's CPUs are busy. A container without this setting has 1024.
         """
         return pulumi.get(self, "cpu_shares")
 
@@ -954,7 +1000,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter
     def cpuset(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The host's CPUs that it may run on, such as `0-3,8`.
+        The host CPUs that the container may run on, such as `0-3,8`.
         """
         return pulumi.get(self, "cpuset")
 
@@ -962,7 +1008,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter(name="deletionPolicy")
     def deletion_policy(self) -> pulumi.Output[Optional['GuestDeletionPolicy']]:
         """
-        By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, for use as `image`.
+        What happens to the root disk when the guest is deleted. By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, which you can use as the `image` of another guest.
         """
         return pulumi.get(self, "deletion_policy")
 
@@ -970,7 +1016,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter
     def dns(self) -> pulumi.Output[Optional['outputs.GuestDns']]:
         """
-        Name servers and search domains.
+        The guest's name servers and search domains.
         """
         return pulumi.get(self, "dns")
 
@@ -978,7 +1024,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter
     def driver(self) -> pulumi.Output[_builtins.str]:
         """
-        The driver that manages it.
+        The driver that manages the guest: `libvirt`, `lxc`, `esxi` or `nova`.
         """
         return pulumi.get(self, "driver")
 
@@ -986,7 +1032,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter
     def flavor(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The id or name of a flavor, which gives the sizes that are not given here.
+        The id or name of a flavor, which is a named set of sizes such as `m1.small`. The guest takes from the flavor each size that you do not set on the guest itself.
         """
         return pulumi.get(self, "flavor")
 
@@ -994,7 +1040,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter(name="flavorUpdatePolicy")
     def flavor_update_policy(self) -> pulumi.Output[Optional['FlavorUpdatePolicy']]:
         """
-        How a change to any size is made. By default `RESIZE`.
+        How a change to any of the guest's sizes is applied, whether it comes from `flavor` or from a property such as `memory`. By default `RESIZE`, which changes the existing guest.
         """
         return pulumi.get(self, "flavor_update_policy")
 
@@ -1002,7 +1048,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter(name="forceStop")
     def force_stop(self) -> pulumi.Output[Optional[_builtins.bool]]:
         """
-        Whether an update may cut the power after `shutdownTimeout`. A deletion always does.
+        Whether an update may power the guest off if it has not shut down within `shutdownTimeout`. A deletion always does so.
         """
         return pulumi.get(self, "force_stop")
 
@@ -1010,7 +1056,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter
     def host(self) -> pulumi.Output[_builtins.str]:
         """
-        The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt. If this is left out, a minion with room is chosen.
+        The host that runs the guest: a minion id, `ENDPOINT@MINION` for an endpoint in a minion's settings (such as an ESXi host or a cloud), or `local` with embedded Salt. If you leave this out, the provider chooses a minion that has room.
         """
         return pulumi.get(self, "host")
 
@@ -1018,7 +1064,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter(name="hostUpdatePolicy")
     def host_update_policy(self) -> pulumi.Output[Optional['HostUpdatePolicy']]:
         """
-        How a change of host is made. By default `MIGRATE`, which is live on libvirt and restarts a container.
+        How a change of the host is applied. By default `MIGRATE`, which moves a VM on libvirt while it runs, and moves a container with a restart.
         """
         return pulumi.get(self, "host_update_policy")
 
@@ -1026,7 +1072,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter
     def image(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        What the root disk starts from: an `http://`, `https://` or `salt://` URL, a path on the host, or an `Image`'s id. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name. Without it or `cloneFrom`, a virtual machine's root disk is blank.
+        The image from which the root disk is made: an `http://`, `https://` or `salt://` URL, a path on the host, or the id of an `Image`. ESXi also takes `[DATASTORE] PATH.vmdk`, and Nova takes the id or name of an image in the cloud. A VM with neither `image` nor `cloneFrom` gets a blank root disk.
         """
         return pulumi.get(self, "image")
 
@@ -1034,7 +1080,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter(name="imageChecksum")
     def image_checksum(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The SHA-256 or SHA-512 sum of the file as it is published, in hex, with or without `sha256:` or `sha512:`. It is then the image's identity, so another mirror is no change. It may also be the URL of a file of sums, which the host reads only when it fetches the image.
+        The SHA-256 or SHA-512 checksum of the `image` file as it is published, in hex, with or without the prefix `sha256:` or `sha512:`. The checksum then identifies the image, so switching `image` to another mirror changes nothing. You can also give the URL of a checksum file, which the host reads only when it fetches the image.
         """
         return pulumi.get(self, "image_checksum")
 
@@ -1042,7 +1088,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter(name="imageUpdatePolicy")
     def image_update_policy(self) -> pulumi.Output[Optional['ImageUpdatePolicy']]:
         """
-        How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`.
+        How a change of the image is applied. By default `REBUILD`, which wipes the root disk. The preview therefore refuses the change until you set this policy yourself or allow the wipe with `maxImpact`.
         """
         return pulumi.get(self, "image_update_policy")
 
@@ -1050,7 +1096,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter(name="ipAddresses")
     def ip_addresses(self) -> pulumi.Output[Sequence[_builtins.str]]:
         """
-        Its addresses, NIC by NIC, IPv4 first, without link-local ones. While it is stopped, only the static ones.
+        The guest's IP addresses, NIC by NIC and IPv4 first, without link-local addresses. While the guest is stopped, only its static addresses are listed.
         """
         return pulumi.get(self, "ip_addresses")
 
@@ -1058,7 +1104,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter(name="lxcConfig")
     def lxc_config(self) -> pulumi.Output[Optional[Sequence[_builtins.str]]]:
         """
-        Lines for the end of its config, such as `lxc.environment = LANG=C`.
+        Lines to add at the end of the container's LXC config, such as `lxc.environment = LANG=C`.
         """
         return pulumi.get(self, "lxc_config")
 
@@ -1074,7 +1120,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter(name="maxImpact")
     def max_impact(self) -> pulumi.Output[Optional['Impact']]:
         """
-        The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for. Pulumi's option `protect` stops deletions and replacements, but not a `WIPE`; this does.
+        The highest impact that an update of this guest may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, plus whatever a policy that you set on the guest asks for. Pulumi's option `protect` stops deletions and replacements, but only `maxImpact` stops a `WIPE`.
         """
         return pulumi.get(self, "max_impact")
 
@@ -1082,7 +1128,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter
     def memory(self) -> pulumi.Output[_builtins.str]:
         """
-        Memory, such as `2GiB`. Overrides the flavor's.
+        The amount of memory, such as `2GiB`. Overrides the flavor's memory.
         """
         return pulumi.get(self, "memory")
 
@@ -1090,7 +1136,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter
     def metadata(self) -> pulumi.Output[Optional[Mapping[str, _builtins.str]]]:
         """
-        Key-value pairs kept on the host.
+        Your own key-value pairs, which are stored with the guest on its host.
         """
         return pulumi.get(self, "metadata")
 
@@ -1098,7 +1144,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter
     def minion(self) -> pulumi.Output[Optional['outputs.GuestMinion']]:
         """
-        Enrols it in Salt. An update ends once it answers. Its key is deleted with it.
+        Enrols the guest as a Salt minion. `pulumi up` then waits until that minion answers. The minion's key is deleted from the master when the guest is deleted.
         """
         return pulumi.get(self, "minion")
 
@@ -1106,7 +1152,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter(name="minionGrains")
     def minion_grains(self) -> pulumi.Output[Optional[Mapping[str, _builtins.str]]]:
         """
-        Its grains `os`, `os_family`, `kernel`, `cpuarch` and `machine_id`, from when it last joined.
+        The guest's grains `os`, `os_family`, `kernel`, `cpuarch` and `machine_id`, as its minion reported them when the provider last waited for it to join.
         """
         return pulumi.get(self, "minion_grains")
 
@@ -1114,7 +1160,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter(name="minionId")
     def minion_id(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        Its minion id, if it is enrolled.
+        The guest's Salt minion id, if `minion` has enrolled it.
         """
         return pulumi.get(self, "minion_id")
 
@@ -1122,7 +1168,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter
     def mounts(self) -> pulumi.Output[Optional[Sequence['outputs.ContainerMount']]]:
         """
-        Folders and files of the host, in any order.
+        The host directories, host files and volumes to mount in the container, in any order.
         """
         return pulumi.get(self, "mounts")
 
@@ -1138,7 +1184,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter(name="networkProfile")
     def network_profile(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        One of the host's `lxc.network_profile`, in place of `nics`.
+        The name of an entry under `lxc.network_profile` in the host's pillar or config, which defines the container's NICs. Give it in place of `nics`.
         """
         return pulumi.get(self, "network_profile")
 
@@ -1146,7 +1192,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter
     def nics(self) -> pulumi.Output[Optional[Sequence['outputs.GuestNic']]]:
         """
-        Network interfaces, in any order. If this is left out, a new virtual machine gets one on the network `default`, and a container those of the host's `default.conf`.
+        The network interfaces, in any order. If you leave this out, a new VM gets one NIC on the network `default`, and a new container gets the NICs in the host's LXC `default.conf`.
         """
         return pulumi.get(self, "nics")
 
@@ -1154,7 +1200,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter
     def placement(self) -> pulumi.Output[Optional['outputs.GuestPlacement']]:
         """
-        Which hosts may be chosen for it, and its groups.
+        Rules for choosing the guest's host: a Salt target, and groups of guests to keep apart or together.
         """
         return pulumi.get(self, "placement")
 
@@ -1162,7 +1208,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter(name="powerState")
     def power_state(self) -> pulumi.Output[Optional['PowerState']]:
         """
-        Whether it runs. A new guest is `RUNNING` if this is left out.
+        Whether the guest is running, stopped or paused. If you leave this out, a new guest is `RUNNING`.
         """
         return pulumi.get(self, "power_state")
 
@@ -1170,7 +1216,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter
     def profile(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        One of the host's `lxc.container_profile`. It gives a new root what is not given here.
+        The name of an entry under `lxc.container_profile` in the host's pillar or config. When a root file system is created, the profile supplies the settings that you do not give on the container itself.
         """
         return pulumi.get(self, "profile")
 
@@ -1178,7 +1224,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter(name="restoreSnapshot")
     def restore_snapshot(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        Setting or changing it reverts the guest and all its disks to that snapshot. Removing it does nothing.
+        The name of one of the guest's snapshots. Setting or changing this property reverts the guest and all its disks to that snapshot, once. Removing the property changes nothing.
         """
         return pulumi.get(self, "restore_snapshot")
 
@@ -1186,7 +1232,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter
     def rollback(self) -> pulumi.Output[Optional[_builtins.bool]]:
         """
-        On libvirt and LXC: whether a rebuild keeps the old root until the new system is back and `waitFor` holds, and puts it back otherwise. By default false.
+        On libvirt and LXC: whether a failed rebuild is rolled back. If true, the old root disk is kept until the new system is up and meets `waitFor`, and is put back if the new system does not. By default false.
         """
         return pulumi.get(self, "rollback")
 
@@ -1194,7 +1240,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter(name="rootDiskSize")
     def root_disk_size(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size.
+        The size of the root disk, such as `20GiB`. Overrides the flavor's size, which is only a minimum. By default the disk is as large as the image.
         """
         return pulumi.get(self, "root_disk_size")
 
@@ -1202,7 +1248,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter(name="shutdownTimeout")
     def shutdown_timeout(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        How long a graceful stop may take. By default `2m`.
+        How long the provider waits for the guest to shut down gracefully, such as `90s`. By default `2m`.
         """
         return pulumi.get(self, "shutdown_timeout")
 
@@ -1210,7 +1256,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter(name="sshHostKeys")
     def ssh_host_keys(self) -> pulumi.Output[Optional[Sequence[_builtins.str]]]:
         """
-        Its public SSH host keys, as its minion told them when it last joined. Salt needs `ssh` for that.
+        The guest's public SSH host keys, as its minion reported them when the provider last waited for it to join. Salt can report them only if the guest has the program `ssh`.
         """
         return pulumi.get(self, "ssh_host_keys")
 
@@ -1218,7 +1264,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter(name="storagePool")
     def storage_pool(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The storage pool or datastore for a virtual machine's root disk. By default the host's. On libvirt, changing it moves the disk while the machine runs; on ESXi that needs a replacement.
+        The storage pool or ESXi datastore for a VM's root disk. By default the host's default pool. On libvirt, changing it moves the disk while the VM runs. On ESXi, changing it needs a replacement.
         """
         return pulumi.get(self, "storage_pool")
 
@@ -1226,7 +1272,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter
     def template(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        An LXC template that the host has, such as `download`.
+        The LXC template that creates the root file system, such as `download`. The host must have the template.
         """
         return pulumi.get(self, "template")
 
@@ -1234,7 +1280,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter(name="templateOptions")
     def template_options(self) -> pulumi.Output[Optional[Mapping[str, _builtins.str]]]:
         """
-        The template's options, without dashes: `{"dist": "debian"}`. An empty value gives a flag.
+        The template's command-line options without their leading dashes, such as `{"dist": "debian"}`. An option with an empty value is passed as a flag.
         """
         return pulumi.get(self, "template_options")
 
@@ -1242,7 +1288,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter
     def unprivileged(self) -> pulumi.Output[Optional[_builtins.bool]]:
         """
-        Whether its root user is another user on the host. By default as the host's `default.conf` has it.
+        Whether the container's root user is mapped to an unprivileged user on the host. By default the host's LXC `default.conf` decides.
         """
         return pulumi.get(self, "unprivileged")
 
@@ -1250,7 +1296,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter
     def vcpus(self) -> pulumi.Output[_builtins.int]:
         """
-        Virtual CPUs. Overrides the flavor's count.
+        The number of virtual CPUs. Overrides the flavor's count.
         """
         return pulumi.get(self, "vcpus")
 
@@ -1258,7 +1304,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter(name="waitFor")
     def wait_for(self) -> pulumi.Output[Optional[Sequence[_builtins.str]]]:
         """
-        What must hold each time that `up` has started it: `IPV4`, `IPV6`, `AGENT`, `CLOUD_INIT`, or `tcp:PORT` as its host sees it. It waits for 10 minutes, or the custom timeout.
+        The conditions that `pulumi up` waits for each time that it has started the guest: `IPV4` or `IPV6` (the guest has such an address), `AGENT` (its guest agent answers), `CLOUD_INIT` (cloud-init has finished), or `tcp:PORT` (its host can connect to that port). The wait lasts up to 10 minutes, or the resource's custom timeout.
         """
         return pulumi.get(self, "wait_for")
 
@@ -1266,7 +1312,7 @@ class Container(pulumi.CustomResource):
     @pulumi.getter(name="waitForIp")
     def wait_for_ip(self) -> pulumi.Output[Optional[_builtins.bool]]:
         """
-        Whether to wait until a running guest has an address of this boot: for 5 minutes, or the custom timeout.
+        Whether `pulumi up` waits until a running guest has obtained an IP address since it last booted. The wait lasts up to 5 minutes, or the resource's custom timeout.
         """
         return pulumi.get(self, "wait_for_ip")
 

@@ -30,13 +30,13 @@ class DatabaseArgs:
         """
         The set of arguments for constructing a Database resource.
 
-        :param pulumi.Input[_builtins.str] minion: A minion that runs the engine, such as an instance's `minionId`.
-        :param pulumi.Input[_builtins.str] character_set: By default the server's, or on MariaDB `utf8mb4`. It cannot change.
-        :param pulumi.Input[_builtins.str] collation: On PostgreSQL a locale of the minion. It cannot change.
-        :param pulumi.Input[_builtins.str] description: Its comment in the engine.
-        :param pulumi.Input['DatabaseEngine'] engine: By default the one that runs there.
-        :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
-        :param pulumi.Input[_builtins.str] name: By default the resource's name and a random suffix.
+        :param pulumi.Input[_builtins.str] minion: The id of the minion that runs PostgreSQL or MariaDB, such as the output `minionId` of a `DatabaseInstance`.
+        :param pulumi.Input[_builtins.str] character_set: The database's character set. By default the server's own on PostgreSQL, and `utf8mb4` on MariaDB. It cannot be changed later.
+        :param pulumi.Input[_builtins.str] collation: The database's collation. On PostgreSQL it is a locale that the minion has. It cannot be changed later.
+        :param pulumi.Input[_builtins.str] description: A description, which is stored as the database's SQL comment.
+        :param pulumi.Input['DatabaseEngine'] engine: The database server to use on the minion. By default the one that runs there.
+        :param pulumi.Input['Impact'] max_impact: The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
+        :param pulumi.Input[_builtins.str] name: The database's name. By default the resource's name and a random suffix.
         """
         pulumi.set(__self__, "minion", minion)
         if character_set is not None:
@@ -56,7 +56,7 @@ class DatabaseArgs:
     @pulumi.getter
     def minion(self) -> pulumi.Input[_builtins.str]:
         """
-        A minion that runs the engine, such as an instance's `minionId`.
+        The id of the minion that runs PostgreSQL or MariaDB, such as the output `minionId` of a `DatabaseInstance`.
         """
         return pulumi.get(self, "minion")
 
@@ -68,7 +68,7 @@ class DatabaseArgs:
     @pulumi.getter(name="characterSet")
     def character_set(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        By default the server's, or on MariaDB `utf8mb4`. It cannot change.
+        The database's character set. By default the server's own on PostgreSQL, and `utf8mb4` on MariaDB. It cannot be changed later.
         """
         return pulumi.get(self, "character_set")
 
@@ -80,7 +80,7 @@ class DatabaseArgs:
     @pulumi.getter
     def collation(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        On PostgreSQL a locale of the minion. It cannot change.
+        The database's collation. On PostgreSQL it is a locale that the minion has. It cannot be changed later.
         """
         return pulumi.get(self, "collation")
 
@@ -92,7 +92,7 @@ class DatabaseArgs:
     @pulumi.getter
     def description(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        Its comment in the engine.
+        A description, which is stored as the database's SQL comment.
         """
         return pulumi.get(self, "description")
 
@@ -104,7 +104,7 @@ class DatabaseArgs:
     @pulumi.getter
     def engine(self) -> pulumi.Input[Optional['DatabaseEngine']]:
         """
-        By default the one that runs there.
+        The database server to use on the minion. By default the one that runs there.
         """
         return pulumi.get(self, "engine")
 
@@ -116,7 +116,7 @@ class DatabaseArgs:
     @pulumi.getter(name="maxImpact")
     def max_impact(self) -> pulumi.Input[Optional['Impact']]:
         """
-        The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+        The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
         """
         return pulumi.get(self, "max_impact")
 
@@ -128,7 +128,7 @@ class DatabaseArgs:
     @pulumi.getter
     def name(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        By default the resource's name and a random suffix.
+        The database's name. By default the resource's name and a random suffix.
         """
         return pulumi.get(self, "name")
 
@@ -152,19 +152,37 @@ class Database(pulumi.CustomResource):
                  name: pulumi.Input[Optional[_builtins.str]] = None,
                  __props__=None):
         """
-        A database on any minion that runs PostgreSQL or MariaDB. Deleting one that has tables needs `maxImpact` `WIPE`.
+        A database on any minion that runs PostgreSQL or MariaDB. A database that has tables is deleted only if its `maxImpact` is `WIPE`. To import a database, use the id `MINION/NAME` or `MINION/ENGINE/NAME`.
 
-        Import it by `MINION/NAME`, or by `MINION/ENGINE/NAME`.
+        ## Example Usage
+
+        ```python
+        import pulumi
+        import pulumi_salt as salt
+
+        orders = salt.Database("orders",
+            minion="db1",
+            name="orders")
+        ```
+
+        ## Import
+
+        ```sh
+        # By its minion and its name
+        pulumi import salt:index:Database orders db1/orders
+        # By its engine too, on a minion that runs both
+        pulumi import salt:index:Database orders db1/POSTGRESQL/orders
+        ```
 
         :param str resource_name: The name of the resource.
         :param pulumi.ResourceOptions opts: Options for the resource.
-        :param pulumi.Input[_builtins.str] character_set: By default the server's, or on MariaDB `utf8mb4`. It cannot change.
-        :param pulumi.Input[_builtins.str] collation: On PostgreSQL a locale of the minion. It cannot change.
-        :param pulumi.Input[_builtins.str] description: Its comment in the engine.
-        :param pulumi.Input['DatabaseEngine'] engine: By default the one that runs there.
-        :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
-        :param pulumi.Input[_builtins.str] minion: A minion that runs the engine, such as an instance's `minionId`.
-        :param pulumi.Input[_builtins.str] name: By default the resource's name and a random suffix.
+        :param pulumi.Input[_builtins.str] character_set: The database's character set. By default the server's own on PostgreSQL, and `utf8mb4` on MariaDB. It cannot be changed later.
+        :param pulumi.Input[_builtins.str] collation: The database's collation. On PostgreSQL it is a locale that the minion has. It cannot be changed later.
+        :param pulumi.Input[_builtins.str] description: A description, which is stored as the database's SQL comment.
+        :param pulumi.Input['DatabaseEngine'] engine: The database server to use on the minion. By default the one that runs there.
+        :param pulumi.Input['Impact'] max_impact: The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
+        :param pulumi.Input[_builtins.str] minion: The id of the minion that runs PostgreSQL or MariaDB, such as the output `minionId` of a `DatabaseInstance`.
+        :param pulumi.Input[_builtins.str] name: The database's name. By default the resource's name and a random suffix.
         """
         ...
     @overload
@@ -173,9 +191,27 @@ class Database(pulumi.CustomResource):
                  args: DatabaseArgs,
                  opts: Optional[pulumi.ResourceOptions] = None):
         """
-        A database on any minion that runs PostgreSQL or MariaDB. Deleting one that has tables needs `maxImpact` `WIPE`.
+        A database on any minion that runs PostgreSQL or MariaDB. A database that has tables is deleted only if its `maxImpact` is `WIPE`. To import a database, use the id `MINION/NAME` or `MINION/ENGINE/NAME`.
 
-        Import it by `MINION/NAME`, or by `MINION/ENGINE/NAME`.
+        ## Example Usage
+
+        ```python
+        import pulumi
+        import pulumi_salt as salt
+
+        orders = salt.Database("orders",
+            minion="db1",
+            name="orders")
+        ```
+
+        ## Import
+
+        ```sh
+        # By its minion and its name
+        pulumi import salt:index:Database orders db1/orders
+        # By its engine too, on a minion that runs both
+        pulumi import salt:index:Database orders db1/POSTGRESQL/orders
+        ```
 
         :param str resource_name: The name of the resource.
         :param DatabaseArgs args: The arguments to use to populate this resource's properties.
@@ -258,7 +294,7 @@ class Database(pulumi.CustomResource):
     @pulumi.getter(name="characterSet")
     def character_set(self) -> pulumi.Output[_builtins.str]:
         """
-        By default the server's, or on MariaDB `utf8mb4`. It cannot change.
+        The database's character set. By default the server's own on PostgreSQL, and `utf8mb4` on MariaDB. It cannot be changed later.
         """
         return pulumi.get(self, "character_set")
 
@@ -266,7 +302,7 @@ class Database(pulumi.CustomResource):
     @pulumi.getter
     def collation(self) -> pulumi.Output[_builtins.str]:
         """
-        On PostgreSQL a locale of the minion. It cannot change.
+        The database's collation. On PostgreSQL it is a locale that the minion has. It cannot be changed later.
         """
         return pulumi.get(self, "collation")
 
@@ -274,7 +310,7 @@ class Database(pulumi.CustomResource):
     @pulumi.getter
     def description(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        Its comment in the engine.
+        A description, which is stored as the database's SQL comment.
         """
         return pulumi.get(self, "description")
 
@@ -282,7 +318,7 @@ class Database(pulumi.CustomResource):
     @pulumi.getter
     def engine(self) -> pulumi.Output['DatabaseEngine']:
         """
-        By default the one that runs there.
+        The database server to use on the minion. By default the one that runs there.
         """
         return pulumi.get(self, "engine")
 
@@ -290,7 +326,7 @@ class Database(pulumi.CustomResource):
     @pulumi.getter(name="maxImpact")
     def max_impact(self) -> pulumi.Output[Optional['Impact']]:
         """
-        The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+        The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
         """
         return pulumi.get(self, "max_impact")
 
@@ -298,7 +334,7 @@ class Database(pulumi.CustomResource):
     @pulumi.getter
     def minion(self) -> pulumi.Output[_builtins.str]:
         """
-        A minion that runs the engine, such as an instance's `minionId`.
+        The id of the minion that runs PostgreSQL or MariaDB, such as the output `minionId` of a `DatabaseInstance`.
         """
         return pulumi.get(self, "minion")
 
@@ -306,7 +342,7 @@ class Database(pulumi.CustomResource):
     @pulumi.getter
     def name(self) -> pulumi.Output[_builtins.str]:
         """
-        By default the resource's name and a random suffix.
+        The database's name. By default the resource's name and a random suffix.
         """
         return pulumi.get(self, "name")
 

@@ -26,9 +26,9 @@ class DatabaseBackupArgs:
         """
         The set of arguments for constructing a DatabaseBackup resource.
 
-        :param pulumi.Input[_builtins.str] instance: The id or name of a `DatabaseInstance`.
-        :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
-        :param pulumi.Input[_builtins.str] name: A name for people. By default the resource's name and a random suffix.
+        :param pulumi.Input[_builtins.str] instance: The id or name of the `DatabaseInstance` to back up.
+        :param pulumi.Input['Impact'] max_impact: The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
+        :param pulumi.Input[_builtins.str] name: A display name. By default the resource's name and a random suffix.
         """
         pulumi.set(__self__, "instance", instance)
         if max_impact is not None:
@@ -40,7 +40,7 @@ class DatabaseBackupArgs:
     @pulumi.getter
     def instance(self) -> pulumi.Input[_builtins.str]:
         """
-        The id or name of a `DatabaseInstance`.
+        The id or name of the `DatabaseInstance` to back up.
         """
         return pulumi.get(self, "instance")
 
@@ -52,7 +52,7 @@ class DatabaseBackupArgs:
     @pulumi.getter(name="maxImpact")
     def max_impact(self) -> pulumi.Input[Optional['Impact']]:
         """
-        The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+        The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
         """
         return pulumi.get(self, "max_impact")
 
@@ -64,7 +64,7 @@ class DatabaseBackupArgs:
     @pulumi.getter
     def name(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        A name for people. By default the resource's name and a random suffix.
+        A display name. By default the resource's name and a random suffix.
         """
         return pulumi.get(self, "name")
 
@@ -84,15 +84,34 @@ class DatabaseBackup(pulumi.CustomResource):
                  name: pulumi.Input[Optional[_builtins.str]] = None,
                  __props__=None):
         """
-        A consistent dump of all databases and users of an instance, on that instance's host. It outlives the instance.
+        A consistent dump of all databases and users of a `DatabaseInstance`, taken once when this resource is created. It is stored on the instance's host, and outlives the instance. To import a backup, use `HOST/NAME` or its id.
 
-        Import it by `HOST/NAME`, or by its id.
+        ## Example Usage
+
+        ```python
+        import pulumi
+        import pulumi_salt as salt
+
+        config = pulumi.Config()
+        instance_id = config.require("instanceId")
+        before_upgrade = salt.DatabaseBackup("beforeUpgrade",
+            instance=instance_id,
+            name="before-upgrade")
+        pulumi.export("path", before_upgrade.path)
+        ```
+
+        ## Import
+
+        ```sh
+        # By the host that keeps it and its name
+        pulumi import salt:index:DatabaseBackup beforeUpgrade kvm1/before-upgrade
+        ```
 
         :param str resource_name: The name of the resource.
         :param pulumi.ResourceOptions opts: Options for the resource.
-        :param pulumi.Input[_builtins.str] instance: The id or name of a `DatabaseInstance`.
-        :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
-        :param pulumi.Input[_builtins.str] name: A name for people. By default the resource's name and a random suffix.
+        :param pulumi.Input[_builtins.str] instance: The id or name of the `DatabaseInstance` to back up.
+        :param pulumi.Input['Impact'] max_impact: The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
+        :param pulumi.Input[_builtins.str] name: A display name. By default the resource's name and a random suffix.
         """
         ...
     @overload
@@ -101,9 +120,28 @@ class DatabaseBackup(pulumi.CustomResource):
                  args: DatabaseBackupArgs,
                  opts: Optional[pulumi.ResourceOptions] = None):
         """
-        A consistent dump of all databases and users of an instance, on that instance's host. It outlives the instance.
+        A consistent dump of all databases and users of a `DatabaseInstance`, taken once when this resource is created. It is stored on the instance's host, and outlives the instance. To import a backup, use `HOST/NAME` or its id.
 
-        Import it by `HOST/NAME`, or by its id.
+        ## Example Usage
+
+        ```python
+        import pulumi
+        import pulumi_salt as salt
+
+        config = pulumi.Config()
+        instance_id = config.require("instanceId")
+        before_upgrade = salt.DatabaseBackup("beforeUpgrade",
+            instance=instance_id,
+            name="before-upgrade")
+        pulumi.export("path", before_upgrade.path)
+        ```
+
+        ## Import
+
+        ```sh
+        # By the host that keeps it and its name
+        pulumi import salt:index:DatabaseBackup beforeUpgrade kvm1/before-upgrade
+        ```
 
         :param str resource_name: The name of the resource.
         :param DatabaseBackupArgs args: The arguments to use to populate this resource's properties.
@@ -184,7 +222,7 @@ class DatabaseBackup(pulumi.CustomResource):
     @pulumi.getter(name="createdAt")
     def created_at(self) -> pulumi.Output[_builtins.str]:
         """
-        When it began, in UTC.
+        When the backup began, in UTC.
         """
         return pulumi.get(self, "created_at")
 
@@ -192,7 +230,7 @@ class DatabaseBackup(pulumi.CustomResource):
     @pulumi.getter
     def engine(self) -> pulumi.Output['DatabaseEngine']:
         """
-        The engine that it is of.
+        The engine of the instance that was backed up.
         """
         return pulumi.get(self, "engine")
 
@@ -200,7 +238,7 @@ class DatabaseBackup(pulumi.CustomResource):
     @pulumi.getter(name="engineVersion")
     def engine_version(self) -> pulumi.Output[_builtins.str]:
         """
-        An instance of this or a later major version can start from it.
+        The major version of the engine that was backed up. An instance of this or a later major version can be restored from the backup.
         """
         return pulumi.get(self, "engine_version")
 
@@ -208,7 +246,7 @@ class DatabaseBackup(pulumi.CustomResource):
     @pulumi.getter
     def host(self) -> pulumi.Output[_builtins.str]:
         """
-        The host that keeps it.
+        The host that stores the backup.
         """
         return pulumi.get(self, "host")
 
@@ -216,7 +254,7 @@ class DatabaseBackup(pulumi.CustomResource):
     @pulumi.getter
     def instance(self) -> pulumi.Output[_builtins.str]:
         """
-        The id or name of a `DatabaseInstance`.
+        The id or name of the `DatabaseInstance` to back up.
         """
         return pulumi.get(self, "instance")
 
@@ -224,7 +262,7 @@ class DatabaseBackup(pulumi.CustomResource):
     @pulumi.getter(name="maxImpact")
     def max_impact(self) -> pulumi.Output[Optional['Impact']]:
         """
-        The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+        The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
         """
         return pulumi.get(self, "max_impact")
 
@@ -232,7 +270,7 @@ class DatabaseBackup(pulumi.CustomResource):
     @pulumi.getter
     def name(self) -> pulumi.Output[_builtins.str]:
         """
-        A name for people. By default the resource's name and a random suffix.
+        A display name. By default the resource's name and a random suffix.
         """
         return pulumi.get(self, "name")
 
@@ -240,7 +278,7 @@ class DatabaseBackup(pulumi.CustomResource):
     @pulumi.getter
     def path(self) -> pulumi.Output[_builtins.str]:
         """
-        Its file there, which is SQL in gzip.
+        The path of the backup on its host. The file is SQL, compressed with gzip.
         """
         return pulumi.get(self, "path")
 

@@ -49,30 +49,30 @@ class DatabaseInstanceArgs:
         """
         The set of arguments for constructing a DatabaseInstance resource.
 
-        :param pulumi.Input['DatabaseEngine'] engine: It cannot change.
-        :param pulumi.Input[_builtins.str] size: Of the volume. It can only grow, and does so while the engine runs.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] allowed_addresses: The addresses and networks that users may connect from. By default all.
-        :param pulumi.Input[Sequence[pulumi.Input['DatabaseInstanceDatabaseArgs']]] databases: Those that were never in this list are left alone.
-        :param pulumi.Input['DatabaseDeletionPolicy'] deletion_policy: By default `SNAPSHOT`, which leaves a last backup on its host.
-        :param pulumi.Input['GuestDnsArgs'] dns: Its guest's name servers and search domains.
-        :param pulumi.Input[_builtins.str] engine_version: The major version, such as `15` or `10.11`. By default the image's, or else its package manager's. It cannot change.
-        :param pulumi.Input[_builtins.str] flavor: The id or name of a flavor, which gives the sizes that are not given here.
-        :param pulumi.Input[_builtins.str] host: The minion that runs its guest. If this is left out, one with room is chosen. A virtual machine can move.
-        :param pulumi.Input[_builtins.str] image: Debian or Ubuntu, as a guest's `image` takes. A new instance needs one. Another one gives it a new root.
-        :param pulumi.Input[_builtins.str] image_checksum: The sum that `image` is checked against.
-        :param pulumi.Input['DatabaseGuestKind'] kind: By default `VIRTUAL_MACHINE`, on libvirt. It cannot change.
-        :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
-        :param pulumi.Input[_builtins.str] memory: Overrides the flavor's. The engine's caches follow it, so a change restarts the engine.
-        :param pulumi.Input['GuestMinionArgs'] minion: How its guest is enrolled in Salt, which it always is. An image without Salt needs `install`.
-        :param pulumi.Input[_builtins.str] name: Its guest's name. By default the resource's name and a random suffix.
-        :param pulumi.Input[Sequence[pulumi.Input['GuestNicArgs']]] nics: Its guest's network interfaces.
-        :param pulumi.Input['GuestPlacementArgs'] placement: Which hosts may be chosen for it, and its groups.
-        :param pulumi.Input[_builtins.str] replica_of: The id or name of an instance, which it follows and cannot be written to. Removing it promotes the replica.
-        :param pulumi.Input[_builtins.str] restore_point: The id of a `DatabaseBackup` or of a last backup, which it starts from. Removing it does nothing.
-        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] settings: The engine's own, by their names in its config. The preview tells whether one needs a restart.
-        :param pulumi.Input[_builtins.str] storage_pool: For a virtual machine's root disk and the volume. By default the host's.
-        :param pulumi.Input[Sequence[pulumi.Input['DatabaseInstanceUserArgs']]] users: Those that were never in this list are left alone.
-        :param pulumi.Input[_builtins.int] vcpus: Virtual CPUs. Overrides the flavor's count.
+        :param pulumi.Input['DatabaseEngine'] engine: The database server to run: `POSTGRESQL` or `MARIADB`. It cannot be changed later.
+        :param pulumi.Input[_builtins.str] size: The size of the volume that holds the data, such as `50GiB`. The volume can grow while the engine runs, but cannot shrink.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] allowed_addresses: The IP addresses and networks that users may connect from. By default all are allowed.
+        :param pulumi.Input[Sequence[pulumi.Input['DatabaseInstanceDatabaseArgs']]] databases: The databases to create in the instance. Removing an entry drops that database. Databases that were never in this list are left alone.
+        :param pulumi.Input['DatabaseDeletionPolicy'] deletion_policy: What remains when the instance is deleted. By default `SNAPSHOT`, which leaves a last backup on the instance's host. `DELETE` leaves nothing.
+        :param pulumi.Input['GuestDnsArgs'] dns: The name servers and search domains of the instance's VM or container.
+        :param pulumi.Input[_builtins.str] engine_version: The engine's major version, such as `15` or `10.11`. By default the version that the image has installed, or else the one that its package manager offers. It cannot be changed later.
+        :param pulumi.Input[_builtins.str] flavor: The id or name of a flavor, which is a named set of sizes such as `m1.medium`. The instance's guest takes from the flavor each size that you do not set here.
+        :param pulumi.Input[_builtins.str] host: The minion that runs the instance's VM or container. If you leave this out, the provider chooses a minion that has room. An instance in a VM can move to another host.
+        :param pulumi.Input[_builtins.str] image: A Debian or Ubuntu image, written as for a VM's or container's `image`. It is required for a new instance. Changing it gives the instance a new root disk, and keeps the data.
+        :param pulumi.Input[_builtins.str] image_checksum: The checksum that `image` is checked against.
+        :param pulumi.Input['DatabaseGuestKind'] kind: Whether the instance runs in a VM on libvirt (`VIRTUAL_MACHINE`, the default) or in an LXC container (`CONTAINER`). It cannot be changed later.
+        :param pulumi.Input['Impact'] max_impact: The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
+        :param pulumi.Input[_builtins.str] memory: The amount of memory, such as `4GiB`. Overrides the flavor's memory. The engine's caches are sized from it, so a change restarts the engine.
+        :param pulumi.Input['GuestMinionArgs'] minion: The Salt minion settings of the instance's VM or container, which is always enrolled as a minion. If the image does not have Salt, set `install`.
+        :param pulumi.Input[_builtins.str] name: The name of the instance and of its VM or container. By default the resource's name and a random suffix.
+        :param pulumi.Input[Sequence[pulumi.Input['GuestNicArgs']]] nics: The network interfaces of the instance's VM or container.
+        :param pulumi.Input['GuestPlacementArgs'] placement: Rules for choosing the instance's host: a Salt target, and groups of guests to keep apart or together.
+        :param pulumi.Input[_builtins.str] replica_of: The id or name of another instance, of which this instance is a read-only replica. Removing this property promotes the replica.
+        :param pulumi.Input[_builtins.str] restore_point: The backup from which a new instance gets its data: the id of a `DatabaseBackup`, or of the last backup that a deleted instance has left. Removing this property changes nothing.
+        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] settings: Settings of PostgreSQL or MariaDB, by their names in the engine's config, such as `max_connections`. The preview says whether a change needs a restart.
+        :param pulumi.Input[_builtins.str] storage_pool: For an instance in a VM: the storage pool for the root disk and the data volume. By default the host's default pool.
+        :param pulumi.Input[Sequence[pulumi.Input['DatabaseInstanceUserArgs']]] users: The users to create in the instance. Removing an entry drops that user. Users that were never in this list are left alone.
+        :param pulumi.Input[_builtins.int] vcpus: The number of virtual CPUs. Overrides the flavor's count.
         """
         pulumi.set(__self__, "engine", engine)
         pulumi.set(__self__, "size", size)
@@ -125,7 +125,7 @@ class DatabaseInstanceArgs:
     @pulumi.getter
     def engine(self) -> pulumi.Input['DatabaseEngine']:
         """
-        It cannot change.
+        The database server to run: `POSTGRESQL` or `MARIADB`. It cannot be changed later.
         """
         return pulumi.get(self, "engine")
 
@@ -137,7 +137,7 @@ class DatabaseInstanceArgs:
     @pulumi.getter
     def size(self) -> pulumi.Input[_builtins.str]:
         """
-        Of the volume. It can only grow, and does so while the engine runs.
+        The size of the volume that holds the data, such as `50GiB`. The volume can grow while the engine runs, but cannot shrink.
         """
         return pulumi.get(self, "size")
 
@@ -149,7 +149,7 @@ class DatabaseInstanceArgs:
     @pulumi.getter(name="allowedAddresses")
     def allowed_addresses(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        The addresses and networks that users may connect from. By default all.
+        The IP addresses and networks that users may connect from. By default all are allowed.
         """
         return pulumi.get(self, "allowed_addresses")
 
@@ -161,7 +161,7 @@ class DatabaseInstanceArgs:
     @pulumi.getter
     def databases(self) -> pulumi.Input[Optional[Sequence[pulumi.Input['DatabaseInstanceDatabaseArgs']]]]:
         """
-        Those that were never in this list are left alone.
+        The databases to create in the instance. Removing an entry drops that database. Databases that were never in this list are left alone.
         """
         return pulumi.get(self, "databases")
 
@@ -173,7 +173,7 @@ class DatabaseInstanceArgs:
     @pulumi.getter(name="deletionPolicy")
     def deletion_policy(self) -> pulumi.Input[Optional['DatabaseDeletionPolicy']]:
         """
-        By default `SNAPSHOT`, which leaves a last backup on its host.
+        What remains when the instance is deleted. By default `SNAPSHOT`, which leaves a last backup on the instance's host. `DELETE` leaves nothing.
         """
         return pulumi.get(self, "deletion_policy")
 
@@ -185,7 +185,7 @@ class DatabaseInstanceArgs:
     @pulumi.getter
     def dns(self) -> pulumi.Input[Optional['GuestDnsArgs']]:
         """
-        Its guest's name servers and search domains.
+        The name servers and search domains of the instance's VM or container.
         """
         return pulumi.get(self, "dns")
 
@@ -197,7 +197,7 @@ class DatabaseInstanceArgs:
     @pulumi.getter(name="engineVersion")
     def engine_version(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The major version, such as `15` or `10.11`. By default the image's, or else its package manager's. It cannot change.
+        The engine's major version, such as `15` or `10.11`. By default the version that the image has installed, or else the one that its package manager offers. It cannot be changed later.
         """
         return pulumi.get(self, "engine_version")
 
@@ -209,7 +209,7 @@ class DatabaseInstanceArgs:
     @pulumi.getter
     def flavor(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The id or name of a flavor, which gives the sizes that are not given here.
+        The id or name of a flavor, which is a named set of sizes such as `m1.medium`. The instance's guest takes from the flavor each size that you do not set here.
         """
         return pulumi.get(self, "flavor")
 
@@ -221,7 +221,7 @@ class DatabaseInstanceArgs:
     @pulumi.getter
     def host(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The minion that runs its guest. If this is left out, one with room is chosen. A virtual machine can move.
+        The minion that runs the instance's VM or container. If you leave this out, the provider chooses a minion that has room. An instance in a VM can move to another host.
         """
         return pulumi.get(self, "host")
 
@@ -233,7 +233,7 @@ class DatabaseInstanceArgs:
     @pulumi.getter
     def image(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        Debian or Ubuntu, as a guest's `image` takes. A new instance needs one. Another one gives it a new root.
+        A Debian or Ubuntu image, written as for a VM's or container's `image`. It is required for a new instance. Changing it gives the instance a new root disk, and keeps the data.
         """
         return pulumi.get(self, "image")
 
@@ -245,7 +245,7 @@ class DatabaseInstanceArgs:
     @pulumi.getter(name="imageChecksum")
     def image_checksum(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The sum that `image` is checked against.
+        The checksum that `image` is checked against.
         """
         return pulumi.get(self, "image_checksum")
 
@@ -257,7 +257,7 @@ class DatabaseInstanceArgs:
     @pulumi.getter
     def kind(self) -> pulumi.Input[Optional['DatabaseGuestKind']]:
         """
-        By default `VIRTUAL_MACHINE`, on libvirt. It cannot change.
+        Whether the instance runs in a VM on libvirt (`VIRTUAL_MACHINE`, the default) or in an LXC container (`CONTAINER`). It cannot be changed later.
         """
         return pulumi.get(self, "kind")
 
@@ -269,7 +269,7 @@ class DatabaseInstanceArgs:
     @pulumi.getter(name="maxImpact")
     def max_impact(self) -> pulumi.Input[Optional['Impact']]:
         """
-        The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+        The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
         """
         return pulumi.get(self, "max_impact")
 
@@ -281,7 +281,7 @@ class DatabaseInstanceArgs:
     @pulumi.getter
     def memory(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        Overrides the flavor's. The engine's caches follow it, so a change restarts the engine.
+        The amount of memory, such as `4GiB`. Overrides the flavor's memory. The engine's caches are sized from it, so a change restarts the engine.
         """
         return pulumi.get(self, "memory")
 
@@ -293,7 +293,7 @@ class DatabaseInstanceArgs:
     @pulumi.getter
     def minion(self) -> pulumi.Input[Optional['GuestMinionArgs']]:
         """
-        How its guest is enrolled in Salt, which it always is. An image without Salt needs `install`.
+        The Salt minion settings of the instance's VM or container, which is always enrolled as a minion. If the image does not have Salt, set `install`.
         """
         return pulumi.get(self, "minion")
 
@@ -305,7 +305,7 @@ class DatabaseInstanceArgs:
     @pulumi.getter
     def name(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        Its guest's name. By default the resource's name and a random suffix.
+        The name of the instance and of its VM or container. By default the resource's name and a random suffix.
         """
         return pulumi.get(self, "name")
 
@@ -317,7 +317,7 @@ class DatabaseInstanceArgs:
     @pulumi.getter
     def nics(self) -> pulumi.Input[Optional[Sequence[pulumi.Input['GuestNicArgs']]]]:
         """
-        Its guest's network interfaces.
+        The network interfaces of the instance's VM or container.
         """
         return pulumi.get(self, "nics")
 
@@ -329,7 +329,7 @@ class DatabaseInstanceArgs:
     @pulumi.getter
     def placement(self) -> pulumi.Input[Optional['GuestPlacementArgs']]:
         """
-        Which hosts may be chosen for it, and its groups.
+        Rules for choosing the instance's host: a Salt target, and groups of guests to keep apart or together.
         """
         return pulumi.get(self, "placement")
 
@@ -341,7 +341,7 @@ class DatabaseInstanceArgs:
     @pulumi.getter(name="replicaOf")
     def replica_of(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The id or name of an instance, which it follows and cannot be written to. Removing it promotes the replica.
+        The id or name of another instance, of which this instance is a read-only replica. Removing this property promotes the replica.
         """
         return pulumi.get(self, "replica_of")
 
@@ -353,7 +353,7 @@ class DatabaseInstanceArgs:
     @pulumi.getter(name="restorePoint")
     def restore_point(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The id of a `DatabaseBackup` or of a last backup, which it starts from. Removing it does nothing.
+        The backup from which a new instance gets its data: the id of a `DatabaseBackup`, or of the last backup that a deleted instance has left. Removing this property changes nothing.
         """
         return pulumi.get(self, "restore_point")
 
@@ -365,7 +365,7 @@ class DatabaseInstanceArgs:
     @pulumi.getter
     def settings(self) -> pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]]:
         """
-        The engine's own, by their names in its config. The preview tells whether one needs a restart.
+        Settings of PostgreSQL or MariaDB, by their names in the engine's config, such as `max_connections`. The preview says whether a change needs a restart.
         """
         return pulumi.get(self, "settings")
 
@@ -377,7 +377,7 @@ class DatabaseInstanceArgs:
     @pulumi.getter(name="storagePool")
     def storage_pool(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        For a virtual machine's root disk and the volume. By default the host's.
+        For an instance in a VM: the storage pool for the root disk and the data volume. By default the host's default pool.
         """
         return pulumi.get(self, "storage_pool")
 
@@ -389,7 +389,7 @@ class DatabaseInstanceArgs:
     @pulumi.getter
     def users(self) -> pulumi.Input[Optional[Sequence[pulumi.Input['DatabaseInstanceUserArgs']]]]:
         """
-        Those that were never in this list are left alone.
+        The users to create in the instance. Removing an entry drops that user. Users that were never in this list are left alone.
         """
         return pulumi.get(self, "users")
 
@@ -401,7 +401,7 @@ class DatabaseInstanceArgs:
     @pulumi.getter
     def vcpus(self) -> pulumi.Input[Optional[_builtins.int]]:
         """
-        Virtual CPUs. Overrides the flavor's count.
+        The number of virtual CPUs. Overrides the flavor's count.
         """
         return pulumi.get(self, "vcpus")
 
@@ -442,36 +442,66 @@ class DatabaseInstance(pulumi.CustomResource):
                  vcpus: pulumi.Input[Optional[_builtins.int]] = None,
                  __props__=None):
         """
-        PostgreSQL or MariaDB in a guest of its own, with its data on a volume that outlives that guest.
+        A PostgreSQL or MariaDB server in a VM or container of its own, called its guest. The data is on a volume that outlives the guest. To import an instance, use its name or its id.
 
-        Import it by its name or its id.
+        ## Example Usage
+
+        ```python
+        import pulumi
+        import pulumi_salt as salt
+
+        config = pulumi.Config()
+        app_password = config.require_secret("appPassword")
+        shop = salt.DatabaseInstance("shop",
+            engine=salt.DatabaseEngine.POSTGRESQL,
+            image="salt://images/debian-12-with-minion.qcow2",
+            flavor="m1.medium",
+            size="50GiB",
+            allowed_addresses=["10.0.0.0/8"],
+            databases=[{
+                "name": "orders",
+            }],
+            users=[{
+                "name": "app",
+                "password": app_password,
+                "databases": ["orders"],
+            }])
+        pulumi.export("uris", shop.connection_uris)
+        ```
+
+        ## Import
+
+        ```sh
+        # By its name or id
+        pulumi import salt:index:DatabaseInstance shop shop-1a2b3c4
+        ```
 
         :param str resource_name: The name of the resource.
         :param pulumi.ResourceOptions opts: Options for the resource.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] allowed_addresses: The addresses and networks that users may connect from. By default all.
-        :param pulumi.Input[Sequence[pulumi.Input[Union['DatabaseInstanceDatabaseArgs', 'DatabaseInstanceDatabaseArgsDict', 'outputs.DatabaseInstanceDatabase']]]] databases: Those that were never in this list are left alone.
-        :param pulumi.Input['DatabaseDeletionPolicy'] deletion_policy: By default `SNAPSHOT`, which leaves a last backup on its host.
-        :param pulumi.Input[Union['GuestDnsArgs', 'GuestDnsArgsDict', 'outputs.GuestDns']] dns: Its guest's name servers and search domains.
-        :param pulumi.Input['DatabaseEngine'] engine: It cannot change.
-        :param pulumi.Input[_builtins.str] engine_version: The major version, such as `15` or `10.11`. By default the image's, or else its package manager's. It cannot change.
-        :param pulumi.Input[_builtins.str] flavor: The id or name of a flavor, which gives the sizes that are not given here.
-        :param pulumi.Input[_builtins.str] host: The minion that runs its guest. If this is left out, one with room is chosen. A virtual machine can move.
-        :param pulumi.Input[_builtins.str] image: Debian or Ubuntu, as a guest's `image` takes. A new instance needs one. Another one gives it a new root.
-        :param pulumi.Input[_builtins.str] image_checksum: The sum that `image` is checked against.
-        :param pulumi.Input['DatabaseGuestKind'] kind: By default `VIRTUAL_MACHINE`, on libvirt. It cannot change.
-        :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
-        :param pulumi.Input[_builtins.str] memory: Overrides the flavor's. The engine's caches follow it, so a change restarts the engine.
-        :param pulumi.Input[Union['GuestMinionArgs', 'GuestMinionArgsDict', 'outputs.GuestMinion']] minion: How its guest is enrolled in Salt, which it always is. An image without Salt needs `install`.
-        :param pulumi.Input[_builtins.str] name: Its guest's name. By default the resource's name and a random suffix.
-        :param pulumi.Input[Sequence[pulumi.Input[Union['GuestNicArgs', 'GuestNicArgsDict', 'outputs.GuestNic']]]] nics: Its guest's network interfaces.
-        :param pulumi.Input[Union['GuestPlacementArgs', 'GuestPlacementArgsDict', 'outputs.GuestPlacement']] placement: Which hosts may be chosen for it, and its groups.
-        :param pulumi.Input[_builtins.str] replica_of: The id or name of an instance, which it follows and cannot be written to. Removing it promotes the replica.
-        :param pulumi.Input[_builtins.str] restore_point: The id of a `DatabaseBackup` or of a last backup, which it starts from. Removing it does nothing.
-        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] settings: The engine's own, by their names in its config. The preview tells whether one needs a restart.
-        :param pulumi.Input[_builtins.str] size: Of the volume. It can only grow, and does so while the engine runs.
-        :param pulumi.Input[_builtins.str] storage_pool: For a virtual machine's root disk and the volume. By default the host's.
-        :param pulumi.Input[Sequence[pulumi.Input[Union['DatabaseInstanceUserArgs', 'DatabaseInstanceUserArgsDict', 'outputs.DatabaseInstanceUser']]]] users: Those that were never in this list are left alone.
-        :param pulumi.Input[_builtins.int] vcpus: Virtual CPUs. Overrides the flavor's count.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] allowed_addresses: The IP addresses and networks that users may connect from. By default all are allowed.
+        :param pulumi.Input[Sequence[pulumi.Input[Union['DatabaseInstanceDatabaseArgs', 'DatabaseInstanceDatabaseArgsDict', 'outputs.DatabaseInstanceDatabase']]]] databases: The databases to create in the instance. Removing an entry drops that database. Databases that were never in this list are left alone.
+        :param pulumi.Input['DatabaseDeletionPolicy'] deletion_policy: What remains when the instance is deleted. By default `SNAPSHOT`, which leaves a last backup on the instance's host. `DELETE` leaves nothing.
+        :param pulumi.Input[Union['GuestDnsArgs', 'GuestDnsArgsDict', 'outputs.GuestDns']] dns: The name servers and search domains of the instance's VM or container.
+        :param pulumi.Input['DatabaseEngine'] engine: The database server to run: `POSTGRESQL` or `MARIADB`. It cannot be changed later.
+        :param pulumi.Input[_builtins.str] engine_version: The engine's major version, such as `15` or `10.11`. By default the version that the image has installed, or else the one that its package manager offers. It cannot be changed later.
+        :param pulumi.Input[_builtins.str] flavor: The id or name of a flavor, which is a named set of sizes such as `m1.medium`. The instance's guest takes from the flavor each size that you do not set here.
+        :param pulumi.Input[_builtins.str] host: The minion that runs the instance's VM or container. If you leave this out, the provider chooses a minion that has room. An instance in a VM can move to another host.
+        :param pulumi.Input[_builtins.str] image: A Debian or Ubuntu image, written as for a VM's or container's `image`. It is required for a new instance. Changing it gives the instance a new root disk, and keeps the data.
+        :param pulumi.Input[_builtins.str] image_checksum: The checksum that `image` is checked against.
+        :param pulumi.Input['DatabaseGuestKind'] kind: Whether the instance runs in a VM on libvirt (`VIRTUAL_MACHINE`, the default) or in an LXC container (`CONTAINER`). It cannot be changed later.
+        :param pulumi.Input['Impact'] max_impact: The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
+        :param pulumi.Input[_builtins.str] memory: The amount of memory, such as `4GiB`. Overrides the flavor's memory. The engine's caches are sized from it, so a change restarts the engine.
+        :param pulumi.Input[Union['GuestMinionArgs', 'GuestMinionArgsDict', 'outputs.GuestMinion']] minion: The Salt minion settings of the instance's VM or container, which is always enrolled as a minion. If the image does not have Salt, set `install`.
+        :param pulumi.Input[_builtins.str] name: The name of the instance and of its VM or container. By default the resource's name and a random suffix.
+        :param pulumi.Input[Sequence[pulumi.Input[Union['GuestNicArgs', 'GuestNicArgsDict', 'outputs.GuestNic']]]] nics: The network interfaces of the instance's VM or container.
+        :param pulumi.Input[Union['GuestPlacementArgs', 'GuestPlacementArgsDict', 'outputs.GuestPlacement']] placement: Rules for choosing the instance's host: a Salt target, and groups of guests to keep apart or together.
+        :param pulumi.Input[_builtins.str] replica_of: The id or name of another instance, of which this instance is a read-only replica. Removing this property promotes the replica.
+        :param pulumi.Input[_builtins.str] restore_point: The backup from which a new instance gets its data: the id of a `DatabaseBackup`, or of the last backup that a deleted instance has left. Removing this property changes nothing.
+        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] settings: Settings of PostgreSQL or MariaDB, by their names in the engine's config, such as `max_connections`. The preview says whether a change needs a restart.
+        :param pulumi.Input[_builtins.str] size: The size of the volume that holds the data, such as `50GiB`. The volume can grow while the engine runs, but cannot shrink.
+        :param pulumi.Input[_builtins.str] storage_pool: For an instance in a VM: the storage pool for the root disk and the data volume. By default the host's default pool.
+        :param pulumi.Input[Sequence[pulumi.Input[Union['DatabaseInstanceUserArgs', 'DatabaseInstanceUserArgsDict', 'outputs.DatabaseInstanceUser']]]] users: The users to create in the instance. Removing an entry drops that user. Users that were never in this list are left alone.
+        :param pulumi.Input[_builtins.int] vcpus: The number of virtual CPUs. Overrides the flavor's count.
         """
         ...
     @overload
@@ -480,9 +510,39 @@ class DatabaseInstance(pulumi.CustomResource):
                  args: DatabaseInstanceArgs,
                  opts: Optional[pulumi.ResourceOptions] = None):
         """
-        PostgreSQL or MariaDB in a guest of its own, with its data on a volume that outlives that guest.
+        A PostgreSQL or MariaDB server in a VM or container of its own, called its guest. The data is on a volume that outlives the guest. To import an instance, use its name or its id.
 
-        Import it by its name or its id.
+        ## Example Usage
+
+        ```python
+        import pulumi
+        import pulumi_salt as salt
+
+        config = pulumi.Config()
+        app_password = config.require_secret("appPassword")
+        shop = salt.DatabaseInstance("shop",
+            engine=salt.DatabaseEngine.POSTGRESQL,
+            image="salt://images/debian-12-with-minion.qcow2",
+            flavor="m1.medium",
+            size="50GiB",
+            allowed_addresses=["10.0.0.0/8"],
+            databases=[{
+                "name": "orders",
+            }],
+            users=[{
+                "name": "app",
+                "password": app_password,
+                "databases": ["orders"],
+            }])
+        pulumi.export("uris", shop.connection_uris)
+        ```
+
+        ## Import
+
+        ```sh
+        # By its name or id
+        pulumi import salt:index:DatabaseInstance shop shop-1a2b3c4
+        ```
 
         :param str resource_name: The name of the resource.
         :param DatabaseInstanceArgs args: The arguments to use to populate this resource's properties.
@@ -632,7 +692,7 @@ class DatabaseInstance(pulumi.CustomResource):
     @pulumi.getter(name="allowedAddresses")
     def allowed_addresses(self) -> pulumi.Output[Optional[Sequence[_builtins.str]]]:
         """
-        The addresses and networks that users may connect from. By default all.
+        The IP addresses and networks that users may connect from. By default all are allowed.
         """
         return pulumi.get(self, "allowed_addresses")
 
@@ -640,7 +700,7 @@ class DatabaseInstance(pulumi.CustomResource):
     @pulumi.getter(name="caCertificate")
     def ca_certificate(self) -> pulumi.Output[_builtins.str]:
         """
-        In PEM. It signs the engine's certificate, and stays the same for the instance's life.
+        The certificate, in PEM, of the authority that signs the server's TLS certificate. Clients can verify the server with it. It stays the same for the instance's life.
         """
         return pulumi.get(self, "ca_certificate")
 
@@ -648,7 +708,7 @@ class DatabaseInstance(pulumi.CustomResource):
     @pulumi.getter(name="connectionUris")
     def connection_uris(self) -> pulumi.Output[Mapping[str, _builtins.str]]:
         """
-        By user. Each names the user's first database, and asks for TLS.
+        A connection URI for each user, by user name. Each URI names the user's first database, and asks for TLS.
         """
         return pulumi.get(self, "connection_uris")
 
@@ -656,7 +716,7 @@ class DatabaseInstance(pulumi.CustomResource):
     @pulumi.getter
     def databases(self) -> pulumi.Output[Optional[Sequence['outputs.DatabaseInstanceDatabase']]]:
         """
-        Those that were never in this list are left alone.
+        The databases to create in the instance. Removing an entry drops that database. Databases that were never in this list are left alone.
         """
         return pulumi.get(self, "databases")
 
@@ -664,7 +724,7 @@ class DatabaseInstance(pulumi.CustomResource):
     @pulumi.getter(name="deletionPolicy")
     def deletion_policy(self) -> pulumi.Output[Optional['DatabaseDeletionPolicy']]:
         """
-        By default `SNAPSHOT`, which leaves a last backup on its host.
+        What remains when the instance is deleted. By default `SNAPSHOT`, which leaves a last backup on the instance's host. `DELETE` leaves nothing.
         """
         return pulumi.get(self, "deletion_policy")
 
@@ -672,7 +732,7 @@ class DatabaseInstance(pulumi.CustomResource):
     @pulumi.getter
     def dns(self) -> pulumi.Output[Optional['outputs.GuestDns']]:
         """
-        Its guest's name servers and search domains.
+        The name servers and search domains of the instance's VM or container.
         """
         return pulumi.get(self, "dns")
 
@@ -680,7 +740,7 @@ class DatabaseInstance(pulumi.CustomResource):
     @pulumi.getter
     def engine(self) -> pulumi.Output['DatabaseEngine']:
         """
-        It cannot change.
+        The database server to run: `POSTGRESQL` or `MARIADB`. It cannot be changed later.
         """
         return pulumi.get(self, "engine")
 
@@ -688,7 +748,7 @@ class DatabaseInstance(pulumi.CustomResource):
     @pulumi.getter(name="engineVersion")
     def engine_version(self) -> pulumi.Output[_builtins.str]:
         """
-        The major version, such as `15` or `10.11`. By default the image's, or else its package manager's. It cannot change.
+        The engine's major version, such as `15` or `10.11`. By default the version that the image has installed, or else the one that its package manager offers. It cannot be changed later.
         """
         return pulumi.get(self, "engine_version")
 
@@ -696,7 +756,7 @@ class DatabaseInstance(pulumi.CustomResource):
     @pulumi.getter
     def flavor(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The id or name of a flavor, which gives the sizes that are not given here.
+        The id or name of a flavor, which is a named set of sizes such as `m1.medium`. The instance's guest takes from the flavor each size that you do not set here.
         """
         return pulumi.get(self, "flavor")
 
@@ -704,7 +764,7 @@ class DatabaseInstance(pulumi.CustomResource):
     @pulumi.getter
     def host(self) -> pulumi.Output[_builtins.str]:
         """
-        The minion that runs its guest. If this is left out, one with room is chosen. A virtual machine can move.
+        The minion that runs the instance's VM or container. If you leave this out, the provider chooses a minion that has room. An instance in a VM can move to another host.
         """
         return pulumi.get(self, "host")
 
@@ -720,7 +780,7 @@ class DatabaseInstance(pulumi.CustomResource):
     @pulumi.getter
     def image(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        Debian or Ubuntu, as a guest's `image` takes. A new instance needs one. Another one gives it a new root.
+        A Debian or Ubuntu image, written as for a VM's or container's `image`. It is required for a new instance. Changing it gives the instance a new root disk, and keeps the data.
         """
         return pulumi.get(self, "image")
 
@@ -728,7 +788,7 @@ class DatabaseInstance(pulumi.CustomResource):
     @pulumi.getter(name="imageChecksum")
     def image_checksum(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The sum that `image` is checked against.
+        The checksum that `image` is checked against.
         """
         return pulumi.get(self, "image_checksum")
 
@@ -736,7 +796,7 @@ class DatabaseInstance(pulumi.CustomResource):
     @pulumi.getter
     def kind(self) -> pulumi.Output['DatabaseGuestKind']:
         """
-        By default `VIRTUAL_MACHINE`, on libvirt. It cannot change.
+        Whether the instance runs in a VM on libvirt (`VIRTUAL_MACHINE`, the default) or in an LXC container (`CONTAINER`). It cannot be changed later.
         """
         return pulumi.get(self, "kind")
 
@@ -744,7 +804,7 @@ class DatabaseInstance(pulumi.CustomResource):
     @pulumi.getter(name="maxImpact")
     def max_impact(self) -> pulumi.Output[Optional['Impact']]:
         """
-        The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+        The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
         """
         return pulumi.get(self, "max_impact")
 
@@ -752,7 +812,7 @@ class DatabaseInstance(pulumi.CustomResource):
     @pulumi.getter
     def memory(self) -> pulumi.Output[_builtins.str]:
         """
-        Overrides the flavor's. The engine's caches follow it, so a change restarts the engine.
+        The amount of memory, such as `4GiB`. Overrides the flavor's memory. The engine's caches are sized from it, so a change restarts the engine.
         """
         return pulumi.get(self, "memory")
 
@@ -760,7 +820,7 @@ class DatabaseInstance(pulumi.CustomResource):
     @pulumi.getter
     def minion(self) -> pulumi.Output[Optional['outputs.GuestMinion']]:
         """
-        How its guest is enrolled in Salt, which it always is. An image without Salt needs `install`.
+        The Salt minion settings of the instance's VM or container, which is always enrolled as a minion. If the image does not have Salt, set `install`.
         """
         return pulumi.get(self, "minion")
 
@@ -768,7 +828,7 @@ class DatabaseInstance(pulumi.CustomResource):
     @pulumi.getter(name="minionId")
     def minion_id(self) -> pulumi.Output[_builtins.str]:
         """
-        Its guest's minion id.
+        The Salt minion id of the instance's VM or container.
         """
         return pulumi.get(self, "minion_id")
 
@@ -776,7 +836,7 @@ class DatabaseInstance(pulumi.CustomResource):
     @pulumi.getter
     def name(self) -> pulumi.Output[_builtins.str]:
         """
-        Its guest's name. By default the resource's name and a random suffix.
+        The name of the instance and of its VM or container. By default the resource's name and a random suffix.
         """
         return pulumi.get(self, "name")
 
@@ -784,7 +844,7 @@ class DatabaseInstance(pulumi.CustomResource):
     @pulumi.getter
     def nics(self) -> pulumi.Output[Optional[Sequence['outputs.GuestNic']]]:
         """
-        Its guest's network interfaces.
+        The network interfaces of the instance's VM or container.
         """
         return pulumi.get(self, "nics")
 
@@ -792,7 +852,7 @@ class DatabaseInstance(pulumi.CustomResource):
     @pulumi.getter
     def placement(self) -> pulumi.Output[Optional['outputs.GuestPlacement']]:
         """
-        Which hosts may be chosen for it, and its groups.
+        Rules for choosing the instance's host: a Salt target, and groups of guests to keep apart or together.
         """
         return pulumi.get(self, "placement")
 
@@ -800,7 +860,7 @@ class DatabaseInstance(pulumi.CustomResource):
     @pulumi.getter
     def port(self) -> pulumi.Output[_builtins.int]:
         """
-        5432 for PostgreSQL, and 3306 for MariaDB.
+        The port that clients connect to: 5432 for PostgreSQL, and 3306 for MariaDB.
         """
         return pulumi.get(self, "port")
 
@@ -808,7 +868,7 @@ class DatabaseInstance(pulumi.CustomResource):
     @pulumi.getter(name="replicaOf")
     def replica_of(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The id or name of an instance, which it follows and cannot be written to. Removing it promotes the replica.
+        The id or name of another instance, of which this instance is a read-only replica. Removing this property promotes the replica.
         """
         return pulumi.get(self, "replica_of")
 
@@ -816,7 +876,7 @@ class DatabaseInstance(pulumi.CustomResource):
     @pulumi.getter(name="restorePoint")
     def restore_point(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The id of a `DatabaseBackup` or of a last backup, which it starts from. Removing it does nothing.
+        The backup from which a new instance gets its data: the id of a `DatabaseBackup`, or of the last backup that a deleted instance has left. Removing this property changes nothing.
         """
         return pulumi.get(self, "restore_point")
 
@@ -824,7 +884,7 @@ class DatabaseInstance(pulumi.CustomResource):
     @pulumi.getter
     def settings(self) -> pulumi.Output[Optional[Mapping[str, _builtins.str]]]:
         """
-        The engine's own, by their names in its config. The preview tells whether one needs a restart.
+        Settings of PostgreSQL or MariaDB, by their names in the engine's config, such as `max_connections`. The preview says whether a change needs a restart.
         """
         return pulumi.get(self, "settings")
 
@@ -832,7 +892,7 @@ class DatabaseInstance(pulumi.CustomResource):
     @pulumi.getter
     def size(self) -> pulumi.Output[_builtins.str]:
         """
-        Of the volume. It can only grow, and does so while the engine runs.
+        The size of the volume that holds the data, such as `50GiB`. The volume can grow while the engine runs, but cannot shrink.
         """
         return pulumi.get(self, "size")
 
@@ -840,7 +900,7 @@ class DatabaseInstance(pulumi.CustomResource):
     @pulumi.getter
     def status(self) -> pulumi.Output[_builtins.str]:
         """
-        `ACTIVE`, or what the next `up` has to mend.
+        `ACTIVE` if the instance is healthy. Otherwise it describes what the next `pulumi up` will repair, such as `its engine does not run`.
         """
         return pulumi.get(self, "status")
 
@@ -848,7 +908,7 @@ class DatabaseInstance(pulumi.CustomResource):
     @pulumi.getter(name="storagePool")
     def storage_pool(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        For a virtual machine's root disk and the volume. By default the host's.
+        For an instance in a VM: the storage pool for the root disk and the data volume. By default the host's default pool.
         """
         return pulumi.get(self, "storage_pool")
 
@@ -856,7 +916,7 @@ class DatabaseInstance(pulumi.CustomResource):
     @pulumi.getter
     def users(self) -> pulumi.Output[Optional[Sequence['outputs.DatabaseInstanceUser']]]:
         """
-        Those that were never in this list are left alone.
+        The users to create in the instance. Removing an entry drops that user. Users that were never in this list are left alone.
         """
         return pulumi.get(self, "users")
 
@@ -864,7 +924,7 @@ class DatabaseInstance(pulumi.CustomResource):
     @pulumi.getter
     def vcpus(self) -> pulumi.Output[Optional[_builtins.int]]:
         """
-        Virtual CPUs. Overrides the flavor's count.
+        The number of virtual CPUs. Overrides the flavor's count.
         """
         return pulumi.get(self, "vcpus")
 

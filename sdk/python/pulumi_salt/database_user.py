@@ -30,13 +30,13 @@ class DatabaseUserArgs:
         """
         The set of arguments for constructing a DatabaseUser resource.
 
-        :param pulumi.Input[_builtins.str] minion: A minion that runs the engine, such as an instance's `minionId`.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] databases: Those on which it has every privilege.
-        :param pulumi.Input['DatabaseEngine'] engine: By default the one that runs there.
-        :param pulumi.Input[_builtins.str] host: On MariaDB, where it may connect from: an address, a network or `localhost`. By default `%`, for anywhere.
-        :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
-        :param pulumi.Input[_builtins.str] name: By default the resource's name and a random suffix.
-        :param pulumi.Input[_builtins.str] password: A new user needs one. If it is left out, the user keeps the one that it has.
+        :param pulumi.Input[_builtins.str] minion: The id of the minion that runs PostgreSQL or MariaDB, such as the output `minionId` of a `DatabaseInstance`.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] databases: The names of the databases on which the user has all privileges.
+        :param pulumi.Input['DatabaseEngine'] engine: The database server to use on the minion. By default the one that runs there.
+        :param pulumi.Input[_builtins.str] host: On MariaDB: the address or network that the user may connect from, or `localhost`. By default `%`, which means anywhere.
+        :param pulumi.Input['Impact'] max_impact: The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
+        :param pulumi.Input[_builtins.str] name: The user's name. By default the resource's name and a random suffix.
+        :param pulumi.Input[_builtins.str] password: The user's password, which is required for a new user. If you leave it out for an existing user, the password stays as it is.
         """
         pulumi.set(__self__, "minion", minion)
         if databases is not None:
@@ -56,7 +56,7 @@ class DatabaseUserArgs:
     @pulumi.getter
     def minion(self) -> pulumi.Input[_builtins.str]:
         """
-        A minion that runs the engine, such as an instance's `minionId`.
+        The id of the minion that runs PostgreSQL or MariaDB, such as the output `minionId` of a `DatabaseInstance`.
         """
         return pulumi.get(self, "minion")
 
@@ -68,7 +68,7 @@ class DatabaseUserArgs:
     @pulumi.getter
     def databases(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        Those on which it has every privilege.
+        The names of the databases on which the user has all privileges.
         """
         return pulumi.get(self, "databases")
 
@@ -80,7 +80,7 @@ class DatabaseUserArgs:
     @pulumi.getter
     def engine(self) -> pulumi.Input[Optional['DatabaseEngine']]:
         """
-        By default the one that runs there.
+        The database server to use on the minion. By default the one that runs there.
         """
         return pulumi.get(self, "engine")
 
@@ -92,7 +92,7 @@ class DatabaseUserArgs:
     @pulumi.getter
     def host(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        On MariaDB, where it may connect from: an address, a network or `localhost`. By default `%`, for anywhere.
+        On MariaDB: the address or network that the user may connect from, or `localhost`. By default `%`, which means anywhere.
         """
         return pulumi.get(self, "host")
 
@@ -104,7 +104,7 @@ class DatabaseUserArgs:
     @pulumi.getter(name="maxImpact")
     def max_impact(self) -> pulumi.Input[Optional['Impact']]:
         """
-        The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+        The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
         """
         return pulumi.get(self, "max_impact")
 
@@ -116,7 +116,7 @@ class DatabaseUserArgs:
     @pulumi.getter
     def name(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        By default the resource's name and a random suffix.
+        The user's name. By default the resource's name and a random suffix.
         """
         return pulumi.get(self, "name")
 
@@ -128,7 +128,7 @@ class DatabaseUserArgs:
     @pulumi.getter
     def password(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        A new user needs one. If it is left out, the user keeps the one that it has.
+        The user's password, which is required for a new user. If you leave it out for an existing user, the password stays as it is.
         """
         return pulumi.get(self, "password")
 
@@ -152,19 +152,41 @@ class DatabaseUser(pulumi.CustomResource):
                  password: pulumi.Input[Optional[_builtins.str]] = None,
                  __props__=None):
         """
-        A user on any minion that runs PostgreSQL or MariaDB. What it has made outlives it.
+        A database user on any minion that runs PostgreSQL or MariaDB. Deleting the user keeps the tables and other objects that it has created. To import a user, use the id `MINION/NAME` or `MINION/ENGINE/NAME`. If MariaDB has several accounts with that name, write the name as `NAME@HOST`.
 
-        Import it by `MINION/NAME`, or by `MINION/ENGINE/NAME`. Where MariaDB has several accounts of a name, give `NAME@HOST`.
+        ## Example Usage
+
+        ```python
+        import pulumi
+        import pulumi_salt as salt
+
+        config = pulumi.Config()
+        app_password = config.require_secret("appPassword")
+        app = salt.DatabaseUser("app",
+            minion="db1",
+            name="app",
+            password=app_password,
+            databases=["orders"])
+        ```
+
+        ## Import
+
+        ```sh
+        # By its minion and its name
+        pulumi import salt:index:DatabaseUser app db1/app
+        # By its engine too, on a minion that runs both
+        pulumi import salt:index:DatabaseUser app db1/POSTGRESQL/app
+        ```
 
         :param str resource_name: The name of the resource.
         :param pulumi.ResourceOptions opts: Options for the resource.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] databases: Those on which it has every privilege.
-        :param pulumi.Input['DatabaseEngine'] engine: By default the one that runs there.
-        :param pulumi.Input[_builtins.str] host: On MariaDB, where it may connect from: an address, a network or `localhost`. By default `%`, for anywhere.
-        :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
-        :param pulumi.Input[_builtins.str] minion: A minion that runs the engine, such as an instance's `minionId`.
-        :param pulumi.Input[_builtins.str] name: By default the resource's name and a random suffix.
-        :param pulumi.Input[_builtins.str] password: A new user needs one. If it is left out, the user keeps the one that it has.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] databases: The names of the databases on which the user has all privileges.
+        :param pulumi.Input['DatabaseEngine'] engine: The database server to use on the minion. By default the one that runs there.
+        :param pulumi.Input[_builtins.str] host: On MariaDB: the address or network that the user may connect from, or `localhost`. By default `%`, which means anywhere.
+        :param pulumi.Input['Impact'] max_impact: The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
+        :param pulumi.Input[_builtins.str] minion: The id of the minion that runs PostgreSQL or MariaDB, such as the output `minionId` of a `DatabaseInstance`.
+        :param pulumi.Input[_builtins.str] name: The user's name. By default the resource's name and a random suffix.
+        :param pulumi.Input[_builtins.str] password: The user's password, which is required for a new user. If you leave it out for an existing user, the password stays as it is.
         """
         ...
     @overload
@@ -173,9 +195,31 @@ class DatabaseUser(pulumi.CustomResource):
                  args: DatabaseUserArgs,
                  opts: Optional[pulumi.ResourceOptions] = None):
         """
-        A user on any minion that runs PostgreSQL or MariaDB. What it has made outlives it.
+        A database user on any minion that runs PostgreSQL or MariaDB. Deleting the user keeps the tables and other objects that it has created. To import a user, use the id `MINION/NAME` or `MINION/ENGINE/NAME`. If MariaDB has several accounts with that name, write the name as `NAME@HOST`.
 
-        Import it by `MINION/NAME`, or by `MINION/ENGINE/NAME`. Where MariaDB has several accounts of a name, give `NAME@HOST`.
+        ## Example Usage
+
+        ```python
+        import pulumi
+        import pulumi_salt as salt
+
+        config = pulumi.Config()
+        app_password = config.require_secret("appPassword")
+        app = salt.DatabaseUser("app",
+            minion="db1",
+            name="app",
+            password=app_password,
+            databases=["orders"])
+        ```
+
+        ## Import
+
+        ```sh
+        # By its minion and its name
+        pulumi import salt:index:DatabaseUser app db1/app
+        # By its engine too, on a minion that runs both
+        pulumi import salt:index:DatabaseUser app db1/POSTGRESQL/app
+        ```
 
         :param str resource_name: The name of the resource.
         :param DatabaseUserArgs args: The arguments to use to populate this resource's properties.
@@ -260,7 +304,7 @@ class DatabaseUser(pulumi.CustomResource):
     @pulumi.getter
     def databases(self) -> pulumi.Output[Sequence[_builtins.str]]:
         """
-        Those on which it has every privilege.
+        The names of the databases on which the user has all privileges.
         """
         return pulumi.get(self, "databases")
 
@@ -268,7 +312,7 @@ class DatabaseUser(pulumi.CustomResource):
     @pulumi.getter
     def engine(self) -> pulumi.Output['DatabaseEngine']:
         """
-        By default the one that runs there.
+        The database server to use on the minion. By default the one that runs there.
         """
         return pulumi.get(self, "engine")
 
@@ -276,7 +320,7 @@ class DatabaseUser(pulumi.CustomResource):
     @pulumi.getter
     def host(self) -> pulumi.Output[_builtins.str]:
         """
-        On MariaDB, where it may connect from: an address, a network or `localhost`. By default `%`, for anywhere.
+        On MariaDB: the address or network that the user may connect from, or `localhost`. By default `%`, which means anywhere.
         """
         return pulumi.get(self, "host")
 
@@ -284,7 +328,7 @@ class DatabaseUser(pulumi.CustomResource):
     @pulumi.getter(name="maxImpact")
     def max_impact(self) -> pulumi.Output[Optional['Impact']]:
         """
-        The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+        The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
         """
         return pulumi.get(self, "max_impact")
 
@@ -292,7 +336,7 @@ class DatabaseUser(pulumi.CustomResource):
     @pulumi.getter
     def minion(self) -> pulumi.Output[_builtins.str]:
         """
-        A minion that runs the engine, such as an instance's `minionId`.
+        The id of the minion that runs PostgreSQL or MariaDB, such as the output `minionId` of a `DatabaseInstance`.
         """
         return pulumi.get(self, "minion")
 
@@ -300,7 +344,7 @@ class DatabaseUser(pulumi.CustomResource):
     @pulumi.getter
     def name(self) -> pulumi.Output[_builtins.str]:
         """
-        By default the resource's name and a random suffix.
+        The user's name. By default the resource's name and a random suffix.
         """
         return pulumi.get(self, "name")
 
@@ -308,7 +352,7 @@ class DatabaseUser(pulumi.CustomResource):
     @pulumi.getter
     def password(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        A new user needs one. If it is left out, the user keeps the one that it has.
+        The user's password, which is required for a new user. If you leave it out for an existing user, the password stays as it is.
         """
         return pulumi.get(self, "password")
 

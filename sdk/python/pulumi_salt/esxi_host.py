@@ -44,25 +44,25 @@ class EsxiHostArgs:
         """
         The set of arguments for constructing a EsxiHost resource.
 
-        :param pulumi.Input[_builtins.str] host: `ENDPOINT@MINION`, `ENDPOINT@local` with embedded Salt, or the id of a proxy minion.
-        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] advanced_settings: Advanced options by key. Each value is converted to the option's type.
-        :param pulumi.Input['EsxiHostCoreDumpArgs'] core_dump: Core dumps over the network.
-        :param pulumi.Input['EsxiHostDeletionPolicy'] deletion_policy: By default `RETAIN`. `RESTORE` puts back what each managed setting was, and removes what was made.
-        :param pulumi.Input['EsxiHostDnsArgs'] dns: Its name and name servers.
-        :param pulumi.Input[Mapping[str, pulumi.Input['EsxiHostFirewallRulesetArgs']]] firewall_rulesets: Firewall rulesets by key, such as `sshServer`.
-        :param pulumi.Input[_builtins.str] license_key: The licence key.
-        :param pulumi.Input['EsxiHostLockdownMode'] lockdown_mode: Any but `DISABLED` needs the endpoint's user among the host's exception users.
-        :param pulumi.Input[_builtins.bool] maintenance_mode: Whether it is in maintenance mode. It cannot enter while virtual machines run.
-        :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] ntp_servers: Time servers, in order. The service `ntpd` uses them.
-        :param pulumi.Input[Mapping[str, pulumi.Input['EsxiHostPortGroupArgs']]] port_groups: Port groups by name. One that this resource made is removed when its entry is dropped.
-        :param pulumi.Input[_builtins.str] root_password: The password of `root`. It cannot be read back, so it has no drift detection and is never restored. An endpoint that logs in as `root` must have it as its `password` or `next_password`.
-        :param pulumi.Input[Mapping[str, pulumi.Input['EsxiHostServiceArgs']]] services: Services by key, such as `TSM-SSH` or `ntpd`.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] ssh_authorized_keys: All the public keys that may log in as `root`, in any order.
-        :param pulumi.Input['EsxiHostSyslogArgs'] syslog: Logging.
-        :param pulumi.Input[Mapping[str, pulumi.Input['EsxiHostVirtualSwitchArgs']]] virtual_switches: Standard switches by name. One that this resource made is removed when its entry is dropped.
-        :param pulumi.Input['EsxiHostVmotionArgs'] vmotion: vMotion.
-        :param pulumi.Input['EsxiHostVsanArgs'] vsan: vSAN.
+        :param pulumi.Input[_builtins.str] host: How the ESXi host is reached: `ENDPOINT@MINION` for an endpoint in a minion's settings, `ENDPOINT@local` with embedded Salt, or the id of a proxy minion.
+        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] advanced_settings: The host's advanced options, by key, such as `UserVars.ESXiShellTimeOut`. Each value is converted to the option's type.
+        :param pulumi.Input['EsxiHostCoreDumpArgs'] core_dump: The collector on the network to which the host sends its kernel's core dumps.
+        :param pulumi.Input['EsxiHostDeletionPolicy'] deletion_policy: What happens to the host's settings when this resource is deleted. By default `RETAIN`, which leaves them as they are. `RESTORE` gives each managed setting its earlier value, and removes the switches and port groups that this resource created.
+        :param pulumi.Input['EsxiHostDnsArgs'] dns: The host's name, domain and name servers.
+        :param pulumi.Input[Mapping[str, pulumi.Input['EsxiHostFirewallRulesetArgs']]] firewall_rulesets: The host's firewall rulesets, by ESXi's key for each, such as `sshServer`.
+        :param pulumi.Input[_builtins.str] license_key: The host's ESXi licence key. It is always treated as a secret.
+        :param pulumi.Input['EsxiHostLockdownMode'] lockdown_mode: The host's lockdown mode. For `NORMAL` or `STRICT`, the user that the provider logs in as must be among the host's exception users.
+        :param pulumi.Input[_builtins.bool] maintenance_mode: Whether the host is in maintenance mode. The host cannot enter maintenance mode while VMs run on it.
+        :param pulumi.Input['Impact'] max_impact: The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] ntp_servers: The NTP servers, in order. The service `ntpd` uses them, and you can start it under `services`.
+        :param pulumi.Input[Mapping[str, pulumi.Input['EsxiHostPortGroupArgs']]] port_groups: The port groups, by name. Removing an entry deletes the port group only if this resource created it.
+        :param pulumi.Input[_builtins.str] root_password: The password of `root`. It cannot be read back, so a refresh does not detect a change, and `RESTORE` does not undo one. If the provider logs in as `root`, the endpoint's settings must have this password as their `password` or `next_password`.
+        :param pulumi.Input[Mapping[str, pulumi.Input['EsxiHostServiceArgs']]] services: The host's services, by ESXi's key for each, such as `TSM-SSH` or `ntpd`.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] ssh_authorized_keys: The complete list of public SSH keys that may log in as `root`, in any order.
+        :param pulumi.Input['EsxiHostSyslogArgs'] syslog: Where the host writes and sends its logs, and how it rotates them.
+        :param pulumi.Input[Mapping[str, pulumi.Input['EsxiHostVirtualSwitchArgs']]] virtual_switches: The standard virtual switches, by name. Removing an entry deletes the switch only if this resource created it.
+        :param pulumi.Input['EsxiHostVmotionArgs'] vmotion: Whether vMotion is enabled, and on which VMkernel interface.
+        :param pulumi.Input['EsxiHostVsanArgs'] vsan: The host's vSAN settings. Changing them needs maintenance mode.
         """
         pulumi.set(__self__, "host", host)
         if advanced_settings is not None:
@@ -106,7 +106,7 @@ class EsxiHostArgs:
     @pulumi.getter
     def host(self) -> pulumi.Input[_builtins.str]:
         """
-        `ENDPOINT@MINION`, `ENDPOINT@local` with embedded Salt, or the id of a proxy minion.
+        How the ESXi host is reached: `ENDPOINT@MINION` for an endpoint in a minion's settings, `ENDPOINT@local` with embedded Salt, or the id of a proxy minion.
         """
         return pulumi.get(self, "host")
 
@@ -118,7 +118,7 @@ class EsxiHostArgs:
     @pulumi.getter(name="advancedSettings")
     def advanced_settings(self) -> pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]]:
         """
-        Advanced options by key. Each value is converted to the option's type.
+        The host's advanced options, by key, such as `UserVars.ESXiShellTimeOut`. Each value is converted to the option's type.
         """
         return pulumi.get(self, "advanced_settings")
 
@@ -130,7 +130,7 @@ class EsxiHostArgs:
     @pulumi.getter(name="coreDump")
     def core_dump(self) -> pulumi.Input[Optional['EsxiHostCoreDumpArgs']]:
         """
-        Core dumps over the network.
+        The collector on the network to which the host sends its kernel's core dumps.
         """
         return pulumi.get(self, "core_dump")
 
@@ -142,7 +142,7 @@ class EsxiHostArgs:
     @pulumi.getter(name="deletionPolicy")
     def deletion_policy(self) -> pulumi.Input[Optional['EsxiHostDeletionPolicy']]:
         """
-        By default `RETAIN`. `RESTORE` puts back what each managed setting was, and removes what was made.
+        What happens to the host's settings when this resource is deleted. By default `RETAIN`, which leaves them as they are. `RESTORE` gives each managed setting its earlier value, and removes the switches and port groups that this resource created.
         """
         return pulumi.get(self, "deletion_policy")
 
@@ -154,7 +154,7 @@ class EsxiHostArgs:
     @pulumi.getter
     def dns(self) -> pulumi.Input[Optional['EsxiHostDnsArgs']]:
         """
-        Its name and name servers.
+        The host's name, domain and name servers.
         """
         return pulumi.get(self, "dns")
 
@@ -166,7 +166,7 @@ class EsxiHostArgs:
     @pulumi.getter(name="firewallRulesets")
     def firewall_rulesets(self) -> pulumi.Input[Optional[Mapping[str, pulumi.Input['EsxiHostFirewallRulesetArgs']]]]:
         """
-        Firewall rulesets by key, such as `sshServer`.
+        The host's firewall rulesets, by ESXi's key for each, such as `sshServer`.
         """
         return pulumi.get(self, "firewall_rulesets")
 
@@ -178,7 +178,7 @@ class EsxiHostArgs:
     @pulumi.getter(name="licenseKey")
     def license_key(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The licence key.
+        The host's ESXi licence key. It is always treated as a secret.
         """
         return pulumi.get(self, "license_key")
 
@@ -190,7 +190,7 @@ class EsxiHostArgs:
     @pulumi.getter(name="lockdownMode")
     def lockdown_mode(self) -> pulumi.Input[Optional['EsxiHostLockdownMode']]:
         """
-        Any but `DISABLED` needs the endpoint's user among the host's exception users.
+        The host's lockdown mode. For `NORMAL` or `STRICT`, the user that the provider logs in as must be among the host's exception users.
         """
         return pulumi.get(self, "lockdown_mode")
 
@@ -202,7 +202,7 @@ class EsxiHostArgs:
     @pulumi.getter(name="maintenanceMode")
     def maintenance_mode(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Whether it is in maintenance mode. It cannot enter while virtual machines run.
+        Whether the host is in maintenance mode. The host cannot enter maintenance mode while VMs run on it.
         """
         return pulumi.get(self, "maintenance_mode")
 
@@ -214,7 +214,7 @@ class EsxiHostArgs:
     @pulumi.getter(name="maxImpact")
     def max_impact(self) -> pulumi.Input[Optional['Impact']]:
         """
-        The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+        The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
         """
         return pulumi.get(self, "max_impact")
 
@@ -226,7 +226,7 @@ class EsxiHostArgs:
     @pulumi.getter(name="ntpServers")
     def ntp_servers(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        Time servers, in order. The service `ntpd` uses them.
+        The NTP servers, in order. The service `ntpd` uses them, and you can start it under `services`.
         """
         return pulumi.get(self, "ntp_servers")
 
@@ -238,7 +238,7 @@ class EsxiHostArgs:
     @pulumi.getter(name="portGroups")
     def port_groups(self) -> pulumi.Input[Optional[Mapping[str, pulumi.Input['EsxiHostPortGroupArgs']]]]:
         """
-        Port groups by name. One that this resource made is removed when its entry is dropped.
+        The port groups, by name. Removing an entry deletes the port group only if this resource created it.
         """
         return pulumi.get(self, "port_groups")
 
@@ -250,7 +250,7 @@ class EsxiHostArgs:
     @pulumi.getter(name="rootPassword")
     def root_password(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The password of `root`. It cannot be read back, so it has no drift detection and is never restored. An endpoint that logs in as `root` must have it as its `password` or `next_password`.
+        The password of `root`. It cannot be read back, so a refresh does not detect a change, and `RESTORE` does not undo one. If the provider logs in as `root`, the endpoint's settings must have this password as their `password` or `next_password`.
         """
         return pulumi.get(self, "root_password")
 
@@ -262,7 +262,7 @@ class EsxiHostArgs:
     @pulumi.getter
     def services(self) -> pulumi.Input[Optional[Mapping[str, pulumi.Input['EsxiHostServiceArgs']]]]:
         """
-        Services by key, such as `TSM-SSH` or `ntpd`.
+        The host's services, by ESXi's key for each, such as `TSM-SSH` or `ntpd`.
         """
         return pulumi.get(self, "services")
 
@@ -274,7 +274,7 @@ class EsxiHostArgs:
     @pulumi.getter(name="sshAuthorizedKeys")
     def ssh_authorized_keys(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        All the public keys that may log in as `root`, in any order.
+        The complete list of public SSH keys that may log in as `root`, in any order.
         """
         return pulumi.get(self, "ssh_authorized_keys")
 
@@ -286,7 +286,7 @@ class EsxiHostArgs:
     @pulumi.getter
     def syslog(self) -> pulumi.Input[Optional['EsxiHostSyslogArgs']]:
         """
-        Logging.
+        Where the host writes and sends its logs, and how it rotates them.
         """
         return pulumi.get(self, "syslog")
 
@@ -298,7 +298,7 @@ class EsxiHostArgs:
     @pulumi.getter(name="virtualSwitches")
     def virtual_switches(self) -> pulumi.Input[Optional[Mapping[str, pulumi.Input['EsxiHostVirtualSwitchArgs']]]]:
         """
-        Standard switches by name. One that this resource made is removed when its entry is dropped.
+        The standard virtual switches, by name. Removing an entry deletes the switch only if this resource created it.
         """
         return pulumi.get(self, "virtual_switches")
 
@@ -310,7 +310,7 @@ class EsxiHostArgs:
     @pulumi.getter
     def vmotion(self) -> pulumi.Input[Optional['EsxiHostVmotionArgs']]:
         """
-        vMotion.
+        Whether vMotion is enabled, and on which VMkernel interface.
         """
         return pulumi.get(self, "vmotion")
 
@@ -322,7 +322,7 @@ class EsxiHostArgs:
     @pulumi.getter
     def vsan(self) -> pulumi.Input[Optional['EsxiHostVsanArgs']]:
         """
-        vSAN.
+        The host's vSAN settings. Changing them needs maintenance mode.
         """
         return pulumi.get(self, "vsan")
 
@@ -358,33 +358,62 @@ class EsxiHost(pulumi.CustomResource):
                  vsan: pulumi.Input[Optional[Union['EsxiHostVsanArgs', 'EsxiHostVsanArgsDict', 'outputs.EsxiHostVsan']]] = None,
                  __props__=None):
         """
-        The settings of a standalone ESXi host. Only those that are given are managed.
+        The settings of a standalone ESXi host. The provider manages only the settings that you give. A change that interrupts the network of running VMs has the impact `REBOOT`. The resource's id is the host's hardware UUID, unless that UUID is one that many boards share. To import a host, use the value of `host` as the id.
 
-        A change that interrupts the network of running virtual machines is `REBOOT`.
+        ## Example Usage
 
-        Its id is the hardware UUID, unless other boards have the same. Import it by its `host`.
+        ```python
+        import pulumi
+        import pulumi_salt as salt
+
+        esx03 = salt.EsxiHost("esx03",
+            host="esx03@jump1",
+            ntp_servers=[
+                "ntp1.example.com",
+                "ntp2.example.com",
+            ],
+            services={
+                "ntpd": {
+                    "running": True,
+                    "policy": salt.EsxiHostServicePolicy.ON,
+                },
+            },
+            port_groups={
+                "Servers": {
+                    "virtual_switch": "vSwitch0",
+                    "vlan": 20,
+                },
+            })
+        ```
+
+        ## Import
+
+        ```sh
+        # By its host
+        pulumi import salt:index:EsxiHost esx03 esx03@jump1
+        ```
 
         :param str resource_name: The name of the resource.
         :param pulumi.ResourceOptions opts: Options for the resource.
-        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] advanced_settings: Advanced options by key. Each value is converted to the option's type.
-        :param pulumi.Input[Union['EsxiHostCoreDumpArgs', 'EsxiHostCoreDumpArgsDict', 'outputs.EsxiHostCoreDump']] core_dump: Core dumps over the network.
-        :param pulumi.Input['EsxiHostDeletionPolicy'] deletion_policy: By default `RETAIN`. `RESTORE` puts back what each managed setting was, and removes what was made.
-        :param pulumi.Input[Union['EsxiHostDnsArgs', 'EsxiHostDnsArgsDict', 'outputs.EsxiHostDns']] dns: Its name and name servers.
-        :param pulumi.Input[Mapping[str, pulumi.Input[Union['EsxiHostFirewallRulesetArgs', 'EsxiHostFirewallRulesetArgsDict', 'outputs.EsxiHostFirewallRuleset']]]] firewall_rulesets: Firewall rulesets by key, such as `sshServer`.
-        :param pulumi.Input[_builtins.str] host: `ENDPOINT@MINION`, `ENDPOINT@local` with embedded Salt, or the id of a proxy minion.
-        :param pulumi.Input[_builtins.str] license_key: The licence key.
-        :param pulumi.Input['EsxiHostLockdownMode'] lockdown_mode: Any but `DISABLED` needs the endpoint's user among the host's exception users.
-        :param pulumi.Input[_builtins.bool] maintenance_mode: Whether it is in maintenance mode. It cannot enter while virtual machines run.
-        :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] ntp_servers: Time servers, in order. The service `ntpd` uses them.
-        :param pulumi.Input[Mapping[str, pulumi.Input[Union['EsxiHostPortGroupArgs', 'EsxiHostPortGroupArgsDict', 'outputs.EsxiHostPortGroup']]]] port_groups: Port groups by name. One that this resource made is removed when its entry is dropped.
-        :param pulumi.Input[_builtins.str] root_password: The password of `root`. It cannot be read back, so it has no drift detection and is never restored. An endpoint that logs in as `root` must have it as its `password` or `next_password`.
-        :param pulumi.Input[Mapping[str, pulumi.Input[Union['EsxiHostServiceArgs', 'EsxiHostServiceArgsDict', 'outputs.EsxiHostService']]]] services: Services by key, such as `TSM-SSH` or `ntpd`.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] ssh_authorized_keys: All the public keys that may log in as `root`, in any order.
-        :param pulumi.Input[Union['EsxiHostSyslogArgs', 'EsxiHostSyslogArgsDict', 'outputs.EsxiHostSyslog']] syslog: Logging.
-        :param pulumi.Input[Mapping[str, pulumi.Input[Union['EsxiHostVirtualSwitchArgs', 'EsxiHostVirtualSwitchArgsDict', 'outputs.EsxiHostVirtualSwitch']]]] virtual_switches: Standard switches by name. One that this resource made is removed when its entry is dropped.
-        :param pulumi.Input[Union['EsxiHostVmotionArgs', 'EsxiHostVmotionArgsDict', 'outputs.EsxiHostVmotion']] vmotion: vMotion.
-        :param pulumi.Input[Union['EsxiHostVsanArgs', 'EsxiHostVsanArgsDict', 'outputs.EsxiHostVsan']] vsan: vSAN.
+        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] advanced_settings: The host's advanced options, by key, such as `UserVars.ESXiShellTimeOut`. Each value is converted to the option's type.
+        :param pulumi.Input[Union['EsxiHostCoreDumpArgs', 'EsxiHostCoreDumpArgsDict', 'outputs.EsxiHostCoreDump']] core_dump: The collector on the network to which the host sends its kernel's core dumps.
+        :param pulumi.Input['EsxiHostDeletionPolicy'] deletion_policy: What happens to the host's settings when this resource is deleted. By default `RETAIN`, which leaves them as they are. `RESTORE` gives each managed setting its earlier value, and removes the switches and port groups that this resource created.
+        :param pulumi.Input[Union['EsxiHostDnsArgs', 'EsxiHostDnsArgsDict', 'outputs.EsxiHostDns']] dns: The host's name, domain and name servers.
+        :param pulumi.Input[Mapping[str, pulumi.Input[Union['EsxiHostFirewallRulesetArgs', 'EsxiHostFirewallRulesetArgsDict', 'outputs.EsxiHostFirewallRuleset']]]] firewall_rulesets: The host's firewall rulesets, by ESXi's key for each, such as `sshServer`.
+        :param pulumi.Input[_builtins.str] host: How the ESXi host is reached: `ENDPOINT@MINION` for an endpoint in a minion's settings, `ENDPOINT@local` with embedded Salt, or the id of a proxy minion.
+        :param pulumi.Input[_builtins.str] license_key: The host's ESXi licence key. It is always treated as a secret.
+        :param pulumi.Input['EsxiHostLockdownMode'] lockdown_mode: The host's lockdown mode. For `NORMAL` or `STRICT`, the user that the provider logs in as must be among the host's exception users.
+        :param pulumi.Input[_builtins.bool] maintenance_mode: Whether the host is in maintenance mode. The host cannot enter maintenance mode while VMs run on it.
+        :param pulumi.Input['Impact'] max_impact: The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] ntp_servers: The NTP servers, in order. The service `ntpd` uses them, and you can start it under `services`.
+        :param pulumi.Input[Mapping[str, pulumi.Input[Union['EsxiHostPortGroupArgs', 'EsxiHostPortGroupArgsDict', 'outputs.EsxiHostPortGroup']]]] port_groups: The port groups, by name. Removing an entry deletes the port group only if this resource created it.
+        :param pulumi.Input[_builtins.str] root_password: The password of `root`. It cannot be read back, so a refresh does not detect a change, and `RESTORE` does not undo one. If the provider logs in as `root`, the endpoint's settings must have this password as their `password` or `next_password`.
+        :param pulumi.Input[Mapping[str, pulumi.Input[Union['EsxiHostServiceArgs', 'EsxiHostServiceArgsDict', 'outputs.EsxiHostService']]]] services: The host's services, by ESXi's key for each, such as `TSM-SSH` or `ntpd`.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] ssh_authorized_keys: The complete list of public SSH keys that may log in as `root`, in any order.
+        :param pulumi.Input[Union['EsxiHostSyslogArgs', 'EsxiHostSyslogArgsDict', 'outputs.EsxiHostSyslog']] syslog: Where the host writes and sends its logs, and how it rotates them.
+        :param pulumi.Input[Mapping[str, pulumi.Input[Union['EsxiHostVirtualSwitchArgs', 'EsxiHostVirtualSwitchArgsDict', 'outputs.EsxiHostVirtualSwitch']]]] virtual_switches: The standard virtual switches, by name. Removing an entry deletes the switch only if this resource created it.
+        :param pulumi.Input[Union['EsxiHostVmotionArgs', 'EsxiHostVmotionArgsDict', 'outputs.EsxiHostVmotion']] vmotion: Whether vMotion is enabled, and on which VMkernel interface.
+        :param pulumi.Input[Union['EsxiHostVsanArgs', 'EsxiHostVsanArgsDict', 'outputs.EsxiHostVsan']] vsan: The host's vSAN settings. Changing them needs maintenance mode.
         """
         ...
     @overload
@@ -393,11 +422,40 @@ class EsxiHost(pulumi.CustomResource):
                  args: EsxiHostArgs,
                  opts: Optional[pulumi.ResourceOptions] = None):
         """
-        The settings of a standalone ESXi host. Only those that are given are managed.
+        The settings of a standalone ESXi host. The provider manages only the settings that you give. A change that interrupts the network of running VMs has the impact `REBOOT`. The resource's id is the host's hardware UUID, unless that UUID is one that many boards share. To import a host, use the value of `host` as the id.
 
-        A change that interrupts the network of running virtual machines is `REBOOT`.
+        ## Example Usage
 
-        Its id is the hardware UUID, unless other boards have the same. Import it by its `host`.
+        ```python
+        import pulumi
+        import pulumi_salt as salt
+
+        esx03 = salt.EsxiHost("esx03",
+            host="esx03@jump1",
+            ntp_servers=[
+                "ntp1.example.com",
+                "ntp2.example.com",
+            ],
+            services={
+                "ntpd": {
+                    "running": True,
+                    "policy": salt.EsxiHostServicePolicy.ON,
+                },
+            },
+            port_groups={
+                "Servers": {
+                    "virtual_switch": "vSwitch0",
+                    "vlan": 20,
+                },
+            })
+        ```
+
+        ## Import
+
+        ```sh
+        # By its host
+        pulumi import salt:index:EsxiHost esx03 esx03@jump1
+        ```
 
         :param str resource_name: The name of the resource.
         :param EsxiHostArgs args: The arguments to use to populate this resource's properties.
@@ -528,7 +586,7 @@ class EsxiHost(pulumi.CustomResource):
     @pulumi.getter(name="advancedSettings")
     def advanced_settings(self) -> pulumi.Output[Optional[Mapping[str, _builtins.str]]]:
         """
-        Advanced options by key. Each value is converted to the option's type.
+        The host's advanced options, by key, such as `UserVars.ESXiShellTimeOut`. Each value is converted to the option's type.
         """
         return pulumi.get(self, "advanced_settings")
 
@@ -536,7 +594,7 @@ class EsxiHost(pulumi.CustomResource):
     @pulumi.getter
     def build(self) -> pulumi.Output[_builtins.str]:
         """
-        Its build number.
+        The build number of ESXi.
         """
         return pulumi.get(self, "build")
 
@@ -544,7 +602,7 @@ class EsxiHost(pulumi.CustomResource):
     @pulumi.getter(name="coreDump")
     def core_dump(self) -> pulumi.Output[Optional['outputs.EsxiHostCoreDump']]:
         """
-        Core dumps over the network.
+        The collector on the network to which the host sends its kernel's core dumps.
         """
         return pulumi.get(self, "core_dump")
 
@@ -552,7 +610,7 @@ class EsxiHost(pulumi.CustomResource):
     @pulumi.getter
     def cpus(self) -> pulumi.Output[_builtins.int]:
         """
-        Logical CPUs.
+        The number of logical CPUs that the host has.
         """
         return pulumi.get(self, "cpus")
 
@@ -560,7 +618,7 @@ class EsxiHost(pulumi.CustomResource):
     @pulumi.getter
     def datastores(self) -> pulumi.Output[Sequence['outputs.EsxiHostDatastore']]:
         """
-        Its datastores, by name.
+        The host's datastores, sorted by name.
         """
         return pulumi.get(self, "datastores")
 
@@ -568,7 +626,7 @@ class EsxiHost(pulumi.CustomResource):
     @pulumi.getter(name="deletionPolicy")
     def deletion_policy(self) -> pulumi.Output[Optional['EsxiHostDeletionPolicy']]:
         """
-        By default `RETAIN`. `RESTORE` puts back what each managed setting was, and removes what was made.
+        What happens to the host's settings when this resource is deleted. By default `RETAIN`, which leaves them as they are. `RESTORE` gives each managed setting its earlier value, and removes the switches and port groups that this resource created.
         """
         return pulumi.get(self, "deletion_policy")
 
@@ -576,7 +634,7 @@ class EsxiHost(pulumi.CustomResource):
     @pulumi.getter
     def dns(self) -> pulumi.Output[Optional['outputs.EsxiHostDns']]:
         """
-        Its name and name servers.
+        The host's name, domain and name servers.
         """
         return pulumi.get(self, "dns")
 
@@ -584,7 +642,7 @@ class EsxiHost(pulumi.CustomResource):
     @pulumi.getter(name="firewallRulesets")
     def firewall_rulesets(self) -> pulumi.Output[Optional[Mapping[str, 'outputs.EsxiHostFirewallRuleset']]]:
         """
-        Firewall rulesets by key, such as `sshServer`.
+        The host's firewall rulesets, by ESXi's key for each, such as `sshServer`.
         """
         return pulumi.get(self, "firewall_rulesets")
 
@@ -592,7 +650,7 @@ class EsxiHost(pulumi.CustomResource):
     @pulumi.getter
     def host(self) -> pulumi.Output[_builtins.str]:
         """
-        `ENDPOINT@MINION`, `ENDPOINT@local` with embedded Salt, or the id of a proxy minion.
+        How the ESXi host is reached: `ENDPOINT@MINION` for an endpoint in a minion's settings, `ENDPOINT@local` with embedded Salt, or the id of a proxy minion.
         """
         return pulumi.get(self, "host")
 
@@ -600,7 +658,7 @@ class EsxiHost(pulumi.CustomResource):
     @pulumi.getter(name="licenseKey")
     def license_key(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The licence key.
+        The host's ESXi licence key. It is always treated as a secret.
         """
         return pulumi.get(self, "license_key")
 
@@ -608,7 +666,7 @@ class EsxiHost(pulumi.CustomResource):
     @pulumi.getter(name="lockdownMode")
     def lockdown_mode(self) -> pulumi.Output[Optional['EsxiHostLockdownMode']]:
         """
-        Any but `DISABLED` needs the endpoint's user among the host's exception users.
+        The host's lockdown mode. For `NORMAL` or `STRICT`, the user that the provider logs in as must be among the host's exception users.
         """
         return pulumi.get(self, "lockdown_mode")
 
@@ -616,7 +674,7 @@ class EsxiHost(pulumi.CustomResource):
     @pulumi.getter(name="maintenanceMode")
     def maintenance_mode(self) -> pulumi.Output[Optional[_builtins.bool]]:
         """
-        Whether it is in maintenance mode. It cannot enter while virtual machines run.
+        Whether the host is in maintenance mode. The host cannot enter maintenance mode while VMs run on it.
         """
         return pulumi.get(self, "maintenance_mode")
 
@@ -624,7 +682,7 @@ class EsxiHost(pulumi.CustomResource):
     @pulumi.getter(name="maxImpact")
     def max_impact(self) -> pulumi.Output[Optional['Impact']]:
         """
-        The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+        The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
         """
         return pulumi.get(self, "max_impact")
 
@@ -632,7 +690,7 @@ class EsxiHost(pulumi.CustomResource):
     @pulumi.getter
     def memory(self) -> pulumi.Output[_builtins.str]:
         """
-        Physical memory.
+        The host's physical memory.
         """
         return pulumi.get(self, "memory")
 
@@ -640,7 +698,7 @@ class EsxiHost(pulumi.CustomResource):
     @pulumi.getter(name="ntpServers")
     def ntp_servers(self) -> pulumi.Output[Optional[Sequence[_builtins.str]]]:
         """
-        Time servers, in order. The service `ntpd` uses them.
+        The NTP servers, in order. The service `ntpd` uses them, and you can start it under `services`.
         """
         return pulumi.get(self, "ntp_servers")
 
@@ -648,7 +706,7 @@ class EsxiHost(pulumi.CustomResource):
     @pulumi.getter(name="portGroups")
     def port_groups(self) -> pulumi.Output[Optional[Mapping[str, 'outputs.EsxiHostPortGroup']]]:
         """
-        Port groups by name. One that this resource made is removed when its entry is dropped.
+        The port groups, by name. Removing an entry deletes the port group only if this resource created it.
         """
         return pulumi.get(self, "port_groups")
 
@@ -656,7 +714,7 @@ class EsxiHost(pulumi.CustomResource):
     @pulumi.getter(name="rootPassword")
     def root_password(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The password of `root`. It cannot be read back, so it has no drift detection and is never restored. An endpoint that logs in as `root` must have it as its `password` or `next_password`.
+        The password of `root`. It cannot be read back, so a refresh does not detect a change, and `RESTORE` does not undo one. If the provider logs in as `root`, the endpoint's settings must have this password as their `password` or `next_password`.
         """
         return pulumi.get(self, "root_password")
 
@@ -664,7 +722,7 @@ class EsxiHost(pulumi.CustomResource):
     @pulumi.getter
     def services(self) -> pulumi.Output[Optional[Mapping[str, 'outputs.EsxiHostService']]]:
         """
-        Services by key, such as `TSM-SSH` or `ntpd`.
+        The host's services, by ESXi's key for each, such as `TSM-SSH` or `ntpd`.
         """
         return pulumi.get(self, "services")
 
@@ -672,7 +730,7 @@ class EsxiHost(pulumi.CustomResource):
     @pulumi.getter(name="sshAuthorizedKeys")
     def ssh_authorized_keys(self) -> pulumi.Output[Optional[Sequence[_builtins.str]]]:
         """
-        All the public keys that may log in as `root`, in any order.
+        The complete list of public SSH keys that may log in as `root`, in any order.
         """
         return pulumi.get(self, "ssh_authorized_keys")
 
@@ -680,7 +738,7 @@ class EsxiHost(pulumi.CustomResource):
     @pulumi.getter
     def syslog(self) -> pulumi.Output[Optional['outputs.EsxiHostSyslog']]:
         """
-        Logging.
+        Where the host writes and sends its logs, and how it rotates them.
         """
         return pulumi.get(self, "syslog")
 
@@ -696,7 +754,7 @@ class EsxiHost(pulumi.CustomResource):
     @pulumi.getter(name="virtualSwitches")
     def virtual_switches(self) -> pulumi.Output[Optional[Mapping[str, 'outputs.EsxiHostVirtualSwitch']]]:
         """
-        Standard switches by name. One that this resource made is removed when its entry is dropped.
+        The standard virtual switches, by name. Removing an entry deletes the switch only if this resource created it.
         """
         return pulumi.get(self, "virtual_switches")
 
@@ -704,7 +762,7 @@ class EsxiHost(pulumi.CustomResource):
     @pulumi.getter
     def vmotion(self) -> pulumi.Output[Optional['outputs.EsxiHostVmotion']]:
         """
-        vMotion.
+        Whether vMotion is enabled, and on which VMkernel interface.
         """
         return pulumi.get(self, "vmotion")
 
@@ -712,7 +770,7 @@ class EsxiHost(pulumi.CustomResource):
     @pulumi.getter
     def vsan(self) -> pulumi.Output[Optional['outputs.EsxiHostVsan']]:
         """
-        vSAN.
+        The host's vSAN settings. Changing them needs maintenance mode.
         """
         return pulumi.get(self, "vsan")
 

@@ -32,15 +32,15 @@ class FlavorArgs:
         """
         The set of arguments for constructing a Flavor resource.
 
-        :param pulumi.Input[_builtins.str] memory: Memory, such as `2GiB`.
-        :param pulumi.Input[_builtins.int] vcpus: Virtual CPUs.
-        :param pulumi.Input[_builtins.str] description: A note for people.
-        :param pulumi.Input[_builtins.str] ephemeral_disk_size: The least size of a virtual machine's ephemeral disk.
-        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] extra_specs: Free key-value pairs, for programs that look the flavor up.
-        :param pulumi.Input[_builtins.str] host: A Nova endpoint, to make it in that cloud. There a change of name or size replaces it.
-        :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
-        :param pulumi.Input[_builtins.str] name: The name that guests use. By default the resource's name and a random suffix.
-        :param pulumi.Input[_builtins.str] root_disk_size: The least size of a guest's root disk. A guest with a larger disk keeps it.
+        :param pulumi.Input[_builtins.str] memory: The amount of memory, such as `2GiB`.
+        :param pulumi.Input[_builtins.int] vcpus: The number of virtual CPUs.
+        :param pulumi.Input[_builtins.str] description: A free-text description of the flavor.
+        :param pulumi.Input[_builtins.str] ephemeral_disk_size: The minimum size of a VM's ephemeral (scratch) disk.
+        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] extra_specs: Your own key-value pairs, for programs that look the flavor up.
+        :param pulumi.Input[_builtins.str] host: A Nova endpoint, as `ENDPOINT@MINION`, to create the flavor in that cloud and not in the catalog. In a cloud, changing the flavor's name or any size replaces it.
+        :param pulumi.Input['Impact'] max_impact: The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
+        :param pulumi.Input[_builtins.str] name: The name by which guests refer to the flavor. By default the resource's name and a random suffix.
+        :param pulumi.Input[_builtins.str] root_disk_size: The minimum size of a guest's root disk. A guest with a larger disk keeps it.
         """
         pulumi.set(__self__, "memory", memory)
         pulumi.set(__self__, "vcpus", vcpus)
@@ -63,7 +63,7 @@ class FlavorArgs:
     @pulumi.getter
     def memory(self) -> pulumi.Input[_builtins.str]:
         """
-        Memory, such as `2GiB`.
+        The amount of memory, such as `2GiB`.
         """
         return pulumi.get(self, "memory")
 
@@ -75,7 +75,7 @@ class FlavorArgs:
     @pulumi.getter
     def vcpus(self) -> pulumi.Input[_builtins.int]:
         """
-        Virtual CPUs.
+        The number of virtual CPUs.
         """
         return pulumi.get(self, "vcpus")
 
@@ -87,7 +87,7 @@ class FlavorArgs:
     @pulumi.getter
     def description(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        A note for people.
+        A free-text description of the flavor.
         """
         return pulumi.get(self, "description")
 
@@ -99,7 +99,7 @@ class FlavorArgs:
     @pulumi.getter(name="ephemeralDiskSize")
     def ephemeral_disk_size(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The least size of a virtual machine's ephemeral disk.
+        The minimum size of a VM's ephemeral (scratch) disk.
         """
         return pulumi.get(self, "ephemeral_disk_size")
 
@@ -111,7 +111,7 @@ class FlavorArgs:
     @pulumi.getter(name="extraSpecs")
     def extra_specs(self) -> pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]]:
         """
-        Free key-value pairs, for programs that look the flavor up.
+        Your own key-value pairs, for programs that look the flavor up.
         """
         return pulumi.get(self, "extra_specs")
 
@@ -123,7 +123,7 @@ class FlavorArgs:
     @pulumi.getter
     def host(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        A Nova endpoint, to make it in that cloud. There a change of name or size replaces it.
+        A Nova endpoint, as `ENDPOINT@MINION`, to create the flavor in that cloud and not in the catalog. In a cloud, changing the flavor's name or any size replaces it.
         """
         return pulumi.get(self, "host")
 
@@ -135,7 +135,7 @@ class FlavorArgs:
     @pulumi.getter(name="maxImpact")
     def max_impact(self) -> pulumi.Input[Optional['Impact']]:
         """
-        The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+        The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
         """
         return pulumi.get(self, "max_impact")
 
@@ -147,7 +147,7 @@ class FlavorArgs:
     @pulumi.getter
     def name(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The name that guests use. By default the resource's name and a random suffix.
+        The name by which guests refer to the flavor. By default the resource's name and a random suffix.
         """
         return pulumi.get(self, "name")
 
@@ -159,7 +159,7 @@ class FlavorArgs:
     @pulumi.getter(name="rootDiskSize")
     def root_disk_size(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The least size of a guest's root disk. A guest with a larger disk keeps it.
+        The minimum size of a guest's root disk. A guest with a larger disk keeps it.
         """
         return pulumi.get(self, "root_disk_size")
 
@@ -185,21 +185,42 @@ class Flavor(pulumi.CustomResource):
                  vcpus: pulumi.Input[Optional[_builtins.int]] = None,
                  __props__=None):
         """
-        A named set of sizes, in the flavor catalog or in a cloud. Changing it resizes the guests that use it.
+        A named set of sizes (vCPUs, memory and disks) that guests refer to in `flavor`. It is stored in the provider's flavor catalog on the Salt master, or in an OpenStack cloud. Changing a flavor resizes the guests that use it. To import a flavor, use its name or id, or `HOST/NAME` for a flavor in a cloud.
 
-        Import it by its name or id, and a cloud's by `HOST/NAME`.
+        ## Example Usage
+
+        ```python
+        import pulumi
+        import pulumi_salt as salt
+
+        small = salt.Flavor("small",
+            vcpus=2,
+            memory="2GiB",
+            root_disk_size="20GiB")
+        web = salt.VirtualMachine("web",
+            host="kvm1",
+            flavor=small.name,
+            image="salt://images/debian-12.qcow2")
+        ```
+
+        ## Import
+
+        ```sh
+        # By its name or id
+        pulumi import salt:index:Flavor small small
+        ```
 
         :param str resource_name: The name of the resource.
         :param pulumi.ResourceOptions opts: Options for the resource.
-        :param pulumi.Input[_builtins.str] description: A note for people.
-        :param pulumi.Input[_builtins.str] ephemeral_disk_size: The least size of a virtual machine's ephemeral disk.
-        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] extra_specs: Free key-value pairs, for programs that look the flavor up.
-        :param pulumi.Input[_builtins.str] host: A Nova endpoint, to make it in that cloud. There a change of name or size replaces it.
-        :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
-        :param pulumi.Input[_builtins.str] memory: Memory, such as `2GiB`.
-        :param pulumi.Input[_builtins.str] name: The name that guests use. By default the resource's name and a random suffix.
-        :param pulumi.Input[_builtins.str] root_disk_size: The least size of a guest's root disk. A guest with a larger disk keeps it.
-        :param pulumi.Input[_builtins.int] vcpus: Virtual CPUs.
+        :param pulumi.Input[_builtins.str] description: A free-text description of the flavor.
+        :param pulumi.Input[_builtins.str] ephemeral_disk_size: The minimum size of a VM's ephemeral (scratch) disk.
+        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] extra_specs: Your own key-value pairs, for programs that look the flavor up.
+        :param pulumi.Input[_builtins.str] host: A Nova endpoint, as `ENDPOINT@MINION`, to create the flavor in that cloud and not in the catalog. In a cloud, changing the flavor's name or any size replaces it.
+        :param pulumi.Input['Impact'] max_impact: The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
+        :param pulumi.Input[_builtins.str] memory: The amount of memory, such as `2GiB`.
+        :param pulumi.Input[_builtins.str] name: The name by which guests refer to the flavor. By default the resource's name and a random suffix.
+        :param pulumi.Input[_builtins.str] root_disk_size: The minimum size of a guest's root disk. A guest with a larger disk keeps it.
+        :param pulumi.Input[_builtins.int] vcpus: The number of virtual CPUs.
         """
         ...
     @overload
@@ -208,9 +229,30 @@ class Flavor(pulumi.CustomResource):
                  args: FlavorArgs,
                  opts: Optional[pulumi.ResourceOptions] = None):
         """
-        A named set of sizes, in the flavor catalog or in a cloud. Changing it resizes the guests that use it.
+        A named set of sizes (vCPUs, memory and disks) that guests refer to in `flavor`. It is stored in the provider's flavor catalog on the Salt master, or in an OpenStack cloud. Changing a flavor resizes the guests that use it. To import a flavor, use its name or id, or `HOST/NAME` for a flavor in a cloud.
 
-        Import it by its name or id, and a cloud's by `HOST/NAME`.
+        ## Example Usage
+
+        ```python
+        import pulumi
+        import pulumi_salt as salt
+
+        small = salt.Flavor("small",
+            vcpus=2,
+            memory="2GiB",
+            root_disk_size="20GiB")
+        web = salt.VirtualMachine("web",
+            host="kvm1",
+            flavor=small.name,
+            image="salt://images/debian-12.qcow2")
+        ```
+
+        ## Import
+
+        ```sh
+        # By its name or id
+        pulumi import salt:index:Flavor small small
+        ```
 
         :param str resource_name: The name of the resource.
         :param FlavorArgs args: The arguments to use to populate this resource's properties.
@@ -301,7 +343,7 @@ class Flavor(pulumi.CustomResource):
     @pulumi.getter
     def description(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        A note for people.
+        A free-text description of the flavor.
         """
         return pulumi.get(self, "description")
 
@@ -309,7 +351,7 @@ class Flavor(pulumi.CustomResource):
     @pulumi.getter(name="ephemeralDiskSize")
     def ephemeral_disk_size(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The least size of a virtual machine's ephemeral disk.
+        The minimum size of a VM's ephemeral (scratch) disk.
         """
         return pulumi.get(self, "ephemeral_disk_size")
 
@@ -317,7 +359,7 @@ class Flavor(pulumi.CustomResource):
     @pulumi.getter(name="extraSpecs")
     def extra_specs(self) -> pulumi.Output[Optional[Mapping[str, _builtins.str]]]:
         """
-        Free key-value pairs, for programs that look the flavor up.
+        Your own key-value pairs, for programs that look the flavor up.
         """
         return pulumi.get(self, "extra_specs")
 
@@ -325,7 +367,7 @@ class Flavor(pulumi.CustomResource):
     @pulumi.getter
     def host(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        A Nova endpoint, to make it in that cloud. There a change of name or size replaces it.
+        A Nova endpoint, as `ENDPOINT@MINION`, to create the flavor in that cloud and not in the catalog. In a cloud, changing the flavor's name or any size replaces it.
         """
         return pulumi.get(self, "host")
 
@@ -333,7 +375,7 @@ class Flavor(pulumi.CustomResource):
     @pulumi.getter(name="maxImpact")
     def max_impact(self) -> pulumi.Output[Optional['Impact']]:
         """
-        The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+        The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
         """
         return pulumi.get(self, "max_impact")
 
@@ -341,7 +383,7 @@ class Flavor(pulumi.CustomResource):
     @pulumi.getter
     def memory(self) -> pulumi.Output[_builtins.str]:
         """
-        Memory, such as `2GiB`.
+        The amount of memory, such as `2GiB`.
         """
         return pulumi.get(self, "memory")
 
@@ -349,7 +391,7 @@ class Flavor(pulumi.CustomResource):
     @pulumi.getter
     def name(self) -> pulumi.Output[_builtins.str]:
         """
-        The name that guests use. By default the resource's name and a random suffix.
+        The name by which guests refer to the flavor. By default the resource's name and a random suffix.
         """
         return pulumi.get(self, "name")
 
@@ -357,7 +399,7 @@ class Flavor(pulumi.CustomResource):
     @pulumi.getter(name="rootDiskSize")
     def root_disk_size(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The least size of a guest's root disk. A guest with a larger disk keeps it.
+        The minimum size of a guest's root disk. A guest with a larger disk keeps it.
         """
         return pulumi.get(self, "root_disk_size")
 
@@ -365,7 +407,7 @@ class Flavor(pulumi.CustomResource):
     @pulumi.getter
     def vcpus(self) -> pulumi.Output[_builtins.int]:
         """
-        Virtual CPUs.
+        The number of virtual CPUs.
         """
         return pulumi.get(self, "vcpus")
 

@@ -56,7 +56,7 @@ class GetFlavorResult:
     @pulumi.getter
     def description(self) -> Optional[_builtins.str]:
         """
-        A note for people.
+        A free-text description of the flavor.
         """
         return pulumi.get(self, "description")
 
@@ -64,7 +64,7 @@ class GetFlavorResult:
     @pulumi.getter(name="ephemeralDiskSize")
     def ephemeral_disk_size(self) -> Optional[_builtins.str]:
         """
-        The least size of a virtual machine's ephemeral disk.
+        The minimum size of a VM's ephemeral (scratch) disk.
         """
         return pulumi.get(self, "ephemeral_disk_size")
 
@@ -72,7 +72,7 @@ class GetFlavorResult:
     @pulumi.getter(name="extraSpecs")
     def extra_specs(self) -> Optional[Mapping[str, _builtins.str]]:
         """
-        Free key-value pairs, for programs that look the flavor up.
+        Your own key-value pairs, for programs that look the flavor up.
         """
         return pulumi.get(self, "extra_specs")
 
@@ -88,7 +88,7 @@ class GetFlavorResult:
     @pulumi.getter
     def memory(self) -> _builtins.str:
         """
-        Memory, such as `2GiB`.
+        The amount of memory, such as `2GiB`.
         """
         return pulumi.get(self, "memory")
 
@@ -96,7 +96,7 @@ class GetFlavorResult:
     @pulumi.getter
     def name(self) -> _builtins.str:
         """
-        The name that guests use. By default the resource's name and a random suffix.
+        The name by which guests refer to the flavor. By default the resource's name and a random suffix.
         """
         return pulumi.get(self, "name")
 
@@ -104,7 +104,7 @@ class GetFlavorResult:
     @pulumi.getter(name="rootDiskSize")
     def root_disk_size(self) -> Optional[_builtins.str]:
         """
-        The least size of a guest's root disk. A guest with a larger disk keeps it.
+        The minimum size of a guest's root disk. A guest with a larger disk keeps it.
         """
         return pulumi.get(self, "root_disk_size")
 
@@ -112,7 +112,7 @@ class GetFlavorResult:
     @pulumi.getter
     def source(self) -> _builtins.str:
         """
-        Where it is defined: `catalog`, `config`, `builtin` or `cloud`.
+        Where the flavor is defined: `catalog` (by a `Flavor` resource), `config` (under `pulumi_flavors` in the master's config), `builtin` or `cloud`.
         """
         return pulumi.get(self, "source")
 
@@ -120,7 +120,7 @@ class GetFlavorResult:
     @pulumi.getter
     def vcpus(self) -> _builtins.int:
         """
-        Virtual CPUs.
+        The number of virtual CPUs.
         """
         return pulumi.get(self, "vcpus")
 
@@ -147,11 +147,21 @@ def get_flavor(flavor_id: Optional[_builtins.str] = None,
                name: Optional[_builtins.str] = None,
                opts: Optional[pulumi.InvokeOptions] = None) -> AwaitableGetFlavorResult:
     """
-    Looks a flavor up by id or name: in the catalog, the master's config, then the built-in ones.
+    Looks up a flavor by id or name. It searches the flavors that `Flavor` resources have created, then `pulumi_flavors` in the master's config, and then the built-in flavors.
+
+    ## Example Usage
+
+    ```python
+    import pulumi
+    import pulumi_salt as salt
+
+    small = salt.get_flavor_output(name="m1.small")
+    pulumi.export("memory", small.memory)
+    ```
 
     :param _builtins.str flavor_id: The flavor's id.
-    :param _builtins.str host: A Nova endpoint, to look in that cloud alone.
-    :param _builtins.str name: The flavor's name. Its id is accepted too.
+    :param _builtins.str host: A Nova endpoint, as `ENDPOINT@MINION`, to search only the flavors of that cloud.
+    :param _builtins.str name: The flavor's name. Its id is accepted here too. Give either `name` or `flavorId`.
     """
     __args__ = dict()
     __args__['flavorId'] = flavor_id
@@ -175,11 +185,21 @@ def get_flavor_output(flavor_id: pulumi.Input[Optional[Optional[_builtins.str]]]
                       name: pulumi.Input[Optional[Optional[_builtins.str]]] = None,
                       opts: Optional[Union[pulumi.InvokeOptions, pulumi.InvokeOutputOptions]] = None) -> pulumi.Output[GetFlavorResult]:
     """
-    Looks a flavor up by id or name: in the catalog, the master's config, then the built-in ones.
+    Looks up a flavor by id or name. It searches the flavors that `Flavor` resources have created, then `pulumi_flavors` in the master's config, and then the built-in flavors.
+
+    ## Example Usage
+
+    ```python
+    import pulumi
+    import pulumi_salt as salt
+
+    small = salt.get_flavor_output(name="m1.small")
+    pulumi.export("memory", small.memory)
+    ```
 
     :param _builtins.str flavor_id: The flavor's id.
-    :param _builtins.str host: A Nova endpoint, to look in that cloud alone.
-    :param _builtins.str name: The flavor's name. Its id is accepted too.
+    :param _builtins.str host: A Nova endpoint, as `ENDPOINT@MINION`, to search only the flavors of that cloud.
+    :param _builtins.str name: The flavor's name. Its id is accepted here too. Give either `name` or `flavorId`.
     """
     __args__ = dict()
     __args__['flavorId'] = flavor_id

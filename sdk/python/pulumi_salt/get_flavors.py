@@ -33,7 +33,7 @@ class GetFlavorsResult:
     @pulumi.getter
     def flavors(self) -> Sequence['outputs.CatalogFlavor']:
         """
-        One flavor for each name.
+        The flavors that guests can use, one for each name.
         """
         return pulumi.get(self, "flavors")
 
@@ -52,7 +52,17 @@ def get_flavors(host: Optional[_builtins.str] = None,
     """
     Lists the flavors that guests can use.
 
-    :param _builtins.str host: A Nova endpoint, to list that cloud's.
+    ## Example Usage
+
+    ```python
+    import pulumi
+    import pulumi_salt as salt
+
+    cloud = salt.get_flavors_output(host="cloud1@jump1")
+    pulumi.export("flavors", cloud.flavors)
+    ```
+
+    :param _builtins.str host: A Nova endpoint, as `ENDPOINT@MINION`, to list the flavors of that cloud.
     """
     __args__ = dict()
     __args__['host'] = host
@@ -66,7 +76,17 @@ def get_flavors_output(host: pulumi.Input[Optional[Optional[_builtins.str]]] = N
     """
     Lists the flavors that guests can use.
 
-    :param _builtins.str host: A Nova endpoint, to list that cloud's.
+    ## Example Usage
+
+    ```python
+    import pulumi
+    import pulumi_salt as salt
+
+    cloud = salt.get_flavors_output(host="cloud1@jump1")
+    pulumi.export("flavors", cloud.flavors)
+    ```
+
+    :param _builtins.str host: A Nova endpoint, as `ENDPOINT@MINION`, to list the flavors of that cloud.
     """
     __args__ = dict()
     __args__['host'] = host

@@ -40,7 +40,7 @@ class GetGuestsResult:
     @pulumi.getter
     def failed(self) -> Mapping[str, _builtins.str]:
         """
-        By host: why it could not tell, or not all.
+        The error from each host that could report nothing, or only a part of what it has, by host.
         """
         return pulumi.get(self, "failed")
 
@@ -48,7 +48,7 @@ class GetGuestsResult:
     @pulumi.getter
     def guests(self) -> Sequence['outputs.FleetGuest']:
         """
-        By host and name.
+        The guests, sorted by host and name.
         """
         return pulumi.get(self, "guests")
 
@@ -56,7 +56,7 @@ class GetGuestsResult:
     @pulumi.getter
     def silent(self) -> Sequence[_builtins.str]:
         """
-        The minions that did not answer. What they have is missing from the list.
+        The minions that did not answer. The result lacks whatever they would have reported.
         """
         return pulumi.get(self, "silent")
 
@@ -81,15 +81,26 @@ def get_guests(brand: Optional[_builtins.str] = None,
                target: Optional[_builtins.str] = None,
                opts: Optional[pulumi.InvokeOptions] = None) -> AwaitableGetGuestsResult:
     """
-    Lists virtual machines, containers and SmartOS zones, whoever made them.
+    Lists the VMs, containers and SmartOS zones on the hosts, including those that Pulumi did not create.
 
-    :param _builtins.str brand: Only the SmartOS guests of this brand.
-    :param _builtins.str host: Only this host's. No other is asked.
-    :param _builtins.str hostname: Only the SmartOS guests with this hostname. It may be a glob.
-    :param _builtins.bool managed: Only those that a stack has made or changed, or only the others.
-    :param _builtins.str name: Only those with this name. It may be a glob.
-    :param 'PowerState' power_state: Only those in this state.
-    :param _builtins.str target: A Salt compound target. By default all minions.
+    ## Example Usage
+
+    ```python
+    import pulumi
+    import pulumi_salt as salt
+
+    unmanaged = salt.get_guests_output(host="kvm1",
+        managed=False)
+    pulumi.export("guests", unmanaged.guests)
+    ```
+
+    :param _builtins.str brand: Lists only the SmartOS guests of this brand.
+    :param _builtins.str host: Lists only the guests on this host. No other host is asked.
+    :param _builtins.str hostname: Lists only the SmartOS guests with this hostname, which may be a glob.
+    :param _builtins.bool managed: If true, lists only the guests that a Pulumi stack has created or changed. If false, lists only the other guests.
+    :param _builtins.str name: Lists only the guests with this name, which may be a glob.
+    :param 'PowerState' power_state: Lists only the guests in this power state.
+    :param _builtins.str target: A Salt compound target that limits which minions are asked. By default `getMinions` asks all minions, and `getHosts` and `getGuests` ask all hosts.
     """
     __args__ = dict()
     __args__['brand'] = brand
@@ -115,15 +126,26 @@ def get_guests_output(brand: pulumi.Input[Optional[Optional[_builtins.str]]] = N
                       target: pulumi.Input[Optional[Optional[_builtins.str]]] = None,
                       opts: Optional[Union[pulumi.InvokeOptions, pulumi.InvokeOutputOptions]] = None) -> pulumi.Output[GetGuestsResult]:
     """
-    Lists virtual machines, containers and SmartOS zones, whoever made them.
+    Lists the VMs, containers and SmartOS zones on the hosts, including those that Pulumi did not create.
 
-    :param _builtins.str brand: Only the SmartOS guests of this brand.
-    :param _builtins.str host: Only this host's. No other is asked.
-    :param _builtins.str hostname: Only the SmartOS guests with this hostname. It may be a glob.
-    :param _builtins.bool managed: Only those that a stack has made or changed, or only the others.
-    :param _builtins.str name: Only those with this name. It may be a glob.
-    :param 'PowerState' power_state: Only those in this state.
-    :param _builtins.str target: A Salt compound target. By default all minions.
+    ## Example Usage
+
+    ```python
+    import pulumi
+    import pulumi_salt as salt
+
+    unmanaged = salt.get_guests_output(host="kvm1",
+        managed=False)
+    pulumi.export("guests", unmanaged.guests)
+    ```
+
+    :param _builtins.str brand: Lists only the SmartOS guests of this brand.
+    :param _builtins.str host: Lists only the guests on this host. No other host is asked.
+    :param _builtins.str hostname: Lists only the SmartOS guests with this hostname, which may be a glob.
+    :param _builtins.bool managed: If true, lists only the guests that a Pulumi stack has created or changed. If false, lists only the other guests.
+    :param _builtins.str name: Lists only the guests with this name, which may be a glob.
+    :param 'PowerState' power_state: Lists only the guests in this power state.
+    :param _builtins.str target: A Salt compound target that limits which minions are asked. By default `getMinions` asks all minions, and `getHosts` and `getGuests` ask all hosts.
     """
     __args__ = dict()
     __args__['brand'] = brand

@@ -39,7 +39,7 @@ class GetHostsResult:
     @pulumi.getter
     def failed(self) -> Mapping[str, _builtins.str]:
         """
-        By host: why it could not tell, or not all.
+        The error from each host that could report nothing, or only a part of what it has, by host.
         """
         return pulumi.get(self, "failed")
 
@@ -47,7 +47,7 @@ class GetHostsResult:
     @pulumi.getter
     def hosts(self) -> Sequence['outputs.FleetHost']:
         """
-        By name.
+        The hosts, sorted by name.
         """
         return pulumi.get(self, "hosts")
 
@@ -55,7 +55,7 @@ class GetHostsResult:
     @pulumi.getter
     def silent(self) -> Sequence[_builtins.str]:
         """
-        The minions that did not answer. What they have is missing from the list.
+        The minions that did not answer. The result lacks whatever they would have reported.
         """
         return pulumi.get(self, "silent")
 
@@ -74,9 +74,19 @@ class AwaitableGetHostsResult(GetHostsResult):
 def get_hosts(target: Optional[_builtins.str] = None,
               opts: Optional[pulumi.InvokeOptions] = None) -> AwaitableGetHostsResult:
     """
-    Lists the hosts that can run guests, with their room. SmartOS nodes are listed, and cannot be written to.
+    Lists the hosts that can run VMs or containers, with their free CPUs, memory and storage. SmartOS nodes are listed too, but the provider cannot change anything on them.
 
-    :param _builtins.str target: A Salt compound target. By default all minions.
+    ## Example Usage
+
+    ```python
+    import pulumi
+    import pulumi_salt as salt
+
+    hypervisors = salt.get_hosts_output(target="G@roles:kvm")
+    pulumi.export("hosts", hypervisors.hosts)
+    ```
+
+    :param _builtins.str target: A Salt compound target that limits which minions are asked. By default `getMinions` asks all minions, and `getHosts` and `getGuests` ask all hosts.
     """
     __args__ = dict()
     __args__['target'] = target
@@ -90,9 +100,19 @@ def get_hosts(target: Optional[_builtins.str] = None,
 def get_hosts_output(target: pulumi.Input[Optional[Optional[_builtins.str]]] = None,
                      opts: Optional[Union[pulumi.InvokeOptions, pulumi.InvokeOutputOptions]] = None) -> pulumi.Output[GetHostsResult]:
     """
-    Lists the hosts that can run guests, with their room. SmartOS nodes are listed, and cannot be written to.
+    Lists the hosts that can run VMs or containers, with their free CPUs, memory and storage. SmartOS nodes are listed too, but the provider cannot change anything on them.
 
-    :param _builtins.str target: A Salt compound target. By default all minions.
+    ## Example Usage
+
+    ```python
+    import pulumi
+    import pulumi_salt as salt
+
+    hypervisors = salt.get_hosts_output(target="G@roles:kvm")
+    pulumi.export("hosts", hypervisors.hosts)
+    ```
+
+    :param _builtins.str target: A Salt compound target that limits which minions are asked. By default `getMinions` asks all minions, and `getHosts` and `getGuests` ask all hosts.
     """
     __args__ = dict()
     __args__['target'] = target

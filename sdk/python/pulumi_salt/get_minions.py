@@ -39,7 +39,7 @@ class GetMinionsResult:
     @pulumi.getter
     def failed(self) -> Mapping[str, _builtins.str]:
         """
-        By host: why it could not tell, or not all.
+        The error from each host that could report nothing, or only a part of what it has, by host.
         """
         return pulumi.get(self, "failed")
 
@@ -47,7 +47,7 @@ class GetMinionsResult:
     @pulumi.getter
     def minions(self) -> Sequence['outputs.FleetMinion']:
         """
-        By id.
+        The minions, sorted by id.
         """
         return pulumi.get(self, "minions")
 
@@ -55,7 +55,7 @@ class GetMinionsResult:
     @pulumi.getter
     def silent(self) -> Sequence[_builtins.str]:
         """
-        The minions that did not answer. What they have is missing from the list.
+        The minions that did not answer. The result lacks whatever they would have reported.
         """
         return pulumi.get(self, "silent")
 
@@ -75,10 +75,21 @@ def get_minions(grains: Optional[Sequence[_builtins.str]] = None,
                 target: Optional[_builtins.str] = None,
                 opts: Optional[pulumi.InvokeOptions] = None) -> AwaitableGetMinionsResult:
     """
-    Lists the minions that answer.
+    Lists the Salt minions that answer, with their SSH host keys and the grains that you ask for.
+
+    ## Example Usage
+
+    ```python
+    import pulumi
+    import pulumi_salt as salt
+
+    web = salt.get_minions_output(target="web*",
+        grains=["osfinger"])
+    pulumi.export("minions", web.minions)
+    ```
 
     :param Sequence[_builtins.str] grains: The grains to return, such as `os` or `ip4_interfaces:eth0`.
-    :param _builtins.str target: A Salt compound target. By default all minions.
+    :param _builtins.str target: A Salt compound target that limits which minions are asked. By default `getMinions` asks all minions, and `getHosts` and `getGuests` ask all hosts.
     """
     __args__ = dict()
     __args__['grains'] = grains
@@ -94,10 +105,21 @@ def get_minions_output(grains: pulumi.Input[Optional[Optional[Sequence[_builtins
                        target: pulumi.Input[Optional[Optional[_builtins.str]]] = None,
                        opts: Optional[Union[pulumi.InvokeOptions, pulumi.InvokeOutputOptions]] = None) -> pulumi.Output[GetMinionsResult]:
     """
-    Lists the minions that answer.
+    Lists the Salt minions that answer, with their SSH host keys and the grains that you ask for.
+
+    ## Example Usage
+
+    ```python
+    import pulumi
+    import pulumi_salt as salt
+
+    web = salt.get_minions_output(target="web*",
+        grains=["osfinger"])
+    pulumi.export("minions", web.minions)
+    ```
 
     :param Sequence[_builtins.str] grains: The grains to return, such as `os` or `ip4_interfaces:eth0`.
-    :param _builtins.str target: A Salt compound target. By default all minions.
+    :param _builtins.str target: A Salt compound target that limits which minions are asked. By default `getMinions` asks all minions, and `getHosts` and `getGuests` ask all hosts.
     """
     __args__ = dict()
     __args__['grains'] = grains

@@ -32,15 +32,15 @@ class ImageArgs:
         """
         The set of arguments for constructing a Image resource.
 
-        :param pulumi.Input[_builtins.str] checksum: The SHA-256 or SHA-512 sum of `source`, or the URL of a file of sums, as a guest's `imageChecksum` takes. As an output it is always a sum.
-        :param pulumi.Input[_builtins.str] description: A note for people.
-        :param pulumi.Input[_builtins.str] from_guest: The id of a guest whose root disk is copied, or its `HOST/NAME`. It must be stopped, or be a virtual machine with a guest agent, which freezes it for a moment.
-        :param pulumi.Input[_builtins.str] host: The host that fetches it ahead and keeps it. Without this and `target`, the host of `fromGuest` does, or the first host that can.
-        :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
-        :param pulumi.Input[_builtins.str] name: A name for people, which need not be unique. By default the resource's name and a random suffix.
-        :param pulumi.Input[_builtins.str] source: An `http://`, `https://` or `salt://` URL, or a path on the hosts. Give this or `fromGuest`. With the same `checksum`, another mirror is no new image.
-        :param pulumi.Input[_builtins.str] storage_pool: The pool in which libvirt's hosts keep it. By default the pool of `fromGuest`'s root disk, or the host's usual one. An image of a guest needs a pool of files.
-        :param pulumi.Input[_builtins.str] target: A Salt compound target. Every host that matches fetches it ahead and keeps it, also one that matches later.
+        :param pulumi.Input[_builtins.str] checksum: The SHA-256 or SHA-512 checksum of `source`, or the URL of a checksum file, written as for a guest's `imageChecksum`. As an output it is always a checksum and never a URL.
+        :param pulumi.Input[_builtins.str] description: A free-text description of the image.
+        :param pulumi.Input[_builtins.str] from_guest: The id or `HOST/NAME` of a guest whose root disk is copied to make the image. The guest must be stopped, or be a VM with a guest agent, which freezes its file systems for a moment.
+        :param pulumi.Input[_builtins.str] host: The host that fetches the image in advance and keeps a copy. Without `host` and `target`, the image is kept on the host of `fromGuest`, or else on the first host that can fetch and keep it.
+        :param pulumi.Input['Impact'] max_impact: The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
+        :param pulumi.Input[_builtins.str] name: A display name, which need not be unique. By default the resource's name and a random suffix.
+        :param pulumi.Input[_builtins.str] source: Where the image is fetched from: an `http://`, `https://` or `salt://` URL, or a path on the hosts. Give either `source` or `fromGuest`. While `checksum` stays the same, switching to another mirror does not replace the image.
+        :param pulumi.Input[_builtins.str] storage_pool: The storage pool in which libvirt hosts keep the image. By default the pool of the root disk of `fromGuest`, or else the host's default pool. An image from `fromGuest` needs a pool that holds files, so not LVM or Ceph.
+        :param pulumi.Input[_builtins.str] target: A Salt compound target. Every host that matches fetches the image in advance and keeps a copy. A host that begins to match later gets its copy in the next `pulumi up`.
         """
         if checksum is not None:
             pulumi.set(__self__, "checksum", checksum)
@@ -65,7 +65,7 @@ class ImageArgs:
     @pulumi.getter
     def checksum(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The SHA-256 or SHA-512 sum of `source`, or the URL of a file of sums, as a guest's `imageChecksum` takes. As an output it is always a sum.
+        The SHA-256 or SHA-512 checksum of `source`, or the URL of a checksum file, written as for a guest's `imageChecksum`. As an output it is always a checksum and never a URL.
         """
         return pulumi.get(self, "checksum")
 
@@ -77,7 +77,7 @@ class ImageArgs:
     @pulumi.getter
     def description(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        A note for people.
+        A free-text description of the image.
         """
         return pulumi.get(self, "description")
 
@@ -89,7 +89,7 @@ class ImageArgs:
     @pulumi.getter(name="fromGuest")
     def from_guest(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The id of a guest whose root disk is copied, or its `HOST/NAME`. It must be stopped, or be a virtual machine with a guest agent, which freezes it for a moment.
+        The id or `HOST/NAME` of a guest whose root disk is copied to make the image. The guest must be stopped, or be a VM with a guest agent, which freezes its file systems for a moment.
         """
         return pulumi.get(self, "from_guest")
 
@@ -101,7 +101,7 @@ class ImageArgs:
     @pulumi.getter
     def host(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The host that fetches it ahead and keeps it. Without this and `target`, the host of `fromGuest` does, or the first host that can.
+        The host that fetches the image in advance and keeps a copy. Without `host` and `target`, the image is kept on the host of `fromGuest`, or else on the first host that can fetch and keep it.
         """
         return pulumi.get(self, "host")
 
@@ -113,7 +113,7 @@ class ImageArgs:
     @pulumi.getter(name="maxImpact")
     def max_impact(self) -> pulumi.Input[Optional['Impact']]:
         """
-        The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+        The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
         """
         return pulumi.get(self, "max_impact")
 
@@ -125,7 +125,7 @@ class ImageArgs:
     @pulumi.getter
     def name(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        A name for people, which need not be unique. By default the resource's name and a random suffix.
+        A display name, which need not be unique. By default the resource's name and a random suffix.
         """
         return pulumi.get(self, "name")
 
@@ -137,7 +137,7 @@ class ImageArgs:
     @pulumi.getter
     def source(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        An `http://`, `https://` or `salt://` URL, or a path on the hosts. Give this or `fromGuest`. With the same `checksum`, another mirror is no new image.
+        Where the image is fetched from: an `http://`, `https://` or `salt://` URL, or a path on the hosts. Give either `source` or `fromGuest`. While `checksum` stays the same, switching to another mirror does not replace the image.
         """
         return pulumi.get(self, "source")
 
@@ -149,7 +149,7 @@ class ImageArgs:
     @pulumi.getter(name="storagePool")
     def storage_pool(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The pool in which libvirt's hosts keep it. By default the pool of `fromGuest`'s root disk, or the host's usual one. An image of a guest needs a pool of files.
+        The storage pool in which libvirt hosts keep the image. By default the pool of the root disk of `fromGuest`, or else the host's default pool. An image from `fromGuest` needs a pool that holds files, so not LVM or Ceph.
         """
         return pulumi.get(self, "storage_pool")
 
@@ -161,7 +161,7 @@ class ImageArgs:
     @pulumi.getter
     def target(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        A Salt compound target. Every host that matches fetches it ahead and keeps it, also one that matches later.
+        A Salt compound target. Every host that matches fetches the image in advance and keeps a copy. A host that begins to match later gets its copy in the next `pulumi up`.
         """
         return pulumi.get(self, "target")
 
@@ -187,21 +187,42 @@ class Image(pulumi.CustomResource):
                  target: pulumi.Input[Optional[_builtins.str]] = None,
                  __props__=None):
         """
-        What guests start from. A guest's `image` takes its id, on any host.
+        A disk image or root file system from which VMs or containers are created. It is fetched from a URL or path, or copied from a guest. Pass its id as the `image` of a guest on any host. To import an image, use its id or `HOST/NAME`.
 
-        Import it by its id, or by `HOST/NAME`.
+        ## Example Usage
+
+        ```python
+        import pulumi
+        import pulumi_salt as salt
+
+        debian = salt.Image("debian",
+            target="G@roles:kvm",
+            source="https://cloud.debian.org/images/cloud/bookworm/latest/debian-12-genericcloud-amd64.qcow2",
+            checksum="https://cloud.debian.org/images/cloud/bookworm/latest/SHA512SUMS")
+        web = salt.VirtualMachine("web",
+            host="kvm1",
+            flavor="m1.small",
+            image=debian.id)
+        ```
+
+        ## Import
+
+        ```sh
+        # By a host that keeps it and its name
+        pulumi import salt:index:Image debian kvm1/debian-3f2a1bc
+        ```
 
         :param str resource_name: The name of the resource.
         :param pulumi.ResourceOptions opts: Options for the resource.
-        :param pulumi.Input[_builtins.str] checksum: The SHA-256 or SHA-512 sum of `source`, or the URL of a file of sums, as a guest's `imageChecksum` takes. As an output it is always a sum.
-        :param pulumi.Input[_builtins.str] description: A note for people.
-        :param pulumi.Input[_builtins.str] from_guest: The id of a guest whose root disk is copied, or its `HOST/NAME`. It must be stopped, or be a virtual machine with a guest agent, which freezes it for a moment.
-        :param pulumi.Input[_builtins.str] host: The host that fetches it ahead and keeps it. Without this and `target`, the host of `fromGuest` does, or the first host that can.
-        :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
-        :param pulumi.Input[_builtins.str] name: A name for people, which need not be unique. By default the resource's name and a random suffix.
-        :param pulumi.Input[_builtins.str] source: An `http://`, `https://` or `salt://` URL, or a path on the hosts. Give this or `fromGuest`. With the same `checksum`, another mirror is no new image.
-        :param pulumi.Input[_builtins.str] storage_pool: The pool in which libvirt's hosts keep it. By default the pool of `fromGuest`'s root disk, or the host's usual one. An image of a guest needs a pool of files.
-        :param pulumi.Input[_builtins.str] target: A Salt compound target. Every host that matches fetches it ahead and keeps it, also one that matches later.
+        :param pulumi.Input[_builtins.str] checksum: The SHA-256 or SHA-512 checksum of `source`, or the URL of a checksum file, written as for a guest's `imageChecksum`. As an output it is always a checksum and never a URL.
+        :param pulumi.Input[_builtins.str] description: A free-text description of the image.
+        :param pulumi.Input[_builtins.str] from_guest: The id or `HOST/NAME` of a guest whose root disk is copied to make the image. The guest must be stopped, or be a VM with a guest agent, which freezes its file systems for a moment.
+        :param pulumi.Input[_builtins.str] host: The host that fetches the image in advance and keeps a copy. Without `host` and `target`, the image is kept on the host of `fromGuest`, or else on the first host that can fetch and keep it.
+        :param pulumi.Input['Impact'] max_impact: The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
+        :param pulumi.Input[_builtins.str] name: A display name, which need not be unique. By default the resource's name and a random suffix.
+        :param pulumi.Input[_builtins.str] source: Where the image is fetched from: an `http://`, `https://` or `salt://` URL, or a path on the hosts. Give either `source` or `fromGuest`. While `checksum` stays the same, switching to another mirror does not replace the image.
+        :param pulumi.Input[_builtins.str] storage_pool: The storage pool in which libvirt hosts keep the image. By default the pool of the root disk of `fromGuest`, or else the host's default pool. An image from `fromGuest` needs a pool that holds files, so not LVM or Ceph.
+        :param pulumi.Input[_builtins.str] target: A Salt compound target. Every host that matches fetches the image in advance and keeps a copy. A host that begins to match later gets its copy in the next `pulumi up`.
         """
         ...
     @overload
@@ -210,9 +231,30 @@ class Image(pulumi.CustomResource):
                  args: Optional[ImageArgs] = None,
                  opts: Optional[pulumi.ResourceOptions] = None):
         """
-        What guests start from. A guest's `image` takes its id, on any host.
+        A disk image or root file system from which VMs or containers are created. It is fetched from a URL or path, or copied from a guest. Pass its id as the `image` of a guest on any host. To import an image, use its id or `HOST/NAME`.
 
-        Import it by its id, or by `HOST/NAME`.
+        ## Example Usage
+
+        ```python
+        import pulumi
+        import pulumi_salt as salt
+
+        debian = salt.Image("debian",
+            target="G@roles:kvm",
+            source="https://cloud.debian.org/images/cloud/bookworm/latest/debian-12-genericcloud-amd64.qcow2",
+            checksum="https://cloud.debian.org/images/cloud/bookworm/latest/SHA512SUMS")
+        web = salt.VirtualMachine("web",
+            host="kvm1",
+            flavor="m1.small",
+            image=debian.id)
+        ```
+
+        ## Import
+
+        ```sh
+        # By a host that keeps it and its name
+        pulumi import salt:index:Image debian kvm1/debian-3f2a1bc
+        ```
 
         :param str resource_name: The name of the resource.
         :param ImageArgs args: The arguments to use to populate this resource's properties.
@@ -303,7 +345,7 @@ class Image(pulumi.CustomResource):
     @pulumi.getter
     def checksum(self) -> pulumi.Output[_builtins.str]:
         """
-        The SHA-256 or SHA-512 sum of `source`, or the URL of a file of sums, as a guest's `imageChecksum` takes. As an output it is always a sum.
+        The SHA-256 or SHA-512 checksum of `source`, or the URL of a checksum file, written as for a guest's `imageChecksum`. As an output it is always a checksum and never a URL.
         """
         return pulumi.get(self, "checksum")
 
@@ -311,7 +353,7 @@ class Image(pulumi.CustomResource):
     @pulumi.getter
     def description(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        A note for people.
+        A free-text description of the image.
         """
         return pulumi.get(self, "description")
 
@@ -319,7 +361,7 @@ class Image(pulumi.CustomResource):
     @pulumi.getter(name="fromGuest")
     def from_guest(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The id of a guest whose root disk is copied, or its `HOST/NAME`. It must be stopped, or be a virtual machine with a guest agent, which freezes it for a moment.
+        The id or `HOST/NAME` of a guest whose root disk is copied to make the image. The guest must be stopped, or be a VM with a guest agent, which freezes its file systems for a moment.
         """
         return pulumi.get(self, "from_guest")
 
@@ -327,7 +369,7 @@ class Image(pulumi.CustomResource):
     @pulumi.getter
     def host(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The host that fetches it ahead and keeps it. Without this and `target`, the host of `fromGuest` does, or the first host that can.
+        The host that fetches the image in advance and keeps a copy. Without `host` and `target`, the image is kept on the host of `fromGuest`, or else on the first host that can fetch and keep it.
         """
         return pulumi.get(self, "host")
 
@@ -335,7 +377,7 @@ class Image(pulumi.CustomResource):
     @pulumi.getter
     def hosts(self) -> pulumi.Output[Sequence[_builtins.str]]:
         """
-        The hosts that have it.
+        The hosts that have this resource.
         """
         return pulumi.get(self, "hosts")
 
@@ -343,7 +385,7 @@ class Image(pulumi.CustomResource):
     @pulumi.getter(name="maxImpact")
     def max_impact(self) -> pulumi.Output[Optional['Impact']]:
         """
-        The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+        The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
         """
         return pulumi.get(self, "max_impact")
 
@@ -351,7 +393,7 @@ class Image(pulumi.CustomResource):
     @pulumi.getter
     def name(self) -> pulumi.Output[_builtins.str]:
         """
-        A name for people, which need not be unique. By default the resource's name and a random suffix.
+        A display name, which need not be unique. By default the resource's name and a random suffix.
         """
         return pulumi.get(self, "name")
 
@@ -359,7 +401,7 @@ class Image(pulumi.CustomResource):
     @pulumi.getter
     def size(self) -> pulumi.Output[_builtins.str]:
         """
-        The size of its disk, as a guest sees it. For a root file system, that of its archive.
+        The virtual size of the image's disk, as a guest sees it. For a container's root file system, it is the size of the archive.
         """
         return pulumi.get(self, "size")
 
@@ -367,7 +409,7 @@ class Image(pulumi.CustomResource):
     @pulumi.getter
     def source(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        An `http://`, `https://` or `salt://` URL, or a path on the hosts. Give this or `fromGuest`. With the same `checksum`, another mirror is no new image.
+        Where the image is fetched from: an `http://`, `https://` or `salt://` URL, or a path on the hosts. Give either `source` or `fromGuest`. While `checksum` stays the same, switching to another mirror does not replace the image.
         """
         return pulumi.get(self, "source")
 
@@ -375,7 +417,7 @@ class Image(pulumi.CustomResource):
     @pulumi.getter(name="storagePool")
     def storage_pool(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The pool in which libvirt's hosts keep it. By default the pool of `fromGuest`'s root disk, or the host's usual one. An image of a guest needs a pool of files.
+        The storage pool in which libvirt hosts keep the image. By default the pool of the root disk of `fromGuest`, or else the host's default pool. An image from `fromGuest` needs a pool that holds files, so not LVM or Ceph.
         """
         return pulumi.get(self, "storage_pool")
 
@@ -383,7 +425,7 @@ class Image(pulumi.CustomResource):
     @pulumi.getter
     def target(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        A Salt compound target. Every host that matches fetches it ahead and keeps it, also one that matches later.
+        A Salt compound target. Every host that matches fetches the image in advance and keeps a copy. A host that begins to match later gets its copy in the next `pulumi up`.
         """
         return pulumi.get(self, "target")
 

@@ -41,22 +41,22 @@ class NetworkArgs:
         """
         The set of arguments for constructing a Network resource.
 
-        :param pulumi.Input['NetworkAddressRangeArgs'] address_range: The addresses that DHCP and `auto` give, in one of its two subnets. By default the subnet's, without the gateway. The mode `BRIDGE` has no default for IPv4.
-        :param pulumi.Input[_builtins.bool] autostart: Whether it starts with its host. By default true.
-        :param pulumi.Input[_builtins.str] bridge: For the mode `BRIDGE`, a Linux or Open vSwitch bridge that each host has. The other modes make a bridge, and this may give its name.
-        :param pulumi.Input[_builtins.bool] dhcp: Whether its hosts answer DHCP. By default true, but for the mode `BRIDGE`, which cannot.
-        :param pulumi.Input[_builtins.bool] dns: Whether its hosts answer DNS, at the gateway's address. By default true, but for the mode `BRIDGE`, which cannot.
-        :param pulumi.Input[_builtins.str] dns_domain: The domain of its guests' names, which they search too.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] dns_servers: With `dns`, the name servers that its hosts forward to in place of their own. Without `dns`, those that guests with an `auto` address get.
-        :param pulumi.Input[_builtins.str] host: The host that has it, as a guest's `host` names it. Give this or `target`.
-        :param pulumi.Input[_builtins.str] ipv4: The gateway with its prefix length, such as `192.0.2.1/24`. The host takes that address, but for the mode `BRIDGE`, where it is your router's.
-        :param pulumi.Input[_builtins.str] ipv6: The gateway with its prefix length, such as `2001:db8::1/64`.
-        :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
-        :param pulumi.Input['NetworkMode'] mode: By default `NAT`.
-        :param pulumi.Input[_builtins.int] mtu: The size of its largest packet. By default 1500. For the mode `BRIDGE`, the bridge's counts.
-        :param pulumi.Input[_builtins.str] name: The name that a NIC's `network` gives. By default the resource's name and a random suffix.
-        :param pulumi.Input[_builtins.str] target: A Salt compound target. Every host that matches has it, also one that begins to match later.
-        :param pulumi.Input[_builtins.int] vlan: The VLAN tag of its guests, on an Open vSwitch bridge; 0 for none. A NIC's own `vlan` overrides it.
+        :param pulumi.Input['NetworkAddressRangeArgs'] address_range: The addresses that are handed out by DHCP and to NICs whose address is `auto`. The range lies in either the `ipv4` or the `ipv6` subnet. By default it is the whole subnet without the gateway, except that the mode `BRIDGE` has no default for IPv4.
+        :param pulumi.Input[_builtins.bool] autostart: Whether the network starts when its host boots. By default true.
+        :param pulumi.Input[_builtins.str] bridge: In the mode `BRIDGE`, the name of a Linux or Open vSwitch bridge that each host already has. The other modes create a bridge, and you can choose its name here.
+        :param pulumi.Input[_builtins.bool] dhcp: Whether each host runs a DHCP server on the network. By default true, except in the mode `BRIDGE`, which cannot have one.
+        :param pulumi.Input[_builtins.bool] dns: Whether each host runs a DNS server at the gateway's address. By default true, except in the mode `BRIDGE`, which cannot have one.
+        :param pulumi.Input[_builtins.str] dns_domain: The DNS domain of the guests' names. The guests also use it as a search domain.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] dns_servers: If `dns` is on, the name servers to which the hosts forward queries, in place of their own name servers. If `dns` is off, the name servers that guests with an `auto` address get.
+        :param pulumi.Input[_builtins.str] host: The one host on which to create this resource: a minion id, or `local` with embedded Salt. Give either `host` or `target`.
+        :param pulumi.Input[_builtins.str] ipv4: The IPv4 gateway with the subnet's prefix length, such as `192.0.2.1/24`. The host takes this address, except in the mode `BRIDGE`, where it is the address of your router.
+        :param pulumi.Input[_builtins.str] ipv6: The IPv6 gateway with the subnet's prefix length, such as `2001:db8::1/64`.
+        :param pulumi.Input['Impact'] max_impact: The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
+        :param pulumi.Input['NetworkMode'] mode: How the guests on this network reach other networks. By default `NAT`.
+        :param pulumi.Input[_builtins.int] mtu: The network's MTU. By default 1500. In the mode `BRIDGE`, the MTU of the existing bridge applies.
+        :param pulumi.Input[_builtins.str] name: The network's name, by which a NIC refers to it in `network`. By default the resource's name and a random suffix.
+        :param pulumi.Input[_builtins.str] target: A Salt compound target. The resource is created on every host that matches. A host that begins to match later gets it in the next `pulumi up`.
+        :param pulumi.Input[_builtins.int] vlan: The VLAN tag for the guests on this network, or 0 for none. It needs an Open vSwitch bridge. A NIC's own `vlan` overrides it.
         """
         if address_range is not None:
             pulumi.set(__self__, "address_range", address_range)
@@ -95,7 +95,7 @@ class NetworkArgs:
     @pulumi.getter(name="addressRange")
     def address_range(self) -> pulumi.Input[Optional['NetworkAddressRangeArgs']]:
         """
-        The addresses that DHCP and `auto` give, in one of its two subnets. By default the subnet's, without the gateway. The mode `BRIDGE` has no default for IPv4.
+        The addresses that are handed out by DHCP and to NICs whose address is `auto`. The range lies in either the `ipv4` or the `ipv6` subnet. By default it is the whole subnet without the gateway, except that the mode `BRIDGE` has no default for IPv4.
         """
         return pulumi.get(self, "address_range")
 
@@ -107,7 +107,7 @@ class NetworkArgs:
     @pulumi.getter
     def autostart(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Whether it starts with its host. By default true.
+        Whether the network starts when its host boots. By default true.
         """
         return pulumi.get(self, "autostart")
 
@@ -119,7 +119,7 @@ class NetworkArgs:
     @pulumi.getter
     def bridge(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        For the mode `BRIDGE`, a Linux or Open vSwitch bridge that each host has. The other modes make a bridge, and this may give its name.
+        In the mode `BRIDGE`, the name of a Linux or Open vSwitch bridge that each host already has. The other modes create a bridge, and you can choose its name here.
         """
         return pulumi.get(self, "bridge")
 
@@ -131,7 +131,7 @@ class NetworkArgs:
     @pulumi.getter
     def dhcp(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Whether its hosts answer DHCP. By default true, but for the mode `BRIDGE`, which cannot.
+        Whether each host runs a DHCP server on the network. By default true, except in the mode `BRIDGE`, which cannot have one.
         """
         return pulumi.get(self, "dhcp")
 
@@ -143,7 +143,7 @@ class NetworkArgs:
     @pulumi.getter
     def dns(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Whether its hosts answer DNS, at the gateway's address. By default true, but for the mode `BRIDGE`, which cannot.
+        Whether each host runs a DNS server at the gateway's address. By default true, except in the mode `BRIDGE`, which cannot have one.
         """
         return pulumi.get(self, "dns")
 
@@ -155,7 +155,7 @@ class NetworkArgs:
     @pulumi.getter(name="dnsDomain")
     def dns_domain(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The domain of its guests' names, which they search too.
+        The DNS domain of the guests' names. The guests also use it as a search domain.
         """
         return pulumi.get(self, "dns_domain")
 
@@ -167,7 +167,7 @@ class NetworkArgs:
     @pulumi.getter(name="dnsServers")
     def dns_servers(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        With `dns`, the name servers that its hosts forward to in place of their own. Without `dns`, those that guests with an `auto` address get.
+        If `dns` is on, the name servers to which the hosts forward queries, in place of their own name servers. If `dns` is off, the name servers that guests with an `auto` address get.
         """
         return pulumi.get(self, "dns_servers")
 
@@ -179,7 +179,7 @@ class NetworkArgs:
     @pulumi.getter
     def host(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The host that has it, as a guest's `host` names it. Give this or `target`.
+        The one host on which to create this resource: a minion id, or `local` with embedded Salt. Give either `host` or `target`.
         """
         return pulumi.get(self, "host")
 
@@ -191,7 +191,7 @@ class NetworkArgs:
     @pulumi.getter
     def ipv4(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The gateway with its prefix length, such as `192.0.2.1/24`. The host takes that address, but for the mode `BRIDGE`, where it is your router's.
+        The IPv4 gateway with the subnet's prefix length, such as `192.0.2.1/24`. The host takes this address, except in the mode `BRIDGE`, where it is the address of your router.
         """
         return pulumi.get(self, "ipv4")
 
@@ -203,7 +203,7 @@ class NetworkArgs:
     @pulumi.getter
     def ipv6(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The gateway with its prefix length, such as `2001:db8::1/64`.
+        The IPv6 gateway with the subnet's prefix length, such as `2001:db8::1/64`.
         """
         return pulumi.get(self, "ipv6")
 
@@ -215,7 +215,7 @@ class NetworkArgs:
     @pulumi.getter(name="maxImpact")
     def max_impact(self) -> pulumi.Input[Optional['Impact']]:
         """
-        The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+        The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
         """
         return pulumi.get(self, "max_impact")
 
@@ -227,7 +227,7 @@ class NetworkArgs:
     @pulumi.getter
     def mode(self) -> pulumi.Input[Optional['NetworkMode']]:
         """
-        By default `NAT`.
+        How the guests on this network reach other networks. By default `NAT`.
         """
         return pulumi.get(self, "mode")
 
@@ -239,7 +239,7 @@ class NetworkArgs:
     @pulumi.getter
     def mtu(self) -> pulumi.Input[Optional[_builtins.int]]:
         """
-        The size of its largest packet. By default 1500. For the mode `BRIDGE`, the bridge's counts.
+        The network's MTU. By default 1500. In the mode `BRIDGE`, the MTU of the existing bridge applies.
         """
         return pulumi.get(self, "mtu")
 
@@ -251,7 +251,7 @@ class NetworkArgs:
     @pulumi.getter
     def name(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The name that a NIC's `network` gives. By default the resource's name and a random suffix.
+        The network's name, by which a NIC refers to it in `network`. By default the resource's name and a random suffix.
         """
         return pulumi.get(self, "name")
 
@@ -263,7 +263,7 @@ class NetworkArgs:
     @pulumi.getter
     def target(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        A Salt compound target. Every host that matches has it, also one that begins to match later.
+        A Salt compound target. The resource is created on every host that matches. A host that begins to match later gets it in the next `pulumi up`.
         """
         return pulumi.get(self, "target")
 
@@ -275,7 +275,7 @@ class NetworkArgs:
     @pulumi.getter
     def vlan(self) -> pulumi.Input[Optional[_builtins.int]]:
         """
-        The VLAN tag of its guests, on an Open vSwitch bridge; 0 for none. A NIC's own `vlan` overrides it.
+        The VLAN tag for the guests on this network, or 0 for none. It needs an Open vSwitch bridge. A NIC's own `vlan` overrides it.
         """
         return pulumi.get(self, "vlan")
 
@@ -308,28 +308,53 @@ class Network(pulumi.CustomResource):
                  vlan: pulumi.Input[Optional[_builtins.int]] = None,
                  __props__=None):
         """
-        A network for virtual machines and containers, on one libvirt host or on many.
+        A libvirt network for VMs and containers, on one host or on many. A change that disconnects running guests has the impact `REBOOT`, and other updates are `LIVE`. To import a network, use the id `HOST/NAME`, or `TARGET/NAME` for all hosts that match a Salt target.
 
-        A change that cuts running guests off is a `REBOOT`, and any other is `LIVE`. Import it by `HOST/NAME`, or by `TARGET/NAME` from many hosts.
+        ## Example Usage
+
+        ```python
+        import pulumi
+        import pulumi_salt as salt
+
+        lan = salt.Network("lan",
+            host="kvm1",
+            ipv4="10.20.0.1/24",
+            dns_domain="lan.example")
+        web = salt.VirtualMachine("web",
+            host="kvm1",
+            flavor="m1.small",
+            image="salt://images/debian-12.qcow2",
+            nics=[{
+                "network": lan.name,
+                "ipv4": "auto",
+            }])
+        ```
+
+        ## Import
+
+        ```sh
+        # By its host or target and its name
+        pulumi import salt:index:Network lan kvm1/default
+        ```
 
         :param str resource_name: The name of the resource.
         :param pulumi.ResourceOptions opts: Options for the resource.
-        :param pulumi.Input[Union['NetworkAddressRangeArgs', 'NetworkAddressRangeArgsDict', 'outputs.NetworkAddressRange']] address_range: The addresses that DHCP and `auto` give, in one of its two subnets. By default the subnet's, without the gateway. The mode `BRIDGE` has no default for IPv4.
-        :param pulumi.Input[_builtins.bool] autostart: Whether it starts with its host. By default true.
-        :param pulumi.Input[_builtins.str] bridge: For the mode `BRIDGE`, a Linux or Open vSwitch bridge that each host has. The other modes make a bridge, and this may give its name.
-        :param pulumi.Input[_builtins.bool] dhcp: Whether its hosts answer DHCP. By default true, but for the mode `BRIDGE`, which cannot.
-        :param pulumi.Input[_builtins.bool] dns: Whether its hosts answer DNS, at the gateway's address. By default true, but for the mode `BRIDGE`, which cannot.
-        :param pulumi.Input[_builtins.str] dns_domain: The domain of its guests' names, which they search too.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] dns_servers: With `dns`, the name servers that its hosts forward to in place of their own. Without `dns`, those that guests with an `auto` address get.
-        :param pulumi.Input[_builtins.str] host: The host that has it, as a guest's `host` names it. Give this or `target`.
-        :param pulumi.Input[_builtins.str] ipv4: The gateway with its prefix length, such as `192.0.2.1/24`. The host takes that address, but for the mode `BRIDGE`, where it is your router's.
-        :param pulumi.Input[_builtins.str] ipv6: The gateway with its prefix length, such as `2001:db8::1/64`.
-        :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
-        :param pulumi.Input['NetworkMode'] mode: By default `NAT`.
-        :param pulumi.Input[_builtins.int] mtu: The size of its largest packet. By default 1500. For the mode `BRIDGE`, the bridge's counts.
-        :param pulumi.Input[_builtins.str] name: The name that a NIC's `network` gives. By default the resource's name and a random suffix.
-        :param pulumi.Input[_builtins.str] target: A Salt compound target. Every host that matches has it, also one that begins to match later.
-        :param pulumi.Input[_builtins.int] vlan: The VLAN tag of its guests, on an Open vSwitch bridge; 0 for none. A NIC's own `vlan` overrides it.
+        :param pulumi.Input[Union['NetworkAddressRangeArgs', 'NetworkAddressRangeArgsDict', 'outputs.NetworkAddressRange']] address_range: The addresses that are handed out by DHCP and to NICs whose address is `auto`. The range lies in either the `ipv4` or the `ipv6` subnet. By default it is the whole subnet without the gateway, except that the mode `BRIDGE` has no default for IPv4.
+        :param pulumi.Input[_builtins.bool] autostart: Whether the network starts when its host boots. By default true.
+        :param pulumi.Input[_builtins.str] bridge: In the mode `BRIDGE`, the name of a Linux or Open vSwitch bridge that each host already has. The other modes create a bridge, and you can choose its name here.
+        :param pulumi.Input[_builtins.bool] dhcp: Whether each host runs a DHCP server on the network. By default true, except in the mode `BRIDGE`, which cannot have one.
+        :param pulumi.Input[_builtins.bool] dns: Whether each host runs a DNS server at the gateway's address. By default true, except in the mode `BRIDGE`, which cannot have one.
+        :param pulumi.Input[_builtins.str] dns_domain: The DNS domain of the guests' names. The guests also use it as a search domain.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] dns_servers: If `dns` is on, the name servers to which the hosts forward queries, in place of their own name servers. If `dns` is off, the name servers that guests with an `auto` address get.
+        :param pulumi.Input[_builtins.str] host: The one host on which to create this resource: a minion id, or `local` with embedded Salt. Give either `host` or `target`.
+        :param pulumi.Input[_builtins.str] ipv4: The IPv4 gateway with the subnet's prefix length, such as `192.0.2.1/24`. The host takes this address, except in the mode `BRIDGE`, where it is the address of your router.
+        :param pulumi.Input[_builtins.str] ipv6: The IPv6 gateway with the subnet's prefix length, such as `2001:db8::1/64`.
+        :param pulumi.Input['Impact'] max_impact: The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
+        :param pulumi.Input['NetworkMode'] mode: How the guests on this network reach other networks. By default `NAT`.
+        :param pulumi.Input[_builtins.int] mtu: The network's MTU. By default 1500. In the mode `BRIDGE`, the MTU of the existing bridge applies.
+        :param pulumi.Input[_builtins.str] name: The network's name, by which a NIC refers to it in `network`. By default the resource's name and a random suffix.
+        :param pulumi.Input[_builtins.str] target: A Salt compound target. The resource is created on every host that matches. A host that begins to match later gets it in the next `pulumi up`.
+        :param pulumi.Input[_builtins.int] vlan: The VLAN tag for the guests on this network, or 0 for none. It needs an Open vSwitch bridge. A NIC's own `vlan` overrides it.
         """
         ...
     @overload
@@ -338,9 +363,34 @@ class Network(pulumi.CustomResource):
                  args: Optional[NetworkArgs] = None,
                  opts: Optional[pulumi.ResourceOptions] = None):
         """
-        A network for virtual machines and containers, on one libvirt host or on many.
+        A libvirt network for VMs and containers, on one host or on many. A change that disconnects running guests has the impact `REBOOT`, and other updates are `LIVE`. To import a network, use the id `HOST/NAME`, or `TARGET/NAME` for all hosts that match a Salt target.
 
-        A change that cuts running guests off is a `REBOOT`, and any other is `LIVE`. Import it by `HOST/NAME`, or by `TARGET/NAME` from many hosts.
+        ## Example Usage
+
+        ```python
+        import pulumi
+        import pulumi_salt as salt
+
+        lan = salt.Network("lan",
+            host="kvm1",
+            ipv4="10.20.0.1/24",
+            dns_domain="lan.example")
+        web = salt.VirtualMachine("web",
+            host="kvm1",
+            flavor="m1.small",
+            image="salt://images/debian-12.qcow2",
+            nics=[{
+                "network": lan.name,
+                "ipv4": "auto",
+            }])
+        ```
+
+        ## Import
+
+        ```sh
+        # By its host or target and its name
+        pulumi import salt:index:Network lan kvm1/default
+        ```
 
         :param str resource_name: The name of the resource.
         :param NetworkArgs args: The arguments to use to populate this resource's properties.
@@ -454,7 +504,7 @@ class Network(pulumi.CustomResource):
     @pulumi.getter
     def active(self) -> pulumi.Output[_builtins.bool]:
         """
-        Whether it runs on each of its hosts, with its machines connected and their `auto` addresses reserved. An update sees to all of that.
+        Whether the network runs on each of its hosts, with its VMs connected and their `auto` addresses reserved. If a refresh finds this false, the next `pulumi up` repairs the network.
         """
         return pulumi.get(self, "active")
 
@@ -462,7 +512,7 @@ class Network(pulumi.CustomResource):
     @pulumi.getter(name="addressRange")
     def address_range(self) -> pulumi.Output[Optional['outputs.NetworkAddressRange']]:
         """
-        The addresses that DHCP and `auto` give, in one of its two subnets. By default the subnet's, without the gateway. The mode `BRIDGE` has no default for IPv4.
+        The addresses that are handed out by DHCP and to NICs whose address is `auto`. The range lies in either the `ipv4` or the `ipv6` subnet. By default it is the whole subnet without the gateway, except that the mode `BRIDGE` has no default for IPv4.
         """
         return pulumi.get(self, "address_range")
 
@@ -470,7 +520,7 @@ class Network(pulumi.CustomResource):
     @pulumi.getter
     def autostart(self) -> pulumi.Output[Optional[_builtins.bool]]:
         """
-        Whether it starts with its host. By default true.
+        Whether the network starts when its host boots. By default true.
         """
         return pulumi.get(self, "autostart")
 
@@ -478,7 +528,7 @@ class Network(pulumi.CustomResource):
     @pulumi.getter
     def bridge(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        For the mode `BRIDGE`, a Linux or Open vSwitch bridge that each host has. The other modes make a bridge, and this may give its name.
+        In the mode `BRIDGE`, the name of a Linux or Open vSwitch bridge that each host already has. The other modes create a bridge, and you can choose its name here.
         """
         return pulumi.get(self, "bridge")
 
@@ -486,7 +536,7 @@ class Network(pulumi.CustomResource):
     @pulumi.getter
     def dhcp(self) -> pulumi.Output[Optional[_builtins.bool]]:
         """
-        Whether its hosts answer DHCP. By default true, but for the mode `BRIDGE`, which cannot.
+        Whether each host runs a DHCP server on the network. By default true, except in the mode `BRIDGE`, which cannot have one.
         """
         return pulumi.get(self, "dhcp")
 
@@ -494,7 +544,7 @@ class Network(pulumi.CustomResource):
     @pulumi.getter
     def dns(self) -> pulumi.Output[Optional[_builtins.bool]]:
         """
-        Whether its hosts answer DNS, at the gateway's address. By default true, but for the mode `BRIDGE`, which cannot.
+        Whether each host runs a DNS server at the gateway's address. By default true, except in the mode `BRIDGE`, which cannot have one.
         """
         return pulumi.get(self, "dns")
 
@@ -502,7 +552,7 @@ class Network(pulumi.CustomResource):
     @pulumi.getter(name="dnsDomain")
     def dns_domain(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The domain of its guests' names, which they search too.
+        The DNS domain of the guests' names. The guests also use it as a search domain.
         """
         return pulumi.get(self, "dns_domain")
 
@@ -510,7 +560,7 @@ class Network(pulumi.CustomResource):
     @pulumi.getter(name="dnsServers")
     def dns_servers(self) -> pulumi.Output[Optional[Sequence[_builtins.str]]]:
         """
-        With `dns`, the name servers that its hosts forward to in place of their own. Without `dns`, those that guests with an `auto` address get.
+        If `dns` is on, the name servers to which the hosts forward queries, in place of their own name servers. If `dns` is off, the name servers that guests with an `auto` address get.
         """
         return pulumi.get(self, "dns_servers")
 
@@ -518,7 +568,7 @@ class Network(pulumi.CustomResource):
     @pulumi.getter
     def host(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The host that has it, as a guest's `host` names it. Give this or `target`.
+        The one host on which to create this resource: a minion id, or `local` with embedded Salt. Give either `host` or `target`.
         """
         return pulumi.get(self, "host")
 
@@ -526,7 +576,7 @@ class Network(pulumi.CustomResource):
     @pulumi.getter
     def hosts(self) -> pulumi.Output[Sequence[_builtins.str]]:
         """
-        The hosts that have it.
+        The hosts that have this resource.
         """
         return pulumi.get(self, "hosts")
 
@@ -534,7 +584,7 @@ class Network(pulumi.CustomResource):
     @pulumi.getter
     def ipv4(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The gateway with its prefix length, such as `192.0.2.1/24`. The host takes that address, but for the mode `BRIDGE`, where it is your router's.
+        The IPv4 gateway with the subnet's prefix length, such as `192.0.2.1/24`. The host takes this address, except in the mode `BRIDGE`, where it is the address of your router.
         """
         return pulumi.get(self, "ipv4")
 
@@ -542,7 +592,7 @@ class Network(pulumi.CustomResource):
     @pulumi.getter
     def ipv6(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The gateway with its prefix length, such as `2001:db8::1/64`.
+        The IPv6 gateway with the subnet's prefix length, such as `2001:db8::1/64`.
         """
         return pulumi.get(self, "ipv6")
 
@@ -550,7 +600,7 @@ class Network(pulumi.CustomResource):
     @pulumi.getter(name="maxImpact")
     def max_impact(self) -> pulumi.Output[Optional['Impact']]:
         """
-        The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+        The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
         """
         return pulumi.get(self, "max_impact")
 
@@ -558,7 +608,7 @@ class Network(pulumi.CustomResource):
     @pulumi.getter
     def mode(self) -> pulumi.Output['NetworkMode']:
         """
-        By default `NAT`.
+        How the guests on this network reach other networks. By default `NAT`.
         """
         return pulumi.get(self, "mode")
 
@@ -566,7 +616,7 @@ class Network(pulumi.CustomResource):
     @pulumi.getter
     def mtu(self) -> pulumi.Output[Optional[_builtins.int]]:
         """
-        The size of its largest packet. By default 1500. For the mode `BRIDGE`, the bridge's counts.
+        The network's MTU. By default 1500. In the mode `BRIDGE`, the MTU of the existing bridge applies.
         """
         return pulumi.get(self, "mtu")
 
@@ -574,7 +624,7 @@ class Network(pulumi.CustomResource):
     @pulumi.getter
     def name(self) -> pulumi.Output[_builtins.str]:
         """
-        The name that a NIC's `network` gives. By default the resource's name and a random suffix.
+        The network's name, by which a NIC refers to it in `network`. By default the resource's name and a random suffix.
         """
         return pulumi.get(self, "name")
 
@@ -582,7 +632,7 @@ class Network(pulumi.CustomResource):
     @pulumi.getter(name="pendingChanges")
     def pending_changes(self) -> pulumi.Output[Sequence[_builtins.str]]:
         """
-        The properties that were changed by hand in its saved definition, and would differ after its next start.
+        The properties that were changed by hand in the network's saved libvirt definition, as with `virsh net-edit`, and that would take effect at its next start.
         """
         return pulumi.get(self, "pending_changes")
 
@@ -590,7 +640,7 @@ class Network(pulumi.CustomResource):
     @pulumi.getter
     def target(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        A Salt compound target. Every host that matches has it, also one that begins to match later.
+        A Salt compound target. The resource is created on every host that matches. A host that begins to match later gets it in the next `pulumi up`.
         """
         return pulumi.get(self, "target")
 
@@ -598,7 +648,7 @@ class Network(pulumi.CustomResource):
     @pulumi.getter
     def vlan(self) -> pulumi.Output[Optional[_builtins.int]]:
         """
-        The VLAN tag of its guests, on an Open vSwitch bridge; 0 for none. A NIC's own `vlan` overrides it.
+        The VLAN tag for the guests on this network, or 0 for none. It needs an Open vSwitch bridge. A NIC's own `vlan` overrides it.
         """
         return pulumi.get(self, "vlan")
 

@@ -72,14 +72,14 @@ class CatalogFlavor(dict):
         A flavor that guests can use.
 
         :param _builtins.str flavor_id: The flavor's id.
-        :param _builtins.str memory: Memory, such as `2GiB`.
-        :param _builtins.str name: The name that guests use. By default the resource's name and a random suffix.
-        :param _builtins.str source: Where it is defined: `catalog`, `config`, `builtin` or `cloud`.
-        :param _builtins.int vcpus: Virtual CPUs.
-        :param _builtins.str description: A note for people.
-        :param _builtins.str ephemeral_disk_size: The least size of a virtual machine's ephemeral disk.
-        :param Mapping[str, _builtins.str] extra_specs: Free key-value pairs, for programs that look the flavor up.
-        :param _builtins.str root_disk_size: The least size of a guest's root disk. A guest with a larger disk keeps it.
+        :param _builtins.str memory: The amount of memory, such as `2GiB`.
+        :param _builtins.str name: The name by which guests refer to the flavor. By default the resource's name and a random suffix.
+        :param _builtins.str source: Where the flavor is defined: `catalog` (by a `Flavor` resource), `config` (under `pulumi_flavors` in the master's config), `builtin` or `cloud`.
+        :param _builtins.int vcpus: The number of virtual CPUs.
+        :param _builtins.str description: A free-text description of the flavor.
+        :param _builtins.str ephemeral_disk_size: The minimum size of a VM's ephemeral (scratch) disk.
+        :param Mapping[str, _builtins.str] extra_specs: Your own key-value pairs, for programs that look the flavor up.
+        :param _builtins.str root_disk_size: The minimum size of a guest's root disk. A guest with a larger disk keeps it.
         """
         pulumi.set(__self__, "flavor_id", flavor_id)
         pulumi.set(__self__, "memory", memory)
@@ -107,7 +107,7 @@ class CatalogFlavor(dict):
     @pulumi.getter
     def memory(self) -> _builtins.str:
         """
-        Memory, such as `2GiB`.
+        The amount of memory, such as `2GiB`.
         """
         return pulumi.get(self, "memory")
 
@@ -115,7 +115,7 @@ class CatalogFlavor(dict):
     @pulumi.getter
     def name(self) -> _builtins.str:
         """
-        The name that guests use. By default the resource's name and a random suffix.
+        The name by which guests refer to the flavor. By default the resource's name and a random suffix.
         """
         return pulumi.get(self, "name")
 
@@ -123,7 +123,7 @@ class CatalogFlavor(dict):
     @pulumi.getter
     def source(self) -> _builtins.str:
         """
-        Where it is defined: `catalog`, `config`, `builtin` or `cloud`.
+        Where the flavor is defined: `catalog` (by a `Flavor` resource), `config` (under `pulumi_flavors` in the master's config), `builtin` or `cloud`.
         """
         return pulumi.get(self, "source")
 
@@ -131,7 +131,7 @@ class CatalogFlavor(dict):
     @pulumi.getter
     def vcpus(self) -> _builtins.int:
         """
-        Virtual CPUs.
+        The number of virtual CPUs.
         """
         return pulumi.get(self, "vcpus")
 
@@ -139,7 +139,7 @@ class CatalogFlavor(dict):
     @pulumi.getter
     def description(self) -> Optional[_builtins.str]:
         """
-        A note for people.
+        A free-text description of the flavor.
         """
         return pulumi.get(self, "description")
 
@@ -147,7 +147,7 @@ class CatalogFlavor(dict):
     @pulumi.getter(name="ephemeralDiskSize")
     def ephemeral_disk_size(self) -> Optional[_builtins.str]:
         """
-        The least size of a virtual machine's ephemeral disk.
+        The minimum size of a VM's ephemeral (scratch) disk.
         """
         return pulumi.get(self, "ephemeral_disk_size")
 
@@ -155,7 +155,7 @@ class CatalogFlavor(dict):
     @pulumi.getter(name="extraSpecs")
     def extra_specs(self) -> Optional[Mapping[str, _builtins.str]]:
         """
-        Free key-value pairs, for programs that look the flavor up.
+        Your own key-value pairs, for programs that look the flavor up.
         """
         return pulumi.get(self, "extra_specs")
 
@@ -163,7 +163,7 @@ class CatalogFlavor(dict):
     @pulumi.getter(name="rootDiskSize")
     def root_disk_size(self) -> Optional[_builtins.str]:
         """
-        The least size of a guest's root disk. A guest with a larger disk keeps it.
+        The minimum size of a guest's root disk. A guest with a larger disk keeps it.
         """
         return pulumi.get(self, "root_disk_size")
 
@@ -171,7 +171,7 @@ class CatalogFlavor(dict):
 @pulumi.output_type
 class ContainerMount(dict):
     """
-    A folder or file of the host inside a container. It is never changed or deleted.
+    A directory or file of the host, or a `Volume`, mounted inside a container. The provider never changes or deletes what is mounted.
     """
     @staticmethod
     def __key_warning(key: str):
@@ -196,11 +196,11 @@ class ContainerMount(dict):
                  source: Optional[_builtins.str] = None,
                  volume: Optional[_builtins.str] = None):
         """
-        A folder or file of the host inside a container. It is never changed or deleted.
+        A directory or file of the host, or a `Volume`, mounted inside a container. The provider never changes or deletes what is mounted.
 
-        :param _builtins.str target: Its path in the container.
-        :param _builtins.bool read_only: Whether the container may only read it. By default false.
-        :param _builtins.str source: Its path on the host. Give this or `volume`.
+        :param _builtins.str target: The path at which the mount appears in the container.
+        :param _builtins.bool read_only: Whether the mount is read-only. By default false.
+        :param _builtins.str source: The absolute path of the directory or file on the host. Give either `source` or `volume`.
         :param _builtins.str volume: The id of a `Volume` whose `contentType` is `FILESYSTEM`.
         """
         pulumi.set(__self__, "target", target)
@@ -215,7 +215,7 @@ class ContainerMount(dict):
     @pulumi.getter
     def target(self) -> _builtins.str:
         """
-        Its path in the container.
+        The path at which the mount appears in the container.
         """
         return pulumi.get(self, "target")
 
@@ -223,7 +223,7 @@ class ContainerMount(dict):
     @pulumi.getter(name="readOnly")
     def read_only(self) -> Optional[_builtins.bool]:
         """
-        Whether the container may only read it. By default false.
+        Whether the mount is read-only. By default false.
         """
         return pulumi.get(self, "read_only")
 
@@ -231,7 +231,7 @@ class ContainerMount(dict):
     @pulumi.getter
     def source(self) -> Optional[_builtins.str]:
         """
-        Its path on the host. Give this or `volume`.
+        The absolute path of the directory or file on the host. Give either `source` or `volume`.
         """
         return pulumi.get(self, "source")
 
@@ -247,7 +247,7 @@ class ContainerMount(dict):
 @pulumi.output_type
 class DatabaseInstanceDatabase(dict):
     """
-    A database of an instance. Removing it from the list drops it, which is a `WIPE`.
+    A database in a `DatabaseInstance`. Removing it from `databases` drops the database, which has the impact `WIPE`.
     """
     @staticmethod
     def __key_warning(key: str):
@@ -271,11 +271,11 @@ class DatabaseInstanceDatabase(dict):
                  character_set: Optional[_builtins.str] = None,
                  collation: Optional[_builtins.str] = None):
         """
-        A database of an instance. Removing it from the list drops it, which is a `WIPE`.
+        A database in a `DatabaseInstance`. Removing it from `databases` drops the database, which has the impact `WIPE`.
 
-        :param _builtins.str name: Its name, of up to 63 bytes.
-        :param _builtins.str character_set: By default `UTF8`, or on MariaDB `utf8mb4`. It cannot change.
-        :param _builtins.str collation: On PostgreSQL a locale of the guest, by default `C.UTF-8`. It cannot change.
+        :param _builtins.str name: The database's name, of up to 63 bytes.
+        :param _builtins.str character_set: The database's character set. By default `UTF8` on PostgreSQL, and `utf8mb4` on MariaDB. It cannot be changed later.
+        :param _builtins.str collation: The database's collation. On PostgreSQL it is a locale that the instance's guest has, by default `C.UTF-8`. It cannot be changed later.
         """
         pulumi.set(__self__, "name", name)
         if character_set is not None:
@@ -287,7 +287,7 @@ class DatabaseInstanceDatabase(dict):
     @pulumi.getter
     def name(self) -> _builtins.str:
         """
-        Its name, of up to 63 bytes.
+        The database's name, of up to 63 bytes.
         """
         return pulumi.get(self, "name")
 
@@ -295,7 +295,7 @@ class DatabaseInstanceDatabase(dict):
     @pulumi.getter(name="characterSet")
     def character_set(self) -> Optional[_builtins.str]:
         """
-        By default `UTF8`, or on MariaDB `utf8mb4`. It cannot change.
+        The database's character set. By default `UTF8` on PostgreSQL, and `utf8mb4` on MariaDB. It cannot be changed later.
         """
         return pulumi.get(self, "character_set")
 
@@ -303,7 +303,7 @@ class DatabaseInstanceDatabase(dict):
     @pulumi.getter
     def collation(self) -> Optional[_builtins.str]:
         """
-        On PostgreSQL a locale of the guest, by default `C.UTF-8`. It cannot change.
+        The database's collation. On PostgreSQL it is a locale that the instance's guest has, by default `C.UTF-8`. It cannot be changed later.
         """
         return pulumi.get(self, "collation")
 
@@ -311,7 +311,7 @@ class DatabaseInstanceDatabase(dict):
 @pulumi.output_type
 class DatabaseInstanceUser(dict):
     """
-    A user of an instance. Removing it from the list drops it, and keeps what it has made.
+    A user of a `DatabaseInstance`. Removing it from `users` drops the user, but keeps the tables and other objects that the user has created.
     """
     def __init__(__self__, *,
                  name: _builtins.str,
@@ -319,12 +319,12 @@ class DatabaseInstanceUser(dict):
                  host: Optional[_builtins.str] = None,
                  password: Optional[_builtins.str] = None):
         """
-        A user of an instance. Removing it from the list drops it, and keeps what it has made.
+        A user of a `DatabaseInstance`. Removing it from `users` drops the user, but keeps the tables and other objects that the user has created.
 
-        :param _builtins.str name: Its name, of up to 63 bytes.
-        :param Sequence[_builtins.str] databases: Those on which it has every privilege. Each must be among the instance's `databases`.
-        :param _builtins.str host: Where it may connect from, within `allowedAddresses`: an address or a network. By default `%`, for anywhere.
-        :param _builtins.str password: A new user needs one. If it is left out, the user keeps the one that it has.
+        :param _builtins.str name: The user's name, of up to 63 bytes.
+        :param Sequence[_builtins.str] databases: The names of the databases on which the user has all privileges. Each must be listed in the instance's `databases`.
+        :param _builtins.str host: The address or network that the user may connect from. The instance's `allowedAddresses` must allow it too. By default `%`, which means anywhere.
+        :param _builtins.str password: The user's password, which is required for a new user. If you leave it out for an existing user, the password stays as it is.
         """
         pulumi.set(__self__, "name", name)
         if databases is not None:
@@ -338,7 +338,7 @@ class DatabaseInstanceUser(dict):
     @pulumi.getter
     def name(self) -> _builtins.str:
         """
-        Its name, of up to 63 bytes.
+        The user's name, of up to 63 bytes.
         """
         return pulumi.get(self, "name")
 
@@ -346,7 +346,7 @@ class DatabaseInstanceUser(dict):
     @pulumi.getter
     def databases(self) -> Optional[Sequence[_builtins.str]]:
         """
-        Those on which it has every privilege. Each must be among the instance's `databases`.
+        The names of the databases on which the user has all privileges. Each must be listed in the instance's `databases`.
         """
         return pulumi.get(self, "databases")
 
@@ -354,7 +354,7 @@ class DatabaseInstanceUser(dict):
     @pulumi.getter
     def host(self) -> Optional[_builtins.str]:
         """
-        Where it may connect from, within `allowedAddresses`: an address or a network. By default `%`, for anywhere.
+        The address or network that the user may connect from. The instance's `allowedAddresses` must allow it too. By default `%`, which means anywhere.
         """
         return pulumi.get(self, "host")
 
@@ -362,7 +362,7 @@ class DatabaseInstanceUser(dict):
     @pulumi.getter
     def password(self) -> Optional[_builtins.str]:
         """
-        A new user needs one. If it is left out, the user keeps the one that it has.
+        The user's password, which is required for a new user. If you leave it out for an existing user, the password stays as it is.
         """
         return pulumi.get(self, "password")
 
@@ -402,9 +402,9 @@ class EsxiHostCoreDump(dict):
         Sends the kernel's core dumps to a collector on the network.
 
         :param _builtins.str dump_ip: The collector's address.
-        :param _builtins.int dump_port: The collector's port. 6500 if the host has none set.
-        :param _builtins.bool enabled: Whether they are sent.
-        :param _builtins.str host_vnic: The VMkernel interface that sends them. `vmk0` if the host has none set.
+        :param _builtins.int dump_port: The collector's port. If neither you nor the host has set one, it is 6500.
+        :param _builtins.bool enabled: Whether core dumps are sent to the collector.
+        :param _builtins.str host_vnic: The VMkernel interface that sends the core dumps. If neither you nor the host has set one, it is `vmk0`.
         """
         if dump_ip is not None:
             pulumi.set(__self__, "dump_ip", dump_ip)
@@ -427,7 +427,7 @@ class EsxiHostCoreDump(dict):
     @pulumi.getter(name="dumpPort")
     def dump_port(self) -> Optional[_builtins.int]:
         """
-        The collector's port. 6500 if the host has none set.
+        The collector's port. If neither you nor the host has set one, it is 6500.
         """
         return pulumi.get(self, "dump_port")
 
@@ -435,7 +435,7 @@ class EsxiHostCoreDump(dict):
     @pulumi.getter
     def enabled(self) -> Optional[_builtins.bool]:
         """
-        Whether they are sent.
+        Whether core dumps are sent to the collector.
         """
         return pulumi.get(self, "enabled")
 
@@ -443,7 +443,7 @@ class EsxiHostCoreDump(dict):
     @pulumi.getter(name="hostVnic")
     def host_vnic(self) -> Optional[_builtins.str]:
         """
-        The VMkernel interface that sends them. `vmk0` if the host has none set.
+        The VMkernel interface that sends the core dumps. If neither you nor the host has set one, it is `vmk0`.
         """
         return pulumi.get(self, "host_vnic")
 
@@ -460,9 +460,9 @@ class EsxiHostDatastore(dict):
         """
         A datastore that the host has mounted.
 
-        :param _builtins.str capacity: Its size.
-        :param _builtins.str name: Its name, for a virtual machine's `storagePool`.
-        :param _builtins.str type: Its file system, such as `VMFS` or `NFS`.
+        :param _builtins.str capacity: The datastore's total size.
+        :param _builtins.str name: The datastore's name, which you can pass as a VM's `storagePool`.
+        :param _builtins.str type: The datastore's file system, such as `VMFS` or `NFS`.
         """
         pulumi.set(__self__, "capacity", capacity)
         pulumi.set(__self__, "name", name)
@@ -472,7 +472,7 @@ class EsxiHostDatastore(dict):
     @pulumi.getter
     def capacity(self) -> _builtins.str:
         """
-        Its size.
+        The datastore's total size.
         """
         return pulumi.get(self, "capacity")
 
@@ -480,7 +480,7 @@ class EsxiHostDatastore(dict):
     @pulumi.getter
     def name(self) -> _builtins.str:
         """
-        Its name, for a virtual machine's `storagePool`.
+        The datastore's name, which you can pass as a VM's `storagePool`.
         """
         return pulumi.get(self, "name")
 
@@ -488,7 +488,7 @@ class EsxiHostDatastore(dict):
     @pulumi.getter
     def type(self) -> _builtins.str:
         """
-        Its file system, such as `VMFS` or `NFS`.
+        The datastore's file system, such as `VMFS` or `NFS`.
         """
         return pulumi.get(self, "type")
 
@@ -524,9 +524,9 @@ class EsxiHostDns(dict):
         """
         The host's name and its name resolution.
 
-        :param _builtins.bool dhcp: Whether all of these come from DHCP. A change to any of them turns it off.
-        :param _builtins.str domain: Its domain.
-        :param _builtins.str hostname: Its name, without the domain.
+        :param _builtins.bool dhcp: Whether the host gets its name, domain, name servers and search domains from DHCP. Changing any of those turns this off.
+        :param _builtins.str domain: The host's DNS domain.
+        :param _builtins.str hostname: The host's name, without the domain.
         :param Sequence[_builtins.str] search_domains: Domains to try for short names, in order.
         :param Sequence[_builtins.str] servers: Addresses of name servers, in order.
         """
@@ -545,7 +545,7 @@ class EsxiHostDns(dict):
     @pulumi.getter
     def dhcp(self) -> Optional[_builtins.bool]:
         """
-        Whether all of these come from DHCP. A change to any of them turns it off.
+        Whether the host gets its name, domain, name servers and search domains from DHCP. Changing any of those turns this off.
         """
         return pulumi.get(self, "dhcp")
 
@@ -553,7 +553,7 @@ class EsxiHostDns(dict):
     @pulumi.getter
     def domain(self) -> Optional[_builtins.str]:
         """
-        Its domain.
+        The host's DNS domain.
         """
         return pulumi.get(self, "domain")
 
@@ -561,7 +561,7 @@ class EsxiHostDns(dict):
     @pulumi.getter
     def hostname(self) -> Optional[_builtins.str]:
         """
-        Its name, without the domain.
+        The host's name, without the domain.
         """
         return pulumi.get(self, "hostname")
 
@@ -610,7 +610,7 @@ class EsxiHostFirewallRuleset(dict):
         """
         A set of ports in the host's firewall.
 
-        :param Sequence[_builtins.str] allowed_addresses: The addresses and networks that they are open to, in any order. An empty list means anyone.
+        :param Sequence[_builtins.str] allowed_addresses: The IP addresses and networks that may connect to the ruleset's ports, in any order. An empty list allows all.
         :param _builtins.bool enabled: Whether the ports are open.
         """
         if allowed_addresses is not None:
@@ -622,7 +622,7 @@ class EsxiHostFirewallRuleset(dict):
     @pulumi.getter(name="allowedAddresses")
     def allowed_addresses(self) -> Optional[Sequence[_builtins.str]]:
         """
-        The addresses and networks that they are open to, in any order. An empty list means anyone.
+        The IP addresses and networks that may connect to the ruleset's ports, in any order. An empty list allows all.
         """
         return pulumi.get(self, "allowed_addresses")
 
@@ -638,7 +638,7 @@ class EsxiHostFirewallRuleset(dict):
 @pulumi.output_type
 class EsxiHostPortGroup(dict):
     """
-    A port group on a standard switch. It is made if the host has none of that name.
+    A port group on a standard switch. It is created if the host has no port group of that name.
     """
     @staticmethod
     def __key_warning(key: str):
@@ -661,9 +661,9 @@ class EsxiHostPortGroup(dict):
                  virtual_switch: Optional[_builtins.str] = None,
                  vlan: Optional[_builtins.int] = None):
         """
-        A port group on a standard switch. It is made if the host has none of that name.
+        A port group on a standard switch. It is created if the host has no port group of that name.
 
-        :param _builtins.str virtual_switch: The name of its switch. A new port group needs it.
+        :param _builtins.str virtual_switch: The name of the switch that the port group is on. It is required for a new port group.
         :param _builtins.int vlan: The VLAN tag; 0 for none, and 4095 to pass all tags on to the guests.
         """
         if virtual_switch is not None:
@@ -675,7 +675,7 @@ class EsxiHostPortGroup(dict):
     @pulumi.getter(name="virtualSwitch")
     def virtual_switch(self) -> Optional[_builtins.str]:
         """
-        The name of its switch. A new port group needs it.
+        The name of the switch that the port group is on. It is required for a new port group.
         """
         return pulumi.get(self, "virtual_switch")
 
@@ -699,8 +699,8 @@ class EsxiHostService(dict):
         """
         A service of the host.
 
-        :param 'EsxiHostServicePolicy' policy: When it starts.
-        :param _builtins.bool running: Whether it runs now.
+        :param 'EsxiHostServicePolicy' policy: When the service starts: with the host, by hand, or when one of its firewall ports is open.
+        :param _builtins.bool running: Whether the service is running.
         """
         if policy is not None:
             pulumi.set(__self__, "policy", policy)
@@ -711,7 +711,7 @@ class EsxiHostService(dict):
     @pulumi.getter
     def policy(self) -> Optional['EsxiHostServicePolicy']:
         """
-        When it starts.
+        When the service starts: with the host, by hand, or when one of its firewall ports is open.
         """
         return pulumi.get(self, "policy")
 
@@ -719,7 +719,7 @@ class EsxiHostService(dict):
     @pulumi.getter
     def running(self) -> Optional[_builtins.bool]:
         """
-        Whether it runs now.
+        Whether the service is running.
         """
         return pulumi.get(self, "running")
 
@@ -769,11 +769,11 @@ class EsxiHostSyslog(dict):
 
         :param _builtins.int default_rotate: How many old files of each log are kept.
         :param _builtins.int default_size: The size at which a log is rotated, in KiB.
-        :param _builtins.int default_timeout: Seconds before a receiver that failed is tried again.
-        :param _builtins.bool firewall: Whether the firewall ruleset `syslog` is enabled, which remote receivers need.
+        :param _builtins.int default_timeout: How many seconds the host waits before it retries a remote syslog server that has failed.
+        :param _builtins.bool firewall: Whether the firewall ruleset `syslog` is enabled. Logs reach remote servers only if it is.
         :param _builtins.str log_dir: The folder for logs, such as `[datastore1] /logs`.
         :param _builtins.bool log_dir_unique: Whether logs go into a subfolder with the host's name.
-        :param _builtins.str log_host: Remote receivers, separated by commas, such as `udp://logs.example.com:514`. Empty for none.
+        :param _builtins.str log_host: The remote syslog servers, separated by commas, such as `udp://logs.example.com:514`. An empty string means none.
         """
         if default_rotate is not None:
             pulumi.set(__self__, "default_rotate", default_rotate)
@@ -810,7 +810,7 @@ class EsxiHostSyslog(dict):
     @pulumi.getter(name="defaultTimeout")
     def default_timeout(self) -> Optional[_builtins.int]:
         """
-        Seconds before a receiver that failed is tried again.
+        How many seconds the host waits before it retries a remote syslog server that has failed.
         """
         return pulumi.get(self, "default_timeout")
 
@@ -818,7 +818,7 @@ class EsxiHostSyslog(dict):
     @pulumi.getter
     def firewall(self) -> Optional[_builtins.bool]:
         """
-        Whether the firewall ruleset `syslog` is enabled, which remote receivers need.
+        Whether the firewall ruleset `syslog` is enabled. Logs reach remote servers only if it is.
         """
         return pulumi.get(self, "firewall")
 
@@ -842,7 +842,7 @@ class EsxiHostSyslog(dict):
     @pulumi.getter(name="logHost")
     def log_host(self) -> Optional[_builtins.str]:
         """
-        Remote receivers, separated by commas, such as `udp://logs.example.com:514`. Empty for none.
+        The remote syslog servers, separated by commas, such as `udp://logs.example.com:514`. An empty string means none.
         """
         return pulumi.get(self, "log_host")
 
@@ -850,16 +850,16 @@ class EsxiHostSyslog(dict):
 @pulumi.output_type
 class EsxiHostVirtualSwitch(dict):
     """
-    A standard virtual switch. It is made if the host has none of that name.
+    A standard virtual switch. It is created if the host has no switch of that name.
     """
     def __init__(__self__, *,
                  mtu: Optional[_builtins.int] = None,
                  uplinks: Optional[Sequence[_builtins.str]] = None):
         """
-        A standard virtual switch. It is made if the host has none of that name.
+        A standard virtual switch. It is created if the host has no switch of that name.
 
-        :param _builtins.int mtu: The largest packet, in bytes.
-        :param Sequence[_builtins.str] uplinks: Physical NICs, such as `vmnic1`, in any order. Taking one away needs maintenance mode.
+        :param _builtins.int mtu: The switch's MTU, in bytes.
+        :param Sequence[_builtins.str] uplinks: The switch's physical NICs, such as `vmnic1`, in any order. Removing an uplink needs maintenance mode.
         """
         if mtu is not None:
             pulumi.set(__self__, "mtu", mtu)
@@ -870,7 +870,7 @@ class EsxiHostVirtualSwitch(dict):
     @pulumi.getter
     def mtu(self) -> Optional[_builtins.int]:
         """
-        The largest packet, in bytes.
+        The switch's MTU, in bytes.
         """
         return pulumi.get(self, "mtu")
 
@@ -878,7 +878,7 @@ class EsxiHostVirtualSwitch(dict):
     @pulumi.getter
     def uplinks(self) -> Optional[Sequence[_builtins.str]]:
         """
-        Physical NICs, such as `vmnic1`, in any order. Taking one away needs maintenance mode.
+        The switch's physical NICs, such as `vmnic1`, in any order. Removing an uplink needs maintenance mode.
         """
         return pulumi.get(self, "uplinks")
 
@@ -894,8 +894,8 @@ class EsxiHostVmotion(dict):
         """
         The interface that carries vMotion.
 
-        :param _builtins.bool enabled: Whether any does.
-        :param _builtins.str device: The VMkernel interface. `vmk0` if the host has none set.
+        :param _builtins.bool enabled: Whether vMotion is enabled on a VMkernel interface of the host.
+        :param _builtins.str device: The VMkernel interface that carries vMotion. If neither you nor the host has set one, it is `vmk0`.
         """
         pulumi.set(__self__, "enabled", enabled)
         if device is not None:
@@ -905,7 +905,7 @@ class EsxiHostVmotion(dict):
     @pulumi.getter
     def enabled(self) -> _builtins.bool:
         """
-        Whether any does.
+        Whether vMotion is enabled on a VMkernel interface of the host.
         """
         return pulumi.get(self, "enabled")
 
@@ -913,7 +913,7 @@ class EsxiHostVmotion(dict):
     @pulumi.getter
     def device(self) -> Optional[_builtins.str]:
         """
-        The VMkernel interface. `vmk0` if the host has none set.
+        The VMkernel interface that carries vMotion. If neither you nor the host has set one, it is `vmk0`.
         """
         return pulumi.get(self, "device")
 
@@ -921,7 +921,7 @@ class EsxiHostVmotion(dict):
 @pulumi.output_type
 class EsxiHostVsan(dict):
     """
-    The host's part in vSAN. A change needs maintenance mode.
+    The host's vSAN settings. Changing them needs maintenance mode.
     """
     @staticmethod
     def __key_warning(key: str):
@@ -944,10 +944,10 @@ class EsxiHostVsan(dict):
                  enabled: _builtins.bool,
                  add_disks_to_vsan: Optional[_builtins.bool] = None):
         """
-        The host's part in vSAN. A change needs maintenance mode.
+        The host's vSAN settings. Changing them needs maintenance mode.
 
         :param _builtins.bool enabled: Whether vSAN is on.
-        :param _builtins.bool add_disks_to_vsan: Whether every disk that the host finds eligible is given to vSAN. Disks are never taken back.
+        :param _builtins.bool add_disks_to_vsan: Whether every disk that the host finds eligible is added to vSAN. The provider never takes a disk out of vSAN again.
         """
         pulumi.set(__self__, "enabled", enabled)
         if add_disks_to_vsan is not None:
@@ -965,7 +965,7 @@ class EsxiHostVsan(dict):
     @pulumi.getter(name="addDisksToVsan")
     def add_disks_to_vsan(self) -> Optional[_builtins.bool]:
         """
-        Whether every disk that the host finds eligible is given to vSAN. Disks are never taken back.
+        Whether every disk that the host finds eligible is added to vSAN. The provider never takes a disk out of vSAN again.
         """
         return pulumi.get(self, "add_disks_to_vsan")
 
@@ -988,15 +988,15 @@ class FleetDevice(dict):
         """
         A PCI, USB or mediated device of a host.
 
-        :param _builtins.str address: Its PCI address, its USB port, or its UUID.
-        :param _builtins.bool free: Whether a new guest can have it.
-        :param Sequence[_builtins.str] guest_ids: The guests that have it, running or not.
+        :param _builtins.str address: The device's PCI address, its USB port, or the UUID of a mediated device.
+        :param _builtins.bool free: Whether the device can be passed through to a new guest.
+        :param Sequence[_builtins.str] guest_ids: The ids of the guests that the device is assigned to, whether they run or not.
         :param _builtins.str id: `VENDOR:PRODUCT`, or a mediated device's type.
-        :param _builtins.str kind: `pci`, `usb` or `mdev`: the property of `devices` that takes its `address` or its `id`.
-        :param _builtins.str description: The names of its vendor and product, if the host knows them.
-        :param _builtins.str driver: The host's own driver that has a PCI device now.
+        :param _builtins.str kind: `pci`, `usb` or `mdev`. In an entry of a VM's `devices`, the property of this name takes the device's `address` or `id`.
+        :param _builtins.str description: The names of the device's vendor and product, if the host knows them.
+        :param _builtins.str driver: The host's kernel driver that a PCI device is bound to.
         :param _builtins.int iommu_group: A PCI device's IOMMU group, which cannot be split between guests.
-        :param _builtins.str reason: Why it is not free.
+        :param _builtins.str reason: Why the device is not free.
         """
         pulumi.set(__self__, "address", address)
         pulumi.set(__self__, "free", free)
@@ -1016,7 +1016,7 @@ class FleetDevice(dict):
     @pulumi.getter
     def address(self) -> _builtins.str:
         """
-        Its PCI address, its USB port, or its UUID.
+        The device's PCI address, its USB port, or the UUID of a mediated device.
         """
         return pulumi.get(self, "address")
 
@@ -1024,7 +1024,7 @@ class FleetDevice(dict):
     @pulumi.getter
     def free(self) -> _builtins.bool:
         """
-        Whether a new guest can have it.
+        Whether the device can be passed through to a new guest.
         """
         return pulumi.get(self, "free")
 
@@ -1032,7 +1032,7 @@ class FleetDevice(dict):
     @pulumi.getter(name="guestIds")
     def guest_ids(self) -> Sequence[_builtins.str]:
         """
-        The guests that have it, running or not.
+        The ids of the guests that the device is assigned to, whether they run or not.
         """
         return pulumi.get(self, "guest_ids")
 
@@ -1048,7 +1048,7 @@ class FleetDevice(dict):
     @pulumi.getter
     def kind(self) -> _builtins.str:
         """
-        `pci`, `usb` or `mdev`: the property of `devices` that takes its `address` or its `id`.
+        `pci`, `usb` or `mdev`. In an entry of a VM's `devices`, the property of this name takes the device's `address` or `id`.
         """
         return pulumi.get(self, "kind")
 
@@ -1056,7 +1056,7 @@ class FleetDevice(dict):
     @pulumi.getter
     def description(self) -> Optional[_builtins.str]:
         """
-        The names of its vendor and product, if the host knows them.
+        The names of the device's vendor and product, if the host knows them.
         """
         return pulumi.get(self, "description")
 
@@ -1064,7 +1064,7 @@ class FleetDevice(dict):
     @pulumi.getter
     def driver(self) -> Optional[_builtins.str]:
         """
-        The host's own driver that has a PCI device now.
+        The host's kernel driver that a PCI device is bound to.
         """
         return pulumi.get(self, "driver")
 
@@ -1080,7 +1080,7 @@ class FleetDevice(dict):
     @pulumi.getter
     def reason(self) -> Optional[_builtins.str]:
         """
-        Why it is not free.
+        Why the device is not free.
         """
         return pulumi.get(self, "reason")
 
@@ -1088,7 +1088,7 @@ class FleetDevice(dict):
 @pulumi.output_type
 class FleetGuest(dict):
     """
-    A guest, as its host has it.
+    A VM, container or SmartOS zone, as its host reports it.
     """
     def __init__(__self__, *,
                  driver: _builtins.str,
@@ -1109,25 +1109,25 @@ class FleetGuest(dict):
                  owner: Optional[_builtins.str] = None,
                  vmadm_state: Optional[_builtins.str] = None):
         """
-        A guest, as its host has it.
+        A VM, container or SmartOS zone, as its host reports it.
 
-        :param _builtins.str driver: The driver that found it.
-        :param _builtins.str host: Its host.
-        :param _builtins.str id: Its id.
-        :param Sequence[_builtins.str] ip_addresses: Its addresses, as far as its host knows them.
-        :param _builtins.str kind: `VirtualMachine` or `Container`.
+        :param _builtins.str driver: The driver that found the guest, such as `libvirt` or `lxc`.
+        :param _builtins.str host: The host that has the guest.
+        :param _builtins.str id: The guest's id.
+        :param Sequence[_builtins.str] ip_addresses: The guest's IP addresses, as far as its host knows them.
+        :param _builtins.str kind: The kind of guest: `VirtualMachine` or `Container`.
         :param Sequence[_builtins.str] mac_addresses: The MAC address of each NIC.
-        :param _builtins.bool managed: Whether a stack has made or changed it. An import alone leaves no trace on a host.
-        :param _builtins.str memory: Its memory; `0MiB` for a container without a limit.
-        :param _builtins.str name: Its name.
-        :param 'PowerState' power_state: Whether it runs.
-        :param _builtins.int vcpus: Its CPUs; 0 for a container without a limit.
-        :param _builtins.str brand: On SmartOS: its brand, such as `joyent`, `lx`, `kvm` or `bhyve`.
-        :param _builtins.int cpu_cap: On SmartOS: its cap, in percent of one CPU.
-        :param _builtins.str hostname: On SmartOS: its hostname, if it was given one.
-        :param _builtins.str minion_id: Its minion id, if a stack has enrolled it.
-        :param _builtins.str owner: The URN of the resource that last did.
-        :param _builtins.str vmadm_state: On SmartOS: its state in the words of `vmadm`, such as `provisioning` or `failed`.
+        :param _builtins.bool managed: Whether a Pulumi stack has created or changed the guest. An import alone does not count, since it leaves no trace on the host.
+        :param _builtins.str memory: The guest's memory. It is `0MiB` for a container without a memory limit.
+        :param _builtins.str name: The guest's name on its host.
+        :param 'PowerState' power_state: Whether the guest is running, stopped or paused.
+        :param _builtins.int vcpus: The guest's number of vCPUs. It is 0 for a container without a CPU limit.
+        :param _builtins.str brand: On SmartOS: the guest's brand, such as `joyent`, `lx`, `kvm` or `bhyve`.
+        :param _builtins.int cpu_cap: On SmartOS: the guest's CPU cap, in percent of one CPU.
+        :param _builtins.str hostname: On SmartOS: the guest's hostname, if it was given one.
+        :param _builtins.str minion_id: The guest's Salt minion id, if a stack has enrolled it.
+        :param _builtins.str owner: The URN of the resource that last created or changed the guest.
+        :param _builtins.str vmadm_state: On SmartOS: the guest's state as `vmadm` reports it, such as `provisioning` or `failed`.
         """
         pulumi.set(__self__, "driver", driver)
         pulumi.set(__self__, "host", host)
@@ -1157,7 +1157,7 @@ class FleetGuest(dict):
     @pulumi.getter
     def driver(self) -> _builtins.str:
         """
-        The driver that found it.
+        The driver that found the guest, such as `libvirt` or `lxc`.
         """
         return pulumi.get(self, "driver")
 
@@ -1165,7 +1165,7 @@ class FleetGuest(dict):
     @pulumi.getter
     def host(self) -> _builtins.str:
         """
-        Its host.
+        The host that has the guest.
         """
         return pulumi.get(self, "host")
 
@@ -1173,7 +1173,7 @@ class FleetGuest(dict):
     @pulumi.getter
     def id(self) -> _builtins.str:
         """
-        Its id.
+        The guest's id.
         """
         return pulumi.get(self, "id")
 
@@ -1181,7 +1181,7 @@ class FleetGuest(dict):
     @pulumi.getter(name="ipAddresses")
     def ip_addresses(self) -> Sequence[_builtins.str]:
         """
-        Its addresses, as far as its host knows them.
+        The guest's IP addresses, as far as its host knows them.
         """
         return pulumi.get(self, "ip_addresses")
 
@@ -1189,7 +1189,7 @@ class FleetGuest(dict):
     @pulumi.getter
     def kind(self) -> _builtins.str:
         """
-        `VirtualMachine` or `Container`.
+        The kind of guest: `VirtualMachine` or `Container`.
         """
         return pulumi.get(self, "kind")
 
@@ -1205,7 +1205,7 @@ class FleetGuest(dict):
     @pulumi.getter
     def managed(self) -> _builtins.bool:
         """
-        Whether a stack has made or changed it. An import alone leaves no trace on a host.
+        Whether a Pulumi stack has created or changed the guest. An import alone does not count, since it leaves no trace on the host.
         """
         return pulumi.get(self, "managed")
 
@@ -1213,7 +1213,7 @@ class FleetGuest(dict):
     @pulumi.getter
     def memory(self) -> _builtins.str:
         """
-        Its memory; `0MiB` for a container without a limit.
+        The guest's memory. It is `0MiB` for a container without a memory limit.
         """
         return pulumi.get(self, "memory")
 
@@ -1221,7 +1221,7 @@ class FleetGuest(dict):
     @pulumi.getter
     def name(self) -> _builtins.str:
         """
-        Its name.
+        The guest's name on its host.
         """
         return pulumi.get(self, "name")
 
@@ -1229,7 +1229,7 @@ class FleetGuest(dict):
     @pulumi.getter(name="powerState")
     def power_state(self) -> 'PowerState':
         """
-        Whether it runs.
+        Whether the guest is running, stopped or paused.
         """
         return pulumi.get(self, "power_state")
 
@@ -1237,7 +1237,7 @@ class FleetGuest(dict):
     @pulumi.getter
     def vcpus(self) -> _builtins.int:
         """
-        Its CPUs; 0 for a container without a limit.
+        The guest's number of vCPUs. It is 0 for a container without a CPU limit.
         """
         return pulumi.get(self, "vcpus")
 
@@ -1245,7 +1245,7 @@ class FleetGuest(dict):
     @pulumi.getter
     def brand(self) -> Optional[_builtins.str]:
         """
-        On SmartOS: its brand, such as `joyent`, `lx`, `kvm` or `bhyve`.
+        On SmartOS: the guest's brand, such as `joyent`, `lx`, `kvm` or `bhyve`.
         """
         return pulumi.get(self, "brand")
 
@@ -1253,7 +1253,7 @@ class FleetGuest(dict):
     @pulumi.getter(name="cpuCap")
     def cpu_cap(self) -> Optional[_builtins.int]:
         """
-        On SmartOS: its cap, in percent of one CPU.
+        On SmartOS: the guest's CPU cap, in percent of one CPU.
         """
         return pulumi.get(self, "cpu_cap")
 
@@ -1261,7 +1261,7 @@ class FleetGuest(dict):
     @pulumi.getter
     def hostname(self) -> Optional[_builtins.str]:
         """
-        On SmartOS: its hostname, if it was given one.
+        On SmartOS: the guest's hostname, if it was given one.
         """
         return pulumi.get(self, "hostname")
 
@@ -1269,7 +1269,7 @@ class FleetGuest(dict):
     @pulumi.getter(name="minionId")
     def minion_id(self) -> Optional[_builtins.str]:
         """
-        Its minion id, if a stack has enrolled it.
+        The guest's Salt minion id, if a stack has enrolled it.
         """
         return pulumi.get(self, "minion_id")
 
@@ -1277,7 +1277,7 @@ class FleetGuest(dict):
     @pulumi.getter
     def owner(self) -> Optional[_builtins.str]:
         """
-        The URN of the resource that last did.
+        The URN of the resource that last created or changed the guest.
         """
         return pulumi.get(self, "owner")
 
@@ -1285,7 +1285,7 @@ class FleetGuest(dict):
     @pulumi.getter(name="vmadmState")
     def vmadm_state(self) -> Optional[_builtins.str]:
         """
-        On SmartOS: its state in the words of `vmadm`, such as `provisioning` or `failed`.
+        On SmartOS: the guest's state as `vmadm` reports it, such as `provisioning` or `failed`.
         """
         return pulumi.get(self, "vmadm_state")
 
@@ -1293,7 +1293,7 @@ class FleetGuest(dict):
 @pulumi.output_type
 class FleetHost(dict):
     """
-    A minion or an endpoint that can run guests.
+    A host that can run VMs or containers: a minion, or an endpoint that a minion reaches, such as an ESXi host.
     """
     def __init__(__self__, *,
                  devices: Sequence['outputs.FleetDevice'],
@@ -1312,23 +1312,23 @@ class FleetHost(dict):
                  runs_machines: Optional[_builtins.bool] = None,
                  sdc_version: Optional[_builtins.str] = None):
         """
-        A minion or an endpoint that can run guests.
+        A host that can run VMs or containers: a minion, or an endpoint that a minion reaches, such as an ESXi host.
 
-        :param Sequence['FleetDevice'] devices: Its devices, without PCI bridges and USB hubs.
-        :param _builtins.bool drained: Whether `pulumi-salt drain` has marked it for maintenance.
-        :param Sequence[_builtins.str] drivers: Its drivers.
-        :param _builtins.str free_memory: What its guests, running or not, leave of `memory`.
-        :param _builtins.int free_vcpus: What its guests, running or not, leave of `vcpus`. It is negative if they have more.
-        :param _builtins.int guest_count: How many guests it has.
-        :param _builtins.str host: As a guest's `host` names it.
-        :param _builtins.str memory: The memory that it offers to guests.
-        :param Sequence['FleetPool'] pools: Its places for disks.
-        :param _builtins.int running_guest_count: How many of them run.
-        :param _builtins.int vcpus: Its CPU threads.
-        :param _builtins.str cpu_virtualization: On SmartOS: `vmx`, `svm` or `none`.
-        :param _builtins.str platform_version: On SmartOS: the build stamp of its platform image.
-        :param _builtins.bool runs_machines: On SmartOS: whether it can run virtual machines beside its zones.
-        :param _builtins.str sdc_version: On SmartOS: its version of Triton (SDC), if it tells one.
+        :param Sequence['FleetDevice'] devices: The host's PCI, USB and mediated devices, without PCI bridges and USB hubs.
+        :param _builtins.bool drained: Whether `pulumi-salt drain` has marked the host for maintenance.
+        :param Sequence[_builtins.str] drivers: The drivers that the host has, such as `libvirt` and `lxc`.
+        :param _builtins.str free_memory: `memory` less the memory of all the host's guests, running or not.
+        :param _builtins.int free_vcpus: `vcpus` less the vCPUs of all the host's guests, running or not. It is negative if the CPUs are overcommitted.
+        :param _builtins.int guest_count: The number of VMs and containers on the host.
+        :param _builtins.str host: The host's name, which you can pass as a guest's `host`.
+        :param _builtins.str memory: The memory that the host offers to guests.
+        :param Sequence['FleetPool'] pools: The host's storage pools, datastores or LXC paths.
+        :param _builtins.int running_guest_count: The number of VMs and containers that are running on the host.
+        :param _builtins.int vcpus: The number of CPU threads that the host has.
+        :param _builtins.str cpu_virtualization: On SmartOS: the CPU's virtualization extension, which is `vmx`, `svm` or `none`.
+        :param _builtins.str platform_version: On SmartOS: the build stamp of the node's platform image.
+        :param _builtins.bool runs_machines: On SmartOS: whether the node can run VMs as well as zones.
+        :param _builtins.str sdc_version: On SmartOS: the node's version of Triton (SDC), if it reports one.
         """
         pulumi.set(__self__, "devices", devices)
         pulumi.set(__self__, "drained", drained)
@@ -1354,7 +1354,7 @@ class FleetHost(dict):
     @pulumi.getter
     def devices(self) -> Sequence['outputs.FleetDevice']:
         """
-        Its devices, without PCI bridges and USB hubs.
+        The host's PCI, USB and mediated devices, without PCI bridges and USB hubs.
         """
         return pulumi.get(self, "devices")
 
@@ -1362,7 +1362,7 @@ class FleetHost(dict):
     @pulumi.getter
     def drained(self) -> _builtins.bool:
         """
-        Whether `pulumi-salt drain` has marked it for maintenance.
+        Whether `pulumi-salt drain` has marked the host for maintenance.
         """
         return pulumi.get(self, "drained")
 
@@ -1370,7 +1370,7 @@ class FleetHost(dict):
     @pulumi.getter
     def drivers(self) -> Sequence[_builtins.str]:
         """
-        Its drivers.
+        The drivers that the host has, such as `libvirt` and `lxc`.
         """
         return pulumi.get(self, "drivers")
 
@@ -1378,7 +1378,7 @@ class FleetHost(dict):
     @pulumi.getter(name="freeMemory")
     def free_memory(self) -> _builtins.str:
         """
-        What its guests, running or not, leave of `memory`.
+        `memory` less the memory of all the host's guests, running or not.
         """
         return pulumi.get(self, "free_memory")
 
@@ -1386,7 +1386,7 @@ class FleetHost(dict):
     @pulumi.getter(name="freeVcpus")
     def free_vcpus(self) -> _builtins.int:
         """
-        What its guests, running or not, leave of `vcpus`. It is negative if they have more.
+        `vcpus` less the vCPUs of all the host's guests, running or not. It is negative if the CPUs are overcommitted.
         """
         return pulumi.get(self, "free_vcpus")
 
@@ -1394,7 +1394,7 @@ class FleetHost(dict):
     @pulumi.getter(name="guestCount")
     def guest_count(self) -> _builtins.int:
         """
-        How many guests it has.
+        The number of VMs and containers on the host.
         """
         return pulumi.get(self, "guest_count")
 
@@ -1402,7 +1402,7 @@ class FleetHost(dict):
     @pulumi.getter
     def host(self) -> _builtins.str:
         """
-        As a guest's `host` names it.
+        The host's name, which you can pass as a guest's `host`.
         """
         return pulumi.get(self, "host")
 
@@ -1410,7 +1410,7 @@ class FleetHost(dict):
     @pulumi.getter
     def memory(self) -> _builtins.str:
         """
-        The memory that it offers to guests.
+        The memory that the host offers to guests.
         """
         return pulumi.get(self, "memory")
 
@@ -1418,7 +1418,7 @@ class FleetHost(dict):
     @pulumi.getter
     def pools(self) -> Sequence['outputs.FleetPool']:
         """
-        Its places for disks.
+        The host's storage pools, datastores or LXC paths.
         """
         return pulumi.get(self, "pools")
 
@@ -1426,7 +1426,7 @@ class FleetHost(dict):
     @pulumi.getter(name="runningGuestCount")
     def running_guest_count(self) -> _builtins.int:
         """
-        How many of them run.
+        The number of VMs and containers that are running on the host.
         """
         return pulumi.get(self, "running_guest_count")
 
@@ -1434,7 +1434,7 @@ class FleetHost(dict):
     @pulumi.getter
     def vcpus(self) -> _builtins.int:
         """
-        Its CPU threads.
+        The number of CPU threads that the host has.
         """
         return pulumi.get(self, "vcpus")
 
@@ -1442,7 +1442,7 @@ class FleetHost(dict):
     @pulumi.getter(name="cpuVirtualization")
     def cpu_virtualization(self) -> Optional[_builtins.str]:
         """
-        On SmartOS: `vmx`, `svm` or `none`.
+        On SmartOS: the CPU's virtualization extension, which is `vmx`, `svm` or `none`.
         """
         return pulumi.get(self, "cpu_virtualization")
 
@@ -1450,7 +1450,7 @@ class FleetHost(dict):
     @pulumi.getter(name="platformVersion")
     def platform_version(self) -> Optional[_builtins.str]:
         """
-        On SmartOS: the build stamp of its platform image.
+        On SmartOS: the build stamp of the node's platform image.
         """
         return pulumi.get(self, "platform_version")
 
@@ -1458,7 +1458,7 @@ class FleetHost(dict):
     @pulumi.getter(name="runsMachines")
     def runs_machines(self) -> Optional[_builtins.bool]:
         """
-        On SmartOS: whether it can run virtual machines beside its zones.
+        On SmartOS: whether the node can run VMs as well as zones.
         """
         return pulumi.get(self, "runs_machines")
 
@@ -1466,7 +1466,7 @@ class FleetHost(dict):
     @pulumi.getter(name="sdcVersion")
     def sdc_version(self) -> Optional[_builtins.str]:
         """
-        On SmartOS: its version of Triton (SDC), if it tells one.
+        On SmartOS: the node's version of Triton (SDC), if it reports one.
         """
         return pulumi.get(self, "sdc_version")
 
@@ -1483,9 +1483,9 @@ class FleetMinion(dict):
         """
         A minion that answers.
 
-        :param Mapping[str, Any] grains: Those of the chosen grains that it has.
-        :param _builtins.str id: Its minion id.
-        :param Sequence[_builtins.str] ssh_host_keys: Its public SSH host keys.
+        :param Mapping[str, Any] grains: The values of the requested grains. A grain that the minion does not have is left out.
+        :param _builtins.str id: The minion id.
+        :param Sequence[_builtins.str] ssh_host_keys: The minion's public SSH host keys.
         """
         pulumi.set(__self__, "grains", grains)
         pulumi.set(__self__, "id", id)
@@ -1495,7 +1495,7 @@ class FleetMinion(dict):
     @pulumi.getter
     def grains(self) -> Mapping[str, Any]:
         """
-        Those of the chosen grains that it has.
+        The values of the requested grains. A grain that the minion does not have is left out.
         """
         return pulumi.get(self, "grains")
 
@@ -1503,7 +1503,7 @@ class FleetMinion(dict):
     @pulumi.getter
     def id(self) -> _builtins.str:
         """
-        Its minion id.
+        The minion id.
         """
         return pulumi.get(self, "id")
 
@@ -1511,7 +1511,7 @@ class FleetMinion(dict):
     @pulumi.getter(name="sshHostKeys")
     def ssh_host_keys(self) -> Sequence[_builtins.str]:
         """
-        Its public SSH host keys.
+        The minion's public SSH host keys.
         """
         return pulumi.get(self, "ssh_host_keys")
 
@@ -1519,18 +1519,18 @@ class FleetMinion(dict):
 @pulumi.output_type
 class FleetPool(dict):
     """
-    A place for disks.
+    A storage pool, ESXi datastore or LXC path of a host.
     """
     def __init__(__self__, *,
                  free: _builtins.str,
                  name: _builtins.str,
                  size: _builtins.str):
         """
-        A place for disks.
+        A storage pool, ESXi datastore or LXC path of a host.
 
-        :param _builtins.str free: What is not written yet. Thin disks may claim more.
+        :param _builtins.str free: The space that has not been written to. Thin disks in the pool may grow to need more than this.
         :param _builtins.str name: The pool's or datastore's name, or the LXC path.
-        :param _builtins.str size: Its size.
+        :param _builtins.str size: The pool's total capacity.
         """
         pulumi.set(__self__, "free", free)
         pulumi.set(__self__, "name", name)
@@ -1540,7 +1540,7 @@ class FleetPool(dict):
     @pulumi.getter
     def free(self) -> _builtins.str:
         """
-        What is not written yet. Thin disks may claim more.
+        The space that has not been written to. Thin disks in the pool may grow to need more than this.
         """
         return pulumi.get(self, "free")
 
@@ -1556,7 +1556,7 @@ class FleetPool(dict):
     @pulumi.getter
     def size(self) -> _builtins.str:
         """
-        Its size.
+        The pool's total capacity.
         """
         return pulumi.get(self, "size")
 
@@ -1564,7 +1564,7 @@ class FleetPool(dict):
 @pulumi.output_type
 class GuestDns(dict):
     """
-    Name resolution in the guest.
+    The DNS settings of a VM or container.
     """
     @staticmethod
     def __key_warning(key: str):
@@ -1587,10 +1587,10 @@ class GuestDns(dict):
                  search_domains: Optional[Sequence[_builtins.str]] = None,
                  servers: Optional[Sequence[_builtins.str]] = None):
         """
-        Name resolution in the guest.
+        The DNS settings of a VM or container.
 
-        :param Sequence[_builtins.str] search_domains: Domains to try for short names.
-        :param Sequence[_builtins.str] servers: Addresses of name servers.
+        :param Sequence[_builtins.str] search_domains: The domains in which short names are looked up.
+        :param Sequence[_builtins.str] servers: The IP addresses of the name servers.
         """
         if search_domains is not None:
             pulumi.set(__self__, "search_domains", search_domains)
@@ -1601,7 +1601,7 @@ class GuestDns(dict):
     @pulumi.getter(name="searchDomains")
     def search_domains(self) -> Optional[Sequence[_builtins.str]]:
         """
-        Domains to try for short names.
+        The domains in which short names are looked up.
         """
         return pulumi.get(self, "search_domains")
 
@@ -1609,7 +1609,7 @@ class GuestDns(dict):
     @pulumi.getter
     def servers(self) -> Optional[Sequence[_builtins.str]]:
         """
-        Addresses of name servers.
+        The IP addresses of the name servers.
         """
         return pulumi.get(self, "servers")
 
@@ -1617,7 +1617,7 @@ class GuestDns(dict):
 @pulumi.output_type
 class GuestMinion(dict):
     """
-    Makes the guest a minion of the master, with a key that is accepted before it boots.
+    Enrols a VM or container as a minion of the Salt master. The master accepts the minion's key before the guest boots.
     """
     def __init__(__self__, *,
                  config: Optional[Mapping[str, Any]] = None,
@@ -1627,14 +1627,14 @@ class GuestMinion(dict):
                  install: Optional['outputs.GuestMinionInstall'] = None,
                  masters: Optional[Sequence[_builtins.str]] = None):
         """
-        Makes the guest a minion of the master, with a key that is accepted before it boots.
+        Enrols a VM or container as a minion of the Salt master. The master accepts the minion's key before the guest boots.
 
-        :param Mapping[str, Any] config: Further settings for its config.
-        :param Mapping[str, Any] grains: Grains for its config.
-        :param _builtins.bool highstate: Whether to apply the highstate each time that the provider has started or restarted it. By default false.
-        :param _builtins.str id: Its minion id. By default the name that the guest has when it is enrolled.
-        :param 'GuestMinionInstall' install: Installs Salt if the guest has none. `{}` takes the master's major version.
-        :param Sequence[_builtins.str] masters: The master's addresses, as the guest reaches them. By default those that its host uses.
+        :param Mapping[str, Any] config: Further settings to write into the minion's config.
+        :param Mapping[str, Any] grains: Static grains to write into the minion's config.
+        :param _builtins.bool highstate: Whether to apply the highstate each time that the provider has started or restarted the guest. By default false.
+        :param _builtins.str id: The minion id. By default the name that the guest has when it is enrolled.
+        :param 'GuestMinionInstall' install: Installs Salt if the guest does not have it. An empty object, `{}`, installs the master's major version.
+        :param Sequence[_builtins.str] masters: The addresses at which the guest reaches the Salt master. By default the addresses that the guest's host uses.
         """
         if config is not None:
             pulumi.set(__self__, "config", config)
@@ -1653,7 +1653,7 @@ class GuestMinion(dict):
     @pulumi.getter
     def config(self) -> Optional[Mapping[str, Any]]:
         """
-        Further settings for its config.
+        Further settings to write into the minion's config.
         """
         return pulumi.get(self, "config")
 
@@ -1661,7 +1661,7 @@ class GuestMinion(dict):
     @pulumi.getter
     def grains(self) -> Optional[Mapping[str, Any]]:
         """
-        Grains for its config.
+        Static grains to write into the minion's config.
         """
         return pulumi.get(self, "grains")
 
@@ -1669,7 +1669,7 @@ class GuestMinion(dict):
     @pulumi.getter
     def highstate(self) -> Optional[_builtins.bool]:
         """
-        Whether to apply the highstate each time that the provider has started or restarted it. By default false.
+        Whether to apply the highstate each time that the provider has started or restarted the guest. By default false.
         """
         return pulumi.get(self, "highstate")
 
@@ -1677,7 +1677,7 @@ class GuestMinion(dict):
     @pulumi.getter
     def id(self) -> Optional[_builtins.str]:
         """
-        Its minion id. By default the name that the guest has when it is enrolled.
+        The minion id. By default the name that the guest has when it is enrolled.
         """
         return pulumi.get(self, "id")
 
@@ -1685,7 +1685,7 @@ class GuestMinion(dict):
     @pulumi.getter
     def install(self) -> Optional['outputs.GuestMinionInstall']:
         """
-        Installs Salt if the guest has none. `{}` takes the master's major version.
+        Installs Salt if the guest does not have it. An empty object, `{}`, installs the master's major version.
         """
         return pulumi.get(self, "install")
 
@@ -1693,7 +1693,7 @@ class GuestMinion(dict):
     @pulumi.getter
     def masters(self) -> Optional[Sequence[_builtins.str]]:
         """
-        The master's addresses, as the guest reaches them. By default those that its host uses.
+        The addresses at which the guest reaches the Salt master. By default the addresses that the guest's host uses.
         """
         return pulumi.get(self, "masters")
 
@@ -1701,7 +1701,7 @@ class GuestMinion(dict):
 @pulumi.output_type
 class GuestMinionInstall(dict):
     """
-    Installs Salt with its bootstrap script, in a guest that has none. The guest needs curl or wget.
+    Installs Salt with the salt-bootstrap script, if the guest does not have Salt. The guest needs curl or wget.
     """
     @staticmethod
     def __key_warning(key: str):
@@ -1727,11 +1727,11 @@ class GuestMinionInstall(dict):
                  script_url: Optional[_builtins.str] = None,
                  version: Optional[_builtins.str] = None):
         """
-        Installs Salt with its bootstrap script, in a guest that has none. The guest needs curl or wget.
+        Installs Salt with the salt-bootstrap script, if the guest does not have Salt. The guest needs curl or wget.
 
-        :param _builtins.str script_checksum: `sha256:` and the script's digest. Another script is not run.
-        :param _builtins.str script_url: Where the guest fetches the script. By default the Salt project's latest release of it.
-        :param _builtins.str version: Such as `3008`, `3008.4` or `latest`. By default the master's major version, since Salt supports no minion that is newer than its master. Salt that is already there is left as it is.
+        :param _builtins.str script_checksum: The bootstrap script's checksum, as `sha256:` and 64 hex digits. A script that does not match is not run.
+        :param _builtins.str script_url: The URL from which the guest fetches the bootstrap script. By default the Salt project's latest release of the script.
+        :param _builtins.str version: The version of Salt to install, such as `3008`, `3008.4` or `latest`. By default the master's major version, since Salt supports no minion that is newer than its master. If the guest already has Salt, that version stays.
         """
         if script_checksum is not None:
             pulumi.set(__self__, "script_checksum", script_checksum)
@@ -1744,7 +1744,7 @@ class GuestMinionInstall(dict):
     @pulumi.getter(name="scriptChecksum")
     def script_checksum(self) -> Optional[_builtins.str]:
         """
-        `sha256:` and the script's digest. Another script is not run.
+        The bootstrap script's checksum, as `sha256:` and 64 hex digits. A script that does not match is not run.
         """
         return pulumi.get(self, "script_checksum")
 
@@ -1752,7 +1752,7 @@ class GuestMinionInstall(dict):
     @pulumi.getter(name="scriptUrl")
     def script_url(self) -> Optional[_builtins.str]:
         """
-        Where the guest fetches the script. By default the Salt project's latest release of it.
+        The URL from which the guest fetches the bootstrap script. By default the Salt project's latest release of the script.
         """
         return pulumi.get(self, "script_url")
 
@@ -1760,7 +1760,7 @@ class GuestMinionInstall(dict):
     @pulumi.getter
     def version(self) -> Optional[_builtins.str]:
         """
-        Such as `3008`, `3008.4` or `latest`. By default the master's major version, since Salt supports no minion that is newer than its master. Salt that is already there is left as it is.
+        The version of Salt to install, such as `3008`, `3008.4` or `latest`. By default the master's major version, since Salt supports no minion that is newer than its master. If the guest already has Salt, that version stays.
         """
         return pulumi.get(self, "version")
 
@@ -1768,7 +1768,7 @@ class GuestMinionInstall(dict):
 @pulumi.output_type
 class GuestNic(dict):
     """
-    A network interface.
+    A network interface of a VM or container.
     """
     @staticmethod
     def __key_warning(key: str):
@@ -1804,21 +1804,21 @@ class GuestNic(dict):
                  network: Optional[_builtins.str] = None,
                  vlan: Optional[_builtins.int] = None):
         """
-        A network interface.
+        A network interface of a VM or container.
 
-        :param 'GuestNicAssignment' assigned: Only an output: what `auto` has given it.
-        :param _builtins.str bandwidth: On libvirt: the most that the guest may send through it, and the most that it may receive, such as `100Mbit/s`. By default `unlimited`.
-        :param _builtins.str bridge: The bridge on the host to join. Give this or `network`.
-        :param _builtins.str ipv4: An address with its prefix length, `dhcp`, or `auto` for one from the range of its `network`. A NIC with neither `ipv4` nor `ipv6` uses DHCP.
-        :param _builtins.str ipv4_gateway: The default route, for a static `ipv4`, or in place of the network's for `auto`.
-        :param _builtins.str ipv6: An address with its prefix length, `dhcp` or `auto`.
-        :param _builtins.str ipv6_gateway: The default route, for a static `ipv6`, or in place of the network's for `auto`.
-        :param _builtins.str mac: Its MAC address. By default one is drawn.
-        :param 'NicModel' model: The card that a virtual machine sees. By default `VIRTIO`, or `E1000E` with the `osType` `WINDOWS` or `OTHER`. On ESXi by default `VMXNET3`, `E1000E` for `WINDOWS`, and `E1000` for `OTHER`.
-        :param _builtins.int mtu: On libvirt: its MTU, which a `VIRTIO` card tells to the guest. By default, or with 0, its network's.
-        :param _builtins.str name: Its identity among the guest's NICs. By default its MAC address if given, else its network or bridge.
-        :param _builtins.str network: The network, or on ESXi the port group, to join. Give this or `bridge`.
-        :param _builtins.int vlan: The VLAN tag; 0 for none. The network must be able to tag.
+        :param 'GuestNicAssignment' assigned: An output that you cannot set: the addresses, gateways and DNS settings that the NIC has received because its `ipv4` or `ipv6` is `auto`.
+        :param _builtins.str bandwidth: On libvirt: the NIC's rate limit, such as `100Mbit/s`. It applies separately to what the guest sends and to what it receives. By default `unlimited`.
+        :param _builtins.str bridge: The name of the bridge on the host to join. Give either `bridge` or `network`.
+        :param _builtins.str ipv4: A static IPv4 address with its prefix length, such as `192.0.2.10/24`, or `dhcp`, or `auto` to have the provider assign a free address from the range of the NIC's `network`. A NIC with neither `ipv4` nor `ipv6` uses DHCP.
+        :param _builtins.str ipv4_gateway: The default gateway for a static `ipv4`. If `ipv4` is `auto`, it overrides the network's gateway.
+        :param _builtins.str ipv6: A static IPv6 address with its prefix length, such as `2001:db8::10/64`, or `dhcp`, or `auto` to have the provider assign a free address from the NIC's `network`.
+        :param _builtins.str ipv6_gateway: The default gateway for a static `ipv6`. If `ipv6` is `auto`, it overrides the network's gateway.
+        :param _builtins.str mac: The NIC's MAC address. By default one is generated.
+        :param 'NicModel' model: The model of network card that a VM sees. On libvirt the default is `VIRTIO`, or `E1000E` if `osType` is `WINDOWS` or `OTHER`. On ESXi the default is `VMXNET3`, or `E1000E` for `WINDOWS` and `E1000` for `OTHER`.
+        :param _builtins.int mtu: On libvirt: the NIC's MTU, which a `VIRTIO` card announces to the guest. By default, or with 0, the NIC has the MTU of its network.
+        :param _builtins.str name: A name that identifies this NIC among the guest's NICs from one update to the next. By default the NIC is identified by its `mac` if you give one, and otherwise by its network or bridge.
+        :param _builtins.str network: The name of the network to join, or on ESXi of the port group. Give either `network` or `bridge`.
+        :param _builtins.int vlan: The VLAN tag, or 0 for none. The network must support VLAN tags, as one on Open vSwitch does.
         """
         if assigned is not None:
             pulumi.set(__self__, "assigned", assigned)
@@ -1851,7 +1851,7 @@ class GuestNic(dict):
     @pulumi.getter
     def assigned(self) -> Optional['outputs.GuestNicAssignment']:
         """
-        Only an output: what `auto` has given it.
+        An output that you cannot set: the addresses, gateways and DNS settings that the NIC has received because its `ipv4` or `ipv6` is `auto`.
         """
         return pulumi.get(self, "assigned")
 
@@ -1859,7 +1859,7 @@ class GuestNic(dict):
     @pulumi.getter
     def bandwidth(self) -> Optional[_builtins.str]:
         """
-        On libvirt: the most that the guest may send through it, and the most that it may receive, such as `100Mbit/s`. By default `unlimited`.
+        On libvirt: the NIC's rate limit, such as `100Mbit/s`. It applies separately to what the guest sends and to what it receives. By default `unlimited`.
         """
         return pulumi.get(self, "bandwidth")
 
@@ -1867,7 +1867,7 @@ class GuestNic(dict):
     @pulumi.getter
     def bridge(self) -> Optional[_builtins.str]:
         """
-        The bridge on the host to join. Give this or `network`.
+        The name of the bridge on the host to join. Give either `bridge` or `network`.
         """
         return pulumi.get(self, "bridge")
 
@@ -1875,7 +1875,7 @@ class GuestNic(dict):
     @pulumi.getter
     def ipv4(self) -> Optional[_builtins.str]:
         """
-        An address with its prefix length, `dhcp`, or `auto` for one from the range of its `network`. A NIC with neither `ipv4` nor `ipv6` uses DHCP.
+        A static IPv4 address with its prefix length, such as `192.0.2.10/24`, or `dhcp`, or `auto` to have the provider assign a free address from the range of the NIC's `network`. A NIC with neither `ipv4` nor `ipv6` uses DHCP.
         """
         return pulumi.get(self, "ipv4")
 
@@ -1883,7 +1883,7 @@ class GuestNic(dict):
     @pulumi.getter(name="ipv4Gateway")
     def ipv4_gateway(self) -> Optional[_builtins.str]:
         """
-        The default route, for a static `ipv4`, or in place of the network's for `auto`.
+        The default gateway for a static `ipv4`. If `ipv4` is `auto`, it overrides the network's gateway.
         """
         return pulumi.get(self, "ipv4_gateway")
 
@@ -1891,7 +1891,7 @@ class GuestNic(dict):
     @pulumi.getter
     def ipv6(self) -> Optional[_builtins.str]:
         """
-        An address with its prefix length, `dhcp` or `auto`.
+        A static IPv6 address with its prefix length, such as `2001:db8::10/64`, or `dhcp`, or `auto` to have the provider assign a free address from the NIC's `network`.
         """
         return pulumi.get(self, "ipv6")
 
@@ -1899,7 +1899,7 @@ class GuestNic(dict):
     @pulumi.getter(name="ipv6Gateway")
     def ipv6_gateway(self) -> Optional[_builtins.str]:
         """
-        The default route, for a static `ipv6`, or in place of the network's for `auto`.
+        The default gateway for a static `ipv6`. If `ipv6` is `auto`, it overrides the network's gateway.
         """
         return pulumi.get(self, "ipv6_gateway")
 
@@ -1907,7 +1907,7 @@ class GuestNic(dict):
     @pulumi.getter
     def mac(self) -> Optional[_builtins.str]:
         """
-        Its MAC address. By default one is drawn.
+        The NIC's MAC address. By default one is generated.
         """
         return pulumi.get(self, "mac")
 
@@ -1915,7 +1915,7 @@ class GuestNic(dict):
     @pulumi.getter
     def model(self) -> Optional['NicModel']:
         """
-        The card that a virtual machine sees. By default `VIRTIO`, or `E1000E` with the `osType` `WINDOWS` or `OTHER`. On ESXi by default `VMXNET3`, `E1000E` for `WINDOWS`, and `E1000` for `OTHER`.
+        The model of network card that a VM sees. On libvirt the default is `VIRTIO`, or `E1000E` if `osType` is `WINDOWS` or `OTHER`. On ESXi the default is `VMXNET3`, or `E1000E` for `WINDOWS` and `E1000` for `OTHER`.
         """
         return pulumi.get(self, "model")
 
@@ -1923,7 +1923,7 @@ class GuestNic(dict):
     @pulumi.getter
     def mtu(self) -> Optional[_builtins.int]:
         """
-        On libvirt: its MTU, which a `VIRTIO` card tells to the guest. By default, or with 0, its network's.
+        On libvirt: the NIC's MTU, which a `VIRTIO` card announces to the guest. By default, or with 0, the NIC has the MTU of its network.
         """
         return pulumi.get(self, "mtu")
 
@@ -1931,7 +1931,7 @@ class GuestNic(dict):
     @pulumi.getter
     def name(self) -> Optional[_builtins.str]:
         """
-        Its identity among the guest's NICs. By default its MAC address if given, else its network or bridge.
+        A name that identifies this NIC among the guest's NICs from one update to the next. By default the NIC is identified by its `mac` if you give one, and otherwise by its network or bridge.
         """
         return pulumi.get(self, "name")
 
@@ -1939,7 +1939,7 @@ class GuestNic(dict):
     @pulumi.getter
     def network(self) -> Optional[_builtins.str]:
         """
-        The network, or on ESXi the port group, to join. Give this or `bridge`.
+        The name of the network to join, or on ESXi of the port group. Give either `network` or `bridge`.
         """
         return pulumi.get(self, "network")
 
@@ -1947,7 +1947,7 @@ class GuestNic(dict):
     @pulumi.getter
     def vlan(self) -> Optional[_builtins.int]:
         """
-        The VLAN tag; 0 for none. The network must be able to tag.
+        The VLAN tag, or 0 for none. The network must support VLAN tags, as one on Open vSwitch does.
         """
         return pulumi.get(self, "vlan")
 
@@ -1955,7 +1955,7 @@ class GuestNic(dict):
 @pulumi.output_type
 class GuestNicAssignment(dict):
     """
-    What `auto` has given a NIC.
+    The settings that a NIC has received from its network because its `ipv4` or `ipv6` is `auto`.
     """
     @staticmethod
     def __key_warning(key: str):
@@ -1983,13 +1983,13 @@ class GuestNicAssignment(dict):
                  ipv6: Optional[_builtins.str] = None,
                  ipv6_gateway: Optional[_builtins.str] = None):
         """
-        What `auto` has given a NIC.
+        The settings that a NIC has received from its network because its `ipv4` or `ipv6` is `auto`.
 
         :param 'GuestDns' dns: The network's name servers and domain. The guest's own `dns` overrides them.
-        :param _builtins.str ipv4: The address with its prefix length.
-        :param _builtins.str ipv4_gateway: The network's gateway, unless the network is isolated or another NIC has one.
-        :param _builtins.str ipv6: The address with its prefix length.
-        :param _builtins.str ipv6_gateway: The network's gateway, unless the network is isolated or another NIC has one.
+        :param _builtins.str ipv4: The assigned IPv4 address, with its prefix length.
+        :param _builtins.str ipv4_gateway: The network's IPv4 gateway. It is absent if the network is isolated or another NIC has a gateway.
+        :param _builtins.str ipv6: The assigned IPv6 address, with its prefix length.
+        :param _builtins.str ipv6_gateway: The network's IPv6 gateway. It is absent if the network is isolated or another NIC has a gateway.
         """
         if dns is not None:
             pulumi.set(__self__, "dns", dns)
@@ -2014,7 +2014,7 @@ class GuestNicAssignment(dict):
     @pulumi.getter
     def ipv4(self) -> Optional[_builtins.str]:
         """
-        The address with its prefix length.
+        The assigned IPv4 address, with its prefix length.
         """
         return pulumi.get(self, "ipv4")
 
@@ -2022,7 +2022,7 @@ class GuestNicAssignment(dict):
     @pulumi.getter(name="ipv4Gateway")
     def ipv4_gateway(self) -> Optional[_builtins.str]:
         """
-        The network's gateway, unless the network is isolated or another NIC has one.
+        The network's IPv4 gateway. It is absent if the network is isolated or another NIC has a gateway.
         """
         return pulumi.get(self, "ipv4_gateway")
 
@@ -2030,7 +2030,7 @@ class GuestNicAssignment(dict):
     @pulumi.getter
     def ipv6(self) -> Optional[_builtins.str]:
         """
-        The address with its prefix length.
+        The assigned IPv6 address, with its prefix length.
         """
         return pulumi.get(self, "ipv6")
 
@@ -2038,7 +2038,7 @@ class GuestNicAssignment(dict):
     @pulumi.getter(name="ipv6Gateway")
     def ipv6_gateway(self) -> Optional[_builtins.str]:
         """
-        The network's gateway, unless the network is isolated or another NIC has one.
+        The network's IPv6 gateway. It is absent if the network is isolated or another NIC has a gateway.
         """
         return pulumi.get(self, "ipv6_gateway")
 
@@ -2046,7 +2046,7 @@ class GuestNicAssignment(dict):
 @pulumi.output_type
 class GuestPlacement(dict):
     """
-    Where a guest may run. Groups are named within the stack.
+    Rules for choosing the host of a VM or container. A group's name applies only within its stack.
     """
     @staticmethod
     def __key_warning(key: str):
@@ -2071,12 +2071,12 @@ class GuestPlacement(dict):
                  target: Optional[_builtins.str] = None,
                  together: Optional[_builtins.str] = None):
         """
-        Where a guest may run. Groups are named within the stack.
+        Rules for choosing the host of a VM or container. A group's name applies only within its stack.
 
-        :param _builtins.str spread: A group whose guests are put on different hosts, and are restarted one at a time.
-        :param 'SpreadPolicy' spread_policy: By default `REQUIRED`. With `PREFERRED` it shares a host with its `spread` group while it must, and `up` spreads the group again once it can.
-        :param _builtins.str target: A Salt compound target that its host must match. A guest is moved off a host that no longer does.
-        :param _builtins.str together: A group whose guests are put on one host.
+        :param _builtins.str spread: The name of an anti-affinity group. Guests with the same `spread` are placed on different hosts, and updates restart them one at a time.
+        :param 'SpreadPolicy' spread_policy: Whether guests of the `spread` group may share a host. By default `REQUIRED`, which forbids sharing. With `PREFERRED` they share a host while no other fits, and `pulumi up` separates them again once it can.
+        :param _builtins.str target: A Salt compound target that the guest's host must match. If the chosen host stops matching, the next `pulumi up` moves the guest off it.
+        :param _builtins.str together: The name of an affinity group. Guests with the same `together` are placed on the same host.
         """
         if spread is not None:
             pulumi.set(__self__, "spread", spread)
@@ -2091,7 +2091,7 @@ class GuestPlacement(dict):
     @pulumi.getter
     def spread(self) -> Optional[_builtins.str]:
         """
-        A group whose guests are put on different hosts, and are restarted one at a time.
+        The name of an anti-affinity group. Guests with the same `spread` are placed on different hosts, and updates restart them one at a time.
         """
         return pulumi.get(self, "spread")
 
@@ -2099,7 +2099,7 @@ class GuestPlacement(dict):
     @pulumi.getter(name="spreadPolicy")
     def spread_policy(self) -> Optional['SpreadPolicy']:
         """
-        By default `REQUIRED`. With `PREFERRED` it shares a host with its `spread` group while it must, and `up` spreads the group again once it can.
+        Whether guests of the `spread` group may share a host. By default `REQUIRED`, which forbids sharing. With `PREFERRED` they share a host while no other fits, and `pulumi up` separates them again once it can.
         """
         return pulumi.get(self, "spread_policy")
 
@@ -2107,7 +2107,7 @@ class GuestPlacement(dict):
     @pulumi.getter
     def target(self) -> Optional[_builtins.str]:
         """
-        A Salt compound target that its host must match. A guest is moved off a host that no longer does.
+        A Salt compound target that the guest's host must match. If the chosen host stops matching, the next `pulumi up` moves the guest off it.
         """
         return pulumi.get(self, "target")
 
@@ -2115,7 +2115,7 @@ class GuestPlacement(dict):
     @pulumi.getter
     def together(self) -> Optional[_builtins.str]:
         """
-        A group whose guests are put on one host.
+        The name of an affinity group. Guests with the same `together` are placed on the same host.
         """
         return pulumi.get(self, "together")
 
@@ -2123,16 +2123,16 @@ class GuestPlacement(dict):
 @pulumi.output_type
 class NetworkAddressRange(dict):
     """
-    The addresses that guests get.
+    The range from which guests get their IP addresses.
     """
     def __init__(__self__, *,
                  end: _builtins.str,
                  start: _builtins.str):
         """
-        The addresses that guests get.
+        The range from which guests get their IP addresses.
 
-        :param _builtins.str end: The last.
-        :param _builtins.str start: The first.
+        :param _builtins.str end: The last address of the range.
+        :param _builtins.str start: The first address of the range.
         """
         pulumi.set(__self__, "end", end)
         pulumi.set(__self__, "start", start)
@@ -2141,7 +2141,7 @@ class NetworkAddressRange(dict):
     @pulumi.getter
     def end(self) -> _builtins.str:
         """
-        The last.
+        The last address of the range.
         """
         return pulumi.get(self, "end")
 
@@ -2149,7 +2149,7 @@ class NetworkAddressRange(dict):
     @pulumi.getter
     def start(self) -> _builtins.str:
         """
-        The first.
+        The first address of the range.
         """
         return pulumi.get(self, "start")
 
@@ -2166,9 +2166,9 @@ class StateCounts(dict):
         """
         What the last run did on one minion.
 
-        :param _builtins.int changed: States that changed something.
-        :param _builtins.int failed: States that failed.
-        :param _builtins.int unchanged: States that had nothing to do.
+        :param _builtins.int changed: The number of states that changed something.
+        :param _builtins.int failed: The number of states that failed.
+        :param _builtins.int unchanged: The number of states that had nothing to do.
         """
         pulumi.set(__self__, "changed", changed)
         pulumi.set(__self__, "failed", failed)
@@ -2178,7 +2178,7 @@ class StateCounts(dict):
     @pulumi.getter
     def changed(self) -> _builtins.int:
         """
-        States that changed something.
+        The number of states that changed something.
         """
         return pulumi.get(self, "changed")
 
@@ -2186,7 +2186,7 @@ class StateCounts(dict):
     @pulumi.getter
     def failed(self) -> _builtins.int:
         """
-        States that failed.
+        The number of states that failed.
         """
         return pulumi.get(self, "failed")
 
@@ -2194,7 +2194,7 @@ class StateCounts(dict):
     @pulumi.getter
     def unchanged(self) -> _builtins.int:
         """
-        States that had nothing to do.
+        The number of states that had nothing to do.
         """
         return pulumi.get(self, "unchanged")
 
@@ -2211,9 +2211,9 @@ class StoragePoolCeph(dict):
         """
         How a host reaches Ceph.
 
-        :param Sequence[_builtins.str] monitors: The monitors, each as `HOST` or `HOST:PORT`.
-        :param _builtins.str key: That user's key, as `ceph auth get-key` prints it. Each host keeps it as a private secret of libvirt's.
-        :param _builtins.str username: The Ceph user, without `client.`.
+        :param Sequence[_builtins.str] monitors: The Ceph monitors, each as `HOST` or `HOST:PORT`.
+        :param _builtins.str key: The Ceph user's key, as `ceph auth get-key` prints it. Each host stores the key as a private libvirt secret.
+        :param _builtins.str username: The name of the Ceph user, without the prefix `client.`.
         """
         pulumi.set(__self__, "monitors", monitors)
         if key is not None:
@@ -2225,7 +2225,7 @@ class StoragePoolCeph(dict):
     @pulumi.getter
     def monitors(self) -> Sequence[_builtins.str]:
         """
-        The monitors, each as `HOST` or `HOST:PORT`.
+        The Ceph monitors, each as `HOST` or `HOST:PORT`.
         """
         return pulumi.get(self, "monitors")
 
@@ -2233,7 +2233,7 @@ class StoragePoolCeph(dict):
     @pulumi.getter
     def key(self) -> Optional[_builtins.str]:
         """
-        That user's key, as `ceph auth get-key` prints it. Each host keeps it as a private secret of libvirt's.
+        The Ceph user's key, as `ceph auth get-key` prints it. Each host stores the key as a private libvirt secret.
         """
         return pulumi.get(self, "key")
 
@@ -2241,7 +2241,7 @@ class StoragePoolCeph(dict):
     @pulumi.getter
     def username(self) -> Optional[_builtins.str]:
         """
-        The Ceph user, without `client.`.
+        The name of the Ceph user, without the prefix `client.`.
         """
         return pulumi.get(self, "username")
 
@@ -2249,18 +2249,18 @@ class StoragePoolCeph(dict):
 @pulumi.output_type
 class VirtualMachineCdrom(dict):
     """
-    A CD drive.
+    A CD drive of a VM.
     """
     def __init__(__self__, *,
                  name: _builtins.str,
                  checksum: Optional[_builtins.str] = None,
                  image: Optional[_builtins.str] = None):
         """
-        A CD drive.
+        A CD drive of a VM.
 
-        :param _builtins.str name: Its identity among the machine's drives.
-        :param _builtins.str checksum: The SHA-256 or SHA-512 sum of the file, or the URL of a file of sums.
-        :param _builtins.str image: The ISO file in it: an `http://`, `https://` or `salt://` URL, or a path on the host. On ESXi also `[DATASTORE] PATH.iso`. If this is left out, the drive is empty.
+        :param _builtins.str name: A name of your choice that identifies this drive among the VM's CD drives.
+        :param _builtins.str checksum: The SHA-256 or SHA-512 checksum of the ISO file, or the URL of a checksum file that lists it.
+        :param _builtins.str image: The ISO file in the drive: an `http://`, `https://` or `salt://` URL, or a path on the host. ESXi also takes `[DATASTORE] PATH.iso`. If you leave this out, the drive is empty.
         """
         pulumi.set(__self__, "name", name)
         if checksum is not None:
@@ -2272,7 +2272,7 @@ class VirtualMachineCdrom(dict):
     @pulumi.getter
     def name(self) -> _builtins.str:
         """
-        Its identity among the machine's drives.
+        A name of your choice that identifies this drive among the VM's CD drives.
         """
         return pulumi.get(self, "name")
 
@@ -2280,7 +2280,7 @@ class VirtualMachineCdrom(dict):
     @pulumi.getter
     def checksum(self) -> Optional[_builtins.str]:
         """
-        The SHA-256 or SHA-512 sum of the file, or the URL of a file of sums.
+        The SHA-256 or SHA-512 checksum of the ISO file, or the URL of a checksum file that lists it.
         """
         return pulumi.get(self, "checksum")
 
@@ -2288,7 +2288,7 @@ class VirtualMachineCdrom(dict):
     @pulumi.getter
     def image(self) -> Optional[_builtins.str]:
         """
-        The ISO file in it: an `http://`, `https://` or `salt://` URL, or a path on the host. On ESXi also `[DATASTORE] PATH.iso`. If this is left out, the drive is empty.
+        The ISO file in the drive: an `http://`, `https://` or `salt://` URL, or a path on the host. ESXi also takes `[DATASTORE] PATH.iso`. If you leave this out, the drive is empty.
         """
         return pulumi.get(self, "image")
 
@@ -2296,18 +2296,18 @@ class VirtualMachineCdrom(dict):
 @pulumi.output_type
 class VirtualMachineConsole(dict):
     """
-    A graphical console.
+    The graphical (VNC) console of a VM.
     """
     def __init__(__self__, *,
                  listen: Optional[_builtins.str] = None,
                  password: Optional[_builtins.str] = None,
                  type: Optional['ConsoleType'] = None):
         """
-        A graphical console.
+        The graphical (VNC) console of a VM.
 
-        :param _builtins.str listen: The host's address to listen on. By default `127.0.0.1`. Any but a loopback address needs `password`.
-        :param _builtins.str password: What a client must give: up to 8 ASCII characters. It is always a secret.
-        :param 'ConsoleType' type: By default `VNC`.
+        :param _builtins.str listen: The address on the host at which the console listens. By default `127.0.0.1`. Any address other than a loopback address needs a `password`.
+        :param _builtins.str password: The password that a VNC client must give, of up to 8 ASCII characters. It is always treated as a secret.
+        :param 'ConsoleType' type: The console's protocol. By default `VNC`.
         """
         if listen is not None:
             pulumi.set(__self__, "listen", listen)
@@ -2320,7 +2320,7 @@ class VirtualMachineConsole(dict):
     @pulumi.getter
     def listen(self) -> Optional[_builtins.str]:
         """
-        The host's address to listen on. By default `127.0.0.1`. Any but a loopback address needs `password`.
+        The address on the host at which the console listens. By default `127.0.0.1`. Any address other than a loopback address needs a `password`.
         """
         return pulumi.get(self, "listen")
 
@@ -2328,7 +2328,7 @@ class VirtualMachineConsole(dict):
     @pulumi.getter
     def password(self) -> Optional[_builtins.str]:
         """
-        What a client must give: up to 8 ASCII characters. It is always a secret.
+        The password that a VNC client must give, of up to 8 ASCII characters. It is always treated as a secret.
         """
         return pulumi.get(self, "password")
 
@@ -2336,7 +2336,7 @@ class VirtualMachineConsole(dict):
     @pulumi.getter
     def type(self) -> Optional['ConsoleType']:
         """
-        By default `VNC`.
+        The console's protocol. By default `VNC`.
         """
         return pulumi.get(self, "type")
 
@@ -2344,17 +2344,17 @@ class VirtualMachineConsole(dict):
 @pulumi.output_type
 class VirtualMachineCpuTopology(dict):
     """
-    How a machine's vCPUs are grouped. On libvirt, the product of the three is its `maxVcpus`.
+    How a VM's vCPUs are grouped into sockets, cores and threads. On libvirt, the product of the three is the VM's `maxVcpus`.
     """
     def __init__(__self__, *,
                  cores: Optional[_builtins.int] = None,
                  sockets: Optional[_builtins.int] = None,
                  threads: Optional[_builtins.int] = None):
         """
-        How a machine's vCPUs are grouped. On libvirt, the product of the three is its `maxVcpus`.
+        How a VM's vCPUs are grouped into sockets, cores and threads. On libvirt, the product of the three is the VM's `maxVcpus`.
 
         :param _builtins.int cores: Cores in each socket. By default 1.
-        :param _builtins.int sockets: Sockets. By default 1.
+        :param _builtins.int sockets: The number of sockets. By default 1.
         :param _builtins.int threads: Threads in each core. By default 1.
         """
         if cores is not None:
@@ -2376,7 +2376,7 @@ class VirtualMachineCpuTopology(dict):
     @pulumi.getter
     def sockets(self) -> Optional[_builtins.int]:
         """
-        Sockets. By default 1.
+        The number of sockets. By default 1.
         """
         return pulumi.get(self, "sockets")
 
@@ -2392,7 +2392,7 @@ class VirtualMachineCpuTopology(dict):
 @pulumi.output_type
 class VirtualMachineDevice(dict):
     """
-    A device of the host. Give one of `pci`, `usb` and `mdev`.
+    A host device that is passed through to a VM. Give exactly one of `pci`, `usb` and `mdev`.
     """
     def __init__(__self__, *,
                  name: _builtins.str,
@@ -2400,12 +2400,12 @@ class VirtualMachineDevice(dict):
                  pci: Optional[_builtins.str] = None,
                  usb: Optional[_builtins.str] = None):
         """
-        A device of the host. Give one of `pci`, `usb` and `mdev`.
+        A host device that is passed through to a VM. Give exactly one of `pci`, `usb` and `mdev`.
 
-        :param _builtins.str name: Its identity among the machine's devices.
-        :param _builtins.str mdev: The UUID of a mediated device that the host has, or a type such as `nvidia-256` for any free one of those.
-        :param _builtins.str pci: An address such as `0000:3b:00.0`, or `VENDOR:PRODUCT` for any free one. The card's other functions in the same IOMMU group, such as a GPU's audio, come with it.
-        :param _builtins.str usb: `VENDOR:PRODUCT` for any free one, a port such as `1-4.2`, or a bus and device number such as `001.005`.
+        :param _builtins.str name: A name of your choice that identifies this entry among the VM's devices.
+        :param _builtins.str mdev: The UUID of a mediated device that exists on the host, or a type such as `nvidia-256` for any free mediated device of that type.
+        :param _builtins.str pci: A PCI address such as `0000:3b:00.0`, or `VENDOR:PRODUCT` for any free device with those ids. The card's other functions in the same IOMMU group, such as a GPU's audio, are passed through with it.
+        :param _builtins.str usb: A USB device: `VENDOR:PRODUCT` for any free device with those ids, a port such as `1-4.2`, or a bus and device number such as `001.005`.
         """
         pulumi.set(__self__, "name", name)
         if mdev is not None:
@@ -2419,7 +2419,7 @@ class VirtualMachineDevice(dict):
     @pulumi.getter
     def name(self) -> _builtins.str:
         """
-        Its identity among the machine's devices.
+        A name of your choice that identifies this entry among the VM's devices.
         """
         return pulumi.get(self, "name")
 
@@ -2427,7 +2427,7 @@ class VirtualMachineDevice(dict):
     @pulumi.getter
     def mdev(self) -> Optional[_builtins.str]:
         """
-        The UUID of a mediated device that the host has, or a type such as `nvidia-256` for any free one of those.
+        The UUID of a mediated device that exists on the host, or a type such as `nvidia-256` for any free mediated device of that type.
         """
         return pulumi.get(self, "mdev")
 
@@ -2435,7 +2435,7 @@ class VirtualMachineDevice(dict):
     @pulumi.getter
     def pci(self) -> Optional[_builtins.str]:
         """
-        An address such as `0000:3b:00.0`, or `VENDOR:PRODUCT` for any free one. The card's other functions in the same IOMMU group, such as a GPU's audio, come with it.
+        A PCI address such as `0000:3b:00.0`, or `VENDOR:PRODUCT` for any free device with those ids. The card's other functions in the same IOMMU group, such as a GPU's audio, are passed through with it.
         """
         return pulumi.get(self, "pci")
 
@@ -2443,7 +2443,7 @@ class VirtualMachineDevice(dict):
     @pulumi.getter
     def usb(self) -> Optional[_builtins.str]:
         """
-        `VENDOR:PRODUCT` for any free one, a port such as `1-4.2`, or a bus and device number such as `001.005`.
+        A USB device: `VENDOR:PRODUCT` for any free device with those ids, a port such as `1-4.2`, or a bus and device number such as `001.005`.
         """
         return pulumi.get(self, "usb")
 
@@ -2451,7 +2451,7 @@ class VirtualMachineDevice(dict):
 @pulumi.output_type
 class VirtualMachineDisk(dict):
     """
-    A data disk. It survives every rebuild.
+    A data disk of a VM. Unlike the root disk, it keeps its data when the VM is rebuilt. Give `size` for a new disk, `path` for an existing disk, or `volume`.
     """
     @staticmethod
     def __key_warning(key: str):
@@ -2487,19 +2487,19 @@ class VirtualMachineDisk(dict):
                  storage_pool: Optional[_builtins.str] = None,
                  volume: Optional[_builtins.str] = None):
         """
-        A data disk. It survives every rebuild.
+        A data disk of a VM. Unlike the root disk, it keeps its data when the VM is rebuilt. Give `size` for a new disk, `path` for an existing disk, or `volume`.
 
-        :param _builtins.str name: Its identity, and on libvirt its serial in the guest, as in `/dev/disk/by-id/virtio-NAME`.
-        :param _builtins.str bandwidth: On libvirt: the most that is read and written, together, such as `100MiB/s`. By default `unlimited`.
-        :param 'DiskBus' bus: By default `VIRTIO`, or `SATA` with the `osType` `WINDOWS` or `OTHER`. On ESXi by default `SCSI`.
-        :param 'DiskCache' cache: On libvirt: how the host caches it. By default `WRITEBACK`.
-        :param 'DiskDeletionPolicy' deletion_policy: Whether its data is kept when it is removed or its machine is deleted. By default `RETAIN`.
-        :param _builtins.int iops: The most reads and writes in a second, together. By default, or with 0, there is no limit.
-        :param _builtins.str path: An existing disk on the host, an image in a Ceph pool as `rbd:POOL/IMAGE`, or the id of a volume in a cloud. It is never deleted. As an output, every disk's path.
-        :param _builtins.bool read_only: On libvirt: whether the guest may only read it. A disk on `SATA` or `IDE` cannot be read-only.
-        :param _builtins.str size: The size of a disk that the provider makes. It can only grow.
-        :param _builtins.str storage_pool: The pool that holds it, or in a cloud its volume type. A new disk's is by default the root disk's. On libvirt, changing it moves the disk.
-        :param _builtins.str volume: The id of a `Volume`, which outlives the machine and passes to its replacement.
+        :param _builtins.str name: A name that identifies the disk among the VM's disks. On libvirt it is also the disk's serial number, so the guest finds the disk at `/dev/disk/by-id/virtio-NAME`.
+        :param _builtins.str bandwidth: On libvirt: the limit on the disk's throughput, reads and writes together, such as `100MiB/s`. By default `unlimited`.
+        :param 'DiskBus' bus: The bus that the disk is attached to. On libvirt the default is `VIRTIO`, or `SATA` if `osType` is `WINDOWS` or `OTHER`. On ESXi the default is `SCSI`.
+        :param 'DiskCache' cache: On libvirt: QEMU's cache mode for the disk. By default `WRITEBACK`.
+        :param 'DiskDeletionPolicy' deletion_policy: Whether the disk is kept or deleted when you remove it from `disks` or delete its VM. By default `RETAIN`, which keeps it.
+        :param _builtins.int iops: The limit on the disk's I/O operations per second, reads and writes together. By default, or with 0, there is no limit.
+        :param _builtins.str path: An existing disk to attach: a path on the host, `rbd:POOL/IMAGE` for a Ceph image, or on Nova the id of a volume. The provider never deletes such a disk. As an output, `path` is set for every disk.
+        :param _builtins.bool read_only: On libvirt: whether the disk is read-only for the guest. A disk on `SATA` or `IDE` cannot be read-only.
+        :param _builtins.str size: The size of a disk that the provider creates, such as `100GiB`. The disk can grow, but cannot shrink.
+        :param _builtins.str storage_pool: The storage pool that holds the disk, or on Nova its volume type. By default a new disk goes into the root disk's pool. On libvirt, changing the pool moves the disk.
+        :param _builtins.str volume: The id of a `Volume` to attach. The volume outlives the VM, and is attached to the new VM after a replacement.
         """
         pulumi.set(__self__, "name", name)
         if bandwidth is not None:
@@ -2527,7 +2527,7 @@ class VirtualMachineDisk(dict):
     @pulumi.getter
     def name(self) -> _builtins.str:
         """
-        Its identity, and on libvirt its serial in the guest, as in `/dev/disk/by-id/virtio-NAME`.
+        A name that identifies the disk among the VM's disks. On libvirt it is also the disk's serial number, so the guest finds the disk at `/dev/disk/by-id/virtio-NAME`.
         """
         return pulumi.get(self, "name")
 
@@ -2535,7 +2535,7 @@ class VirtualMachineDisk(dict):
     @pulumi.getter
     def bandwidth(self) -> Optional[_builtins.str]:
         """
-        On libvirt: the most that is read and written, together, such as `100MiB/s`. By default `unlimited`.
+        On libvirt: the limit on the disk's throughput, reads and writes together, such as `100MiB/s`. By default `unlimited`.
         """
         return pulumi.get(self, "bandwidth")
 
@@ -2543,7 +2543,7 @@ class VirtualMachineDisk(dict):
     @pulumi.getter
     def bus(self) -> Optional['DiskBus']:
         """
-        By default `VIRTIO`, or `SATA` with the `osType` `WINDOWS` or `OTHER`. On ESXi by default `SCSI`.
+        The bus that the disk is attached to. On libvirt the default is `VIRTIO`, or `SATA` if `osType` is `WINDOWS` or `OTHER`. On ESXi the default is `SCSI`.
         """
         return pulumi.get(self, "bus")
 
@@ -2551,7 +2551,7 @@ class VirtualMachineDisk(dict):
     @pulumi.getter
     def cache(self) -> Optional['DiskCache']:
         """
-        On libvirt: how the host caches it. By default `WRITEBACK`.
+        On libvirt: QEMU's cache mode for the disk. By default `WRITEBACK`.
         """
         return pulumi.get(self, "cache")
 
@@ -2559,7 +2559,7 @@ class VirtualMachineDisk(dict):
     @pulumi.getter(name="deletionPolicy")
     def deletion_policy(self) -> Optional['DiskDeletionPolicy']:
         """
-        Whether its data is kept when it is removed or its machine is deleted. By default `RETAIN`.
+        Whether the disk is kept or deleted when you remove it from `disks` or delete its VM. By default `RETAIN`, which keeps it.
         """
         return pulumi.get(self, "deletion_policy")
 
@@ -2567,7 +2567,7 @@ class VirtualMachineDisk(dict):
     @pulumi.getter
     def iops(self) -> Optional[_builtins.int]:
         """
-        The most reads and writes in a second, together. By default, or with 0, there is no limit.
+        The limit on the disk's I/O operations per second, reads and writes together. By default, or with 0, there is no limit.
         """
         return pulumi.get(self, "iops")
 
@@ -2575,7 +2575,7 @@ class VirtualMachineDisk(dict):
     @pulumi.getter
     def path(self) -> Optional[_builtins.str]:
         """
-        An existing disk on the host, an image in a Ceph pool as `rbd:POOL/IMAGE`, or the id of a volume in a cloud. It is never deleted. As an output, every disk's path.
+        An existing disk to attach: a path on the host, `rbd:POOL/IMAGE` for a Ceph image, or on Nova the id of a volume. The provider never deletes such a disk. As an output, `path` is set for every disk.
         """
         return pulumi.get(self, "path")
 
@@ -2583,7 +2583,7 @@ class VirtualMachineDisk(dict):
     @pulumi.getter(name="readOnly")
     def read_only(self) -> Optional[_builtins.bool]:
         """
-        On libvirt: whether the guest may only read it. A disk on `SATA` or `IDE` cannot be read-only.
+        On libvirt: whether the disk is read-only for the guest. A disk on `SATA` or `IDE` cannot be read-only.
         """
         return pulumi.get(self, "read_only")
 
@@ -2591,7 +2591,7 @@ class VirtualMachineDisk(dict):
     @pulumi.getter
     def size(self) -> Optional[_builtins.str]:
         """
-        The size of a disk that the provider makes. It can only grow.
+        The size of a disk that the provider creates, such as `100GiB`. The disk can grow, but cannot shrink.
         """
         return pulumi.get(self, "size")
 
@@ -2599,7 +2599,7 @@ class VirtualMachineDisk(dict):
     @pulumi.getter(name="storagePool")
     def storage_pool(self) -> Optional[_builtins.str]:
         """
-        The pool that holds it, or in a cloud its volume type. A new disk's is by default the root disk's. On libvirt, changing it moves the disk.
+        The storage pool that holds the disk, or on Nova its volume type. By default a new disk goes into the root disk's pool. On libvirt, changing the pool moves the disk.
         """
         return pulumi.get(self, "storage_pool")
 
@@ -2607,7 +2607,7 @@ class VirtualMachineDisk(dict):
     @pulumi.getter
     def volume(self) -> Optional[_builtins.str]:
         """
-        The id of a `Volume`, which outlives the machine and passes to its replacement.
+        The id of a `Volume` to attach. The volume outlives the VM, and is attached to the new VM after a replacement.
         """
         return pulumi.get(self, "volume")
 
@@ -2615,7 +2615,7 @@ class VirtualMachineDisk(dict):
 @pulumi.output_type
 class VirtualMachineDiskTuning(dict):
     """
-    How a disk is attached, cached and limited.
+    The bus, cache mode and I/O limits of a disk.
     """
     @staticmethod
     def __key_warning(key: str):
@@ -2641,13 +2641,13 @@ class VirtualMachineDiskTuning(dict):
                  iops: Optional[_builtins.int] = None,
                  read_only: Optional[_builtins.bool] = None):
         """
-        How a disk is attached, cached and limited.
+        The bus, cache mode and I/O limits of a disk.
 
-        :param _builtins.str bandwidth: On libvirt: the most that is read and written, together, such as `100MiB/s`. By default `unlimited`.
-        :param 'DiskBus' bus: By default `VIRTIO`, or `SATA` with the `osType` `WINDOWS` or `OTHER`. On ESXi by default `SCSI`.
-        :param 'DiskCache' cache: On libvirt: how the host caches it. By default `WRITEBACK`.
-        :param _builtins.int iops: The most reads and writes in a second, together. By default, or with 0, there is no limit.
-        :param _builtins.bool read_only: On libvirt: whether the guest may only read it. A disk on `SATA` or `IDE` cannot be read-only.
+        :param _builtins.str bandwidth: On libvirt: the limit on the disk's throughput, reads and writes together, such as `100MiB/s`. By default `unlimited`.
+        :param 'DiskBus' bus: The bus that the disk is attached to. On libvirt the default is `VIRTIO`, or `SATA` if `osType` is `WINDOWS` or `OTHER`. On ESXi the default is `SCSI`.
+        :param 'DiskCache' cache: On libvirt: QEMU's cache mode for the disk. By default `WRITEBACK`.
+        :param _builtins.int iops: The limit on the disk's I/O operations per second, reads and writes together. By default, or with 0, there is no limit.
+        :param _builtins.bool read_only: On libvirt: whether the disk is read-only for the guest. A disk on `SATA` or `IDE` cannot be read-only.
         """
         if bandwidth is not None:
             pulumi.set(__self__, "bandwidth", bandwidth)
@@ -2664,7 +2664,7 @@ class VirtualMachineDiskTuning(dict):
     @pulumi.getter
     def bandwidth(self) -> Optional[_builtins.str]:
         """
-        On libvirt: the most that is read and written, together, such as `100MiB/s`. By default `unlimited`.
+        On libvirt: the limit on the disk's throughput, reads and writes together, such as `100MiB/s`. By default `unlimited`.
         """
         return pulumi.get(self, "bandwidth")
 
@@ -2672,7 +2672,7 @@ class VirtualMachineDiskTuning(dict):
     @pulumi.getter
     def bus(self) -> Optional['DiskBus']:
         """
-        By default `VIRTIO`, or `SATA` with the `osType` `WINDOWS` or `OTHER`. On ESXi by default `SCSI`.
+        The bus that the disk is attached to. On libvirt the default is `VIRTIO`, or `SATA` if `osType` is `WINDOWS` or `OTHER`. On ESXi the default is `SCSI`.
         """
         return pulumi.get(self, "bus")
 
@@ -2680,7 +2680,7 @@ class VirtualMachineDiskTuning(dict):
     @pulumi.getter
     def cache(self) -> Optional['DiskCache']:
         """
-        On libvirt: how the host caches it. By default `WRITEBACK`.
+        On libvirt: QEMU's cache mode for the disk. By default `WRITEBACK`.
         """
         return pulumi.get(self, "cache")
 
@@ -2688,7 +2688,7 @@ class VirtualMachineDiskTuning(dict):
     @pulumi.getter
     def iops(self) -> Optional[_builtins.int]:
         """
-        The most reads and writes in a second, together. By default, or with 0, there is no limit.
+        The limit on the disk's I/O operations per second, reads and writes together. By default, or with 0, there is no limit.
         """
         return pulumi.get(self, "iops")
 
@@ -2696,7 +2696,7 @@ class VirtualMachineDiskTuning(dict):
     @pulumi.getter(name="readOnly")
     def read_only(self) -> Optional[_builtins.bool]:
         """
-        On libvirt: whether the guest may only read it. A disk on `SATA` or `IDE` cannot be read-only.
+        On libvirt: whether the disk is read-only for the guest. A disk on `SATA` or `IDE` cannot be read-only.
         """
         return pulumi.get(self, "read_only")
 

@@ -28,10 +28,10 @@ class PillarArgs:
         """
         The set of arguments for constructing a Pillar resource.
 
-        :param pulumi.Input[Mapping[str, Any]] data: What is merged into those minions' pillar.
-        :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
-        :param pulumi.Input[_builtins.str] minion: The id of one minion, such as a guest's `minionId`. Give this or `target`.
-        :param pulumi.Input[_builtins.str] name: Its name on the master, which is no key of the pillar. By default the resource's name and a random suffix.
+        :param pulumi.Input[Mapping[str, Any]] data: The data to merge into the pillar of the minions that `minion` or `target` names.
+        :param pulumi.Input['Impact'] max_impact: The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
+        :param pulumi.Input[_builtins.str] minion: The id of one minion, such as a guest's output `minionId`. Give either `minion` or `target`.
+        :param pulumi.Input[_builtins.str] name: The name under which the master stores this resource. It does not become a key in the pillar. By default the resource's name and a random suffix.
         :param pulumi.Input[_builtins.str] target: A Salt compound target. Each preview and `up` asks the master which minions match.
         """
         pulumi.set(__self__, "data", data)
@@ -48,7 +48,7 @@ class PillarArgs:
     @pulumi.getter
     def data(self) -> pulumi.Input[Mapping[str, Any]]:
         """
-        What is merged into those minions' pillar.
+        The data to merge into the pillar of the minions that `minion` or `target` names.
         """
         return pulumi.get(self, "data")
 
@@ -60,7 +60,7 @@ class PillarArgs:
     @pulumi.getter(name="maxImpact")
     def max_impact(self) -> pulumi.Input[Optional['Impact']]:
         """
-        The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+        The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
         """
         return pulumi.get(self, "max_impact")
 
@@ -72,7 +72,7 @@ class PillarArgs:
     @pulumi.getter
     def minion(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The id of one minion, such as a guest's `minionId`. Give this or `target`.
+        The id of one minion, such as a guest's output `minionId`. Give either `minion` or `target`.
         """
         return pulumi.get(self, "minion")
 
@@ -84,7 +84,7 @@ class PillarArgs:
     @pulumi.getter
     def name(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        Its name on the master, which is no key of the pillar. By default the resource's name and a random suffix.
+        The name under which the master stores this resource. It does not become a key in the pillar. By default the resource's name and a random suffix.
         """
         return pulumi.get(self, "name")
 
@@ -118,16 +118,36 @@ class Pillar(pulumi.CustomResource):
                  target: pulumi.Input[Optional[_builtins.str]] = None,
                  __props__=None):
         """
-        Pillar that the master serves to the minions that it names, so that every state run there sees it.
+        Pillar data that the master serves to one minion or to many, so that every state run on those minions sees it. To import a `Pillar`, use its name.
 
-        Import it by its name.
+        ## Example Usage
+
+        ```python
+        import pulumi
+        import pulumi_salt as salt
+
+        config = pulumi.Config()
+        shop_password = config.require_secret("shopPassword")
+        shop = salt.Pillar("shop",
+            minion="shop1",
+            data={
+                "password": shop_password,
+            })
+        ```
+
+        ## Import
+
+        ```sh
+        # By its name
+        pulumi import salt:index:Pillar shop shop
+        ```
 
         :param str resource_name: The name of the resource.
         :param pulumi.ResourceOptions opts: Options for the resource.
-        :param pulumi.Input[Mapping[str, Any]] data: What is merged into those minions' pillar.
-        :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
-        :param pulumi.Input[_builtins.str] minion: The id of one minion, such as a guest's `minionId`. Give this or `target`.
-        :param pulumi.Input[_builtins.str] name: Its name on the master, which is no key of the pillar. By default the resource's name and a random suffix.
+        :param pulumi.Input[Mapping[str, Any]] data: The data to merge into the pillar of the minions that `minion` or `target` names.
+        :param pulumi.Input['Impact'] max_impact: The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
+        :param pulumi.Input[_builtins.str] minion: The id of one minion, such as a guest's output `minionId`. Give either `minion` or `target`.
+        :param pulumi.Input[_builtins.str] name: The name under which the master stores this resource. It does not become a key in the pillar. By default the resource's name and a random suffix.
         :param pulumi.Input[_builtins.str] target: A Salt compound target. Each preview and `up` asks the master which minions match.
         """
         ...
@@ -137,9 +157,29 @@ class Pillar(pulumi.CustomResource):
                  args: PillarArgs,
                  opts: Optional[pulumi.ResourceOptions] = None):
         """
-        Pillar that the master serves to the minions that it names, so that every state run there sees it.
+        Pillar data that the master serves to one minion or to many, so that every state run on those minions sees it. To import a `Pillar`, use its name.
 
-        Import it by its name.
+        ## Example Usage
+
+        ```python
+        import pulumi
+        import pulumi_salt as salt
+
+        config = pulumi.Config()
+        shop_password = config.require_secret("shopPassword")
+        shop = salt.Pillar("shop",
+            minion="shop1",
+            data={
+                "password": shop_password,
+            })
+        ```
+
+        ## Import
+
+        ```sh
+        # By its name
+        pulumi import salt:index:Pillar shop shop
+        ```
 
         :param str resource_name: The name of the resource.
         :param PillarArgs args: The arguments to use to populate this resource's properties.
@@ -218,7 +258,7 @@ class Pillar(pulumi.CustomResource):
     @pulumi.getter
     def data(self) -> pulumi.Output[Mapping[str, Any]]:
         """
-        What is merged into those minions' pillar.
+        The data to merge into the pillar of the minions that `minion` or `target` names.
         """
         return pulumi.get(self, "data")
 
@@ -226,7 +266,7 @@ class Pillar(pulumi.CustomResource):
     @pulumi.getter(name="maxImpact")
     def max_impact(self) -> pulumi.Output[Optional['Impact']]:
         """
-        The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+        The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
         """
         return pulumi.get(self, "max_impact")
 
@@ -234,7 +274,7 @@ class Pillar(pulumi.CustomResource):
     @pulumi.getter
     def minion(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The id of one minion, such as a guest's `minionId`. Give this or `target`.
+        The id of one minion, such as a guest's output `minionId`. Give either `minion` or `target`.
         """
         return pulumi.get(self, "minion")
 
@@ -242,7 +282,7 @@ class Pillar(pulumi.CustomResource):
     @pulumi.getter
     def minions(self) -> pulumi.Output[Sequence[_builtins.str]]:
         """
-        The minions that have it.
+        The ids of the minions that this resource applies to.
         """
         return pulumi.get(self, "minions")
 
@@ -250,7 +290,7 @@ class Pillar(pulumi.CustomResource):
     @pulumi.getter
     def name(self) -> pulumi.Output[_builtins.str]:
         """
-        Its name on the master, which is no key of the pillar. By default the resource's name and a random suffix.
+        The name under which the master stores this resource. It does not become a key in the pillar. By default the resource's name and a random suffix.
         """
         return pulumi.get(self, "name")
 

@@ -35,17 +35,17 @@ class ProviderArgs:
         """
         The set of arguments for constructing a Provider resource.
 
-        :param pulumi.Input[_builtins.str] api_url: The URL of salt-api. Environment: `SALTAPI_URL`.
-        :param pulumi.Input[_builtins.str] ca_bundle: A PEM file of the authorities that salt-api's certificate is checked against. By default the system's. Environment: `SALTAPI_CA_BUNDLE`.
-        :param pulumi.Input[_builtins.str] eauth: Salt's external authentication system. By default `pam`. Environment: `SALTAPI_EAUTH`.
-        :param pulumi.Input[Mapping[str, Any]] host_settings: For embedded Salt: what a minion has under `pulumi:` in its pillar or config. Environment: `SALT_HOST_SETTINGS`, the path of a YAML file.
-        :param pulumi.Input[_builtins.str] hosts: A Salt compound target for the minions that can hold guests. Only those are asked when a guest is placed, listed or searched for. By default those that have the host package and a driver. Environment: `SALT_HOSTS`.
-        :param pulumi.Input[_builtins.bool] insecure: Accept any certificate from salt-api, and plain HTTP.
-        :param pulumi.Input[_builtins.str] master_config: The master's config file, to run on the master itself. Environment: `SALT_MASTER_CONFIG`.
-        :param pulumi.Input['Impact'] max_impact: The most that an update may do, for resources that do not set their own.
-        :param pulumi.Input[_builtins.str] password: That user's password. Environment: `SALTAPI_PASS`.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] query_functions: Further functions, or globs of them, that `query` may call. They run in every preview, and need the right to `pulumi_host.apply`.
-        :param pulumi.Input[_builtins.str] response_timeout: How long a minion may take to begin a job. By default `30s`. Environment: `SALT_RESPONSE_TIMEOUT`.
+        :param pulumi.Input[_builtins.str] api_url: The URL of salt-api, such as `https://salt.example.com:8000`. Environment: `SALTAPI_URL`.
+        :param pulumi.Input[_builtins.str] ca_bundle: The path of a PEM file with the certificate authorities that salt-api's certificate is checked against. By default the system's authorities are used. Environment: `SALTAPI_CA_BUNDLE`.
+        :param pulumi.Input[_builtins.str] eauth: The external authentication system with which salt-api checks the user. By default `pam`. Environment: `SALTAPI_EAUTH`.
+        :param pulumi.Input[Mapping[str, Any]] host_settings: For embedded Salt: the settings that a minion would have under the key `pulumi` in its pillar or config, such as `libvirt`, `lxc` and `endpoints`. Environment: `SALT_HOST_SETTINGS`, which is the path of a YAML file with these settings.
+        :param pulumi.Input[_builtins.str] hosts: A Salt compound target for the minions that can run VMs or containers. Only these minions are asked when the provider places, lists or searches for a guest. By default they are the minions that have a driver, such as libvirt or LXC, and the Salt modules from `pulumi-salt install`. Environment: `SALT_HOSTS`.
+        :param pulumi.Input[_builtins.bool] insecure: Whether to accept any TLS certificate from salt-api, and to allow an `http://` URL.
+        :param pulumi.Input[_builtins.str] master_config: The path of the Salt master's config file. Set it in place of `apiUrl` when Pulumi runs on the master itself. Environment: `SALT_MASTER_CONFIG`.
+        :param pulumi.Input['Impact'] max_impact: The highest impact that an update may have, for resources that do not set their own `maxImpact`. A change with a higher impact fails the preview.
+        :param pulumi.Input[_builtins.str] password: The password of the salt-api user. Environment: `SALTAPI_PASS`.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] query_functions: Salt functions, or globs of them, that `query` may call besides those that it knows to be read-only. They run in every preview, and the salt-api user needs the right to `pulumi_host.apply` for them.
+        :param pulumi.Input[_builtins.str] response_timeout: How long a minion may take to begin a job before it counts as not answering. By default `30s`. Environment: `SALT_RESPONSE_TIMEOUT`.
         :param pulumi.Input[_builtins.str] username: The salt-api user. Environment: `SALTAPI_USER`.
         """
         if api_url is not None:
@@ -77,7 +77,7 @@ class ProviderArgs:
     @pulumi.getter(name="apiUrl")
     def api_url(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The URL of salt-api. Environment: `SALTAPI_URL`.
+        The URL of salt-api, such as `https://salt.example.com:8000`. Environment: `SALTAPI_URL`.
         """
         return pulumi.get(self, "api_url")
 
@@ -89,7 +89,7 @@ class ProviderArgs:
     @pulumi.getter(name="caBundle")
     def ca_bundle(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        A PEM file of the authorities that salt-api's certificate is checked against. By default the system's. Environment: `SALTAPI_CA_BUNDLE`.
+        The path of a PEM file with the certificate authorities that salt-api's certificate is checked against. By default the system's authorities are used. Environment: `SALTAPI_CA_BUNDLE`.
         """
         return pulumi.get(self, "ca_bundle")
 
@@ -101,7 +101,7 @@ class ProviderArgs:
     @pulumi.getter
     def eauth(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        Salt's external authentication system. By default `pam`. Environment: `SALTAPI_EAUTH`.
+        The external authentication system with which salt-api checks the user. By default `pam`. Environment: `SALTAPI_EAUTH`.
         """
         return pulumi.get(self, "eauth")
 
@@ -113,7 +113,7 @@ class ProviderArgs:
     @pulumi.getter(name="hostSettings")
     def host_settings(self) -> pulumi.Input[Optional[Mapping[str, Any]]]:
         """
-        For embedded Salt: what a minion has under `pulumi:` in its pillar or config. Environment: `SALT_HOST_SETTINGS`, the path of a YAML file.
+        For embedded Salt: the settings that a minion would have under the key `pulumi` in its pillar or config, such as `libvirt`, `lxc` and `endpoints`. Environment: `SALT_HOST_SETTINGS`, which is the path of a YAML file with these settings.
         """
         return pulumi.get(self, "host_settings")
 
@@ -125,7 +125,7 @@ class ProviderArgs:
     @pulumi.getter
     def hosts(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        A Salt compound target for the minions that can hold guests. Only those are asked when a guest is placed, listed or searched for. By default those that have the host package and a driver. Environment: `SALT_HOSTS`.
+        A Salt compound target for the minions that can run VMs or containers. Only these minions are asked when the provider places, lists or searches for a guest. By default they are the minions that have a driver, such as libvirt or LXC, and the Salt modules from `pulumi-salt install`. Environment: `SALT_HOSTS`.
         """
         return pulumi.get(self, "hosts")
 
@@ -137,7 +137,7 @@ class ProviderArgs:
     @pulumi.getter
     def insecure(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Accept any certificate from salt-api, and plain HTTP.
+        Whether to accept any TLS certificate from salt-api, and to allow an `http://` URL.
         """
         return pulumi.get(self, "insecure")
 
@@ -149,7 +149,7 @@ class ProviderArgs:
     @pulumi.getter(name="masterConfig")
     def master_config(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The master's config file, to run on the master itself. Environment: `SALT_MASTER_CONFIG`.
+        The path of the Salt master's config file. Set it in place of `apiUrl` when Pulumi runs on the master itself. Environment: `SALT_MASTER_CONFIG`.
         """
         return pulumi.get(self, "master_config")
 
@@ -161,7 +161,7 @@ class ProviderArgs:
     @pulumi.getter(name="maxImpact")
     def max_impact(self) -> pulumi.Input[Optional['Impact']]:
         """
-        The most that an update may do, for resources that do not set their own.
+        The highest impact that an update may have, for resources that do not set their own `maxImpact`. A change with a higher impact fails the preview.
         """
         return pulumi.get(self, "max_impact")
 
@@ -173,7 +173,7 @@ class ProviderArgs:
     @pulumi.getter
     def password(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        That user's password. Environment: `SALTAPI_PASS`.
+        The password of the salt-api user. Environment: `SALTAPI_PASS`.
         """
         return pulumi.get(self, "password")
 
@@ -185,7 +185,7 @@ class ProviderArgs:
     @pulumi.getter(name="queryFunctions")
     def query_functions(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        Further functions, or globs of them, that `query` may call. They run in every preview, and need the right to `pulumi_host.apply`.
+        Salt functions, or globs of them, that `query` may call besides those that it knows to be read-only. They run in every preview, and the salt-api user needs the right to `pulumi_host.apply` for them.
         """
         return pulumi.get(self, "query_functions")
 
@@ -197,7 +197,7 @@ class ProviderArgs:
     @pulumi.getter(name="responseTimeout")
     def response_timeout(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        How long a minion may take to begin a job. By default `30s`. Environment: `SALT_RESPONSE_TIMEOUT`.
+        How long a minion may take to begin a job before it counts as not answering. By default `30s`. Environment: `SALT_RESPONSE_TIMEOUT`.
         """
         return pulumi.get(self, "response_timeout")
 
@@ -238,21 +238,41 @@ class Provider(pulumi.ProviderResource):
                  username: pulumi.Input[Optional[_builtins.str]] = None,
                  __props__=None):
         """
-        How the provider reaches Salt. With no master, Salt runs embedded and the one host is `local`.
+        How the provider reaches Salt: through salt-api (`apiUrl`), or directly on the master (`masterConfig`). With neither, Salt runs embedded in the provider, and the only host is this machine, named `local`.
+
+        ## Example Usage
+
+        ```python
+        import pulumi
+        import pulumi_salt as salt
+
+        config = pulumi.Config()
+        salt_password = config.require_secret("saltPassword")
+        berlin = salt.Provider("berlin",
+            api_url="https://salt.berlin.example.com:8000",
+            username="deploy",
+            password=salt_password,
+            max_impact=salt.Impact.REBOOT)
+        web = salt.VirtualMachine("web",
+            host="kvm1",
+            flavor="m1.small",
+            image="salt://images/debian-12.qcow2",
+            opts = pulumi.ResourceOptions(provider=berlin))
+        ```
 
         :param str resource_name: The name of the resource.
         :param pulumi.ResourceOptions opts: Options for the resource.
-        :param pulumi.Input[_builtins.str] api_url: The URL of salt-api. Environment: `SALTAPI_URL`.
-        :param pulumi.Input[_builtins.str] ca_bundle: A PEM file of the authorities that salt-api's certificate is checked against. By default the system's. Environment: `SALTAPI_CA_BUNDLE`.
-        :param pulumi.Input[_builtins.str] eauth: Salt's external authentication system. By default `pam`. Environment: `SALTAPI_EAUTH`.
-        :param pulumi.Input[Mapping[str, Any]] host_settings: For embedded Salt: what a minion has under `pulumi:` in its pillar or config. Environment: `SALT_HOST_SETTINGS`, the path of a YAML file.
-        :param pulumi.Input[_builtins.str] hosts: A Salt compound target for the minions that can hold guests. Only those are asked when a guest is placed, listed or searched for. By default those that have the host package and a driver. Environment: `SALT_HOSTS`.
-        :param pulumi.Input[_builtins.bool] insecure: Accept any certificate from salt-api, and plain HTTP.
-        :param pulumi.Input[_builtins.str] master_config: The master's config file, to run on the master itself. Environment: `SALT_MASTER_CONFIG`.
-        :param pulumi.Input['Impact'] max_impact: The most that an update may do, for resources that do not set their own.
-        :param pulumi.Input[_builtins.str] password: That user's password. Environment: `SALTAPI_PASS`.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] query_functions: Further functions, or globs of them, that `query` may call. They run in every preview, and need the right to `pulumi_host.apply`.
-        :param pulumi.Input[_builtins.str] response_timeout: How long a minion may take to begin a job. By default `30s`. Environment: `SALT_RESPONSE_TIMEOUT`.
+        :param pulumi.Input[_builtins.str] api_url: The URL of salt-api, such as `https://salt.example.com:8000`. Environment: `SALTAPI_URL`.
+        :param pulumi.Input[_builtins.str] ca_bundle: The path of a PEM file with the certificate authorities that salt-api's certificate is checked against. By default the system's authorities are used. Environment: `SALTAPI_CA_BUNDLE`.
+        :param pulumi.Input[_builtins.str] eauth: The external authentication system with which salt-api checks the user. By default `pam`. Environment: `SALTAPI_EAUTH`.
+        :param pulumi.Input[Mapping[str, Any]] host_settings: For embedded Salt: the settings that a minion would have under the key `pulumi` in its pillar or config, such as `libvirt`, `lxc` and `endpoints`. Environment: `SALT_HOST_SETTINGS`, which is the path of a YAML file with these settings.
+        :param pulumi.Input[_builtins.str] hosts: A Salt compound target for the minions that can run VMs or containers. Only these minions are asked when the provider places, lists or searches for a guest. By default they are the minions that have a driver, such as libvirt or LXC, and the Salt modules from `pulumi-salt install`. Environment: `SALT_HOSTS`.
+        :param pulumi.Input[_builtins.bool] insecure: Whether to accept any TLS certificate from salt-api, and to allow an `http://` URL.
+        :param pulumi.Input[_builtins.str] master_config: The path of the Salt master's config file. Set it in place of `apiUrl` when Pulumi runs on the master itself. Environment: `SALT_MASTER_CONFIG`.
+        :param pulumi.Input['Impact'] max_impact: The highest impact that an update may have, for resources that do not set their own `maxImpact`. A change with a higher impact fails the preview.
+        :param pulumi.Input[_builtins.str] password: The password of the salt-api user. Environment: `SALTAPI_PASS`.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] query_functions: Salt functions, or globs of them, that `query` may call besides those that it knows to be read-only. They run in every preview, and the salt-api user needs the right to `pulumi_host.apply` for them.
+        :param pulumi.Input[_builtins.str] response_timeout: How long a minion may take to begin a job before it counts as not answering. By default `30s`. Environment: `SALT_RESPONSE_TIMEOUT`.
         :param pulumi.Input[_builtins.str] username: The salt-api user. Environment: `SALTAPI_USER`.
         """
         ...
@@ -262,7 +282,27 @@ class Provider(pulumi.ProviderResource):
                  args: Optional[ProviderArgs] = None,
                  opts: Optional[pulumi.ResourceOptions] = None):
         """
-        How the provider reaches Salt. With no master, Salt runs embedded and the one host is `local`.
+        How the provider reaches Salt: through salt-api (`apiUrl`), or directly on the master (`masterConfig`). With neither, Salt runs embedded in the provider, and the only host is this machine, named `local`.
+
+        ## Example Usage
+
+        ```python
+        import pulumi
+        import pulumi_salt as salt
+
+        config = pulumi.Config()
+        salt_password = config.require_secret("saltPassword")
+        berlin = salt.Provider("berlin",
+            api_url="https://salt.berlin.example.com:8000",
+            username="deploy",
+            password=salt_password,
+            max_impact=salt.Impact.REBOOT)
+        web = salt.VirtualMachine("web",
+            host="kvm1",
+            flavor="m1.small",
+            image="salt://images/debian-12.qcow2",
+            opts = pulumi.ResourceOptions(provider=berlin))
+        ```
 
         :param str resource_name: The name of the resource.
         :param ProviderArgs args: The arguments to use to populate this resource's properties.

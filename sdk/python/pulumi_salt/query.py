@@ -38,7 +38,7 @@ class QueryResult:
     @pulumi.getter
     def failed(self) -> Mapping[str, _builtins.str]:
         """
-        Why the function failed, by minion.
+        The error from each minion on which the function failed, by minion id.
         """
         return pulumi.get(self, "failed")
 
@@ -46,7 +46,7 @@ class QueryResult:
     @pulumi.getter
     def results(self) -> Mapping[str, Any]:
         """
-        Each minion's answer, by its id.
+        What the function returned on each minion, by minion id.
         """
         return pulumi.get(self, "results")
 
@@ -76,12 +76,24 @@ def query(args: Optional[Sequence[Any]] = None,
           target: Optional[_builtins.str] = None,
           opts: Optional[pulumi.InvokeOptions] = None) -> AwaitableQueryResult:
     """
-    Calls a read-only function of Salt on the minions that match, and gathers their answers.
+    Calls a read-only Salt execution function on the minions that match a target, and returns their answers.
 
-    :param Sequence[Any] args: Its positional arguments.
-    :param _builtins.str function: Such as `grains.item`. One that is not known to be read-only must be in the setting `queryFunctions`.
-    :param Mapping[str, Any] kwargs: Its keyword arguments.
-    :param _builtins.str target: A Salt compound target.
+    ## Example Usage
+
+    ```python
+    import pulumi
+    import pulumi_salt as salt
+
+    kernels = salt.query_output(target="web*",
+        function="grains.get",
+        args=["kernelrelease"])
+    pulumi.export("releases", kernels.results)
+    ```
+
+    :param Sequence[Any] args: The function's positional arguments.
+    :param _builtins.str function: The Salt execution function to call, such as `grains.item`. A function that the provider does not know to be read-only must be listed in the provider's setting `queryFunctions`.
+    :param Mapping[str, Any] kwargs: The function's keyword arguments.
+    :param _builtins.str target: A Salt compound target for the minions to ask.
     """
     __args__ = dict()
     __args__['args'] = args
@@ -101,12 +113,24 @@ def query_output(args: pulumi.Input[Optional[Optional[Sequence[Any]]]] = None,
                  target: pulumi.Input[Optional[_builtins.str]] = None,
                  opts: Optional[Union[pulumi.InvokeOptions, pulumi.InvokeOutputOptions]] = None) -> pulumi.Output[QueryResult]:
     """
-    Calls a read-only function of Salt on the minions that match, and gathers their answers.
+    Calls a read-only Salt execution function on the minions that match a target, and returns their answers.
 
-    :param Sequence[Any] args: Its positional arguments.
-    :param _builtins.str function: Such as `grains.item`. One that is not known to be read-only must be in the setting `queryFunctions`.
-    :param Mapping[str, Any] kwargs: Its keyword arguments.
-    :param _builtins.str target: A Salt compound target.
+    ## Example Usage
+
+    ```python
+    import pulumi
+    import pulumi_salt as salt
+
+    kernels = salt.query_output(target="web*",
+        function="grains.get",
+        args=["kernelrelease"])
+    pulumi.export("releases", kernels.results)
+    ```
+
+    :param Sequence[Any] args: The function's positional arguments.
+    :param _builtins.str function: The Salt execution function to call, such as `grains.item`. A function that the provider does not know to be read-only must be listed in the provider's setting `queryFunctions`.
+    :param Mapping[str, Any] kwargs: The function's keyword arguments.
+    :param _builtins.str target: A Salt compound target for the minions to ask.
     """
     __args__ = dict()
     __args__['args'] = args

@@ -29,11 +29,11 @@ class SnapshotArgs:
         """
         The set of arguments for constructing a Snapshot resource.
 
-        :param pulumi.Input[_builtins.str] guest: The guest's id or name. With its id, a guest that is replaced gets a new snapshot in the same `up`.
-        :param pulumi.Input[_builtins.str] host: The guest's host.
-        :param pulumi.Input[_builtins.str] description: A note for people. It can change without a new snapshot.
-        :param pulumi.Input[_builtins.bool] include_memory: Whether it holds the memory too. A virtual machine's does exactly when it is not stopped; a container's never.
-        :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+        :param pulumi.Input[_builtins.str] guest: The id or name of the VM or container. If you pass the id, replacing the guest takes a new snapshot in the same `pulumi up`.
+        :param pulumi.Input[_builtins.str] host: The host that runs the guest. Pass the guest's output `host`.
+        :param pulumi.Input[_builtins.str] description: A free-text description. Changing it does not take a new snapshot.
+        :param pulumi.Input[_builtins.bool] include_memory: Whether the snapshot includes the guest's memory. A VM's snapshot does so if the VM is running or paused, and only for a running VM on ESXi can you choose otherwise. Snapshots of containers, of Nova servers and of disks in LVM or Ceph never include the memory.
+        :param pulumi.Input['Impact'] max_impact: The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
         :param pulumi.Input[_builtins.str] name: The snapshot's name. By default the resource's name and a random suffix.
         """
         pulumi.set(__self__, "guest", guest)
@@ -51,7 +51,7 @@ class SnapshotArgs:
     @pulumi.getter
     def guest(self) -> pulumi.Input[_builtins.str]:
         """
-        The guest's id or name. With its id, a guest that is replaced gets a new snapshot in the same `up`.
+        The id or name of the VM or container. If you pass the id, replacing the guest takes a new snapshot in the same `pulumi up`.
         """
         return pulumi.get(self, "guest")
 
@@ -63,7 +63,7 @@ class SnapshotArgs:
     @pulumi.getter
     def host(self) -> pulumi.Input[_builtins.str]:
         """
-        The guest's host.
+        The host that runs the guest. Pass the guest's output `host`.
         """
         return pulumi.get(self, "host")
 
@@ -75,7 +75,7 @@ class SnapshotArgs:
     @pulumi.getter
     def description(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        A note for people. It can change without a new snapshot.
+        A free-text description. Changing it does not take a new snapshot.
         """
         return pulumi.get(self, "description")
 
@@ -87,7 +87,7 @@ class SnapshotArgs:
     @pulumi.getter(name="includeMemory")
     def include_memory(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Whether it holds the memory too. A virtual machine's does exactly when it is not stopped; a container's never.
+        Whether the snapshot includes the guest's memory. A VM's snapshot does so if the VM is running or paused, and only for a running VM on ESXi can you choose otherwise. Snapshots of containers, of Nova servers and of disks in LVM or Ceph never include the memory.
         """
         return pulumi.get(self, "include_memory")
 
@@ -99,7 +99,7 @@ class SnapshotArgs:
     @pulumi.getter(name="maxImpact")
     def max_impact(self) -> pulumi.Input[Optional['Impact']]:
         """
-        The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+        The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
         """
         return pulumi.get(self, "max_impact")
 
@@ -134,17 +134,35 @@ class Snapshot(pulumi.CustomResource):
                  name: pulumi.Input[Optional[_builtins.str]] = None,
                  __props__=None):
         """
-        A point that a guest can be reverted to with `restoreSnapshot`. It covers all the guest's disks, and on Nova only its root disk.
+        A snapshot of a VM or container, to which you can revert by setting the guest's `restoreSnapshot`. It covers all the guest's disks, except on Nova, where it covers only the root disk. To import a snapshot, use the id `HOST/GUEST/NAME`.
 
-        Import it by `HOST/GUEST/NAME`.
+        ## Example Usage
+
+        ```python
+        import pulumi
+        import pulumi_salt as salt
+
+        before_upgrade = salt.Snapshot("beforeUpgrade",
+            host="kvm1",
+            guest="web",
+            name="before-upgrade",
+            description="Before the upgrade to Debian 13")
+        ```
+
+        ## Import
+
+        ```sh
+        # By the host, the guest and the snapshot's name
+        pulumi import salt:index:Snapshot beforeUpgrade kvm1/web/before-upgrade
+        ```
 
         :param str resource_name: The name of the resource.
         :param pulumi.ResourceOptions opts: Options for the resource.
-        :param pulumi.Input[_builtins.str] description: A note for people. It can change without a new snapshot.
-        :param pulumi.Input[_builtins.str] guest: The guest's id or name. With its id, a guest that is replaced gets a new snapshot in the same `up`.
-        :param pulumi.Input[_builtins.str] host: The guest's host.
-        :param pulumi.Input[_builtins.bool] include_memory: Whether it holds the memory too. A virtual machine's does exactly when it is not stopped; a container's never.
-        :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+        :param pulumi.Input[_builtins.str] description: A free-text description. Changing it does not take a new snapshot.
+        :param pulumi.Input[_builtins.str] guest: The id or name of the VM or container. If you pass the id, replacing the guest takes a new snapshot in the same `pulumi up`.
+        :param pulumi.Input[_builtins.str] host: The host that runs the guest. Pass the guest's output `host`.
+        :param pulumi.Input[_builtins.bool] include_memory: Whether the snapshot includes the guest's memory. A VM's snapshot does so if the VM is running or paused, and only for a running VM on ESXi can you choose otherwise. Snapshots of containers, of Nova servers and of disks in LVM or Ceph never include the memory.
+        :param pulumi.Input['Impact'] max_impact: The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
         :param pulumi.Input[_builtins.str] name: The snapshot's name. By default the resource's name and a random suffix.
         """
         ...
@@ -154,9 +172,27 @@ class Snapshot(pulumi.CustomResource):
                  args: SnapshotArgs,
                  opts: Optional[pulumi.ResourceOptions] = None):
         """
-        A point that a guest can be reverted to with `restoreSnapshot`. It covers all the guest's disks, and on Nova only its root disk.
+        A snapshot of a VM or container, to which you can revert by setting the guest's `restoreSnapshot`. It covers all the guest's disks, except on Nova, where it covers only the root disk. To import a snapshot, use the id `HOST/GUEST/NAME`.
 
-        Import it by `HOST/GUEST/NAME`.
+        ## Example Usage
+
+        ```python
+        import pulumi
+        import pulumi_salt as salt
+
+        before_upgrade = salt.Snapshot("beforeUpgrade",
+            host="kvm1",
+            guest="web",
+            name="before-upgrade",
+            description="Before the upgrade to Debian 13")
+        ```
+
+        ## Import
+
+        ```sh
+        # By the host, the guest and the snapshot's name
+        pulumi import salt:index:Snapshot beforeUpgrade kvm1/web/before-upgrade
+        ```
 
         :param str resource_name: The name of the resource.
         :param SnapshotArgs args: The arguments to use to populate this resource's properties.
@@ -240,7 +276,7 @@ class Snapshot(pulumi.CustomResource):
     @pulumi.getter
     def description(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        A note for people. It can change without a new snapshot.
+        A free-text description. Changing it does not take a new snapshot.
         """
         return pulumi.get(self, "description")
 
@@ -248,7 +284,7 @@ class Snapshot(pulumi.CustomResource):
     @pulumi.getter
     def guest(self) -> pulumi.Output[_builtins.str]:
         """
-        The guest's id or name. With its id, a guest that is replaced gets a new snapshot in the same `up`.
+        The id or name of the VM or container. If you pass the id, replacing the guest takes a new snapshot in the same `pulumi up`.
         """
         return pulumi.get(self, "guest")
 
@@ -256,7 +292,7 @@ class Snapshot(pulumi.CustomResource):
     @pulumi.getter(name="guestId")
     def guest_id(self) -> pulumi.Output[_builtins.str]:
         """
-        The id of the guest that it belongs to.
+        The id of the guest that the snapshot belongs to.
         """
         return pulumi.get(self, "guest_id")
 
@@ -264,7 +300,7 @@ class Snapshot(pulumi.CustomResource):
     @pulumi.getter
     def host(self) -> pulumi.Output[_builtins.str]:
         """
-        The guest's host.
+        The host that runs the guest. Pass the guest's output `host`.
         """
         return pulumi.get(self, "host")
 
@@ -272,7 +308,7 @@ class Snapshot(pulumi.CustomResource):
     @pulumi.getter(name="includeMemory")
     def include_memory(self) -> pulumi.Output[_builtins.bool]:
         """
-        Whether it holds the memory too. A virtual machine's does exactly when it is not stopped; a container's never.
+        Whether the snapshot includes the guest's memory. A VM's snapshot does so if the VM is running or paused, and only for a running VM on ESXi can you choose otherwise. Snapshots of containers, of Nova servers and of disks in LVM or Ceph never include the memory.
         """
         return pulumi.get(self, "include_memory")
 
@@ -280,7 +316,7 @@ class Snapshot(pulumi.CustomResource):
     @pulumi.getter(name="maxImpact")
     def max_impact(self) -> pulumi.Output[Optional['Impact']]:
         """
-        The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+        The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
         """
         return pulumi.get(self, "max_impact")
 

@@ -34,14 +34,14 @@ class StateArgs:
         The set of arguments for constructing a State resource.
 
         :param pulumi.Input[_builtins.str] batch: With `target`: how many minions are changed at once, such as `5` or `25%`. By default `10%`.
-        :param pulumi.Input['Impact'] max_impact: The most that its states may do, also in the first `up`. By default `REBOOT`.
-        :param pulumi.Input[_builtins.str] minion: The id of one minion, such as a guest's `minionId`. Give this or `target`.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] on_delete: SLS files to apply when it is deleted, and to each minion that it no longer names. By default nothing is undone.
-        :param pulumi.Input[Mapping[str, Any]] pillar: Pillar for these runs alone, merged over the minion's. A scheduled highstate does not see it; `Pillar` is for that.
-        :param pulumi.Input[_builtins.str] saltenv: The file server's environment. By default the minion's own choice.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] sls: The SLS files to apply. If this is left out, the highstate.
+        :param pulumi.Input['Impact'] max_impact: The highest impact that the states may have, even in the `pulumi up` that creates this resource. The provider judges a state by its function and name: `system.reboot` is a `REBOOT`, and `blockdev.formatted` is a `WIPE`. By default `REBOOT`.
+        :param pulumi.Input[_builtins.str] minion: The id of one minion, such as a guest's output `minionId`. Give either `minion` or `target`.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] on_delete: The SLS files to apply when this resource is deleted. They are also applied to each minion that `minion` or `target` stops naming. By default nothing is undone.
+        :param pulumi.Input[Mapping[str, Any]] pillar: Pillar data that is merged over the minion's pillar, only while this resource runs its states. A scheduled highstate does not see this data. Use a `Pillar` resource for that.
+        :param pulumi.Input[_builtins.str] saltenv: The Salt file server environment to take the states from. By default the minion chooses it.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] sls: The SLS files to apply, named as for `state.apply`, such as `web.nginx`. If you leave this out, the highstate is applied.
         :param pulumi.Input[_builtins.str] target: A Salt compound target. Each preview and `up` asks the master which minions match.
-        :param pulumi.Input[Sequence[Any]] triggers: Any values. When one changes, the states are applied even if test mode foresees no change.
+        :param pulumi.Input[Sequence[Any]] triggers: A list of arbitrary values. When one of them changes, the states are applied even if test mode predicts no change.
         """
         if batch is not None:
             pulumi.set(__self__, "batch", batch)
@@ -78,7 +78,7 @@ class StateArgs:
     @pulumi.getter(name="maxImpact")
     def max_impact(self) -> pulumi.Input[Optional['Impact']]:
         """
-        The most that its states may do, also in the first `up`. By default `REBOOT`.
+        The highest impact that the states may have, even in the `pulumi up` that creates this resource. The provider judges a state by its function and name: `system.reboot` is a `REBOOT`, and `blockdev.formatted` is a `WIPE`. By default `REBOOT`.
         """
         return pulumi.get(self, "max_impact")
 
@@ -90,7 +90,7 @@ class StateArgs:
     @pulumi.getter
     def minion(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The id of one minion, such as a guest's `minionId`. Give this or `target`.
+        The id of one minion, such as a guest's output `minionId`. Give either `minion` or `target`.
         """
         return pulumi.get(self, "minion")
 
@@ -102,7 +102,7 @@ class StateArgs:
     @pulumi.getter(name="onDelete")
     def on_delete(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        SLS files to apply when it is deleted, and to each minion that it no longer names. By default nothing is undone.
+        The SLS files to apply when this resource is deleted. They are also applied to each minion that `minion` or `target` stops naming. By default nothing is undone.
         """
         return pulumi.get(self, "on_delete")
 
@@ -114,7 +114,7 @@ class StateArgs:
     @pulumi.getter
     def pillar(self) -> pulumi.Input[Optional[Mapping[str, Any]]]:
         """
-        Pillar for these runs alone, merged over the minion's. A scheduled highstate does not see it; `Pillar` is for that.
+        Pillar data that is merged over the minion's pillar, only while this resource runs its states. A scheduled highstate does not see this data. Use a `Pillar` resource for that.
         """
         return pulumi.get(self, "pillar")
 
@@ -126,7 +126,7 @@ class StateArgs:
     @pulumi.getter
     def saltenv(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The file server's environment. By default the minion's own choice.
+        The Salt file server environment to take the states from. By default the minion chooses it.
         """
         return pulumi.get(self, "saltenv")
 
@@ -138,7 +138,7 @@ class StateArgs:
     @pulumi.getter
     def sls(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        The SLS files to apply. If this is left out, the highstate.
+        The SLS files to apply, named as for `state.apply`, such as `web.nginx`. If you leave this out, the highstate is applied.
         """
         return pulumi.get(self, "sls")
 
@@ -162,7 +162,7 @@ class StateArgs:
     @pulumi.getter
     def triggers(self) -> pulumi.Input[Optional[Sequence[Any]]]:
         """
-        Any values. When one changes, the states are applied even if test mode foresees no change.
+        A list of arbitrary values. When one of them changes, the states are applied even if test mode predicts no change.
         """
         return pulumi.get(self, "triggers")
 
@@ -188,21 +188,38 @@ class State(pulumi.CustomResource):
                  triggers: pulumi.Input[Optional[Sequence[Any]]] = None,
                  __props__=None):
         """
-        Salt states on one minion or on many. The preview runs them in test mode, and names those that would change.
+        Applies Salt states to one minion or to many. The preview runs the states in test mode, and names those that would change. To import a `State`, use the id that `pulumi-salt list --json` shows for it.
 
-        Import it by the id that `pulumi-salt list --json` tells.
+        ## Example Usage
+
+        ```python
+        import pulumi
+        import pulumi_salt as salt
+
+        nginx = salt.State("nginx",
+            target="G@role:web",
+            sls=["nginx"],
+            batch="25%")
+        ```
+
+        ## Import
+
+        ```sh
+        # By the id that `pulumi-salt list --json` shows
+        pulumi import salt:index:State nginx 5b0f6a52-7d0c-4a57-9d43-0e6f3c1d2a11
+        ```
 
         :param str resource_name: The name of the resource.
         :param pulumi.ResourceOptions opts: Options for the resource.
         :param pulumi.Input[_builtins.str] batch: With `target`: how many minions are changed at once, such as `5` or `25%`. By default `10%`.
-        :param pulumi.Input['Impact'] max_impact: The most that its states may do, also in the first `up`. By default `REBOOT`.
-        :param pulumi.Input[_builtins.str] minion: The id of one minion, such as a guest's `minionId`. Give this or `target`.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] on_delete: SLS files to apply when it is deleted, and to each minion that it no longer names. By default nothing is undone.
-        :param pulumi.Input[Mapping[str, Any]] pillar: Pillar for these runs alone, merged over the minion's. A scheduled highstate does not see it; `Pillar` is for that.
-        :param pulumi.Input[_builtins.str] saltenv: The file server's environment. By default the minion's own choice.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] sls: The SLS files to apply. If this is left out, the highstate.
+        :param pulumi.Input['Impact'] max_impact: The highest impact that the states may have, even in the `pulumi up` that creates this resource. The provider judges a state by its function and name: `system.reboot` is a `REBOOT`, and `blockdev.formatted` is a `WIPE`. By default `REBOOT`.
+        :param pulumi.Input[_builtins.str] minion: The id of one minion, such as a guest's output `minionId`. Give either `minion` or `target`.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] on_delete: The SLS files to apply when this resource is deleted. They are also applied to each minion that `minion` or `target` stops naming. By default nothing is undone.
+        :param pulumi.Input[Mapping[str, Any]] pillar: Pillar data that is merged over the minion's pillar, only while this resource runs its states. A scheduled highstate does not see this data. Use a `Pillar` resource for that.
+        :param pulumi.Input[_builtins.str] saltenv: The Salt file server environment to take the states from. By default the minion chooses it.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] sls: The SLS files to apply, named as for `state.apply`, such as `web.nginx`. If you leave this out, the highstate is applied.
         :param pulumi.Input[_builtins.str] target: A Salt compound target. Each preview and `up` asks the master which minions match.
-        :param pulumi.Input[Sequence[Any]] triggers: Any values. When one changes, the states are applied even if test mode foresees no change.
+        :param pulumi.Input[Sequence[Any]] triggers: A list of arbitrary values. When one of them changes, the states are applied even if test mode predicts no change.
         """
         ...
     @overload
@@ -211,9 +228,26 @@ class State(pulumi.CustomResource):
                  args: Optional[StateArgs] = None,
                  opts: Optional[pulumi.ResourceOptions] = None):
         """
-        Salt states on one minion or on many. The preview runs them in test mode, and names those that would change.
+        Applies Salt states to one minion or to many. The preview runs the states in test mode, and names those that would change. To import a `State`, use the id that `pulumi-salt list --json` shows for it.
 
-        Import it by the id that `pulumi-salt list --json` tells.
+        ## Example Usage
+
+        ```python
+        import pulumi
+        import pulumi_salt as salt
+
+        nginx = salt.State("nginx",
+            target="G@role:web",
+            sls=["nginx"],
+            batch="25%")
+        ```
+
+        ## Import
+
+        ```sh
+        # By the id that `pulumi-salt list --json` shows
+        pulumi import salt:index:State nginx 5b0f6a52-7d0c-4a57-9d43-0e6f3c1d2a11
+        ```
 
         :param str resource_name: The name of the resource.
         :param StateArgs args: The arguments to use to populate this resource's properties.
@@ -312,7 +346,7 @@ class State(pulumi.CustomResource):
     @pulumi.getter(name="maxImpact")
     def max_impact(self) -> pulumi.Output[Optional['Impact']]:
         """
-        The most that its states may do, also in the first `up`. By default `REBOOT`.
+        The highest impact that the states may have, even in the `pulumi up` that creates this resource. The provider judges a state by its function and name: `system.reboot` is a `REBOOT`, and `blockdev.formatted` is a `WIPE`. By default `REBOOT`.
         """
         return pulumi.get(self, "max_impact")
 
@@ -320,7 +354,7 @@ class State(pulumi.CustomResource):
     @pulumi.getter
     def minion(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The id of one minion, such as a guest's `minionId`. Give this or `target`.
+        The id of one minion, such as a guest's output `minionId`. Give either `minion` or `target`.
         """
         return pulumi.get(self, "minion")
 
@@ -328,7 +362,7 @@ class State(pulumi.CustomResource):
     @pulumi.getter
     def minions(self) -> pulumi.Output[Sequence[_builtins.str]]:
         """
-        The minions that have it.
+        The ids of the minions that this resource applies to.
         """
         return pulumi.get(self, "minions")
 
@@ -336,7 +370,7 @@ class State(pulumi.CustomResource):
     @pulumi.getter(name="onDelete")
     def on_delete(self) -> pulumi.Output[Optional[Sequence[_builtins.str]]]:
         """
-        SLS files to apply when it is deleted, and to each minion that it no longer names. By default nothing is undone.
+        The SLS files to apply when this resource is deleted. They are also applied to each minion that `minion` or `target` stops naming. By default nothing is undone.
         """
         return pulumi.get(self, "on_delete")
 
@@ -344,7 +378,7 @@ class State(pulumi.CustomResource):
     @pulumi.getter
     def pillar(self) -> pulumi.Output[Optional[Mapping[str, Any]]]:
         """
-        Pillar for these runs alone, merged over the minion's. A scheduled highstate does not see it; `Pillar` is for that.
+        Pillar data that is merged over the minion's pillar, only while this resource runs its states. A scheduled highstate does not see this data. Use a `Pillar` resource for that.
         """
         return pulumi.get(self, "pillar")
 
@@ -352,7 +386,7 @@ class State(pulumi.CustomResource):
     @pulumi.getter
     def results(self) -> pulumi.Output[Mapping[str, 'outputs.StateCounts']]:
         """
-        The counts of the last `up`, by minion.
+        How many states changed, were unchanged and failed in the last `pulumi up`, by minion id.
         """
         return pulumi.get(self, "results")
 
@@ -360,7 +394,7 @@ class State(pulumi.CustomResource):
     @pulumi.getter
     def saltenv(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The file server's environment. By default the minion's own choice.
+        The Salt file server environment to take the states from. By default the minion chooses it.
         """
         return pulumi.get(self, "saltenv")
 
@@ -368,7 +402,7 @@ class State(pulumi.CustomResource):
     @pulumi.getter
     def sls(self) -> pulumi.Output[Optional[Sequence[_builtins.str]]]:
         """
-        The SLS files to apply. If this is left out, the highstate.
+        The SLS files to apply, named as for `state.apply`, such as `web.nginx`. If you leave this out, the highstate is applied.
         """
         return pulumi.get(self, "sls")
 
@@ -384,7 +418,7 @@ class State(pulumi.CustomResource):
     @pulumi.getter
     def triggers(self) -> pulumi.Output[Optional[Sequence[Any]]]:
         """
-        Any values. When one changes, the states are applied even if test mode foresees no change.
+        A list of arbitrary values. When one of them changes, the states are applied even if test mode predicts no change.
         """
         return pulumi.get(self, "triggers")
 

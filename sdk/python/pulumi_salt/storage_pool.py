@@ -34,15 +34,15 @@ class StoragePoolArgs:
         """
         The set of arguments for constructing a StoragePool resource.
 
-        :param pulumi.Input[_builtins.bool] autostart: Whether it starts with its host. By default true.
-        :param pulumi.Input['StoragePoolCephArgs'] ceph: For the type `RBD`.
-        :param pulumi.Input[_builtins.str] host: The host that has it, as a guest's `host` names it. Give this or `target`.
-        :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
-        :param pulumi.Input[_builtins.str] name: The name that `storagePool` gives. By default the resource's name and a random suffix.
-        :param pulumi.Input[_builtins.str] path: For `DIR` the folder, and for `NFS` where the export is mounted. It is made if it is missing. By default `/var/lib/libvirt/images/NAME`.
-        :param pulumi.Input[_builtins.str] source: The export (`HOST:/PATH`), the volume group or the Ceph pool, which must exist.
-        :param pulumi.Input[_builtins.str] target: A Salt compound target. Every host that matches has it, also one that begins to match later.
-        :param pulumi.Input['StoragePoolType'] type: By default `DIR`.
+        :param pulumi.Input[_builtins.bool] autostart: Whether the pool starts when its host boots. By default true.
+        :param pulumi.Input['StoragePoolCephArgs'] ceph: For a pool of the type `RBD`: the Ceph monitors and credentials.
+        :param pulumi.Input[_builtins.str] host: The one host on which to create this resource: a minion id, or `local` with embedded Salt. Give either `host` or `target`.
+        :param pulumi.Input['Impact'] max_impact: The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
+        :param pulumi.Input[_builtins.str] name: The pool's name, by which a VM, disk or volume refers to it in `storagePool`. By default the resource's name and a random suffix.
+        :param pulumi.Input[_builtins.str] path: The directory of a `DIR` pool, or the mount point of an `NFS` pool. The directory is created if it is missing. By default `/var/lib/libvirt/images/NAME`.
+        :param pulumi.Input[_builtins.str] source: The storage behind the pool, which must already exist: the export (`HOST:/PATH`) for `NFS`, the volume group for `LVM`, or the Ceph pool for `RBD`.
+        :param pulumi.Input[_builtins.str] target: A Salt compound target. The resource is created on every host that matches. A host that begins to match later gets it in the next `pulumi up`.
+        :param pulumi.Input['StoragePoolType'] type: The kind of storage behind the pool. By default `DIR`, a directory on the host.
         """
         if autostart is not None:
             pulumi.set(__self__, "autostart", autostart)
@@ -67,7 +67,7 @@ class StoragePoolArgs:
     @pulumi.getter
     def autostart(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Whether it starts with its host. By default true.
+        Whether the pool starts when its host boots. By default true.
         """
         return pulumi.get(self, "autostart")
 
@@ -79,7 +79,7 @@ class StoragePoolArgs:
     @pulumi.getter
     def ceph(self) -> pulumi.Input[Optional['StoragePoolCephArgs']]:
         """
-        For the type `RBD`.
+        For a pool of the type `RBD`: the Ceph monitors and credentials.
         """
         return pulumi.get(self, "ceph")
 
@@ -91,7 +91,7 @@ class StoragePoolArgs:
     @pulumi.getter
     def host(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The host that has it, as a guest's `host` names it. Give this or `target`.
+        The one host on which to create this resource: a minion id, or `local` with embedded Salt. Give either `host` or `target`.
         """
         return pulumi.get(self, "host")
 
@@ -103,7 +103,7 @@ class StoragePoolArgs:
     @pulumi.getter(name="maxImpact")
     def max_impact(self) -> pulumi.Input[Optional['Impact']]:
         """
-        The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+        The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
         """
         return pulumi.get(self, "max_impact")
 
@@ -115,7 +115,7 @@ class StoragePoolArgs:
     @pulumi.getter
     def name(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The name that `storagePool` gives. By default the resource's name and a random suffix.
+        The pool's name, by which a VM, disk or volume refers to it in `storagePool`. By default the resource's name and a random suffix.
         """
         return pulumi.get(self, "name")
 
@@ -127,7 +127,7 @@ class StoragePoolArgs:
     @pulumi.getter
     def path(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        For `DIR` the folder, and for `NFS` where the export is mounted. It is made if it is missing. By default `/var/lib/libvirt/images/NAME`.
+        The directory of a `DIR` pool, or the mount point of an `NFS` pool. The directory is created if it is missing. By default `/var/lib/libvirt/images/NAME`.
         """
         return pulumi.get(self, "path")
 
@@ -139,7 +139,7 @@ class StoragePoolArgs:
     @pulumi.getter
     def source(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The export (`HOST:/PATH`), the volume group or the Ceph pool, which must exist.
+        The storage behind the pool, which must already exist: the export (`HOST:/PATH`) for `NFS`, the volume group for `LVM`, or the Ceph pool for `RBD`.
         """
         return pulumi.get(self, "source")
 
@@ -151,7 +151,7 @@ class StoragePoolArgs:
     @pulumi.getter
     def target(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        A Salt compound target. Every host that matches has it, also one that begins to match later.
+        A Salt compound target. The resource is created on every host that matches. A host that begins to match later gets it in the next `pulumi up`.
         """
         return pulumi.get(self, "target")
 
@@ -163,7 +163,7 @@ class StoragePoolArgs:
     @pulumi.getter
     def type(self) -> pulumi.Input[Optional['StoragePoolType']]:
         """
-        By default `DIR`.
+        The kind of storage behind the pool. By default `DIR`, a directory on the host.
         """
         return pulumi.get(self, "type")
 
@@ -189,21 +189,43 @@ class StoragePool(pulumi.CustomResource):
                  type: pulumi.Input[Optional['StoragePoolType']] = None,
                  __props__=None):
         """
-        A place for disks, on one libvirt host or on many. It formats no device, and its deletion leaves the storage.
+        A libvirt storage pool for the disks of VMs, on one host or on many. Creating a pool never formats a device, and deleting a pool leaves the underlying storage as it is. To import a pool, use the id `HOST/NAME`, or `TARGET/NAME` for all hosts that match a Salt target.
 
-        Import it by `HOST/NAME`, or by `TARGET/NAME` from many hosts.
+        ## Example Usage
+
+        ```python
+        import pulumi
+        import pulumi_salt as salt
+
+        fast = salt.StoragePool("fast",
+            host="kvm1",
+            type=salt.StoragePoolType.LVM,
+            source="vg0")
+        db = salt.VirtualMachine("db",
+            host="kvm1",
+            flavor="m1.large",
+            image="salt://images/debian-12.qcow2",
+            storage_pool=fast.name)
+        ```
+
+        ## Import
+
+        ```sh
+        # By its host or target and its name
+        pulumi import salt:index:StoragePool fast kvm1/default
+        ```
 
         :param str resource_name: The name of the resource.
         :param pulumi.ResourceOptions opts: Options for the resource.
-        :param pulumi.Input[_builtins.bool] autostart: Whether it starts with its host. By default true.
-        :param pulumi.Input[Union['StoragePoolCephArgs', 'StoragePoolCephArgsDict', 'outputs.StoragePoolCeph']] ceph: For the type `RBD`.
-        :param pulumi.Input[_builtins.str] host: The host that has it, as a guest's `host` names it. Give this or `target`.
-        :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
-        :param pulumi.Input[_builtins.str] name: The name that `storagePool` gives. By default the resource's name and a random suffix.
-        :param pulumi.Input[_builtins.str] path: For `DIR` the folder, and for `NFS` where the export is mounted. It is made if it is missing. By default `/var/lib/libvirt/images/NAME`.
-        :param pulumi.Input[_builtins.str] source: The export (`HOST:/PATH`), the volume group or the Ceph pool, which must exist.
-        :param pulumi.Input[_builtins.str] target: A Salt compound target. Every host that matches has it, also one that begins to match later.
-        :param pulumi.Input['StoragePoolType'] type: By default `DIR`.
+        :param pulumi.Input[_builtins.bool] autostart: Whether the pool starts when its host boots. By default true.
+        :param pulumi.Input[Union['StoragePoolCephArgs', 'StoragePoolCephArgsDict', 'outputs.StoragePoolCeph']] ceph: For a pool of the type `RBD`: the Ceph monitors and credentials.
+        :param pulumi.Input[_builtins.str] host: The one host on which to create this resource: a minion id, or `local` with embedded Salt. Give either `host` or `target`.
+        :param pulumi.Input['Impact'] max_impact: The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
+        :param pulumi.Input[_builtins.str] name: The pool's name, by which a VM, disk or volume refers to it in `storagePool`. By default the resource's name and a random suffix.
+        :param pulumi.Input[_builtins.str] path: The directory of a `DIR` pool, or the mount point of an `NFS` pool. The directory is created if it is missing. By default `/var/lib/libvirt/images/NAME`.
+        :param pulumi.Input[_builtins.str] source: The storage behind the pool, which must already exist: the export (`HOST:/PATH`) for `NFS`, the volume group for `LVM`, or the Ceph pool for `RBD`.
+        :param pulumi.Input[_builtins.str] target: A Salt compound target. The resource is created on every host that matches. A host that begins to match later gets it in the next `pulumi up`.
+        :param pulumi.Input['StoragePoolType'] type: The kind of storage behind the pool. By default `DIR`, a directory on the host.
         """
         ...
     @overload
@@ -212,9 +234,31 @@ class StoragePool(pulumi.CustomResource):
                  args: Optional[StoragePoolArgs] = None,
                  opts: Optional[pulumi.ResourceOptions] = None):
         """
-        A place for disks, on one libvirt host or on many. It formats no device, and its deletion leaves the storage.
+        A libvirt storage pool for the disks of VMs, on one host or on many. Creating a pool never formats a device, and deleting a pool leaves the underlying storage as it is. To import a pool, use the id `HOST/NAME`, or `TARGET/NAME` for all hosts that match a Salt target.
 
-        Import it by `HOST/NAME`, or by `TARGET/NAME` from many hosts.
+        ## Example Usage
+
+        ```python
+        import pulumi
+        import pulumi_salt as salt
+
+        fast = salt.StoragePool("fast",
+            host="kvm1",
+            type=salt.StoragePoolType.LVM,
+            source="vg0")
+        db = salt.VirtualMachine("db",
+            host="kvm1",
+            flavor="m1.large",
+            image="salt://images/debian-12.qcow2",
+            storage_pool=fast.name)
+        ```
+
+        ## Import
+
+        ```sh
+        # By its host or target and its name
+        pulumi import salt:index:StoragePool fast kvm1/default
+        ```
 
         :param str resource_name: The name of the resource.
         :param StoragePoolArgs args: The arguments to use to populate this resource's properties.
@@ -307,7 +351,7 @@ class StoragePool(pulumi.CustomResource):
     @pulumi.getter
     def active(self) -> pulumi.Output[_builtins.bool]:
         """
-        Whether it is started on every host. The next `up` starts one that a refresh has found stopped.
+        Whether the pool is started on every host. If a refresh finds the pool stopped, the next `pulumi up` starts it.
         """
         return pulumi.get(self, "active")
 
@@ -315,7 +359,7 @@ class StoragePool(pulumi.CustomResource):
     @pulumi.getter
     def autostart(self) -> pulumi.Output[Optional[_builtins.bool]]:
         """
-        Whether it starts with its host. By default true.
+        Whether the pool starts when its host boots. By default true.
         """
         return pulumi.get(self, "autostart")
 
@@ -323,7 +367,7 @@ class StoragePool(pulumi.CustomResource):
     @pulumi.getter
     def ceph(self) -> pulumi.Output[Optional['outputs.StoragePoolCeph']]:
         """
-        For the type `RBD`.
+        For a pool of the type `RBD`: the Ceph monitors and credentials.
         """
         return pulumi.get(self, "ceph")
 
@@ -331,7 +375,7 @@ class StoragePool(pulumi.CustomResource):
     @pulumi.getter
     def host(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The host that has it, as a guest's `host` names it. Give this or `target`.
+        The one host on which to create this resource: a minion id, or `local` with embedded Salt. Give either `host` or `target`.
         """
         return pulumi.get(self, "host")
 
@@ -339,7 +383,7 @@ class StoragePool(pulumi.CustomResource):
     @pulumi.getter
     def hosts(self) -> pulumi.Output[Sequence[_builtins.str]]:
         """
-        The hosts that have it.
+        The hosts that have this resource.
         """
         return pulumi.get(self, "hosts")
 
@@ -347,7 +391,7 @@ class StoragePool(pulumi.CustomResource):
     @pulumi.getter(name="maxImpact")
     def max_impact(self) -> pulumi.Output[Optional['Impact']]:
         """
-        The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+        The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
         """
         return pulumi.get(self, "max_impact")
 
@@ -355,7 +399,7 @@ class StoragePool(pulumi.CustomResource):
     @pulumi.getter
     def name(self) -> pulumi.Output[_builtins.str]:
         """
-        The name that `storagePool` gives. By default the resource's name and a random suffix.
+        The pool's name, by which a VM, disk or volume refers to it in `storagePool`. By default the resource's name and a random suffix.
         """
         return pulumi.get(self, "name")
 
@@ -363,7 +407,7 @@ class StoragePool(pulumi.CustomResource):
     @pulumi.getter
     def path(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        For `DIR` the folder, and for `NFS` where the export is mounted. It is made if it is missing. By default `/var/lib/libvirt/images/NAME`.
+        The directory of a `DIR` pool, or the mount point of an `NFS` pool. The directory is created if it is missing. By default `/var/lib/libvirt/images/NAME`.
         """
         return pulumi.get(self, "path")
 
@@ -371,7 +415,7 @@ class StoragePool(pulumi.CustomResource):
     @pulumi.getter
     def size(self) -> pulumi.Output[_builtins.str]:
         """
-        Its size as libvirt tells it, on the host where that is least. For `RBD` it is the whole cluster's.
+        The pool's capacity as libvirt reports it. With several hosts, this is the smallest of their capacities. For `RBD` it is the capacity of the whole Ceph cluster.
         """
         return pulumi.get(self, "size")
 
@@ -379,7 +423,7 @@ class StoragePool(pulumi.CustomResource):
     @pulumi.getter
     def source(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The export (`HOST:/PATH`), the volume group or the Ceph pool, which must exist.
+        The storage behind the pool, which must already exist: the export (`HOST:/PATH`) for `NFS`, the volume group for `LVM`, or the Ceph pool for `RBD`.
         """
         return pulumi.get(self, "source")
 
@@ -387,7 +431,7 @@ class StoragePool(pulumi.CustomResource):
     @pulumi.getter
     def target(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        A Salt compound target. Every host that matches has it, also one that begins to match later.
+        A Salt compound target. The resource is created on every host that matches. A host that begins to match later gets it in the next `pulumi up`.
         """
         return pulumi.get(self, "target")
 
@@ -395,7 +439,7 @@ class StoragePool(pulumi.CustomResource):
     @pulumi.getter
     def type(self) -> pulumi.Output['StoragePoolType']:
         """
-        By default `DIR`.
+        The kind of storage behind the pool. By default `DIR`, a directory on the host.
         """
         return pulumi.get(self, "type")
 

@@ -85,66 +85,66 @@ class VirtualMachineArgs:
         """
         The set of arguments for constructing a VirtualMachine resource.
 
-        :param pulumi.Input[_builtins.str] arch: `x86_64` or `aarch64`. By default the host's; another is emulated.
-        :param pulumi.Input[_builtins.bool] autostart: Whether it starts with its host. True for a new guest if this is left out.
-        :param pulumi.Input[_builtins.str] availability_zone: On Nova: its zone. Changing it needs a replacement.
-        :param pulumi.Input[_builtins.bool] boot_from_volume: On Nova: whether its root disk is a volume, of `rootDiskSize` or else of its flavor's size. That volume is deleted with it. Changing this needs a replacement, and so does another image.
-        :param pulumi.Input[Sequence[pulumi.Input['BootDevice']]] boot_order: What the firmware tries, in order. By default `DISK`; a new machine with a blank root disk goes on to `CDROM` and, if it has no `cdroms`, to `NETWORK`.
-        :param pulumi.Input[Sequence[pulumi.Input['VirtualMachineCdromArgs']]] cdroms: CD drives. Their media change while the machine runs.
-        :param pulumi.Input[_builtins.str] clone_from: A guest, by name or id, or a `Snapshot`, by id, whose root disk it starts from. It gets new MACs and a new identity.
-        :param pulumi.Input[_builtins.bool] config_drive: On Nova: whether it gets its metadata on a drive too. Changing it needs a replacement.
-        :param pulumi.Input['VirtualMachineConsoleArgs'] console: On libvirt: its graphical console. One password is changed for another while it runs.
-        :param pulumi.Input[_builtins.str] cpu_model: `host-model` (the default, which can migrate), `host-passthrough`, or a QEMU CPU model.
-        :param pulumi.Input['VirtualMachineCpuTopologyArgs'] cpu_topology: How its vCPUs are grouped. By default each is a socket, or with the `osType` `WINDOWS` a core of one socket. On ESXi the product is `vcpus`, `threads` is 1, and by default each vCPU is a socket.
-        :param pulumi.Input[_builtins.str] cpuset: The host's CPUs that it may run on, such as `0-3,8`.
-        :param pulumi.Input['GuestDeletionPolicy'] deletion_policy: By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, for use as `image`.
-        :param pulumi.Input[Sequence[pulumi.Input['VirtualMachineDeviceArgs']]] devices: Devices of the host that it gets for itself, in any order. No other guest gets them, even while it is stopped.
-        :param pulumi.Input[Sequence[pulumi.Input['VirtualMachineDiskArgs']]] disks: Data disks, in any order.
-        :param pulumi.Input['GuestDnsArgs'] dns: Name servers and search domains.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] domain_xml: On libvirt: fragments of XML that are merged into the definition, for what no property covers.
-        :param pulumi.Input[_builtins.str] ephemeral_disk_size: The size of a blank scratch disk, with the serial `ephemeral`. A rebuild wipes it by default.
-        :param pulumi.Input['Firmware'] firmware: `BIOS` for a new machine if this is left out. Changing it needs a replacement.
-        :param pulumi.Input[_builtins.str] flavor: The id or name of a flavor, which gives the sizes that are not given here.
-        :param pulumi.Input['FlavorUpdatePolicy'] flavor_update_policy: How a change to any size is made. By default `RESIZE`.
-        :param pulumi.Input[_builtins.str] floating_ip: On Nova: a floating address that the project has, or the name or id of an external network. From a network one is allocated, and released again with the server.
-        :param pulumi.Input[_builtins.bool] force_stop: Whether an update may cut the power after `shutdownTimeout`. A deletion always does.
-        :param pulumi.Input[_builtins.str] host: The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt. If this is left out, a minion with room is chosen.
-        :param pulumi.Input['HostUpdatePolicy'] host_update_policy: How a change of host is made. By default `MIGRATE`, which is live on libvirt and restarts a container.
-        :param pulumi.Input[_builtins.bool] hotplug: Whether hardware may change while it runs. By default true; false makes each such change a `REBOOT`.
-        :param pulumi.Input[_builtins.bool] hugepages: Whether its memory comes from the huge pages that the host has set aside. On ESXi, pages of 1 GiB where the host has them.
-        :param pulumi.Input[_builtins.str] image: What the root disk starts from: an `http://`, `https://` or `salt://` URL, a path on the host, or an `Image`'s id. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name. Without it or `cloneFrom`, a virtual machine's root disk is blank.
-        :param pulumi.Input[_builtins.str] image_checksum: The SHA-256 or SHA-512 sum of the file as it is published, in hex, with or without `sha256:` or `sha512:`. It is then the image's identity, so another mirror is no change. It may also be the URL of a file of sums, which the host reads only when it fetches the image.
-        :param pulumi.Input['ImageUpdatePolicy'] image_update_policy: How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`.
-        :param pulumi.Input[_builtins.str] key_name: On Nova: the key pair for the image's default user. Changing it needs a replacement.
-        :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for. Pulumi's option `protect` stops deletions and replacements, but not a `WIPE`; this does.
+        :param pulumi.Input[_builtins.str] arch: The VM's CPU architecture: `x86_64` or `aarch64`. By default the host's architecture. A different architecture is emulated.
+        :param pulumi.Input[_builtins.bool] autostart: Whether the guest starts when its host boots. If you leave this out, it is true for a new guest.
+        :param pulumi.Input[_builtins.str] availability_zone: On Nova: the server's availability zone. Changing it needs a replacement.
+        :param pulumi.Input[_builtins.bool] boot_from_volume: On Nova: whether the root disk is a Cinder volume. The volume has the size `rootDiskSize`, or else the flavor's disk size, and is deleted with the server. Changing this property needs a replacement, and so does changing the image of such a server.
+        :param pulumi.Input[Sequence[pulumi.Input['BootDevice']]] boot_order: The devices that the firmware tries to boot from, in order. By default only `DISK`. A new VM with a blank root disk tries `CDROM` next and, if it has no `cdroms`, `NETWORK` after that.
+        :param pulumi.Input[Sequence[pulumi.Input['VirtualMachineCdromArgs']]] cdroms: The VM's CD drives. The ISO file in a drive can be changed while the VM runs.
+        :param pulumi.Input[_builtins.str] clone_from: The source whose root disk is copied for this VM, in place of `image`: the name or id of another VM, or the id of a `Snapshot`. The clone gets new MAC addresses, and through cloud-init a new hostname, machine id and SSH host keys.
+        :param pulumi.Input[_builtins.bool] config_drive: On Nova: whether the server also gets its metadata on a config drive. Changing this needs a replacement.
+        :param pulumi.Input['VirtualMachineConsoleArgs'] console: On libvirt: the VM's graphical (VNC) console. Changing one password for another takes effect while the VM runs. Any other change restarts the VM.
+        :param pulumi.Input[_builtins.str] cpu_model: The CPU model that the VM sees: `host-model` (the default, which allows migration), `host-passthrough`, or the name of a QEMU CPU model.
+        :param pulumi.Input['VirtualMachineCpuTopologyArgs'] cpu_topology: How the VM's vCPUs are grouped into sockets, cores and threads. On libvirt, each vCPU is by default a socket, or a core of a single socket if `osType` is `WINDOWS`. On ESXi, the product must equal `vcpus`, `threads` must be 1, and each vCPU is by default a socket.
+        :param pulumi.Input[_builtins.str] cpuset: The host CPUs that the VM may run on, such as `0-3,8`.
+        :param pulumi.Input['GuestDeletionPolicy'] deletion_policy: What happens to the root disk when the guest is deleted. By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, which you can use as the `image` of another guest.
+        :param pulumi.Input[Sequence[pulumi.Input['VirtualMachineDeviceArgs']]] devices: The host's PCI, USB and mediated devices to pass through to the VM, in any order. No other guest gets these devices, even while this VM is stopped.
+        :param pulumi.Input[Sequence[pulumi.Input['VirtualMachineDiskArgs']]] disks: The VM's data disks, in any order. They keep their data when the VM is rebuilt.
+        :param pulumi.Input['GuestDnsArgs'] dns: The guest's name servers and search domains.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] domain_xml: On libvirt: XML fragments that are merged into the VM's domain XML, for settings that no other property covers.
+        :param pulumi.Input[_builtins.str] ephemeral_disk_size: The size of a blank scratch disk, whose serial number is `ephemeral`. A rebuild wipes this disk, unless `imageUpdatePolicy` is `REBUILD_PRESERVE_EPHEMERAL`.
+        :param pulumi.Input['Firmware'] firmware: The firmware that boots the VM. If you leave this out, a new VM gets `BIOS`. Changing the firmware needs a replacement.
+        :param pulumi.Input[_builtins.str] flavor: The id or name of a flavor, which is a named set of sizes such as `m1.small`. The guest takes from the flavor each size that you do not set on the guest itself.
+        :param pulumi.Input['FlavorUpdatePolicy'] flavor_update_policy: How a change to any of the guest's sizes is applied, whether it comes from `flavor` or from a property such as `memory`. By default `RESIZE`, which changes the existing guest.
+        :param pulumi.Input[_builtins.str] floating_ip: On Nova: a floating IP address that the project already has, or the name or id of an external network. If you name a network, the provider allocates an address from it, and releases the address when the server is deleted.
+        :param pulumi.Input[_builtins.bool] force_stop: Whether an update may power the guest off if it has not shut down within `shutdownTimeout`. A deletion always does so.
+        :param pulumi.Input[_builtins.str] host: The host that runs the guest: a minion id, `ENDPOINT@MINION` for an endpoint in a minion's settings (such as an ESXi host or a cloud), or `local` with embedded Salt. If you leave this out, the provider chooses a minion that has room.
+        :param pulumi.Input['HostUpdatePolicy'] host_update_policy: How a change of the host is applied. By default `MIGRATE`, which moves a VM on libvirt while it runs, and moves a container with a restart.
+        :param pulumi.Input[_builtins.bool] hotplug: Whether CPUs, memory, disks and NICs may be changed while the VM runs. By default true. If false, each such change restarts the VM, and so has the impact `REBOOT`.
+        :param pulumi.Input[_builtins.bool] hugepages: Whether the VM's memory comes from the huge pages that the host has reserved. On ESXi this means pages of 1 GiB, as far as the host has them.
+        :param pulumi.Input[_builtins.str] image: The image from which the root disk is made: an `http://`, `https://` or `salt://` URL, a path on the host, or the id of an `Image`. ESXi also takes `[DATASTORE] PATH.vmdk`, and Nova takes the id or name of an image in the cloud. A VM with neither `image` nor `cloneFrom` gets a blank root disk.
+        :param pulumi.Input[_builtins.str] image_checksum: The SHA-256 or SHA-512 checksum of the `image` file as it is published, in hex, with or without the prefix `sha256:` or `sha512:`. The checksum then identifies the image, so switching `image` to another mirror changes nothing. You can also give the URL of a checksum file, which the host reads only when it fetches the image.
+        :param pulumi.Input['ImageUpdatePolicy'] image_update_policy: How a change of the image is applied. By default `REBUILD`, which wipes the root disk. The preview therefore refuses the change until you set this policy yourself or allow the wipe with `maxImpact`.
+        :param pulumi.Input[_builtins.str] key_name: On Nova: the name of the key pair for the image's default user. Changing it needs a replacement.
+        :param pulumi.Input['Impact'] max_impact: The highest impact that an update of this guest may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, plus whatever a policy that you set on the guest asks for. Pulumi's option `protect` stops deletions and replacements, but only `maxImpact` stops a `WIPE`.
         :param pulumi.Input[_builtins.str] max_memory: How far `memory` can grow without a reboot. By default four times `memory`, and at least 64 GiB.
         :param pulumi.Input[_builtins.int] max_vcpus: How far `vcpus` can grow without a reboot. By default four times `vcpus`, and at least 16.
-        :param pulumi.Input[_builtins.str] memory: Memory, such as `2GiB`. Overrides the flavor's.
-        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] metadata: Key-value pairs kept on the host.
-        :param pulumi.Input['GuestMinionArgs'] minion: Enrols it in Salt. An update ends once it answers. Its key is deleted with it.
+        :param pulumi.Input[_builtins.str] memory: The amount of memory, such as `2GiB`. Overrides the flavor's memory.
+        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] metadata: Your own key-value pairs, which are stored with the guest on its host.
+        :param pulumi.Input['GuestMinionArgs'] minion: Enrols the guest as a Salt minion. `pulumi up` then waits until that minion answers. The minion's key is deleted from the master when the guest is deleted.
         :param pulumi.Input[_builtins.str] name: The guest's name on its host, and its hostname. By default the resource's name and a random suffix.
-        :param pulumi.Input[Sequence[pulumi.Input['GuestNicArgs']]] nics: Network interfaces, in any order. If this is left out, a new virtual machine gets one on the network `default`, and a container those of the host's `default.conf`.
-        :param pulumi.Input['OsType'] os_type: By default `LINUX`. `WINDOWS` and `OTHER` give a machine devices that an installer has drivers for, and `WINDOWS` its clock and CPU features too.
-        :param pulumi.Input['GuestPlacementArgs'] placement: Which hosts may be chosen for it, and its groups.
-        :param pulumi.Input['PowerState'] power_state: Whether it runs. A new guest is `RUNNING` if this is left out.
-        :param pulumi.Input[_builtins.str] restore_snapshot: Setting or changing it reverts the guest and all its disks to that snapshot. Removing it does nothing.
-        :param pulumi.Input[_builtins.bool] rollback: On libvirt and LXC: whether a rebuild keeps the old root until the new system is back and `waitFor` holds, and puts it back otherwise. By default false.
-        :param pulumi.Input['VirtualMachineDiskTuningArgs'] root_disk: The root disk's bus, cache and limits.
-        :param pulumi.Input['RootDiskMode'] root_disk_mode: On libvirt, `LINKED` (the default) makes the root disk a thin overlay of the image, and `FULL` a copy that depends on nothing. Setting `FULL` copies the image in while it runs. A full disk stays so until a rebuild.
-        :param pulumi.Input[_builtins.str] root_disk_size: The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size.
+        :param pulumi.Input[Sequence[pulumi.Input['GuestNicArgs']]] nics: The network interfaces, in any order. If you leave this out, a new VM gets one NIC on the network `default`, and a new container gets the NICs in the host's LXC `default.conf`.
+        :param pulumi.Input['OsType'] os_type: The family of the VM's operating system. By default `LINUX`. With `WINDOWS` or `OTHER`, the VM gets devices that an installer has drivers for. `WINDOWS` also sets the clock and CPU features that Windows expects.
+        :param pulumi.Input['GuestPlacementArgs'] placement: Rules for choosing the guest's host: a Salt target, and groups of guests to keep apart or together.
+        :param pulumi.Input['PowerState'] power_state: Whether the guest is running, stopped or paused. If you leave this out, a new guest is `RUNNING`.
+        :param pulumi.Input[_builtins.str] restore_snapshot: The name of one of the guest's snapshots. Setting or changing this property reverts the guest and all its disks to that snapshot, once. Removing the property changes nothing.
+        :param pulumi.Input[_builtins.bool] rollback: On libvirt and LXC: whether a failed rebuild is rolled back. If true, the old root disk is kept until the new system is up and meets `waitFor`, and is put back if the new system does not. By default false.
+        :param pulumi.Input['VirtualMachineDiskTuningArgs'] root_disk: The root disk's bus, cache mode and I/O limits. Its size is `rootDiskSize`.
+        :param pulumi.Input['RootDiskMode'] root_disk_mode: On libvirt: how the root disk is made from the image. `LINKED` (the default) makes a thin overlay on the host's copy of the image, and `FULL` makes an independent copy. Setting `FULL` on an existing VM copies the image into its disk while the VM runs. A `FULL` disk stays so until the VM is rebuilt.
+        :param pulumi.Input[_builtins.str] root_disk_size: The size of the root disk, such as `20GiB`. Overrides the flavor's size, which is only a minimum. By default the disk is as large as the image.
         :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] scheduler_hints: On Nova: hints for the scheduler, such as `group`. Changing them needs a replacement.
-        :param pulumi.Input[_builtins.bool] secure_boot: Whether the firmware starts only signed systems. A new machine then has `firmware: UEFI`.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] security_groups: On Nova: the names of its security groups, in any order. By default the project's `default`.
-        :param pulumi.Input[_builtins.str] shutdown_timeout: How long a graceful stop may take. By default `2m`.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] ssh_keys: Public keys for the image's default user. cloud-init installs them at first boot.
-        :param pulumi.Input[_builtins.str] storage_pool: The storage pool or datastore for a virtual machine's root disk. By default the host's. On libvirt, changing it moves the disk while the machine runs; on ESXi that needs a replacement.
-        :param pulumi.Input[_builtins.bool] tpm: Whether it has a TPM 2.0. Removing the TPM loses the keys in it, and is a `WIPE`.
-        :param pulumi.Input[_builtins.str] user_data: User data for cloud-init, up to 1 MiB: as text, or in base64 with or without gzip.
-        :param pulumi.Input['UserDataFormat'] user_data_format: By default `CLOUD_INIT`. With `IGNITION`, `userData` is an Ignition config, as Fedora CoreOS and Flatcar read it.
-        :param pulumi.Input['UserDataUpdatePolicy'] user_data_update_policy: How a change of `userData` is made. By default `REPLACE`, which must be set here or allowed by `maxImpact`.
-        :param pulumi.Input[_builtins.int] vcpus: Virtual CPUs. Overrides the flavor's count.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] wait_for: What must hold each time that `up` has started it: `IPV4`, `IPV6`, `AGENT`, `CLOUD_INIT`, or `tcp:PORT` as its host sees it. It waits for 10 minutes, or the custom timeout.
-        :param pulumi.Input[_builtins.bool] wait_for_ip: Whether to wait until a running guest has an address of this boot: for 5 minutes, or the custom timeout.
+        :param pulumi.Input[_builtins.bool] secure_boot: Whether Secure Boot is on, so that the firmware starts only signed systems. A new VM with Secure Boot gets the `firmware` `UEFI`.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] security_groups: On Nova: the names of the server's security groups, in any order. By default the project's group `default`.
+        :param pulumi.Input[_builtins.str] shutdown_timeout: How long the provider waits for the guest to shut down gracefully, such as `90s`. By default `2m`.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] ssh_keys: Public SSH keys for the image's default user. cloud-init installs them at the first boot.
+        :param pulumi.Input[_builtins.str] storage_pool: The storage pool or ESXi datastore for a VM's root disk. By default the host's default pool. On libvirt, changing it moves the disk while the VM runs. On ESXi, changing it needs a replacement.
+        :param pulumi.Input[_builtins.bool] tpm: Whether the VM has a TPM 2.0. Removing the TPM loses the keys in it, and so has the impact `WIPE`.
+        :param pulumi.Input[_builtins.str] user_data: User data for cloud-init, of up to 1 MiB. Give it as text, as base64, or as gzip in base64. `userDataUpdatePolicy` decides how a change is applied.
+        :param pulumi.Input['UserDataFormat'] user_data_format: The format of `userData`. By default `CLOUD_INIT`. With `IGNITION`, `userData` is an Ignition config, which Fedora CoreOS and Flatcar read.
+        :param pulumi.Input['UserDataUpdatePolicy'] user_data_update_policy: How a change of `userData` is applied. By default `REPLACE`, which loses the root disk. The preview therefore refuses the change until you set this policy yourself or allow the replacement with `maxImpact`.
+        :param pulumi.Input[_builtins.int] vcpus: The number of virtual CPUs. Overrides the flavor's count.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] wait_for: The conditions that `pulumi up` waits for each time that it has started the guest: `IPV4` or `IPV6` (the guest has such an address), `AGENT` (its guest agent answers), `CLOUD_INIT` (cloud-init has finished), or `tcp:PORT` (its host can connect to that port). The wait lasts up to 10 minutes, or the resource's custom timeout.
+        :param pulumi.Input[_builtins.bool] wait_for_ip: Whether `pulumi up` waits until a running guest has obtained an IP address since it last booted. The wait lasts up to 5 minutes, or the resource's custom timeout.
         """
         if arch is not None:
             pulumi.set(__self__, "arch", arch)
@@ -271,7 +271,7 @@ class VirtualMachineArgs:
     @pulumi.getter
     def arch(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        `x86_64` or `aarch64`. By default the host's; another is emulated.
+        The VM's CPU architecture: `x86_64` or `aarch64`. By default the host's architecture. A different architecture is emulated.
         """
         return pulumi.get(self, "arch")
 
@@ -283,7 +283,7 @@ class VirtualMachineArgs:
     @pulumi.getter
     def autostart(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Whether it starts with its host. True for a new guest if this is left out.
+        Whether the guest starts when its host boots. If you leave this out, it is true for a new guest.
         """
         return pulumi.get(self, "autostart")
 
@@ -295,7 +295,7 @@ class VirtualMachineArgs:
     @pulumi.getter(name="availabilityZone")
     def availability_zone(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        On Nova: its zone. Changing it needs a replacement.
+        On Nova: the server's availability zone. Changing it needs a replacement.
         """
         return pulumi.get(self, "availability_zone")
 
@@ -307,7 +307,7 @@ class VirtualMachineArgs:
     @pulumi.getter(name="bootFromVolume")
     def boot_from_volume(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        On Nova: whether its root disk is a volume, of `rootDiskSize` or else of its flavor's size. That volume is deleted with it. Changing this needs a replacement, and so does another image.
+        On Nova: whether the root disk is a Cinder volume. The volume has the size `rootDiskSize`, or else the flavor's disk size, and is deleted with the server. Changing this property needs a replacement, and so does changing the image of such a server.
         """
         return pulumi.get(self, "boot_from_volume")
 
@@ -319,7 +319,7 @@ class VirtualMachineArgs:
     @pulumi.getter(name="bootOrder")
     def boot_order(self) -> pulumi.Input[Optional[Sequence[pulumi.Input['BootDevice']]]]:
         """
-        What the firmware tries, in order. By default `DISK`; a new machine with a blank root disk goes on to `CDROM` and, if it has no `cdroms`, to `NETWORK`.
+        The devices that the firmware tries to boot from, in order. By default only `DISK`. A new VM with a blank root disk tries `CDROM` next and, if it has no `cdroms`, `NETWORK` after that.
         """
         return pulumi.get(self, "boot_order")
 
@@ -331,7 +331,7 @@ class VirtualMachineArgs:
     @pulumi.getter
     def cdroms(self) -> pulumi.Input[Optional[Sequence[pulumi.Input['VirtualMachineCdromArgs']]]]:
         """
-        CD drives. Their media change while the machine runs.
+        The VM's CD drives. The ISO file in a drive can be changed while the VM runs.
         """
         return pulumi.get(self, "cdroms")
 
@@ -343,7 +343,7 @@ class VirtualMachineArgs:
     @pulumi.getter(name="cloneFrom")
     def clone_from(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        A guest, by name or id, or a `Snapshot`, by id, whose root disk it starts from. It gets new MACs and a new identity.
+        The source whose root disk is copied for this VM, in place of `image`: the name or id of another VM, or the id of a `Snapshot`. The clone gets new MAC addresses, and through cloud-init a new hostname, machine id and SSH host keys.
         """
         return pulumi.get(self, "clone_from")
 
@@ -355,7 +355,7 @@ class VirtualMachineArgs:
     @pulumi.getter(name="configDrive")
     def config_drive(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        On Nova: whether it gets its metadata on a drive too. Changing it needs a replacement.
+        On Nova: whether the server also gets its metadata on a config drive. Changing this needs a replacement.
         """
         return pulumi.get(self, "config_drive")
 
@@ -367,7 +367,7 @@ class VirtualMachineArgs:
     @pulumi.getter
     def console(self) -> pulumi.Input[Optional['VirtualMachineConsoleArgs']]:
         """
-        On libvirt: its graphical console. One password is changed for another while it runs.
+        On libvirt: the VM's graphical (VNC) console. Changing one password for another takes effect while the VM runs. Any other change restarts the VM.
         """
         return pulumi.get(self, "console")
 
@@ -379,7 +379,7 @@ class VirtualMachineArgs:
     @pulumi.getter(name="cpuModel")
     def cpu_model(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        `host-model` (the default, which can migrate), `host-passthrough`, or a QEMU CPU model.
+        The CPU model that the VM sees: `host-model` (the default, which allows migration), `host-passthrough`, or the name of a QEMU CPU model.
         """
         return pulumi.get(self, "cpu_model")
 
@@ -391,7 +391,7 @@ class VirtualMachineArgs:
     @pulumi.getter(name="cpuTopology")
     def cpu_topology(self) -> pulumi.Input[Optional['VirtualMachineCpuTopologyArgs']]:
         """
-        How its vCPUs are grouped. By default each is a socket, or with the `osType` `WINDOWS` a core of one socket. On ESXi the product is `vcpus`, `threads` is 1, and by default each vCPU is a socket.
+        How the VM's vCPUs are grouped into sockets, cores and threads. On libvirt, each vCPU is by default a socket, or a core of a single socket if `osType` is `WINDOWS`. On ESXi, the product must equal `vcpus`, `threads` must be 1, and each vCPU is by default a socket.
         """
         return pulumi.get(self, "cpu_topology")
 
@@ -403,7 +403,7 @@ class VirtualMachineArgs:
     @pulumi.getter
     def cpuset(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The host's CPUs that it may run on, such as `0-3,8`.
+        The host CPUs that the VM may run on, such as `0-3,8`.
         """
         return pulumi.get(self, "cpuset")
 
@@ -415,7 +415,7 @@ class VirtualMachineArgs:
     @pulumi.getter(name="deletionPolicy")
     def deletion_policy(self) -> pulumi.Input[Optional['GuestDeletionPolicy']]:
         """
-        By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, for use as `image`.
+        What happens to the root disk when the guest is deleted. By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, which you can use as the `image` of another guest.
         """
         return pulumi.get(self, "deletion_policy")
 
@@ -427,7 +427,7 @@ class VirtualMachineArgs:
     @pulumi.getter
     def devices(self) -> pulumi.Input[Optional[Sequence[pulumi.Input['VirtualMachineDeviceArgs']]]]:
         """
-        Devices of the host that it gets for itself, in any order. No other guest gets them, even while it is stopped.
+        The host's PCI, USB and mediated devices to pass through to the VM, in any order. No other guest gets these devices, even while this VM is stopped.
         """
         return pulumi.get(self, "devices")
 
@@ -439,7 +439,7 @@ class VirtualMachineArgs:
     @pulumi.getter
     def disks(self) -> pulumi.Input[Optional[Sequence[pulumi.Input['VirtualMachineDiskArgs']]]]:
         """
-        Data disks, in any order.
+        The VM's data disks, in any order. They keep their data when the VM is rebuilt.
         """
         return pulumi.get(self, "disks")
 
@@ -451,7 +451,7 @@ class VirtualMachineArgs:
     @pulumi.getter
     def dns(self) -> pulumi.Input[Optional['GuestDnsArgs']]:
         """
-        Name servers and search domains.
+        The guest's name servers and search domains.
         """
         return pulumi.get(self, "dns")
 
@@ -463,7 +463,7 @@ class VirtualMachineArgs:
     @pulumi.getter(name="domainXml")
     def domain_xml(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        On libvirt: fragments of XML that are merged into the definition, for what no property covers.
+        On libvirt: XML fragments that are merged into the VM's domain XML, for settings that no other property covers.
         """
         return pulumi.get(self, "domain_xml")
 
@@ -475,7 +475,7 @@ class VirtualMachineArgs:
     @pulumi.getter(name="ephemeralDiskSize")
     def ephemeral_disk_size(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The size of a blank scratch disk, with the serial `ephemeral`. A rebuild wipes it by default.
+        The size of a blank scratch disk, whose serial number is `ephemeral`. A rebuild wipes this disk, unless `imageUpdatePolicy` is `REBUILD_PRESERVE_EPHEMERAL`.
         """
         return pulumi.get(self, "ephemeral_disk_size")
 
@@ -487,7 +487,7 @@ class VirtualMachineArgs:
     @pulumi.getter
     def firmware(self) -> pulumi.Input[Optional['Firmware']]:
         """
-        `BIOS` for a new machine if this is left out. Changing it needs a replacement.
+        The firmware that boots the VM. If you leave this out, a new VM gets `BIOS`. Changing the firmware needs a replacement.
         """
         return pulumi.get(self, "firmware")
 
@@ -499,7 +499,7 @@ class VirtualMachineArgs:
     @pulumi.getter
     def flavor(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The id or name of a flavor, which gives the sizes that are not given here.
+        The id or name of a flavor, which is a named set of sizes such as `m1.small`. The guest takes from the flavor each size that you do not set on the guest itself.
         """
         return pulumi.get(self, "flavor")
 
@@ -511,7 +511,7 @@ class VirtualMachineArgs:
     @pulumi.getter(name="flavorUpdatePolicy")
     def flavor_update_policy(self) -> pulumi.Input[Optional['FlavorUpdatePolicy']]:
         """
-        How a change to any size is made. By default `RESIZE`.
+        How a change to any of the guest's sizes is applied, whether it comes from `flavor` or from a property such as `memory`. By default `RESIZE`, which changes the existing guest.
         """
         return pulumi.get(self, "flavor_update_policy")
 
@@ -523,7 +523,7 @@ class VirtualMachineArgs:
     @pulumi.getter(name="floatingIp")
     def floating_ip(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        On Nova: a floating address that the project has, or the name or id of an external network. From a network one is allocated, and released again with the server.
+        On Nova: a floating IP address that the project already has, or the name or id of an external network. If you name a network, the provider allocates an address from it, and releases the address when the server is deleted.
         """
         return pulumi.get(self, "floating_ip")
 
@@ -535,7 +535,7 @@ class VirtualMachineArgs:
     @pulumi.getter(name="forceStop")
     def force_stop(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Whether an update may cut the power after `shutdownTimeout`. A deletion always does.
+        Whether an update may power the guest off if it has not shut down within `shutdownTimeout`. A deletion always does so.
         """
         return pulumi.get(self, "force_stop")
 
@@ -547,7 +547,7 @@ class VirtualMachineArgs:
     @pulumi.getter
     def host(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt. If this is left out, a minion with room is chosen.
+        The host that runs the guest: a minion id, `ENDPOINT@MINION` for an endpoint in a minion's settings (such as an ESXi host or a cloud), or `local` with embedded Salt. If you leave this out, the provider chooses a minion that has room.
         """
         return pulumi.get(self, "host")
 
@@ -559,7 +559,7 @@ class VirtualMachineArgs:
     @pulumi.getter(name="hostUpdatePolicy")
     def host_update_policy(self) -> pulumi.Input[Optional['HostUpdatePolicy']]:
         """
-        How a change of host is made. By default `MIGRATE`, which is live on libvirt and restarts a container.
+        How a change of the host is applied. By default `MIGRATE`, which moves a VM on libvirt while it runs, and moves a container with a restart.
         """
         return pulumi.get(self, "host_update_policy")
 
@@ -571,7 +571,7 @@ class VirtualMachineArgs:
     @pulumi.getter
     def hotplug(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Whether hardware may change while it runs. By default true; false makes each such change a `REBOOT`.
+        Whether CPUs, memory, disks and NICs may be changed while the VM runs. By default true. If false, each such change restarts the VM, and so has the impact `REBOOT`.
         """
         return pulumi.get(self, "hotplug")
 
@@ -583,7 +583,7 @@ class VirtualMachineArgs:
     @pulumi.getter
     def hugepages(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Whether its memory comes from the huge pages that the host has set aside. On ESXi, pages of 1 GiB where the host has them.
+        Whether the VM's memory comes from the huge pages that the host has reserved. On ESXi this means pages of 1 GiB, as far as the host has them.
         """
         return pulumi.get(self, "hugepages")
 
@@ -595,7 +595,7 @@ class VirtualMachineArgs:
     @pulumi.getter
     def image(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        What the root disk starts from: an `http://`, `https://` or `salt://` URL, a path on the host, or an `Image`'s id. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name. Without it or `cloneFrom`, a virtual machine's root disk is blank.
+        The image from which the root disk is made: an `http://`, `https://` or `salt://` URL, a path on the host, or the id of an `Image`. ESXi also takes `[DATASTORE] PATH.vmdk`, and Nova takes the id or name of an image in the cloud. A VM with neither `image` nor `cloneFrom` gets a blank root disk.
         """
         return pulumi.get(self, "image")
 
@@ -607,7 +607,7 @@ class VirtualMachineArgs:
     @pulumi.getter(name="imageChecksum")
     def image_checksum(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The SHA-256 or SHA-512 sum of the file as it is published, in hex, with or without `sha256:` or `sha512:`. It is then the image's identity, so another mirror is no change. It may also be the URL of a file of sums, which the host reads only when it fetches the image.
+        The SHA-256 or SHA-512 checksum of the `image` file as it is published, in hex, with or without the prefix `sha256:` or `sha512:`. The checksum then identifies the image, so switching `image` to another mirror changes nothing. You can also give the URL of a checksum file, which the host reads only when it fetches the image.
         """
         return pulumi.get(self, "image_checksum")
 
@@ -619,7 +619,7 @@ class VirtualMachineArgs:
     @pulumi.getter(name="imageUpdatePolicy")
     def image_update_policy(self) -> pulumi.Input[Optional['ImageUpdatePolicy']]:
         """
-        How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`.
+        How a change of the image is applied. By default `REBUILD`, which wipes the root disk. The preview therefore refuses the change until you set this policy yourself or allow the wipe with `maxImpact`.
         """
         return pulumi.get(self, "image_update_policy")
 
@@ -631,7 +631,7 @@ class VirtualMachineArgs:
     @pulumi.getter(name="keyName")
     def key_name(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        On Nova: the key pair for the image's default user. Changing it needs a replacement.
+        On Nova: the name of the key pair for the image's default user. Changing it needs a replacement.
         """
         return pulumi.get(self, "key_name")
 
@@ -643,7 +643,7 @@ class VirtualMachineArgs:
     @pulumi.getter(name="maxImpact")
     def max_impact(self) -> pulumi.Input[Optional['Impact']]:
         """
-        The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for. Pulumi's option `protect` stops deletions and replacements, but not a `WIPE`; this does.
+        The highest impact that an update of this guest may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, plus whatever a policy that you set on the guest asks for. Pulumi's option `protect` stops deletions and replacements, but only `maxImpact` stops a `WIPE`.
         """
         return pulumi.get(self, "max_impact")
 
@@ -679,7 +679,7 @@ class VirtualMachineArgs:
     @pulumi.getter
     def memory(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        Memory, such as `2GiB`. Overrides the flavor's.
+        The amount of memory, such as `2GiB`. Overrides the flavor's memory.
         """
         return pulumi.get(self, "memory")
 
@@ -691,7 +691,7 @@ class VirtualMachineArgs:
     @pulumi.getter
     def metadata(self) -> pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]]:
         """
-        Key-value pairs kept on the host.
+        Your own key-value pairs, which are stored with the guest on its host.
         """
         return pulumi.get(self, "metadata")
 
@@ -703,7 +703,7 @@ class VirtualMachineArgs:
     @pulumi.getter
     def minion(self) -> pulumi.Input[Optional['GuestMinionArgs']]:
         """
-        Enrols it in Salt. An update ends once it answers. Its key is deleted with it.
+        Enrols the guest as a Salt minion. `pulumi up` then waits until that minion answers. The minion's key is deleted from the master when the guest is deleted.
         """
         return pulumi.get(self, "minion")
 
@@ -727,7 +727,7 @@ class VirtualMachineArgs:
     @pulumi.getter
     def nics(self) -> pulumi.Input[Optional[Sequence[pulumi.Input['GuestNicArgs']]]]:
         """
-        Network interfaces, in any order. If this is left out, a new virtual machine gets one on the network `default`, and a container those of the host's `default.conf`.
+        The network interfaces, in any order. If you leave this out, a new VM gets one NIC on the network `default`, and a new container gets the NICs in the host's LXC `default.conf`.
         """
         return pulumi.get(self, "nics")
 
@@ -739,7 +739,7 @@ class VirtualMachineArgs:
     @pulumi.getter(name="osType")
     def os_type(self) -> pulumi.Input[Optional['OsType']]:
         """
-        By default `LINUX`. `WINDOWS` and `OTHER` give a machine devices that an installer has drivers for, and `WINDOWS` its clock and CPU features too.
+        The family of the VM's operating system. By default `LINUX`. With `WINDOWS` or `OTHER`, the VM gets devices that an installer has drivers for. `WINDOWS` also sets the clock and CPU features that Windows expects.
         """
         return pulumi.get(self, "os_type")
 
@@ -751,7 +751,7 @@ class VirtualMachineArgs:
     @pulumi.getter
     def placement(self) -> pulumi.Input[Optional['GuestPlacementArgs']]:
         """
-        Which hosts may be chosen for it, and its groups.
+        Rules for choosing the guest's host: a Salt target, and groups of guests to keep apart or together.
         """
         return pulumi.get(self, "placement")
 
@@ -763,7 +763,7 @@ class VirtualMachineArgs:
     @pulumi.getter(name="powerState")
     def power_state(self) -> pulumi.Input[Optional['PowerState']]:
         """
-        Whether it runs. A new guest is `RUNNING` if this is left out.
+        Whether the guest is running, stopped or paused. If you leave this out, a new guest is `RUNNING`.
         """
         return pulumi.get(self, "power_state")
 
@@ -775,7 +775,7 @@ class VirtualMachineArgs:
     @pulumi.getter(name="restoreSnapshot")
     def restore_snapshot(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        Setting or changing it reverts the guest and all its disks to that snapshot. Removing it does nothing.
+        The name of one of the guest's snapshots. Setting or changing this property reverts the guest and all its disks to that snapshot, once. Removing the property changes nothing.
         """
         return pulumi.get(self, "restore_snapshot")
 
@@ -787,7 +787,7 @@ class VirtualMachineArgs:
     @pulumi.getter
     def rollback(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        On libvirt and LXC: whether a rebuild keeps the old root until the new system is back and `waitFor` holds, and puts it back otherwise. By default false.
+        On libvirt and LXC: whether a failed rebuild is rolled back. If true, the old root disk is kept until the new system is up and meets `waitFor`, and is put back if the new system does not. By default false.
         """
         return pulumi.get(self, "rollback")
 
@@ -799,7 +799,7 @@ class VirtualMachineArgs:
     @pulumi.getter(name="rootDisk")
     def root_disk(self) -> pulumi.Input[Optional['VirtualMachineDiskTuningArgs']]:
         """
-        The root disk's bus, cache and limits.
+        The root disk's bus, cache mode and I/O limits. Its size is `rootDiskSize`.
         """
         return pulumi.get(self, "root_disk")
 
@@ -811,7 +811,7 @@ class VirtualMachineArgs:
     @pulumi.getter(name="rootDiskMode")
     def root_disk_mode(self) -> pulumi.Input[Optional['RootDiskMode']]:
         """
-        On libvirt, `LINKED` (the default) makes the root disk a thin overlay of the image, and `FULL` a copy that depends on nothing. Setting `FULL` copies the image in while it runs. A full disk stays so until a rebuild.
+        On libvirt: how the root disk is made from the image. `LINKED` (the default) makes a thin overlay on the host's copy of the image, and `FULL` makes an independent copy. Setting `FULL` on an existing VM copies the image into its disk while the VM runs. A `FULL` disk stays so until the VM is rebuilt.
         """
         return pulumi.get(self, "root_disk_mode")
 
@@ -823,7 +823,7 @@ class VirtualMachineArgs:
     @pulumi.getter(name="rootDiskSize")
     def root_disk_size(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size.
+        The size of the root disk, such as `20GiB`. Overrides the flavor's size, which is only a minimum. By default the disk is as large as the image.
         """
         return pulumi.get(self, "root_disk_size")
 
@@ -847,7 +847,7 @@ class VirtualMachineArgs:
     @pulumi.getter(name="secureBoot")
     def secure_boot(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Whether the firmware starts only signed systems. A new machine then has `firmware: UEFI`.
+        Whether Secure Boot is on, so that the firmware starts only signed systems. A new VM with Secure Boot gets the `firmware` `UEFI`.
         """
         return pulumi.get(self, "secure_boot")
 
@@ -859,7 +859,7 @@ class VirtualMachineArgs:
     @pulumi.getter(name="securityGroups")
     def security_groups(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        On Nova: the names of its security groups, in any order. By default the project's `default`.
+        On Nova: the names of the server's security groups, in any order. By default the project's group `default`.
         """
         return pulumi.get(self, "security_groups")
 
@@ -871,7 +871,7 @@ class VirtualMachineArgs:
     @pulumi.getter(name="shutdownTimeout")
     def shutdown_timeout(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        How long a graceful stop may take. By default `2m`.
+        How long the provider waits for the guest to shut down gracefully, such as `90s`. By default `2m`.
         """
         return pulumi.get(self, "shutdown_timeout")
 
@@ -883,7 +883,7 @@ class VirtualMachineArgs:
     @pulumi.getter(name="sshKeys")
     def ssh_keys(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        Public keys for the image's default user. cloud-init installs them at first boot.
+        Public SSH keys for the image's default user. cloud-init installs them at the first boot.
         """
         return pulumi.get(self, "ssh_keys")
 
@@ -895,7 +895,7 @@ class VirtualMachineArgs:
     @pulumi.getter(name="storagePool")
     def storage_pool(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The storage pool or datastore for a virtual machine's root disk. By default the host's. On libvirt, changing it moves the disk while the machine runs; on ESXi that needs a replacement.
+        The storage pool or ESXi datastore for a VM's root disk. By default the host's default pool. On libvirt, changing it moves the disk while the VM runs. On ESXi, changing it needs a replacement.
         """
         return pulumi.get(self, "storage_pool")
 
@@ -907,7 +907,7 @@ class VirtualMachineArgs:
     @pulumi.getter
     def tpm(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Whether it has a TPM 2.0. Removing the TPM loses the keys in it, and is a `WIPE`.
+        Whether the VM has a TPM 2.0. Removing the TPM loses the keys in it, and so has the impact `WIPE`.
         """
         return pulumi.get(self, "tpm")
 
@@ -919,7 +919,7 @@ class VirtualMachineArgs:
     @pulumi.getter(name="userData")
     def user_data(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        User data for cloud-init, up to 1 MiB: as text, or in base64 with or without gzip.
+        User data for cloud-init, of up to 1 MiB. Give it as text, as base64, or as gzip in base64. `userDataUpdatePolicy` decides how a change is applied.
         """
         return pulumi.get(self, "user_data")
 
@@ -931,7 +931,7 @@ class VirtualMachineArgs:
     @pulumi.getter(name="userDataFormat")
     def user_data_format(self) -> pulumi.Input[Optional['UserDataFormat']]:
         """
-        By default `CLOUD_INIT`. With `IGNITION`, `userData` is an Ignition config, as Fedora CoreOS and Flatcar read it.
+        The format of `userData`. By default `CLOUD_INIT`. With `IGNITION`, `userData` is an Ignition config, which Fedora CoreOS and Flatcar read.
         """
         return pulumi.get(self, "user_data_format")
 
@@ -943,7 +943,7 @@ class VirtualMachineArgs:
     @pulumi.getter(name="userDataUpdatePolicy")
     def user_data_update_policy(self) -> pulumi.Input[Optional['UserDataUpdatePolicy']]:
         """
-        How a change of `userData` is made. By default `REPLACE`, which must be set here or allowed by `maxImpact`.
+        How a change of `userData` is applied. By default `REPLACE`, which loses the root disk. The preview therefore refuses the change until you set this policy yourself or allow the replacement with `maxImpact`.
         """
         return pulumi.get(self, "user_data_update_policy")
 
@@ -955,7 +955,7 @@ class VirtualMachineArgs:
     @pulumi.getter
     def vcpus(self) -> pulumi.Input[Optional[_builtins.int]]:
         """
-        Virtual CPUs. Overrides the flavor's count.
+        The number of virtual CPUs. Overrides the flavor's count.
         """
         return pulumi.get(self, "vcpus")
 
@@ -967,7 +967,7 @@ class VirtualMachineArgs:
     @pulumi.getter(name="waitFor")
     def wait_for(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        What must hold each time that `up` has started it: `IPV4`, `IPV6`, `AGENT`, `CLOUD_INIT`, or `tcp:PORT` as its host sees it. It waits for 10 minutes, or the custom timeout.
+        The conditions that `pulumi up` waits for each time that it has started the guest: `IPV4` or `IPV6` (the guest has such an address), `AGENT` (its guest agent answers), `CLOUD_INIT` (cloud-init has finished), or `tcp:PORT` (its host can connect to that port). The wait lasts up to 10 minutes, or the resource's custom timeout.
         """
         return pulumi.get(self, "wait_for")
 
@@ -979,7 +979,7 @@ class VirtualMachineArgs:
     @pulumi.getter(name="waitForIp")
     def wait_for_ip(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Whether to wait until a running guest has an address of this boot: for 5 minutes, or the custom timeout.
+        Whether `pulumi up` waits until a running guest has obtained an IP address since it last booted. The wait lasts up to 5 minutes, or the resource's custom timeout.
         """
         return pulumi.get(self, "wait_for_ip")
 
@@ -1056,72 +1056,104 @@ class VirtualMachine(pulumi.CustomResource):
                  wait_for_ip: pulumi.Input[Optional[_builtins.bool]] = None,
                  __props__=None):
         """
-        A virtual machine on libvirt, ESXi or OpenStack Nova. Each change tells its impact in the preview.
+        A virtual machine on libvirt, ESXi or OpenStack Nova. The preview shows the impact of each change: `LIVE`, `REBOOT`, `WIPE` or `REPLACE`. To import a VM, use the id `HOST/NAME`, or the name alone if only one host has a VM of that name.
 
-        Import it by `HOST/NAME`, or by a name that only one host has.
+        ## Example Usage
+
+        ```python
+        import pulumi
+        import pulumi_salt as salt
+
+        config = pulumi.Config()
+        ssh_key = config.require("sshKey")
+        web = salt.VirtualMachine("web",
+            host="kvm1",
+            vcpus=2,
+            memory="4GiB",
+            image="https://cloud.debian.org/images/cloud/bookworm/latest/debian-12-genericcloud-amd64.qcow2",
+            root_disk_size="20GiB",
+            disks=[{
+                "name": "data",
+                "size": "100GiB",
+            }],
+            nics=[{
+                "bridge": "br0",
+                "ipv4": "192.0.2.10/24",
+                "ipv4_gateway": "192.0.2.1",
+            }],
+            ssh_keys=[ssh_key])
+        pulumi.export("addresses", web.ip_addresses)
+        ```
+
+        ## Import
+
+        ```sh
+        # By its host, and its name or id
+        pulumi import salt:index:VirtualMachine web kvm1/web
+        ```
 
         :param str resource_name: The name of the resource.
         :param pulumi.ResourceOptions opts: Options for the resource.
-        :param pulumi.Input[_builtins.str] arch: `x86_64` or `aarch64`. By default the host's; another is emulated.
-        :param pulumi.Input[_builtins.bool] autostart: Whether it starts with its host. True for a new guest if this is left out.
-        :param pulumi.Input[_builtins.str] availability_zone: On Nova: its zone. Changing it needs a replacement.
-        :param pulumi.Input[_builtins.bool] boot_from_volume: On Nova: whether its root disk is a volume, of `rootDiskSize` or else of its flavor's size. That volume is deleted with it. Changing this needs a replacement, and so does another image.
-        :param pulumi.Input[Sequence[pulumi.Input['BootDevice']]] boot_order: What the firmware tries, in order. By default `DISK`; a new machine with a blank root disk goes on to `CDROM` and, if it has no `cdroms`, to `NETWORK`.
-        :param pulumi.Input[Sequence[pulumi.Input[Union['VirtualMachineCdromArgs', 'VirtualMachineCdromArgsDict', 'outputs.VirtualMachineCdrom']]]] cdroms: CD drives. Their media change while the machine runs.
-        :param pulumi.Input[_builtins.str] clone_from: A guest, by name or id, or a `Snapshot`, by id, whose root disk it starts from. It gets new MACs and a new identity.
-        :param pulumi.Input[_builtins.bool] config_drive: On Nova: whether it gets its metadata on a drive too. Changing it needs a replacement.
-        :param pulumi.Input[Union['VirtualMachineConsoleArgs', 'VirtualMachineConsoleArgsDict', 'outputs.VirtualMachineConsole']] console: On libvirt: its graphical console. One password is changed for another while it runs.
-        :param pulumi.Input[_builtins.str] cpu_model: `host-model` (the default, which can migrate), `host-passthrough`, or a QEMU CPU model.
-        :param pulumi.Input[Union['VirtualMachineCpuTopologyArgs', 'VirtualMachineCpuTopologyArgsDict', 'outputs.VirtualMachineCpuTopology']] cpu_topology: How its vCPUs are grouped. By default each is a socket, or with the `osType` `WINDOWS` a core of one socket. On ESXi the product is `vcpus`, `threads` is 1, and by default each vCPU is a socket.
-        :param pulumi.Input[_builtins.str] cpuset: The host's CPUs that it may run on, such as `0-3,8`.
-        :param pulumi.Input['GuestDeletionPolicy'] deletion_policy: By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, for use as `image`.
-        :param pulumi.Input[Sequence[pulumi.Input[Union['VirtualMachineDeviceArgs', 'VirtualMachineDeviceArgsDict', 'outputs.VirtualMachineDevice']]]] devices: Devices of the host that it gets for itself, in any order. No other guest gets them, even while it is stopped.
-        :param pulumi.Input[Sequence[pulumi.Input[Union['VirtualMachineDiskArgs', 'VirtualMachineDiskArgsDict', 'outputs.VirtualMachineDisk']]]] disks: Data disks, in any order.
-        :param pulumi.Input[Union['GuestDnsArgs', 'GuestDnsArgsDict', 'outputs.GuestDns']] dns: Name servers and search domains.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] domain_xml: On libvirt: fragments of XML that are merged into the definition, for what no property covers.
-        :param pulumi.Input[_builtins.str] ephemeral_disk_size: The size of a blank scratch disk, with the serial `ephemeral`. A rebuild wipes it by default.
-        :param pulumi.Input['Firmware'] firmware: `BIOS` for a new machine if this is left out. Changing it needs a replacement.
-        :param pulumi.Input[_builtins.str] flavor: The id or name of a flavor, which gives the sizes that are not given here.
-        :param pulumi.Input['FlavorUpdatePolicy'] flavor_update_policy: How a change to any size is made. By default `RESIZE`.
-        :param pulumi.Input[_builtins.str] floating_ip: On Nova: a floating address that the project has, or the name or id of an external network. From a network one is allocated, and released again with the server.
-        :param pulumi.Input[_builtins.bool] force_stop: Whether an update may cut the power after `shutdownTimeout`. A deletion always does.
-        :param pulumi.Input[_builtins.str] host: The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt. If this is left out, a minion with room is chosen.
-        :param pulumi.Input['HostUpdatePolicy'] host_update_policy: How a change of host is made. By default `MIGRATE`, which is live on libvirt and restarts a container.
-        :param pulumi.Input[_builtins.bool] hotplug: Whether hardware may change while it runs. By default true; false makes each such change a `REBOOT`.
-        :param pulumi.Input[_builtins.bool] hugepages: Whether its memory comes from the huge pages that the host has set aside. On ESXi, pages of 1 GiB where the host has them.
-        :param pulumi.Input[_builtins.str] image: What the root disk starts from: an `http://`, `https://` or `salt://` URL, a path on the host, or an `Image`'s id. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name. Without it or `cloneFrom`, a virtual machine's root disk is blank.
-        :param pulumi.Input[_builtins.str] image_checksum: The SHA-256 or SHA-512 sum of the file as it is published, in hex, with or without `sha256:` or `sha512:`. It is then the image's identity, so another mirror is no change. It may also be the URL of a file of sums, which the host reads only when it fetches the image.
-        :param pulumi.Input['ImageUpdatePolicy'] image_update_policy: How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`.
-        :param pulumi.Input[_builtins.str] key_name: On Nova: the key pair for the image's default user. Changing it needs a replacement.
-        :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for. Pulumi's option `protect` stops deletions and replacements, but not a `WIPE`; this does.
+        :param pulumi.Input[_builtins.str] arch: The VM's CPU architecture: `x86_64` or `aarch64`. By default the host's architecture. A different architecture is emulated.
+        :param pulumi.Input[_builtins.bool] autostart: Whether the guest starts when its host boots. If you leave this out, it is true for a new guest.
+        :param pulumi.Input[_builtins.str] availability_zone: On Nova: the server's availability zone. Changing it needs a replacement.
+        :param pulumi.Input[_builtins.bool] boot_from_volume: On Nova: whether the root disk is a Cinder volume. The volume has the size `rootDiskSize`, or else the flavor's disk size, and is deleted with the server. Changing this property needs a replacement, and so does changing the image of such a server.
+        :param pulumi.Input[Sequence[pulumi.Input['BootDevice']]] boot_order: The devices that the firmware tries to boot from, in order. By default only `DISK`. A new VM with a blank root disk tries `CDROM` next and, if it has no `cdroms`, `NETWORK` after that.
+        :param pulumi.Input[Sequence[pulumi.Input[Union['VirtualMachineCdromArgs', 'VirtualMachineCdromArgsDict', 'outputs.VirtualMachineCdrom']]]] cdroms: The VM's CD drives. The ISO file in a drive can be changed while the VM runs.
+        :param pulumi.Input[_builtins.str] clone_from: The source whose root disk is copied for this VM, in place of `image`: the name or id of another VM, or the id of a `Snapshot`. The clone gets new MAC addresses, and through cloud-init a new hostname, machine id and SSH host keys.
+        :param pulumi.Input[_builtins.bool] config_drive: On Nova: whether the server also gets its metadata on a config drive. Changing this needs a replacement.
+        :param pulumi.Input[Union['VirtualMachineConsoleArgs', 'VirtualMachineConsoleArgsDict', 'outputs.VirtualMachineConsole']] console: On libvirt: the VM's graphical (VNC) console. Changing one password for another takes effect while the VM runs. Any other change restarts the VM.
+        :param pulumi.Input[_builtins.str] cpu_model: The CPU model that the VM sees: `host-model` (the default, which allows migration), `host-passthrough`, or the name of a QEMU CPU model.
+        :param pulumi.Input[Union['VirtualMachineCpuTopologyArgs', 'VirtualMachineCpuTopologyArgsDict', 'outputs.VirtualMachineCpuTopology']] cpu_topology: How the VM's vCPUs are grouped into sockets, cores and threads. On libvirt, each vCPU is by default a socket, or a core of a single socket if `osType` is `WINDOWS`. On ESXi, the product must equal `vcpus`, `threads` must be 1, and each vCPU is by default a socket.
+        :param pulumi.Input[_builtins.str] cpuset: The host CPUs that the VM may run on, such as `0-3,8`.
+        :param pulumi.Input['GuestDeletionPolicy'] deletion_policy: What happens to the root disk when the guest is deleted. By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, which you can use as the `image` of another guest.
+        :param pulumi.Input[Sequence[pulumi.Input[Union['VirtualMachineDeviceArgs', 'VirtualMachineDeviceArgsDict', 'outputs.VirtualMachineDevice']]]] devices: The host's PCI, USB and mediated devices to pass through to the VM, in any order. No other guest gets these devices, even while this VM is stopped.
+        :param pulumi.Input[Sequence[pulumi.Input[Union['VirtualMachineDiskArgs', 'VirtualMachineDiskArgsDict', 'outputs.VirtualMachineDisk']]]] disks: The VM's data disks, in any order. They keep their data when the VM is rebuilt.
+        :param pulumi.Input[Union['GuestDnsArgs', 'GuestDnsArgsDict', 'outputs.GuestDns']] dns: The guest's name servers and search domains.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] domain_xml: On libvirt: XML fragments that are merged into the VM's domain XML, for settings that no other property covers.
+        :param pulumi.Input[_builtins.str] ephemeral_disk_size: The size of a blank scratch disk, whose serial number is `ephemeral`. A rebuild wipes this disk, unless `imageUpdatePolicy` is `REBUILD_PRESERVE_EPHEMERAL`.
+        :param pulumi.Input['Firmware'] firmware: The firmware that boots the VM. If you leave this out, a new VM gets `BIOS`. Changing the firmware needs a replacement.
+        :param pulumi.Input[_builtins.str] flavor: The id or name of a flavor, which is a named set of sizes such as `m1.small`. The guest takes from the flavor each size that you do not set on the guest itself.
+        :param pulumi.Input['FlavorUpdatePolicy'] flavor_update_policy: How a change to any of the guest's sizes is applied, whether it comes from `flavor` or from a property such as `memory`. By default `RESIZE`, which changes the existing guest.
+        :param pulumi.Input[_builtins.str] floating_ip: On Nova: a floating IP address that the project already has, or the name or id of an external network. If you name a network, the provider allocates an address from it, and releases the address when the server is deleted.
+        :param pulumi.Input[_builtins.bool] force_stop: Whether an update may power the guest off if it has not shut down within `shutdownTimeout`. A deletion always does so.
+        :param pulumi.Input[_builtins.str] host: The host that runs the guest: a minion id, `ENDPOINT@MINION` for an endpoint in a minion's settings (such as an ESXi host or a cloud), or `local` with embedded Salt. If you leave this out, the provider chooses a minion that has room.
+        :param pulumi.Input['HostUpdatePolicy'] host_update_policy: How a change of the host is applied. By default `MIGRATE`, which moves a VM on libvirt while it runs, and moves a container with a restart.
+        :param pulumi.Input[_builtins.bool] hotplug: Whether CPUs, memory, disks and NICs may be changed while the VM runs. By default true. If false, each such change restarts the VM, and so has the impact `REBOOT`.
+        :param pulumi.Input[_builtins.bool] hugepages: Whether the VM's memory comes from the huge pages that the host has reserved. On ESXi this means pages of 1 GiB, as far as the host has them.
+        :param pulumi.Input[_builtins.str] image: The image from which the root disk is made: an `http://`, `https://` or `salt://` URL, a path on the host, or the id of an `Image`. ESXi also takes `[DATASTORE] PATH.vmdk`, and Nova takes the id or name of an image in the cloud. A VM with neither `image` nor `cloneFrom` gets a blank root disk.
+        :param pulumi.Input[_builtins.str] image_checksum: The SHA-256 or SHA-512 checksum of the `image` file as it is published, in hex, with or without the prefix `sha256:` or `sha512:`. The checksum then identifies the image, so switching `image` to another mirror changes nothing. You can also give the URL of a checksum file, which the host reads only when it fetches the image.
+        :param pulumi.Input['ImageUpdatePolicy'] image_update_policy: How a change of the image is applied. By default `REBUILD`, which wipes the root disk. The preview therefore refuses the change until you set this policy yourself or allow the wipe with `maxImpact`.
+        :param pulumi.Input[_builtins.str] key_name: On Nova: the name of the key pair for the image's default user. Changing it needs a replacement.
+        :param pulumi.Input['Impact'] max_impact: The highest impact that an update of this guest may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, plus whatever a policy that you set on the guest asks for. Pulumi's option `protect` stops deletions and replacements, but only `maxImpact` stops a `WIPE`.
         :param pulumi.Input[_builtins.str] max_memory: How far `memory` can grow without a reboot. By default four times `memory`, and at least 64 GiB.
         :param pulumi.Input[_builtins.int] max_vcpus: How far `vcpus` can grow without a reboot. By default four times `vcpus`, and at least 16.
-        :param pulumi.Input[_builtins.str] memory: Memory, such as `2GiB`. Overrides the flavor's.
-        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] metadata: Key-value pairs kept on the host.
-        :param pulumi.Input[Union['GuestMinionArgs', 'GuestMinionArgsDict', 'outputs.GuestMinion']] minion: Enrols it in Salt. An update ends once it answers. Its key is deleted with it.
+        :param pulumi.Input[_builtins.str] memory: The amount of memory, such as `2GiB`. Overrides the flavor's memory.
+        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] metadata: Your own key-value pairs, which are stored with the guest on its host.
+        :param pulumi.Input[Union['GuestMinionArgs', 'GuestMinionArgsDict', 'outputs.GuestMinion']] minion: Enrols the guest as a Salt minion. `pulumi up` then waits until that minion answers. The minion's key is deleted from the master when the guest is deleted.
         :param pulumi.Input[_builtins.str] name: The guest's name on its host, and its hostname. By default the resource's name and a random suffix.
-        :param pulumi.Input[Sequence[pulumi.Input[Union['GuestNicArgs', 'GuestNicArgsDict', 'outputs.GuestNic']]]] nics: Network interfaces, in any order. If this is left out, a new virtual machine gets one on the network `default`, and a container those of the host's `default.conf`.
-        :param pulumi.Input['OsType'] os_type: By default `LINUX`. `WINDOWS` and `OTHER` give a machine devices that an installer has drivers for, and `WINDOWS` its clock and CPU features too.
-        :param pulumi.Input[Union['GuestPlacementArgs', 'GuestPlacementArgsDict', 'outputs.GuestPlacement']] placement: Which hosts may be chosen for it, and its groups.
-        :param pulumi.Input['PowerState'] power_state: Whether it runs. A new guest is `RUNNING` if this is left out.
-        :param pulumi.Input[_builtins.str] restore_snapshot: Setting or changing it reverts the guest and all its disks to that snapshot. Removing it does nothing.
-        :param pulumi.Input[_builtins.bool] rollback: On libvirt and LXC: whether a rebuild keeps the old root until the new system is back and `waitFor` holds, and puts it back otherwise. By default false.
-        :param pulumi.Input[Union['VirtualMachineDiskTuningArgs', 'VirtualMachineDiskTuningArgsDict', 'outputs.VirtualMachineDiskTuning']] root_disk: The root disk's bus, cache and limits.
-        :param pulumi.Input['RootDiskMode'] root_disk_mode: On libvirt, `LINKED` (the default) makes the root disk a thin overlay of the image, and `FULL` a copy that depends on nothing. Setting `FULL` copies the image in while it runs. A full disk stays so until a rebuild.
-        :param pulumi.Input[_builtins.str] root_disk_size: The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size.
+        :param pulumi.Input[Sequence[pulumi.Input[Union['GuestNicArgs', 'GuestNicArgsDict', 'outputs.GuestNic']]]] nics: The network interfaces, in any order. If you leave this out, a new VM gets one NIC on the network `default`, and a new container gets the NICs in the host's LXC `default.conf`.
+        :param pulumi.Input['OsType'] os_type: The family of the VM's operating system. By default `LINUX`. With `WINDOWS` or `OTHER`, the VM gets devices that an installer has drivers for. `WINDOWS` also sets the clock and CPU features that Windows expects.
+        :param pulumi.Input[Union['GuestPlacementArgs', 'GuestPlacementArgsDict', 'outputs.GuestPlacement']] placement: Rules for choosing the guest's host: a Salt target, and groups of guests to keep apart or together.
+        :param pulumi.Input['PowerState'] power_state: Whether the guest is running, stopped or paused. If you leave this out, a new guest is `RUNNING`.
+        :param pulumi.Input[_builtins.str] restore_snapshot: The name of one of the guest's snapshots. Setting or changing this property reverts the guest and all its disks to that snapshot, once. Removing the property changes nothing.
+        :param pulumi.Input[_builtins.bool] rollback: On libvirt and LXC: whether a failed rebuild is rolled back. If true, the old root disk is kept until the new system is up and meets `waitFor`, and is put back if the new system does not. By default false.
+        :param pulumi.Input[Union['VirtualMachineDiskTuningArgs', 'VirtualMachineDiskTuningArgsDict', 'outputs.VirtualMachineDiskTuning']] root_disk: The root disk's bus, cache mode and I/O limits. Its size is `rootDiskSize`.
+        :param pulumi.Input['RootDiskMode'] root_disk_mode: On libvirt: how the root disk is made from the image. `LINKED` (the default) makes a thin overlay on the host's copy of the image, and `FULL` makes an independent copy. Setting `FULL` on an existing VM copies the image into its disk while the VM runs. A `FULL` disk stays so until the VM is rebuilt.
+        :param pulumi.Input[_builtins.str] root_disk_size: The size of the root disk, such as `20GiB`. Overrides the flavor's size, which is only a minimum. By default the disk is as large as the image.
         :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] scheduler_hints: On Nova: hints for the scheduler, such as `group`. Changing them needs a replacement.
-        :param pulumi.Input[_builtins.bool] secure_boot: Whether the firmware starts only signed systems. A new machine then has `firmware: UEFI`.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] security_groups: On Nova: the names of its security groups, in any order. By default the project's `default`.
-        :param pulumi.Input[_builtins.str] shutdown_timeout: How long a graceful stop may take. By default `2m`.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] ssh_keys: Public keys for the image's default user. cloud-init installs them at first boot.
-        :param pulumi.Input[_builtins.str] storage_pool: The storage pool or datastore for a virtual machine's root disk. By default the host's. On libvirt, changing it moves the disk while the machine runs; on ESXi that needs a replacement.
-        :param pulumi.Input[_builtins.bool] tpm: Whether it has a TPM 2.0. Removing the TPM loses the keys in it, and is a `WIPE`.
-        :param pulumi.Input[_builtins.str] user_data: User data for cloud-init, up to 1 MiB: as text, or in base64 with or without gzip.
-        :param pulumi.Input['UserDataFormat'] user_data_format: By default `CLOUD_INIT`. With `IGNITION`, `userData` is an Ignition config, as Fedora CoreOS and Flatcar read it.
-        :param pulumi.Input['UserDataUpdatePolicy'] user_data_update_policy: How a change of `userData` is made. By default `REPLACE`, which must be set here or allowed by `maxImpact`.
-        :param pulumi.Input[_builtins.int] vcpus: Virtual CPUs. Overrides the flavor's count.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] wait_for: What must hold each time that `up` has started it: `IPV4`, `IPV6`, `AGENT`, `CLOUD_INIT`, or `tcp:PORT` as its host sees it. It waits for 10 minutes, or the custom timeout.
-        :param pulumi.Input[_builtins.bool] wait_for_ip: Whether to wait until a running guest has an address of this boot: for 5 minutes, or the custom timeout.
+        :param pulumi.Input[_builtins.bool] secure_boot: Whether Secure Boot is on, so that the firmware starts only signed systems. A new VM with Secure Boot gets the `firmware` `UEFI`.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] security_groups: On Nova: the names of the server's security groups, in any order. By default the project's group `default`.
+        :param pulumi.Input[_builtins.str] shutdown_timeout: How long the provider waits for the guest to shut down gracefully, such as `90s`. By default `2m`.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] ssh_keys: Public SSH keys for the image's default user. cloud-init installs them at the first boot.
+        :param pulumi.Input[_builtins.str] storage_pool: The storage pool or ESXi datastore for a VM's root disk. By default the host's default pool. On libvirt, changing it moves the disk while the VM runs. On ESXi, changing it needs a replacement.
+        :param pulumi.Input[_builtins.bool] tpm: Whether the VM has a TPM 2.0. Removing the TPM loses the keys in it, and so has the impact `WIPE`.
+        :param pulumi.Input[_builtins.str] user_data: User data for cloud-init, of up to 1 MiB. Give it as text, as base64, or as gzip in base64. `userDataUpdatePolicy` decides how a change is applied.
+        :param pulumi.Input['UserDataFormat'] user_data_format: The format of `userData`. By default `CLOUD_INIT`. With `IGNITION`, `userData` is an Ignition config, which Fedora CoreOS and Flatcar read.
+        :param pulumi.Input['UserDataUpdatePolicy'] user_data_update_policy: How a change of `userData` is applied. By default `REPLACE`, which loses the root disk. The preview therefore refuses the change until you set this policy yourself or allow the replacement with `maxImpact`.
+        :param pulumi.Input[_builtins.int] vcpus: The number of virtual CPUs. Overrides the flavor's count.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] wait_for: The conditions that `pulumi up` waits for each time that it has started the guest: `IPV4` or `IPV6` (the guest has such an address), `AGENT` (its guest agent answers), `CLOUD_INIT` (cloud-init has finished), or `tcp:PORT` (its host can connect to that port). The wait lasts up to 10 minutes, or the resource's custom timeout.
+        :param pulumi.Input[_builtins.bool] wait_for_ip: Whether `pulumi up` waits until a running guest has obtained an IP address since it last booted. The wait lasts up to 5 minutes, or the resource's custom timeout.
         """
         ...
     @overload
@@ -1130,9 +1162,41 @@ class VirtualMachine(pulumi.CustomResource):
                  args: Optional[VirtualMachineArgs] = None,
                  opts: Optional[pulumi.ResourceOptions] = None):
         """
-        A virtual machine on libvirt, ESXi or OpenStack Nova. Each change tells its impact in the preview.
+        A virtual machine on libvirt, ESXi or OpenStack Nova. The preview shows the impact of each change: `LIVE`, `REBOOT`, `WIPE` or `REPLACE`. To import a VM, use the id `HOST/NAME`, or the name alone if only one host has a VM of that name.
 
-        Import it by `HOST/NAME`, or by a name that only one host has.
+        ## Example Usage
+
+        ```python
+        import pulumi
+        import pulumi_salt as salt
+
+        config = pulumi.Config()
+        ssh_key = config.require("sshKey")
+        web = salt.VirtualMachine("web",
+            host="kvm1",
+            vcpus=2,
+            memory="4GiB",
+            image="https://cloud.debian.org/images/cloud/bookworm/latest/debian-12-genericcloud-amd64.qcow2",
+            root_disk_size="20GiB",
+            disks=[{
+                "name": "data",
+                "size": "100GiB",
+            }],
+            nics=[{
+                "bridge": "br0",
+                "ipv4": "192.0.2.10/24",
+                "ipv4_gateway": "192.0.2.1",
+            }],
+            ssh_keys=[ssh_key])
+        pulumi.export("addresses", web.ip_addresses)
+        ```
+
+        ## Import
+
+        ```sh
+        # By its host, and its name or id
+        pulumi import salt:index:VirtualMachine web kvm1/web
+        ```
 
         :param str resource_name: The name of the resource.
         :param VirtualMachineArgs args: The arguments to use to populate this resource's properties.
@@ -1388,7 +1452,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter
     def arch(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        `x86_64` or `aarch64`. By default the host's; another is emulated.
+        The VM's CPU architecture: `x86_64` or `aarch64`. By default the host's architecture. A different architecture is emulated.
         """
         return pulumi.get(self, "arch")
 
@@ -1396,7 +1460,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter
     def autostart(self) -> pulumi.Output[Optional[_builtins.bool]]:
         """
-        Whether it starts with its host. True for a new guest if this is left out.
+        Whether the guest starts when its host boots. If you leave this out, it is true for a new guest.
         """
         return pulumi.get(self, "autostart")
 
@@ -1404,7 +1468,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="availabilityZone")
     def availability_zone(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        On Nova: its zone. Changing it needs a replacement.
+        On Nova: the server's availability zone. Changing it needs a replacement.
         """
         return pulumi.get(self, "availability_zone")
 
@@ -1412,7 +1476,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="bootFromVolume")
     def boot_from_volume(self) -> pulumi.Output[Optional[_builtins.bool]]:
         """
-        On Nova: whether its root disk is a volume, of `rootDiskSize` or else of its flavor's size. That volume is deleted with it. Changing this needs a replacement, and so does another image.
+        On Nova: whether the root disk is a Cinder volume. The volume has the size `rootDiskSize`, or else the flavor's disk size, and is deleted with the server. Changing this property needs a replacement, and so does changing the image of such a server.
         """
         return pulumi.get(self, "boot_from_volume")
 
@@ -1420,7 +1484,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="bootOrder")
     def boot_order(self) -> pulumi.Output[Optional[Sequence['BootDevice']]]:
         """
-        What the firmware tries, in order. By default `DISK`; a new machine with a blank root disk goes on to `CDROM` and, if it has no `cdroms`, to `NETWORK`.
+        The devices that the firmware tries to boot from, in order. By default only `DISK`. A new VM with a blank root disk tries `CDROM` next and, if it has no `cdroms`, `NETWORK` after that.
         """
         return pulumi.get(self, "boot_order")
 
@@ -1428,7 +1492,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter
     def cdroms(self) -> pulumi.Output[Optional[Sequence['outputs.VirtualMachineCdrom']]]:
         """
-        CD drives. Their media change while the machine runs.
+        The VM's CD drives. The ISO file in a drive can be changed while the VM runs.
         """
         return pulumi.get(self, "cdroms")
 
@@ -1436,7 +1500,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="cloneFrom")
     def clone_from(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        A guest, by name or id, or a `Snapshot`, by id, whose root disk it starts from. It gets new MACs and a new identity.
+        The source whose root disk is copied for this VM, in place of `image`: the name or id of another VM, or the id of a `Snapshot`. The clone gets new MAC addresses, and through cloud-init a new hostname, machine id and SSH host keys.
         """
         return pulumi.get(self, "clone_from")
 
@@ -1444,7 +1508,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="configDrive")
     def config_drive(self) -> pulumi.Output[Optional[_builtins.bool]]:
         """
-        On Nova: whether it gets its metadata on a drive too. Changing it needs a replacement.
+        On Nova: whether the server also gets its metadata on a config drive. Changing this needs a replacement.
         """
         return pulumi.get(self, "config_drive")
 
@@ -1452,7 +1516,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter
     def console(self) -> pulumi.Output[Optional['outputs.VirtualMachineConsole']]:
         """
-        On libvirt: its graphical console. One password is changed for another while it runs.
+        On libvirt: the VM's graphical (VNC) console. Changing one password for another takes effect while the VM runs. Any other change restarts the VM.
         """
         return pulumi.get(self, "console")
 
@@ -1460,7 +1524,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="consoleUrl")
     def console_url(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        Where its graphical console listens while it runs, such as `vnc://127.0.0.1:5900`. Each start may change the port.
+        The URL of the graphical console while the VM runs, such as `vnc://127.0.0.1:5900`. The port may change each time that the VM starts.
         """
         return pulumi.get(self, "console_url")
 
@@ -1468,7 +1532,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="cpuModel")
     def cpu_model(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        `host-model` (the default, which can migrate), `host-passthrough`, or a QEMU CPU model.
+        The CPU model that the VM sees: `host-model` (the default, which allows migration), `host-passthrough`, or the name of a QEMU CPU model.
         """
         return pulumi.get(self, "cpu_model")
 
@@ -1476,7 +1540,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="cpuTopology")
     def cpu_topology(self) -> pulumi.Output[Optional['outputs.VirtualMachineCpuTopology']]:
         """
-        How its vCPUs are grouped. By default each is a socket, or with the `osType` `WINDOWS` a core of one socket. On ESXi the product is `vcpus`, `threads` is 1, and by default each vCPU is a socket.
+        How the VM's vCPUs are grouped into sockets, cores and threads. On libvirt, each vCPU is by default a socket, or a core of a single socket if `osType` is `WINDOWS`. On ESXi, the product must equal `vcpus`, `threads` must be 1, and each vCPU is by default a socket.
         """
         return pulumi.get(self, "cpu_topology")
 
@@ -1484,7 +1548,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter
     def cpuset(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The host's CPUs that it may run on, such as `0-3,8`.
+        The host CPUs that the VM may run on, such as `0-3,8`.
         """
         return pulumi.get(self, "cpuset")
 
@@ -1492,7 +1556,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="deletionPolicy")
     def deletion_policy(self) -> pulumi.Output[Optional['GuestDeletionPolicy']]:
         """
-        By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, for use as `image`.
+        What happens to the root disk when the guest is deleted. By default `DELETE`. `SNAPSHOT` leaves an image of the root disk on the host, which you can use as the `image` of another guest.
         """
         return pulumi.get(self, "deletion_policy")
 
@@ -1500,7 +1564,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter
     def devices(self) -> pulumi.Output[Optional[Sequence['outputs.VirtualMachineDevice']]]:
         """
-        Devices of the host that it gets for itself, in any order. No other guest gets them, even while it is stopped.
+        The host's PCI, USB and mediated devices to pass through to the VM, in any order. No other guest gets these devices, even while this VM is stopped.
         """
         return pulumi.get(self, "devices")
 
@@ -1508,7 +1572,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter
     def disks(self) -> pulumi.Output[Optional[Sequence['outputs.VirtualMachineDisk']]]:
         """
-        Data disks, in any order.
+        The VM's data disks, in any order. They keep their data when the VM is rebuilt.
         """
         return pulumi.get(self, "disks")
 
@@ -1516,7 +1580,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter
     def dns(self) -> pulumi.Output[Optional['outputs.GuestDns']]:
         """
-        Name servers and search domains.
+        The guest's name servers and search domains.
         """
         return pulumi.get(self, "dns")
 
@@ -1524,7 +1588,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="domainXml")
     def domain_xml(self) -> pulumi.Output[Optional[Sequence[_builtins.str]]]:
         """
-        On libvirt: fragments of XML that are merged into the definition, for what no property covers.
+        On libvirt: XML fragments that are merged into the VM's domain XML, for settings that no other property covers.
         """
         return pulumi.get(self, "domain_xml")
 
@@ -1532,7 +1596,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter
     def driver(self) -> pulumi.Output[_builtins.str]:
         """
-        The driver that manages it.
+        The driver that manages the guest: `libvirt`, `lxc`, `esxi` or `nova`.
         """
         return pulumi.get(self, "driver")
 
@@ -1540,7 +1604,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="ephemeralDiskSize")
     def ephemeral_disk_size(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The size of a blank scratch disk, with the serial `ephemeral`. A rebuild wipes it by default.
+        The size of a blank scratch disk, whose serial number is `ephemeral`. A rebuild wipes this disk, unless `imageUpdatePolicy` is `REBUILD_PRESERVE_EPHEMERAL`.
         """
         return pulumi.get(self, "ephemeral_disk_size")
 
@@ -1548,7 +1612,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter
     def firmware(self) -> pulumi.Output[Optional['Firmware']]:
         """
-        `BIOS` for a new machine if this is left out. Changing it needs a replacement.
+        The firmware that boots the VM. If you leave this out, a new VM gets `BIOS`. Changing the firmware needs a replacement.
         """
         return pulumi.get(self, "firmware")
 
@@ -1556,7 +1620,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter
     def flavor(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The id or name of a flavor, which gives the sizes that are not given here.
+        The id or name of a flavor, which is a named set of sizes such as `m1.small`. The guest takes from the flavor each size that you do not set on the guest itself.
         """
         return pulumi.get(self, "flavor")
 
@@ -1564,7 +1628,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="flavorUpdatePolicy")
     def flavor_update_policy(self) -> pulumi.Output[Optional['FlavorUpdatePolicy']]:
         """
-        How a change to any size is made. By default `RESIZE`.
+        How a change to any of the guest's sizes is applied, whether it comes from `flavor` or from a property such as `memory`. By default `RESIZE`, which changes the existing guest.
         """
         return pulumi.get(self, "flavor_update_policy")
 
@@ -1572,7 +1636,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="floatingIp")
     def floating_ip(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        On Nova: a floating address that the project has, or the name or id of an external network. From a network one is allocated, and released again with the server.
+        On Nova: a floating IP address that the project already has, or the name or id of an external network. If you name a network, the provider allocates an address from it, and releases the address when the server is deleted.
         """
         return pulumi.get(self, "floating_ip")
 
@@ -1580,7 +1644,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="floatingIpAddress")
     def floating_ip_address(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The address that `floatingIp` has given it.
+        On Nova: the floating IP address that the server has received through `floatingIp`.
         """
         return pulumi.get(self, "floating_ip_address")
 
@@ -1588,7 +1652,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="forceStop")
     def force_stop(self) -> pulumi.Output[Optional[_builtins.bool]]:
         """
-        Whether an update may cut the power after `shutdownTimeout`. A deletion always does.
+        Whether an update may power the guest off if it has not shut down within `shutdownTimeout`. A deletion always does so.
         """
         return pulumi.get(self, "force_stop")
 
@@ -1596,7 +1660,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter
     def host(self) -> pulumi.Output[_builtins.str]:
         """
-        The id of the minion that runs it, `ENDPOINT@MINION`, or `local` with embedded Salt. If this is left out, a minion with room is chosen.
+        The host that runs the guest: a minion id, `ENDPOINT@MINION` for an endpoint in a minion's settings (such as an ESXi host or a cloud), or `local` with embedded Salt. If you leave this out, the provider chooses a minion that has room.
         """
         return pulumi.get(self, "host")
 
@@ -1604,7 +1668,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="hostUpdatePolicy")
     def host_update_policy(self) -> pulumi.Output[Optional['HostUpdatePolicy']]:
         """
-        How a change of host is made. By default `MIGRATE`, which is live on libvirt and restarts a container.
+        How a change of the host is applied. By default `MIGRATE`, which moves a VM on libvirt while it runs, and moves a container with a restart.
         """
         return pulumi.get(self, "host_update_policy")
 
@@ -1612,7 +1676,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter
     def hotplug(self) -> pulumi.Output[Optional[_builtins.bool]]:
         """
-        Whether hardware may change while it runs. By default true; false makes each such change a `REBOOT`.
+        Whether CPUs, memory, disks and NICs may be changed while the VM runs. By default true. If false, each such change restarts the VM, and so has the impact `REBOOT`.
         """
         return pulumi.get(self, "hotplug")
 
@@ -1620,7 +1684,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter
     def hugepages(self) -> pulumi.Output[Optional[_builtins.bool]]:
         """
-        Whether its memory comes from the huge pages that the host has set aside. On ESXi, pages of 1 GiB where the host has them.
+        Whether the VM's memory comes from the huge pages that the host has reserved. On ESXi this means pages of 1 GiB, as far as the host has them.
         """
         return pulumi.get(self, "hugepages")
 
@@ -1628,7 +1692,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter
     def image(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        What the root disk starts from: an `http://`, `https://` or `salt://` URL, a path on the host, or an `Image`'s id. On ESXi also `[DATASTORE] PATH.vmdk`; on Nova an image's id or name. Without it or `cloneFrom`, a virtual machine's root disk is blank.
+        The image from which the root disk is made: an `http://`, `https://` or `salt://` URL, a path on the host, or the id of an `Image`. ESXi also takes `[DATASTORE] PATH.vmdk`, and Nova takes the id or name of an image in the cloud. A VM with neither `image` nor `cloneFrom` gets a blank root disk.
         """
         return pulumi.get(self, "image")
 
@@ -1636,7 +1700,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="imageChecksum")
     def image_checksum(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The SHA-256 or SHA-512 sum of the file as it is published, in hex, with or without `sha256:` or `sha512:`. It is then the image's identity, so another mirror is no change. It may also be the URL of a file of sums, which the host reads only when it fetches the image.
+        The SHA-256 or SHA-512 checksum of the `image` file as it is published, in hex, with or without the prefix `sha256:` or `sha512:`. The checksum then identifies the image, so switching `image` to another mirror changes nothing. You can also give the URL of a checksum file, which the host reads only when it fetches the image.
         """
         return pulumi.get(self, "image_checksum")
 
@@ -1644,7 +1708,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="imageUpdatePolicy")
     def image_update_policy(self) -> pulumi.Output[Optional['ImageUpdatePolicy']]:
         """
-        How a change of image is made. By default `REBUILD`, which must be set here or allowed by `maxImpact`.
+        How a change of the image is applied. By default `REBUILD`, which wipes the root disk. The preview therefore refuses the change until you set this policy yourself or allow the wipe with `maxImpact`.
         """
         return pulumi.get(self, "image_update_policy")
 
@@ -1652,7 +1716,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="ipAddresses")
     def ip_addresses(self) -> pulumi.Output[Sequence[_builtins.str]]:
         """
-        Its addresses, NIC by NIC, IPv4 first, without link-local ones. While it is stopped, only the static ones.
+        The guest's IP addresses, NIC by NIC and IPv4 first, without link-local addresses. While the guest is stopped, only its static addresses are listed.
         """
         return pulumi.get(self, "ip_addresses")
 
@@ -1660,7 +1724,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="keyName")
     def key_name(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        On Nova: the key pair for the image's default user. Changing it needs a replacement.
+        On Nova: the name of the key pair for the image's default user. Changing it needs a replacement.
         """
         return pulumi.get(self, "key_name")
 
@@ -1676,7 +1740,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="maxImpact")
     def max_impact(self) -> pulumi.Output[Optional['Impact']]:
         """
-        The most that an update may do. By default `REBOOT`, plus what a policy that is set here asks for. Pulumi's option `protect` stops deletions and replacements, but not a `WIPE`; this does.
+        The highest impact that an update of this guest may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, plus whatever a policy that you set on the guest asks for. Pulumi's option `protect` stops deletions and replacements, but only `maxImpact` stops a `WIPE`.
         """
         return pulumi.get(self, "max_impact")
 
@@ -1700,7 +1764,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter
     def memory(self) -> pulumi.Output[_builtins.str]:
         """
-        Memory, such as `2GiB`. Overrides the flavor's.
+        The amount of memory, such as `2GiB`. Overrides the flavor's memory.
         """
         return pulumi.get(self, "memory")
 
@@ -1708,7 +1772,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter
     def metadata(self) -> pulumi.Output[Optional[Mapping[str, _builtins.str]]]:
         """
-        Key-value pairs kept on the host.
+        Your own key-value pairs, which are stored with the guest on its host.
         """
         return pulumi.get(self, "metadata")
 
@@ -1716,7 +1780,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter
     def minion(self) -> pulumi.Output[Optional['outputs.GuestMinion']]:
         """
-        Enrols it in Salt. An update ends once it answers. Its key is deleted with it.
+        Enrols the guest as a Salt minion. `pulumi up` then waits until that minion answers. The minion's key is deleted from the master when the guest is deleted.
         """
         return pulumi.get(self, "minion")
 
@@ -1724,7 +1788,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="minionGrains")
     def minion_grains(self) -> pulumi.Output[Optional[Mapping[str, _builtins.str]]]:
         """
-        Its grains `os`, `os_family`, `kernel`, `cpuarch` and `machine_id`, from when it last joined.
+        The guest's grains `os`, `os_family`, `kernel`, `cpuarch` and `machine_id`, as its minion reported them when the provider last waited for it to join.
         """
         return pulumi.get(self, "minion_grains")
 
@@ -1732,7 +1796,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="minionId")
     def minion_id(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        Its minion id, if it is enrolled.
+        The guest's Salt minion id, if `minion` has enrolled it.
         """
         return pulumi.get(self, "minion_id")
 
@@ -1748,7 +1812,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter
     def nics(self) -> pulumi.Output[Optional[Sequence['outputs.GuestNic']]]:
         """
-        Network interfaces, in any order. If this is left out, a new virtual machine gets one on the network `default`, and a container those of the host's `default.conf`.
+        The network interfaces, in any order. If you leave this out, a new VM gets one NIC on the network `default`, and a new container gets the NICs in the host's LXC `default.conf`.
         """
         return pulumi.get(self, "nics")
 
@@ -1756,7 +1820,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="osType")
     def os_type(self) -> pulumi.Output[Optional['OsType']]:
         """
-        By default `LINUX`. `WINDOWS` and `OTHER` give a machine devices that an installer has drivers for, and `WINDOWS` its clock and CPU features too.
+        The family of the VM's operating system. By default `LINUX`. With `WINDOWS` or `OTHER`, the VM gets devices that an installer has drivers for. `WINDOWS` also sets the clock and CPU features that Windows expects.
         """
         return pulumi.get(self, "os_type")
 
@@ -1764,7 +1828,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter
     def placement(self) -> pulumi.Output[Optional['outputs.GuestPlacement']]:
         """
-        Which hosts may be chosen for it, and its groups.
+        Rules for choosing the guest's host: a Salt target, and groups of guests to keep apart or together.
         """
         return pulumi.get(self, "placement")
 
@@ -1772,7 +1836,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="powerState")
     def power_state(self) -> pulumi.Output[Optional['PowerState']]:
         """
-        Whether it runs. A new guest is `RUNNING` if this is left out.
+        Whether the guest is running, stopped or paused. If you leave this out, a new guest is `RUNNING`.
         """
         return pulumi.get(self, "power_state")
 
@@ -1780,7 +1844,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="restoreSnapshot")
     def restore_snapshot(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        Setting or changing it reverts the guest and all its disks to that snapshot. Removing it does nothing.
+        The name of one of the guest's snapshots. Setting or changing this property reverts the guest and all its disks to that snapshot, once. Removing the property changes nothing.
         """
         return pulumi.get(self, "restore_snapshot")
 
@@ -1788,7 +1852,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter
     def rollback(self) -> pulumi.Output[Optional[_builtins.bool]]:
         """
-        On libvirt and LXC: whether a rebuild keeps the old root until the new system is back and `waitFor` holds, and puts it back otherwise. By default false.
+        On libvirt and LXC: whether a failed rebuild is rolled back. If true, the old root disk is kept until the new system is up and meets `waitFor`, and is put back if the new system does not. By default false.
         """
         return pulumi.get(self, "rollback")
 
@@ -1796,7 +1860,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="rootDisk")
     def root_disk(self) -> pulumi.Output[Optional['outputs.VirtualMachineDiskTuning']]:
         """
-        The root disk's bus, cache and limits.
+        The root disk's bus, cache mode and I/O limits. Its size is `rootDiskSize`.
         """
         return pulumi.get(self, "root_disk")
 
@@ -1804,7 +1868,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="rootDiskMode")
     def root_disk_mode(self) -> pulumi.Output[Optional['RootDiskMode']]:
         """
-        On libvirt, `LINKED` (the default) makes the root disk a thin overlay of the image, and `FULL` a copy that depends on nothing. Setting `FULL` copies the image in while it runs. A full disk stays so until a rebuild.
+        On libvirt: how the root disk is made from the image. `LINKED` (the default) makes a thin overlay on the host's copy of the image, and `FULL` makes an independent copy. Setting `FULL` on an existing VM copies the image into its disk while the VM runs. A `FULL` disk stays so until the VM is rebuilt.
         """
         return pulumi.get(self, "root_disk_mode")
 
@@ -1812,7 +1876,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="rootDiskSize")
     def root_disk_size(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The root disk's size. Overrides the flavor's, which is only a minimum. By default the image's size.
+        The size of the root disk, such as `20GiB`. Overrides the flavor's size, which is only a minimum. By default the disk is as large as the image.
         """
         return pulumi.get(self, "root_disk_size")
 
@@ -1828,7 +1892,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="secureBoot")
     def secure_boot(self) -> pulumi.Output[Optional[_builtins.bool]]:
         """
-        Whether the firmware starts only signed systems. A new machine then has `firmware: UEFI`.
+        Whether Secure Boot is on, so that the firmware starts only signed systems. A new VM with Secure Boot gets the `firmware` `UEFI`.
         """
         return pulumi.get(self, "secure_boot")
 
@@ -1836,7 +1900,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="securityGroups")
     def security_groups(self) -> pulumi.Output[Optional[Sequence[_builtins.str]]]:
         """
-        On Nova: the names of its security groups, in any order. By default the project's `default`.
+        On Nova: the names of the server's security groups, in any order. By default the project's group `default`.
         """
         return pulumi.get(self, "security_groups")
 
@@ -1844,7 +1908,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="shutdownTimeout")
     def shutdown_timeout(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        How long a graceful stop may take. By default `2m`.
+        How long the provider waits for the guest to shut down gracefully, such as `90s`. By default `2m`.
         """
         return pulumi.get(self, "shutdown_timeout")
 
@@ -1852,7 +1916,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="sshHostKeys")
     def ssh_host_keys(self) -> pulumi.Output[Optional[Sequence[_builtins.str]]]:
         """
-        Its public SSH host keys, as its minion told them when it last joined. Salt needs `ssh` for that.
+        The guest's public SSH host keys, as its minion reported them when the provider last waited for it to join. Salt can report them only if the guest has the program `ssh`.
         """
         return pulumi.get(self, "ssh_host_keys")
 
@@ -1860,7 +1924,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="sshKeys")
     def ssh_keys(self) -> pulumi.Output[Optional[Sequence[_builtins.str]]]:
         """
-        Public keys for the image's default user. cloud-init installs them at first boot.
+        Public SSH keys for the image's default user. cloud-init installs them at the first boot.
         """
         return pulumi.get(self, "ssh_keys")
 
@@ -1868,7 +1932,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="storagePool")
     def storage_pool(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The storage pool or datastore for a virtual machine's root disk. By default the host's. On libvirt, changing it moves the disk while the machine runs; on ESXi that needs a replacement.
+        The storage pool or ESXi datastore for a VM's root disk. By default the host's default pool. On libvirt, changing it moves the disk while the VM runs. On ESXi, changing it needs a replacement.
         """
         return pulumi.get(self, "storage_pool")
 
@@ -1876,7 +1940,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter
     def tpm(self) -> pulumi.Output[Optional[_builtins.bool]]:
         """
-        Whether it has a TPM 2.0. Removing the TPM loses the keys in it, and is a `WIPE`.
+        Whether the VM has a TPM 2.0. Removing the TPM loses the keys in it, and so has the impact `WIPE`.
         """
         return pulumi.get(self, "tpm")
 
@@ -1884,7 +1948,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="userData")
     def user_data(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        User data for cloud-init, up to 1 MiB: as text, or in base64 with or without gzip.
+        User data for cloud-init, of up to 1 MiB. Give it as text, as base64, or as gzip in base64. `userDataUpdatePolicy` decides how a change is applied.
         """
         return pulumi.get(self, "user_data")
 
@@ -1892,7 +1956,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="userDataFormat")
     def user_data_format(self) -> pulumi.Output[Optional['UserDataFormat']]:
         """
-        By default `CLOUD_INIT`. With `IGNITION`, `userData` is an Ignition config, as Fedora CoreOS and Flatcar read it.
+        The format of `userData`. By default `CLOUD_INIT`. With `IGNITION`, `userData` is an Ignition config, which Fedora CoreOS and Flatcar read.
         """
         return pulumi.get(self, "user_data_format")
 
@@ -1900,7 +1964,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="userDataUpdatePolicy")
     def user_data_update_policy(self) -> pulumi.Output[Optional['UserDataUpdatePolicy']]:
         """
-        How a change of `userData` is made. By default `REPLACE`, which must be set here or allowed by `maxImpact`.
+        How a change of `userData` is applied. By default `REPLACE`, which loses the root disk. The preview therefore refuses the change until you set this policy yourself or allow the replacement with `maxImpact`.
         """
         return pulumi.get(self, "user_data_update_policy")
 
@@ -1908,7 +1972,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter
     def vcpus(self) -> pulumi.Output[_builtins.int]:
         """
-        Virtual CPUs. Overrides the flavor's count.
+        The number of virtual CPUs. Overrides the flavor's count.
         """
         return pulumi.get(self, "vcpus")
 
@@ -1916,7 +1980,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="waitFor")
     def wait_for(self) -> pulumi.Output[Optional[Sequence[_builtins.str]]]:
         """
-        What must hold each time that `up` has started it: `IPV4`, `IPV6`, `AGENT`, `CLOUD_INIT`, or `tcp:PORT` as its host sees it. It waits for 10 minutes, or the custom timeout.
+        The conditions that `pulumi up` waits for each time that it has started the guest: `IPV4` or `IPV6` (the guest has such an address), `AGENT` (its guest agent answers), `CLOUD_INIT` (cloud-init has finished), or `tcp:PORT` (its host can connect to that port). The wait lasts up to 10 minutes, or the resource's custom timeout.
         """
         return pulumi.get(self, "wait_for")
 
@@ -1924,7 +1988,7 @@ class VirtualMachine(pulumi.CustomResource):
     @pulumi.getter(name="waitForIp")
     def wait_for_ip(self) -> pulumi.Output[Optional[_builtins.bool]]:
         """
-        Whether to wait until a running guest has an address of this boot: for 5 minutes, or the custom timeout.
+        Whether `pulumi up` waits until a running guest has obtained an IP address since it last booted. The wait lasts up to 5 minutes, or the resource's custom timeout.
         """
         return pulumi.get(self, "wait_for_ip")
 

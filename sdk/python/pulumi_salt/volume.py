@@ -32,15 +32,15 @@ class VolumeArgs:
         """
         The set of arguments for constructing a Volume resource.
 
-        :param pulumi.Input[_builtins.str] host: Where it is made. After that it moves with its guest, and `currentHost` tells where it is.
-        :param pulumi.Input[_builtins.str] size: Its size. It can only grow, and does so while its guest runs.
-        :param pulumi.Input['VolumeContentType'] content_type: By default `BLOCK`, or `FILESYSTEM` on a host that runs only containers.
-        :param pulumi.Input[_builtins.str] image: Its first contents, as a guest's `image` takes. By default it is blank.
-        :param pulumi.Input[_builtins.str] image_checksum: The sum that `image` is checked against when the volume is made.
-        :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
-        :param pulumi.Input[_builtins.str] name: A name for people. By default the resource's name and a random suffix.
-        :param pulumi.Input[_builtins.bool] shareable: Whether several guests of its host may hold it at once. Virtual machines then need a cluster file system. By default false. It cannot change later.
-        :param pulumi.Input[_builtins.str] storage_pool: The storage pool or datastore that holds it, or in a cloud its volume type. By default its host's. On libvirt, changing it moves the volume.
+        :param pulumi.Input[_builtins.str] host: The host on which the volume is created. Afterwards the volume moves along when its guest migrates, and the output `currentHost` says where it is.
+        :param pulumi.Input[_builtins.str] size: The volume's size, such as `200GiB`. The volume can grow, even while its guest runs, but cannot shrink.
+        :param pulumi.Input['VolumeContentType'] content_type: Whether the volume is a disk for VMs (`BLOCK`) or a file system for containers (`FILESYSTEM`). By default `BLOCK`, or `FILESYSTEM` on a host that runs only containers.
+        :param pulumi.Input[_builtins.str] image: An image with the volume's initial contents, written as for a guest's `image`. By default the volume is blank.
+        :param pulumi.Input[_builtins.str] image_checksum: The checksum that `image` is checked against when the volume is created.
+        :param pulumi.Input['Impact'] max_impact: The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
+        :param pulumi.Input[_builtins.str] name: A display name. By default the resource's name and a random suffix.
+        :param pulumi.Input[_builtins.bool] shareable: Whether several guests on the volume's host may attach it at once. VMs then need a cluster file system on it. By default false. This cannot be changed after the volume is created.
+        :param pulumi.Input[_builtins.str] storage_pool: The storage pool or ESXi datastore that holds the volume, or on Nova its volume type. By default the host's default pool. On libvirt, changing the pool moves the volume.
         """
         pulumi.set(__self__, "host", host)
         pulumi.set(__self__, "size", size)
@@ -63,7 +63,7 @@ class VolumeArgs:
     @pulumi.getter
     def host(self) -> pulumi.Input[_builtins.str]:
         """
-        Where it is made. After that it moves with its guest, and `currentHost` tells where it is.
+        The host on which the volume is created. Afterwards the volume moves along when its guest migrates, and the output `currentHost` says where it is.
         """
         return pulumi.get(self, "host")
 
@@ -75,7 +75,7 @@ class VolumeArgs:
     @pulumi.getter
     def size(self) -> pulumi.Input[_builtins.str]:
         """
-        Its size. It can only grow, and does so while its guest runs.
+        The volume's size, such as `200GiB`. The volume can grow, even while its guest runs, but cannot shrink.
         """
         return pulumi.get(self, "size")
 
@@ -87,7 +87,7 @@ class VolumeArgs:
     @pulumi.getter(name="contentType")
     def content_type(self) -> pulumi.Input[Optional['VolumeContentType']]:
         """
-        By default `BLOCK`, or `FILESYSTEM` on a host that runs only containers.
+        Whether the volume is a disk for VMs (`BLOCK`) or a file system for containers (`FILESYSTEM`). By default `BLOCK`, or `FILESYSTEM` on a host that runs only containers.
         """
         return pulumi.get(self, "content_type")
 
@@ -99,7 +99,7 @@ class VolumeArgs:
     @pulumi.getter
     def image(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        Its first contents, as a guest's `image` takes. By default it is blank.
+        An image with the volume's initial contents, written as for a guest's `image`. By default the volume is blank.
         """
         return pulumi.get(self, "image")
 
@@ -111,7 +111,7 @@ class VolumeArgs:
     @pulumi.getter(name="imageChecksum")
     def image_checksum(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The sum that `image` is checked against when the volume is made.
+        The checksum that `image` is checked against when the volume is created.
         """
         return pulumi.get(self, "image_checksum")
 
@@ -123,7 +123,7 @@ class VolumeArgs:
     @pulumi.getter(name="maxImpact")
     def max_impact(self) -> pulumi.Input[Optional['Impact']]:
         """
-        The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+        The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
         """
         return pulumi.get(self, "max_impact")
 
@@ -135,7 +135,7 @@ class VolumeArgs:
     @pulumi.getter
     def name(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        A name for people. By default the resource's name and a random suffix.
+        A display name. By default the resource's name and a random suffix.
         """
         return pulumi.get(self, "name")
 
@@ -147,7 +147,7 @@ class VolumeArgs:
     @pulumi.getter
     def shareable(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Whether several guests of its host may hold it at once. Virtual machines then need a cluster file system. By default false. It cannot change later.
+        Whether several guests on the volume's host may attach it at once. VMs then need a cluster file system on it. By default false. This cannot be changed after the volume is created.
         """
         return pulumi.get(self, "shareable")
 
@@ -159,7 +159,7 @@ class VolumeArgs:
     @pulumi.getter(name="storagePool")
     def storage_pool(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The storage pool or datastore that holds it, or in a cloud its volume type. By default its host's. On libvirt, changing it moves the volume.
+        The storage pool or ESXi datastore that holds the volume, or on Nova its volume type. By default the host's default pool. On libvirt, changing the pool moves the volume.
         """
         return pulumi.get(self, "storage_pool")
 
@@ -185,21 +185,50 @@ class Volume(pulumi.CustomResource):
                  storage_pool: pulumi.Input[Optional[_builtins.str]] = None,
                  __props__=None):
         """
-        A disk that outlives guests. A guest gives its id as `disks[].volume` or `mounts[].volume`.
+        A disk that outlives the guests that use it. Pass its id as `disks[].volume` of a VM, or as `mounts[].volume` of a container. To import a volume, use the id `HOST/NAME`. To turn an existing data disk into a volume, import it as `HOST/GUEST/DISK` or `HOST/PATH`.
 
-        Import it by `HOST/NAME`, and make one of an existing data disk by `HOST/GUEST/DISK` or `HOST/PATH`.
+        ## Example Usage
+
+        ```python
+        import pulumi
+        import pulumi_salt as salt
+
+        data = salt.Volume("data",
+            host="kvm1",
+            size="200GiB",
+            opts = pulumi.ResourceOptions(protect=True))
+        db = salt.VirtualMachine("db",
+            host="kvm1",
+            flavor="m1.large",
+            image="salt://images/debian-12.qcow2",
+            disks=[{
+                "name": "data",
+                "volume": data.id,
+            }])
+        ```
+
+        ## Import
+
+        ```sh
+        # By its host, and its name or id
+        pulumi import salt:index:Volume data kvm1/data
+        # By the host, guest and name of a data disk
+        pulumi import salt:index:Volume data kvm1/db/data
+        # By the host and path of a disk
+        pulumi import salt:index:Volume data kvm1//srv/old.qcow2
+        ```
 
         :param str resource_name: The name of the resource.
         :param pulumi.ResourceOptions opts: Options for the resource.
-        :param pulumi.Input['VolumeContentType'] content_type: By default `BLOCK`, or `FILESYSTEM` on a host that runs only containers.
-        :param pulumi.Input[_builtins.str] host: Where it is made. After that it moves with its guest, and `currentHost` tells where it is.
-        :param pulumi.Input[_builtins.str] image: Its first contents, as a guest's `image` takes. By default it is blank.
-        :param pulumi.Input[_builtins.str] image_checksum: The sum that `image` is checked against when the volume is made.
-        :param pulumi.Input['Impact'] max_impact: The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
-        :param pulumi.Input[_builtins.str] name: A name for people. By default the resource's name and a random suffix.
-        :param pulumi.Input[_builtins.bool] shareable: Whether several guests of its host may hold it at once. Virtual machines then need a cluster file system. By default false. It cannot change later.
-        :param pulumi.Input[_builtins.str] size: Its size. It can only grow, and does so while its guest runs.
-        :param pulumi.Input[_builtins.str] storage_pool: The storage pool or datastore that holds it, or in a cloud its volume type. By default its host's. On libvirt, changing it moves the volume.
+        :param pulumi.Input['VolumeContentType'] content_type: Whether the volume is a disk for VMs (`BLOCK`) or a file system for containers (`FILESYSTEM`). By default `BLOCK`, or `FILESYSTEM` on a host that runs only containers.
+        :param pulumi.Input[_builtins.str] host: The host on which the volume is created. Afterwards the volume moves along when its guest migrates, and the output `currentHost` says where it is.
+        :param pulumi.Input[_builtins.str] image: An image with the volume's initial contents, written as for a guest's `image`. By default the volume is blank.
+        :param pulumi.Input[_builtins.str] image_checksum: The checksum that `image` is checked against when the volume is created.
+        :param pulumi.Input['Impact'] max_impact: The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
+        :param pulumi.Input[_builtins.str] name: A display name. By default the resource's name and a random suffix.
+        :param pulumi.Input[_builtins.bool] shareable: Whether several guests on the volume's host may attach it at once. VMs then need a cluster file system on it. By default false. This cannot be changed after the volume is created.
+        :param pulumi.Input[_builtins.str] size: The volume's size, such as `200GiB`. The volume can grow, even while its guest runs, but cannot shrink.
+        :param pulumi.Input[_builtins.str] storage_pool: The storage pool or ESXi datastore that holds the volume, or on Nova its volume type. By default the host's default pool. On libvirt, changing the pool moves the volume.
         """
         ...
     @overload
@@ -208,9 +237,38 @@ class Volume(pulumi.CustomResource):
                  args: VolumeArgs,
                  opts: Optional[pulumi.ResourceOptions] = None):
         """
-        A disk that outlives guests. A guest gives its id as `disks[].volume` or `mounts[].volume`.
+        A disk that outlives the guests that use it. Pass its id as `disks[].volume` of a VM, or as `mounts[].volume` of a container. To import a volume, use the id `HOST/NAME`. To turn an existing data disk into a volume, import it as `HOST/GUEST/DISK` or `HOST/PATH`.
 
-        Import it by `HOST/NAME`, and make one of an existing data disk by `HOST/GUEST/DISK` or `HOST/PATH`.
+        ## Example Usage
+
+        ```python
+        import pulumi
+        import pulumi_salt as salt
+
+        data = salt.Volume("data",
+            host="kvm1",
+            size="200GiB",
+            opts = pulumi.ResourceOptions(protect=True))
+        db = salt.VirtualMachine("db",
+            host="kvm1",
+            flavor="m1.large",
+            image="salt://images/debian-12.qcow2",
+            disks=[{
+                "name": "data",
+                "volume": data.id,
+            }])
+        ```
+
+        ## Import
+
+        ```sh
+        # By its host, and its name or id
+        pulumi import salt:index:Volume data kvm1/data
+        # By the host, guest and name of a data disk
+        pulumi import salt:index:Volume data kvm1/db/data
+        # By the host and path of a disk
+        pulumi import salt:index:Volume data kvm1//srv/old.qcow2
+        ```
 
         :param str resource_name: The name of the resource.
         :param VolumeArgs args: The arguments to use to populate this resource's properties.
@@ -307,7 +365,7 @@ class Volume(pulumi.CustomResource):
     @pulumi.getter(name="attachedTo")
     def attached_to(self) -> pulumi.Output[Sequence[_builtins.str]]:
         """
-        The ids of the guests that held it at its last refresh or update.
+        The ids of the guests that the volume was attached to when it was last refreshed or updated.
         """
         return pulumi.get(self, "attached_to")
 
@@ -315,7 +373,7 @@ class Volume(pulumi.CustomResource):
     @pulumi.getter(name="contentType")
     def content_type(self) -> pulumi.Output['VolumeContentType']:
         """
-        By default `BLOCK`, or `FILESYSTEM` on a host that runs only containers.
+        Whether the volume is a disk for VMs (`BLOCK`) or a file system for containers (`FILESYSTEM`). By default `BLOCK`, or `FILESYSTEM` on a host that runs only containers.
         """
         return pulumi.get(self, "content_type")
 
@@ -323,7 +381,7 @@ class Volume(pulumi.CustomResource):
     @pulumi.getter(name="currentHost")
     def current_host(self) -> pulumi.Output[_builtins.str]:
         """
-        The host that has it.
+        The host that has the volume. It differs from `host` after the volume has migrated with its guest.
         """
         return pulumi.get(self, "current_host")
 
@@ -331,7 +389,7 @@ class Volume(pulumi.CustomResource):
     @pulumi.getter
     def host(self) -> pulumi.Output[_builtins.str]:
         """
-        Where it is made. After that it moves with its guest, and `currentHost` tells where it is.
+        The host on which the volume is created. Afterwards the volume moves along when its guest migrates, and the output `currentHost` says where it is.
         """
         return pulumi.get(self, "host")
 
@@ -339,7 +397,7 @@ class Volume(pulumi.CustomResource):
     @pulumi.getter
     def image(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        Its first contents, as a guest's `image` takes. By default it is blank.
+        An image with the volume's initial contents, written as for a guest's `image`. By default the volume is blank.
         """
         return pulumi.get(self, "image")
 
@@ -347,7 +405,7 @@ class Volume(pulumi.CustomResource):
     @pulumi.getter(name="imageChecksum")
     def image_checksum(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The sum that `image` is checked against when the volume is made.
+        The checksum that `image` is checked against when the volume is created.
         """
         return pulumi.get(self, "image_checksum")
 
@@ -355,7 +413,7 @@ class Volume(pulumi.CustomResource):
     @pulumi.getter(name="maxImpact")
     def max_impact(self) -> pulumi.Output[Optional['Impact']]:
         """
-        The most that an update may do. By default `REBOOT`, plus a replacement that loses no data.
+        The highest impact that an update of this resource may have. A change with a higher impact fails the preview. If neither this nor the provider's `maxImpact` is set, the limit is `REBOOT`, and a replacement that loses no data is allowed too.
         """
         return pulumi.get(self, "max_impact")
 
@@ -363,7 +421,7 @@ class Volume(pulumi.CustomResource):
     @pulumi.getter
     def name(self) -> pulumi.Output[_builtins.str]:
         """
-        A name for people. By default the resource's name and a random suffix.
+        A display name. By default the resource's name and a random suffix.
         """
         return pulumi.get(self, "name")
 
@@ -371,7 +429,7 @@ class Volume(pulumi.CustomResource):
     @pulumi.getter
     def path(self) -> pulumi.Output[_builtins.str]:
         """
-        Where it lies on its host.
+        The volume's path on its host.
         """
         return pulumi.get(self, "path")
 
@@ -379,7 +437,7 @@ class Volume(pulumi.CustomResource):
     @pulumi.getter
     def shareable(self) -> pulumi.Output[_builtins.bool]:
         """
-        Whether several guests of its host may hold it at once. Virtual machines then need a cluster file system. By default false. It cannot change later.
+        Whether several guests on the volume's host may attach it at once. VMs then need a cluster file system on it. By default false. This cannot be changed after the volume is created.
         """
         return pulumi.get(self, "shareable")
 
@@ -387,7 +445,7 @@ class Volume(pulumi.CustomResource):
     @pulumi.getter
     def size(self) -> pulumi.Output[_builtins.str]:
         """
-        Its size. It can only grow, and does so while its guest runs.
+        The volume's size, such as `200GiB`. The volume can grow, even while its guest runs, but cannot shrink.
         """
         return pulumi.get(self, "size")
 
@@ -395,7 +453,7 @@ class Volume(pulumi.CustomResource):
     @pulumi.getter(name="storagePool")
     def storage_pool(self) -> pulumi.Output[Optional[_builtins.str]]:
         """
-        The storage pool or datastore that holds it, or in a cloud its volume type. By default its host's. On libvirt, changing it moves the volume.
+        The storage pool or ESXi datastore that holds the volume, or on Nova its volume type. By default the host's default pool. On libvirt, changing the pool moves the volume.
         """
         return pulumi.get(self, "storage_pool")
 

@@ -11,57 +11,57 @@ import (
 
 var _ = internal.GetEnvOrDefault
 
-// The URL of salt-api. Environment: `SALTAPI_URL`.
+// The URL of salt-api, such as `https://salt.example.com:8000`. Environment: `SALTAPI_URL`.
 func GetApiUrl(ctx *pulumi.Context) string {
 	return config.Get(ctx, "salt:apiUrl")
 }
 
-// A PEM file of the authorities that salt-api's certificate is checked against. By default the system's. Environment: `SALTAPI_CA_BUNDLE`.
+// The path of a PEM file with the certificate authorities that salt-api's certificate is checked against. By default the system's authorities are used. Environment: `SALTAPI_CA_BUNDLE`.
 func GetCaBundle(ctx *pulumi.Context) string {
 	return config.Get(ctx, "salt:caBundle")
 }
 
-// Salt's external authentication system. By default `pam`. Environment: `SALTAPI_EAUTH`.
+// The external authentication system with which salt-api checks the user. By default `pam`. Environment: `SALTAPI_EAUTH`.
 func GetEauth(ctx *pulumi.Context) string {
 	return config.Get(ctx, "salt:eauth")
 }
 
-// For embedded Salt: what a minion has under `pulumi:` in its pillar or config. Environment: `SALT_HOST_SETTINGS`, the path of a YAML file.
+// For embedded Salt: the settings that a minion would have under the key `pulumi` in its pillar or config, such as `libvirt`, `lxc` and `endpoints`. Environment: `SALT_HOST_SETTINGS`, which is the path of a YAML file with these settings.
 func GetHostSettings(ctx *pulumi.Context) string {
 	return config.Get(ctx, "salt:hostSettings")
 }
 
-// A Salt compound target for the minions that can hold guests. Only those are asked when a guest is placed, listed or searched for. By default those that have the host package and a driver. Environment: `SALT_HOSTS`.
+// A Salt compound target for the minions that can run VMs or containers. Only these minions are asked when the provider places, lists or searches for a guest. By default they are the minions that have a driver, such as libvirt or LXC, and the Salt modules from `pulumi-salt install`. Environment: `SALT_HOSTS`.
 func GetHosts(ctx *pulumi.Context) string {
 	return config.Get(ctx, "salt:hosts")
 }
 
-// Accept any certificate from salt-api, and plain HTTP.
+// Whether to accept any TLS certificate from salt-api, and to allow an `http://` URL.
 func GetInsecure(ctx *pulumi.Context) bool {
 	return config.GetBool(ctx, "salt:insecure")
 }
 
-// The master's config file, to run on the master itself. Environment: `SALT_MASTER_CONFIG`.
+// The path of the Salt master's config file. Set it in place of `apiUrl` when Pulumi runs on the master itself. Environment: `SALT_MASTER_CONFIG`.
 func GetMasterConfig(ctx *pulumi.Context) string {
 	return config.Get(ctx, "salt:masterConfig")
 }
 
-// The most that an update may do, for resources that do not set their own.
+// The highest impact that an update may have, for resources that do not set their own `maxImpact`. A change with a higher impact fails the preview.
 func GetMaxImpact(ctx *pulumi.Context) string {
 	return config.Get(ctx, "salt:maxImpact")
 }
 
-// That user's password. Environment: `SALTAPI_PASS`.
+// The password of the salt-api user. Environment: `SALTAPI_PASS`.
 func GetPassword(ctx *pulumi.Context) string {
 	return config.Get(ctx, "salt:password")
 }
 
-// Further functions, or globs of them, that `query` may call. They run in every preview, and need the right to `pulumi_host.apply`.
+// Salt functions, or globs of them, that `query` may call besides those that it knows to be read-only. They run in every preview, and the salt-api user needs the right to `pulumi_host.apply` for them.
 func GetQueryFunctions(ctx *pulumi.Context) string {
 	return config.Get(ctx, "salt:queryFunctions")
 }
 
-// How long a minion may take to begin a job. By default `30s`. Environment: `SALT_RESPONSE_TIMEOUT`.
+// How long a minion may take to begin a job before it counts as not answering. By default `30s`. Environment: `SALT_RESPONSE_TIMEOUT`.
 func GetResponseTimeout(ctx *pulumi.Context) string {
 	return config.Get(ctx, "salt:responseTimeout")
 }

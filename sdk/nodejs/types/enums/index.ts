@@ -10,9 +10,7 @@ export const BackingStore = {
 } as const;
 
 /**
- * What holds a container's root.
- *
- * `DIR`: a folder. `LOOP`: a file of `rootDiskSize`. `OVERLAY`: only its differences from `cloneFrom`. `BTRFS`: a subvolume, in an LXC path on Btrfs.
+ * How a container's root file system is stored. `DIR`: in a directory. `LOOP`: in a file of `rootDiskSize`. `OVERLAY`: as only the differences from the container that `cloneFrom` names. `BTRFS`: in a subvolume, which needs an LXC path on Btrfs.
  */
 export type BackingStore = (typeof BackingStore)[keyof typeof BackingStore];
 
@@ -23,7 +21,7 @@ export const BootDevice = {
 } as const;
 
 /**
- * What a virtual machine can boot from.
+ * What a VM can boot from: its root disk, its CD drives or its NICs.
  */
 export type BootDevice = (typeof BootDevice)[keyof typeof BootDevice];
 
@@ -42,7 +40,7 @@ export const DatabaseDeletionPolicy = {
 } as const;
 
 /**
- * Whether an instance that is deleted leaves a last backup, as with `SNAPSHOT`, or nothing.
+ * What remains when a database instance is deleted. `SNAPSHOT` leaves a last backup on its host, and `DELETE` leaves nothing.
  */
 export type DatabaseDeletionPolicy = (typeof DatabaseDeletionPolicy)[keyof typeof DatabaseDeletionPolicy];
 
@@ -52,7 +50,7 @@ export const DatabaseEngine = {
 } as const;
 
 /**
- * A database server.
+ * The database server software.
  */
 export type DatabaseEngine = (typeof DatabaseEngine)[keyof typeof DatabaseEngine];
 
@@ -62,7 +60,7 @@ export const DatabaseGuestKind = {
 } as const;
 
 /**
- * What an instance's engine runs in.
+ * Whether a database instance runs in a VM or in a container.
  */
 export type DatabaseGuestKind = (typeof DatabaseGuestKind)[keyof typeof DatabaseGuestKind];
 
@@ -76,7 +74,7 @@ export const DiskBus = {
 } as const;
 
 /**
- * What a disk is attached to. `IDE` and `USB` are for imported machines that have them, and `NVME` is ESXi's.
+ * The bus that a disk is attached to. `IDE` and `USB` are for imported VMs that have such a controller, and `NVME` is only for ESXi.
  */
 export type DiskBus = (typeof DiskBus)[keyof typeof DiskBus];
 
@@ -89,7 +87,7 @@ export const DiskCache = {
 } as const;
 
 /**
- * How the host caches a disk, in QEMU's words. `UNSAFE` loses data when the host crashes.
+ * QEMU's cache mode for a disk. `UNSAFE` loses data when the host crashes.
  */
 export type DiskCache = (typeof DiskCache)[keyof typeof DiskCache];
 
@@ -99,7 +97,7 @@ export const DiskDeletionPolicy = {
 } as const;
 
 /**
- * What happens to a data disk when it is removed, or its machine is deleted.
+ * Whether a data disk is kept (`RETAIN`) or deleted (`DELETE`) when you remove it from `disks` or delete its VM.
  */
 export type DiskDeletionPolicy = (typeof DiskDeletionPolicy)[keyof typeof DiskDeletionPolicy];
 
@@ -109,7 +107,7 @@ export const EsxiHostDeletionPolicy = {
 } as const;
 
 /**
- * Whether the host's settings stay as they are when the resource is deleted, or go back to what they were.
+ * Whether the host's settings stay as they are when the resource is deleted (`RETAIN`), or go back to their earlier values (`RESTORE`).
  */
 export type EsxiHostDeletionPolicy = (typeof EsxiHostDeletionPolicy)[keyof typeof EsxiHostDeletionPolicy];
 
@@ -120,7 +118,7 @@ export const EsxiHostLockdownMode = {
 } as const;
 
 /**
- * Who may log in to the host itself. `NORMAL` leaves the console open; `STRICT` closes that too.
+ * ESXi's lockdown mode, which restricts who may log in to the host directly. `NORMAL` leaves the host's console (DCUI) available, and `STRICT` disables that too.
  */
 export type EsxiHostLockdownMode = (typeof EsxiHostLockdownMode)[keyof typeof EsxiHostLockdownMode];
 
@@ -131,7 +129,7 @@ export const EsxiHostServicePolicy = {
 } as const;
 
 /**
- * When a service starts. `ON`: with the host. `OFF`: by hand. `AUTOMATIC`: when one of its ports is open.
+ * When an ESXi service starts. `ON`: with the host. `OFF`: only when it is started by hand. `AUTOMATIC`: when one of its firewall ports is open.
  */
 export type EsxiHostServicePolicy = (typeof EsxiHostServicePolicy)[keyof typeof EsxiHostServicePolicy];
 
@@ -141,7 +139,7 @@ export const Firmware = {
 } as const;
 
 /**
- * What boots a virtual machine.
+ * The firmware that boots a VM.
  */
 export type Firmware = (typeof Firmware)[keyof typeof Firmware];
 
@@ -151,7 +149,7 @@ export const FlavorUpdatePolicy = {
 } as const;
 
 /**
- * How a change of size is made.
+ * How a change to a guest's vCPUs, memory or disk sizes is applied. `RESIZE` changes the existing guest, and `REPLACE` creates a new one.
  */
 export type FlavorUpdatePolicy = (typeof FlavorUpdatePolicy)[keyof typeof FlavorUpdatePolicy];
 
@@ -161,7 +159,7 @@ export const GuestDeletionPolicy = {
 } as const;
 
 /**
- * What is left of a guest's root disk when the guest is deleted.
+ * What happens to a guest's root disk when the guest is deleted. `DELETE` discards the disk, and `SNAPSHOT` leaves an image of it on the host.
  */
 export type GuestDeletionPolicy = (typeof GuestDeletionPolicy)[keyof typeof GuestDeletionPolicy];
 
@@ -171,7 +169,7 @@ export const HostUpdatePolicy = {
 } as const;
 
 /**
- * How a change of host is made.
+ * How a change of a guest's host is applied. `MIGRATE` moves the guest with its data, and `REPLACE` creates a new guest on the new host.
  */
 export type HostUpdatePolicy = (typeof HostUpdatePolicy)[keyof typeof HostUpdatePolicy];
 
@@ -183,7 +181,7 @@ export const ImageUpdatePolicy = {
 } as const;
 
 /**
- * How a change of image is made. A rebuild wipes the root disk and keeps id, MACs and named disks.
+ * How a change of a guest's image is applied. `REBUILD` wipes the root and ephemeral disks, and keeps the guest's id, MAC addresses and data disks. `REBUILD_PRESERVE_EPHEMERAL` keeps the ephemeral disk too. `REPLACE` creates a new guest, and `IGNORE` leaves the guest as it is.
  */
 export type ImageUpdatePolicy = (typeof ImageUpdatePolicy)[keyof typeof ImageUpdatePolicy];
 
@@ -195,9 +193,7 @@ export const Impact = {
 } as const;
 
 /**
- * What a change does to a guest, from least to most.
- *
- * `LIVE`: it keeps running, or stays stopped. `REBOOT`: it is stopped, paused or restarted, and keeps its disks. `WIPE`: data on a disk is lost. `REPLACE`: a new guest takes its place.
+ * How much a change disrupts a guest (a VM or a container), from least to most. `LIVE`: the guest keeps running, or stays stopped. `REBOOT`: the guest is stopped, paused or restarted, and keeps its disks. `WIPE`: data on a disk is lost. `REPLACE`: a new guest takes the place of the old one.
  */
 export type Impact = (typeof Impact)[keyof typeof Impact];
 
@@ -209,7 +205,7 @@ export const NetworkMode = {
 } as const;
 
 /**
- * How a network's guests reach the world. With `NAT` their host translates their addresses, and with `ROUTE` it forwards their packets as they are. With `ISOLATED` they reach only each other and their host. With `BRIDGE` they join a bridge that the host already has.
+ * How the guests on a network reach other networks. With `NAT` their host translates their addresses, and with `ROUTE` it forwards their packets unchanged. With `ISOLATED` they reach only each other and their host. With `BRIDGE` they join a bridge that the host already has.
  */
 export type NetworkMode = (typeof NetworkMode)[keyof typeof NetworkMode];
 
@@ -223,7 +219,7 @@ export const NicModel = {
 } as const;
 
 /**
- * The network card that a virtual machine sees. `OTHER` stands for any other that an imported machine has.
+ * The model of network card that a VM sees. `OTHER` stands for any unlisted model that an imported VM has.
  */
 export type NicModel = (typeof NicModel)[keyof typeof NicModel];
 
@@ -234,7 +230,7 @@ export const OsType = {
 } as const;
 
 /**
- * The family of a virtual machine's system.
+ * The family of a VM's operating system.
  */
 export type OsType = (typeof OsType)[keyof typeof OsType];
 
@@ -245,7 +241,7 @@ export const PowerState = {
 } as const;
 
 /**
- * Whether a guest runs.
+ * Whether a VM or container is running, stopped or paused.
  */
 export type PowerState = (typeof PowerState)[keyof typeof PowerState];
 
@@ -255,7 +251,7 @@ export const RootDiskMode = {
 } as const;
 
 /**
- * Whether a root disk needs its host's copy of the image.
+ * How a VM's root disk is made from its image. `LINKED` is a thin overlay that depends on the host's copy of the image. `FULL` is an independent copy.
  */
 export type RootDiskMode = (typeof RootDiskMode)[keyof typeof RootDiskMode];
 
@@ -265,7 +261,7 @@ export const SpreadPolicy = {
 } as const;
 
 /**
- * Whether two guests of a spread group may share a host when no other fits.
+ * Whether two guests of a `spread` group may share a host when no other host fits. `REQUIRED` forbids sharing, and `PREFERRED` allows it.
  */
 export type SpreadPolicy = (typeof SpreadPolicy)[keyof typeof SpreadPolicy];
 
@@ -277,7 +273,7 @@ export const StoragePoolType = {
 } as const;
 
 /**
- * What holds a pool's disks: a folder, an NFS export, an LVM volume group or a Ceph pool.
+ * The storage behind a pool: a directory (`DIR`), an NFS export (`NFS`), an LVM volume group (`LVM`) or a Ceph pool (`RBD`).
  */
 export type StoragePoolType = (typeof StoragePoolType)[keyof typeof StoragePoolType];
 
@@ -287,7 +283,7 @@ export const UserDataFormat = {
 } as const;
 
 /**
- * What reads a virtual machine's user data.
+ * The program that reads a VM's user data: cloud-init or Ignition.
  */
 export type UserDataFormat = (typeof UserDataFormat)[keyof typeof UserDataFormat];
 
@@ -298,7 +294,7 @@ export const UserDataUpdatePolicy = {
 } as const;
 
 /**
- * How a change of user data is made.
+ * How a change of a VM's user data is applied. `REPLACE` creates a new VM, `REBUILD` gives the same VM a fresh root disk, and `IGNORE` leaves the VM as it is.
  */
 export type UserDataUpdatePolicy = (typeof UserDataUpdatePolicy)[keyof typeof UserDataUpdatePolicy];
 
@@ -308,6 +304,6 @@ export const VolumeContentType = {
 } as const;
 
 /**
- * What a volume holds. `BLOCK` is a disk for virtual machines, and `FILESYSTEM` a mount for containers.
+ * What a volume holds. `BLOCK` is a disk for VMs, and `FILESYSTEM` is a file system that containers mount.
  */
 export type VolumeContentType = (typeof VolumeContentType)[keyof typeof VolumeContentType];
