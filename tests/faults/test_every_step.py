@@ -55,11 +55,11 @@ def kill_at(lab, stack, armed):
     return held
 
 
-@pytest.mark.parametrize("side", ["before", "after"])
-def test_a_create_that_confirms_its_own_guest(lab, new_stack, kvm1, record_property, side):
-    """Alone, since among many it would not be quick."""
-    stack, given = new_stack("api"), {"host": "kvm1", "image": lab.image, "power_state": "STOPPED", **ABRUPT}
-    stack.declare("VirtualMachine", "probe", **given)
+@pytest.mark.parametrize(("side", "host"), [("before", "kvm1"), ("after", "kvm1"), ("after", None)])
+def test_a_create_that_confirms_its_own_guest(lab, new_stack, kvm1, kvm2, record_property, side, host):
+    """Alone, since among many it would not be quick. One that is placed would next go to the emptier host."""
+    stack, given = new_stack("api"), {"host": host, "image": lab.image, "power_state": "STOPPED", **ABRUPT}
+    stack.declare("VirtualMachine", "probe", **given | {"host": "kvm2", "memory": "48MiB"})
     with Tripwires(lab) as wires:
         wires.arm("probe", -1, "before")
         stack.up()
@@ -67,7 +67,7 @@ def test_a_create_that_confirms_its_own_guest(lab, new_stack, kvm1, record_prope
     stack.declare("VirtualMachine", "quick", **given)
     assert "_confirm_if_quick" in kill_at(lab, stack, {"quick": (last, side)})["quick"]["steps"]
     stack.up()
-    assert sorted(kvm1.guests().values()) == sorted(entry["id"] for entry in stack.state().values())
+    assert sorted((kvm1.guests() | kvm2.guests()).values()) == sorted(entry["id"] for entry in stack.state().values())
     stack.destroy()
     assert (kvm1.guests(), kvm1.files()) == ({}, set())
     record_property("struck", 1)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from pulumi_salt_host.core.files import write_json
 from pulumi_salt_host.guests import file_records
 from pulumi_salt_host.guests.file_records import FileRecords
 from pulumi_salt_host.guests.records import new_record
@@ -47,6 +48,10 @@ def test_a_create_reads_only_its_own_records_once_those_of_an_earlier_release_ar
     records.forget(own["id"])
     assert list(records.readable("web")) == [twin]
 
+    # As an earlier release writes it, or a backup brings it back.
+    write_json(tmp_path / f"guests/libvirt/{own['id']}.json", own)
+    assert own in records.readable("web")
+
 
 def test_a_file_that_is_rebased_in_place_still_keeps_the_disk_under_it(made, local, remembering):
     vm, machine = made()
@@ -74,6 +79,19 @@ def test_a_stopped_guest_that_has_got_the_disk_since_still_keeps_it(made, local,
         "volume": f"type='volume'><source pool='default' volume='{Path(root).name}'/>",
     }[way]
     stranger.attachDeviceFlags(f"<disk {source}<driver type='qcow2'/><target dev='vda'/></disk>")
+    assert f'{root} is kept, since the guest "stranger" uses it' in vm.destroy().text
+
+
+@pytest.mark.parametrize("loaded", [True, False])
+def test_a_definition_that_was_edited_by_hand_counts_as_libvirt_has_it_and_as_it_would_load_it(made, local, loaded):
+    vm, machine = made()
+    root, stranger = machine.disks()["root"], local.connection.defineXML(BARE)
+    without = stranger.XMLDesc()
+    stranger.attachDeviceFlags(f"<disk type='file'><source file='{root}'/><target dev='vda'/></disk>")
+    on_disk = without if loaded else stranger.XMLDesc()
+    if not loaded:
+        local.connection.defineXML(without)
+    Path("/etc/libvirt/qemu/stranger.xml").write_text(on_disk)
     assert f'{root} is kept, since the guest "stranger" uses it' in vm.destroy().text
 
 

@@ -9,6 +9,7 @@ from pulumi_salt_host.protocol.clock import later, read_clocks
 from pulumi_salt_host.protocol.operations import APPLY
 from pulumi_salt_provider.transport.caller import new_item
 from pulumi_salt_provider.transport.choice import make_dispatcher
+from support import calls
 
 OWNER = "urn:pulumi:quick::test::salt:index:VirtualMachine::web"
 
@@ -43,5 +44,12 @@ def test_a_quick_one_is_never_taken_for_its_replacement(create, local):
 def test_one_whose_answer_was_lost_is_found_by_its_copy_and_by_the_providers_note(create, local):
     noted, _, item = create(-60, notedId=str(uuid.uuid4()))
     assert create(-60, item)[:2] == (noted, True)
-    assert create(-60, undelivered=noted)[:2] == (noted, False)
+    assert create(-60, undelivered=noted, isNotedEarly=True)[:2] == (noted, False)
     assert list(local.guests().values()) == [noted]
+
+
+def test_an_early_note_does_not_reopen_a_guest_that_another_machine_has_delivered(create, local, settings):
+    noted, _, item = create(60, notedId=str(uuid.uuid4()))
+    asyncio.run(calls.write(make_dispatcher(settings, {}), "local", "confirm", guest_id=noted, request=item["id"]))
+    replacement, _, _ = create(60, undelivered=noted, isNotedEarly=True)
+    assert sorted(local.guests().values()) == sorted([noted, replacement])

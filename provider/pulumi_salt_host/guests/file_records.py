@@ -14,10 +14,15 @@ from pulumi_salt_host.protocol.errors import Code, HostError
 _NOTE_SECONDS = 90 * 24 * 3600
 
 
+def _names_in(folder: Path) -> list[str]:
+    return os.listdir(folder) if folder.exists() else []
+
+
 class _Owners:
     """The ids of the guests that were made for each resource, so that a create reads no other record.
 
-    An id is entered before its record is saved, and may outlast it. The folder is made anew if it is deleted.
+    Each resource has a file of ids, and each id that is entered an empty file. An id is entered before its record is
+    saved, and may outlast it.
     """
 
     def __init__(self, folder: Path, state_folder: Path) -> None:
@@ -29,24 +34,22 @@ class _Owners:
             return (self._folder / file_name(owner)).read_text().split()
         return []
 
-    def enter(self, owner: str, guest_id: str) -> None:
-        if guest_id not in self.ids(owner):
+    def enter(self, owner: str | None, guest_id: str) -> None:
+        if owner is not None and guest_id not in self.ids(owner):
             with locked(self._state_folder, f"guests of {owner}"):
                 self._write(owner, {*self.ids(owner), guest_id})
+        if not (self._folder / guest_id).exists():
+            (make_folder(self._folder) / guest_id).touch()
 
-    def remove(self, owner: str, guest_id: str) -> None:
-        with locked(self._state_folder, f"guests of {owner}"):
-            self._write(owner, {*self.ids(owner)} - {guest_id})
+    def remove(self, owner: str | None, guest_id: str) -> None:
+        (self._folder / guest_id).unlink(missing_ok=True)
+        if owner is not None:
+            with locked(self._state_folder, f"guests of {owner}"):
+                self._write(owner, {*self.ids(owner)} - {guest_id})
 
-    def complete(self, records: Iterable[Record]) -> None:
-        """With those of a release that kept no such list. `records` is read only the first time."""
-        if (mark := self._folder / "complete").exists():
-            return
-        with locked(self._state_folder, str(mark)):
-            for record in () if mark.exists() else records:
-                if "owner" in record:
-                    self.enter(record["owner"], record["id"])
-            (make_folder(self._folder) / mark.name).touch()
+    def lacking(self, ids: Iterable[str]) -> set[str]:
+        """Those whose records an earlier release has written, or a backup has brought."""
+        return {*ids} - {*_names_in(self._folder)}
 
     def _write(self, owner: str, ids: set[str]) -> None:
         if ids:
@@ -66,23 +69,22 @@ class FileRecords:
         return record
 
     def save(self, record: Record) -> None:
-        if "owner" in record:
-            self._owners.enter(record["owner"], record["id"])
-        write_json(self._path(record["id"]), record)
+        path = self._path(record["id"])
+        self._owners.enter(record.get("owner"), path.stem)
+        write_json(path, record)
 
     def forget(self, guest_id: str) -> None:
         record = next(self._readable([guest_id]), None)
         self._path(guest_id).unlink(missing_ok=True)
-        if record and "owner" in record:
-            self._owners.remove(record["owner"], guest_id)
+        self._owners.remove(record.get("owner") if record else None, self._path(guest_id).stem)
 
     def readable(self, owner: str | None = None) -> Iterator[Record]:
+        ids = [name.removesuffix(".json") for name in _names_in(self._folder) if name.endswith(".json")]
         if owner is None:
-            names = os.listdir(self._folder) if self._folder.exists() else []
-            yield from self._readable(name.removesuffix(".json") for name in names if name.endswith(".json"))
-        elif self._folder.exists():
-            self._owners.complete(self.readable())
-            yield from (record for record in self._readable(self._owners.ids(owner)) if record.get("owner") == owner)
+            return self._readable(ids)
+        for record in self._readable(self._owners.lacking(ids)):
+            self._owners.enter(record.get("owner"), self._path(record["id"]).stem)
+        return (record for record in self._readable(self._owners.ids(owner)) if record.get("owner") == owner)
 
     def forward(self, guest_id: str, host: str | None) -> None:
         for old in self._notes.glob("*.json"):

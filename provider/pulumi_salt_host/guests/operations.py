@@ -208,7 +208,9 @@ def _reopen(driver: Driver, task: Task, guest_id: str, owner: str) -> None:
     """It was confirmed, but its id never reached the engine."""
     with guest_lock(task, guest_id):
         record = driver.records.load(guest_id)
-        if record and owner_of(record) == owner and "importedAs" not in record and "unconfirmedBy" not in record:
+        if not record or (not record.pop("selfConfirmed", False) and task.known.get("isNotedEarly")):
+            return
+        if owner_of(record) == owner and "importedAs" not in record and "unconfirmedBy" not in record:
             # As if it had run, so that it is never discarded.
             record.update({"unconfirmedBy": task.id, "started": True})
             driver.records.save(record)
@@ -221,7 +223,7 @@ def _confirm_if_quick(driver: Driver, task: Task, result: WriteResult) -> None:
     with guest_lock(task, view["id"]):
         record = driver.records.load(view["id"])
         if record and task.was_sent_within(_QUICK_SECONDS) and record.pop("unconfirmedBy", None) == task.id:
-            driver.records.save(record)
+            driver.records.save({**record, "selfConfirmed": True})
             del view["facts"]["unconfirmed"]
 
 
@@ -306,6 +308,7 @@ def update(
     ):
         _require_as_expected(guest, task, was_up)
         guest.record.pop("unconfirmedBy", None)
+        guest.record.pop("selfConfirmed", None)
         guest.record.pop("deleting", None)
         attachments.spare_volumes(driver, intent, ceiling, guest.record)
         narrow_consent(intent, ceiling, guest.record, task.known)

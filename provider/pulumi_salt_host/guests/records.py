@@ -192,6 +192,8 @@ class Record(TypedDict, total=False):
     digestKey: str
     # The id of the request that last worked on it, for as long as the engine does not have its id.
     unconfirmedBy: str
+    # The job that made it has confirmed it too.
+    selfConfirmed: bool
     started: bool
     # Its vcpus and memory until it is defined, so that placement counts it while its image is fetched.
     sizes: dict[str, int]

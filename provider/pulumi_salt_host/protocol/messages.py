@@ -84,6 +84,8 @@ class Known(TypedDict, total=False):
     stacks: list[str]
     # For a create: the id of a guest that an earlier one made, and could not hand to the engine.
     undelivered: str
+    # That id was noted before its create, so it counts only if the create has confirmed its own guest.
+    isNotedEarly: bool
     # For a create: an id that the provider has noted as undelivered, so that the same job may confirm its guest.
     notedId: str
     # For a previewed create: the guest that the state has for it, and those that earlier steps make or change.

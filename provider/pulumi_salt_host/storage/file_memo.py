@@ -34,7 +34,7 @@ class FileMemo:
                 self._known = stored["files"]
 
     def read(self, path: str, status: os.stat_result, read: Callable[[str], T]) -> T:
-        """`status` is from before the reading. What `read` returns must follow from the file's path and content."""
+        """`status` is from before the reading. What `read` returns must hold for as long as the file is untouched."""
         stamp = [status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns]
         entry = self._known.get(path)
         if entry is None or entry[0] != stamp:

@@ -68,11 +68,14 @@ class StackHosts:
             self._is_noting = False
 
     async def _list(self, host: str, driver: str, kind: str) -> None:
-        """Whoever needs it gets the same answer, or the same error."""
-        with suppress(HostError):
-            await (
-                self._hosts[kind].inventory(host) if kind in self._hosts else self._objects.listed(host, driver, kind)
-            )
+        """Whoever needs it gets the same answer. An error is not kept, since this run may yet make that host."""
+        try:
+            if kind in self._hosts:
+                await self._hosts[kind].inventory(host)
+            else:
+                await self._objects.listed(host, driver, kind)
+        except HostError:
+            self._hosts[kind].note_write(host) if kind in self._hosts else self._objects.note_write(host, driver, kind)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         self._background.add(task := asyncio.create_task(work))

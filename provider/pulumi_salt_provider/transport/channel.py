@@ -11,6 +11,7 @@ from typing import Any, cast
 from pulumi_salt_host.protocol.clock import Reading
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.messages import as_error
+from pulumi_salt_host.protocol.operations import READ
 from pulumi_salt_host.protocol.wire import EVENT_PREFIX, PROTOCOL, Envelope, Event, Request
 from pulumi_salt_provider.transport.adapter import Adapter
 from pulumi_salt_provider.transport.publishing import Departure, Publisher
@@ -37,6 +38,11 @@ class Patience:
     @property
     def first_repeat(self) -> float:
         return min(self.repeat, self.response / 2)
+
+    def quiet(self, function: str) -> float:
+        """Until a job's first heartbeat. A write that is known to have begun gets more patience."""
+        seconds = round(self.first_repeat / 3, 2)
+        return seconds if function == READ else min(seconds, 1)
 
 
 class Silence(Exception):
@@ -125,7 +131,7 @@ class Channel:
             answer = await self.adapter.run(function, request)
             self._hear(job)
         else:
-            request["quiet"] = 0 if self.adapter.is_embedded else round(self.patience.first_repeat / 3, 2)
+            request["quiet"] = 0 if self.adapter.is_embedded else self.patience.quiet(function)
             while (answer := await self._await_return(job, job.target, function, request)) is _NOT_SHARED:
                 self.publisher.asked_alone.add(job.target)
                 job.returned, job.heard_at = asyncio.get_running_loop().create_future(), None

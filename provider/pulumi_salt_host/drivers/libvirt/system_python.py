@@ -28,13 +28,16 @@ class LibvirtError(Exception):
 class Remote:
     """An object in the other process, such as a connection or a domain."""
 
-    def __init__(self, process: "_Process", number: int, uuid: str | None) -> None:
+    def __init__(self, process: "_Process", number: int, answers: dict[str, str]) -> None:
         self._process = process
         self._number = number
-        if uuid:
-            self.UUIDString = lambda: uuid
+        self._answers = answers
 
     def __getattr__(self, method: str) -> Any:
+        if method == "rename":
+            self._answers.pop("name", None)
+        if answer := self._answers.get(method):
+            return lambda: answer
         # Through self, which must not be released before the call has been sent.
         return lambda *arguments: self._process.call(self._number, method, *arguments)
 
@@ -50,7 +53,7 @@ class _Pickler(pickle.Pickler):
 class _Unpickler(pickle.Unpickler):
     process: "_Process"
 
-    def persistent_load(self, told: tuple[int, str | None]) -> Remote:
+    def persistent_load(self, told: tuple[int, dict[str, str]]) -> Remote:
         return Remote(self.process, *told)
 
 

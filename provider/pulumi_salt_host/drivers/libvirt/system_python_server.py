@@ -48,8 +48,9 @@ def _serve() -> None:
                 return None
             number = next(numbers)
             objects[number] = value
-            # It never changes, and is asked for more often than anything else.
-            return number, value.UUIDString() if isinstance(value, libvirt.virDomain) else None
+            # The handle itself has these, and a listing would otherwise cost two more calls for each guest.
+            is_domain = isinstance(value, libvirt.virDomain)
+            return number, {"UUIDString": value.UUIDString(), "name": value.name()} if is_domain else {}
 
     class Unpickler(pickle.Unpickler):
         def persistent_load(self, number: int) -> Any:

@@ -14,7 +14,7 @@ from xml.parsers.expat import ExpatError
 from pulumi_salt_host.drivers.libvirt.bindings import libvirt
 from pulumi_salt_host.drivers.libvirt.deadlines import Deadlines
 from pulumi_salt_host.drivers.libvirt.definition import Disk
-from pulumi_salt_host.drivers.libvirt.domain import Domain, look_up
+from pulumi_salt_host.drivers.libvirt.domain import Domain
 from pulumi_salt_host.drivers.libvirt.file_links import FileLinks
 from pulumi_salt_host.drivers.libvirt.markup import parse
 from pulumi_salt_host.drivers.libvirt.storage import Storage
@@ -95,21 +95,17 @@ class Usage:
         def listed(flag: int) -> dict[str, libvirt.virDomain]:
             return {handle.UUIDString(): handle for handle in self._connection.listAllDomains(flag)}
 
+        # In one call, so that none is missed by starting or stopping meanwhile.
+        guests = listed(0)
         with_snapshots = listed(libvirt.VIR_CONNECT_LIST_DOMAINS_HAS_SNAPSHOT)
         saved = listed(libvirt.VIR_CONNECT_LIST_DOMAINS_MANAGEDSAVE)
         asked = with_snapshots | saved | listed(libvirt.VIR_CONNECT_LIST_DOMAINS_ACTIVE)
-        stopped = self._connection.listDefinedDomains()
-        # Again, for one that has started in between.
-        asked |= listed(libvirt.VIR_CONNECT_LIST_DOMAINS_ACTIVE)
-        for name in stopped:
-            if stored := self._stored(name, memo):
-                if stored[0] not in asked:
-                    yield User(f'the guest "{name}"', stored[0]), stored[1:]
-            elif handle := look_up(self._connection.lookupByName, name):
-                asked[handle.UUIDString()] = handle
+        for guest_id in guests.keys() - asked.keys():
+            stored = self._stored(handle := guests[guest_id], memo)
+            if stored[:1] == [guest_id]:
+                yield User(f'the guest "{handle.name()}"', guest_id), stored[1:]
             else:
-                # It may have been renamed since the listing.
-                asked |= listed(0)
+                asked[guest_id] = handle
         for guest_id, handle in asked.items():
             domain, is_up = Domain(handle, self._deadlines), handle.ID() != -1
             try:
@@ -124,20 +120,23 @@ class Usage:
                 paths = [path for document in documents for path in self._paths_in(document)]
                 yield User(f'the guest "{config.name}"', guest_id, is_up), paths
 
-    def _stored(self, name: str, memo: FileMemo) -> list[str]:
-        """A stopped guest's id and then its paths, from libvirt's own file. Empty if libvirt must be asked."""
-        path = f"{_DEFINITIONS}/{name}.xml"
-        try:
-            return memo.read(path, os.stat(path), self._read_stored) if self._uri == SYSTEM_URI else []
-        except (OSError, ValueError, ExpatError):
-            return []
+    def _stored(self, handle: libvirt.virDomain, memo: FileMemo) -> list[str]:
+        """A stopped guest's id and then its paths, for as long as libvirt's file of it is untouched. Else empty."""
 
-    def _read_stored(self, path: str) -> list[str]:
-        root = parse(Path(path).read_text("utf-8"))
-        # Where such a disk lies depends on the pools of the moment.
-        is_in_pool = any(source.attrib.keys() & {"volume", "protocol"} for source in root.iter("source"))
-        guest_id = root.findtext("uuid")
-        return [] if is_in_pool or not guest_id else [guest_id, *{*self._paths_in(root)}]
+        def read(path: str) -> list[str]:
+            # They differ once the file is edited by hand, until libvirt restarts and loads that.
+            roots = [parse(Path(path).read_text("utf-8")), Domain(handle, self._deadlines).config().root]
+            sources = (source for root in roots for source in root.iter("source"))
+            # Where such a disk lies depends on the pools of the moment.
+            if any(source.attrib.keys() & {"volume", "protocol"} for source in sources):
+                return []
+            return [roots[0].findtext("uuid", ""), *{path for root in roots for path in self._paths_in(root)}]
+
+        path = f"{_DEFINITIONS}/{handle.name()}.xml"
+        try:
+            return memo.read(path, os.stat(path), read) if self._uri == SYSTEM_URI else []
+        except (OSError, ValueError, ExpatError, libvirt.libvirtError):
+            return []
 
     def _paths_in(self, element: Element) -> Iterator[str]:
         """Anywhere, since libvirt has dozens of places for one, and QEMU's own arguments have more."""

@@ -13,7 +13,7 @@ from pulumi_salt_host.protocol.properties import GuestProperties
 from pulumi_salt_host.protocol.words import quoted
 from pulumi_salt_provider.errors import InvalidInputs
 from pulumi_salt_provider.fleet.placement import Tenant
-from pulumi_salt_provider.framework import first_look
+from pulumi_salt_provider.framework import first_look, undelivered
 from pulumi_salt_provider.framework.naming import filled
 from pulumi_salt_provider.framework.resource import Request, Services, Stored
 from pulumi_salt_provider.framework.values import Values
@@ -84,7 +84,8 @@ class Scheduling:
             return None
         for host, twin in await self._placer.made_for(request.urn, self._driver):
             # That host takes the first up, and refuses the second unless the engine has deleted it by then.
-            if twin["unconfirmed"] or (twin["name"] == tenant.name and "name" not in filled(inputs)):
+            is_undelivered = twin["unconfirmed"] or twin["id"] == undelivered.noted(request.urn)
+            if is_undelivered or (twin["name"] == tenant.name and "name" not in filled(inputs)):
                 self._placer.note(request.urn, replace(tenant, host=host))
                 return host
 

@@ -80,7 +80,7 @@ class Writing:
         if "minion" in intent["wanted"]:
             forerunners = await self._services.keys.forerunners(request.urn, str(state.minion_id_of(intent["wanted"])))
         if earlier := undelivered.noted(request.urn):
-            self._known = {"undelivered": earlier}
+            self._known = {"undelivered": earlier, "isNotedEarly": undelivered.is_early(request.urn)}
         elif self._may_save_a_job(intent):
             self._known = {"notedId": str(uuid.uuid4())}
         addresses = AutoAddresses(self._services, request, self._driver)
@@ -166,7 +166,7 @@ class Writing:
 
     async def _create_on(self, host: str, intent: Intent) -> WriteResult:
         if "notedId" in self._known:
-            undelivered.note(self._request.urn, self._known["notedId"])
+            undelivered.note_early(self._request.urn, self._known["notedId"])
         return await self._at(host).call(guests.create, self._request.urn, intent)
 
     async def _with_salt_series(self, intent: Intent) -> Intent:
