@@ -3,10 +3,12 @@
 import os
 import signal
 import subprocess
+import time
 
 import pytest
 
 from support.engine import Failed, Managed
+from support.hypervisor import wait_until
 from support.master import api_settings, command, recorded_events
 
 STOPPED = {"vcpus": 1, "memory": "64MiB", "power_state": "STOPPED"}
@@ -72,8 +74,11 @@ def test_ctrl_c_twice_while_named_guests_are_confirmed_needs_no_import(declare, 
         declare(f"vm{number}", "kvm1", name=f"vm{number}")
     with recorded_events() as events:
         cli = api_stack.start("up", "--yes", "--skip-preview", stderr=subprocess.STDOUT, start_new_session=True)
-        while not any("confirm" in str(event["data"].get("arg")) for event in list(events)):
+        # A quick create confirms its own guest, and a slow one is followed by a job that does.
+        while not any("'create'" in str(event["data"].get("arg")) for event in list(events)):
             assert cli.poll() is None, cli.stdout.read()
+        wait_until(lambda: len(kvm1.guests()) == 8)
+        time.sleep(round_ / 10)
         for expected in ("cancelling", "terminating"):
             os.killpg(cli.pid, signal.SIGINT)
             next((line for line in cli.stdout if expected in line), None)

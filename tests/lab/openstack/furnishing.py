@@ -71,8 +71,10 @@ def furnish_images(admin):
 
 def furnish_volumes(admin, member):
     admin.call("volume", "POST", "/types", {"volume_type": {"name": "fast"}})
-    volumes = [make(member, "volume", "/volumes", size=1)["id"] for _ in range(2)]
-    for volume in volumes:
+    volumes = []
+    # One at a time, since SQLite fails a request that meets the volume service's own writes.
+    for _ in range(2):
+        volumes.append(volume := make(member, "volume", "/volumes", size=1)["id"])
         while (status := member.call("volume", "GET", f"/volumes/{volume}")["volume"]["status"]) == "creating":
             time.sleep(0.2)
         assert status == "available", status
