@@ -111,6 +111,19 @@ def test_requests_that_wait_share_a_job_and_fail_alone(salt):
     assert (failure.code, failure.message, len(salt.jobs)) == (Code.ABSENT, 'host "kvm1": gone', 1)
 
 
+def test_a_round_that_has_split_shares_one_job_again(salt):
+    async def worker(dispatcher, delay):
+        await asyncio.sleep(delay)
+        for _ in range(6):
+            await calls.read(dispatcher, "kvm1", "echo")
+            # As the engine, which checks the next resource first.
+            await asyncio.sleep(0.012)
+
+    salt.delay = 0.15
+    run(salt, lambda dispatcher: asyncio.gather(worker(dispatcher, 0), worker(dispatcher, 0.1)))
+    assert len(salt.jobs) < 12
+
+
 def test_slow_items_hold_up_no_other_in_their_job_or_a_later_one(salt):
     async def scenario(dispatcher):
         slow = []

@@ -39,7 +39,8 @@ class _Lane:
     waiting: list[Call] = field(default_factory=list)
     running: list[Batch] = field(default_factory=list)
     is_gathering: bool = False
-    last_call: float = 0
+    busy_at: float = 0
+    """A job leaves a moment after this."""
 
 
 def _unheeded(status: str) -> None:
@@ -230,7 +231,7 @@ class Dispatcher:
     async def _outcome(self, target: str | None, function: str, call: Call) -> Outcome:
         lane = self._lanes.setdefault((target, function), _Lane())
         lane.waiting.append(call)
-        lane.last_call = time.monotonic()
+        lane.busy_at = max(lane.busy_at, time.monotonic())
         if not lane.is_gathering:
             lane.is_gathering = True
             self._spawn(self._gather(target, function, lane))
@@ -261,6 +262,8 @@ class Dispatcher:
         while lane.waiting:
             while any(batch.holds_up_the_next for batch in lane.running):
                 await asyncio.sleep(_GATHER_SECONDS[0] / 2)
+                # The engine needs a moment to follow that job up. Or a round that has split would stay so for good.
+                lane.busy_at = time.monotonic() + _GATHER_SECONDS[0]
             with self.channel.publisher.expecting():
                 await self._await_company(lane)
             calls, lane.waiting = lane.waiting[:_MOST_ITEMS], lane.waiting[_MOST_ITEMS:]
@@ -272,7 +275,7 @@ class Dispatcher:
         while count != (count := len(lane.waiting)) and time.monotonic() < end:
             # Nothing more can come while every other request waits for the hello.
             is_greeting = self._hello and not self._hello.done()
-            await asyncio.sleep(0 if is_greeting else lane.last_call + _GATHER_SECONDS[0] - time.monotonic())
+            await asyncio.sleep(0 if is_greeting else lane.busy_at + _GATHER_SECONDS[0] - time.monotonic())
 
     async def _run(self, target: str | None, function: str, lane: _Lane, calls: list[Call]) -> None:
         try:
