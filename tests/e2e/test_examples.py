@@ -124,7 +124,7 @@ def test_backups(lab, example, kvm1):
     assert "WIPE" in run(in_guide("backups", "Go back to the snapshot"))
     data = wiki.disks()["data"]
     assert wiki.marker("data") == "before"
-    assert "an image of its root disk is kept" in run(DESTROY)
+    assert "root disk is kept at" in run(DESTROY)
     assert (kvm1.guests(), data in kvm1.files(), len(kvm1.files())) == ({}, True, 2)
 
 
