@@ -59,6 +59,16 @@ def _as_pcl(program: Mapping[str, Any]) -> Iterator[str]:
         yield f'output "{name}" {_expression({"value": value})}'
 
 
+def _mended(language: str, program: str) -> str:
+    """The generator for Go has two faults: in reading a list of objects, and in a function named as a resource is."""
+    if language == "go":
+        program = re.sub(
+            r"\w+\.ApplyT\(.*\n\s*return (\w+\.\w+)\.\(.*\n\s*\}\)\.\(pulumi\.ArrayOutput\)", r"\1()", program
+        )
+        program = program.replace("salt.GetFlavorOutput", "salt.LookupFlavorOutput")
+    return program.strip() + "\n"
+
+
 def _import_lines(kind: str, example: Mapping[str, Any]) -> str:
     name = next(iter(yaml.safe_load(example["program"]).get("resources", [""])))
     ids = example.get("import", {}).items()
@@ -77,7 +87,7 @@ def read_examples(source: Path, schema: Mapping[str, Any], sdkgen: Path) -> dict
         subprocess.run([sdkgen, "programs", folder / "schema.json", folder], check=True)
         return {
             name: Example(
-                {language: (folder / f"{name}.{language}").read_text().strip() + "\n" for language in LANGUAGES},
+                {language: _mended(language, (folder / f"{name}.{language}").read_text()) for language in LANGUAGES},
                 example["topic"],
                 _import_lines(name, example),
             )

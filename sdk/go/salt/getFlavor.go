@@ -27,7 +27,7 @@ import (
 //
 //	func main() {
 //		pulumi.Run(func(ctx *pulumi.Context) error {
-//			small := salt.GetFlavorOutput(ctx, salt.GetFlavorOutputArgs{
+//			small := salt.LookupFlavorOutput(ctx, salt.LookupFlavorOutputArgs{
 //				Name: pulumi.String("m1.small"),
 //			}, nil)
 //			ctx.Export("memory", small.Memory())

@@ -30,9 +30,7 @@ import (
 //			cloud := salt.GetFlavorsOutput(ctx, salt.GetFlavorsOutputArgs{
 //				Host: pulumi.String("cloud1@jump1"),
 //			}, nil)
-//			ctx.Export("flavors", cloud.ApplyT(func(cloud salt.GetFlavorsResult) ([]salt.CatalogFlavor, error) {
-//				return cloud.Flavors.([]salt.CatalogFlavor), nil
-//			}).(pulumi.ArrayOutput))
+//			ctx.Export("flavors", cloud.Flavors())
 //			return nil
 //		})
 //	}

@@ -31,9 +31,7 @@ import (
 //				Host:    pulumi.String("kvm1"),
 //				Managed: pulumi.Bool(false),
 //			}, nil)
-//			ctx.Export("guests", unmanaged.ApplyT(func(unmanaged salt.GetGuestsResult) ([]salt.FleetGuest, error) {
-//				return unmanaged.Guests.([]salt.FleetGuest), nil
-//			}).(pulumi.ArrayOutput))
+//			ctx.Export("guests", unmanaged.Guests())
 //			return nil
 //		})
 //	}

@@ -30,9 +30,7 @@ import (
 //			hypervisors := salt.GetHostsOutput(ctx, salt.GetHostsOutputArgs{
 //				Target: pulumi.String("G@roles:kvm"),
 //			}, nil)
-//			ctx.Export("hosts", hypervisors.ApplyT(func(hypervisors salt.GetHostsResult) ([]salt.FleetHost, error) {
-//				return hypervisors.Hosts.([]salt.FleetHost), nil
-//			}).(pulumi.ArrayOutput))
+//			ctx.Export("hosts", hypervisors.Hosts())
 //			return nil
 //		})
 //	}

@@ -33,9 +33,7 @@ import (
 //					pulumi.String("osfinger"),
 //				},
 //			}, nil)
-//			ctx.Export("minions", web.ApplyT(func(web salt.GetMinionsResult) ([]salt.FleetMinion, error) {
-//				return web.Minions.([]salt.FleetMinion), nil
-//			}).(pulumi.ArrayOutput))
+//			ctx.Export("minions", web.Minions())
 //			return nil
 //		})
 //	}
