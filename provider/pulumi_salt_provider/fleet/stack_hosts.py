@@ -1,9 +1,7 @@
 """Asks all of a stack's hosts when a refresh begins. The engine tells only of the few resources that it reads."""
 
-import asyncio
-from collections.abc import Collection, Coroutine, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
-from typing import Any
 
 from pulumi_salt_host.core.files import file_name
 from pulumi_salt_host.protocol.errors import HostError
@@ -11,6 +9,7 @@ from pulumi_salt_host.protocol.words import stack_of
 from pulumi_salt_host.salt.master.stacks import KEPT_DAYS, Listing, note_listings, stack_listings
 from pulumi_salt_provider.fleet.hosts import Hosts
 from pulumi_salt_provider.fleet.objects import HostObjects
+from pulumi_salt_provider.transport.background import spawn
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
 from pulumi_salt_provider.transport.once import Once
 
@@ -27,7 +26,6 @@ class StackHosts:
         self._reads = 0
         self._noted: set[Listing] = set()
         self._is_noting = False
-        self._background: set[asyncio.Task[Any]] = set()
 
     async def read_ahead(self, urn: str, listings: Collection[Listing]) -> None:
         """Before a resource is read from those."""
@@ -37,7 +35,7 @@ class StackHosts:
         self._reads += 1
         if self._reads == 2:
             for listing in known:
-                self._spawn(self._list(*listing))
+                spawn(self._list(*listing))
         self.note(urn, listings)
 
     def note(self, urn: str, listings: Collection[Listing]) -> None:
@@ -46,7 +44,7 @@ class StackHosts:
         is_news = len(self._used) > 1 and not self._noted.issuperset(listings)
         if is_news and not (self._is_noting or self._dispatcher.adapter.is_embedded):
             self._is_noting = True
-            self._spawn(self._tell_master(urn))
+            spawn(self._tell_master(urn))
 
     async def _ask_master(self, urn: str) -> list[Listing]:
         stack = file_name(stack_of(urn))
@@ -76,7 +74,3 @@ class StackHosts:
                 await self._objects.listed(host, driver, kind)
         except HostError:
             self._hosts[kind].note_write(host) if kind in self._hosts else self._objects.note_write(host, driver, kind)
-
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        self._background.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._background.discard)

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable, Collection, Coroutine
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -20,6 +20,7 @@ from pulumi_salt_host.salt.master import keys
 from pulumi_salt_host.salt.master.hosts import list_hosts
 from pulumi_salt_host.salt.master.master import list_flavors, sealed_flavors
 from pulumi_salt_provider.transport.adapter import Adapter
+from pulumi_salt_provider.transport.background import spawn
 from pulumi_salt_provider.transport.batch import Batch, Call, NoAnswer
 from pulumi_salt_provider.transport.caller import Caller
 from pulumi_salt_provider.transport.channel import Channel, Patience
@@ -70,7 +71,6 @@ class Dispatcher:
         self._silent: dict[str | None, tuple[float, HostError]] = {}
         self._writing: dict[str, str] = {}
         self._clock_reads: dict[str, asyncio.Task[Any]] = {}
-        self._background: set[asyncio.Task[Any]] = set()
 
     async def hosts(self) -> list[str]:
         return sorted(await self._minions())
@@ -138,7 +138,7 @@ class Dispatcher:
         return await asyncio.shield(self._greet())
 
     def _greet(self) -> "asyncio.Task[Hello]":
-        self._hello = self._hello or self._spawn(self._directly(None).call(keys.hello))
+        self._hello = self._hello or spawn(self._directly(None).call(keys.hello))
         return self._hello
 
     async def catalog(self) -> Catalog:
@@ -211,7 +211,7 @@ class Dispatcher:
         if self.adapter.is_embedded or minion in self.channel.clocks:
             return
         if minion not in self._clock_reads or self._clock_reads[minion].done():
-            self._clock_reads[minion] = self._spawn(self._directly(minion).call(jobs.about))
+            self._clock_reads[minion] = spawn(self._directly(minion).call(jobs.about))
         try:
             await asyncio.shield(self._clock_reads[minion])
         except HostError as error:
@@ -226,7 +226,7 @@ class Dispatcher:
 
         self.is_cancelled |= item_ids is None
         for item_id in self._writing.keys() & (self._writing if item_ids is None else item_ids):
-            self._spawn(ask(self._writing.pop(item_id), item_id))
+            spawn(ask(self._writing.pop(item_id), item_id))
 
     async def _outcome(self, target: str | None, function: str, call: Call) -> Outcome:
         lane = self._lanes.setdefault((target, function), _Lane())
@@ -234,7 +234,7 @@ class Dispatcher:
         lane.busy_at = max(lane.busy_at, time.monotonic())
         if not lane.is_gathering:
             lane.is_gathering = True
-            self._spawn(self._gather(target, function, lane))
+            spawn(self._gather(target, function, lane))
         return await call.outcome
 
     async def _call(
@@ -267,7 +267,7 @@ class Dispatcher:
             with self.channel.publisher.expecting():
                 await self._await_company(lane)
             calls, lane.waiting = lane.waiting[:_MOST_ITEMS], lane.waiting[_MOST_ITEMS:]
-            self._spawn(self._run(target, function, lane, calls))
+            spawn(self._run(target, function, lane, calls))
         lane.is_gathering = False
 
     async def _await_company(self, lane: _Lane) -> None:
@@ -308,8 +308,3 @@ class Dispatcher:
             return None
         hello = self._hello.result()
         return hello["key"] if target is None else hello["minions"][target]
-
-    def _spawn(self, work: Coroutine[Any, Any, Any]) -> "asyncio.Task[Any]":
-        self._background.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._background.discard)
-        return task

@@ -11,6 +11,7 @@ from typing import Any
 from pulumi_salt_host.protocol.errors import Code, HostError
 from pulumi_salt_host.protocol.wire import PAGE_CHARACTERS, SHARED_PROTOCOL, Request
 from pulumi_salt_provider.transport.adapter import Adapter
+from pulumi_salt_provider.transport.background import spawn
 
 _TICK_SECONDS = 0.002
 _MOST_SECONDS = 0.3
@@ -53,7 +54,6 @@ class Publisher:
         """The minions whose package is older than shared jobs."""
         self._open: dict[str, Departure] = {}
         self._expected = 0
-        self._sending: set[asyncio.Task[None]] = set()
 
     @contextmanager
     def expecting(self) -> Iterator[None]:
@@ -71,8 +71,7 @@ class Publisher:
             return Departure()
         if departure is None:
             departure = self._open[function] = Departure()
-            self._sending.add(task := asyncio.create_task(self._send_soon(function, departure)))
-            task.add_done_callback(self._sending.discard)
+            spawn(self._send_soon(function, departure))
         departure.requests[minion] = request
         published = departure.published[minion] = asyncio.get_running_loop().create_future()
         await published
