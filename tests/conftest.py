@@ -26,7 +26,8 @@ def pytest_pyfunc_call(pyfuncitem):
     marker = pyfuncitem.get_closest_marker("own_lab")
     if not marker or "LAB_IS_OWN" in os.environ:
         return None
-    run_in_lab(["fleet"], ["pytest", "-p", "no:cacheprovider", pyfuncitem.nodeid], LAB_IS_OWN="1", **marker.kwargs)
+    command = ["pytest", "-p", "no:cacheprovider", pyfuncitem.nodeid]
+    run_in_lab(["fleet", *marker.args], command, LAB_IS_OWN="1", **marker.kwargs)
     return True
 
 

@@ -1,5 +1,6 @@
 """One guest has one owner, through the real CLI."""
 
+import json
 import os
 import signal
 import subprocess
@@ -7,6 +8,7 @@ import time
 
 import pytest
 
+from pulumi_salt_host import __version__
 from support.engine import Failed, Managed
 from support.hypervisor import wait_until
 from support.master import api_settings, command, recorded_events
@@ -61,7 +63,10 @@ def test_the_old_name_of_a_resource_that_was_imported_anew_leaves_the_guest(lab,
     stack.declare("VirtualMachine", "old", name="web", host="local", image=lab.image, **STOPPED)
     stack.up()
     urn, stack.resources = stack.state()["old"]["urn"], {"new": stack.resources["old"]}
-    stack.run("import", "salt:index:VirtualMachine", "new", "local/web", "--yes", "--skip-preview", "--protect=false")
+    # Without the version it gets another default provider than the program's, and Pulumi then refuses `up --target`.
+    wanted = {"type": "salt:index:VirtualMachine", "name": "new", "id": "local/web", "version": __version__}
+    (stack.folder / "import.json").write_text(json.dumps({"resources": [wanted]}))
+    stack.run("import", "--file=import.json", "--yes", "--skip-preview", "--protect=false")
     stack.run(verb, "--yes", "--skip-preview", "--target", urn)
     assert (list(local.guests()), list(stack.state())) == (["web"], ["new"])
     stack.destroy()

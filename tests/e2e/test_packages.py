@@ -50,20 +50,22 @@ def test_a_git_url(run, local):
     assert runs_the_quickstart(run, local)
 
 
-def test_the_plugin_archive_which_names_a_missing_extra(run, local):
+def test_the_plugin_archive_which_takes_the_systems_libvirt_and_names_a_missing_extra(run, local, esxi, tmp_path):
     run(f"pulumi plugin install resource salt {__version__} --file {ARCHIVE}")
-    assert "pulumi-salt-provider[libvirt]" in run("pulumi preview || exit 1", code=1)
-    run(f"home/plugins/resource-salt-v{__version__}/venv/bin/pip install -q libvirt-python")
     assert runs_the_quickstart(run, local)
+    with open(tmp_path / "__main__.py", "a") as program:
+        program.write('salt.EsxiHost("esx1", host="esx1@local", ntp_servers=["ntp.example.com"])')
+    assert "pulumi-salt-provider[esxi]" in run("pulumi preview || exit 1", code=1)
+    run(f"home/plugins/resource-salt-v{__version__}/venv/bin/pip install -q pyvmomi")
+    assert "+ 1 to create" in run("pulumi preview")
 
 
 def test_a_fresh_runner_fetches_the_plugin_from_where_its_sdk_says(run):
     published = TOOLS / "published"
     run(f"pip install -q --force-reinstall --no-deps {published / SDK.name}")
     with web_server(published, port=8099) as server:
-        run("unset PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION; pulumi preview || true")
+        assert "+ 3 to create" in run("unset PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION; pulumi preview")
     assert server.asked == [f"/pulumi-resource-salt-v{__version__}-linux-amd64.tar.gz"]
-    assert "pulumi-salt-provider[libvirt]" in run("pulumi preview || exit 1", code=1)
 
 
 def test_the_checkout_in_the_project_file(run, local):

@@ -23,7 +23,7 @@ PUBLISHED = "https://cloud.debian.org/images/cloud/bookworm/latest"
 
 
 @pytest.mark.full
-@pytest.mark.own_lab(LAB_INSTALL="no")
+@pytest.mark.own_lab("embedded", LAB_INSTALL="no")
 def test_from_nothing_to_a_login_with_embedded_salt_and_through_a_master(lab, local, kvm1, tmp_path):
     follow(example("topics/setup.md", "2. On the master"), tmp_path)
     wait_until(minions_are_back)
@@ -39,10 +39,10 @@ def test_from_nothing_to_a_login_with_embedded_salt_and_through_a_master(lab, lo
         "PULUMI_SKIP_CONFIRMATIONS": "true",
         "SALTAPI_CA_BUNDLE": master.CERTIFICATE,
     }
-    # SSH goes by the user's entry in /etc/passwd, and would write to the real home.
+    # SSH goes by the user's entry in /etc/passwd, and would write to the real home. It must not read the passwords.
     known_hosts = tmp_path / "known_hosts"
     prelude = f"""exec < <(yes {PASSWORD})
-    ssh() {{ command ssh -F /dev/null -o UserKnownHostsFile={known_hosts} "$@"; }}
+    ssh() {{ command ssh -n -F /dev/null -o UserKnownHostsFile={known_hosts} "$@"; }}
     ssh-keygen() {{ [[ $1 != -R ]] || set -- "$@" -f {known_hosts}; command ssh-keygen "$@"; }}
     """
     packages, *steps = blocks((MANUAL / "tutorial.md").read_text(), "sh")
