@@ -1,6 +1,7 @@
 """The docs' table of impacts: what the planner says to one example of each kind of change."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, get_args
 
 from pulumi_salt_host.drivers.registry import DRIVERS
@@ -95,7 +96,6 @@ These tables show, for each driver, what a change does to a guest that is runnin
 italics is the default. [Changes](../topics/changes.md) explains the four impacts, when growth is not `LIVE`, and which
 changes need your consent.
 """
-_ROWS: list[Kind | str] = [*(kind for kind in Kind if kind is not Kind.PROPERTY), *ON_CHANGE]
 _COLUMNS = "| Change | Policy | Running | Paused | Stopped | Why |\n| --- | --- | --- | --- | --- | --- |\n"
 
 
@@ -123,13 +123,31 @@ def cell(step: Step | None) -> str:
     return "" if step is None else "refused" if step.refusal else step.impact.name
 
 
-def _title(kind: Kind | str) -> str:
-    return kind.value if isinstance(kind, Kind) else f"`{kind}` changes"
+@dataclass(frozen=True)
+class _Case:
+    title: str
+    kind: Kind | str
+    wanted: dict[str, Any]
+    rule: Kind | str
+    """It occurs only on drivers that have this rule."""
 
 
-def _rows(kind: Kind | str, driver: str) -> Iterator[list[str]]:
+def _cases() -> Iterator[_Case]:
+    for kind in Kind:
+        if kind is Kind.DISK_GROW:
+            # A policy governs only the root disk's size, and on Nova a flavor does too.
+            yield _Case("the root disk grows", kind, EXAMPLES[kind], kind)
+            yield _Case("a data disk grows", kind, {"disks": [_DISK | {"size": 2048}, _SCRATCH]}, Kind.DISK_ADD)
+        elif kind is not Kind.PROPERTY:
+            yield _Case(kind.value, kind, EXAMPLES[kind], kind)
+    yield from (_Case(f"`{name}` changes", name, EXAMPLES[name], name) for name in ON_CHANGE)
+
+
+def _rows(case: _Case, driver: str) -> Iterator[list[str]]:
+    kind = case.kind
+
     def steps(policies: dict[str, str]) -> list[Step | None]:
-        return [judged(EXAMPLES[kind] | policies, power, kind, driver) for power in POWER_STATES]
+        return [judged(case.wanted | policies, power, kind, driver) for power in POWER_STATES]
 
     change = next(filter(None, steps({}))).change
     name = None if kind in UNGOVERNED_KINDS else policy_name(change)
@@ -141,17 +159,17 @@ def _rows(kind: Kind | str, driver: str) -> Iterator[list[str]]:
         reason = next((step.reason for step in found if step and step.reason), "")
         if all(step.refusal for step in found if step):
             reason = next(step.refusal for step in found if step and step.refusal)
-        yield [_title(kind), f"`{name}`: {shown}" if name else "", *map(cell, found), reason]
+        yield [case.title, f"`{name}`: {shown}" if name else "", *map(cell, found), reason]
 
 
 def _overview() -> str:
-    def usual(kind: Kind | str, driver: str) -> str:
-        if kind not in DRIVERS[driver].rules:
+    def usual(case: _Case, driver: str) -> str:
+        if case.rule not in DRIVERS[driver].rules:
             return ""
-        return next(filter(None, (cell(judged(EXAMPLES[kind], power, kind, driver)) for power in POWER_STATES)))
+        return next(filter(None, (cell(judged(case.wanted, power, case.kind, driver)) for power in POWER_STATES)))
 
     rows = [["Change", *DRIVERS], ["---"] * (len(DRIVERS) + 1)]
-    rows += [[_title(kind), *(usual(kind, driver) for driver in DRIVERS)] for kind in _ROWS]
+    rows += [[case.title, *(usual(case, driver) for driver in DRIVERS)] for case in _cases()]
     lead = "On a running guest, under the default policies. An empty cell is a change that cannot occur there."
     return f"\n## What each driver supports\n\n{lead}\n\n" + "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
@@ -159,7 +177,7 @@ def _overview() -> str:
 def impact_table() -> str:
     parts = [_HEADER, _overview()]
     for name, driver in DRIVERS.items():
-        rows = (row for kind in _ROWS if kind in driver.rules for row in _rows(kind, name))
+        rows = (row for case in _cases() if case.rule in driver.rules for row in _rows(case, name))
         title = "Containers" if driver.guest_kind == "Container" else f"Virtual machines on {driver.title}"
         parts += [f"\n## {title}\n\n{_COLUMNS}", *(f"| {' | '.join(row)} |\n" for row in rows)]
     return "".join(parts)
