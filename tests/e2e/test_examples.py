@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -26,6 +27,10 @@ UP, DESTROY = "pulumi up --yes --skip-preview >&2", "pulumi destroy --yes --skip
 
 def in_guide(guide, heading):
     return manual.example(f"guides/{guide}.md", heading)
+
+
+def typing(text, script):
+    return f"{{\n{script}}} <<<{shlex.quote(text)}"
 
 
 @pytest.fixture
@@ -141,8 +146,9 @@ def root_with_salt():
 def test_a_configured_guest(example, lxcs, tree, series):
     sls = (ROOT / "examples/configured-guest/shop.sls").read_text()
     tree.write(shop=sls)
-    run = example("configured-guest", root=root_with_salt(), password="s3cret")
-    minion = run("pulumi up --yes >&2; pulumi stack output minion").strip()
+    run = example("configured-guest", root=root_with_salt())
+    run(typing("s3cret", in_guide("states", "Apply it")))
+    minion = run("pulumi stack output minion").strip()
     shop = lxcs["lxc1"].container(minion)
     assert (shop.run("cat /etc/shop/password"), salt(minion, "test.version")[:4]) == ("s3cret", series)
 
@@ -150,7 +156,9 @@ def test_a_configured_guest(example, lxcs, tree, series):
     assert "LIVE: 1 of 2 states changes: file /etc/shop/password" in run("pulumi preview")
     shop.run("echo Closed >/etc/shop/greeting")
     both = "2 of 2 states change: file /etc/shop/password, file /etc/shop/greeting"
-    assert f"DRIFT: {both}" in run("! pulumi refresh --preview-only --expect-no-changes 2>&1")
+    assert f"DRIFT: {both}" in run(
+        "unset PULUMI_SKIP_CONFIRMATIONS; ! pulumi refresh --preview-only --expect-no-changes 2>&1"
+    )
     run(UP)
     assert shop.run("stat -c %a /etc/shop/password; cat /etc/shop/greeting").split() == ["400", "Welcome"]
     run(DESTROY)
@@ -194,10 +202,14 @@ def test_containers_that_join_salt(example, lxcs):
 @pytest.mark.full
 def test_any_machine(lab, example, kvm1):
     sizes = {"memory": "512MiB", "diskSize": "64MiB", "shutdownTimeout": "0s"}
-    run = example("any-machine", host="kvm1", installer=INSTALLER_ISO, image=lab.image, **sizes)
-    outputs = json.loads(run(f"{UP}; pulumi preview --expect-no-changes --refresh >&2; pulumi stack output --json"))
+    run = example("any-machine", **sizes)
+    files = {"windows-11.iso": INSTALLER_ISO, "appliance.qcow2": lab.image}
+    console = run(
+        re.sub(r"https://\S+/(\S+)", lambda url: str(files[url[1]]), in_guide("windows", "Install the system"))
+    )
+    outputs = json.loads(run("pulumi preview --expect-no-changes --refresh >&2; pulumi stack output --json"))
     machines = {name.partition("-")[0]: kvm1.machine(guest_id) for name, guest_id in kvm1.guests().items()}
-    assert outputs["console"].endswith(f":{machines['windows'].xml().find('devices/graphics').get('port')}")
+    assert console.strip().endswith(f":{machines['windows'].xml().find('devices/graphics').get('port')}")
     assert outputs["address"] in machines["appliance"].run("ip address")
     run(DESTROY)
     assert (kvm1.guests(), kvm1.files()) == ({}, set())
@@ -229,14 +241,16 @@ def test_adopting_a_fleet(example, hypervisors, lxcs):
 
 
 @pytest.mark.full
-def test_a_database_with_a_replica_and_a_backup(lab, example, lxc1):
-    run = example("database", kind="CONTAINER", image=lab.database_image, size="768MiB", password="first-password")
+def test_a_database_with_a_replica_and_a_backup(lab, example, lxc1, tmp_path):
+    run = example("database", kind="CONTAINER", size="768MiB")
 
     def outputs():
         return json.loads(run("pulumi stack output --json --show-secrets"))
 
-    run("pulumi up --yes >&2")
-    query(outputs()["uri"], "CREATE TABLE orders AS SELECT 1 AS number", outputs()["ca_certificate"])
+    steps = re.sub(r"https://\S+", lab.database_image, in_guide("database", "Create it and connect"))
+    # The lab has libpq, but not psql.
+    told_psql = run('psql() { echo "$1"; }; ' + typing("first-password", steps)).split()[-1]
+    query(told_psql, "CREATE TABLE orders AS SELECT 1 AS number", outputs()["ca_certificate"])
     run("pulumi refresh --yes --expect-no-changes >&2; pulumi preview --expect-no-changes >&2")
 
     run("pulumi config set --secret password second-password")
@@ -246,5 +260,12 @@ def test_a_database_with_a_replica_and_a_backup(lab, example, lxc1):
     uri = outputs()["read_only_uri"]
     assert "second-password" in uri
     wait_until(lambda: query(uri, "SELECT number FROM orders") == [(1,)])
+
+    with open(tmp_path / "database/__main__.py", "a") as program:
+        program.write(in_guide("database", "Restore a backup"))
+    run(UP)
+    entries = json.loads(run("pulumi stack export"))["deployment"]["resources"]
+    (restored,) = (entry["outputs"] for entry in entries if entry["urn"].endswith("::restored"))
+    assert [database["name"] for database in restored["databases"]] == ["orders"]
     assert "its last backup is" in run(DESTROY)
-    assert (accepted_keys(), len(backup_files(lab))) == ({}, 1)
+    assert (accepted_keys(), len(backup_files(lab))) == ({}, 2)

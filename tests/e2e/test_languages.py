@@ -1,10 +1,13 @@
 """A program in each language creates a machine, and the reference's examples compile. See scripts/build-languages."""
 
+import re
 import shutil
 
 import pytest
+import yaml
 
 from lab.checkout import ROOT, TOOLS
+from pulumi_salt_host import __version__
 from pulumi_salt_provider.models.registry import FUNCTIONS, RESOURCES
 from support.manual import MANUAL, blocks
 from support.shell import shell
@@ -57,3 +60,33 @@ def test_the_references_examples_have_the_right_types(tmp_path, language, file, 
             shutil.copy(built, folder)
     assert write_examples(language, lambda name: folder / file.format(name)) == 1 + len(RESOURCES) + len(FUNCTIONS)
     shell(check, folder)
+
+
+@pytest.mark.full
+def test_the_yaml_host_finds_no_mistake_in_the_references_examples(lab, tmp_path):
+    """It tells all mistakes of a program before it runs any of it, so one that is planted keeps it from running."""
+    environment = without_master()
+    environment["PATH"] += f":{BUILT}"
+    assert write_examples("yaml", lambda name: tmp_path / f"{name}.example") == 1 + len(RESOURCES) + len(FUNCTIONS)
+    project = {"name": "examples", "runtime": "yaml"}
+    (tmp_path / "Pulumi.yaml").write_text(yaml.safe_dump(project))
+    shell("pulumi stack init test", tmp_path, environment)
+    for file in tmp_path.glob("*.example"):
+        program = project | yaml.safe_load(file.read_text())
+        program["config"] = {
+            name: setting | {"default": "given"} for name, setting in program.get("config", {}).items()
+        }
+        program.setdefault("resources", {})["planted"] = {"type": "salt:Pillar", "properties": {"data": {}, "typo": 1}}
+        (tmp_path / "Pulumi.yaml").write_text(yaml.safe_dump(program))
+        said = shell("! pulumi preview 2>&1", tmp_path, environment)
+        mistakes = re.findall(r"^ *(?:Error|Warning): (.*)", said, re.MULTILINE)
+        assert [("typo" in said, len(mistakes))] == [(True, 1)], f"{file.stem}: {said}"
+        print(said)
+
+
+@pytest.mark.full
+def test_the_java_sdk_of_a_release_compiles(tmp_path):
+    shell(f"tar -xf {TOOLS}/published/pulumi-salt-sdk-java-v{__version__}.tar.gz", tmp_path)
+    sources = "$(find java -name '*.java')"
+    shell(f"{BUILT}/javac -encoding UTF-8 -proc:none -cp '{BUILT}/java/libraries/*' -d classes {sources}", tmp_path)
+    assert (tmp_path / "classes/com/pulumi/salt/VirtualMachine.class").exists()
