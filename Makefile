@@ -48,9 +48,9 @@ test-full: setup tools $(DEBIAN) $(DAEMONS) $(EMULATED_HOST) $(MIDDLE_SALT) $(LA
 	PLUGIN_URL=http://127.0.0.1:8099 scripts/dist .tools/published
 	scripts/test-on-python 3.10
 	scripts/test-on-python 3.14
-	scripts/test -m "not soak"
+	LABS=$${LABS:-3} scripts/test -m "not soak"
 
-soak: setup tools $(EMULATED_HOST)
+soak: setup tools $(DEBIAN) $(EMULATED_HOST)
 	tests/lab/run embedded fleet esxi nova -- pytest -m soak
 
 bench: setup tools .tools/salt/3007/bin/salt $(ANSIBLE)

@@ -18,6 +18,7 @@ from support.databases import (
 from support.engine import UNKNOWN, Failed, Managed
 from support.hypervisor import wait_until
 from support.master import api_settings, json_from, salt
+from support.tiers import tiered
 
 __all__ = ["lxc1"]
 OF_ENGINE = {
@@ -40,7 +41,6 @@ OF_ENGINE = {
     },
 }
 ANN = {"name": "ann", "password": "first-password", "databases": ["shop"]}
-each_engine = pytest.mark.parametrize("engine", ENGINES)
 
 
 def engine_process(container):
@@ -122,8 +122,7 @@ def test_it_keeps_its_rows_through_every_change(lab, lxc1, engine):
     assert (backup.name in said, lxc1.names(), [*lxc1.path.glob(".*-volumes/*")]) == (True, set(), [])
 
 
-@pytest.mark.full
-@each_engine
+@pytest.mark.parametrize("engine", tiered(ENGINES, full=["POSTGRESQL"]))
 def test_its_data_outlives_its_guest(lab, lxc1, engine):
     db = Instance(lab, engine)
     db.up()
@@ -176,8 +175,7 @@ def test_its_data_outlives_its_guest(lab, lxc1, engine):
     assert [*lxc1.path.glob(".*-volumes/*")] != []
 
 
-@pytest.mark.full
-@each_engine
+@pytest.mark.parametrize("engine", tiered(ENGINES, full=["MARIADB"]))
 def test_a_backup_outlives_its_instance_and_a_replica_follows(lab, lxc1, engine):
     odd = {"name": AWKWARD, "password": PASSWORD, "databases": [AWKWARD]}
     allowed = {"allowedAddresses": ["10.0.3.1"]}

@@ -43,6 +43,7 @@ def kill_when(stack, has_come, *arguments):
     stack.refresh("--clear-pending-creates")
 
 
+@pytest.mark.soak
 def test_runs_that_are_killed_are_finished_by_the_next(lab, lxc1, api_stack):
     def in_guest(script):
         with suppress(AssertionError, ValueError):
@@ -173,6 +174,7 @@ def test_no_secret_is_found(lab, lxc1, new_stack):
     assert {name: lines for name, lines in found.items() if lines} == {}
 
 
+@pytest.mark.soak
 def test_a_virtual_machine_grows_moves_and_is_rebuilt(lab, lxc1, kvm1, kvm2):
     machine = {"kind": None, "host": "kvm1", "image": str(checkout.DATABASE_MACHINE), "vcpus": 1}
     db = Instance(lab, "POSTGRESQL", nics=[{"bridge": "lxcbr0"}], **machine)

@@ -188,7 +188,7 @@ systemctl daemon-reload
 USER_DATA = "#cloud-config\nwrite_files: [{path: /told, content: from user data}]\nruncmd: [touch /ran]\nbootcmd: []\n"
 
 
-@pytest.mark.full
+@pytest.mark.soak
 def test_debian_joins_through_cloud_init(managed, hypervisors, states):
     nic = {"network": "default", "ipv4": "192.168.123.9/24", "ipv4Gateway": "192.168.123.1"}
     with served(INSTALL_SALT) as (url, asked):

@@ -20,7 +20,7 @@ from support.shell import shell
 pytestmark = pytest.mark.own_lab(LAB_INSTALL="no")
 
 
-@pytest.mark.full
+@pytest.mark.soak
 def test_from_the_manual_to_a_debian_guest_that_grows(new_stack, hypervisors, tmp_path):
     before, shadow, restart = example("topics/setup.md", "2. On the master").partition(
         "usermod --append --groups shadow salt"

@@ -178,7 +178,7 @@ def test_a_root_file_system_is_carried_through_salt(lab, kept, lxcs, tmp_path):
     assert files_with(base64.b64encode(archive.read_bytes()[:3000]).decode()[-60:], lab.master["folder"]) == []
 
 
-@pytest.mark.full
+@pytest.mark.soak
 def test_a_clone_of_debian_is_another_machine(managed, kept, kvm1, tmp_path):
     def lease_of(vm):
         leases = kvm1.connection.networkLookupByName("default").DHCPLeases(vm.outputs["macAddresses"][0])

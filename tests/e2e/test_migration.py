@@ -7,6 +7,7 @@ import pytest
 
 from support.engine import Failed, Managed
 from support.master import IMPATIENT, accepted_keys, wait_for_minions
+from support.tiers import tiered
 
 DATA = [{"name": "data", "size": "64MiB", "deletionPolicy": "DELETE"}]
 
@@ -115,11 +116,17 @@ CRASHES = [
     for ending in ("up", "refresh", "revert", "destroy")
 ]
 QUICK = [("send_guest", "STOPPED", "destroy"), ("send_guest", "PAUSED", "refresh"), ("receive_guest", "PAUSED", "up")]
+# With these, each step and each ending meets both power states.
+FULL = [
+    ("begin_move", "PAUSED", "destroy"),
+    ("begin_move", "STOPPED", "refresh"),
+    ("receive_guest", "STOPPED", "revert"),
+    ("let_go", "PAUSED", "revert"),
+    ("let_go", "STOPPED", "up"),
+]
 
 
-@pytest.mark.parametrize(
-    ("step", "power", "ending"), [c if c in QUICK else pytest.param(*c, marks=pytest.mark.full) for c in CRASHES]
-)
+@pytest.mark.parametrize(("step", "power", "ending"), tiered(CRASHES, QUICK, FULL))
 def test_a_move_that_is_cut_short_loses_nothing_and_leaves_nothing(
     managed, kvm1, kvm2, crash_after, step, power, ending
 ):

@@ -11,6 +11,7 @@ import pytest
 from support.engine import Failed
 from support.media import make_iso, mount_cd
 from support.monitor import media_in_qemu
+from support.tiers import tiered
 from support.tpm import read_from_tpm, write_to_tpm
 
 CONFIG = '{"ignition": {"version": "3.3.0"}}'
@@ -73,8 +74,7 @@ def used_tpm(managed, kvm1):
     return make
 
 
-@pytest.mark.full
-@pytest.mark.parametrize("step", ["begin_move", "receive_guest", "send_guest", "let_go"])
+@pytest.mark.parametrize("step", tiered(["begin_move", "receive_guest", "send_guest", "let_go"], full=["send_guest"]))
 def test_a_move_that_is_cut_short_keeps_the_state_of_the_tpm(used_tpm, kvm1, kvm2, crash_after, step):
     vm, state = used_tpm()
     with crash_after(step):

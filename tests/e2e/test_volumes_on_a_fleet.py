@@ -1,5 +1,6 @@
 """Volumes on a fleet: they move with their guests, and guests are placed where they are."""
 
+import itertools
 import json
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from support.disks import blank, has_marker, write_marker
 from support.engine import UNKNOWN, Failed, Managed
 from support.master import IMPATIENT, api_settings, json_from, on_host, wait_for_minions
+from support.tiers import tiered
 
 
 @pytest.fixture
@@ -69,9 +71,12 @@ def test_a_guest_is_put_where_its_volume_is(new_volume, holder, managed):
         vm.preview(host="kvm1", hostUpdatePolicy="REPLACE")
 
 
-@pytest.mark.full
-@pytest.mark.parametrize("power", ["RUNNING", "STOPPED"])
-@pytest.mark.parametrize("last", ["begin_move", "receive_guest", "send_guest", "let_go"])
+CRASHES = itertools.product(["begin_move", "receive_guest", "send_guest", "let_go"], ["RUNNING", "STOPPED"])
+
+
+@pytest.mark.parametrize(
+    ("last", "power"), tiered(CRASHES, full=[("receive_guest", "STOPPED"), ("send_guest", "RUNNING")])
+)
 def test_a_move_that_is_cut_short_loses_no_volume(new_volume, holder, crash_after, kvm1, kvm2, power, last):
     volume = new_volume()
     (vm := holder(volume, powerState=power)).up()

@@ -90,6 +90,7 @@ def test_ceph_takes_only_its_key_and_boots_a_machine(lab, kvm1):
 
 
 @outside_only
+@pytest.mark.soak
 def test_the_emulated_host_runs_tests(lab):
     run_in_emulated_host(lab, __file__, qemu_as_root=False)
 

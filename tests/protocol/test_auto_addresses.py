@@ -404,7 +404,7 @@ def test_a_container_reaches_the_world_only_through_nat(lan, running):
     assert not reaches("10.0.3.9")
 
 
-@pytest.mark.full
+@pytest.mark.soak
 def test_debians_cloud_init_sets_what_was_assigned(lan, real, declare, tmp_path):
     lan(ipv6="fd08::1/64", dnsDomain="lan.test")
     system = {"image": str(checkout.DEBIAN_CLOUD_IMAGE), "memory": "768MiB", "cpuModel": "qemu64"}

@@ -20,6 +20,7 @@ from support.master import api_settings
 from support.pool_fixtures import ceph, storage_of
 from support.pools import pool_names, pool_xml
 from support.states import PILLARS, file_state
+from support.tiers import tiered
 
 __all__ = ["ceph", "lxc1", "storage_of"]
 CONFIRMING = ("confirm", "confirm_object", "confirm_snapshot", "update_flavor", "confirm_host")
@@ -405,10 +406,11 @@ KINDS = {
 
 # Each of their steps starts Salt's state or pillar compiler, or they begin with a guest that joins Salt.
 SLOW = (state, pillar, database_instance, database, database_user, database_backup)
+ENTRIES = [make for each in KINDS.values() for make in each]
 
 
 @pytest.fixture(
-    params=[pytest.param(make, marks=[pytest.mark.full] * (make in SLOW)) for each in KINDS.values() for make in each],
+    params=tiered(ENTRIES, quick={*ENTRIES} - {*SLOW}, full=[state, pillar, database_instance]),
     ids=lambda make: make.__name__,
 )
 def entry(request, endpoint_settings):

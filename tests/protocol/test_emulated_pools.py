@@ -11,7 +11,7 @@ FILES = [
     for name in ("storage_pools", "pool_disks", "disk_moves", "lvm_migration")
 ]
 # The emulated host is too slow for `make test-full` to run them all.
-CHIEF = "(rebuilt_kept and LVM) or earlier_one or missing_group or (forgotten and NFS)"
+CHIEF = "(rebuilt_kept and LVM) or (forgotten and NFS)"
 
 
 @outside_only

@@ -13,6 +13,7 @@ from pulumi_salt_provider.models.scalars import parse_size
 from pulumi_salt_provider.models.shapes import properties_of
 from pulumi_salt_provider.models.virtual_machine import VirtualMachine
 from support.sequences import IMPACTS, changed_nics, larger, other, properties_in
+from support.tiers import tiered
 
 SEQUENCES = 24
 KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIOMqqnkVzrm0SdG6UOoqKLsabgH5C9okWi0dh2l9GKJl"
@@ -156,7 +157,7 @@ def test_the_sequences_reach_every_property_that_can_change():
     assert reached == (KINDS_OF_PROPERTY.keys() & properties_of(VirtualMachine).keys()) - left_out
 
 
-@pytest.mark.parametrize("seed", [pytest.param(n, marks=[pytest.mark.full] * (n > 0)) for n in range(SEQUENCES)])
+@pytest.mark.parametrize("seed", tiered(range(SEQUENCES), quick=[0], full=[1, 2]))
 def test_each_change_is_made_and_is_no_more_than_told(seed, made, local, lab, blank_image, other_image, second_pool):
     rng, has_system = random.Random(seed), seed >= SEQUENCES - 6
     images = [lab.image, other_image] if has_system else [blank_image("one"), blank_image("two", disk_format="raw")]

@@ -8,6 +8,7 @@ import pytest
 
 from pulumi_salt_provider.models.scalars import parse_size
 from support.sequences import IMPACTS, changed_nics, larger, other, properties_in
+from support.tiers import tiered
 
 SEQUENCES = 20
 CHANGES = {
@@ -80,7 +81,7 @@ def assert_matches(inside, program):
     assert [text for text in expected if text not in seen] == []
 
 
-@pytest.mark.parametrize("seed", [pytest.param(n, marks=[pytest.mark.full] * (n > 0)) for n in range(SEQUENCES)])
+@pytest.mark.parametrize("seed", tiered(range(SEQUENCES), quick=[0], full=[1, 2]))
 def test_each_change_is_made_and_is_no_more_than_told(seed, running, lxc, snapshot_of, tmp_path):
     rng = random.Random(seed)
     for base in ("base", "second-base"):

@@ -9,6 +9,7 @@ import pytest
 
 from support.engine import Failed, Managed, provider
 from support.sequences import IMPACTS
+from support.tiers import tiered
 
 SEEDS, STEPS = 12, 12
 # Few, so that guests clash.
@@ -109,7 +110,7 @@ def steps(guests, programs, preview):
 
 
 @pytest.mark.parametrize("kind", ["VirtualMachine", "Container"])
-@pytest.mark.parametrize("seed", [pytest.param(n, marks=[pytest.mark.full] * (n > 0)) for n in range(SEEDS)])
+@pytest.mark.parametrize("seed", tiered(range(SEEDS), quick=[0], full=[1, 2]))
 def test_a_green_preview_means_a_green_up(seed, kind, local, lxc, settings, files):
     rng, verdicts = random.Random(f"{seed} {kind}"), []
     local.add_network("down", 1, start=False)

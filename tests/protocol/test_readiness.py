@@ -162,7 +162,7 @@ def test_a_server_in_a_cloud(nova, endpoint_settings, impatient):
     assert message.endswith("\n  FAKE CONSOLE OUTPUT\n  [secret]\n  LAST LINE")
 
 
-@pytest.mark.full
+@pytest.mark.soak
 def test_debians_cloud_init_without_an_agent(declare):
     """Its script runs once for each instance, so the second boot has no error."""
     script = "#!/bin/sh\necho swordfish\nexit 3\n"

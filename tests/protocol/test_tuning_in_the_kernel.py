@@ -16,7 +16,7 @@ def taken_pages():
 
 
 @outside_only
-@pytest.mark.full
+@pytest.mark.soak
 def test_in_the_emulated_host(lab):
     run_in_emulated_host(lab, __file__)
 

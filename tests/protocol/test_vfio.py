@@ -29,7 +29,7 @@ CARD = {"name": "card", "pci": FIRST_CARD}
 
 
 @outside_only
-@pytest.mark.full
+@pytest.mark.soak
 def test_in_the_emulated_host(lab):
     run_in_emulated_host(lab, __file__, qemu_as_root=False, with_devices=True)
 
