@@ -13,7 +13,7 @@ import pytest
 from lab import master
 from lab.checkout import ROOT
 from support import manual
-from support.databases import backup_files, lxc1, query
+from support.databases import as_administrator, backup_files, lxc1, query
 from support.guest_minion import CONFIG, salt_mounts
 from support.hypervisor import wait_until
 from support.master import accepted_keys, json_from, on_host, salt
@@ -264,8 +264,7 @@ def test_a_database_with_a_replica_and_a_backup(lab, example, lxc1, tmp_path):
     with open(tmp_path / "database/__main__.py", "a") as program:
         program.write(in_guide("database", "Restore a backup"))
     run(UP)
-    entries = json.loads(run("pulumi stack export"))["deployment"]["resources"]
-    (restored,) = (entry["outputs"] for entry in entries if entry["urn"].endswith("::restored"))
-    assert [database["name"] for database in restored["databases"]] == ["orders"]
+    (restored,) = (lxc1.container(name) for name in lxc1.names() if name.startswith("restored"))
+    assert "orders" in as_administrator(restored, "POSTGRESQL", "SELECT datname FROM pg_database").split()
     assert "its last backup is" in run(DESTROY)
     assert (accepted_keys(), len(backup_files(lab))) == ({}, 2)

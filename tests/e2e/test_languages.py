@@ -73,15 +73,15 @@ def test_the_yaml_host_finds_no_mistake_in_the_references_examples(lab, tmp_path
     shell("pulumi stack init test", tmp_path, environment)
     for file in tmp_path.glob("*.example"):
         program = project | yaml.safe_load(file.read_text())
-        program["config"] = {
-            name: setting | {"default": "given"} for name, setting in program.get("config", {}).items()
-        }
+        for name, setting in program.get("config", {}).items():
+            shell(
+                f"pulumi config set {'--secret' if setting.get('secret') else ''} {name} given", tmp_path, environment
+            )
         program.setdefault("resources", {})["planted"] = {"type": "salt:Pillar", "properties": {"data": {}, "typo": 1}}
         (tmp_path / "Pulumi.yaml").write_text(yaml.safe_dump(program))
         said = shell("! pulumi preview 2>&1", tmp_path, environment)
-        mistakes = re.findall(r"^ *(?:Error|Warning): (.*)", said, re.MULTILINE)
-        assert [("typo" in said, len(mistakes))] == [(True, 1)], f"{file.stem}: {said}"
-        print(said)
+        mistakes = set(re.findall(r"(?:Error|Warning)\S*: (.*)", said))
+        assert mistakes == {"Property typo does not exist on 'salt:index:Pillar'"}, f"{file.stem}: {said}"
 
 
 @pytest.mark.full

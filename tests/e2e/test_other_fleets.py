@@ -5,7 +5,9 @@ import pytest
 from support.own_lab import run_in_lab
 
 LIFECYCLE = ["tests/e2e/test_lifecycle.py", "-k", "api"]
-SHARED_JOBS = "share_a_job or token_that_expires or own_clients"
+SHARED_JOBS = "share_a_job or token_that_expires"
+# The provider's own Salt is 3008, whose clients cannot talk to an older master.
+MOST = "not (stale or hundred or own_clients)"
 
 
 @pytest.mark.parametrize(
@@ -17,9 +19,7 @@ SHARED_JOBS = "share_a_job or token_that_expires or own_clients"
         pytest.param("3007", ["pytest", *LIFECYCLE], marks=pytest.mark.full),
         pytest.param("extension", ["pytest", *LIFECYCLE], marks=pytest.mark.soak),
         pytest.param("3006", ["pytest", "tests/e2e/test_fleet.py", "-k", SHARED_JOBS], marks=pytest.mark.full),
-        pytest.param(
-            "3006", ["pytest", "tests/e2e/test_fleet.py", "-k", "not stale and not hundred"], marks=pytest.mark.soak
-        ),
+        pytest.param("3006", ["pytest", "tests/e2e/test_fleet.py", "-k", MOST], marks=pytest.mark.soak),
         pytest.param(
             "3006", ["pytest", "tests/e2e/test_esxi.py", "-k", "lifecycle and not embedded"], marks=pytest.mark.soak
         ),

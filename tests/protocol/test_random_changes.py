@@ -183,6 +183,8 @@ def test_each_change_is_made_and_is_no_more_than_told(seed, made, local, lab, bl
         change |= {name: rng.choice(values) for name, values in POLICIES.items()}
         if "image" in change:
             change["imageChecksum"] = rng.choice([None, checksums[change["image"]]])
+        if "cpuTopology" in program | change:
+            change["cpuTopology"] = {"sockets": 1, "cores": (program | change)["maxVcpus"]}
         # Only a system lets go of a device.
         removes = any(len(change.get(name, program[name])) < len(program[name]) for name in ("nics", "disks"))
         change["hotplug"] = has_system or not (removes or change.get("ephemeralDiskSize") == "0MiB")
