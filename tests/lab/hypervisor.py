@@ -56,6 +56,8 @@ def start(host: Host, qemu_as_root: bool = False) -> None:
     """Starts libvirt. The calling process must have moved into the host."""
     _configure(host, qemu_as_root)
     if not qemu_as_root:
+        # Debian's package brings it. Without it, `virsh migrate` fails on a host that has never started a machine.
+        Path("/var/log/libvirt/qemu").mkdir(parents=True, exist_ok=True)
         logger = Service(["virtlogd"], Path("/var/log/virtlogd.log"), Path("/run/libvirt/virtlogd-sock").exists)
         host.start_service("virtlogd", logger)
     # libvirt would print each refused connection while the daemon starts.
