@@ -249,7 +249,7 @@ def test_a_pillars_change_shows_in_the_state_and_up_keeps_to_its_preview(tree, a
     assert (tree.read("kvm1"), tree.read("late")) == ("two", "x")
 
 
-@pytest.mark.parametrize("count", [6, 50])
+@pytest.mark.parametrize("count", [6, pytest.param(50, marks=pytest.mark.soak)])
 @pytest.mark.full
 def test_a_preview_of_many_states_is_one_job_for_each_minion_and_they_run_side_by_side(tree, api_stack, count):
     minions = ("kvm1", "kvm2", "lxc1")

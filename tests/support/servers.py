@@ -59,11 +59,11 @@ def nginx(folder, location):
     temporary = (f"{kind}_temp_path {folder}/{kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
     (config := folder / "nginx.conf").write_text(
         f"daemon off; user root; pid {folder}/pid; events {{}} http {{ access_log off; {' '.join(temporary)} server {{ "
-        f"listen 127.0.0.1:8444 ssl; ssl_certificate {master.CERTIFICATE}; "
+        f"listen 127.0.0.1:8480 ssl; ssl_certificate {master.CERTIFICATE}; "
         f"ssl_certificate_key {master.CERTIFICATE_KEY}; {location} }} }}"
     )
-    with daemon([checkout.DAEMONS / "usr/sbin/nginx", "-e", "stderr", "-c", config], 8444):
-        yield "https://127.0.0.1:8444"
+    with daemon([checkout.DAEMONS / "usr/sbin/nginx", "-e", "stderr", "-c", config], 8480):
+        yield "https://127.0.0.1:8480"
 
 
 def ssh_key(path):
