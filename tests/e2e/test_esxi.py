@@ -1,12 +1,12 @@
 """The ESXi simulator by each way in: an endpoint of embedded Salt, one of a minion, and a proxy minion."""
 
+import json
 from contextlib import contextmanager
 
 import pytest
 from pyVmomi import vim
 
 from lab import master
-from lab.esxi import endpoint
 from lab.proxy import running_proxy
 from support.engine import Failed, Managed
 from support.esxi_machines import guestinfo, told
@@ -33,7 +33,7 @@ def reach(lab, esxi):
             with running_proxy(lab, "esx", trust):
                 yield "esx", api_settings()
         else:
-            usual = {"esx1": endpoint(esxi.description)}
+            usual = json.loads((master.PILLAR / "kvm1.sls").read_text().removeprefix("#!json"))["pulumi"]["endpoints"]
             set_pillar(usual | {"esx": login | trust})
             try:
                 yield "esx@kvm1", api_settings()

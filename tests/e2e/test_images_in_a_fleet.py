@@ -166,6 +166,8 @@ def test_a_root_file_system_is_carried_through_salt(lab, kept, lxcs, tmp_path):
     for program in (file for file in root.rglob("*") if file.lstat().st_size > 10**5):
         program.unlink()
     (root / "data").write_bytes(data := os.urandom(300 * 1024))
+    archives = on_host(lab, "lxc1", "/var/lib/pulumi-salt/archives")
+    of_other_tests = {*archives.glob("*")}
     image = kept(fromGuest=box.id)
     (path := on_host(lab, "kvm2", "/var/lib/lxc")).mkdir()
     try:
@@ -174,7 +176,7 @@ def test_a_root_file_system_is_carried_through_salt(lab, kept, lxcs, tmp_path):
         clone.destroy()
     finally:
         shutil.rmtree(path)
-    (archive,) = on_host(lab, "lxc1", "/var/lib/pulumi-salt/archives").iterdir()
+    (archive,) = {*archives.iterdir()} - of_other_tests
     assert files_with(base64.b64encode(archive.read_bytes()[:3000]).decode()[-60:], lab.master["folder"]) == []
 
 

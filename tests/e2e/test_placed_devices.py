@@ -4,6 +4,7 @@ import pytest
 
 from support.engine import Failed
 from support.made_up_devices import GPU_ID, MadeUpDevices
+from support.master import minion_process
 
 
 @pytest.mark.full
@@ -13,7 +14,7 @@ def test_machines_go_where_a_gpu_is_free(lab, api_stack, declare, managed, hyper
     large.gpu(0)
     large.gpu(1)
     gpu = [{"name": "gpu", "pci": GPU_ID}]
-    with small.shown(lab.hosts["kvm1"]["minion_pid"]), large.shown(lab.hosts["kvm2"]["minion_pid"]):
+    with small.shown(minion_process(lab, "kvm1").pid), large.shown(minion_process(lab, "kvm2").pid):
         for number in range(4):
             declare(f"cuda{number}", None, devices=gpu)
         assert f"no {GPU_ID} is free" in api_stack.run("preview", fails=True)

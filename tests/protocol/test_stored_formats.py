@@ -247,7 +247,7 @@ def test_an_enrolled_machine_and_the_masters_ledger(samples, lab, hypervisors):
     entry = json.loads(state)["VirtualMachine"]
     vm = Managed("VirtualMachine", entry["program"], api_settings(), "fixture/web")
     vm.id, vm.inputs, vm.outputs = entry["id"], entry["inputs"], entry["outputs"]
-    records = Path(f"/proc/{lab.hosts['kvm1']['minion_pid']}/root/var/lib/pulumi-salt/guests/libvirt")
+    records = on_host(lab, "kvm1", "/var/lib/pulumi-salt/guests/libvirt")
     records.mkdir(parents=True, exist_ok=True)
     (records / f"{vm.id}.json").write_text(record)
     for volume in json.loads(record)["volumes"]:
