@@ -1,6 +1,7 @@
 """What a real cloud does and a simple stand-in does not: it is slow, fails halfway, hides things and keeps others."""
 
 import copy
+import functools
 
 import pytest
 
@@ -35,8 +36,9 @@ def test_a_failed_poll_does_not_cost_the_server(server_of, nova, monkeypatch, st
 
 
 def before_polls(monkeypatch, action):
-    note_recorded = Disks.note_recorded
-    monkeypatch.setattr(Disks, "note_recorded", lambda *arguments: (note_recorded(*arguments), action()))
+    """Only once, since a create notes its volumes again when the server is built."""
+    note_recorded, once = Disks.note_recorded, functools.cache(action)
+    monkeypatch.setattr(Disks, "note_recorded", lambda *arguments: (note_recorded(*arguments), once()))
 
 
 @pytest.mark.parametrize("lost", ["answer", "polls"])
