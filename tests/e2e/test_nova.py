@@ -93,7 +93,7 @@ def test_a_server_makes_its_own_key_and_joins(nova, lxcs):
     minion = {"grains": {"role": "a"}, "config": CONFIG}
     program = {"host": "cloud1@kvm1", "name": "web", "flavor": "m1.tiny", "image": "debian", "minion": minion}
     vm = Managed("VirtualMachine", program | {"imageUpdatePolicy": "REBUILD"}, api_settings())
-    vm.timeout = 90
+    vm.timeout = 300  # Beside other labs, the minion needs over a minute to start and answer.
     up_and_boot()
     assert (salt("web", "grains.get", "role"), vm.outputs["minionId"], vm.settled()) == ("a", "web", True)
     assert [a["action"] for a in nova.call("GET", f"/servers/{vm.id}/os-instance-actions")["instanceActions"]] == [
