@@ -25,6 +25,7 @@ from pulumi_salt_host.drivers.libvirt.markup import attribute, child, render
 from pulumi_salt_host.drivers.libvirt.migration import Migration
 from pulumi_salt_host.drivers.libvirt.new_domain import NewDomain
 from pulumi_salt_host.drivers.libvirt.nics import Nics
+from pulumi_salt_host.drivers.libvirt.ownership import restore_ownership
 from pulumi_salt_host.drivers.libvirt.seed import attach_seed, mend_seed, seed_inputs, write_seed
 from pulumi_salt_host.drivers.libvirt.snapshots import Snapshots
 from pulumi_salt_host.drivers.libvirt.tuning_rules import with_usual
@@ -288,6 +289,7 @@ class LibvirtGuest:
             self._moves.move_ignition_file(self._disks.home_pool(self._domain.config()))
         for feature in self._features.values() if self.power_state() == "STOPPED" else ():
             feature.before_start(self._domain)
+        restore_ownership(self._domain, self._storage)
         self._domain.start(paused)
 
     def pause(self) -> None:

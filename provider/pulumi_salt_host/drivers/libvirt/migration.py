@@ -16,6 +16,7 @@ from pulumi_salt_host.drivers.libvirt.features.base import Feature
 from pulumi_salt_host.drivers.libvirt.hypervisor import Hypervisor
 from pulumi_salt_host.drivers.libvirt.layout import layout
 from pulumi_salt_host.drivers.libvirt.markup import element, render
+from pulumi_salt_host.drivers.libvirt.ownership import restore_ownership
 from pulumi_salt_host.drivers.libvirt.pools.base import BlockPool, format_by_name
 from pulumi_salt_host.drivers.libvirt.room import Need, check_room
 from pulumi_salt_host.drivers.libvirt.seed import mend_seed, write_seed
@@ -206,6 +207,7 @@ class Migration:
         self._volumes.save()
         carrier = transfer.Transfer(domain, self._storage, self._volumes, route, self._task)
         if domain.is_active():
+            restore_ownership(domain, self._storage)
             carrier.send_running()
         else:
             # If this host went down now, it would start a second copy when it came back.
@@ -229,6 +231,7 @@ class Migration:
 
     def keep(self) -> None:
         self._remove_probes()
+        restore_ownership(self._required_domain(), self._storage)
         self._volumes.delete([v for v in self._record["volumes"] if v["role"] == "export" and v.get("provisional")])
         if "autostart" in self._move:
             self._required_domain().handle.setAutostart(self._move.pop("autostart"))
