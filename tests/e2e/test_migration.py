@@ -76,6 +76,23 @@ def test_disks_on_shared_storage_stay_where_they_are(managed, kvm1, kvm2, shared
 
 
 @pytest.mark.full
+def test_qemu_keeps_its_access_to_storage_that_libvirt_does_not_know_to_be_shared(managed, kvm1, kvm2, shared_pool):
+    vm = managed(powerState="PAUSED", storagePool="shared", firmware="UEFI", shutdownTimeout="0s")
+    vm.up()
+    vm.up(host="kvm2")
+    kvm2.virsh("resume", vm.id)
+    kvm2.virsh("suspend", vm.id)
+    kvm2.virsh("migrate", "--live", "--unsafe", "--persistent", "--undefinesource", vm.id, kvm1.uri, "tcp://127.0.0.1")
+    assert os.stat(kvm1.machine(vm.id).disks()["root"]).st_uid == 0
+    assert vm.refresh()
+    vm.up(host="kvm1", powerState="RUNNING")
+    assert kvm1.machine(vm.id).power_state() == "RUNNING"
+    for name, host in (("kvm2", kvm2), ("kvm1", kvm1)):
+        assert vm.up(host=name).impact == "LIVE"
+        assert host.machine(vm.id).power_state() == "RUNNING"
+
+
+@pytest.mark.full
 def test_a_machine_that_cannot_move_goes_on_where_it_was(managed, kvm1, kvm2):
     kvm1.add_network("only-here", 7)
     vm = managed(name="web", powerState="PAUSED", nics=[{"network": "only-here"}])

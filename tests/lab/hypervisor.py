@@ -1,6 +1,8 @@
 """A host's libvirt, with a network and a pool called `default`."""
 
+import struct
 import subprocess
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -37,6 +39,10 @@ NETWORK = """\
   <dnsmasq:options><dnsmasq:option value="no-ping"/></dnsmasq:options>
 </network>
 """
+
+# The type and the seconds of glibc's `struct utmp`.
+UTMP_RECORD = "h338xi40x"
+BOOT_TIME = 2
 
 POOL = '<pool type="dir"><name>default</name><target><path>{path}</path></target></pool>'
 
@@ -82,6 +88,8 @@ def _configure(host: Host, qemu_as_root: bool) -> None:
     host.write(
         "/etc/libvirt/libvirtd.conf", f'auth_unix_rw = "none"\nauth_unix_ro = "none"\nhost_uuid = "{host.machine_id}"\n'
     )
+    # Real hosts boot at different times, so libvirt distrusts the owner that another host has noted on a shared disk.
+    Path("/run/utmp").write_bytes(struct.pack(UTMP_RECORD, BOOT_TIME, int(time.time()) - 3600 * (host.number + 1)))
     # Debian's libvirt looks these up even when QEMU runs as root.
     host.add_user("libvirt-qemu", "--uid=64055")
     subprocess.run(["groupadd", "--force", "--system", "kvm"], check=True)
