@@ -142,7 +142,7 @@ $(ACTIONLINT): | $(SDKGEN)
 $(LANGUAGES): schema/schema.json $(shell find tests/languages -type f) | $(SDKGEN)
 	@scripts/build-languages
 
-$(WHEELHOUSE): pyproject.toml requirements-dev.txt | $(VENV)
+$(WHEELHOUSE): scripts/get-wheelhouse pyproject.toml requirements-dev.txt | $(VENV)
 	@scripts/get-wheelhouse
 
 $(CLOUD_INIT): | $(PACKAGES)
