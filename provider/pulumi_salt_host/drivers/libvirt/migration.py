@@ -231,10 +231,11 @@ class Migration:
 
     def keep(self) -> None:
         self._remove_probes()
-        restore_ownership(self._required_domain(), self._storage)
+        domain = self._required_domain()
+        restore_ownership(domain, self._storage)
         self._volumes.delete([v for v in self._record["volumes"] if v["role"] == "export" and v.get("provisional")])
         if "autostart" in self._move:
-            self._required_domain().handle.setAutostart(self._move.pop("autostart"))
+            domain.handle.setAutostart(self._move.pop("autostart"))
 
     def let_go(self) -> None:
         private, volumes = self._move.get("private", []), self._record["volumes"]

@@ -29,8 +29,8 @@ def restore_ownership(domain: Domain, storage: Storage) -> None:
 
 
 def _is_relabelled(disk: Disk) -> bool:
-    exemptions = ("readonly", "shareable", "source/seclabel[@model='dac']")
-    return disk.has_local_source and all(disk.element.find(each) is None for each in exemptions)
+    is_exempt = any(disk.element.find(mark) is not None for mark in ("shareable", "source/seclabel[@model='dac']"))
+    return disk.has_local_source and not (disk.is_read_only or is_exempt)
 
 
 def _is_left_to_root(status: os.stat_result) -> bool:
