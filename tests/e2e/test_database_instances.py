@@ -156,6 +156,7 @@ def test_its_data_outlives_its_guest(lab, lxc1, engine):
     guest.run("touch /marker")
     old, db.id, db.inputs = db.fork(), None, {}
     refused(db, "in an `up` of their own", users=[])
+    refused(db, "in an `up` of their own", users=[ANN | {"databases": []}])
     assert db.preview().impact == "REPLACE"
     db.up()
     assert "not deleted" in old.destroy().text

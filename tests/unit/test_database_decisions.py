@@ -93,6 +93,26 @@ def test_a_replica_loses_nothing_when_it_is_promoted():
     assert not any(rules.told(replica, wanted(databases=[], users=[]), False).values())
 
 
+@pytest.mark.parametrize(
+    ("changes", "takes"),
+    [
+        ({}, False),
+        ({"databases": [{"name": "shop"}, {"name": "new"}], "users": [ANN | {"databases": ["shop", "new"]}]}, False),
+        ({"databases": []}, True),
+        ({"users": []}, True),
+        ({"users": [ANN | {"databases": []}]}, True),
+        ({"users": [ANN | {"databases": [], "password": UNKNOWN}]}, True),
+        ({"databases": UNKNOWN, "users": UNKNOWN}, False),
+        ({"databases": UNKNOWN, "users": []}, True),
+        ({"users": [ANN | {"name": UNKNOWN}]}, False),
+        ({"users": [ANN | {"databases": UNKNOWN}]}, False),
+        ({"users": [ANN | {"databases": [UNKNOWN]}, {"name": "bob", "databases": UNKNOWN}]}, False),
+    ],
+)
+def test_what_a_new_guest_may_not_take_away(changes, takes):
+    assert rules.takes_away(LIVE, wanted(**changes)) is takes
+
+
 @pytest.mark.parametrize("seed", range(50))
 def test_nothing_is_taken_away_that_the_preview_has_not_told(seed):
     chance = random.Random(seed)

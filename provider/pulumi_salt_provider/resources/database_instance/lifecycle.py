@@ -307,7 +307,7 @@ class InstanceResource(Resource):
                 await Server(self.services, request).read(found, is_import=True)
         wanted = state.wanted_of(inputs)
         steps = rules.steps(found.live, wanted, None) if found.server else []
-        takes = any(rules.told(found.live, wanted, False)[key] for key in ("droppedDatabases", "droppedUsers"))
+        takes = rules.takes_away(found.live, wanted)
         if takes or found.origin != state.origin_of(inputs) or any(step.refusal for step in steps):
             raise ProviderError(
                 "`--replace` only gives the instance a new VM or container; make the other changes in an `up` of "

@@ -210,6 +210,18 @@ def told(live: Properties, wanted: Properties, may_restart: bool) -> Told:
     )
 
 
+def takes_away(live: Properties, wanted: Properties) -> bool:
+    """What is not known yet counts as kept, since `up` asks again when it is known."""
+    known = {key: (wanted if _has_all_names(wanted.get(key)) else live).get(key) for key in ("databases", "users")}
+    before = _by_name(live.get("users"))
+    known["users"] = [
+        before.get(name, user) if has_unknown(user.get("databases")) else user
+        for name, user in _by_name(known["users"]).items()
+    ]
+    taken = told(live, known, may_restart=False)
+    return any([taken["droppedDatabases"], taken["droppedUsers"], *taken["revoked"].values()])
+
+
 def connection_uri(engine: str, address: str, user: Properties) -> str:
     scheme, tls = ("postgresql", "sslmode=require") if engine == "POSTGRESQL" else ("mysql", "ssl-mode=REQUIRED")
     login = ":".join(quote(user[key], safe="") for key in ("name", "password") if key in user)
