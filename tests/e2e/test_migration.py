@@ -93,6 +93,26 @@ def test_qemu_keeps_its_access_to_storage_that_libvirt_does_not_know_to_be_share
 
 
 @pytest.mark.full
+def test_a_disk_keeps_the_owner_and_the_access_that_an_admin_gave_it(managed, kvm1):
+    by_hand = {"user": (4321, 0, 0o600), "group": (0, 4321, 0o660), "everyone": (0, 0, 0o666)}
+    vm = managed(powerState="PAUSED", disks=[DATA[0] | {"name": name} for name in by_hand], shutdownTimeout="0s")
+    vm.up()
+    paths = kvm1.machine(vm.id).disks()
+
+    def access():
+        found = {name: os.stat(path) for name, path in paths.items()}
+        return {name: (each.st_uid, each.st_gid, each.st_mode & 0o777) for name, each in found.items()}
+
+    of_qemu = access()["root"]
+    assert of_qemu[0] != 0
+    for name, (user, group, mode) in (by_hand | {"root": (0, 0, of_qemu[2])}).items():
+        os.chown(paths[name], user, group)
+        os.chmod(paths[name], mode)
+    vm.up(powerState="RUNNING")
+    assert access() == by_hand | {"root": of_qemu}
+
+
+@pytest.mark.full
 def test_a_machine_that_cannot_move_goes_on_where_it_was(managed, kvm1, kvm2):
     kvm1.add_network("only-here", 7)
     vm = managed(name="web", powerState="PAUSED", nics=[{"network": "only-here"}])

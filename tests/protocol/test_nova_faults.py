@@ -8,6 +8,7 @@ import pytest
 from pulumi_salt_host.core.files import file_name
 from pulumi_salt_host.drivers.nova import waiting
 from pulumi_salt_host.drivers.nova.disks import Disks
+from pulumi_salt_host.drivers.nova.launching import Launching
 from support.engine import Failed, Managed
 from support.facts import facts_of
 from support.nova import HOST, until
@@ -58,6 +59,18 @@ def test_a_server_that_was_lost_sight_of_is_taken_up(server_of, nova, monkeypatc
     assert (vm.id, len(nova.guests()), len(nova.volumes()), len(nova.ports())) == (first, 1, 1, 1)
     assert (vm.refresh(), vm.drift, vm.settled()) == (False, "", True)
     assert [volume["metadata"].keys() - {"attached_mode"} for volume in nova.volumes().values()] == [set()]
+
+
+def test_a_server_that_cannot_be_read_once_it_is_built_is_kept(server_of, nova, monkeypatch):
+    vm, build = server_of(disks=[{"name": "data", "size": "1GiB"}]), Launching._build
+    with monkeypatch.context() as patch:
+        patch.setattr(Launching, "_build", lambda *arguments: (build(*arguments), nova.fail(POLL, 503, count=4)))
+        with pytest.raises(Failed, match="503"):
+            vm.up()
+    (first,) = nova.guests().values()
+    vm.up()
+    assert (vm.id, len(nova.guests()), len(nova.volumes())) == (first, 1, 1)
+    assert (vm.refresh(), vm.drift, vm.settled()) == (False, "", True)
 
 
 def test_what_a_create_has_made_before_its_server_is_used_again(server_of, nova):
