@@ -12,13 +12,17 @@ from lab.client import Lab
 from support.esxi import Esxi
 from support.hypervisor import Hypervisor
 from support.lxc import Lxc
-from support.master import salt, wait_for_minions
+from support.master import KEYS, salt, wait_for_minions
 from support.nova import Nova
 from support.own_lab import run_in_lab
 from support.stack import Stack, without_master
 
 # Or gRPC logs each provider that a test shuts down.
 os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
+KEYS_AND_RECORDS = (
+    KEYS.relative_to("/"),
+    *(f"var/lib/pulumi-salt/{kind}" for kind in ("guests", "objects", "moves", "kept-disks", "database-backups")),
+)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -34,6 +38,21 @@ def pytest_pyfunc_call(pyfuncitem):
 @pytest.fixture(scope="session")
 def lab():
     return Lab.current()
+
+
+@pytest.fixture(autouse=True)
+def _forget_what_is_cleared_away():
+    """The other fixtures remove guests and disks behind the provider's back, which leaves their keys and records."""
+    hosts = list(Lab.current().folder.glob("hosts/*")) if "LAB" in os.environ else []
+    folders = [host / folder for host in hosts for folder in KEYS_AND_RECORDS]
+
+    def files():
+        return {Path(parent, name) for folder in folders for parent, _, names in os.walk(folder) for name in names}
+
+    before = files()
+    yield
+    for path in files() - before:
+        path.unlink(missing_ok=True)
 
 
 @pytest.fixture
@@ -69,11 +88,10 @@ def lxc(lxcs):
 def second_lxc(lab, lxcs):
     """For that test, kvm2 takes containers too."""
     (path := lab.folder / "hosts/kvm2/lxc").mkdir(exist_ok=True)
-    pillar = master.write_pillar("kvm2", {"pulumi": {"lxc": {"path": str(path), "migration_address": "127.0.0.1"}}})
-    assert salt("kvm2", "saltutil.refresh_pillar", "wait=True")
-    yield (found := Lxc(path))
-    found.clear()
-    pillar.unlink()
+    with master.other_pillar("kvm2", {"pulumi": {"lxc": {"path": str(path), "migration_address": "127.0.0.1"}}}):
+        assert salt("kvm2", "saltutil.refresh_pillar", "wait=True")
+        yield (found := Lxc(path))
+        found.clear()
     wait_for_minions("kvm2")
     assert salt("kvm2", "saltutil.refresh_pillar", "wait=True")
 

@@ -22,13 +22,6 @@ MARK = "mark:\n  file.managed:\n    - name: /mark\n    - contents: {{ grains.rol
 FAIL = "broken-state:\n  test.fail_without_changes\n"
 
 
-@pytest.fixture(autouse=True)
-def _forget_guests():
-    yield
-    for name in accepted_keys():
-        (KEYS / name).unlink()
-
-
 @pytest.fixture
 def states():
     top, state = Path("/srv/salt/top.sls"), Path("/srv/salt/guest.sls")

@@ -1,6 +1,5 @@
 """The ESXi simulator by each way in: an endpoint of embedded Salt, one of a minion, and a proxy minion."""
 
-import json
 from contextlib import contextmanager
 
 import pytest
@@ -20,10 +19,9 @@ def reach(lab, esxi):
     """Gives the host's name and the provider's settings, for a way in and a way to trust the host."""
     login = {key: esxi.description[key] for key in ("driver", "address", "username", "password")}
 
-    def set_pillar(endpoints):
-        master.write_pillar("kvm1", {"pulumi": {"endpoints": endpoints}})
+    def refresh_pillar(has_endpoint):
         salt("kvm1", "saltutil.refresh_pillar")
-        wait_until(lambda: salt("kvm1", "pillar.keys", "pulumi:endpoints") == list(endpoints))
+        wait_until(lambda: ("esx" in salt("kvm1", "pillar.keys", "pulumi:endpoints")) == has_endpoint)
 
     @contextmanager
     def by(way, trust):
@@ -33,12 +31,12 @@ def reach(lab, esxi):
             with running_proxy(lab, "esx", trust):
                 yield "esx", api_settings()
         else:
-            usual = json.loads((master.PILLAR / "kvm1.sls").read_text().removeprefix("#!json"))["pulumi"]["endpoints"]
-            set_pillar(usual | {"esx": login | trust})
             try:
-                yield "esx@kvm1", api_settings()
+                with master.other_pillar("kvm1", {"pulumi": {"endpoints": {"esx": login | trust}}}):
+                    refresh_pillar(has_endpoint=True)
+                    yield "esx@kvm1", api_settings()
             finally:
-                set_pillar(usual)
+                refresh_pillar(has_endpoint=False)
 
     return by
 

@@ -19,7 +19,7 @@ from faults.faults import FAULTS, TIME_LIMIT
 from faults.operations import KINDS, WRITES
 from support.engine import Managed
 from support.hypervisor import wait_until
-from support.master import KEYS, accepted_keys, api_settings, json_from
+from support.master import accepted_keys, api_settings, json_from
 from support.tripwires import Tripwires
 
 SEED = int(os.environ.get("SOAK_SEED", "0"))
@@ -96,8 +96,7 @@ class World:
 def world(lab, hypervisors, lxcs, second_lxc, esxi, nova, shared_pool, new_stack, tmp_path):
     yield (made := World(lab, hypervisors, lxcs["lxc1"], second_lxc, esxi, nova, shared_pool, new_stack, tmp_path))
     # What a round that fails leaves on the master would fail the next.
-    for path in [*(KEYS / name for name in accepted_keys()), made.catalog]:
-        path.unlink(missing_ok=True)
+    made.catalog.unlink(missing_ok=True)
     for hypervisor in made.hypervisors.values():
         hypervisor.remove_pools()
 

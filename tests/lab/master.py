@@ -7,6 +7,8 @@ import os
 import secrets
 import shutil
 import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -95,9 +97,25 @@ def start(host: Host) -> dict[str, str]:
 
 
 def write_pillar(minion: str, pillar: dict[str, Any]) -> Path:
-    file = PILLAR / f"{minion.replace('.', '_')}.sls"
+    file = _pillar_file(minion)
     file.write_text(f"#!json\n{json.dumps(pillar, indent=1)}\n")
     return file
+
+
+@contextmanager
+def other_pillar(minion: str, pillar: dict[str, Any]) -> Iterator[None]:
+    """Afterwards the master has what it had. The minion must refresh its pillar each time."""
+    file = _pillar_file(minion)
+    usual = file.read_text() if file.exists() else None
+    write_pillar(minion, pillar)
+    try:
+        yield
+    finally:
+        file.unlink() if usual is None else file.write_text(usual)
+
+
+def _pillar_file(minion: str) -> Path:
+    return PILLAR / f"{minion.replace('.', '_')}.sls"
 
 
 def _service(host: Host, name: str, port: int) -> Service:

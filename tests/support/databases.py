@@ -14,7 +14,7 @@ import pytest
 
 from support.engine import SIGNATURE, Managed
 from support.guest_minion import CONFIG
-from support.master import KEYS, api_settings
+from support.master import api_settings
 
 ENGINES = ("POSTGRESQL", "MARIADB")
 REFUSED = (psycopg.OperationalError, pymysql.OperationalError)
@@ -101,16 +101,10 @@ def backup_files(lab, host="lxc1"):
 
 
 @pytest.fixture
-def lxc1(lab, lxcs):
-    """Each test leaves no key, no note and no backup, whatever became of it."""
-    keys = {*KEYS.iterdir()}
+def lxc1(lxcs):
+    """Each test leaves no note on the master, whatever became of it."""
     yield lxcs["lxc1"]
-    kept = lab.folder.glob("hosts/*/var/lib/pulumi-salt")
-    notes = (
-        path for folder in kept for name in ("database-backups/*", "objects/*/Volume/*") for path in folder.glob(name)
-    )
-    for path in (NOTES, *notes, *{*KEYS.iterdir()} - keys):
-        path.unlink(missing_ok=True)
+    NOTES.unlink(missing_ok=True)
 
 
 def stock_server(lab, lxc):
