@@ -11,7 +11,7 @@ import pytest
 from pulumi_salt_host import __version__
 from support.engine import Failed, Managed
 from support.hypervisor import wait_until
-from support.master import api_settings, command, recorded_events
+from support.master import api_settings, command, frozen, minion_process, recorded_events
 
 STOPPED = {"vcpus": 1, "memory": "64MiB", "power_state": "STOPPED"}
 
@@ -73,8 +73,14 @@ def test_the_old_name_of_a_resource_that_was_imported_anew_leaves_the_guest(lab,
     assert (local.guests(), local.files()) == ({}, set())
 
 
+def press_ctrl_c(cli, expected):
+    if cli.poll() is None:
+        os.killpg(cli.pid, signal.SIGINT)
+        next((line for line in cli.stdout if expected in line), None)
+
+
 @pytest.mark.parametrize("round_", [0, *(pytest.param(n, marks=pytest.mark.full) for n in range(1, 4))])
-def test_ctrl_c_twice_while_named_guests_are_confirmed_needs_no_import(declare, api_stack, kvm1, round_):
+def test_ctrl_c_twice_while_named_guests_are_confirmed_needs_no_import(lab, declare, api_stack, kvm1, round_):
     for number in range(8):
         declare(f"vm{number}", "kvm1", name=f"vm{number}")
     with recorded_events() as events:
@@ -83,10 +89,14 @@ def test_ctrl_c_twice_while_named_guests_are_confirmed_needs_no_import(declare, 
         while not any("'create'" in str(event["data"].get("arg")) for event in list(events)):
             assert cli.poll() is None, cli.stdout.read()
         wait_until(lambda: len(kvm1.guests()) == 8)
+        # The provider keeps its note of a guest only if it hears the first Ctrl-C before it answers. So the answers
+        # that are still to come wait for that, and the engine gets time to save the others.
+        with frozen(minion_process(lab, "kvm1")):
+            time.sleep(3)
+            press_ctrl_c(cli, "cancelling")
+            time.sleep(1)
         time.sleep(round_ / 10)
-        for expected in ("cancelling", "terminating"):
-            os.killpg(cli.pid, signal.SIGINT)
-            next((line for line in cli.stdout if expected in line), None)
+        press_ctrl_c(cli, "terminating")
         cli.communicate(timeout=60)
     api_stack.run("cancel", "--yes")
     api_stack.up()
