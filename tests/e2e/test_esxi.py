@@ -19,9 +19,9 @@ def reach(lab, esxi):
     """Gives the host's name and the provider's settings, for a way in and a way to trust the host."""
     login = {key: esxi.description[key] for key in ("driver", "address", "username", "password")}
 
-    def refresh_pillar(has_endpoint):
+    def refresh_pillar(endpoints):
         salt("kvm1", "saltutil.refresh_pillar")
-        wait_until(lambda: ("esx" in salt("kvm1", "pillar.keys", "pulumi:endpoints")) == has_endpoint)
+        wait_until(lambda: salt("kvm1", "pillar.keys", "pulumi:endpoints") == endpoints)
 
     @contextmanager
     def by(way, trust):
@@ -31,12 +31,13 @@ def reach(lab, esxi):
             with running_proxy(lab, "esx", trust):
                 yield "esx", api_settings()
         else:
+            usual = salt("kvm1", "pillar.keys", "pulumi:endpoints")
             try:
                 with master.other_pillar("kvm1", {"pulumi": {"endpoints": {"esx": login | trust}}}):
-                    refresh_pillar(has_endpoint=True)
+                    refresh_pillar(["esx"])
                     yield "esx@kvm1", api_settings()
             finally:
-                refresh_pillar(has_endpoint=False)
+                refresh_pillar(usual)
 
     return by
 

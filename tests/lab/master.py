@@ -96,10 +96,8 @@ def start(host: Host) -> dict[str, str]:
     }
 
 
-def write_pillar(minion: str, pillar: dict[str, Any]) -> Path:
-    file = _pillar_file(minion)
-    file.write_text(f"#!json\n{json.dumps(pillar, indent=1)}\n")
-    return file
+def write_pillar(minion: str, pillar: dict[str, Any]) -> None:
+    _pillar_file(minion).write_text(f"#!json\n{json.dumps(pillar, indent=1)}\n")
 
 
 @contextmanager

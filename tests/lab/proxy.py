@@ -27,8 +27,7 @@ def running_proxy(lab: Lab, name: str, settings: Mapping[str, Any]) -> Iterator[
         # Proxies that share a root share a key.
         root = Path(tempfile.mkdtemp(prefix="proxy-"))
         undo.callback(shutil.rmtree, root, ignore_errors=True)
-        pillar = master.write_pillar(name, {"proxy": {"proxytype": "pulumi_esxi", **login, **settings}})
-        undo.callback(pillar.unlink)
+        undo.enter_context(master.other_pillar(name, {"proxy": {"proxytype": "pulumi_esxi", **login, **settings}}))
         undo.callback(_on_master, "salt-key", "--yes", "--delete", name)
         config = {**minion.SETTINGS, "master": "127.0.0.1", "root_dir": str(root)}
         (root / "proxy").write_text(json.dumps(config, indent=1))
