@@ -34,7 +34,7 @@ class SimulatedFleet:
     def __init__(self, folder, hosts, guests_each):
         self.guests = {f"host{n}": [str(uuid.uuid4()) for _ in range(guests_each)] for n in range(hosts)}
         self.publishes = []
-        """The minions of each."""
+        """The minions of each, sorted: timers decide the order in which they join a job."""
         self.streams = []
         self._folder = Path(folder)
         self._master = Master({"pki_dir": folder, "cachedir": folder})
@@ -43,7 +43,7 @@ class SimulatedFleet:
     def call(self, low):
         if low["client"] == "runner":
             return self._answerer(self._on_master).answer(low["kwarg"]["request"])
-        self.publishes.append(low["tgt"])
+        self.publishes.append(sorted(low["tgt"]))
         for minion in low["tgt"]:
             self._minions.submit(self._run, minion, dict(low["kwarg"]["request"]))
         return {"jid": str(len(self.publishes))}
