@@ -46,7 +46,7 @@ def write_examples(language, name_file):
     [
         ("python", "example_{}.py", f"MYPYPATH={ROOT}/sdk/python mypy --follow-imports=silent example_*.py"),
         ("typescript", "{}.ts", f"{BUILT}/node node_modules/typescript/bin/tsc --noEmit"),
-        ("go", "{}/main.go", f"GOPROXY=off PATH={TOOLS}/go/bin:$PATH go vet -mod=mod ./..."),
+        ("go", "{}/main.go", f"GOPROXY=off PATH={TOOLS}/go/bin:$PATH go vet ./..."),
     ],
     ids=["python", "typescript", "go"],
 )

@@ -9,6 +9,8 @@ import (
 
 	"github.com/pulumi/pulumi/sdk/v3/go/auto"
 	"github.com/pulumi/pulumi/sdk/v3/go/pulumi"
+	// The reference's examples need it, and are checked offline with the modules that this build fetches.
+	_ "github.com/pulumi/pulumi/sdk/v3/go/pulumi/config"
 
 	"pulumi-salt/sdk/go/salt"
 )
