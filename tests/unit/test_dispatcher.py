@@ -48,7 +48,7 @@ class LossySalt:
         )
         self.loses = lambda tag: False
         self.misses, self.delay = lambda: False, 0
-        self.answer = None
+        self.answer = self.hosts = None
         self.gate = threading.Event()
         self._answerer = Answerer(self._perform, lambda: PRIVATE, Spool(folder), self._emit)
 
@@ -71,6 +71,8 @@ class LossySalt:
     def _perform(self, item, on_progress):
         if item["operation"] == "hello":
             return {"key": PUBLIC, "minions": {"kvm1": PUBLIC}}
+        if item["operation"] == "list_hosts":
+            return self.hosts
         if item["operation"].endswith("_flavors"):
             return find(self.runner, item, False)(self._master, None, **item["arguments"])
         self.performed.append(item["id"])
@@ -234,6 +236,30 @@ def test_what_is_no_envelope_of_ours_says_what_to_run(salt, answer):
     salt.answer = answer
     with pytest.raises(HostError, match="Run `pulumi-salt install`"):
         run(salt, lambda dispatcher: calls.read(dispatcher, "kvm1", "echo"))
+
+
+def failing_after_the_hello(salt, failures):
+    answers, run_on_master = iter(["HTTP 500"] * failures), salt.run
+
+    async def run_or_fail(function, request):
+        return next(answers, None) or await run_on_master(function, request)
+
+    async def scenario(dispatcher):
+        await dispatcher.hello()
+        salt.run = run_or_fail
+        return await dispatcher.read_known_hosts()
+
+    return scenario
+
+
+def test_a_passing_fault_of_salt_api_does_not_make_every_minion_a_host(salt):
+    salt.hosts = {"hosts": [], "others": ["kvm1"], "drivers": {}}
+    assert run(salt, failing_after_the_hello(salt, 2), HASTY) == salt.hosts
+
+
+def test_a_runner_that_stops_answering_is_given_up(salt):
+    with pytest.raises(HostError, match=r"the master: .* has stopped answering \(Salt said: HTTP 500\)"):
+        run(salt, failing_after_the_hello(salt, 10_000), replace(HASTY, response=0.2, read=0.2))
 
 
 def test_a_job_that_keeps_dying_is_given_up(salt):

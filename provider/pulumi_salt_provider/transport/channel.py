@@ -63,12 +63,19 @@ class Job:
 _NOT_SHARED = object()
 
 
+def _is_envelope(answer: Any) -> bool:
+    return isinstance(answer, dict) and "protocol" in answer
+
+
+def _said(answer: Any) -> str:
+    return " ".join(str(answer).split())[-300:]
+
+
 def _envelope(answer: Any, function: str) -> Envelope:
-    if not (isinstance(answer, dict) and "protocol" in answer):
-        said = " ".join(str(answer).split())[-300:]
+    if not _is_envelope(answer):
         raise HostError(
             Code.INCOMPATIBLE,
-            f"{function} is missing or broken there (Salt said: {said}). "
+            f"{function} is missing or broken there (Salt said: {_said(answer)}). "
             "Run `pulumi-salt install`, then `pulumi-salt doctor`",
         )
     if answer["protocol"] != PROTOCOL:
@@ -94,6 +101,7 @@ class Channel:
         self.clocks: dict[str | None, Reading] = {}
         """How far each target's clocks are at least ahead of our monotonic one. Empty for an older package."""
         self._watchers: dict[str, list[dict[str, Mapping[str, Any]]]] = {}
+        self._has_runner = False
         self._listening = False
         self._last_event = 0.0
         self._connecting = asyncio.Lock()
@@ -129,6 +137,14 @@ class Channel:
         request = {"protocol": PROTOCOL, "job": job.id, **request}
         if job.target is None:
             answer = await self.adapter.run(function, request)
+            # Callers would take a passing fault of salt-api for an older runner, and make do with less.
+            if self._has_runner and not _is_envelope(answer):
+                raise HostError(
+                    Code.UNREACHABLE,
+                    f"{function} has stopped answering (Salt said: {_said(answer)}). Look at the logs of salt-master "
+                    "and salt-api, and run `pulumi-salt doctor`",
+                )
+            self._has_runner = _is_envelope(answer)
             self._hear(job)
         else:
             request["quiet"] = 0 if self.adapter.is_embedded else self.patience.quiet(function)
