@@ -61,6 +61,22 @@ def test_only_hosts_are_asked_about_guests(managed, hypervisors):
 
 
 @pytest.mark.full
+def test_a_minion_without_cached_grains_is_named_with_its_cure(managed, hypervisors):
+    vm = managed(powerState="STOPPED")
+    vm.up()
+    hypervisors["kvm1"].machine(vm.id).domain.undefine()
+    (cached := Path("/var/cache/salt/master/grains/mail1.p")).unlink()
+    try:
+        with pytest.raises(Failed, match=r'moved to "mail1".*if it is none, run saltutil.refresh_grains'):
+            vm.refresh()
+    finally:
+        salt("mail1", "saltutil.refresh_grains")
+        wait_until(cached.exists)
+    vm.refresh()
+    assert vm.id is None
+
+
+@pytest.mark.full
 def test_a_stall_of_twenty_seconds_fails_nothing(lab, managed, hypervisors):
     old, new = managed(), managed(name="new")
     old.up()

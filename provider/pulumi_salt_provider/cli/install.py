@@ -22,7 +22,7 @@ from pulumi_salt_provider.errors import ProviderError
 from pulumi_salt_provider.transport.adapter import Administered, NotWritable
 from pulumi_salt_provider.transport.dispatcher import Dispatcher
 from pulumi_salt_provider.transport.master import MasterAdapter
-from pulumi_salt_provider.transport.salt_functions import SaltFunctions
+from pulumi_salt_provider.transport.salt_functions import SaltFunctions, ask_all
 
 # Few enough for the master's workers, which serve every file of a sync.
 _AT_ONCE = 16
@@ -149,11 +149,26 @@ async def _install_on_minion(dispatcher: Dispatcher, minion: str, saltenv: str |
     return ", as a Salt extension" if found.get("extension") else ""
 
 
-async def _await_grains(dispatcher: Dispatcher, minions: set[str]) -> None:
-    """So that a program that runs next finds them."""
+async def _await_grains(dispatcher: Dispatcher, minions: set[str]) -> list[str]:
+    """Returns those that the master still does not know to be hosts."""
     end = time.monotonic() + dispatcher.channel.patience.repeat
-    while minions & set((await dispatcher.read_known_hosts())["others"]) and time.monotonic() < end:
+    while (missing := minions & set((await dispatcher.read_known_hosts())["others"])) and time.monotonic() < end:
         await asyncio.sleep(0.5)
+    return sorted(missing)
+
+
+async def _make_known(dispatcher: Dispatcher, minions: set[str], saltenv: str | None) -> None:
+    """So that a program that runs next finds them. Grains travel with a pillar refresh, which Salt never repeats."""
+    if missing := await _await_grains(dispatcher, minions):
+        with suppress(HostError):
+            await ask_all(dispatcher.channel, missing, "saltutil.sync_grains", saltenv=saltenv)
+            missing = await _await_grains(dispatcher, minions)
+    if missing:
+        _note(
+            f"the master has not cached the grain pulumi_drivers of {quoted(missing)}, so a program may leave out a "
+            "host or ask a minion that is none. Run saltutil.refresh_grains there, or name the hosts in the provider "
+            "setting hosts"
+        )
 
 
 async def install(dispatcher: Dispatcher, patterns: list[str], saltenv: str | None, as_json: bool) -> bool:
@@ -186,7 +201,7 @@ async def install(dispatcher: Dispatcher, patterns: list[str], saltenv: str | No
         found = await discover_hosts(dispatcher, patterns)
         minions = sorted(found.hosts + found.unasked)
         failures = dict(zip(minions, await asyncio.gather(*map(install_on, minions)), strict=True))
-        await _await_grains(dispatcher, {host for host in found.hosts if not (patterns or failures[host])})
+        await _make_known(dispatcher, {host for host in found.hosts if not (patterns or failures[host])}, saltenv)
     if found.silent:
         _note(f"{quoted(found.silent)} did not answer. If one of them is a host, run this again when it answers")
     if not minions:

@@ -118,10 +118,15 @@ class Hosts:
         found = [located for other, inventory in others.items() if (located := _in(inventory, other, guest_id))]
         running = list(filter(_is_up, found))
         if silent and not running and not await self._is_remote(host):
+            first, reason = next(iter(silent.items()))
+            if await self._dispatcher.is_presumed_host(first):
+                reason += (
+                    " The master's cache of grains does not tell whether that minion is a host; if it is none, run "
+                    "saltutil.refresh_grains on it and on the hosts."
+                )
             raise ProviderError(
-                f"it may have been moved to {quoted(silent)}, so the guest is left as it is. "
-                f"{next(iter(silent.values()))} If that host is gone for good, delete its key with salt-key, or leave "
-                "it out of the setting hosts."
+                f"it may have been moved to {quoted(silent)}, so the guest is left as it is. {reason} If that host is "
+                "gone for good, delete its key with salt-key, or leave it out of the setting hosts."
             )
         return self._only(running or found, guest_id)
 

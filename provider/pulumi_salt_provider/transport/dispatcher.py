@@ -89,6 +89,10 @@ class Dispatcher:
         drivers = self._once["hosts"].result().get("drivers", {}) if self._once else {}
         return [host for host in hosts if driver in drivers.get(host, [driver])]
 
+    async def is_presumed_host(self, host: str) -> bool:
+        """Whether it is among the likely hosts only because the master knows too little of it."""
+        return not self.adapter.is_embedded and host in (await self._once.ask("hosts", self.read_known_hosts))["others"]
+
     async def read_known_hosts(self) -> KnownHosts:
         try:
             known = await self.at(None).call(list_hosts, self.host_target)
